@@ -1,0 +1,104 @@
+"""Choose a schedule. Nothing here affects soundness: `Schedule.audit` checks whatever comes out."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from pacsmooth.stats.checks import check_count, check_per_radius, check_radii, check_sigma
+from pacsmooth.stats.schedule import Schedule
+from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, largest_radius, pass_thresholds
+
+# 16, 32, 48, 64, 96, 128, …: multiples of 16 that grow by about √2.
+_LADDER = (16, *(step << power for power in range(4, 22) for step in (2, 3)))
+_FARTHEST_Z = 3.3
+
+
+def design(
+    sigma: float,
+    radii: Sequence[float],
+    trials: int | Sequence[int],
+    alpha: float | Sequence[float] | None = None,
+    max_votes: int | Sequence[int] | None = None,
+) -> Schedule:
+    """A schedule for these radii. Each of the last three arguments is one number, or one per radius.
+
+    Given only one number of trials, the design is tuned: the smallest radius gets them all, and radii whose
+    trials cost more get fewer. In every other case the trials are as given, and an `alpha` or `max_votes` of
+    None follows from them.
+    """
+    check_sigma(sigma)
+    check_radii(radii)
+    zs = [float(radius) / float(sigma) for radius in radii]
+    counts = _per_radius("trials", trials, radii)
+    for count in counts:
+        check_count("trials", count, 1)
+    if np.ndim(trials) == 0 and alpha is None and max_votes is None:
+        counts = [math.ceil(counts[0] * (_share(z) / _share(min(zs)))) for z in zs]
+
+    alphas = list(map(_alpha, zs, counts)) if alpha is None else _per_radius("alpha", alpha, radii)
+    for level in alphas:
+        check_alpha(level)
+
+    if max_votes is None:
+        caps = list(map(_vote_cap, zs, counts, alphas))
+    else:
+        caps = _per_radius("max_votes", max_votes, radii)
+        for cap in caps:
+            check_count("max_votes", cap, 1, MOST_VOTES)
+
+    tests = list(map(_test, zs, alphas, caps))
+    looks = sorted({look for test in tests for look in test}) or [_LADDER[0]]
+    # Between its own looks a radius neither passes nor gives up; after the last it gives up at once.
+    rows = [[test.get(n, (n + 1, 0 if n < max(test, default=0) else n + 1)) for n in looks] for test in tests]
+    return Schedule(
+        sigma=float(sigma),
+        radii=tuple(map(float, radii)),
+        looks=tuple(looks),
+        trials=tuple(counts),
+        alpha=tuple(alphas),
+        pass_at=tuple(tuple(pass_at for pass_at, _ in row) for row in rows),
+        give_up_below=tuple(tuple(give_up for _, give_up in row) for row in rows),
+    )
+
+
+def _share(z: float) -> float:
+    return math.exp(-2.5 * max(0, min(z, _FARTHEST_Z) - 2))
+
+
+def _alpha(z: float, trials: int) -> float:
+    return min(0.05, 1 / math.sqrt(trials))
+
+
+def _vote_cap(z: float, trials: int, alpha: float) -> int:
+    if z > _FARTHEST_Z:
+        return 0
+    variance = ndtr(z) * ndtr(-z) * 2 * math.pi * math.exp(z * z)
+    votes = max(0.1 * trials * variance, 1.5 * math.log(alpha) / log_ndtr(z))
+    return min(_LADDER, key=lambda look: abs(math.log(look / votes)))
+
+
+def _test(z: float, alpha: float, cap: int) -> dict[int, tuple[int, int]]:
+    """One radius's looks, each with the counts to pass at and to give up below. Empty if out of reach."""
+    if cap == 0 or z > largest_radius(1.0, cap, alpha):
+        return {}
+    looks = [look for look in _LADDER if look < cap] + [cap]
+    pass_at = pass_thresholds(z, looks, [alpha * (look / cap) ** 0.7 for look in looks])
+    most_wrong = cap - pass_at[-1]
+    angle = math.asin(math.sqrt((most_wrong + 0.5) / cap))
+    give_up = []
+    for look in looks:
+        hope = min(math.pi / 2, angle + 1.3 * math.sqrt(1 / look - 1 / cap) / 2)
+        give_up.append(look - min(most_wrong, int(look * math.sin(hope) ** 2)))
+    return dict(zip(looks, zip(pass_at, give_up, strict=True), strict=True))
+
+
+def _per_radius(name: str, value: object, radii: Sequence[float]) -> list[Any]:
+    """Plain Python numbers, one per radius."""
+    values = np.asarray(value).tolist()
+    if not isinstance(values, list):
+        return [values] * len(radii)
+    check_per_radius(radii, **{name: values})
+    return values

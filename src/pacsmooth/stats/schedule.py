@@ -1,0 +1,183 @@
+"""The plan of a sequential certificate, fixed before the first vote, and the rules for playing it out."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr, ndtri
+
+from pacsmooth.errors import InputError
+from pacsmooth.stats.checks import check_count, check_per_radius, check_radii, check_sigma
+from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, false_pass_chance
+
+NOT_TAKEN = -1
+
+Ints = NDArray[np.int64]
+CountRight = Callable[[Ints, int], ArrayLike]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How many trials each radius gets, and when a trial passes or gives up on it.
+
+    `looks` are cumulative numbers of votes. The other tuples have one entry per radius, and the two tables
+    one column per look. Trial i counts for radius r if i < trials[r]. It passes r if its cumulative right
+    votes reach pass_at[r][j] at any look j, and stops voting for r's sake once they fall short of
+    give_up_below[r][j]. Soundness rests on `pass_at` alone, which `audit` checks.
+    """
+
+    sigma: float
+    radii: tuple[float, ...]
+    looks: tuple[int, ...]
+    trials: tuple[int, ...]
+    alpha: tuple[float, ...]
+    pass_at: tuple[tuple[int, ...], ...]
+    give_up_below: tuple[tuple[int, ...], ...]
+
+    def __post_init__(self) -> None:
+        check_sigma(self.sigma)
+        check_radii(self.radii)
+        tables = {"pass_at": self.pass_at, "give_up_below": self.give_up_below}
+        check_per_radius(self.radii, trials=self.trials, alpha=self.alpha, **tables)
+        for trials, alpha in zip(self.trials, self.alpha, strict=True):
+            check_count("trials", trials, 1)
+            check_alpha(alpha)
+        check_count("The number of looks", len(self.looks), 1)
+        for before, look in zip((0, *self.looks), self.looks, strict=False):
+            check_count("A look", look, before + 1, MOST_VOTES)
+        for name, table in tables.items():
+            for row in table:
+                if len(row) != len(self.looks):
+                    raise InputError(f"A row of {name} has {len(row)} thresholds. Give one per look.")
+                for threshold, look in zip(row, self.looks, strict=True):
+                    check_count(f"A threshold in {name}", threshold, 0, look + 1)
+
+    @property
+    def total_trials(self) -> int:
+        return max(self.trials)
+
+    @cached_property
+    def reachable(self) -> tuple[bool, ...]:
+        """Whether any count can pass each radius. Where none can, no vote is spent and the bound is 1."""
+        return tuple((self._pass_at <= self.looks).any(axis=1).tolist())
+
+    def run(self, trial_ids: ArrayLike, count_right: CountRight) -> NDArray[np.int32]:
+        """Play a group of trials in lockstep. Returns their cumulative right votes, −1 at looks not taken.
+
+        `count_right(positions, votes)` casts `votes` new votes for each trial at those positions in the group
+        and returns how many were right. A trial keeps one example and one weight draw through all its looks.
+        """
+        undecided = self._counts_for(trial_ids) & self.reachable
+        counts = np.full((len(undecided), len(self.looks)), NOT_TAKEN, dtype=np.int32)
+        positions, right, cast = np.arange(len(undecided)), np.zeros(len(undecided), dtype=np.int64), 0
+        for j, look in enumerate(self.looks):
+            if not (still_open := undecided.any(axis=1)).all():
+                positions, right, undecided = positions[still_open], right[still_open], undecided[still_open]
+            if len(positions) == 0:
+                break
+            right += _checked_answer(count_right(positions, look - cast), len(positions), look - cast)
+            counts[positions, j], cast = right, look
+            undecided &= (right[:, None] < self._pass_at[:, j]) & (
+                right[:, None] >= self._give_up_below[:, j]
+            )
+        return counts
+
+    def losses(self, trial_ids: ArrayLike, counts: ArrayLike) -> Ints:
+        """For each radius, how many of these trials count for it and did not pass it.
+
+        Shards add up. The sum is a valid count only if it covers each of the `total_trials` exactly once.
+        """
+        counted, counts = self._counts_for(trial_ids), self._checked_counts(counts)
+        if len(counts) != len(counted) or len(np.unique(trial_ids)) != len(counted):
+            raise InputError(
+                "Trial ids and rows of counts do not pair up. Give each trial once, with its row."
+            )
+        passed = np.stack([(counts >= thresholds).any(axis=1) for thresholds in self._pass_at], axis=1)
+        return np.asarray((counted & ~passed).sum(axis=0), dtype=np.int64)
+
+    def forward_passes(self, counts: ArrayLike) -> int:
+        """The votes that were cast to get these rows."""
+        taken = self._checked_counts(counts) != NOT_TAKEN
+        return int(taken.sum(axis=0) @ np.diff(self.looks, prepend=0))
+
+    def expected_votes(self) -> int:
+        """A rough total of forward passes, for time estimates: those of a simulated, typical good model."""
+        rng, size = np.random.default_rng(0), 4000
+        probability = ndtr(2.8 + 1.3 * ndtri(rng.random(size)))
+        trial_ids = np.arange(size) * self.total_trials // size
+        counts = self.run(trial_ids, lambda positions, votes: rng.binomial(votes, probability[positions]))
+        return self.forward_passes(counts) * self.total_trials // size
+
+    def audit(self) -> None:
+        """Recompute each radius's false-pass chance from the thresholds, and refuse any above its alpha."""
+        for radius, alpha, thresholds in zip(self.radii, self.alpha, self.pass_at, strict=True):
+            chance = false_pass_chance(radius / self.sigma, self.looks, thresholds)
+            if not chance <= alpha:
+                raise InputError(
+                    f"At radius {radius} the thresholds pass falsely with chance {chance:.6g}, above "
+                    f"alpha = {alpha}. No bound follows from this schedule: certify again."
+                )
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _nested(list, value) for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> Self:
+        """Rebuild a stored schedule. This checks its form; `audit` checks its soundness."""
+        try:
+            return cls(**{name: _nested(tuple, value) for name, value in record.items()})
+        except (AttributeError, TypeError) as error:
+            raise InputError(f"The stored schedule is malformed ({error}). Certify again.") from error
+
+    @cached_property
+    def _pass_at(self) -> Ints:
+        return np.array(self.pass_at)
+
+    @cached_property
+    def _give_up_below(self) -> Ints:
+        return np.array(self.give_up_below)
+
+    def _counts_for(self, trial_ids: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each trial (row) counts for each radius (column)."""
+        ids = np.asarray(trial_ids)
+        if ids.ndim != 1 or not _whole_within(ids, 0, self.total_trials - 1):
+            raise InputError(
+                f"Bad trial ids. Give a list of whole numbers from 0 to {self.total_trials - 1}."
+            )
+        return np.asarray(ids[:, None] < self.trials)
+
+    def _checked_counts(self, counts: ArrayLike) -> Ints:
+        rows = np.asarray(counts)
+        if rows.shape[1:] != (len(self.looks),) or not _whole_within(rows, NOT_TAKEN, self.looks[-1]):
+            raise InputError(
+                f"Counts need one column for each of the {len(self.looks)} looks, and whole numbers from "
+                f"−1 to {self.looks[-1]}. These belong to another schedule or are damaged: certify again."
+            )
+        taken, gained = rows != NOT_TAKEN, np.diff(rows, axis=1, prepend=0)
+        faults = {
+            "resumes after a look that it skipped": taken[:, 1:] & ~taken[:, :-1],
+            "has a count that decreases": taken & (gained < 0),
+            "has more right votes than votes": taken & (gained > np.diff(self.looks, prepend=0)),
+        }
+        for fault, where in faults.items():
+            if where.any():
+                raise InputError(f"Row {where.any(axis=1).argmax()} of the counts {fault}. Certify again.")
+        return rows
+
+
+def _checked_answer(answer: ArrayLike, trials: int, votes: int) -> Ints:
+    right = np.asarray(answer)
+    if right.shape != (trials,) or not _whole_within(right, 0, votes):
+        raise InputError(f"count_right must return {trials} whole numbers from 0 to {votes}, not {answer!r}.")
+    return right.astype(np.int64, copy=False)
+
+
+def _whole_within(values: NDArray[Any], least: int, most: int) -> bool:
+    return values.size == 0 or (values.dtype.kind in "iu" and least <= values.min() and values.max() <= most)
+
+
+def _nested(container: Callable[[Any], Any], value: Any) -> Any:
+    return container(_nested(container, v) for v in value) if isinstance(value, list | tuple) else value
