@@ -1,0 +1,123 @@
+"""Zip and tar files, read from front to back and never extracted."""
+
+import lzma
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pacsmooth.data import limits
+from pacsmooth.data.names import clean, is_junk
+from pacsmooth.errors import InputError
+
+# zipfile raises RuntimeError for a password or an unknown compression.
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError)
+_ZIP_UTF8_FLAG = 0x800
+
+
+@dataclass(frozen=True)
+class Member:
+    # The names of folders end in a slash.
+    name: str
+    size: int
+    # None for a link or a device.
+    read: Callable[[], bytes] | None
+
+
+@contextmanager
+def refusing_damage(name: object) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno:
+            raise  # The system's fault, such as a full disk, and not the file's.
+        raise InputError(
+            f"{name} is damaged, cut short or locked ({error}). Copy or pack it again, with no password."
+        ) from None
+
+
+def is_archive(path: Path) -> bool:
+    packed = path.name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz"))
+    with refusing_damage(path):
+        return packed or tarfile.is_tarfile(path) or zipfile.is_zipfile(path)
+
+
+def list_names(path: Path) -> list[str]:
+    with refusing_damage(path):
+        return [name for name, _, _ in _checked_members(path)]
+
+
+def read_files(path: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, bytes]]:
+    """The names and contents of the wanted files, in the order they are stored."""
+    with refusing_damage(path):
+        for name, size, read in _checked_members(path):
+            if wanted(name):
+                limits.check_bytes(f"{path}/{name} takes", size, limits.MAX_IMAGE_FILE_BYTES, "Remove it.")
+                yield name, read()
+
+
+def _checked_members(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+    seen = set()
+    unpacked = 0
+    is_zip = path.suffix.lower() == ".zip" or (not tarfile.is_tarfile(path) and zipfile.is_zipfile(path))
+    for count, member in enumerate(_zip_members(path) if is_zip else _tar_members(path), start=1):
+        unpacked += member.size
+        limits.check_bytes(f"{path} unpacks to at least", unpacked, limits.MAX_UNPACKED_BYTES, "Pack less.")
+        if count > limits.MAX_MEMBERS:
+            raise InputError(f"{path} is past the limit of {limits.MAX_MEMBERS:,} members. Pack fewer.")
+        components = [part for part in clean(member.name).split("/") if part not in ("", ".")]
+        if member.name.startswith("/") or ".." in components:
+            raise InputError(f"{path}: '{member.name}' points outside the archive. Pack it with plain names.")
+        if not components or any(map(is_junk, components)):
+            continue
+        name = "/".join(components) + "/" * member.name.endswith("/")
+        if member.read is None:
+            raise InputError(
+                f"{path}: '{name}' is a link or a device, and these are not followed. "
+                "Pack the files themselves (tar --dereference --hard-dereference)."
+            )
+        if name in seen and not name.endswith("/"):
+            raise InputError(f"{path} holds '{name}' twice. Pack it afresh.")
+        seen.add(name)
+        yield name, member.size, member.read
+
+
+def _zip_members(path: Path) -> Iterator[Member]:
+    with zipfile.ZipFile(path) as archive:
+
+        def read(info: zipfile.ZipInfo) -> bytes:
+            with archive.open(info) as file:
+                # With a size, a member that understates its own is never unpacked in full.
+                return file.read(info.file_size + 1)
+
+        for info in archive.infolist():
+            name = info.filename
+            if not info.flag_bits & _ZIP_UTF8_FLAG:
+                with suppress(UnicodeError):  # macOS and Info-ZIP write UTF-8 without saying so.
+                    name = name.encode("cp437").decode()
+            is_link = stat.S_ISLNK(info.external_attr >> 16)
+            yield Member(name.replace("\\", "/"), info.file_size, None if is_link else partial(read, info))
+
+
+def _tar_members(path: Path) -> Iterator[Member]:
+    if not tarfile.is_tarfile(path):
+        raise tarfile.ReadError("it does not start as a tar file does")
+    with tarfile.open(path) as archive:
+
+        def read(info: tarfile.TarInfo) -> bytes:
+            file = archive.extractfile(info)
+            return file.read() if file else b""
+
+        for info in archive:
+            plain = info.isfile() or info.isdir()
+            yield Member(info.name + "/" * info.isdir(), info.size, partial(read, info) if plain else None)
+        # tarfile takes a cut or a damaged header for the end, which would drop examples silently.
+        assert archive.fileobj is not None
+        padding = archive.fileobj.read(2**24)
+        if not padding or padding.strip(b"\0"):
+            raise tarfile.ReadError("its end marker is missing")

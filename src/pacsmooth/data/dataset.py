@@ -1,0 +1,142 @@
+"""A converted data set, and its form on disk."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pacsmooth.errors import InputError
+from pacsmooth.files import Json, atomic, read_json, write_json
+
+Pixels = NDArray[np.uint8]
+Labels = NDArray[np.int64]
+Array = NDArray[Any]
+
+FORMAT = 1
+RECORD = "dataset.json"
+FILES = (RECORD, "train-images.npy", "train-labels.npy", "test-images.npy", "test-labels.npy")
+CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The shape of the network's input, and whether images of another size are resized or refused."""
+
+    channels: int
+    height: int
+    width: int
+    resize: bool
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    def to_json(self) -> Json:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, record: Json) -> Self:
+        try:
+            return cls(
+                int(record["channels"]), int(record["height"]), int(record["width"]), bool(record["resize"])
+            )
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"The stored preprocessing is damaged: {record}.") from None
+
+
+@dataclass(frozen=True)
+class Examples:
+    images: Pixels
+    labels: Labels
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Examples
+    test: Examples
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Memory-map, read-only, what `write_dataset` wrote."""
+        record = read_json(folder / RECORD)
+        cure = f"Delete {folder} to convert the data again."
+        if record.get("format") != FORMAT:
+            raise InputError(f"{folder / RECORD} has format {record.get('format')}, not {FORMAT}. {cure}")
+        try:
+            preprocessing = Preprocessing.from_json(record["preprocessing"])
+            train, test = (
+                Examples(
+                    _load(folder / f"{part}-images.npy", np.uint8, (record[part], *preprocessing.shape)),
+                    np.array(_load(folder / f"{part}-labels.npy", np.int64, (record[part],))),
+                )
+                for part in ("train", "test")
+            )
+            return cls(train, test, tuple(record["classes"]), preprocessing)
+        except (OSError, EOFError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The data in {folder} are damaged ({error}). {cure}") from None
+
+
+def _load(path: Path, dtype: type[np.generic], shape: tuple[int, ...]) -> Array:
+    array = np.lib.format.open_memmap(path, mode="r")
+    if array.dtype != dtype or array.shape != shape:
+        raise ValueError(f"{path.name} holds {array.dtype} {array.shape}, not {dtype.__name__} {shape}")
+    return np.asarray(array)
+
+
+def write_dataset(
+    folder: Path,
+    train: tuple[Iterable[Pixels], Labels],
+    test: tuple[Iterable[Pixels], Labels],
+    classes: tuple[str, ...],
+    preprocessing: Preprocessing,
+) -> Dataset:
+    """Store each part's images, which may come one by one, and labels. The record comes last."""
+    record: Json = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing.to_json()}
+    with ExitStack() as stack:
+        for part, (images, labels) in {"train": train, "test": test}.items():
+            record[part] = len(labels)
+            np.save(stack.enter_context(atomic(folder / f"{part}-labels.npy")), labels.astype(np.int64))
+            # Plain writes report a full disk, where a writable memory map would kill the process.
+            with stack.enter_context(atomic(folder / f"{part}-images.npy")).open("wb") as file:
+                shape = (len(labels), *preprocessing.shape)
+                np.lib.format.write_array_header_1_0(
+                    file, {"descr": "|u1", "fortran_order": False, "shape": shape}
+                )
+                file.writelines(image.tobytes() for image in images)
+        (folder / RECORD).unlink(missing_ok=True)
+    write_json(folder / RECORD, record)
+    return Dataset.open(folder)
+
+
+def chunks(array: Array) -> Iterator[Array]:
+    """Slices along the first axis, each small enough to copy."""
+    step = _chunk_length(array)
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+def _chunk_length(array: Array) -> int:
+    return max(1, CHUNK_BYTES // max(1, array[:1].nbytes))
+
+
+def count_shared_images(images: Array, first_indices: ArrayLike, second_indices: ArrayLike) -> int:
+    """How many examples of the second subset have an exact copy in the first."""
+    first = set(_digests(images, first_indices))
+    return sum(digest in first for digest in _digests(images, second_indices))
+
+
+def _digests(images: Array, indices: ArrayLike) -> Iterator[bytes]:
+    ordered = np.sort(np.asarray(indices, dtype=np.int64))
+    step = _chunk_length(images)
+    for start in range(0, len(ordered), step):
+        for image in images[ordered[start : start + step]]:
+            yield hashlib.sha256(image.tobytes()).digest()

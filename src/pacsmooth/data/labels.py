@@ -1,0 +1,57 @@
+"""From the labels that a source gives to class names and indices."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from pacsmooth.data.dataset import Labels
+from pacsmooth.data.names import some
+from pacsmooth.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# Integer labels below this are class indices even if most are unused. Larger ones may be years or codes.
+SPARSE_INDEX_LIMIT = 1000
+_INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0{1,2})?")
+
+
+def index_labels(source: str, labels: Sequence[str], *, keep_values: bool) -> tuple[tuple[str, ...], Labels]:
+    """The classes and each label's index. With `keep_values`, integer labels are their own indices."""
+    classes = sorted(set(labels))
+    values = {name: int(match[1]) for name in classes if (match := _INTEGER.fullmatch(name))}
+    if len(values) == len(classes):
+        if keep_values:
+            return _index_integers(source, [values[label] for label in labels])
+        classes.sort(key=values.__getitem__)
+        _warn_if_renumbered(source, [values[name] for name in classes])
+    elif len({name.casefold() for name in classes}) < len(classes):
+        log.warning(f"{source}: some class names differ only in case. They count as different classes.")
+    _check_several(source, classes)
+    index = {name: i for i, name in enumerate(classes)}
+    return tuple(classes), np.array([index[label] for label in labels], dtype=np.int64)
+
+
+def _index_integers(source: str, labels: list[int]) -> tuple[tuple[str, ...], Labels]:
+    present = sorted(set(labels))
+    _check_several(source, [str(value) for value in present])
+    if present[0] < 0 or present[-1] >= max(SPARSE_INDEX_LIMIT, 2 * len(present)):
+        _warn_if_renumbered(source, present)
+        return tuple(map(str, present)), np.searchsorted(present, labels).astype(np.int64)
+    every = range(present[-1] + 1)
+    if unused := [str(value) for value in sorted(set(every) - set(present))]:
+        log.warning(f"{source}: labels are kept as class indices, but no example has {some(unused)}.")
+    return tuple(map(str, every)), np.array(labels, dtype=np.int64)
+
+
+def _warn_if_renumbered(source: str, values: list[int]) -> None:
+    if values != list(range(len(values))):
+        log.warning(
+            f"{source}: the classes {some([str(v) for v in values])} get the indices 0, 1, … in order."
+        )
+
+
+def _check_several(source: str, classes: Sequence[str]) -> None:
+    if len(classes) < 2:
+        raise InputError(f"{source} has only the class {some(classes)}. A classifier needs two or more.")
