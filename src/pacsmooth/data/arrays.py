@@ -125,9 +125,11 @@ def _each_image(stacks: list[tuple[str, Array]]) -> Iterator[tuple[int, str, Arr
 
 def image_stack(name: str, array: Array, channels: int | None) -> Array:
     """A stored array as (n, C, H, W), with values that `quantise` can take."""
-    if array.ndim not in (3, 4) or not array.size:
+    if not array.size:
+        raise InputError(f"{name} is empty: its shape is {array.shape}.")
+    if array.ndim not in (3, 4):
         raise InputError(
-            f"{name} has shape {array.shape}. Images need (n, H, W), (n, C, H, W) or (n, H, W, C), none of them 0."
+            f"{name} has shape {array.shape}. Reshape it to (n, H, W), (n, C, H, W) or (n, H, W, C)."
         )
     if array.ndim == 3:
         array = array[:, None]

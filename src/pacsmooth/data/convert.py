@@ -23,7 +23,8 @@ from pacsmooth.progress import Progress
 
 log = logging.getLogger(__name__)
 
-HOLD_BACK_SEED = 0x7E57_5E7
+# Arbitrary, but changing it changes every data set that has no test part.
+HOLD_BACK_SEED = 132_478_439
 
 
 def convert(
@@ -103,12 +104,11 @@ def _choose_test(path: str, collection: Collection, test_share: float) -> NDArra
         use = "are the test part" if test == "val" else "count as training data"
         log.warning(f"{path}: the {(parts == 'val').sum():,} validation examples {use}.")
     in_test: NDArray[np.bool_] = parts == test
-    if unseen := [
-        collection.classes[i] for i in np.setdiff1d(collection.labels, collection.labels[~in_test])
-    ]:
+    trained = collection.labels[parts == "train" if "train" in present else ~in_test]
+    if unseen := [collection.classes[i] for i in np.setdiff1d(collection.labels, trained)]:
         raise InputError(
-            f"{path}: the class {some(unseen)} has test examples but no training examples. "
-            "Name the classes alike in both parts."
+            f"{path}: the class {some(unseen)} has no training examples. "
+            "Name the classes alike in every part."
         )
     return in_test
 

@@ -38,7 +38,8 @@ def read_archive(path: Path) -> Collection:
 def read_csv(path: Path) -> Collection:
     manifest = read_manifest(path)
     if manifest.passed_over:
-        log.info(f"{path}: read {some(manifest.passed_over)} as a title or header.")
+        level = logging.WARNING if len(manifest.passed_over) > 1 else logging.INFO
+        log.log(level, f"{path}: read {some(manifest.passed_over)} as a title or header, not as examples.")
     entries = [Entry(row.name, row.label, row.part) for row in manifest.rows]
     contents = ((row.name, read_image_file(row.path)) for row in manifest.rows)
     return _collect(path, entries, contents, from_csv=True)

@@ -46,7 +46,7 @@ def read_manifest(path: Path) -> Manifest:
     first = lines[0][1]
     header = next((cells for _, cells in reversed(above) if sum(map(bool, cells)) > 1), [])
     path_column, label_column, part_column = _choose_columns(path, header, first)
-    width = max(len(header), len(first))
+    width = max(len(header or first), path_column + 1, label_column + 1)
     rows = []
     first_line: dict[str, int] = {}
     for number, cells in lines:
@@ -107,8 +107,11 @@ def _split_lines(path: Path, text: str) -> tuple[list[Line], list[Line]]:
 
 def _with_earlier_examples(path: Path, lines: list[Line], start: int) -> tuple[list[Line], list[Line]]:
     """An example with no label or no extension must not pass for a title."""
+    examples = (cells for _, cells in lines[start:] if any(map(is_image, cells)))
+    values = {(column, cell) for cells in examples for column, cell in enumerate(cells) if cell}
     for index, (_, cells) in enumerate(lines[:start]):
-        if any(is_image(cell) or _find(path.parent, cell) for cell in cells):
+        shares_a_label = len(cells) > 1 and not values.isdisjoint(enumerate(cells))
+        if shares_a_label or any(is_image(cell) or _find(path.parent, cell) for cell in cells):
             return lines[:index], lines[index:]
     return lines[:start], lines[start:]
 
@@ -135,7 +138,7 @@ def _choose_columns(path: Path, header: list[str], first: list[str]) -> tuple[in
     titles = [words(title) for title in header] + [[] for _ in columns[len(header) :]]
     images = [i for i, cell in enumerate(first) if is_image(cell)]
     found = [i for i, cell in enumerate(first) if _find(path.parent, cell)]
-    paths = found or images
+    paths = found or images or [0]
     if len(paths) > 1:
         paths = [i for i in paths if PATH_WORDS.issuperset(titles[i]) and titles[i]]
     if len(paths) != 1:

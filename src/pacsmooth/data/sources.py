@@ -80,5 +80,5 @@ def idx_pair(path: Path) -> dict[str, Path]:
 
 def unreadable(error: OSError, source: object) -> InputError:
     return InputError(
-        f"{error.filename or source}: {error.strerror or error}. Check the path, its permissions and the disk."
+        f"{error.filename or source}: {error.strerror or error}. Check its permissions and the disk."
     )
