@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import ndtr
 
 from pacsmooth.stats.checks import check_count, check_per_radius, check_radii, check_sigma
 from pacsmooth.stats.schedule import Schedule
@@ -36,9 +36,9 @@ def design(
     for count in counts:
         check_count("trials", count, 1)
     if np.ndim(trials) == 0 and alpha is None and max_votes is None:
-        counts = [math.ceil(counts[0] * (_share(z) / _share(min(zs)))) for z in zs]
+        counts = [_trials(z, min(zs), counts[0]) for z in zs]
 
-    alphas = list(map(_alpha, zs, counts)) if alpha is None else _per_radius("alpha", alpha, radii)
+    alphas = list(map(_alpha, counts)) if alpha is None else _per_radius("alpha", alpha, radii)
     for level in alphas:
         check_alpha(level)
 
@@ -64,35 +64,51 @@ def design(
     )
 
 
-def _share(z: float) -> float:
-    return math.exp(-2.5 * max(0, min(z, _FARTHEST_Z) - 2))
+def give_up_thresholds(looks: Sequence[int], final_pass_at: int) -> list[int]:
+    """For each look, the count below which passing at the last look has become too unlikely to pay for."""
+    cap, most_wrong = looks[-1], looks[-1] - final_pass_at
+    # After n votes, arcsin √(share of wrong votes) has a variance of about 1/4n, whatever that share is.
+    final_angle = math.asin(math.sqrt(max(0.0, most_wrong + 0.5) / cap))
+    thresholds = []
+    for look in looks:
+        # Early votes are cheap, so early looks are more patient.
+        deviations = 1.5 + 0.2 * math.log(cap / look)
+        angle = min(math.pi / 2, final_angle + deviations * math.sqrt(1 / look - 1 / cap) / 2)
+        thresholds.append(look - min(most_wrong, int(look * math.sin(angle) ** 2)))
+    return thresholds
 
 
-def _alpha(z: float, trials: int) -> float:
-    return min(0.05, 1 / math.sqrt(trials))
+def _trials(z: float, smallest_z: float, most: int) -> int:
+    """All the trials up to z = 2. Beyond, votes are dear and slack is wide anyway, so fewer serve."""
+    excess = min(z, _FARTHEST_Z) - max(2.0, smallest_z)
+    return math.ceil(most * min(1.0, 200 / most) ** (max(0.0, excess) / 2))
+
+
+def _alpha(trials: int) -> float:
+    """Dividing by 1 − alpha then costs a fraction of what sampling the trials does."""
+    return min(0.1, 1 / (3 * math.sqrt(trials)))
 
 
 def _vote_cap(z: float, trials: int, alpha: float) -> int:
-    if z > _FARTHEST_Z:
+    """The votes at which blur at the threshold costs about as much as sampling the trials. 0 if out of reach."""
+    if z > _FARTHEST_Z + 1e-9:
         return 0
+    # τ(1−τ)/φ(z)²: the variance of one vote, in units of z.
     variance = ndtr(z) * ndtr(-z) * 2 * math.pi * math.exp(z * z)
-    votes = max(0.1 * trials * variance, 1.5 * math.log(alpha) / log_ndtr(z))
-    return min(_LADDER, key=lambda look: abs(math.log(look / votes)))
+    balanced = 2.2 * (variance * trials) ** 0.85
+    usable = [look for look in _LADDER if look <= MOST_VOTES and z < largest_radius(1.0, look, alpha)]
+    return min(usable, key=lambda look: abs(math.log(look / balanced)))
 
 
 def _test(z: float, alpha: float, cap: int) -> dict[int, tuple[int, int]]:
     """One radius's looks, each with the counts to pass at and to give up below. Empty if out of reach."""
-    if cap == 0 or z > largest_radius(1.0, cap, alpha):
+    if cap == 0:
         return {}
     looks = [look for look in _LADDER if look < cap] + [cap]
-    pass_at = pass_thresholds(z, looks, [alpha * (look / cap) ** 0.7 for look in looks])
-    most_wrong = cap - pass_at[-1]
-    angle = math.asin(math.sqrt((most_wrong + 0.5) / cap))
-    give_up = []
-    for look in looks:
-        hope = min(math.pi / 2, angle + 1.3 * math.sqrt(1 / look - 1 / cap) / 2)
-        give_up.append(look - min(most_wrong, int(look * math.sin(hope) ** 2)))
-    return dict(zip(looks, zip(pass_at, give_up, strict=True), strict=True))
+    pass_at = pass_thresholds(z, looks, [alpha * math.sqrt(look / cap) for look in looks])
+    if all(threshold > look for threshold, look in zip(pass_at, looks, strict=True)):
+        return {}
+    return dict(zip(looks, zip(pass_at, give_up_thresholds(looks, pass_at[-1]), strict=True), strict=True))
 
 
 def _per_radius(name: str, value: object, radii: Sequence[float]) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from pacsmooth.errors import InputError
 from pacsmooth.stats.checks import check_count, check_per_radius, check_radii, check_sigma
@@ -91,12 +91,13 @@ class Schedule:
         Shards add up. The sum is a valid count only if it covers each of the `total_trials` exactly once.
         """
         counted, counts = self._counts_for(trial_ids), self._checked_counts(counts)
-        if len(counts) != len(counted) or len(np.unique(trial_ids)) != len(counted):
+        if len(counts) != len(counted) or (np.diff(np.sort(trial_ids)) == 0).any():
             raise InputError(
                 "Trial ids and rows of counts do not pair up. Give each trial once, with its row."
             )
-        passed = np.stack([(counts >= thresholds).any(axis=1) for thresholds in self._pass_at], axis=1)
-        return np.asarray((counted & ~passed).sum(axis=0), dtype=np.int64)
+        by_look = np.ascontiguousarray(counts.T)
+        passed = np.array([(by_look >= row[:, None]).any(axis=0) for row in self._pass_at])
+        return np.asarray((counted.T & ~passed).sum(axis=1), dtype=np.int64)
 
     def forward_passes(self, counts: ArrayLike) -> int:
         """The votes that were cast to get these rows."""
@@ -106,7 +107,7 @@ class Schedule:
     def expected_votes(self) -> int:
         """A rough total of forward passes, for time estimates: those of a simulated, typical good model."""
         rng, size = np.random.default_rng(0), 4000
-        probability = ndtr(2.8 + 1.3 * ndtri(rng.random(size)))
+        probability = ndtr(3.8 + 1.5 * rng.standard_normal(size))
         trial_ids = np.arange(size) * self.total_trials // size
         counts = self.run(trial_ids, lambda positions, votes: rng.binomial(votes, probability[positions]))
         return self.forward_passes(counts) * self.total_trials // size
@@ -133,12 +134,12 @@ class Schedule:
             raise InputError(f"The stored schedule is malformed ({error}). Certify again.") from error
 
     @cached_property
-    def _pass_at(self) -> Ints:
-        return np.array(self.pass_at)
+    def _pass_at(self) -> NDArray[np.int32]:
+        return np.array(self.pass_at, dtype=np.int32)
 
     @cached_property
-    def _give_up_below(self) -> Ints:
-        return np.array(self.give_up_below)
+    def _give_up_below(self) -> NDArray[np.int32]:
+        return np.array(self.give_up_below, dtype=np.int32)
 
     def _counts_for(self, trial_ids: ArrayLike) -> NDArray[np.bool_]:
         """Whether each trial (row) counts for each radius (column)."""
