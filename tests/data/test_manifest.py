@@ -53,10 +53,24 @@ def test_absolute_paths(pets, tmp_path, load, assert_pets):
     assert_pets(load(write(tmp_path, table(row=f"{pets}/{{path}},{{label}}\n"))))
 
 
-def test_integer_labels_keep_their_values(pets, load):
-    dataset = load(write(pets, CLEAN.replace(",cat", ",10").replace(",dog", ",2.0")))
+@pytest.mark.parametrize("ten", ["10", "010", '"10,0"', "1.000000e+01"])
+def test_integer_labels_keep_their_values(pets, load, ten):
+    dataset = load(write(pets, CLEAN.replace(",cat", f",{ten}").replace(",dog", ",2.0")))
     assert dataset.train.labels.tolist() == [2, 2, 2, 10, 10, 10]
     assert dataset.classes[10] == "10"
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        (CLEAN.replace("1.png,cat", "1.png,Cat."), "'Cat.', 'cat' look alike"),
+        (CLEAN.replace(",cat", ",0").replace("5.png,dog", "5.png,1"), "integers except 'dog'"),
+    ],
+    ids=["spelling", "text among integers"],
+)
+def test_likely_typos_draw_a_warning(pets, load, caplog, text, warning):
+    assert len(load(write(pets, text)).classes) == 3
+    assert warning in caplog.text
 
 
 def test_split_column(pets, pixels, load):
@@ -80,6 +94,7 @@ def test_split_column(pets, pixels, load):
         (table("path,kind,owner\n", "{path},{label},me\n"), "which column holds the labels"),
         (table("path,label,split\n", "{path},{label},other\n"), "line 2: the split"),
         ("path,label\n", "does not list images and labels"),
+        (CLEAN + ",6\n", "line 8 has no path"),
         ("", "does not list images and labels"),
     ],
 )

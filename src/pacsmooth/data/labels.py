@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,23 +15,31 @@ log = logging.getLogger(__name__)
 
 # Integer labels below this are class indices even if most are unused. Larger ones may be years or codes.
 SPARSE_INDEX_LIMIT = 1000
-_INTEGER = re.compile(r"([+-]?[0-9]{1,18})(?:[.,]0{1,2})?")
+# As in 3, 3.0, 3,0 or np.savetxt's 3.000e+00, but not 3.000, which may be three thousand.
+_NUMBER = re.compile(r"[+-]?[0-9]{1,15}(?:[.,]0{1,2}|(?:\.[0-9]+)?[eE]\+0[0-9])?")
 
 
 def index_labels(source: str, labels: Sequence[str], *, keep_values: bool) -> tuple[tuple[str, ...], Labels]:
     """The classes and each label's index. With `keep_values`, integer labels are their own indices."""
     classes = sorted(set(labels))
-    values = {name: int(match[1]) for name in classes if (match := _INTEGER.fullmatch(name))}
+    values = {name: value for name in classes if (value := _as_integer(name)) is not None}
     if len(values) == len(classes):
         if keep_values:
             return _index_integers(source, [values[label] for label in labels])
         classes.sort(key=values.__getitem__)
         _warn_if_renumbered(source, [values[name] for name in classes])
-    elif len({name.casefold() for name in classes}) < len(classes):
-        log.warning(f"{source}: some class names differ only in case. They count as different classes.")
+    else:
+        _warn_of_typos(source, classes, mostly_integers=2 * len(values) >= len(classes))
     _check_several(source, classes)
     index = {name: i for i, name in enumerate(classes)}
     return tuple(classes), np.array([index[label] for label in labels], dtype=np.int64)
+
+
+def _as_integer(label: str) -> int | None:
+    if not _NUMBER.fullmatch(label):
+        return None
+    value = float(label.replace(",", "."))
+    return int(value) if value.is_integer() else None
 
 
 def _index_integers(source: str, labels: list[int]) -> tuple[tuple[str, ...], Labels]:
@@ -43,6 +52,18 @@ def _index_integers(source: str, labels: list[int]) -> tuple[tuple[str, ...], La
     if unused := [str(value) for value in sorted(set(every) - set(present))]:
         log.warning(f"{source}: labels are kept as class indices, but no example has {some(unused)}.")
     return tuple(map(str, every)), np.array(labels, dtype=np.int64)
+
+
+def _warn_of_typos(source: str, classes: list[str], *, mostly_integers: bool) -> None:
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        letters = filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())
+        spellings.setdefault("".join(letters) or name, []).append(name)
+    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
+        log.warning(f"{source}: {some(alike, 6)} look alike, but count as different classes.")
+    if mostly_integers:
+        text = [name for name in classes if _as_integer(name) is None]
+        log.warning(f"{source}: the classes are integers except {some(text)}, so all are ordered as text.")
 
 
 def _warn_if_renumbered(source: str, values: list[int]) -> None:

@@ -60,6 +60,8 @@ def read_manifest(path: Path) -> Manifest:
         cells = cells + [""] * (width - len(cells))
         name, label = cells[path_column].replace("\\", "/"), clean(cells[label_column])
         image = _find(path.parent, name)
+        if not name:
+            raise InputError(f"{where} has no path. Give it one, or remove the line.")
         if image is None:
             raise InputError(f"{where}: there is no image '{name}'. Paths start at the CSV's own folder.")
         if label in NO_LABEL:
