@@ -150,7 +150,7 @@ def _split(radii: Sequence[float], simultaneous: bool) -> int:
 
 
 def _borrow(bounds: tuple[float, ...], radii: Sequence[float], simultaneous: bool) -> tuple[float, ...]:
-    """The loss grows with the radius, so where all bounds hold at once, a larger radius's bound serves too."""
+    """The loss grows with the radius, so when all bounds hold at once, a larger radius's serves too."""
     if not simultaneous:
         return bounds
     return tuple(min(b for b, other in zip(bounds, radii, strict=True) if other >= r) for r in radii)

@@ -62,7 +62,7 @@ class Schedule:
     @cached_property
     def reachable(self) -> tuple[bool, ...]:
         """Whether any count can pass each radius. Where none can, no vote is spent and the bound is 1."""
-        return tuple((self._pass_at <= self.looks).any(axis=1).tolist())
+        return tuple(bool((row <= self.looks).any()) for row in self._pass_at)
 
     def run(self, trial_ids: ArrayLike, count_right: CountRight) -> NDArray[np.int32]:
         """Play a group of trials in lockstep. Returns their cumulative right votes, −1 at looks not taken.
