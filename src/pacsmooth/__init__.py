@@ -1,0 +1,32 @@
+"""PAC-Bayes certificates for the L2 adversarial risk of smoothed image classifiers.
+
+The names in `__all__` are the public interface. They load on first use, since torch takes seconds to import.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pacsmooth.provenance import VERSION as __version__
+
+if TYPE_CHECKING:
+    from pacsmooth.certifying.api import certify
+    from pacsmooth.certifying.certificate import Certificate
+    from pacsmooth.nets.posterior import Posterior
+    from pacsmooth.pipeline.classifier import load
+    from pacsmooth.stats.intervals import kl_inverse
+
+__all__ = ["Certificate", "Posterior", "__version__", "certify", "kl_inverse", "load"]
+
+_HOMES = {
+    "Certificate": "certifying.certificate",
+    "Posterior": "nets.posterior",
+    "certify": "certifying.api",
+    "kl_inverse": "stats.intervals",
+    "load": "pipeline.classifier",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pacsmooth' has no attribute '{name}'")
+    return getattr(import_module(f"pacsmooth.{_HOMES[name]}"), name)

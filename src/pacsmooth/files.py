@@ -56,3 +56,10 @@ def hash_file(path: Path) -> str:
 
 def hash_json(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    if not isinstance(found, int):
+        raise InputError(f"{path} is damaged, or not pacsmooth's: it has no format version.")
+    if found > newest:
+        raise InputError(f"{path} has format {found}, newer than this pacsmooth reads. Upgrade pacsmooth.")

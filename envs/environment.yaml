@@ -1,0 +1,1 @@
+channels: [conda-forge]

@@ -1,0 +1,75 @@
+"""The built-in networks as plain descriptions, so that planning can cost them without importing torch."""
+
+from dataclasses import dataclass
+from math import prod
+
+Shape = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Conv:
+    channels: int
+    kernel: int = 3
+    stride: int = 1
+    padding: int = 1
+    pool: bool = False
+
+    def side(self, side: int) -> int:
+        """An image side after the convolution, before any pooling."""
+        return (side + 2 * self.padding - self.kernel) // self.stride + 1
+
+    def output(self, shape: Shape) -> Shape:
+        return self.channels, self.side(shape[1]) // (1 + self.pool), self.side(shape[2]) // (1 + self.pool)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    convs: tuple[Conv, ...]
+    dense: tuple[int, ...]
+    normalize: bool = False
+    batch_norm: bool = False
+    channel_dropout: bool = False
+
+    def flops(self, shape: Shape) -> int:
+        """Floating-point operations in one forward pass, leaving out the small last layer."""
+        products = 0
+        for conv in self.convs:
+            positions = conv.side(shape[1]) * conv.side(shape[2])
+            products += positions * shape[0] * conv.channels * conv.kernel**2
+            shape = conv.output(shape)
+        widths = (prod(shape), *self.dense)
+        return 2 * (products + sum(a * b for a, b in zip(widths, self.dense, strict=False)))
+
+
+def _pooled_groups(*groups: tuple[int, ...]) -> tuple[Conv, ...]:
+    return tuple(Conv(width, pool=i == len(group) - 1) for group in groups for i, width in enumerate(group))
+
+
+ARCHITECTURES = {
+    "mnist_paper": Architecture(
+        (Conv(32, padding=0), Conv(64, padding=0, pool=True)), (128,), channel_dropout=True
+    ),
+    "cifar10_paper": Architecture(
+        _pooled_groups((32, 64), (128, 128), (256, 256, 256), (512, 512, 512)),
+        (1024, 512),
+        normalize=True,
+        batch_norm=True,
+    ),
+    "mnist_small": Architecture((Conv(16, 5, 2, 2), Conv(32, 3, 2)), (128,), channel_dropout=True),
+    "mnist_medium": Architecture(
+        (Conv(32, 6, 3), Conv(48, padding=0), Conv(64, 3, 2)), (256,), channel_dropout=True
+    ),
+    "cifar10_small": Architecture(
+        (Conv(32, 4, 4, 0), Conv(64, 3, 2)), (128,), normalize=True, batch_norm=True
+    ),
+}
+MODELS = (*ARCHITECTURES, "generic")
+
+
+def architecture(name: str, shape: Shape) -> Architecture:
+    """`generic` fits any image: its first layer cuts the image into about 8 × 8 patches."""
+    if name != "generic":
+        return ARCHITECTURES[name]
+    patch = max(1, min(round((shape[1] * shape[2]) ** 0.5 / 8), *shape[1:]))
+    convs = (Conv(32, patch, patch, 0), Conv(48), Conv(64, 3, 2))
+    return Architecture(convs, (256,), normalize=True, batch_norm=True)

@@ -1,0 +1,6 @@
+"""Where the workflow, its presets, the profile and the notebooks lie: in the wheel, or in the checkout."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+BUNDLE = PACKAGE / "_bundle" if (PACKAGE / "_bundle").is_dir() else PACKAGE.parents[1]

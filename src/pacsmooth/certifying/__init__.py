@@ -1,0 +1,1 @@
+"""The certifiers and the certificate."""

@@ -1,0 +1,137 @@
+"""`pacsmooth.certify`: a certificate for a posterior or a fixed network, from arrays in memory."""
+
+import copy
+import hashlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from pacsmooth.certifying.certificate import Certificate, certificate_from_losses, unreachable_note
+from pacsmooth.certifying.certifiers import Sequential
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.data.images import as_images
+from pacsmooth.errors import InputError
+from pacsmooth.nets.checks import check_network, collapse_warning
+from pacsmooth.nets.devices import choose_device, device_name
+from pacsmooth.nets.posterior import Posterior, frozen_copy, hash_state
+from pacsmooth.nets.voting import Voter
+from pacsmooth.options import Chance, Count, Natural, NonNegative, Positive, Precision, Section
+from pacsmooth.provenance import versions
+from pacsmooth.stats.design import design
+from pacsmooth.streams import Stream
+from pacsmooth.validation import validate
+
+UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
+
+
+class _Arguments(Section):
+    sigma: Positive
+    radii: tuple[NonNegative, ...] = Field(min_length=1)
+    trials: Count
+    seed: Natural
+    confidence: float = Field(gt=0.5, lt=1)
+    simultaneous: bool
+    alpha: Chance | None
+    max_votes: Count | None
+    precision: Precision
+
+
+def certify(
+    model: nn.Module,
+    images: Tensor | np.ndarray,
+    labels: Tensor | np.ndarray | Sequence[int],
+    *,
+    sigma: float,
+    radii: Sequence[float],
+    trials: int = 1000,
+    seed: int = 0,
+    confidence: float = 0.97,
+    simultaneous: bool = False,
+    alpha: float | None = None,
+    max_votes: int | None = None,
+    precision: Precision = "float32",
+) -> Certificate:
+    """Bound the L2 adversarial risk of `model`, smoothed with Gaussian noise of standard deviation `sigma`.
+
+    A `Posterior` gets a PAC-Bayes certificate: it may be trained on these examples, but its prior must not
+    have seen them. Any other module gets a hold-out certificate, and must not have seen them at all.
+    `images` has shape (n, C, H, W), and is uint8 or float in [0, 1]. `model` is left as it is.
+    Bad input raises ValueError.
+    """
+    given = {"sigma": sigma, "radii": np.asarray(_on_host(radii)).tolist(), "trials": trials, "seed": seed}
+    given |= {"confidence": confidence, "simultaneous": simultaneous, "precision": precision}
+    arguments = validate(_Arguments, given | {"alpha": alpha, "max_votes": max_votes})
+    pixels = as_images(_on_host(images))
+    truth = _as_labels(_on_host(labels), len(pixels))
+    schedule = design(
+        arguments.sigma, arguments.radii, arguments.trials, arguments.alpha, arguments.max_votes
+    )
+    certifier = Sequential(schedule, len(pixels), distinct=not isinstance(model, Posterior))
+
+    device, delta = choose_device(), 1 - arguments.confidence
+    if isinstance(model, Posterior):
+        model = copy.deepcopy(model).to(device)
+        network, kl = model.network.eval(), model.exact_kl()
+        deltas, unseen = {"delta": delta / 3, "delta_sampling": 2 * delta / 3}, UNSEEN.format("the prior")
+    else:
+        if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
+            raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
+        model = network = frozen_copy(model).to(device)
+        kl, deltas, unseen = None, {"delta": delta}, UNSEEN.format("the model")
+    check_network(network, pixels, int(truth.max()) + 1, device)
+    collapse = collapse_warning(network, pixels, truth, arguments.sigma, device) if kl is None else None
+    for warning in filter(None, (collapse, unreachable_note(certifier))):
+        warnings.warn(warning, stacklevel=2)
+
+    numbers = np.arange(certifier.total)
+    voter = Voter(model, pixels, arguments.sigma, device, arguments.precision)
+    counts = run_trials(certifier, numbers, voter, truth, Stream(("certify", arguments.seed)), Checkpoint())
+    certificate = certificate_from_losses(
+        certifier,
+        certifier.losses(numbers, counts).tolist(),
+        certifier.forward_passes(counts),
+        kl=kl,
+        deltas=deltas,
+        simultaneous=arguments.simultaneous,
+        precision=arguments.precision,
+    )
+    hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
+    provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
+    return replace(
+        certificate,
+        notes=[*certificate.notes, *filter(None, (collapse, unseen))],
+        details={"settings": arguments.model_dump(mode="json"), "provenance": provenance},
+    )
+
+
+def _on_host(values: Any) -> Any:
+    if not isinstance(values, Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+
+
+def _as_labels(values: Any, count: int) -> np.ndarray:
+    labels = np.asarray(values)
+    if labels.shape != (count,):
+        raise InputError(
+            f"There are {count} images, so labels must have shape ({count},), not {labels.shape}."
+        )
+    if labels.dtype.kind not in "iuf" or not np.all(np.isfinite(labels) & (labels == np.round(labels))):
+        raise InputError("Labels must be whole numbers: the index of each image's class among the logits.")
+    if labels.min() < 0:
+        raise InputError(f"The labels go down to {labels.min()}. Number them from 0, as the model does.")
+    return labels.astype(np.int64)
+
+
+def _hash_array(array: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for part in np.array_split(array, 1 + array.nbytes // 2**24):
+        digest.update(part.tobytes())
+    return digest.hexdigest()

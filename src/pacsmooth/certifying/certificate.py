@@ -1,0 +1,146 @@
+"""The certificate: bounds, the counts behind them, and what they mean in words."""
+
+import math
+import textwrap
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Self
+
+from pacsmooth.certifying.certifiers import Algorithm1, Certifier, Sequential
+from pacsmooth.errors import InputError
+from pacsmooth.files import Json, check_format, read_json, write_json
+from pacsmooth.stats.bounds import algorithm1_bounds, holdout_bounds, sequential_bounds
+from pacsmooth.stats.intervals import round_up
+
+FORMAT = 1
+PAC_BAYES, HOLD_OUT = "pac-bayes", "hold-out"
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """With probability `confidence`, the smoothed classifier's risk at `radii[i]` is at most `bound[i]`."""
+
+    kind: str
+    certifier: str
+    sigma: float
+    radii: list[float]
+    bound: list[float]
+    sample_bound: list[float]
+    empirical: list[float]
+    confidence: float
+    simultaneous: bool
+    kl: float | None
+    n: int
+    forward_passes: int
+    precision: str
+    deltas: dict[str, float]
+    counts: Json
+    notes: list[str]
+    details: Json = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> Json:
+        record = asdict(self)
+        details = record.pop("details")
+        return {"format": FORMAT, **record, **details}
+
+    def save(self, path: str | Path) -> None:
+        write_json(Path(path), self.to_json())
+
+    @classmethod
+    def from_json(cls, record: Json) -> Self:
+        names = {item.name for item in fields(cls)} - {"details"}
+        details = {key: value for key, value in record.items() if key not in names | {"format"}}
+        return cls(**{name: record[name] for name in names}, details=details)
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        record = read_json(Path(path))
+        check_format(Path(path), record.get("format"), FORMAT)
+        try:
+            return cls.from_json(record)
+        except KeyError as error:
+            raise InputError(f"{path} is damaged, or not a certificate: it has no {error}.") from None
+
+    def meaning(self) -> str:
+        """One plain sentence, about the radius nearest to σ."""
+        at = min(range(len(self.radii)), key=lambda i: (self.bound[i] == 1, abs(self.radii[i] - self.sigma)))
+        classifier = "a network drawn from the posterior" if self.kind == PAC_BAYES else "this network"
+        scope = "for all radii at once" if self.simultaneous else "for each radius alone"
+        return (
+            f"With {percent(self.confidence)} confidence ({scope}), the chance that a new image from the same "
+            f"source can be changed by at most {self.radii[at]:g} in L2 norm so that {classifier}, smoothed "
+            f"with noise of σ={self.sigma:g}, gets it wrong is at most {round_up(self.bound[at], 3):.1%}."
+        )
+
+    def __str__(self) -> str:
+        columns = {"bound": self.bound, "empirical": self.empirical}
+        if test := self.details.get("test"):
+            columns["test"] = test["empirical"]
+        if holdout := self.details.get("holdout"):
+            columns["prior's hold-out bound"] = holdout["bound"]
+        lines = ["radius" + "".join(f"  {name:>6}" for name in columns)]
+        for row, radius in enumerate(self.radii):
+            cells = (f"  {round_up(values[row], 4):{len(name)}.4f}" for name, values in columns.items())
+            lines.append(f"{radius:6g}" + "".join(cells))
+        return "\n".join([*lines, *(textwrap.fill(text, 100) for text in (self.meaning(), *self.notes))])
+
+
+def percent(confidence: float) -> str:
+    """Rounded down, if at all."""
+    return f"{math.floor(round(confidence * 1e8, 4)) / 1e6:.8g}%"
+
+
+def certificate_from_losses(
+    certifier: Certifier,
+    losses: list[int],
+    forward_passes: int,
+    *,
+    kl: float | None,
+    deltas: dict[str, float],
+    simultaneous: bool,
+    precision: str,
+) -> Certificate:
+    """`kl=None` asks for a hold-out certificate. An infinite KL gives a bound of 1, and is stored as None."""
+    shared: Json = {"losses": losses, "radii": certifier.radii, "simultaneous": simultaneous, **deltas}
+    counts: Json = {"losses": losses, "trials": list(certifier.trials), "alpha": list(certifier.alpha)}
+    if (kl is None) != (isinstance(certifier, Sequential) and certifier.distinct):
+        raise InputError("Hold-out bounds take distinct examples, and PAC-Bayes bounds do not.")
+    if kl is None:
+        bounds = holdout_bounds(trials=certifier.trials, alpha=certifier.alpha, **shared)
+    elif isinstance(certifier, Algorithm1):
+        counts["weight_draws"] = certifier.draws
+        bounds = algorithm1_bounds(
+            draws=certifier.draws, n=certifier.n, alpha=certifier.level, kl=kl, **shared
+        )
+    else:
+        bounds = sequential_bounds(
+            trials=certifier.trials, alpha=certifier.alpha, kl=kl, n=certifier.n, **shared
+        )
+    return Certificate(
+        kind=HOLD_OUT if kl is None else PAC_BAYES,
+        certifier=certifier.name,
+        sigma=certifier.sigma,
+        radii=list(certifier.radii),
+        bound=list(bounds.bound),
+        sample_bound=list(bounds.sample),
+        empirical=list(bounds.empirical),
+        confidence=bounds.confidence,
+        simultaneous=simultaneous,
+        kl=kl if kl is None or math.isfinite(kl) else None,
+        n=certifier.n,
+        forward_passes=forward_passes,
+        precision=precision,
+        deltas=deltas,
+        counts=counts,
+        notes=[note] if (note := unreachable_note(certifier)) else [],
+    )
+
+
+def unreachable_note(certifier: Certifier) -> str | None:
+    beyond = [radius for radius, ok in zip(certifier.radii, certifier.reachable, strict=True) if not ok]
+    if not beyond:
+        return None
+    return (
+        f"The bound is 1 from radius {min(beyond):g}: at σ={certifier.sigma:g} a trial has too few votes to "
+        "certify that far, even if all are right. Allow more votes, or use a larger σ."
+    )

@@ -1,0 +1,1 @@
+"""Networks, the distribution over their weights, noisy voting and the attack."""

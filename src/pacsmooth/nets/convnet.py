@@ -1,0 +1,132 @@
+"""The built-in networks."""
+
+from math import prod
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pacsmooth.architectures import Architecture, Shape
+from pacsmooth.errors import InputError
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """Unlike `contiguous(memory_format=…)`, this works for one channel and under `vmap`."""
+    n, channels, height, width = images.shape
+    return images.permute(0, 2, 3, 1).reshape(-1).view(n, height, width, channels).permute(0, 3, 1, 2)
+
+
+class Normalize(nn.Module):
+    """The first layer, so that noise and attacks act on raw pixels."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(channels))
+        self.register_buffer("shift", torch.zeros(channels))
+
+    def fit(self, images: Tensor) -> None:
+        """Take each channel's mean and spread from uint8 images."""
+        parts = (part.double() / 255 for part in images.split(max(1, 2**22 // images[0].numel())))
+        sums = torch.stack([torch.stack([x.sum((0, 2, 3)), x.square().sum((0, 2, 3))]) for x in parts])
+        mean, square = sums.sum(0) / images[:, 0].numel()
+        std = (square - mean**2).clamp(min=1e-4).sqrt()
+        self.scale.copy_(1 / std)
+        self.shift.copy_(-mean / std)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Spread over a whole image, the constants vectorise; three channels at a time do not.
+        shift, scale = (
+            channels_last(constant.view(1, -1, 1, 1).expand(1, *x.shape[1:]))
+            for constant in (self.shift, self.scale)
+        )
+        return torch.addcmul(shift, x, scale)
+
+
+class _ConvWithFastImageGradient(torch.autograd.Function):
+    """A convolution with fixed weights whose input gradient is a plain convolution and a pixel shuffle.
+
+    With one or three input channels, the CPU's own backward kernel takes most of an attack's time.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Tensor:
+        ctx.save_for_backward(weight)
+        ctx.geometry = (*x.shape[2:], stride, padding)
+        return F.conv2d(x, weight, bias, stride, padding)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
+        (weight,) = ctx.saved_tensors
+        height, width, stride, padding = ctx.geometry
+        spare = -weight.shape[-1] % stride
+        phases = F.pixel_unshuffle(F.pad(weight, (0, spare, 0, spare)), stride).flip(2, 3).transpose(0, 1)
+        padded = F.pixel_shuffle(F.conv2d(gradient, phases, padding=phases.shape[-1] - 1), stride)
+        crop = (-padding, width + padding - padded.shape[3], -padding, height + padding - padded.shape[2])
+        return F.pad(padded, crop), None, None, None, None
+
+
+class ImageConv(nn.Conv2d):
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cpu and input.requires_grad and not self.weight.requires_grad:
+            convolve: Any = _ConvWithFastImageGradient.apply
+            output: Tensor = convolve(input, self.weight, self.bias, self.stride[0], self.padding[0])
+            return output
+        return super().forward(input)
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, torch's own takes longer to draw its mask than a small network takes to run."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        return input * torch.rand_like(input).ge_(self.p).div_(1 - self.p)
+
+
+class ConvNet(nn.Module):
+    def __init__(self, architecture: Architecture, shape: Shape, classes: int, dropout: float = 0) -> None:
+        super().__init__()
+        self.normalize = Normalize(shape[0]) if architecture.normalize else nn.Identity()
+        self.features, self.head = nn.Sequential(), nn.Sequential()
+        size = f"{shape[1]}×{shape[2]}"
+        for index, conv in enumerate(architecture.convs):
+            kind = nn.Conv2d if index else ImageConv
+            self.features.append(kind(shape[0], conv.channels, conv.kernel, conv.stride, conv.padding))
+            self.features.append((nn.Dropout2d if architecture.channel_dropout else Dropout)(dropout))
+            activation: list[nn.Module] = [nn.ReLU(inplace=True)]
+            if architecture.batch_norm:
+                activation.append(nn.BatchNorm2d(conv.channels, affine=False))
+            if conv.pool:
+                # Pooling commutes with a bare ReLU, and leaves it a quarter of the work.
+                activation.insert(len(activation) if architecture.batch_norm else 0, nn.MaxPool2d(2))
+            self.features.extend(activation)
+            shape = conv.output(shape)
+            if min(shape) < 1:
+                raise InputError(f"Images of {size} are too small for this model. Resize them, or change it.")
+        width = prod(shape)
+        for index, hidden in enumerate(architecture.dense):
+            self.head.extend([nn.Linear(width, hidden), Dropout(dropout), nn.ReLU(inplace=True)])
+            if architecture.batch_norm and index == 0:
+                self.head.append(nn.BatchNorm1d(hidden, affine=False))
+            width = hidden
+        self.head.append(nn.Linear(width, classes))
+        draw_random_weights(self)
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.features(channels_last(self.normalize(channels_last(images))))
+        logits: Tensor = self.head(features.permute(0, 2, 3, 1).flatten(1))
+        return logits
+
+
+def draw_random_weights(network: nn.Module) -> None:
+    """The paper's initialisation: normal weights with sd 1/√fan_in, cut at ±2 sd, and zero biases."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.requires_grad:
+            std = layer.weight[0].numel() ** -0.5
+            nn.init.trunc_normal_(layer.weight, std=std, a=-2 * std, b=2 * std)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)

@@ -1,0 +1,100 @@
+"""Choosing a device, and getting speed, exact arithmetic and sound random numbers from it."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pacsmooth.errors import InputError
+from pacsmooth.options import Precision
+from pacsmooth.streams import Stream
+
+CPU = torch.device("cpu")
+
+# Where the 624 words of the Mersenne Twister lie in a CPU generator's saved state.
+_TWISTER_WORDS = slice(3, 3 + 624)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device() -> torch.device:
+    """CUDA where it works, unless PACSMOOTH_DEVICE says otherwise."""
+    wanted = os.environ.get("PACSMOOTH_DEVICE", "auto")
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise InputError(f"PACSMOOTH_DEVICE is '{wanted}'. Set it to auto, cpu or cuda.")
+    if wanted != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    if wanted == "cuda":
+        raise InputError(f"PACSMOOTH_DEVICE is 'cuda', but torch {torch.__version__} finds no usable GPU.")
+    return CPU
+
+
+def has_unused_gpu(device: torch.device) -> bool:
+    """Whether the job was given a GPU that torch cannot use."""
+    given = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1", "NoDevFiles")
+    return given and device.type == "cpu" and os.environ.get("PACSMOOTH_DEVICE") != "cpu"
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU ({platform.machine()})"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each freed activation back to the kernel: page faults can halve the speed."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def generator(stream: Stream, device: torch.device) -> torch.Generator:
+    if device.type == "cuda":
+        return torch.Generator(device).manual_seed(stream.seed())
+    # On a CPU `manual_seed` keeps 32 bits, and among 100,000 trials two would probably share their noise.
+    twister = torch.Generator().manual_seed(0)
+    state = twister.get_state()
+    state.numpy().view(np.uint64)[_TWISTER_WORDS] = np.frombuffer(stream.entropy(4 * 624), "<u4")
+    twister.set_state(state)
+    return twister
+
+
+@contextmanager
+def global_randomness(stream: Stream, device: torch.device = CPU) -> Iterator[None]:
+    """Lend torch's global generator, which dropout and initialisers use, to a stream."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([device] if on_gpu else []):
+        torch.set_rng_state(generator(stream, CPU).get_state())
+        if on_gpu:
+            torch.cuda.manual_seed(stream.seed())
+        yield
+
+
+@contextmanager
+def inference(device: torch.device, precision: Precision) -> Iterator[None]:
+    """Run networks in just this precision: left alone, a GPU rounds float32 convolutions to TF32."""
+    backends: Any = torch.backends
+    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
+    before = [kernel.fp32_precision for kernel in kernels]
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    try:
+        for kernel in kernels:
+            kernel.fp32_precision = "ieee"
+        with torch.no_grad(), torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16"):
+            yield
+    finally:
+        for kernel, setting in zip(kernels, before, strict=True):
+            kernel.fp32_precision = setting
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy, since the array may be a read-only memory map."""
+    return torch.from_numpy(np.array(array)).to(device)
+
+
+def unit_range(images: Tensor) -> Tensor:
+    return images.float().div_(255) if images.dtype == torch.uint8 else images.float()

@@ -1,0 +1,117 @@
+"""A diagonal Gaussian over the weights of any module."""
+
+import copy
+import hashlib
+import math
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from pacsmooth.errors import InputError
+from pacsmooth.stats.divergence import gaussian_kl
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    """A private copy in eval mode, so that the caller's model is never touched."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    for name, tensor in model.named_parameters():
+        if isinstance(tensor, nn.UninitializedParameter):
+            raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
+        if tensor.is_floating_point() and tensor.dtype != torch.float32:
+            raise InputError(f"The model's '{name}' is {tensor.dtype}. Pass model.float().")
+    network = copy.deepcopy(model).requires_grad_(False)
+    try:
+        network.eval()
+    except NotImplementedError:  # An exported program keeps the mode that it was exported in.
+        pass
+    return network
+
+
+def hash_state(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted([*module.named_parameters(), *module.named_buffers()], key=lambda x: x[0]):
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+class Posterior(nn.Module):
+    """N(mean, softplus(rho)²) over the parameters of `model` that require gradients.
+
+    It starts equal to its prior, N(the model's weights, std²). The model is copied, and everything else in
+    it, BatchNorm statistics included, stays frozen. The model must not have seen the examples that the
+    posterior is certified on.
+    """
+
+    prior_mean: Tensor
+    _stored_std: Tensor | None
+
+    def __init__(self, model: nn.Module, std: float = 0.01) -> None:
+        super().__init__()
+        if not 1e-8 <= std <= 100:
+            raise InputError(f"std must lie between 1e-8 and 100, not {std}.")
+        self.network = frozen_copy(model)
+        weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        if not weights:
+            raise InputError("No parameter of the model requires gradients. Call model.requires_grad_().")
+        self.shapes = {name: weight.shape for name, weight in weights.items()}
+        self.prior_std = float(std)
+        self.register_buffer("prior_mean", torch.cat([w.detach().flatten() for w in weights.values()]))
+        self.mean = nn.Parameter(self.prior_mean.clone())
+        self.rho = nn.Parameter(torch.full_like(self.prior_mean, std + math.log(-math.expm1(-std))))
+        self.register_buffer("_stored_std", None, persistent=False)
+        self._prior_hash = self._hash_prior()
+
+    @property
+    def std(self) -> Tensor:
+        return F.softplus(self.rho) if self._stored_std is None else self._stored_std
+
+    def fix(self, mean: Tensor, std: Tensor) -> None:
+        """Become exactly a stored posterior, which a round trip through rho would not."""
+        self.requires_grad_(False)
+        self.mean.copy_(mean)
+        self._stored_std = std
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        """One draw of the weights, as a flat and differentiable vector."""
+        return self.mean + self.std * torch.empty_like(self.mean).normal_(generator=generator)
+
+    def forward(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Logits under `weights`, or under one fresh draw."""
+        named = self.named(self.sample() if weights is None else weights)
+        logits: Tensor = functional_call(self.network, named, (images,))
+        return logits
+
+    def kl(self) -> Tensor:
+        """The KL from the prior, differentiable, for training. Bounds take `exact_kl`."""
+        log_ratio = torch.log(self.std / self.prior_std)
+        shift = (self.mean - self.prior_mean) / self.prior_std
+        return 0.5 * (shift.square() + torch.expm1(2 * log_ratio) - 2 * log_ratio).sum()
+
+    def exact_kl(self) -> float:
+        if self._hash_prior() != self._prior_hash:
+            raise InputError(
+                "The posterior's prior or its frozen network has changed, and the KL does not pay for that. "
+                "Train only posterior.parameters(), and call only the posterior itself."
+            )
+        mean, std, prior_mean = (x.detach().cpu().numpy() for x in (self.mean, self.std, self.prior_mean))
+        return gaussian_kl(mean, std, prior_mean, self.prior_std)
+
+    def named(self, weights: Tensor) -> dict[str, Tensor]:
+        parts = weights.split([shape.numel() for shape in self.shapes.values()])
+        return {
+            name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
+        }
+
+    def train(self, mode: bool = True) -> Self:
+        """The network stays in eval mode: BatchNorm would otherwise learn from S outside the KL."""
+        self.training = mode
+        return self
+
+    def _hash_prior(self) -> tuple[str, str, float]:
+        flat = hashlib.sha256(self.prior_mean.cpu().numpy().tobytes()).hexdigest()
+        return hash_state(self.network), flat, self.prior_std

@@ -1,0 +1,130 @@
+"""Noisy votes: the inner loop of every certifier."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pacsmooth.nets.devices import generator, inference, keep_freed_memory, to_device, unit_range
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.options import Precision
+from pacsmooth.streams import Stream
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """An image to vote on, and where its weights and its noise come from."""
+
+    example: int
+    weights: Stream
+    noise: Stream
+
+
+class Voter:
+    """Counts the classes that a network gives to noisy copies of images.
+
+    `open` draws the weights of a group of ballots, once; `count` may then be called for any number of looks.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        images: np.ndarray,
+        sigma: float,
+        device: torch.device,
+        precision: Precision = "float32",
+    ) -> None:
+        """`model` is a Posterior or a fixed network in eval mode, and is moved to `device`."""
+        keep_freed_memory()
+        self.model, self.sigma, self.device, self.precision = model.to(device), sigma, device, precision
+        on_cpu = device.type == "cpu"
+        self.images = images if on_cpu else to_device(images, device)
+        pixels = images[0].size
+        # A CPU is fastest on batches that fit its cache. A GPU needs many trials to fill a short look.
+        self.batch_size = max(4, min(256, 2**20 // pixels) if on_cpu else min(4096, 2**24 // pixels))
+        self._gaussian = (model.mean.detach(), model.std.detach()) if isinstance(model, Posterior) else None
+        weights = len(self._gaussian[0]) if self._gaussian else 1
+        self.group_size = 1 if on_cpu else max(1, min(64, 2**28 // weights))
+        self._buffer = torch.empty(self.batch_size * pixels, device=device)
+        self._channels_last = self._stacks_weights = True
+        self._probe()
+
+    def open(self, ballots: Sequence[Ballot]) -> None:
+        self._clean = [self._image(ballot.example) for ballot in ballots]
+        self._noise = [generator(ballot.noise, self.device) for ballot in ballots]
+        self._weights = []
+        if self._gaussian:
+            mean, std = self._gaussian
+            for ballot in ballots:
+                draw = torch.empty_like(mean).normal_(generator=generator(ballot.weights, self.device))
+                self._weights.append(draw.mul_(std).add_(mean))
+
+    def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
+        """`votes` new votes for each of these open ballots, by class. This alone waits for the device."""
+        return self.count_on_device(positions.tolist(), votes).cpu().numpy()
+
+    def count_on_device(self, positions: list[int], votes: int) -> Tensor:
+        # The extra column takes the votes with NaN logits, which go to no class.
+        counts = torch.zeros(len(positions), self.classes + 1, dtype=torch.int64, device=self.device)
+        together = max(1, self.batch_size // votes) if self._stacks_weights else 1
+        with inference(self.device, self.precision):
+            for start in range(0, len(positions), together):
+                members = positions[start : start + together]
+                for done in range(0, votes, self.batch_size):
+                    top, chosen = self._logits(members, min(self.batch_size, votes - done)).max(2)
+                    chosen.masked_fill_(top.isnan(), self.classes)
+                    counts[start : start + together].scatter_add_(1, chosen, torch.ones_like(chosen))
+        return counts[:, :-1]
+
+    def use_less_memory(self) -> bool:
+        """Halve the batch and the group, if there is anything left to halve."""
+        if self.batch_size == self.group_size == 1:
+            return False
+        self._weights = []
+        self.batch_size, self.group_size = max(1, self.batch_size // 2), max(1, self.group_size // 2)
+        log.warning(f"Out of memory: voting in batches of {self.batch_size}.")
+        return True
+
+    def _image(self, example: int) -> Tensor:
+        image = self.images[example]
+        image = unit_range(image if isinstance(image, Tensor) else to_device(image, self.device))
+        return image.permute(1, 2, 0).contiguous() if self._channels_last else image
+
+    def _logits(self, members: list[int], votes: int) -> Tensor:
+        shape = (len(members), votes, *self._clean[0].shape)
+        noisy = self._buffer[: len(members) * votes * self._clean[0].numel()].view(shape)
+        for slot, member in enumerate(members):
+            noisy[slot].normal_(0, self.sigma, generator=self._noise[member]).add_(self._clean[member])
+        if self._channels_last:
+            noisy = noisy.permute(0, 1, 4, 2, 3)
+        logits: Tensor
+        if not self._weights:
+            logits = self.model(noisy.flatten(0, 1)).unflatten(0, shape[:2])
+        elif len(members) == 1:
+            logits = self.model(noisy[0], self._weights[members[0]])[None]
+        else:
+            logits = torch.vmap(self.model)(noisy, torch.stack([self._weights[member] for member in members]))
+        return logits
+
+    def _probe(self) -> None:
+        """Find the number of classes, and turn off the fast paths that this network cannot take."""
+
+        def trial_run(ballots: int) -> Tensor:
+            self.open([Ballot(0, Stream(("probe",)), Stream(("probe",)))] * ballots)
+            with inference(self.device, self.precision):
+                return self._logits(list(range(ballots)), 2)
+
+        try:
+            self.classes = trial_run(1).shape[2]
+        except RuntimeError:  # Typically a `view` of the activations.
+            self._channels_last = False
+            self.classes = trial_run(1).shape[2]
+        try:
+            self._stacks_weights = self.group_size > 1 and trial_run(2).shape[2] == self.classes
+        except RuntimeError:
+            self._stacks_weights = False

@@ -1,0 +1,175 @@
+"""The sections of a run's settings. The defaults are the paper's for MNIST."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _no_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, not true or false")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    """YAML reads `1e4` as text."""
+    try:
+        return float(value) if isinstance(value, str) and "e" in value.lower() else _no_booleans(value)
+    except ValueError:
+        return _no_booleans(value)
+
+
+Number = Annotated[float, BeforeValidator(_no_booleans)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, lt=1)]
+Chance = Annotated[Number, Field(gt=0, lt=0.5)]
+Count = Annotated[Whole, Field(ge=1, le=10**8)]
+Natural = Annotated[Whole, Field(ge=0)]
+Precision = Literal["float32", "bfloat16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Train(Section):
+    """The noise and the attack, shared by the training of prior and posterior."""
+
+    sigma: NonNegative | None = None
+    """Noise in training. Unset: the run's `sigma`. 0 trains without smoothing."""
+    radius: NonNegative = 1.0
+    """L2 radius of the SmoothAdv attack. 0 keeps the noise and drops the attack."""
+    steps: Count = 10
+    """PGD steps of the attack."""
+    noise_draws: Count = 4
+    """Noise vectors for each image (M)."""
+    consistency: NonNegative = 0
+    """Weight λ of the consistency loss; 0 is off. With `radius: 0` this is plain consistency training."""
+    batch_size: Count = 256
+    """Images a step."""
+
+
+class Descent(Section):
+    epochs: Natural = 100
+    """Passes over the examples."""
+    warmup_epochs: NonNegative = 10
+    """Epochs over which the attack's radius rises from 0."""
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    """The optimiser."""
+    learning_rate: Positive = 1e-3
+    """The highest learning rate."""
+    momentum: Fraction = 0.9
+    """SGD's momentum, or Adam's β₁."""
+    schedule: Literal["steps", "cosine"] = "steps"
+    """`steps` follows `decay_epochs`; `cosine` rises briefly, then falls to 0."""
+    decay_epochs: tuple[Count, ...] = (20, 40, 60, 80)
+    """Epochs at which `steps` multiplies the rate by 0.1."""
+
+
+class Prior(Descent):
+    """The prior: its mean is learned from its share of the training set, or drawn at random."""
+
+    kind: Literal["learned", "random"] = "learned"
+    """A random prior is not trained, and S is then the whole training set."""
+    share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
+    """The prior's share of the training set. The rest is S."""
+    std: Annotated[Number, Field(ge=1e-8, le=100)] = 0.03
+    """Standard deviation s₀ of each weight. Changing it retrains no prior."""
+    dropout: Fraction = 0.5
+    """Dropout while the mean is trained."""
+    weight_decay: NonNegative = 0
+    """Weight decay (decoupled under Adam)."""
+    crop_padding: Natural = 0
+    """Augment by random crops after this much zero padding."""
+    flip: bool = False
+    """Augment by horizontal flips."""
+
+
+class PosteriorTraining(Descent):
+    """The posterior, trained on S with the PAC-Bayes-quadratic objective."""
+
+    learning_rate: Positive = 5e-2
+    """The highest learning rate."""
+    momentum: Fraction = 0.95
+    """SGD's momentum, or Adam's β₁."""
+    kl_weight: NonNegative = 0.1
+    """λ_KL in the objective. The bound always takes the whole KL."""
+    p_min: Chance = 1e-5
+    """Probabilities are clamped here to bound the loss."""
+    delta: Chance = 0.01
+    """δ in the objective. The certificate's own is `bound.delta`."""
+
+
+class Certify(Section):
+    """The certifier, which counts noisy votes."""
+
+    method: Literal["algorithm1", "sequential"] = "algorithm1"
+    """The paper's certifier, or the sequential one."""
+    radii: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=200)] = tuple(
+        tenth / 10 for tenth in range(16)
+    )
+    """L2 radii to certify, with pixels in [0, 1]."""
+    trials: Count = 20_000
+    """`sequential`: trials on S. Unless `alpha` and `max_votes` are both set, large radii use fewer."""
+    test_trials: Natural = 5_000
+    """`sequential`: trials for the test curve. 0 leaves the curve out, under either method."""
+    holdout_trials: Natural = 10_000
+    """Trials for the prior's hold-out certificate, capped at the size of S. 0 leaves it out."""
+    alpha: Chance | None = None
+    """`sequential`: chance of a false pass in a trial. Unset: chosen for each radius."""
+    max_votes: Count | None = None
+    """`sequential`: most votes in a trial. Unset: chosen for each radius."""
+    weight_draws: Count = 300
+    """`algorithm1`: weight vectors (m)."""
+    selection_votes: Count = 100
+    """`algorithm1`: votes that pick a class (N₀)."""
+    votes: Count = 10_000
+    """`algorithm1`: votes that bound its probability (N)."""
+    vote_alpha: Chance = 0.001
+    """`algorithm1`: level of that bound (α)."""
+    precision: Precision = "float32"
+    """Precision of the certified network. Noise is always float32."""
+    shards: Annotated[Whole, Field(ge=1, le=2000)] | None = None
+    """Jobs that share the trials; the counts do not depend on it. Unset: from the estimated time."""
+
+
+class Bound(Section):
+    """The confidence. A change here recomputes only bounds and plots."""
+
+    delta: Chance = 0.01
+    """δ of the PAC-Bayes step."""
+    delta_sampling: Chance | None = None
+    """δ′, for sampling trials or weights. Unset: 0.02 for `sequential`, 0.01 for `algorithm1`."""
+    delta_votes: Chance = 0.01
+    """`algorithm1`: δ″, for false passes."""
+    simultaneous: bool = False
+    """Hold for all radii at once, rather than for each alone."""
+
+
+class Attack(Section):
+    """PGD attacks, which estimate a risk from below."""
+
+    steps: Count = 100
+    """Steps against the unsmoothed network (a figure's `pgd` curve)."""
+    examples: Count | None = None
+    """Examples of S for that curve. Unset: all."""
+    weight_draws: Count = 300
+    """Weight draws among which those examples are dealt."""
+    smoothed: bool = False
+    """Also attack the smoothed classifier on test data, and draw the result in the run's report."""
+    smoothed_examples: Count = 200
+    """Test examples for that attack, each with its own weight draw."""
+    smoothed_steps: Count = 20
+    """Its steps."""
+    noise_draws: Count = 32
+    """Noise vectors behind each of its gradients."""
+    votes: Count = 1000
+    """Fresh votes that judge each attacked image."""

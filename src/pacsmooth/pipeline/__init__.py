@@ -1,0 +1,1 @@
+"""Settings, the plan, stored artifacts, and the work of each stage."""

@@ -1,0 +1,21 @@
+"""Random crops and flips, for a whole batch at once and on its device."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator) -> Tensor:
+    if not padding and not flip:
+        return images
+    n, channels, height, width = images.shape
+    device = images.device
+    top, left = torch.randint(2 * padding + 1, (2, n, 1), generator=generator, device=device)
+    rows = top + torch.arange(height, device=device)
+    columns = left + torch.arange(width, device=device)
+    if flip:
+        mirrored = torch.rand(n, 1, generator=generator, device=device) < 0.5
+        columns = torch.where(mirrored, columns.flip(1), columns)
+    pixels = (rows[:, :, None] * (width + 2 * padding) + columns[:, None, :]).view(n, 1, -1)
+    padded = F.pad(images, [padding] * 4).flatten(2)
+    return padded.gather(2, pixels.expand(-1, channels, -1)).view(n, channels, height, width)

@@ -1,0 +1,106 @@
+"""What differs between training a prior and a posterior: the weights of a step, and its objective."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from pacsmooth.nets.attack import of_label
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.options import PosteriorTraining, Prior
+from pacsmooth.training.augment import augment
+
+ENTROPY_WEIGHT = 0.5
+
+
+def example_losses(log_probs: Tensor, labels: Tensor, consistency: float, p_min: float = 0) -> Tensor:
+    """Cross-entropy over the noise draws, plus the consistency terms of Jeong and Shin (2020)."""
+    losses = -of_label(log_probs, labels).clamp(min=math.log(p_min) if p_min else -math.inf).mean(1)
+    if consistency:
+        log_mean = log_probs.logsumexp(1) - math.log(log_probs.shape[1])
+        mean = log_mean.exp()
+        disagreement = (mean * (log_mean - log_probs.mean(1))).sum(1)
+        losses = losses + consistency * disagreement - ENTROPY_WEIGHT * (mean * log_mean).sum(1)
+    return losses
+
+
+class Learner(Protocol):
+    """A step calls `begin`, then the forward passes and `losses` for each part of its batch, then `end`."""
+
+    @property
+    def module(self) -> nn.Module: ...
+
+    @property
+    def weight_decay(self) -> float: ...
+
+    def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Prepare the step's weights, and return the images that it trains on."""
+
+    def attacked_forward(self, images: Tensor) -> Tensor: ...
+
+    def trained_forward(self, images: Tensor) -> Tensor: ...
+
+    def losses(self, log_probs: Tensor, labels: Tensor, consistency: float) -> Tensor: ...
+
+    def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+        """Complete the gradients, given the batch's mean loss. Return the objective and the KL."""
+
+
+class PriorLearner:
+    def __init__(self, network: nn.Module, settings: Prior) -> None:
+        self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
+
+    def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
+        return augment(images, self.settings.crop_padding, self.settings.flip, generator)
+
+    def attacked_forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = functional_call(self.module.eval(), self._fixed, (images,))
+        return logits
+
+    def trained_forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.module.train()(images)
+        return logits
+
+    def losses(self, log_probs: Tensor, labels: Tensor, consistency: float) -> Tensor:
+        return example_losses(log_probs, labels, consistency)
+
+    def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+        return loss, torch.zeros_like(loss)
+
+
+class PosteriorLearner:
+    """One weight draw a step, under the PAC-Bayes-quadratic objective."""
+
+    weight_decay = 0.0
+
+    def __init__(self, posterior: Posterior, settings: PosteriorTraining, n: int) -> None:
+        self.module, self.settings, self.n = posterior, settings, n
+
+    def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        self._draw = self.module.sample(generator)
+        # The parts of a batch add their gradients here, and `end` carries the sum on to mean and rho.
+        self._weights = self._draw.detach().requires_grad_()
+        return images
+
+    def attacked_forward(self, images: Tensor) -> Tensor:
+        return self.module.forward(images, self._weights.detach())
+
+    def trained_forward(self, images: Tensor) -> Tensor:
+        return self.module.forward(images, self._weights)
+
+    def losses(self, log_probs: Tensor, labels: Tensor, consistency: float) -> Tensor:
+        p_min = self.settings.p_min
+        return example_losses(log_probs, labels, consistency, p_min) / math.log(1 / p_min)
+
+    def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+        assert self._weights.grad is not None
+        loss = loss + ((self._draw - self._draw.detach()) * self._weights.grad).sum()
+        kl = self.module.kl()
+        confidence_term = math.log(2 * math.sqrt(self.n) / self.settings.delta)
+        complexity = (self.settings.kl_weight * kl + confidence_term) / (2 * self.n)
+        objective = ((loss + complexity).sqrt() + complexity.sqrt()).square()
+        torch.autograd.backward(objective)
+        return objective.detach(), kl.detach()

@@ -1,0 +1,143 @@
+"""The training loop. Each step has its own random stream, so a resumed run equals an unbroken one."""
+
+import logging
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pacsmooth.arrays import Arrays
+from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.nets.attack import noisy_log_probs, pgd
+from pacsmooth.nets.devices import generator, global_randomness, to_device, unit_range
+from pacsmooth.options import Descent, Train
+from pacsmooth.progress import Progress
+from pacsmooth.streams import Stream
+from pacsmooth.training.learners import Learner
+
+log = logging.getLogger(__name__)
+
+METRICS = ("objective", "loss", "error", "kl")
+# A CPU attacks fastest while the activations of one pass stay in its cache.
+CPU_ATTACK_PASSES = 128
+COSINE_RISE = 0.05
+
+
+def learning_rate(descent: Descent, epoch: float) -> float:
+    if descent.schedule == "steps":
+        return descent.learning_rate * 0.1 ** sum(epoch >= start for start in descent.decay_epochs)
+    done = epoch / descent.epochs
+    return descent.learning_rate * min(1, 0.1 + done / COSINE_RISE) * (1 + math.cos(math.pi * done)) / 2
+
+
+class Trainer:
+    """Trains a learner on images that lie on its device."""
+
+    def __init__(
+        self, learner: Learner, images: Tensor, labels: Tensor, train: Train, descent: Descent, stream: Stream
+    ) -> None:
+        self.learner, self.images, self.labels = learner, images, labels
+        self.train, self.descent, self.stream = train, descent, stream
+        self.device = images.device
+        self.steps_per_epoch = math.ceil(len(images) / train.batch_size)
+        self.steps_done = 0
+        self.part_size = train.batch_size
+        self.history = torch.zeros(descent.epochs, len(METRICS), device=self.device)
+        self.weights = [weight for weight in learner.module.parameters() if weight.requires_grad]
+        decay = learner.weight_decay
+        self.optimizer = (
+            torch.optim.SGD(self.weights, momentum=descent.momentum, weight_decay=decay)
+            if descent.optimizer == "sgd"
+            else torch.optim.AdamW(self.weights, betas=(descent.momentum, 0.99), weight_decay=decay)
+        )
+
+    def run(self, label: str, checkpoint: Checkpoint) -> np.ndarray:
+        """Return the METRICS of each epoch. They end early, on a row that is not finite, if it diverges."""
+        if saved := checkpoint.load():
+            self._restore(saved)
+        progress = Progress(label, self.descent.epochs * self.steps_per_epoch, self.steps_done)
+        for epoch in range(self.steps_done // self.steps_per_epoch, self.descent.epochs):
+            order = to_device(self.stream.child("order", epoch).permutation(len(self.images)), self.device)
+            # Nearly equal batches: a last batch of one image would break BatchNorm.
+            for batch in order.tensor_split(self.steps_per_epoch)[self.steps_done % self.steps_per_epoch :]:
+                if checkpoint.due():
+                    checkpoint.save(self._state())
+                self.history[epoch] += self.step(batch) / self.steps_per_epoch
+                progress.advance()
+            metrics = self.history[epoch].tolist()
+            summary = ", ".join(f"{name} {value:.4g}" for name, value in zip(METRICS, metrics, strict=True))
+            log.debug(f"{label}: epoch {epoch + 1}: {summary}")
+            if not all(map(math.isfinite, metrics)):
+                return self.history[: epoch + 1].cpu().numpy()
+        return self.history.cpu().numpy()
+
+    def step(self, batch: Tensor) -> Tensor:
+        """Take one step without waiting for the device, and return its METRICS."""
+        while (metrics := self._gradients_if_they_fit(batch)) is None:
+            self.part_size = math.ceil(self.part_size / 2)
+            log.warning(f"Out of memory: taking each batch in parts of {self.part_size} images.")
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(self.descent, self.steps_done / self.steps_per_epoch)
+        self.optimizer.step()
+        self.steps_done += 1
+        return metrics
+
+    def _gradients_if_they_fit(self, batch: Tensor) -> Tensor | None:
+        stream = self.stream.child("step", self.steps_done)
+        try:
+            with global_randomness(stream.child("dropout"), self.device):
+                return self._gradients(batch, generator(stream, self.device))
+        except torch.OutOfMemoryError:
+            if self.part_size == 1:
+                raise
+            return None
+
+    def _gradients(self, batch: Tensor, source: torch.Generator) -> Tensor:
+        self.optimizer.zero_grad()
+        images, labels = unit_range(self.learner.begin(self.images[batch], source)), self.labels[batch]
+        sigma = self.train.sigma
+        noise = images.new_zeros(len(batch), self.train.noise_draws if sigma else 1, *images.shape[1:])
+        if sigma:
+            noise.normal_(0, sigma, generator=source)
+        totals = images.new_zeros(2)
+        parts = math.ceil(len(batch) / self.part_size)
+        for x, y, eps in zip(*(t.tensor_split(parts) for t in (images, labels, noise)), strict=True):
+            log_probs = noisy_log_probs(self.learner.trained_forward, self._attack(x, y, eps), eps)
+            loss = self.learner.losses(log_probs, y, self.train.consistency).sum() / len(batch)
+            torch.autograd.backward(loss)
+            error = (log_probs.argmax(2) != y[:, None]).float().mean(1).sum() / len(batch)
+            totals += torch.stack([loss.detach(), error])
+        objective, kl = self.learner.end(totals[0])
+        return torch.stack([objective, *totals, kl])
+
+    def _attack(self, images: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
+        if not self.train.radius:
+            return images
+        warmup_steps = max(1, self.descent.warmup_epochs * self.steps_per_epoch)
+        radius = self.train.radius * min(1, (self.steps_done + 1) / warmup_steps)
+        size = max(1, CPU_ATTACK_PASSES // noise.shape[1]) if images.is_cpu else len(images)
+        parts = zip(images.split(size), labels.split(size), noise.split(size), strict=True)
+        forward = self.learner.attacked_forward
+        return torch.cat([pgd(forward, x, y, eps, radius, self.train.steps) for x, y, eps in parts])
+
+    def _state(self) -> Arrays:
+        tensors = {f"module/{name}": value for name, value in self.learner.module.state_dict().items()}
+        for index, slots in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": value for name, value in slots.items()}
+        tensors |= {"history": self.history, "steps_done": torch.tensor(self.steps_done)}
+        return {name: value.detach().cpu().numpy() for name, value in tensors.items()}
+
+    def _restore(self, saved: Arrays) -> None:
+        module, optimizer = {}, self.optimizer.state_dict()
+        for key, array in saved.items():
+            owner, _, name = key.partition("/")
+            if owner == "module":
+                module[name] = torch.from_numpy(array)
+            elif owner == "optimizer":
+                index, slot = name.split("/")
+                optimizer["state"].setdefault(int(index), {})[slot] = torch.from_numpy(array)
+        self.learner.module.load_state_dict(module)
+        self.optimizer.load_state_dict(optimizer)
+        self.history = to_device(saved["history"], self.device)
+        self.steps_done = int(saved["steps_done"])
