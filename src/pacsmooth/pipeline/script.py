@@ -34,7 +34,7 @@ def start_logging(file: Path | None = None) -> None:
     """The terminal gets progress and warnings; the file also gets each epoch."""
     terminal = logging.StreamHandler()
     terminal.setLevel(logging.INFO)
-    log.addHandler(terminal)
+    log.handlers = [terminal]
     log.setLevel(logging.DEBUG)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)

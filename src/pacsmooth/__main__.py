@@ -1,0 +1,3 @@
+from pacsmooth.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""The `pacsmooth` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import sys
+from importlib import import_module
+
+from pacsmooth.pipeline.script import short_errors, start_logging
+from pacsmooth.provenance import VERSION
+
+COMMANDS = {
+    "init": "make a working folder with a config",
+    "run": "run Snakemake on the packaged workflow; all arguments pass through",
+    "plan": "list the stages still to run, with forward passes and estimated time",
+    "show": "print a run's certificate",
+    "verify": "check a run's certificate without trusting it",
+    "certify": "make a hold-out certificate for a trained model",
+    "predict": "classify images with a run's certified classifier",
+}
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="pacsmooth", description="Prove how often an image classifier can be fooled on unseen data."
+    )
+    parser.add_argument("--version", action="version", version=f"pacsmooth {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    subparsers = {name: commands.add_parser(name, help=summary) for name, summary in COMMANDS.items()}
+    # Only the chosen command is imported: some need torch, which takes seconds.
+    name = parser.parse_args(argv[:1]).command
+    command = import_module(f"pacsmooth.cli.{name}")
+    start_logging()
+    with short_errors():
+        if name == "run":
+            command.run(argv[1:])
+        else:
+            subparsers[name].description = command.__doc__
+            command.add_arguments(subparsers[name])
+            command.run(subparsers[name].parse_args(argv[1:]))

@@ -1,0 +1,19 @@
+"""Print a certificate as a table, and say what it means."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.pipeline.outputs import CERTIFICATE
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run_dir", type=Path, help="a run's folder, or a certificate's file")
+
+
+def run(arguments: Namespace) -> None:
+    path: Path = arguments.run_dir
+    certificate = Certificate.read(path / CERTIFICATE if path.is_dir() else path)
+    if "run" in certificate.details:
+        print("Run {run} (preset {preset}) on {data}".format_map(certificate.details))
+    print(certificate)

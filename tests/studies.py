@@ -1,0 +1,112 @@
+"""Tiny studies in scratch folders, built through Snakemake or, faster, in this process."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import chdir
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from pacsmooth.bundle import BUNDLE
+from pacsmooth.pipeline import outputs
+from pacsmooth.pipeline.plan import Plan
+from pacsmooth.pipeline.store import Store
+from pacsmooth.pipeline.study import Study, merge, read_yaml
+
+TINY = {
+    "preset": "demo",
+    "sources": {"mnist": "bars.npz", "cifar10": "colour-bars.npz"},
+    "train": {"batch_size": 32, "steps": 1, "noise_draws": 2},
+    "prior": {"epochs": 4, "warmup_epochs": 1},
+    "posterior": {"epochs": 1},
+    "certify": {
+        "radii": [0, 0.25, 0.5],
+        "trials": 40,
+        "test_trials": 10,
+        "holdout_trials": 20,
+        "max_votes": 64,
+    },
+    "attack": {"examples": 8, "weight_draws": 2, "steps": 2},
+}
+
+
+def bars(count, channels=1, side=12, seed=0):
+    """An easy task: the class says which third of the image is bright."""
+    rng = np.random.default_rng(seed)
+    labels = rng.integers(3, size=count)
+    bright = np.arange(side) * 3 // side == labels[:, None]
+    images = rng.integers(40, size=(count, channels, side, side)) + 200 * bright[:, None, :, None]
+    return images.astype(np.uint8), labels
+
+
+def write_bars(path, count=200, **shape):
+    (x_train, y_train), (x_test, y_test) = bars(count, **shape), bars(30, seed=1, **shape)
+    np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
+
+
+def new_study(folder, **overrides):
+    """The shipped runs and figures at a tiny size, on generated stand-ins."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_bars(folder / "bars.npz")
+    write_bars(folder / "colour-bars.npz", channels=3)
+    write_config(folder, **overrides)
+    return folder
+
+
+def write_config(folder, **overrides):
+    config = reduce(merge, [read_yaml(BUNDLE / "config.yaml"), TINY, overrides])
+    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+
+def plan_of(folder):
+    """Use it with `folder` as the working directory."""
+    return Plan(Study(read_yaml(folder / "config.yaml")))
+
+
+def build(folder, name, kind="run"):
+    """Build a run or a figure without Snakemake. Returns the store and the stage."""
+    from pacsmooth.pipeline import attack, bound, certify, download, export, plot, train
+
+    work = {
+        "data": download.prepare_data,
+        "prior": train.make_prior,
+        "random_prior": train.make_prior,
+        "posterior": train.make_posterior,
+        "trials": certify.count_votes,
+        "attack": attack.attack_examples,
+        "bound": bound.write_bounds,
+    }
+    writers = {"run": export.export_run, "figure": plot.write_figure}
+    with chdir(folder):
+        store, target = Store(folder / outputs.STORE), getattr(plan_of(folder), kind)(name)
+        for stage in target.line():
+            store.write_settings(stage)
+            if stage.kind in work:
+                store.build(stage, work[stage.kind])
+            else:
+                outputs.publish(store, stage, writers[stage.kind])
+    return Store(store.root), target
+
+
+def certificate(folder, run):
+    return json.loads((folder / "results/runs" / run / "certificate.json").read_text())
+
+
+def snakemake(folder, *arguments, check=True, env=None):
+    """Returns the finished process, with stderr in its stdout."""
+    command = [sys.executable, "-m", "snakemake", "-s", BUNDLE / "Snakefile", *arguments]
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | (env or {}),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=900,
+    )
+    assert not check or done.returncode == 0, done.stdout
+    return done
