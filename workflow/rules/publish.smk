@@ -1,9 +1,17 @@
+import html
+
+
 rule export_run:
     """Write a run's certificate, beside all that is needed to check and use it."""
     input:
         inputs("run"),
     output:
-        PATTERNS["run"],
+        report(
+            PATTERNS["run"][0],
+            caption="../report/certificate.rst",
+            category="Certificates",
+            labels={"run": "{name}"},
+        ),
     log:
         "results/logs/export_run/{name}.log",
     localrule: True
@@ -20,7 +28,15 @@ rule plot:
     input:
         inputs("figure"),
     output:
-        PATTERNS["figure"],
+        [
+            report(
+                pattern,
+                caption="../report/figure.rst",
+                category="Figures",
+                labels={"figure": "{name}", "format": Path(pattern).suffix[1:]},
+            )
+            for pattern in PATTERNS["figure"]
+        ],
     log:
         "results/logs/plot/{name}.log",
     localrule: True
@@ -28,5 +44,7 @@ rule plot:
         ENVIRONMENT
     params:
         stage=folder("figure"),
+        # One line of HTML, so that `--report` reads no markup in it.
+        caption=of_stage("figure", lambda stage: html.escape(" ".join(stage.settings["caption"].split()))),
     shell:
         "{scripts.plot} {params.stage:q} --log {log:q}"

@@ -1,0 +1,87 @@
+"""The pieces of a report. All text is escaped here, and none passes through Markdown."""
+
+import base64
+import html
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+
+from pacsmooth.plotting import STYLE
+from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE
+from pacsmooth.stats.intervals import round_up
+
+DOTS_AN_INCH, PIXELS_AN_INCH = 180, 120
+
+
+@dataclass(frozen=True)
+class Block:
+    """HTML that a notebook displays. Join blocks with `+`."""
+
+    markup: str = field(default="", repr=False)
+
+    def __add__(self, other: "Block") -> "Block":
+        return Block(f"{self.markup}\n{other.markup}")
+
+    def _repr_html_(self) -> str:
+        # Jupyter would otherwise typeset what stands between dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self.markup}</div>'
+
+
+def heading(text: str, level: int = 2) -> Block:
+    return Block(_element(f"h{level}", text))
+
+
+def paragraphs(*texts: str, style: str = "") -> Block:
+    """`style` is a class of report.css: lead, note or aside."""
+    return Block("\n".join(_element("p", text, style) for text in texts if text))
+
+
+def facts(named: Mapping[str, object]) -> Block:
+    return Block(f"<dl>{''.join(_element('dt', k) + _element('dd', v) for k, v in named.items())}</dl>")
+
+
+def table(rows: pd.DataFrame, style: str = "numbers") -> Block:
+    """`style` is numbers, which aligns right, or words."""
+    head = "".join(_element("th", name) for name in rows.columns)
+    body = "\n".join(
+        f"<tr>{''.join(_cell(name, cell) for name, cell in zip(rows.columns, row, strict=True))}</tr>"
+        for row in rows.itertuples(index=False)
+    )
+    inner = f'<table class="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return Block(f'<div class="scroll">{inner}</div>')
+
+
+def folded(summary: str, content: Block) -> Block:
+    return Block(f"<details>{_element('summary', summary)}{content.markup}</details>")
+
+
+def picture(figure: Figure, description: str) -> Block:
+    with mpl.rc_context(STYLE):
+        figure.savefig(png := io.BytesIO(), format="png", dpi=DOTS_AN_INCH)
+    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    width = round(figure.get_figwidth() * PIXELS_AN_INCH)
+    return Block(f'<img alt="{html.escape(description)}" width="{width}" src="{source}">')
+
+
+def by_radius(radii: Sequence[float], columns: Mapping[str, Sequence[float]]) -> pd.DataFrame:
+    """Losses as text, rounded up like every printed bound."""
+    shown = {name: [loss(value) for value in values] for name, values in columns.items()}
+    return pd.DataFrame({"R": [f"{radius:g}" for radius in radii], **shown})
+
+
+def loss(value: float) -> str:
+    return f"{round_up(value, 4):.4f}"
+
+
+def _cell(column: str, cell: object) -> str:
+    marked = column == "Verdict" and cell in (HOLDS, FAILS, INCONCLUSIVE)
+    return _element("td", cell, str(cell) * marked)
+
+
+def _element(tag: str, text: object, style: str = "") -> str:
+    attribute = f' class="{style}"' if style else ""
+    return f"<{tag}{attribute}>{html.escape(str(text)).replace('$', '<span>$</span>')}</{tag}>"

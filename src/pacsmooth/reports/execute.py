@@ -1,0 +1,93 @@
+"""From a notebook template to a report: the executed notebook, and one self-contained page."""
+
+import html
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+from nbconvert import HTMLExporter
+from nbformat import NotebookNode
+from traitlets.config import Config
+
+from pacsmooth.bundle import BUNDLE
+from pacsmooth.errors import InputError
+from pacsmooth.files import write_bytes
+from pacsmooth.pipeline import outputs
+from pacsmooth.pipeline.stage import Stage
+from pacsmooth.pipeline.store import Store
+
+# A socket's whole path must fit in about 100 bytes.
+LONGEST_TEMPORARY_FOLDER = 60
+# The policy keeps the page self-contained even if an edited notebook refers to the web.
+PAGE = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+{style}</style>
+</head>
+<body><main>{body}</main></body>
+</html>
+"""
+
+
+class OwnKernel(AsyncKernelManager):
+    """This very interpreter, untouched by installed kernelspecs, IPython profiles and the working folder."""
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        options = ["--InteractiveShellApp.ignore_cwd=True", "--HistoryManager.enabled=False"]
+        return KernelSpec(argv=command + options, env={"IPYTHONDIR": str(Path(self.connection_file).parent)})
+
+
+def write_report(store: Store, stage: Stage) -> None:
+    page, executed = outputs.paths(stage)
+    template = BUNDLE / "notebooks" / f"{stage.settings['kind']}.ipynb"
+    notebook = execute(template, {"store": str(store.root), "stage": stage.id})
+    content = to_html(notebook, f"{stage.settings['name']} · pacsmooth")
+    write_bytes(executed, nbformat.writes(notebook).encode())  # type: ignore[no-untyped-call]
+    write_bytes(page, content.encode())
+
+
+def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
+    """Each kernel has sockets in a folder of its own, since parallel kernels would race for TCP ports."""
+    short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMPORARY_FOLDER
+    with tempfile.TemporaryDirectory(dir=None if short else "/tmp") as folder:
+        sockets = {"transport": "ipc", "ip": f"{folder}/ipc", "connection_file": f"{folder}/kernel.json"}
+        try:
+            notebook: NotebookNode = papermill.execute_notebook(
+                # papermill takes a path for a format string.
+                str(template).replace("{", "{{").replace("}", "}}"),
+                None,
+                parameters,
+                kernel_name="python3",
+                progress_bar=False,
+                start_timeout=300,
+                kernel_manager_class=OwnKernel,
+                config=Config({"KernelManager": sockets}),
+            )
+        except papermill.PapermillExecutionError as error:
+            if error.ename == InputError.__name__:
+                raise InputError(error.evalue) from None
+            raise
+    notebook.metadata.papermill.input_path = template.name
+    return notebook
+
+
+def to_html(notebook: NotebookNode, title: str) -> str:
+    """nbconvert's own page would load MathJax and require.js from the web, so only its body is used."""
+    hidden = {"exclude_input": True, "exclude_input_prompt": True, "exclude_output_prompt": True}
+    exporter = HTMLExporter(template_name="basic", exclude_anchor_links=True, **hidden)  # type: ignore[no-untyped-call]
+    body, _ = exporter.from_notebook_node(notebook)
+    style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
+    return PAGE.format(title=html.escape(title), style=style, body=body)

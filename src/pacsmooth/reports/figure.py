@@ -1,0 +1,75 @@
+"""The report on one figure."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.pipeline.curves import figure_table
+from pacsmooth.pipeline.export import run_certificate
+from pacsmooth.pipeline.plot import draw_figure
+from pacsmooth.plotting import CURVES
+from pacsmooth.reports.blocks import Block, heading, loss, paragraphs, picture, table
+from pacsmooth.reports.run import show_kl
+from pacsmooth.reports.subject import Report
+
+
+class FigureReport(Report):
+    @cached_property
+    def certificates(self) -> list[Certificate]:
+        return [run_certificate(self.store, run) for run in self.stage.parents if run.kind == "run"]
+
+    @cached_property
+    def points(self) -> pd.DataFrame:
+        return figure_table(self.store, self.stage)
+
+    def figure(self, level: int = 1) -> Block:
+        name, caption = self.stage.settings["name"], self.stage.settings["caption"]
+        drawn, points = draw_figure(self.store, self.stage)
+        diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
+        note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
+        return (
+            heading(name, level)
+            + paragraphs(caption, style="lead" * (level == 1))
+            + picture(drawn, caption or name)
+            + paragraphs(note * bool(diverged), style="note")
+        )
+
+    def numbers(self) -> Block:
+        """A table for each panel and curve, with a column for each series."""
+        shown = Block()
+        for number, panel in enumerate(self.stage.settings["panels"], 1):
+            points = self.points[self.points["panel"] == number]
+            shown += heading(panel["title"], 3) if panel["title"] else Block()
+            if points["series"].nunique() == 1:
+                shown += _by_radius(points, points["curve"].map(lambda curve: CURVES[curve][0]))
+                continue
+            for curve, rows in points.groupby("curve", sort=False):
+                shown += heading(CURVES[str(curve)][0], 4) + _by_radius(rows, rows["series"])
+        return shown
+
+    def runs(self) -> Block:
+        certificates = {each.details["run"]: each for each in self.certificates}
+        rows = []
+        for panel in self.stage.settings["panels"]:
+            for repeat in (repeat for series in panel["series"] for repeat in series["seeds"]):
+                row = {name.capitalize(): repeat[name] for name in ("run", "preset", "data", "seed")}
+                # A run that is only attacked has no certificate.
+                if each := certificates.get(repeat["run"]):
+                    row |= {"n": f"{each.n:,}", "KL": show_kl(each), "Passes": f"{each.forward_passes:,}"}
+                rows.append(row)
+        notes = dict.fromkeys(note for each in self.certificates for note in each.notes)
+        listed = pd.DataFrame(rows).drop_duplicates().fillna("–")
+        return table(listed, "words") + paragraphs(*notes, style="note")
+
+
+def _by_radius(points: pd.DataFrame, columns: "pd.Series[str]") -> Block:
+    cells = points.assign(column=columns).groupby(["radius", "column"])["value"].agg(_over_seeds)
+    wide = cells.unstack()[list(columns.unique())].fillna("–")
+    wide.insert(0, "R", [f"{radius:g}" for radius in wide.index], allow_duplicates=True)
+    return table(wide)
+
+
+def _over_seeds(values: "pd.Series[float]") -> str:
+    spread = f" ({loss(values.min())} to {loss(values.max())})"
+    return loss(values.mean()) + spread * (len(values) > 1)

@@ -1,0 +1,77 @@
+"""The report on the whole paper."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from pacsmooth.reports.blocks import Block, facts, folded, heading, paragraphs, table
+from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
+from pacsmooth.reports.claims import CLAIMS, claims_table
+from pacsmooth.reports.figure import FigureReport
+from pacsmooth.reports.subject import Report
+
+SMALL_SCALE = (
+    "These runs are not the paper's experiments: their networks, schedules or data differ. A claim that "
+    "fails at a small scale does not refute the paper, and one that holds does not confirm its numbers."
+)
+FEW_DRAWS = (
+    "The trials of algorithm1 share their weight draws, so its intervals count only the draws and are wide. "
+    "The preset paper-fast reuses the trained models, and settles closer comparisons."
+)
+ONE_SEED = "Runs with one seed show the error of sampling trials, but not the luck of training."
+
+
+class PaperReport(Report):
+    @cached_property
+    def parts(self) -> list[FigureReport]:
+        return [FigureReport(self.store, figure) for figure in self.stage.parents]
+
+    @cached_property
+    def certificates(self) -> Figures:
+        return {part.stage.settings["name"]: part.certificates for part in self.parts}
+
+    def claims_table(self) -> pd.DataFrame:
+        return claims_table(self.certificates)
+
+    def summary(self) -> Block:
+        verdicts = list(self.claims_table()["Verdict"])
+        counts = ", ".join(f"{name}: {verdicts.count(name)}" for name in (HOLDS, FAILS, INCONCLUSIVE))
+        runs = [each for figure in self.certificates.values() for each in figure]
+        stages = [run for part in self.parts for run in part.stage.parents]
+        about = {
+            "Preset": [each.details["preset"] for each in runs],
+            "Data": [each.details["data"] for each in runs],
+            "Networks": [each.details["settings"]["model"] for each in runs],
+            "Certifier": [each.certifier for each in runs],
+            "Seeds": [str(each.details["settings"]["seed"]) for each in runs],
+        }
+        official = all("official" in stage.data.settings for stage in stages)
+        notes = {
+            SMALL_SCALE: not (official and {*about["Preset"]} <= {"paper", "paper-fast"}),
+            FEW_DRAWS: "algorithm1" in about["Certifier"],
+            ONE_SEED: len({*about["Seeds"]}) == 1,
+        }
+        return (
+            paragraphs(
+                f"Verdicts on the paper's {len(verdicts)} claims. {counts.capitalize()}.", style="lead"
+            )
+            + facts({name: ", ".join(dict.fromkeys(values)) or "none" for name, values in about.items()})
+            + paragraphs(*(note for note, applies in notes.items() if applies), style="note")
+        )
+
+    def claims(self) -> Block:
+        return table(self.claims_table().drop(columns="Rule"), "words")
+
+    def rules(self) -> Block:
+        shown = Block()
+        for claim in CLAIMS:
+            checks = claim.checks(self.certificates)
+            rows = [(each.what, each.numbers, f"{each.threshold:g}", each.verdict) for each in checks]
+            columns = ["Check", "Mean bound (95% interval)", "Must exceed", "Verdict"]
+            shown += heading(f"{claim.statement}: {deciding(checks).verdict}", 3) + paragraphs(claim.rule)
+            shown += folded("Checks", table(pd.DataFrame(rows, columns=columns), "words"))
+        return shown
+
+    def figures(self) -> Block:
+        drawn = (part.figure(3) + folded("Runs", part.runs()) for part in self.parts)
+        return sum(drawn, paragraphs("The config has none of the figures fig1 to fig9." * (not self.parts)))

@@ -1,0 +1,215 @@
+"""The report on one run."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pacsmooth.certifying.certificate import Certificate, percent
+from pacsmooth.data.dataset import RECORD as DATASET
+from pacsmooth.files import Json, read_json
+from pacsmooth.options import Certify
+from pacsmooth.pipeline import artifacts
+from pacsmooth.pipeline.export import run_certificate
+from pacsmooth.pipeline.stage import Stage
+from pacsmooth.plotting import CURVES
+from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
+from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
+from pacsmooth.reports.estimates import proportion
+from pacsmooth.reports.subject import Report
+
+STEPS = {
+    "data": "Preparing the data",
+    "prior": "Training the prior",
+    "random_prior": "Drawing the prior",
+    "posterior": "Training the posterior",
+    "sample": "Trials on S",
+    "test": "Trials on the test set",
+    "holdout": "Hold-out trials of the prior",
+    "attack": "Attacking the smoothed classifier",
+    "bound": "Computing the bound",
+}
+MOST_CLASSES_SHOWN = 20
+
+
+class RunReport(Report):
+    @cached_property
+    def certificate(self) -> Certificate:
+        return run_certificate(self.store, self.stage)
+
+    def summary(self) -> Block:
+        certificate, labels = self.certificate, self.stage.settings
+        classes = read_json(self.store.file(self.stage.data, DATASET))["classes"]
+        more = ", …" * (len(classes) > MOST_CLASSES_SHOWN)
+        weights = self.store.record(self.stage.prior)["weights"]
+        about = {
+            "Data": labels["data"],
+            "Classes": f"{len(classes):,}: {', '.join(classes[:MOST_CLASSES_SHOWN])}{more}",
+            "Preset": labels["preset"],
+            "Network": f"{labels['settings']['model']}, {weights:,} weights",
+            "S": f"{certificate.n:,} examples that the {labels['settings']['prior']['kind']} prior never saw",
+            "KL": show_kl(certificate),
+            "Certifier": f"{certificate.certifier}, in {certificate.precision}",
+        }
+        return (
+            heading(f"Run {labels['run']}", 1)
+            + paragraphs(certificate.meaning(), style="lead")
+            + paragraphs(*certificate.notes, style="note")
+            + facts(about)
+        )
+
+    def curves(self) -> Block:
+        certificate = self.certificate
+        curves = {"bound": certificate.bound, "empirical": certificate.empirical}
+        if test := certificate.details["test"]:
+            curves["test"] = test["empirical"]
+        if attack := certificate.details["attack"]:
+            curves["attack"] = attack["error"]
+        numbers = by_radius(certificate.radii, {CURVES[name][0]: values for name, values in curves.items()})
+        return (
+            self._chart(curves)
+            + paragraphs("This run has no test curve." * (not test), style="aside")
+            + folded("Numbers", table(numbers))
+        )
+
+    def split(self) -> Block:
+        certificate = self.certificate
+        if certificate.kl is None:
+            return paragraphs("Training diverged, so the bound is 1 and has no parts.")
+        # A bound for all radii at once may borrow from a larger radius, and so fall below the estimate.
+        empirical = np.minimum(certificate.empirical, certificate.sample_bound)
+        parts = {
+            "Empirical loss": empirical.tolist(),
+            "Sampling slack": np.subtract(certificate.sample_bound, empirical).tolist(),
+            "KL slack": np.subtract(certificate.bound, certificate.sample_bound).tolist(),
+        }
+        numbers = by_radius(certificate.radii, parts | {"Bound": certificate.bound})
+        numbers["Trials"] = [f"{count:,}" for count in certificate.counts["trials"]]
+        chart = picture(draw_split(certificate.radii, parts), "The three parts of the bound at each radius")
+        return chart + folded("Numbers", table(numbers))
+
+    def holdout(self) -> Block:
+        if not (record := self.certificate.details["holdout"]):
+            return paragraphs("This run has no hold-out bound. Set certify.holdout_trials to get one.")
+        ours, prior = self.certificate, Certificate.from_json(record)
+        tighter = [
+            "PAC-Bayes" if a < b else "hold-out" if b < a else "neither"
+            for a, b in zip(ours.bound, prior.bound, strict=True)
+        ]
+        numbers = by_radius(ours.radii, {"PAC-Bayes": ours.bound, "Hold-out": prior.bound})
+        both = percent(max(0, ours.confidence + prior.confidence - 1))
+        return (
+            paragraphs(
+                f"Of {len(tighter)} radii, the PAC-Bayes bound is tighter at {tighter.count('PAC-Bayes')} "
+                f"and the hold-out bound at {tighter.count('hold-out')}. The hold-out bound rests on up to "
+                f"{max(prior.counts['trials']):,} trials, and the other on {max(ours.counts['trials']):,}.",
+                f"Each covers only its own classifier, with {percent(ours.confidence)} confidence. If you "
+                f"pick the classifier with the better bound, you pay both their δs, which leaves {both}.",
+            )
+            + self._chart({"bound": ours.bound, "holdout": prior.bound})
+            + folded("Numbers", table(numbers.assign(Tighter=tighter)))
+        )
+
+    def attack(self) -> Block:
+        certificate = self.certificate
+        if not (attack := certificate.details["attack"]):
+            return paragraphs("No attack was made. It needs a test set, and attack: {smoothed: true}.")
+        errors = [proportion(error, attack["n"]) for error in attack["error"]]
+        points = zip(certificate.radii, errors, certificate.bound, strict=True)
+        above = ", ".join(f"{radius:g}" for radius, error, bound in points if error.low > bound)
+        numbers = by_radius(certificate.radii, {"Bound": certificate.bound})
+        numbers.insert(1, "PGD error (95% interval)", [str(error) for error in errors])
+        warning = (
+            f"At R = {above} the attack's error is above the bound by more than its sampling error. Check "
+            "that the test images come from the same source as S, and that attack.votes is not too small."
+        )
+        outcome = "At no radius is its error above the bound by more than its sampling error."
+        return (
+            paragraphs(f"PGD attacked {attack['n']:,} test images. {outcome * (not above)}")
+            + paragraphs(warning * bool(above), style="note")
+            + self._chart({"bound": certificate.bound, "attack": attack["error"]})
+            + folded("Numbers", table(numbers))
+        )
+
+    def training(self) -> Block:
+        prior, posterior = self.stage.prior, self.stage.ancestor("posterior")
+        return (
+            heading("Prior", 3)
+            + self._history(prior, ["loss", "error"])
+            + heading("Posterior", 3)
+            + self._history(posterior, ["loss", "error", "kl", "objective"])
+        )
+
+    def cost(self) -> Block:
+        certificate, paper = self.certificate, Certify()
+        most = certificate.n * paper.weight_draws * (paper.selection_votes + paper.votes)
+        spent = certificate.forward_passes
+        ratio = f", {most / spent:,.0f} times as many" if 0 < 2 * spent <= most else ""
+        steps: dict[str, list[Json]] = {}
+        for stage in self._stored():
+            step = STEPS[stage.settings["subset"] if stage.kind == "trials" else stage.kind]
+            steps.setdefault(step, []).append(self.store.record(stage))
+        rows = [
+            (step, len(records), f"{sum(record['seconds'] for record in records):,.1f}")
+            for step, records in steps.items()
+        ]
+        return (
+            paragraphs(
+                f"The bound took {spent:,} forward passes. At the paper's values ({paper.weight_draws} "
+                f"weight draws, {paper.selection_votes} + {paper.votes:,} votes), algorithm1 spends up to "
+                f"{most:,} on the same S{ratio}."
+            )
+            + table(pd.DataFrame(rows, columns=["Step", "Jobs", "Seconds"]))
+            + paragraphs("Seconds are summed over jobs. Other runs may share these steps.", style="aside")
+        )
+
+    def provenance(self) -> Block:
+        provenance = self.certificate.details["provenance"]
+        about = {
+            "Stage": self.stage.id,
+            "Devices": ", ".join(provenance["devices"]),
+            "Versions": ", ".join(f"{name} {version}" for name, version in provenance["versions"].items()),
+            "δs": ", ".join(f"{name} = {value:g}" for name, value in self.certificate.deltas.items()),
+        }
+        files = [(stage, *file) for stage, hashes in provenance["hashes"].items() for file in hashes.items()]
+        hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
+        return (
+            facts(about)
+            + folded("Settings", facts(dict(_flat(self.stage.settings["settings"]))))
+            + folded("Files and their hashes", table(hashes, "words"))
+        )
+
+    def _stored(self) -> list[Stage]:
+        return self.stage.parents[0].line()
+
+    def _chart(self, curves: dict[str, list[float]]) -> Block:
+        footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.settings)
+        description = f"{', '.join(CURVES[name][0] for name in curves)}, against the attack radius"
+        return picture(draw_risk(self.certificate.radii, curves, footer), description)
+
+    def _history(self, stage: Stage, metrics: list[str]) -> Block:
+        if stage.kind == "random_prior":
+            return paragraphs("The prior is random, so it was not trained.")
+        record = self.store.record(stage)
+        if artifacts.HISTORY not in record["files"]:
+            return paragraphs("It was not trained, because the prior's training diverged.")
+        history = pd.read_csv(self.store.file(stage, artifacts.HISTORY))
+        if history.empty:
+            return paragraphs("It was trained for 0 epochs.")
+        note = paragraphs(f"Training diverged in epoch {len(history)}." * record["diverged"], style="note")
+        if (finite := history[np.isfinite(history.to_numpy()).all(axis=1)]).empty:
+            return note
+        return note + picture(draw_history(finite, metrics), f"Training curves of the {stage.kind}")
+
+
+def show_kl(certificate: Certificate) -> str:
+    return "diverged" if certificate.kl is None else f"{certificate.kl:,.1f}"
+
+
+def _flat(settings: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, "unset" if value is None else value

@@ -1,0 +1,22 @@
+"""What a report is about, read from the store by the id of the report's stage."""
+
+from pathlib import Path
+from typing import Self
+
+from pacsmooth.pipeline.stage import Stage
+from pacsmooth.pipeline.store import Store
+
+
+class Report:
+    """A method that returns a `Block` is one cell of a notebook."""
+
+    def __init__(self, store: Store, stage: Stage) -> None:
+        self.store, self.stage = store, stage
+
+    @classmethod
+    def open(cls, root: str | Path, stage_id: str) -> Self:
+        """On the run or the figure that a report's stage descends from, or on such a stage itself."""
+        store = Store(Path(root))
+        stage = store.stage(stage_id)
+        has_one_subject = stage.kind == "report" and stage.settings["kind"] != "paper"
+        return cls(store, stage.parents[0] if has_one_subject else stage)

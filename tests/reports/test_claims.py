@@ -1,0 +1,173 @@
+"""The rules, on certificates made from chosen losses."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import t as student
+
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.reports import claims
+from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE, deciding
+from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_seeds
+from pacsmooth.stats.bounds import sequential_bounds
+
+RADII = [0, 0.5, 1]
+DELTAS = {"delta": 0.01, "delta_sampling": 0.02}
+
+
+def run(loss, *, trials=5000, kl=10, seed=0, sigma=0.5, radius=1, radii=RADII, **prior):
+    losses = [round(each * trials) for each in np.broadcast_to(loss, len(radii))]
+    counts = {"losses": losses, "trials": [trials] * len(radii), "alpha": [0.005] * len(radii)}
+    bounds = sequential_bounds(**counts, kl=kl, n=15_000, radii=radii, simultaneous=False, **DELTAS)
+    prior = {"kind": "learned", "dropout": 0.2, "std": 0.01} | prior
+    settings = {"seed": seed, "sigma": sigma, "train": {"radius": radius}, "prior": prior}
+    return Certificate(
+        kind="pac-bayes",
+        certifier="sequential",
+        sigma=sigma,
+        radii=radii,
+        bound=list(bounds.bound),
+        sample_bound=list(bounds.sample),
+        empirical=list(bounds.empirical),
+        confidence=bounds.confidence,
+        simultaneous=False,
+        kl=kl,
+        n=15_000,
+        forward_passes=0,
+        precision="float32",
+        deltas=DELTAS,
+        counts=counts,
+        notes=[],
+        details={"run": "some_run", "settings": settings},
+    )
+
+
+def sweep(loss, sigma, **options):
+    return [run(loss, sigma=sigma, radius=radius, **options) for radius in (0, 0.5, 1)]
+
+
+def adversarial(plain):
+    return {"fig1": [run(0.1), run(0.3, radius=0)], "fig2": [run(0.5), run(plain, radius=0)]}
+
+
+def priors(random, **options):
+    return {"fig4": [run(0.3, **options), run(random, kind="random", **options)]}
+
+
+def no_kl(loss):
+    return {"fig5": sweep(0.5, 0.25) + sweep(0.5, 0.5), "fig6": sweep(loss, 0.25) + sweep(loss, 0.5)}
+
+
+def sigmas(at_large_radius):
+    return {"fig5": sweep([0.3, 0.6, at_large_radius], 0.25) + sweep([0.4, 0.6, 0.7], 0.5)}
+
+
+def unsmoothed(loss):
+    return {"fig5": sweep(0.5, 0.25), "fig7": sweep(loss, 0.25)}
+
+
+def dropouts(none):
+    losses = {0: none, 0.1: 0.5, 0.2: 0.5, 0.3: 0.52, 0.5: 0.6}
+    return {"fig8": [run(loss, dropout=rate) for rate, loss in losses.items()]}
+
+
+def widths(widest):
+    return {"fig9": [run(loss, std=std) for std, loss in {0.01: 0.5, 0.02: 0.6, 0.03: widest}.items()]}
+
+
+# A rule, its figures as a function of one loss, and that loss where it holds, fails and is too close to call.
+CASES = [
+    (claims.adversarial_training_helps, adversarial, (0.6, 0.4, 0.51)),
+    (claims.learned_prior_helps, priors, (0.4, 0.2, 0.31)),
+    (claims.no_kl_is_vacuous, no_kl, (1, 0.6, 0.865)),
+    (claims.small_sigma_collapses, sigmas, (1, 0.8, 0.865)),
+    (claims.training_needs_smoothing, unsmoothed, (0.9, 0.55, 0.6)),
+    (claims.dropout_near_a_fifth_is_best, dropouts, (0.6, 0.4, 0.51)),
+    (claims.wide_prior_fails, widths, (0.8, 0.55, 0.6)),
+]
+each_rule = pytest.mark.parametrize(("rule", "figures", "losses"), CASES)
+
+
+def prior_check(figures):
+    return deciding(claims.learned_prior_helps(figures))
+
+
+@each_rule
+def test_a_rule_can_hold_fail_and_be_too_close_to_call(rule, figures, losses):
+    assert [deciding(rule(figures(loss))).verdict for loss in losses] == [HOLDS, FAILS, INCONCLUSIVE]
+
+
+@each_rule
+def test_what_is_missing_or_diverged_is_named_even_if_another_check_fails(rule, figures, losses):
+    whole = figures(losses[1])
+    name = list(whole)[-1]
+    *others, last = whole[name]
+    damaged = {
+        f"there is no figure {name}": {key: runs for key, runs in whole.items() if key != name},
+        f"{name} has no run with": whole | {name: others},
+        "training diverged in some_run": whole | {name: [*others, replace(last, kl=None)]},
+    }
+    for reason, partial in damaged.items():
+        decided = deciding(rule(partial))
+        assert decided.verdict == INCONCLUSIVE
+        assert reason in str(decided)
+
+
+def test_more_trials_settle_a_close_comparison():
+    assert prior_check(priors(0.31, trials=500)).verdict == INCONCLUSIVE
+    assert prior_check(priors(0.31, trials=500_000)).verdict == HOLDS
+
+
+def test_algorithm1_counts_only_its_weight_draws():
+    grid = priors(0.31, trials=500_000)["fig4"]
+    shared = [replace(each, counts=each.counts | {"weight_draws": 300}) for each in grid]
+    assert prior_check({"fig4": shared}).verdict == INCONCLUSIVE
+
+
+def test_all_seeds_count():
+    def over(random_losses):
+        seeded = [priors(loss, seed=seed)["fig4"] for seed, loss in enumerate(random_losses)]
+        return prior_check({"fig4": [each for pair in seeded for each in pair]})
+
+    assert over([0.4]).verdict == over([0.4, 0.41, 0.39]).verdict == HOLDS
+    assert over([0.4, 0.25, 0.5]).verdict == INCONCLUSIVE
+    assert "over 3 seeds" in over([0.4, 0.41, 0.39]).numbers
+
+
+def test_seeds_give_students_interval_unless_sampling_is_wider():
+    values = [0.3, 0.4, 0.35]
+    mean = mean_over_seeds([Estimate(value, 0.001, 0.001) for value in values])
+    assert (mean.low, mean.high) == pytest.approx(student.interval(0.95, 2, 0.35, 0.05 / 3**0.5))
+    assert mean_over_seeds([Estimate(0.3, 0.02, 0.02)] * 4).below == pytest.approx(0.01)
+
+
+def test_two_equal_runs_are_rarely_told_apart():
+    losses = np.random.default_rng(0).binomial(400, 0.3, (150, 2)) / 400
+    options = {"trials": 400, "radii": [0]}
+    pairs = [{"fig4": [run(a, **options), run(b, kind="random", **options)]} for a, b in losses]
+    assert 0 < np.mean([prior_check(pair).verdict != INCONCLUSIVE for pair in pairs]) < 0.08
+
+
+def test_an_estimate_is_centred_on_the_certified_bound():
+    estimate = bound_at(certificate := run(0.3), 0)
+    assert estimate.low < estimate.value == certificate.bound[0] < estimate.high
+
+
+def test_bounds_that_are_vacuous_anyway_say_nothing_of_the_kl_term():
+    figures = no_kl(1)
+    assert deciding(claims.no_kl_is_vacuous(figures | {"fig5": figures["fig6"]})).verdict == INCONCLUSIVE
+
+
+def test_ambiguous_runs_and_missing_radii_are_named():
+    assert "several different" in prior_check({"fig4": [*priors(0.4)["fig4"], run(0.3, std=0.02)]}).numbers
+    near = {"fig5": sweep(0.5, 0.25, radii=[0, 0.5]) + sweep(0.5, 0.5)}
+    assert "no bound at R ≥ 0.7" in deciding(claims.small_sigma_collapses(near)).numbers
+
+
+def test_the_table_gives_each_claim_with_its_numbers():
+    figures = priors(0.4)
+    table = claims.claims_table(figures | widths(0.55)).set_index("Claim")
+    assert list(table["Verdict"]) == [INCONCLUSIVE, HOLDS, *[INCONCLUSIVE] * 4, FAILS]
+    learned, random = (each.bound[0] for each in figures["fig4"])
+    assert f"{random:.3f} − {learned:.3f}" in table.loc["A learned prior helps", "Deciding check"]
