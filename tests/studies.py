@@ -1,12 +1,13 @@
 """Tiny studies in scratch folders, built through Snakemake or, faster, in this process."""
 
+import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import chdir
 from functools import reduce
-from pathlib import Path
 
 import numpy as np
 import yaml
@@ -14,8 +15,10 @@ import yaml
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.pipeline import outputs
 from pacsmooth.pipeline.plan import Plan
+from pacsmooth.pipeline.script import short_errors
 from pacsmooth.pipeline.store import Store
 from pacsmooth.pipeline.study import Study, merge, read_yaml
+from pacsmooth.progress import Progress
 
 TINY = {
     "preset": "demo",
@@ -69,9 +72,24 @@ def plan_of(folder):
 
 def build(folder, name, kind="run"):
     """Build a run or a figure without Snakemake. Returns the store and the stage."""
-    from pacsmooth.pipeline import attack, bound, certify, download, export, plot, train
+    from pacsmooth.pipeline import export, plot
 
-    work = {
+    writers = {"run": export.export_run, "figure": plot.write_figure}
+    with chdir(folder):
+        store, target = Store(folder / outputs.STORE), getattr(plan_of(folder), kind)(name)
+        for stage in target.line():
+            store.write_settings(stage)
+            if stage.kind in writers:
+                outputs.publish(store, stage, writers[stage.kind])
+            else:
+                store.build(stage, work_of(stage))
+    return Store(store.root), target
+
+
+def work_of(stage):
+    from pacsmooth.pipeline import attack, bound, certify, download, train
+
+    return {
         "data": download.prepare_data,
         "prior": train.make_prior,
         "random_prior": train.make_prior,
@@ -79,17 +97,23 @@ def build(folder, name, kind="run"):
         "trials": certify.count_votes,
         "attack": attack.attack_examples,
         "bound": bound.write_bounds,
-    }
-    writers = {"run": export.export_run, "figure": plot.write_figure}
-    with chdir(folder):
-        store, target = Store(folder / outputs.STORE), getattr(plan_of(folder), kind)(name)
-        for stage in target.line():
-            store.write_settings(stage)
-            if stage.kind in work:
-                store.build(stage, work[stage.kind])
-            else:
-                outputs.publish(store, stage, writers[stage.kind])
-    return Store(store.root), target
+    }[stage.kind]
+
+
+def build_until_signal(store_root, stage_id, number, after):
+    """For a child process: build a stage, and send itself a signal after so many steps or trials."""
+    advance, steps = Progress.advance, itertools.count(1)
+
+    def advance_or_signal(progress, n=1):
+        advance(progress, n)
+        if next(steps) == after:
+            os.kill(os.getpid(), number)
+
+    Progress.advance = advance_or_signal
+    os.environ["PACSMOOTH_CHECKPOINT_SECONDS"] = "0" if number == signal.SIGKILL else "3600"
+    store = Store(store_root)
+    with short_errors():
+        store.build(store.stage(stage_id), work_of(store.stage(stage_id)))
 
 
 def certificate(folder, run):

@@ -24,8 +24,9 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
-Chance = Annotated[Number, Field(gt=0, lt=0.5)]
+Chance = Annotated[Number, Field(ge=1e-12, lt=0.5)]
 Count = Annotated[Whole, Field(ge=1, le=10**8)]
+Votes = Annotated[Whole, Field(ge=1, le=10**7)]
 Natural = Annotated[Whole, Field(ge=0)]
 Precision = Literal["float32", "bfloat16"]
 
@@ -50,7 +51,7 @@ class Train(Section):
     steps: Count = 10
     """PGD steps of the attack."""
     noise_draws: Count = 4
-    """Noise vectors for each image (M)."""
+    """Noise vectors for each image (M). The consistency loss takes at least 2."""
     consistency: NonNegative = 0
     """Weight λ of the consistency loss; 0 is off. With `radius: 0` this is plain consistency training."""
     batch_size: Count = 256
@@ -125,13 +126,13 @@ class Certify(Section):
     """Trials for the prior's hold-out certificate, capped at the size of S. 0 leaves it out."""
     alpha: Chance | None = None
     """`sequential`: chance of a false pass in a trial. Unset: chosen for each radius."""
-    max_votes: Count | None = None
+    max_votes: Votes | None = None
     """`sequential`: most votes in a trial. Unset: chosen for each radius."""
     weight_draws: Count = 300
     """`algorithm1`: weight vectors (m)."""
     selection_votes: Count = 100
     """`algorithm1`: votes that pick a class (N₀)."""
-    votes: Count = 10_000
+    votes: Votes = 10_000
     """`algorithm1`: votes that bound its probability (N)."""
     vote_alpha: Chance = 0.001
     """`algorithm1`: level of that bound (α)."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from pacsmooth.files import atomic
@@ -72,7 +73,7 @@ def draw_curves(table: pd.DataFrame, titles: Sequence[str], footer: str) -> Figu
         key |= {CURVES[curve][0]: {"color": "0.2", "linestyle": dashes[curve]} for curve in curves}
     with mpl.rc_context(STYLE):
         width = 2.0 + 2.7 * len(titles) + 0.5 * (len(titles) == 1)
-        figure = Figure((width, max(2.9, 0.18 * len(key) + 0.8)), layout="constrained")
+        figure = Figure((width, max(2.9, 0.18 * len(key) + 0.8)), layout=ConstrainedLayoutEngine(wspace=0.05))
         axes = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
         for number, (panel, title) in enumerate(zip(axes, titles, strict=True), 1):
             rows = table[table["panel"] == number]
@@ -80,6 +81,7 @@ def draw_curves(table: pd.DataFrame, titles: Sequence[str], footer: str) -> Figu
                 _draw_line(panel, points, look(str(name), str(curve)))
             panel.set(title=textwrap.fill(title, 42), xlabel="Attack radius R (L2)", ylim=(0, 1))
             panel.margins(x=0)
+            panel.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
             _mark_divergence(panel, rows)
         axes[0].set_ylabel("0-1 loss")
         handles = [Line2D([], [], **style) for style in key.values()]

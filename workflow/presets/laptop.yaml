@@ -27,3 +27,17 @@ runs:
     posterior: {epochs: 3, warmup_epochs: 1, learning_rate: 5.0e-2}
   cifar10_ablation:
     certify: {trials: 1000, test_trials: 100, holdout_trials: 200}
+
+  # Consistency training, with more of the data for the prior, and a posterior that stays close to it.
+  mnist_best:
+    model: mnist_medium
+    train: {radius: 0, noise_draws: 2, consistency: 5}
+    prior: {share: 0.75, epochs: 30, std: 0.003, weight_decay: 0.05, crop_padding: 1}
+    posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
+    certify: {trials: 8000, test_trials: 1000, holdout_trials: 4000}
+  cifar10_best:
+    model: generic
+    train: {radius: 0, noise_draws: 2, consistency: 5}
+    prior: {share: 0.8, epochs: 24, std: 0.002, dropout: 0, learning_rate: 5.0e-3, weight_decay: 0.05, crop_padding: 2}
+    posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
+    certify: {trials: 5000, test_trials: 1000, holdout_trials: 2500}

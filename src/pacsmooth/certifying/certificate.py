@@ -67,9 +67,10 @@ class Certificate:
         classifier = "a network drawn from the posterior" if self.kind == PAC_BAYES else "this network"
         scope = "for all radii at once" if self.simultaneous else "for each radius alone"
         return (
-            f"With {percent(self.confidence)} confidence ({scope}), the chance that a new image from the same "
-            f"source can be changed by at most {self.radii[at]:g} in L2 norm so that {classifier}, smoothed "
-            f"with noise of σ={self.sigma:g}, gets it wrong is at most {round_up(self.bound[at], 3):.1%}."
+            f"With {percent(self.confidence)} confidence ({scope}), the chance that a new image from the "
+            f"same source can be changed by at most {self.radii[at]:g} in L2 norm so that {classifier}, "
+            f"smoothed with noise of σ={self.sigma:g}, gets it wrong is at most "
+            f"{round_up(self.bound[at], 3):.1%}."
         )
 
     def __str__(self) -> str:

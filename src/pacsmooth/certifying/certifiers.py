@@ -130,7 +130,7 @@ class Algorithm1:
         return ["selected_class", f"right_of_{self.votes}"]
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
-        return trials % self.n
+        return np.asarray(trials % self.n)
 
     def weight_draw(self, trial: int) -> int:
         return trial // self.n
@@ -155,9 +155,7 @@ class Algorithm1:
         return {"method": self.name, **asdict(self), "radii": list(self.radii)}
 
     def _losses(self, right_votes: np.ndarray) -> np.ndarray:
-        return algorithm1_losses(
-            right_votes=right_votes, votes=self.votes, sigma=self.sigma, radii=self.radii, alpha=self.level
-        )
+        return algorithm1_losses(right_votes, self.votes, self.sigma, self.radii, self.level)
 
 
 Certifier = Sequential | Algorithm1

@@ -12,7 +12,7 @@ Forward = Callable[[Tensor], Tensor]
 def noisy_log_probs(forward: Forward, images: Tensor, noise: Tensor) -> Tensor:
     """Log-probabilities of shape (images, draws, classes), for noise of shape (images, draws, C, H, W)."""
     logits = forward((images[:, None] + noise).flatten(0, 1))
-    return F.log_softmax(logits, dim=1).unflatten(0, noise.shape[:2])
+    return F.log_softmax(logits, dim=1).view(*noise.shape[:2], -1)
 
 
 def of_label(log_probs: Tensor, labels: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import math
+from contextlib import suppress
 from typing import Self
 
 import torch
@@ -24,10 +25,8 @@ def frozen_copy(model: nn.Module) -> nn.Module:
         if tensor.is_floating_point() and tensor.dtype != torch.float32:
             raise InputError(f"The model's '{name}' is {tensor.dtype}. Pass model.float().")
     network = copy.deepcopy(model).requires_grad_(False)
-    try:
+    with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
         network.eval()
-    except NotImplementedError:  # An exported program keeps the mode that it was exported in.
-        pass
     return network
 
 

@@ -66,7 +66,8 @@ class Voter:
 
     def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
         """`votes` new votes for each of these open ballots, by class. This alone waits for the device."""
-        return self.count_on_device(positions.tolist(), votes).cpu().numpy()
+        counts: np.ndarray = self.count_on_device(positions.tolist(), votes).cpu().numpy()
+        return counts
 
     def count_on_device(self, positions: list[int], votes: int) -> Tensor:
         # The extra column takes the votes with NaN logits, which go to no class.
@@ -104,12 +105,12 @@ class Voter:
             noisy = noisy.permute(0, 1, 4, 2, 3)
         logits: Tensor
         if not self._weights:
-            logits = self.model(noisy.flatten(0, 1)).unflatten(0, shape[:2])
+            logits = self.model(noisy.flatten(0, 1))
         elif len(members) == 1:
-            logits = self.model(noisy[0], self._weights[members[0]])[None]
+            logits = self.model(noisy[0], self._weights[members[0]])
         else:
             logits = torch.vmap(self.model)(noisy, torch.stack([self._weights[member] for member in members]))
-        return logits
+        return logits.reshape(len(members), votes, -1)
 
     def _probe(self) -> None:
         """Find the number of classes, and turn off the fast paths that this network cannot take."""

@@ -34,6 +34,17 @@ def split(store: Store, stage: Stage) -> Arrays:
     return read_arrays(store.file(stage.prior, SPLIT))
 
 
+def sample_size(store: Store, stage: Stage) -> int:
+    stored, path = split(store, stage), store.folder(stage.prior) / SPLIT
+    if shared := len(np.intersect1d(stored["share"], stored["sample"])):
+        raise InputError(
+            f"In {path}, the prior's share and S are not disjoint: {shared} examples are in both."
+        )
+    if len(np.unique(stored["sample"])) != len(stored["sample"]):
+        raise InputError(f"In {path}, S lists an example twice.")
+    return len(stored["sample"])
+
+
 def examples(data: Dataset, indices: np.ndarray) -> Examples:
     return Examples(data.train.images[indices], data.train.labels[indices])
 
@@ -59,7 +70,8 @@ def stored_kl(store: Store, posterior: Stage) -> float:
     try:
         return math.fsum(
             gaussian_kl(
-                *(gaussian[f"{part}/{name}"].reshape(prior[name].size) for part in ("mean", "std")),
+                gaussian[f"mean/{name}"].reshape(prior[name].size),
+                gaussian[f"std/{name}"].reshape(prior[name].size),
                 prior[name].ravel(),
                 posterior.settings["std"],
             )
@@ -96,5 +108,6 @@ def shard_of(stage: Stage, total: int) -> np.ndarray:
 def duplicates_note(count: int) -> str:
     return (
         f"{count:,} images in S are exact copies of images in the prior's share. If they were copied, rather "
-        "than drawn twice by chance, the examples are not independent and the bound may be too low. Remove them."
+        "than drawn twice by chance, the examples are not independent and the bound may be too low. "
+        "Remove them."
     )

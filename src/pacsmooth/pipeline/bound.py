@@ -25,7 +25,7 @@ def write_bounds(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
 
 def compute_certificate(store: Store, bound: Stage) -> Certificate:
     posterior, deltas = bound.ancestor("posterior"), bound.settings["deltas"]
-    n = _sample_size(store, bound)
+    n = artifacts.sample_size(store, bound)
     kl = artifacts.stored_kl(store, posterior)
 
     def certified(subset: str, kl: float | None, deltas: dict[str, float]) -> Certificate:
@@ -97,17 +97,6 @@ def attack_errors(store: Store, shards: Sequence[Stage]) -> Json | None:
         "error": [float(np.mean(withstood <= i)) for i in range(len(radii))],
         "n": len(withstood),
     }
-
-
-def _sample_size(store: Store, stage: Stage) -> int:
-    split, path = artifacts.split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
-    if shared := len(np.intersect1d(split["share"], split["sample"])):
-        raise InputError(
-            f"In {path}, the prior's share and S are not disjoint: {shared} examples are in both."
-        )
-    if len(np.unique(split["sample"])) != len(split["sample"]):
-        raise InputError(f"In {path}, S lists an example twice.")
-    return len(split["sample"])
 
 
 def _tally(store: Store, shards: Sequence[Stage], certifier: Certifier) -> tuple[list[int], int]:

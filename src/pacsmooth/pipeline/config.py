@@ -122,7 +122,7 @@ class Figure(Section):
     """Panels, side by side."""
     curves: tuple[Curve, ...] = Field(("bound", "empirical"), min_length=1)
     """What to draw for each run."""
-    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = {}
+    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
     """Settings and their values, as in `prior.std: [0.01, 0.02]`. Each combination gets a colour."""
 
 
@@ -133,9 +133,9 @@ class Config(Shared):
     """Searched for the named data sets before any download."""
     allow_slow: bool = False
     """Start work that would take days on this machine's CPU."""
-    sources: dict[Name, Annotated[Source, _shorthand_for("path")]] = {}
+    sources: dict[Name, Annotated[Source, _shorthand_for("path")]] = Field(default_factory=dict)
     """Data by name."""
-    runs: dict[Name, Annotated[Run, BeforeValidator(lambda run: run or {})]] = {}
+    runs: dict[Name, Annotated[Run, BeforeValidator(lambda run: run or {})]] = Field(default_factory=dict)
     """Runs by name."""
-    figures: dict[Name, Figure] = {}
+    figures: dict[Name, Figure] = Field(default_factory=dict)
     """Figures by name."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.data.convert import convert
+from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.fingerprint import fingerprint
 from pacsmooth.data.official import fetch
 from pacsmooth.errors import InputError
@@ -14,14 +15,18 @@ from pacsmooth.pipeline.store import Store
 
 
 def prepare_data(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
-    settings, folder = stage.settings, store.folder(stage)
-    if "official" in settings:
-        data = fetch(settings["official"], Path(stage.context["data_dir"]).expanduser(), folder)
-    else:
-        path, resize = stage.context["path"], settings["resize"] and tuple(settings["resize"])
-        data = convert(
-            path, folder, resize=resize, channels=settings["channels"], test_share=settings["test_share"]
-        )
-        if fingerprint(path, FINGERPRINTS) != settings["content"]:
-            raise InputError(f"{path} has changed since the workflow started. Run it again.")
+    path = stage.context["data_dir" if "official" in stage.settings else "path"]
+    data = convert_data(stage.settings, path, store.folder(stage))
+    if "content" in stage.settings and fingerprint(path, FINGERPRINTS) != stage.settings["content"]:
+        raise InputError(f"{path} has changed since the workflow started. Run it again.")
     return {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.shape)}
+
+
+def convert_data(settings: Json, path: str, folder: Path) -> Dataset:
+    """`path` is the data_dir of an official set, or a source."""
+    if "official" in settings:
+        return fetch(settings["official"], Path(path).expanduser(), folder)
+    resize = settings["resize"] and tuple(settings["resize"])
+    return convert(
+        path, folder, resize=resize, channels=settings["channels"], test_share=settings["test_share"]
+    )

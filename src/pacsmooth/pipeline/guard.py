@@ -30,7 +30,8 @@ def costs(store: Store, stages: Iterable[Stage]) -> dict[str, cost.Cost]:
 def cpu_seconds(store: Store, stages: list[Stage], cores: int) -> float:
     """Wall time: the work shared among the cores, or the longest chain of stages if that is longer."""
     each, finish = costs(store, stages), dict[str, float]()
-    for stage in {step.id: step for stage in stages for step in stage.line()}.values():
+    parents_first = {step.id: step for last in stages for step in last.line()}
+    for stage in parents_first.values():
         own = each[stage.id].core_seconds / min(cores, cost.threads(stage)) if stage.id in each else 0
         finish[stage.id] = own + max((finish[parent.id] for parent in stage.parents), default=0)
     return max(sum(one.core_seconds for one in each.values()) / cores, *finish.values(), 0)
@@ -41,8 +42,8 @@ def refuse_days_on_cpu(store: Store, stages: list[Stage], cores: int) -> None:
     seconds = cpu_seconds(store, stages, cores)
     if seconds > LONGEST_SECONDS and not _has_gpu():
         raise InputError(
-            f"This would take an estimated {duration(seconds)} on {cores} CPU core{'s' * (cores > 1)}, and no "
-            "GPU is usable here. Choose one:\n"
+            f"This would take an estimated {duration(seconds)} on {cores} CPU core{'s' * (cores > 1)}, "
+            "and no GPU is usable here. Choose one:\n"
             "  --config preset=demo        a first run, in minutes\n"
             "  --config preset=laptop      small networks on all the data, on a CPU\n"
             "  --config preset=paper-fast  the paper's networks with the fast certifier, on one GPU\n"

@@ -30,8 +30,8 @@ def job_device() -> torch.device:
     if has_unused_gpu(device := choose_device()):
         log.warning(
             f"WARNING: THIS JOB WAS GIVEN A GPU, BUT TORCH {torch.__version__} CANNOT USE IT. It runs on the "
-            "CPU, far slower. Check the driver and torch's CUDA build. Set PACSMOOTH_DEVICE=cuda to make this "
-            "an error, or PACSMOOTH_DEVICE=cpu to silence it."
+            "CPU, far slower. Check the driver and torch's CUDA build. Set PACSMOOTH_DEVICE=cuda to make "
+            "this an error, or PACSMOOTH_DEVICE=cpu to silence it."
         )
     return device
 
@@ -47,8 +47,8 @@ def new_network(store: Store, prior: Stage, code: Path = HERE) -> nn.Module:
     model = prior.settings["model"]
     if model not in MODELS and hash_source(model, code) != prior.settings["source"]:
         raise InputError(
-            f"The code of the model '{model}' has changed since {prior.id} was planned. Restore it, or run the "
-            "workflow again to train the new model."
+            f"The code of the model '{model}' has changed since {prior.id} was planned. Restore it, or run "
+            "the workflow again to train the new model."
         )
     classes, preprocessing = describe_data(store, prior)
     dropout = prior.settings.get("descent", {}).get("dropout", 0)

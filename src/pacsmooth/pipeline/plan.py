@@ -1,5 +1,6 @@
 """The stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from pacsmooth.errors import InputError, suggest
 from pacsmooth.files import Json, hash_file
 from pacsmooth.model_source import hash_source
 from pacsmooth.options import Descent, Section
-from pacsmooth.pipeline import cost
+from pacsmooth.pipeline import cost, outputs
 from pacsmooth.pipeline.config import Settings
 from pacsmooth.pipeline.stage import Stage, new_stage
 from pacsmooth.pipeline.study import PAPER_REPORT, Study, deltas, panels, show
@@ -26,6 +27,23 @@ class Plan:
         self._hash_source = cache(lambda model: None if model in MODELS else hash_source(model, Path()))
         self.run = cache(self._run)
         self.figure = cache(self._figure)
+
+    def target(self, target: str) -> Stage:
+        """The stage behind a named output's path, or behind the bare name of a run or figure."""
+        path = Path(os.path.relpath(target)).as_posix().removesuffix("/")
+        for kind, patterns in outputs.PATTERNS.items():
+            for start, end in (pattern.split("{name}") for pattern in patterns):
+                if path.startswith(start) and path.endswith(end):
+                    stage: Stage = getattr(self, kind)(path.removeprefix(start).removesuffix(end))
+                    return stage
+        if target in self.study.config.figures:
+            return self.figure(target)
+        if target in self.study.runs:
+            return self.run(target)
+        names = [*self.study.config.figures, *self.study.runs]
+        raise InputError(
+            f"'{target}' is not a target, a figure or a run. {suggest(Path(target).stem, names)}"
+        )
 
     def report(self, name: str) -> Stage:
         figures = self.study.config.figures
@@ -162,6 +180,8 @@ def _train(settings: Settings) -> Json:
     train = settings.train.model_dump(mode="json")
     if train["sigma"] is None:
         train["sigma"] = settings.sigma
+    if train["consistency"]:
+        train["noise_draws"] = max(2, train["noise_draws"])
     unused = {"steps": not train["radius"], "noise_draws": not train["sigma"]}
     return {key: value for key, value in train.items() if not unused.get(key)}
 

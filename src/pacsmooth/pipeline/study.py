@@ -121,14 +121,13 @@ class Study:
         preset = _preset(overrides.get("preset", self.config.preset))
         data = overrides["data"]
         if data not in (known := [*CATALOG, *self.config.sources]):
-            raise InputError(
-                f"{where}there are no data '{data}'. Set `data`, or add `sources`. {suggest(str(data), known)}"
-            )
+            nearest = suggest(str(data), known)
+            raise InputError(f"{where}there are no data '{data}'. Set `data`, or add to `sources`. {nearest}")
         layers = (
             [preset.get("all", {}), preset["data"][data]] if data in preset["data"] else [_preset("other")]
         )
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
-        settings = validate(Settings, reduce(merge, [*layers, top_level, overrides], {}), where)
+        settings = validate(Settings, reduce(merge, [*layers, top_level, overrides]), where)
         if problem := _problem(settings):
             raise InputError(where + problem)
         return settings
@@ -165,11 +164,10 @@ def _preset(name: str) -> Json:
 def _problem(settings: Settings) -> str | None:
     """What is wrong with settings that are each valid alone."""
     if settings.model not in MODELS and ":" not in settings.model:
-        return f"there is no model '{settings.model}'. {suggest(settings.model, MODELS)} For your own, write module:factory."
+        nearest = suggest(settings.model, MODELS)
+        return f"there is no model '{settings.model}'. {nearest} For your own, write module:factory."
     if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
         return "'certify.radii' must increase."
-    if settings.train.consistency and settings.train.noise_draws < 2:
-        return "'train.consistency' compares noise draws, so 'train.noise_draws' must be 2 or more."
     if sum(deltas(settings).values()) >= 0.5:
         return "the deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
     if settings.tuning_examples and settings.prior.kind == "random":

@@ -1,0 +1,87 @@
+"""List the stages that the targets still need, with forward passes and estimated time."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from functools import reduce
+from pathlib import Path
+
+from pacsmooth.errors import InputError
+from pacsmooth.files import Json
+from pacsmooth.pipeline import cost, outputs
+from pacsmooth.pipeline.guard import costs, cpu_seconds
+from pacsmooth.pipeline.plan import Plan
+from pacsmooth.pipeline.stage import Stage
+from pacsmooth.pipeline.store import Store
+from pacsmooth.pipeline.study import Study, merge, read_yaml
+from pacsmooth.progress import duration
+
+CONFIG = Path("config.yaml")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("targets", nargs="*", help="as for Snakemake, or bare names; all figures if none")
+    parser.add_argument("--config", "-C", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--configfile", nargs="+", action="extend", default=[], type=Path)
+    parser.add_argument("--cores", "-c", default="all", help="CPU cores to estimate for (all)")
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.cores != "all" and not (arguments.cores.isdigit() and int(arguments.cores)):
+        raise InputError(f"--cores takes a positive number or 'all', not '{arguments.cores}'.")
+    cores = (os.cpu_count() or 1) if arguments.cores == "all" else int(arguments.cores)
+    targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
+    files = [CONFIG] * CONFIG.exists() + arguments.configfile
+    config = reduce(merge, [*map(read_yaml, files), _overrides(arguments.config)])
+    store = Store(outputs.STORE)
+    stages = _still_to_run(store, config, targets)
+    if not stages:
+        print("Nothing to run: every stage is stored, and the targets are up to date.")
+        return
+    _print_table(store, stages)
+    passes, times = _total(store, stages, cores)
+    print(f"\nIn all: {len(stages):,} jobs and {passes:.2g} forward passes; {times}.")
+    print("These are estimates. A training pass counts as three forward passes, and an attack step as two.")
+    if config.get("preset", "paper") == "paper":
+        fast = _still_to_run(store, config | {"preset": "paper-fast"}, targets)
+        fast_passes, times = _total(store, fast, cores)
+        if fast_passes < passes:
+            saving = f"{passes / fast_passes:,.0f}× fewer" if fast_passes else "none"
+            print(f"With preset=paper-fast: {fast_passes:.2g} forward passes ({saving}); {times}.")
+
+
+def _overrides(items: list[str]) -> Json:
+    if not (settings := [item for item in items if "=" in item]):
+        return {}
+    from snakemake.cli import parse_config
+
+    return dict(parse_config(settings))
+
+
+def _still_to_run(store: Store, config: Json, targets: list[str]) -> list[Stage]:
+    plan = Plan(Study(config))
+    wanted = [plan.target(target) for target in targets or plan.study.config.figures]
+    stages = {stage.id: stage for target in wanted for stage in target.line()}.values()
+    return [
+        stage
+        for stage in stages
+        if not (outputs.is_current(store, stage) if stage.kind in outputs.PATTERNS else store.is_done(stage))
+    ]
+
+
+def _total(store: Store, stages: list[Stage], cores: int) -> tuple[float, str]:
+    total = sum(costs(store, stages).values(), cost.Cost())
+    on_cpu = f"{duration(cpu_seconds(store, stages, cores))} on {cores} CPU core{'s' * (cores > 1)}"
+    return total.passes, f"about {on_cpu}, or {total.gpu_seconds / 3600:,.1f} GPU-hours"
+
+
+def _print_table(store: Store, stages: list[Stage]) -> None:
+    """One row for all the shards of a stage."""
+    each, groups = costs(store, stages), dict[object, list[Stage]]()
+    for stage in stages:
+        groups.setdefault(stage.stream if "shard" in stage.settings else stage.id, []).append(stage)
+    width = max(len(stage.id) for stage in stages)
+    print(f"{'stage':{width}}  {'jobs':>5}  {'passes':>8}  {'one core':>11}  {'one GPU':>9}")
+    for group in groups.values():
+        total = sum((each[stage.id] for stage in group), cost.Cost())
+        work = f"{total.passes:8.1e}  {duration(total.core_seconds):>11}  {duration(total.gpu_seconds):>9}"
+        print(f"{group[0].id:{width}}  {len(group):5}  {work if total.passes else ''}".rstrip())

@@ -1,0 +1,53 @@
+"""Check a run's certificate without trusting it. Exits with 1, and names the fault, if anything is wrong."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pacsmooth.errors import InputError
+from pacsmooth.pipeline.download import convert_data
+from pacsmooth.pipeline.export import open_run
+from pacsmooth.pipeline.stage import Stage
+from pacsmooth.pipeline.store import Store
+from pacsmooth.pipeline.verify import check_bounds, check_hashes, check_split
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run_dir", type=Path, help="a run's folder, such as results/runs/mnist")
+    parser.add_argument(
+        "--replay", type=int, nargs="?", const=20, default=0, metavar="N", help="also rerun N trials (20)"
+    )
+    parser.add_argument(
+        "--data", help="for --replay away from the results folder: the run's data_dir, or its source's path"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.replay < 0:
+        raise InputError("--replay takes a number of trials, such as 20.")
+    try:
+        store, stage, certificate = open_run(arguments.run_dir)
+        print("ok:", check_hashes(store, stage))
+        print("ok:", check_split(store, stage))
+        print("ok:", check_bounds(store, stage, certificate))
+    except (KeyError, IndexError, TypeError, AttributeError, StopIteration) as error:
+        raise InputError(f"A record in {arguments.run_dir} is malformed ({error!r}).") from None
+    if arguments.replay:
+        print("ok:", _replay(store, stage, arguments.replay, arguments.data))
+    print(
+        f"Verified{'' if arguments.replay else ', taking the raw counts as given (--replay reruns trials)'}."
+    )
+    print(certificate.meaning())
+
+
+def _replay(store: Store, run: Stage, count: int, data: str | None) -> str:
+    from pacsmooth.pipeline.replay import replay
+
+    results = store.root.absolute().parent.parent
+    with TemporaryDirectory() as scratch:
+        images = Path(scratch) if data else results / "store" / run.data.id
+        if data:
+            convert_data(run.data.settings, data, images)
+        elif not images.is_dir():
+            raise InputError("--replay needs the images, which a run's folder does not hold. Give --data.")
+        return replay(store, run, images, count, Path())

@@ -1,0 +1,147 @@
+"""The certifiers, from pixels to bound, on a linear model whose true risk is known in closed form."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binom, norm
+from torch import nn
+
+import pacsmooth
+from pacsmooth.certifying.certificate import certificate_from_losses
+from pacsmooth.certifying.certifiers import Algorithm1, Sequential
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.nets.devices import CPU
+from pacsmooth.nets.voting import Voter
+from pacsmooth.stats.design import design
+from pacsmooth.streams import Stream
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model collapses")
+
+SIGMA = 0.5
+
+
+class Halfspace(nn.Module):
+    """Class 1 if the first pixel exceeds `edge`. Its smoothed twin's robust radius is that distance."""
+
+    def __init__(self, edge=0.0):
+        super().__init__()
+        self.edge = nn.Parameter(torch.tensor(edge))
+
+    def forward(self, images):
+        margin = images[:, 0, 0, 0] - self.edge
+        return torch.stack([-margin, margin], 1)
+
+
+def at_distances(distances):
+    images = np.zeros((len(distances), 1, 2, 2), np.float32)
+    images[:, 0, 0, 0] = distances
+    return images, np.ones(len(distances), np.int64)
+
+
+def count(certifier, model, images, labels, trials=None):
+    trials = np.arange(certifier.total) if trials is None else trials
+    return run_trials(certifier, trials, Voter(model, images, SIGMA, CPU), labels, Stream((0,)), Checkpoint())
+
+
+def test_one_weight_draw_serves_all_votes_of_a_trial():
+    # Redrawn for each look, the weights would average out, and the loss of 0.30 would read far lower.
+    radii, distance, std = np.array([0, 0.5]), 0.26, 0.5
+    truth = norm.cdf((radii - distance) / std)
+    posterior = pacsmooth.Posterior(Halfspace(), std=std)
+    data = at_distances([distance] * 20_000)
+    certificate = pacsmooth.certify(posterior, *data, sigma=SIGMA, radii=radii, trials=1200, seed=0)
+    assert certificate.empirical == pytest.approx(truth + 0.02, abs=0.04)
+    assert np.all(truth <= certificate.bound)
+    assert np.all(certificate.bound <= truth + 0.11)
+
+
+def test_the_weights_stay_through_every_batch_and_look():
+    seen = []
+
+    class Spy(Halfspace):
+        def forward(self, images):
+            seen.append(float(self.edge))
+            return super().forward(images)
+
+    certifier = Sequential(design(SIGMA, [1.5], 3, 0.01, 4096), n=1)
+    images, labels = at_distances([1.0])
+    voter = Voter(pacsmooth.Posterior(Spy(-5.0), std=0.1), images, SIGMA, CPU)
+    seen.clear()
+    run_trials(certifier, np.arange(3), voter, labels, Stream((0,)), Checkpoint())
+    assert len(seen) > 30
+    assert len(set(seen)) == 3
+
+
+def test_coverage_with_every_example_exactly_on_the_threshold():
+    # The true robust loss is 1. A fifth of the trials pass falsely, and only /(1 − α) makes up for that.
+    options = {"sigma": SIGMA, "radii": [0.25], "trials": 100, "alpha": 0.2, "max_votes": 32}
+    data = at_distances([0.25] * 100)
+    certificates = [pacsmooth.certify(Halfspace(), *data, seed=seed, **options) for seed in range(30)]
+    assert sum(each.bound[0] < 1 for each in certificates) <= binom.ppf(0.999, 30, 0.03)
+    assert np.mean([each.counts["losses"][0] for each in certificates]) == pytest.approx(83, abs=5)
+
+
+def test_hold_out_bounds_cover_the_population_risk():
+    radii, rng, misses = np.array([0.2, 0.5]), np.random.default_rng(0), np.zeros(2)
+    for seed in range(20):
+        data = at_distances(rng.random(100))  # so the risk at R is R
+        certificate = pacsmooth.certify(Halfspace(), *data, sigma=SIGMA, radii=radii, trials=100, seed=seed)
+        misses += certificate.bound < radii
+        assert np.all(certificate.bound < radii + 0.4)
+    assert misses.max() <= 2
+
+
+def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
+    certifier = Algorithm1(SIGMA, (0.0, 0.5), n=4, draws=150, selection_votes=20, votes=500, level=0.01)
+    counts = count(certifier, pacsmooth.Posterior(Halfspace(), std=0.5), *at_distances([0.26] * 4))
+    shares = np.where(counts[:, 1] < 0, np.nan, counts[:, 1] / 500).reshape(150, 4)
+    complete = shares[~np.isnan(shares).any(1)]
+    assert complete.std(axis=1).mean() < 0.03 < 0.1 < complete.mean(axis=1).std()
+
+    deltas = {"delta": 0.01, "delta_sampling": 0.01, "delta_votes": 0.01}
+    losses = certifier.losses(np.arange(600), counts).tolist()
+    certificate = certificate_from_losses(
+        certifier, losses, 0, kl=0.0, deltas=deltas, simultaneous=False, precision="float32"
+    )
+    truth = norm.cdf((np.array([0, 0.5]) - 0.26) / 0.5)
+    assert np.array(losses) / 600 == pytest.approx(truth + 0.04, abs=0.1)
+    assert np.all(truth <= certificate.sample_bound)
+    assert certifier.forward_passes(counts) == 600 * 20 + 500 * np.count_nonzero(counts[:, 1] >= 0)
+
+
+def test_a_trial_does_not_depend_on_its_shard_and_shares_no_randomness():
+    certifier = Sequential(design(SIGMA, [0, 0.5], 60, 0.01, 256), n=30)
+    model, data = pacsmooth.Posterior(Halfspace(), std=0.2), at_distances(np.linspace(0, 1, 30))
+    whole = count(certifier, model, *data)
+    for shard in range(3):
+        assert np.array_equal(count(certifier, model, *data, np.arange(shard, 60, 3)), whole[shard::3])
+
+    alike = Sequential(design(SIGMA, [0], 40, 0.01, 4096), n=1)
+    assert len(np.unique(count(alike, Halfspace(), *at_distances([0.0])), axis=0)) > 30
+
+
+def test_examples_are_drawn_with_replacement_unless_held_out():
+    schedule, trials = design(SIGMA, [0], 1000), np.arange(1000)
+    assert len(set(Sequential(schedule, 1000).examples(trials, Stream((0,))))) == pytest.approx(632, abs=40)
+    assert sorted(Sequential(schedule, 1000, distinct=True).examples(trials, Stream((0,)))) == list(trials)
+
+
+def test_nan_logits_are_wrong_votes():
+    images, _ = at_distances([0.5] * 50)
+    labels = np.zeros(50, np.int64)  # the class that argmax gives to a row of NaN
+    certificate = pacsmooth.certify(
+        Halfspace(float("nan")), images, labels, sigma=SIGMA, radii=[0], trials=50
+    )
+    assert certificate.bound == [1]
+
+
+def test_a_certificate_survives_its_file(tmp_path):
+    posterior = pacsmooth.Posterior(Halfspace(), std=0.1)
+    certificate = pacsmooth.certify(posterior, *at_distances([1] * 50), sigma=SIGMA, radii=[0], trials=20)
+    certificate.save(path := tmp_path / "certificate.json")
+    assert pacsmooth.Certificate.read(path) == certificate
+    assert certificate.confidence == pytest.approx(0.97, abs=1e-12)
+    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(ValueError, match="Upgrade"):
+        pacsmooth.Certificate.read(path)

@@ -1,0 +1,157 @@
+"""The GPU path, as far as it can be tested without a GPU, and on one where there is."""
+
+import numpy as np
+import pytest
+import torch
+from studies import bars
+
+import pacsmooth
+from pacsmooth.architectures import ARCHITECTURES
+from pacsmooth.certifying.certifiers import Sequential
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.nets.convnet import ConvNet
+from pacsmooth.nets.devices import CPU, choose_device, generator, inference
+from pacsmooth.nets.voting import Ballot, Voter
+from pacsmooth.options import PosteriorTraining, Prior, Train
+from pacsmooth.pipeline.models import job_device
+from pacsmooth.stats.design import design
+from pacsmooth.streams import Stream
+from pacsmooth.training.learners import PosteriorLearner, PriorLearner
+from pacsmooth.training.trainer import Trainer
+
+META = torch.device("meta")
+IMAGES, LABELS = bars(64, channels=3)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_no_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    return ConvNet(ARCHITECTURES["cifar10_small"], IMAGES.shape[1:], 3, dropout=0.1).eval()
+
+
+def trainer_on(device, network, posterior):
+    descent = PosteriorTraining(epochs=2) if posterior else Prior(epochs=8, optimizer="adam", flip=True)
+    learner = (
+        PosteriorLearner(pacsmooth.Posterior(network, 0.01), descent, 64)
+        if posterior
+        else PriorLearner(network, descent)
+    )
+    learner.module.to(device)
+    images, labels = (torch.from_numpy(array).to(device) for array in (IMAGES, LABELS))
+    train = Train(sigma=0.5, steps=2, consistency=1, batch_size=16)
+    return Trainer(learner, images, labels, train, descent, Stream((0,)))
+
+
+def counts_of(voter):
+    certifier = Sequential(design(0.5, [0, 0.2], 24, 0.05, 128), len(IMAGES))
+    return run_trials(certifier, np.arange(24), voter, LABELS, Stream((0,)), Checkpoint())
+
+
+def several_at_once(model):
+    voter = Voter(model, IMAGES, 0.5, CPU)
+    voter.group_size, voter._stacks_weights = 8, True
+    return voter
+
+
+# A tensor on `meta` has no values. Waiting for one fails, and so does mixing it with a stray CPU tensor.
+@pytest.mark.parametrize("posterior", [False, True])
+def test_a_training_step_stays_on_its_device_and_never_waits_for_it(network, posterior):
+    assert trainer_on(META, network, posterior).step(torch.arange(16, device=META)).device == META
+
+
+@pytest.mark.parametrize("votes", [16, 5000])
+def test_votes_stay_on_their_device_and_never_wait_for_it(network, votes):
+    voter = Voter(pacsmooth.Posterior(network, 0.01), IMAGES, 0.5, META)
+    voter.open([Ballot(i, Stream((i,)), Stream((i, 1))) for i in range(3)])
+    counts = voter.count_on_device([0, 1, 2], votes)
+    assert (counts.device, counts.shape, voter._stacks_weights) == (META, (3, 3), True)
+
+
+@pytest.mark.parametrize("stochastic", [False, True])
+def test_several_trials_a_launch_give_the_same_counts(network, stochastic):
+    model = pacsmooth.Posterior(network, 0.05) if stochastic else network
+    assert np.array_equal(counts_of(several_at_once(model)), counts_of(Voter(model, IMAGES, 0.5, CPU)))
+
+
+def run_out_of_memory_above(size, network):
+    def check(_, inputs):
+        if len(inputs[0]) > size:
+            raise torch.OutOfMemoryError
+
+    network.register_forward_pre_hook(check)
+
+
+def test_voting_shrinks_its_batch_after_running_out_of_memory(network, caplog):
+    expected = counts_of(Voter(network, IMAGES, 0.5, CPU))
+    run_out_of_memory_above(20, network)
+    assert np.array_equal(counts_of(several_at_once(network)), expected)
+    assert "Out of memory" in caplog.text
+
+
+def test_training_splits_its_batch_after_running_out_of_memory(network):
+    whole = trainer_on(CPU, network, posterior=True)
+    run_out_of_memory_above(20, network)
+    split = trainer_on(CPU, network, posterior=True)
+    torch.testing.assert_close(split.step(torch.arange(16)), whole.step(torch.arange(16)))
+    torch.testing.assert_close(split.learner.module.mean, whole.learner.module.mean)
+    assert split.part_size == 4
+
+
+def test_bfloat16_is_recorded_and_leaves_the_noise_in_float32(network):
+    seen = set()
+    network.register_forward_hook(lambda _, inputs, output: seen.add((inputs[0].dtype, output.dtype)))
+    posterior = pacsmooth.Posterior(network, 0.01)
+    certificate = pacsmooth.certify(
+        posterior, IMAGES, LABELS, sigma=0.5, radii=[0], trials=4, precision="bfloat16"
+    )
+    assert certificate.precision == "bfloat16"
+    assert (torch.float32, torch.bfloat16) in seen
+    assert {given for given, _ in seen} == {torch.float32}
+
+
+def test_float32_means_float32_whatever_the_caller_has_turned_on(network):
+    with torch.autocast("cpu", torch.bfloat16), inference(CPU, "float32"):
+        assert network(torch.rand(2, *IMAGES.shape[1:])).dtype == torch.float32
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.conv.fp32_precision == "tf32"
+
+
+def test_a_cpu_generator_takes_its_whole_state_from_the_stream():
+    twister = np.random.MT19937()
+    key = np.frombuffer(Stream((7,)).entropy(4 * 624), "<u4")
+    twister.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 624}}
+    drawn = torch.rand(1000, generator=generator(Stream((7,)), CPU))
+    assert np.array_equal(drawn.numpy(), (twister.random_raw(1000) % 2**24) / 2**24)
+
+
+@needs_no_cuda
+def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert job_device() == CPU
+    assert "WAS GIVEN A GPU" in caplog.text
+    monkeypatch.setenv("PACSMOOTH_DEVICE", "cuda")
+    with pytest.raises(ValueError, match="no usable GPU"):
+        choose_device()
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_cuda_trains_and_certifies_as_the_cpu_does(network, precision, monkeypatch):
+    trainer_on(choose_device(), network, posterior=False).run("prior", Checkpoint())
+    trainer = trainer_on(choose_device(), network, posterior=True)
+    assert np.isfinite(trainer.run("posterior", Checkpoint())).all()
+    options = {"sigma": 0.5, "radii": [0, 0.5, 1], "trials": 500, "precision": precision}
+    on_gpu = pacsmooth.certify(trainer.learner.module, IMAGES, LABELS, **options)
+    monkeypatch.setenv("PACSMOOTH_DEVICE", "cpu")
+    on_cpu = pacsmooth.certify(trainer.learner.module, IMAGES, LABELS, **options)
+    assert on_gpu.empirical == pytest.approx(on_cpu.empirical, abs=0.12)
+    assert on_gpu.empirical[0] < 0.5
+
+
+@needs_cuda
+def test_cuda_trials_replay(network):
+    voter = Voter(pacsmooth.Posterior(network, 0.05), IMAGES, 0.5, choose_device())
+    assert np.array_equal(counts_of(voter), counts_of(voter))

@@ -1,0 +1,88 @@
+import copy
+import math
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.distributions import Normal, kl_divergence
+
+from pacsmooth import Posterior
+from pacsmooth.stats.divergence import gaussian_kl
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(1, 3, 3), nn.BatchNorm2d(3), nn.Dropout(), nn.Flatten(), nn.Linear(12, 2))
+
+
+@pytest.mark.parametrize("std", [1e-6, 0.01, 30])
+def test_it_starts_at_its_prior_and_draws_from_it(model, std):
+    posterior = Posterior(model, std)
+    assert 0 <= posterior.exact_kl() < 1e-9
+    draws = (torch.stack([posterior.sample() for _ in range(300)]) - posterior.prior_mean).detach() / std
+    assert draws.mean() == pytest.approx(0, abs=0.03)
+    assert draws.std() == pytest.approx(1, abs=0.03)
+
+
+def test_the_kl_is_torchs(model):
+    posterior = Posterior(model, 0.05)
+    with torch.no_grad():
+        for parameter in (posterior.mean, posterior.rho):
+            parameter += 0.1 * torch.randn_like(parameter)
+        prior = Normal(posterior.prior_mean.double(), 0.05)
+        truth = kl_divergence(Normal(posterior.mean.double(), posterior.std.double()), prior).sum().item()
+        assert posterior.exact_kl() == pytest.approx(truth, rel=1e-7)
+        assert posterior.kl().item() == pytest.approx(truth, rel=1e-4)
+
+
+def test_the_kl_of_millions_of_barely_moved_weights_is_exact():
+    mean, std, n = np.float32(3e-6), np.float32(0.010003), 3_000_000
+    with mpmath.workdps(40):
+        shift, ratio = (mpmath.mpf(float(value)) / mpmath.mpf(0.01) for value in (mean, std))
+        truth = float(n * ((shift**2 + ratio**2 - 1) / 2 - mpmath.log(ratio)))
+    assert gaussian_kl(np.full(n, mean), np.full(n, std), np.zeros(n, np.float32), 0.01) == pytest.approx(
+        truth, rel=1e-10
+    )
+
+
+@pytest.mark.parametrize(("mean", "std"), [(math.nan, 1), (math.inf, 1), (0, 0), (0, -1)])
+def test_a_broken_posterior_has_an_infinite_kl(mean, std):
+    assert gaussian_kl(np.array([mean]), np.array([std]), np.zeros(1), 1) == math.inf
+
+
+def test_training_touches_neither_the_callers_model_nor_the_frozen_state(model):
+    model[0].requires_grad_(False)
+    before = copy.deepcopy(model.state_dict())
+    posterior = Posterior(model, 0.1).train()
+    optimizer = torch.optim.SGD(posterior.parameters(), 0.1)
+    posterior(torch.rand(8, 1, 4, 4)).square().sum().backward()
+    optimizer.step()
+    assert list(posterior.shapes) == ["1.weight", "1.bias", "4.weight", "4.bias"]
+    assert posterior.exact_kl() > 0
+    assert model.training
+    for network in (model, posterior.network):
+        assert all(torch.equal(value, before[name]) for name, value in network.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        lambda posterior: posterior.network.train()(torch.rand(8, 1, 4, 4)),
+        lambda posterior: posterior.prior_mean.add_(1),
+        lambda posterior: setattr(posterior, "prior_std", 0.2),
+    ],
+)
+def test_learning_outside_the_kl_is_refused(model, cheat):
+    posterior = Posterior(model, 0.1)
+    cheat(posterior)
+    with pytest.raises(ValueError, match="the KL does not pay"):
+        posterior.exact_kl()
+
+
+@pytest.mark.parametrize("std", [0, -1, math.nan, math.inf])
+def test_a_bad_width_is_refused(model, std):
+    with pytest.raises(ValueError, match="std"):
+        Posterior(model, std)

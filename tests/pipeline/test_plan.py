@@ -1,0 +1,90 @@
+from collections import Counter
+
+import pytest
+
+from pacsmooth.cli import main
+from pacsmooth.pipeline import cost
+from pacsmooth.pipeline.plan import PAPER_FIGURES, Plan
+from pacsmooth.pipeline.study import Study
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def stages(run="mnist", **config):
+    return {stage.id for stage in Plan(Study({"preset": "laptop", **config})).run(run).line()}
+
+
+@pytest.fixture(scope="module")
+def paper():
+    plan = Plan(Study({}))
+    return {stage.id: stage for name in PAPER_FIGURES for stage in plan.figure(name).line()}.values()
+
+
+def test_the_nine_figures_need_26_posteriors_on_15_trained_priors(paper):
+    kinds = Counter(stage.kind for stage in paper)
+    assert (kinds["posterior"], kinds["prior"], kinds["random_prior"], kinds["data"]) == (26, 15, 1, 2)
+
+
+def test_a_shard_is_planned_to_fit_four_hours(paper):
+    assert max(cost.estimate(stage).gpu_seconds for stage in paper if "shard" in stage.settings) <= 3 * 3600
+    assert max(cost.minutes(stage) for stage in paper if stage.kind in cost.HEAVY) == 240
+
+
+@pytest.mark.parametrize(
+    ("change", "redone"),
+    [
+        ({"posterior": {"kl_weight": 0}}, {"posterior", "trials", "bound"}),
+        ({"prior": {"std": 0.02}}, {"posterior", "trials", "bound"}),
+        ({"bound": {"delta": 0.005}}, {"bound"}),
+        ({"bound": {"simultaneous": True}}, {"bound"}),
+        ({"sigma": 0.25, "train": {"sigma": 0.5}}, {"trials", "bound"}),
+        ({"seed": 1}, {"prior", "posterior", "trials", "bound"}),
+        ({"split_seed": 1}, {"prior", "posterior", "trials", "bound"}),
+        ({"data_dir": "elsewhere", "allow_slow": True}, set()),
+        ({"certify": {"weight_draws": 5}, "prior": {"decay_epochs": [3]}}, set()),
+    ],
+)
+def test_a_change_redoes_only_what_it_touches(change, redone):
+    assert {stage.partition("/")[0] for stage in stages(**change) - stages()} - {"run"} == redone
+
+
+def test_a_name_is_no_part_of_a_hash():
+    new = stages("twin", runs={"twin": {"base": "mnist"}}) - stages()
+    assert [stage.partition("/")[0] for stage in new] == ["run"]
+
+
+def test_paper_fast_reuses_the_papers_models():
+    shared = stages(preset="paper") & stages(preset="paper-fast")
+    assert {"prior", "posterior"} <= {stage.partition("/")[0] for stage in shared}
+
+
+def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():
+    assert "posterior/std0.01-kl0.1-762cc7038c9e" in stages()
+
+
+def test_only_the_shards_of_one_stage_share_a_stream(paper):
+    owners = {}
+    for stage in (each for each in paper if each.kind in cost.HEAVY):
+        whole = {key: value for key, value in stage.settings.items() if key != "shard"}
+        assert owners.setdefault(stage.stream, (whole, stage.parents[0].id)) == (whole, stage.parents[0].id)
+    assert len(owners) > 100
+
+
+def test_plan_shows_the_work_and_what_paper_fast_saves(capsys):
+    main(["plan", "results/runs/mnist/certificate.json"])
+    printed = capsys.readouterr().out
+    assert "9.1e+10" in next(line for line in printed.splitlines() if "sample-algorithm1" in line)
+    assert "With preset=paper-fast" in printed
+
+
+def test_plan_leaves_out_what_is_stored(study, monkeypatch, capsys):
+    monkeypatch.chdir(study)
+    main(["plan", "mnist"])
+    assert "Nothing to run" in capsys.readouterr().out
+    main(["plan", "--config", "posterior={kl_weight: 0}", "--", "mnist"])
+    printed = capsys.readouterr().out
+    assert "\nposterior/" in printed
+    assert "\nprior/" not in printed

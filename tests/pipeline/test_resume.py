@@ -1,0 +1,98 @@
+"""Killing each long stage at several points, and comparing with the unbroken result."""
+
+import multiprocessing
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from studies import build, build_until_signal, new_study, work_of
+
+from pacsmooth.bundle import BUNDLE
+from pacsmooth.pipeline.store import CHECKPOINT, SETTINGS, Store
+
+KINDS = ["prior", "posterior", "trials", "attack"]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    """With dropout, augmentation, BatchNorm and both optimisers, so that all their state must be restored."""
+    attack = {"smoothed": True, "smoothed_examples": 9, "smoothed_steps": 1, "noise_draws": 1, "votes": 1}
+    overrides = {"prior": {"epochs": 2, "flip": True, "crop_padding": 1}, "posterior": {"epochs": 5}}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PACSMOOTH_DEVICE", "cpu")
+        folder = new_study(tmp_path_factory.mktemp("unbroken"), sigma=2, attack=attack, **overrides)
+        yield build(folder, "cifar10")
+
+
+@pytest.fixture(scope="module")
+def processes():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "torch._dynamo", "scipy.special"])
+    return context
+
+
+@pytest.fixture
+def emptied(unbroken, tmp_path, kind):
+    """A copy of the store in which one stage is still to do, and the hashes that it should come to."""
+    original, run = unbroken
+    store, stage = Store(shutil.copytree(original.root, tmp_path / "store")), run.ancestor(kind)
+    for file in store.folder(stage).iterdir():
+        if file.name != SETTINGS:
+            file.unlink()
+    return store, stage, original.record(stage)["files"]
+
+
+def kill(processes, store, stage, number, after):
+    process = processes.Process(target=build_until_signal, args=(store.root, stage.id, number, after))
+    process.start()
+    process.join()
+    assert not store.is_done(stage)
+    return process.exitcode
+
+
+def finish(store, stage):
+    store.build(stage, work_of(stage))
+    assert not (store.folder(stage) / CHECKPOINT).exists()
+    return store.record(stage)["files"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_stage_killed_three_times_ends_bit_for_bit_the_same(emptied, processes, caplog):
+    store, stage, expected = emptied
+    assert kill(processes, store, stage, signal.SIGTERM, after=2) == 143
+    assert kill(processes, store, stage, signal.SIGKILL, after=4) == -signal.SIGKILL
+    assert kill(processes, store, stage, signal.SIGTERM, after=2) == 143
+    with caplog.at_level("INFO", "pacsmooth"):
+        assert finish(store, stage) == expected
+    assert "Resuming from" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["prior"])
+@pytest.mark.parametrize("damage", [lambda content: content[:-50], lambda content: content[:-1] + b"\x55"])
+def test_a_damaged_checkpoint_is_named_and_ignored(emptied, processes, damage, caplog):
+    store, stage, expected = emptied
+    kill(processes, store, stage, signal.SIGTERM, after=2)
+    path = store.folder(stage) / CHECKPOINT
+    path.write_bytes(damage(path.read_bytes()))
+    assert finish(store, stage) == expected
+    assert f"{CHECKPOINT} is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["posterior"])
+def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(emptied, processes):
+    store, stage, expected = emptied
+    kill(processes, store, stage, signal.SIGTERM, after=3)
+    saved = (store.folder(stage) / CHECKPOINT).read_bytes()
+    job = subprocess.run(
+        [sys.executable, "-B", BUNDLE / "workflow/scripts/train_posterior.py", store.folder(stage)],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert (job.returncode, "disk is full" in job.stderr, "Traceback" in job.stderr) == (1, True, False)
+    assert (store.folder(stage) / CHECKPOINT).read_bytes() == saved
+    assert not list(store.folder(stage).glob(".partial-*"))
+    assert finish(store, stage) == expected

@@ -1,0 +1,179 @@
+"""Doctoring a run's folder: carelessly, and then with the hashes forged to match."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from pacsmooth.arrays import read_arrays, write_arrays
+from pacsmooth.cli import main
+from pacsmooth.files import hash_file, hash_json, read_json, write_json
+from pacsmooth.pipeline import artifacts
+from pacsmooth.pipeline.bound import compute_certificate
+from pacsmooth.pipeline.export import labelled, open_run
+
+
+@pytest.fixture
+def run(built_study, tmp_path):
+    """Only the run's folder, as a referee gets it."""
+    return shutil.copytree(built_study / "results/runs/mnist", tmp_path / "received")
+
+
+@pytest.fixture
+def refusal(run, capsys):
+    def verify(*options):
+        with pytest.raises(SystemExit) as stop:
+            main(["verify", str(run), *options])
+        assert stop.value.code == 1
+        printed = capsys.readouterr()
+        assert "Verified" not in printed.out
+        assert "Traceback" not in printed.err
+        return printed.err
+
+    return verify
+
+
+def edit_json(path, change):
+    record = read_json(path)
+    change(record)
+    write_json(path, record)
+
+
+def edit_arrays(path, change):
+    arrays = read_arrays(path)
+    change(arrays)
+    write_arrays(path, arrays)
+
+
+def edit_counts(run, change):
+    path = next(run.glob("trials/sample-*/counts.csv"))
+    artifacts.write_table(path, path.read_text().split()[0].split(","), change(artifacts.read_integers(path)))
+
+
+def forge_hashes(run):
+    store, stage, _ = open_run(run)
+    files = {}
+    for each in stage.parents[0].line():
+        record = read_json(path := store.folder(each) / "record.json")
+        del record["digest"]
+        record["files"] |= {
+            name: hash_file(path.parent / name) for name in record["files"] if (path.parent / name).exists()
+        }
+        record["parents"] = {parent: hash_json(files[parent]) for parent in record["parents"]}
+        files[each.id] = record["files"]
+        write_json(path, record | {"digest": hash_json(record)})
+    edit_json(run / "certificate.json", lambda record: record["provenance"].update(hashes=files))
+
+
+def lower_bound(run):
+    edit_json(
+        run / "certificate.json", lambda record: record["bound"].__setitem__(1, record["bound"][1] - 1e-6)
+    )
+
+
+def raise_confidence(run):
+    edit_json(run / "certificate.json", lambda record: record.update(confidence=0.99))
+
+
+def rename_data(run):
+    edit_json(run / "certificate.json", lambda record: record.update(data="MNIST"))
+
+
+def lose_a_trial(run):
+    edit_counts(run, lambda rows: rows[:-1])
+
+
+def repeat_a_trial(run):
+    edit_counts(run, lambda rows: rows[[0, 0, *range(2, len(rows))]])
+
+
+def pick_the_examples(run):
+    edit_counts(run, lambda rows: np.column_stack([rows[:, 0], 0 * rows[:, 1], rows[:, 2:]]))
+
+
+def alter_votes(run):
+    edit_counts(
+        run, lambda rows: np.column_stack([rows[:, :2], np.where(rows[:, 2:] < 0, -1, rows[:, 2:] // 2)])
+    )
+
+
+def lower_thresholds(run):
+    path = next(run.glob("trials/sample-*/certifier.json"))
+    edit_json(path, lambda record: record["schedule"]["pass_at"][0].__setitem__(0, 9))
+
+
+def move_the_posterior(run):
+    edit_arrays(
+        next(run.glob("posterior/*/posterior.safetensors")), lambda a: a["mean/head.0.bias"].__iadd__(0.1)
+    )
+
+
+def move_the_prior(run):
+    edit_arrays(next(run.glob("prior/*/weights.safetensors")), lambda a: a["head.0.bias"].__iadd__(0.1))
+
+
+def overlap_the_split(run):
+    edit_arrays(
+        next(run.glob("prior/*/split.safetensors")), lambda a: a["share"].__setitem__(0, a["sample"][0])
+    )
+
+
+def pick_the_split(run):
+    edit_arrays(
+        next(run.glob("prior/*/split.safetensors")),
+        lambda a: a.update(share=np.arange(140), sample=np.arange(140, 200)),
+    )
+
+
+def test_an_honest_run_verifies_and_replays(run, built_study, capsys):
+    main(["verify", str(run), "--replay", "5", "--data", str(built_study / "bars.npz")])
+    main(["verify", str(built_study / "results/runs/mnist"), "--replay", "5"])
+    assert capsys.readouterr().out.count("10 trials, picked at random") == 2
+
+
+@pytest.mark.parametrize(
+    ("doctor", "careless", "forged"),
+    [
+        (lower_bound, "bound[1]", "bound[1]"),
+        (raise_confidence, "confidence", "confidence"),
+        (rename_data, "data is 'MNIST'", "data is 'MNIST'"),
+        (lose_a_trial, "counts.csv is damaged", "a trial is missing or repeated"),
+        (repeat_a_trial, "counts.csv is damaged", "a trial is missing or repeated"),
+        (pick_the_examples, "counts.csv is damaged", "not on the example"),
+        (alter_votes, "counts.csv is damaged", "bound[0]"),
+        (lower_thresholds, "certifier.json is damaged", "pass falsely"),
+        (move_the_posterior, "posterior.safetensors is damaged", "kl is"),
+        (move_the_prior, "weights.safetensors is damaged", "kl is"),
+        (overlap_the_split, "split.safetensors is damaged", "not disjoint"),
+        (pick_the_split, "split.safetensors is damaged", "not the random split"),
+    ],
+)
+def test_doctoring_is_caught_and_named(run, refusal, doctor, careless, forged):
+    doctor(run)
+    assert careless in refusal()
+    forge_hashes(run)
+    assert forged in refusal()
+
+
+def test_a_missing_shard_is_named(run, refusal):
+    shutil.rmtree(shard := next(run.glob("trials/sample-*")))
+    assert shard.name in refusal()
+
+
+def test_edited_settings_are_caught(run, refusal):
+    edit_json(next(run.glob("posterior/*/settings.json")), lambda record: record["settings"].update(std=1))
+    assert "does not match the hash" in refusal()
+
+
+def test_only_a_replay_catches_counts_forged_throughout(run, refusal, built_study, capsys):
+    alter_votes(run)
+    forge_hashes(run)
+    store, stage, _ = open_run(run)
+    labelled(store, stage, compute_certificate(store, stage.parents[0])).save(run / "certificate.json")
+    main(["verify", str(run)])
+    assert "taking the raw counts as given" in capsys.readouterr().out
+    assert "does not replay" in refusal("--replay", "--data", str(built_study / "bars.npz"))
+
+
+def test_a_replay_refuses_other_data(refusal, built_study):
+    assert "not the data" in refusal("--replay", "--data", str(built_study / "colour-bars.npz"))

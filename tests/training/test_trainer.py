@@ -1,0 +1,107 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from studies import bars
+from torch import nn
+from torch.distributions import Categorical, kl_divergence
+
+from pacsmooth import Posterior
+from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.options import Descent, PosteriorTraining, Prior, Train
+from pacsmooth.streams import Stream
+from pacsmooth.training.augment import augment
+from pacsmooth.training.learners import PosteriorLearner, PriorLearner, example_losses
+from pacsmooth.training.trainer import METRICS, Trainer, learning_rate
+
+IMAGES, LABELS = map(torch.from_numpy, bars(96))
+
+
+@pytest.fixture
+def linear():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Flatten(), nn.Linear(144, 3))
+
+
+def fit(learner, descent, **train):
+    train = Train(**{"sigma": 0.5, "steps": 2, "batch_size": 32, **train})
+    history = Trainer(learner, IMAGES, LABELS, train, descent, Stream((0,))).run("test", Checkpoint())
+    return dict(zip(METRICS, history.T, strict=True))
+
+
+def test_the_posterior_gets_the_gradient_of_the_papers_objective(linear):
+    posterior, n, settings = Posterior(linear, 0.1), 5000, PosteriorTraining(kl_weight=0.3, p_min=0.2)
+    with torch.no_grad():
+        posterior.mean += 0.05
+    logits = posterior(IMAGES / 255, posterior.sample(torch.Generator().manual_seed(1)))
+    loss = F.nll_loss(logits.softmax(1).clamp(min=0.2).log(), LABELS) / math.log(5)
+    complexity = (0.3 * posterior.kl() + math.log(2 * math.sqrt(n) / 0.01)) / (2 * n)
+    objective = ((loss + complexity).sqrt() + complexity.sqrt()) ** 2
+    expected = torch.autograd.grad(objective, [posterior.mean, posterior.rho])
+
+    learner = PosteriorLearner(posterior, settings, n)
+    learner.begin(IMAGES, torch.Generator().manual_seed(1))
+    loss = learner.losses(learner.trained_forward(IMAGES / 255).log_softmax(1)[:, None], LABELS, 0).mean()
+    loss.backward()
+    torch.testing.assert_close(learner.end(loss.detach())[0], objective.detach())
+    torch.testing.assert_close((posterior.mean.grad, posterior.rho.grad), expected)
+
+
+def test_the_consistency_loss_is_jeong_and_shins():
+    torch.manual_seed(0)
+    log_probs, labels = torch.randn(5, 2, 4).log_softmax(2), torch.randint(4, (5,))
+    mean, draws = Categorical(log_probs.exp().mean(1)), log_probs.unbind(1)
+    terms = [
+        F.nll_loss(draw, labels, reduction="none") + 7 * kl_divergence(mean, Categorical(logits=draw))
+        for draw in draws
+    ]
+    torch.testing.assert_close(example_losses(log_probs, labels, 7), sum(terms) / 2 + 0.5 * mean.entropy())
+
+
+def test_a_posterior_learns_and_the_kl_term_holds_it_back(linear):
+    descents = [PosteriorTraining(epochs=8, learning_rate=0.02, kl_weight=weight) for weight in (0, 1)]
+    free, held = (fit(PosteriorLearner(Posterior(linear, 0.05), each, 96), each) for each in descents)
+    assert free["error"][-1] < 0.1
+    assert held["kl"][-1] < free["kl"][-1] / 2
+
+
+def test_the_attack_warms_up_and_its_noise_is_reused_for_the_update(linear):
+    inputs = []
+    linear.register_forward_pre_hook(
+        lambda network, given: inputs.append((network.training, given[0].detach()))
+    )
+    descent = Prior(epochs=6, warmup_epochs=4, learning_rate=1e-9)
+    fit(PriorLearner(linear, descent), descent, radius=0.4, steps=1, noise_draws=1, batch_size=96)
+    assert [training for training, _ in inputs] == [False, True] * 6
+    moves = [
+        (after - before).flatten(1).norm(dim=1).max()
+        for (_, before), (_, after) in zip(inputs[::2], inputs[1::2], strict=True)
+    ]
+    np.testing.assert_allclose(moves, [0.1, 0.2, 0.3, 0.4, 0.4, 0.4], rtol=0.02)
+    assert inputs[0][1].min() < -1  # The noisy input is not clipped.
+
+
+def test_divergence_ends_training_early(linear):
+    descent = PosteriorTraining(epochs=50, learning_rate=1e30)
+    objective = fit(PosteriorLearner(Posterior(linear, 0.05), descent, 96), descent)["objective"]
+    assert len(objective) == 1
+    assert not np.isfinite(objective[0])
+
+
+def test_learning_rates_follow_their_schedules():
+    rates = [learning_rate(Descent(learning_rate=1), epoch) for epoch in (0, 19.9, 20, 99)]
+    assert rates == pytest.approx([1, 1, 0.1, 1e-4])
+    rates = [learning_rate(Descent(learning_rate=1, schedule="cosine"), epoch) for epoch in (0, 50, 100)]
+    assert rates == pytest.approx([0.1, 0.5, 0])
+
+
+def test_augmentation_gives_every_crop_and_flip_and_nothing_else():
+    image = torch.arange(1, 41, dtype=torch.uint8).view(2, 4, 5)
+    crops = [
+        F.pad(image, [1] * 4)[:, top : top + 4, left : left + 5] for top in range(3) for left in range(3)
+    ]
+    expected = {each.numpy().tobytes() for crop in crops for each in (crop, crop.flip(2))}
+    augmented = augment(image.expand(400, -1, -1, -1), 1, True, torch.Generator().manual_seed(0))
+    assert {each.numpy().tobytes() for each in augmented} == expected
