@@ -1,11 +1,8 @@
 """How tight each certifier is for the forward passes it spends, on known vote probabilities.
 
-    python benchmarks/tightness.py FOLDER     # holds the vote logs mnist.csv and cifar10.csv
-
 No network runs: a trial draws one of the vote probabilities, and its votes are binomial.
 """
 
-import argparse
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -259,28 +256,3 @@ def _bisect(enough: Callable[[int], bool], low: int, high: int) -> tuple[int, in
         middle = round(math.sqrt(low * high))
         low, high = (low, middle) if enough(middle) else (middle, high)
     return low, high
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Compare the certifiers on published vote logs.")
-    parser.add_argument("folder", type=Path, help="holds mnist.csv and cifar10.csv")
-    folder = parser.parse_args().folder
-    for name, n in VOTE_LOGS.items():
-        model = Model(read_vote_log(folder / f"{name}.csv"), n)
-        paper, floor = algorithm1(model), limit(model)
-        print(f"{name}, at R = 0, 0.5, 1, 1.5: the limit is {floor[::5].round(3)}")
-        print(f"  algorithm1: {paper.bound[::5].round(3)} in {paper.passes:.2g} passes")
-        for label, found in zip(("tuned", "plain"), cheapest(model), strict=True):
-            if found is None:
-                print(f"  {label}: never {MARGIN} below algorithm1 at every radius")
-                continue
-            lead = f"{(paper.bound - found.bound).min():.4f} ± {found.error.max():.4f}"
-            saving = f"{paper.passes / found.passes:,.0f}× fewer passes"
-            print(f"  {label}: at least {lead} below algorithm1 with {saving} ({found.settings})")
-        for label, found in zip(("tuned", "plain"), tightest(model, paper.passes / 1000), strict=True):
-            worst = f"{slack(found, floor):.4f} ± {found.error[UP_TO_ONE].max():.4f}"
-            print(f"  {label}: slack {worst} up to R = 1 in {found.passes:.3g} passes ({found.settings})")
-
-
-if __name__ == "__main__":
-    main()

@@ -46,7 +46,7 @@ class Voter:
         self.images = images if on_cpu else to_device(images, device)
         pixels = images[0].size
         # A CPU is fastest on batches that fit its cache. A GPU needs many trials to fill a short look.
-        self.batch_size = max(4, min(256, 2**20 // pixels) if on_cpu else min(4096, 2**24 // pixels))
+        self.batch_size = max(4, min(512, 2**20 // pixels) if on_cpu else min(4096, 2**24 // pixels))
         self._gaussian = (model.mean.detach(), model.std.detach()) if isinstance(model, Posterior) else None
         weights = len(self._gaussian[0]) if self._gaussian else 1
         self.group_size = 1 if on_cpu else max(1, min(64, 2**28 // weights))

@@ -1,0 +1,1 @@
+"""`make bench`: each measurement beside its baseline, in one run."""

@@ -1,0 +1,64 @@
+"""Write docs/config.md from the schema: `python docs/make_config_reference.py`."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic_core import PydanticUndefined
+
+from pacsmooth.architectures import MODELS
+from pacsmooth.pipeline.config import Config, Curve, Figure, Panel, Run, Series, Shared, Source
+from pacsmooth.pipeline.study import MOST_RUNS_IN_A_FIGURE
+
+INTRODUCTION = f"""# Config reference
+
+<!-- Written by docs/make_config_reference.py. -->
+
+Settings come from `config.yaml`, from `--configfile`, or from `--config 'posterior={{kl_weight: 0}}'`. Put
+`--` between `--config` and the targets. All runs are validated before any job starts.
+
+A run's settings are layered, and later layers win: the defaults below (the paper's for MNIST), the preset in
+`workflow/presets/`, the top level of the config, the run's `base`, the run itself, and a figure's sweep. Data
+other than MNIST and CIFAR-10 start from `workflow/presets/other.yaml` under every preset.
+
+The built-in models are {", ".join(f"`{name}`" for name in MODELS)}.
+`generic` takes images of any size. The curves are {", ".join(f"`{name}`" for name in get_args(Curve))}.
+A figure can have up to {MOST_RUNS_IN_A_FIGURE} runs. Names of runs, figures and sources are made of letters,
+digits and `_ . + -`.
+"""
+
+
+def section(title: str, model: type[BaseModel], names: Iterable[str] | None = None) -> str:
+    rows = ["| Key | Default | Meaning |", "| --- | --- | --- |"]
+    for name in names or model.model_fields:
+        field = model.model_fields[name]
+        default = field.get_default(call_default_factory=True)
+        shown = "required" if default is PydanticUndefined else f"`{json.dumps(default)}`"
+        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+        one_of = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+        rows.append(f"| `{name}` | {shown.replace('`null`', 'unset')} | {field.description}{one_of} |")
+    return f"## {title}\n\n{model.__doc__}\n\n" + "\n".join(rows) + "\n"
+
+
+def reference() -> str:
+    defaults = {name: field.default for name, field in Shared.model_fields.items()}
+    nested = {name: type(value) for name, value in defaults.items() if isinstance(value, BaseModel)}
+    return "\n".join(
+        [
+            INTRODUCTION,
+            section("Top level", Config, [name for name in Config.model_fields if name not in defaults]),
+            section("For all runs, or one", Shared, [name for name in defaults if name not in nested]),
+            *(section(f"`{name}`", model) for name, model in nested.items()),
+            section("`runs.<name>`", Run, [name for name in Run.model_fields if name not in defaults]),
+            section("`sources.<name>`", Source),
+            section("`figures.<name>`", Figure),
+            section("An item of `panels`", Panel),
+            section("An item of a figure's or panel's `runs`", Series),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("config.md").write_text(reference())
