@@ -1,0 +1,94 @@
+"""The code that runs is the code that was hashed."""
+
+import os
+import shutil
+import sys
+from types import ModuleType
+
+import pytest
+
+from pacsmooth.model_source import hash_source
+from pacsmooth.nets.factory import make_network
+
+NET = "from torch import nn\n{imports}\ndef build():\n    return nn.Linear(1, WIDTH)\n"
+LAYOUTS = {
+    "net:build": {"net.py": NET.format(imports="from sizes import WIDTH"), "sizes.py": "WIDTH = 2"},
+    "nets/net.py:build": {
+        "nets/net.py": NET.format(imports="from .sizes import *"),
+        "nets/sizes.py": "WIDTH = 2",
+    },
+    "a.b.net:build": {
+        "a/b/net.py": NET.format(imports="import a\nWIDTH = a.WIDTH"),
+        "a/__init__.py": "WIDTH = 2",
+    },
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def make(model, folder):
+    return make_network(model, (1, 12, 12), 3, 0.1, folder)
+
+
+@pytest.mark.parametrize("model", LAYOUTS)
+def test_an_edit_reaches_the_hash_and_the_network_and_a_move_does_not(tmp_path, model):
+    write(folder := tmp_path / "first", LAYOUTS[model])
+    before = hash_source(model, folder)
+    assert make(model, folder).out_features == 2
+    moved = shutil.copytree(folder, tmp_path / "moved")
+    # With the same size and time, Python's own cache would miss this edit.
+    helper = folder / list(LAYOUTS[model])[1]
+    times = helper.stat()
+    helper.write_text("WIDTH = 3")
+    os.utime(helper, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert hash_source(model, folder) != before == hash_source(model, moved)
+    assert (make(model, folder).out_features, make(model, moved).out_features) == (3, 2)
+
+
+def test_the_callers_modules_are_neither_used_nor_disturbed(tmp_path, monkeypatch):
+    write(tmp_path, LAYOUTS["net:build"])
+    monkeypatch.setitem(sys.modules, "sizes", other := ModuleType("sizes"))
+    path, finders = list(sys.path), list(sys.meta_path)
+    assert make("net:build", tmp_path).out_features == 2
+    assert (sys.modules["sizes"], sys.path, sys.meta_path) == (other, path, finders)
+    assert "net" not in sys.modules
+
+
+def test_a_factory_gets_the_arguments_that_it_names(tmp_path):
+    code = """
+from __future__ import annotations
+from dataclasses import dataclass
+from torch import nn
+
+@dataclass
+class Given:
+    values: tuple
+
+class Net(nn.Module):
+    def __init__(self, image_size, dropout, num_classes=10, width=7):
+        super().__init__()
+        self.given = Given((image_size, dropout, num_classes, width))
+"""
+    write(tmp_path, {"net.py": code})
+    assert make("net:Net", tmp_path).given.values == ((12, 12), 0.1, 3, 7)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def build(:", "line 1, is not valid Python"),
+        ("import absent_module", "needs the module 'absent_module'"),
+        ("__import__('unhashed')", "name it in an import statement"),
+        ("def build(width): pass", "may take num_classes"),
+        ("def build(): pass", "returned NoneType"),
+        ("import torch\nbuild = torch.nn.ReLU()", "is a network"),
+    ],
+)
+def test_mistakes_are_explained(tmp_path, code, message):
+    write(tmp_path, {"net.py": code, "unhashed.py": ""})
+    with pytest.raises(ValueError, match=message):
+        make("net:build", tmp_path)
