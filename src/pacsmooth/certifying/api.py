@@ -28,19 +28,20 @@ from pacsmooth.stats.design import design
 from pacsmooth.streams import Stream
 from pacsmooth.validation import validate
 
+DEFAULT_TRIALS = 1000
 UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
 
 
-class _Arguments(Section):
+class Arguments(Section):
     sigma: Positive
     radii: tuple[NonNegative, ...] = Field(min_length=1)
-    trials: Count
+    trials: Count | None
     seed: Natural
     confidence: float = Field(gt=0.5, lt=1)
-    simultaneous: bool
-    alpha: Chance | None
-    max_votes: Count | None
-    precision: Precision
+    simultaneous: bool = False
+    alpha: Chance | None = None
+    max_votes: Count | None = None
+    precision: Precision = "float32"
 
 
 def certify(
@@ -50,7 +51,7 @@ def certify(
     *,
     sigma: float,
     radii: Sequence[float],
-    trials: int = 1000,
+    trials: int | None = None,
     seed: int = 0,
     confidence: float = 0.97,
     simultaneous: bool = False,
@@ -63,27 +64,25 @@ def certify(
     A `Posterior` gets a PAC-Bayes certificate: it may be trained on these examples, but its prior must not
     have seen them. Any other module gets a hold-out certificate, and must not have seen them at all.
     `images` has shape (n, C, H, W), and is uint8 or float in [0, 1]. `model` is left as it is.
-    Bad input raises ValueError.
+    `trials` defaults to 1,000, or to every example of a smaller hold-out set. Bad input raises ValueError.
     """
-    given = {"sigma": sigma, "radii": np.asarray(_on_host(radii)).tolist(), "trials": trials, "seed": seed}
+    given = {"sigma": sigma, "radii": np.asarray(on_host(radii)).tolist(), "trials": trials, "seed": seed}
     given |= {"confidence": confidence, "simultaneous": simultaneous, "precision": precision}
-    arguments = validate(_Arguments, given | {"alpha": alpha, "max_votes": max_votes})
-    pixels = as_images(_on_host(images))
-    truth = _as_labels(_on_host(labels), len(pixels))
-    schedule = design(
-        arguments.sigma, arguments.radii, arguments.trials, arguments.alpha, arguments.max_votes
-    )
-    certifier = Sequential(schedule, len(pixels), distinct=not isinstance(model, Posterior))
+    arguments = validate(Arguments, given | {"alpha": alpha, "max_votes": max_votes})
+    pixels = as_images(on_host(images))
+    truth = _as_labels(on_host(labels), len(pixels))
+    distinct = not isinstance(model, Posterior)
+    trials = arguments.trials or (min(DEFAULT_TRIALS, len(pixels)) if distinct else DEFAULT_TRIALS)
+    schedule = design(arguments.sigma, arguments.radii, trials, arguments.alpha, arguments.max_votes)
+    certifier = Sequential(schedule, len(pixels), distinct)
 
-    device, delta = choose_device(), 1 - arguments.confidence
+    device, delta = choose_device(), round(1 - arguments.confidence, 15)
     if isinstance(model, Posterior):
         model = copy.deepcopy(model).to(device)
         network, kl = model.network.eval(), model.exact_kl()
         deltas, unseen = {"delta": delta / 3, "delta_sampling": 2 * delta / 3}, UNSEEN.format("the prior")
     else:
-        if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
-            raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
-        model = network = frozen_copy(model).to(device)
+        model = network = _private_copy(model).to(device)
         kl, deltas, unseen = None, {"delta": delta}, UNSEEN.format("the model")
     check_network(network, pixels, int(truth.max()) + 1, device)
     collapse = collapse_warning(network, pixels, truth, arguments.sigma, device) if kl is None else None
@@ -107,11 +106,26 @@ def certify(
     return replace(
         certificate,
         notes=[*certificate.notes, *filter(None, (collapse, unseen))],
-        details={"settings": arguments.model_dump(mode="json"), "provenance": provenance},
+        details={
+            "settings": arguments.model_dump(mode="json") | {"trials": trials},
+            "provenance": provenance,
+        },
     )
 
 
-def _on_host(values: Any) -> Any:
+def _private_copy(model: nn.Module) -> nn.Module:
+    if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
+        raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
+    try:
+        return frozen_copy(model)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module that "
+            "keeps no computed tensors, such as its outputs or those of the old nn.utils.weight_norm."
+        ) from error
+
+
+def on_host(values: Any) -> Any:
     if not isinstance(values, Tensor):
         return values
     return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
@@ -125,8 +139,10 @@ def _as_labels(values: Any, count: int) -> np.ndarray:
         )
     if labels.dtype.kind not in "iuf" or not np.all(np.isfinite(labels) & (labels == np.round(labels))):
         raise InputError("Labels must be whole numbers: the index of each image's class among the logits.")
-    if labels.min() < 0:
-        raise InputError(f"The labels go down to {labels.min()}. Number them from 0, as the model does.")
+    if labels.min() < 0 or labels.max().item() >= 2**31:
+        raise InputError(
+            f"The labels go from {labels.min()} to {labels.max()}. Number them from 0, as the model does."
+        )
     return labels.astype(np.int64)
 
 
