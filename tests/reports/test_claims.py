@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 from scipy.stats import t as student
 
+from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.pipeline.plan import PAPER_FIGURES, Plan
+from pacsmooth.pipeline.study import Study
 from pacsmooth.reports import claims
 from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE, deciding
 from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_seeds
@@ -171,3 +174,20 @@ def test_the_table_gives_each_claim_with_its_numbers():
     assert list(table["Verdict"]) == [INCONCLUSIVE, HOLDS, *[INCONCLUSIVE] * 4, FAILS]
     learned, random = (each.bound[0] for each in figures["fig4"])
     assert f"{random:.3f} − {learned:.3f}" in table.loc["A learned prior helps", "Deciding check"]
+
+
+@pytest.mark.parametrize("preset", ["paper", "laptop"])
+def test_the_shipped_figures_have_every_run_that_the_rules_need(preset):
+    plan, certificate = Plan(Study({"preset": preset})), run(0.5)
+    figures = {
+        name: [replace(certificate, details=s.settings) for s in plan.figure(name).parents if s.kind == "run"]
+        for name in PAPER_FIGURES
+    }
+    checks = [each for claim in claims.CLAIMS for each in claim.checks(figures)]
+    assert [str(each) for each in checks if each.estimate is None] == []
+
+
+def test_the_docs_state_the_rules():
+    page = (BUNDLE / "docs/reports.md").read_text(encoding="utf-8")
+    for claim in claims.CLAIMS:
+        assert f"| {claim.statement} | {claim.figures} | {claim.rule} |" in page

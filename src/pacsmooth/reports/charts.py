@@ -25,9 +25,9 @@ def draw_history(history: pd.DataFrame, metrics: Sequence[str]) -> Figure:
         figure = Figure((1.85 * len(metrics), 1.9), layout="constrained")
         for panel, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
             panel.plot(history["epoch"], history[metric], color=BLUE, marker="o")
-            panel.set(title=METRICS[metric], xlabel="Epoch")
+            # From 0, so that noise in a flat curve does not look like a trend.
+            panel.set(title=METRICS[metric], xlabel="Epoch", ylim=(0, 1.1 * history[metric].max() or 1))
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-            panel.ticklabel_format(axis="y", useOffset=False)
     return figure
 
 
@@ -41,5 +41,6 @@ def draw_split(radii: Sequence[float], parts: Mapping[str, Sequence[float]]) -> 
             panel.bar(radii, values, width, bottom=bottom, label=name, color=colour, zorder=3)
             bottom = bottom + values
         panel.set(xlabel="Attack radius R (L2)", ylabel="0-1 loss", ylim=(0, min(1, 1.05 * bottom.max())))
+        panel.set_xticks(radii[:: 1 + len(radii) // 9])
         panel.legend(loc="center left", bbox_to_anchor=(1.03, 0.5), reverse=True)
     return figure

@@ -27,7 +27,9 @@ class Radii:
     def __str__(self) -> str:
         if self.least == self.most:
             return f"R = {self.least:g}"
-        return f"R ≥ {self.least:g}" if self.most == math.inf else f"{self.least:g} ≤ R ≤ {self.most:g}"
+        if self.most == math.inf:
+            return f"R ≥ {self.least:g}" if self.least else "all radii"
+        return f"{self.least:g} ≤ R ≤ {self.most:g}"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,9 @@ class Check:
         return FAILS if self.estimate and self.estimate.high < self.threshold else INCONCLUSIVE
 
     def __str__(self) -> str:
-        return f"{self.what}: {self.numbers}" + f"; must exceed {self.threshold:g}" * bool(self.estimate)
+        if self.estimate is None:
+            return f"No evidence: {self.numbers}"
+        return f"{self.what}: {self.numbers}; must exceed {self.threshold:g}"
 
 
 def check(

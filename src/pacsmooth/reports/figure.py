@@ -1,5 +1,6 @@
 """The report on one figure."""
 
+import re
 from functools import cached_property
 
 import pandas as pd
@@ -29,7 +30,7 @@ class FigureReport(Report):
         diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
         note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
         return (
-            heading(name, level)
+            heading(re.sub(r"^fig(\d+)$", r"Figure \1", name), level)
             + paragraphs(caption, style="lead" * (level == 1))
             + picture(drawn, caption or name)
             + paragraphs(note * bool(diverged), style="note")

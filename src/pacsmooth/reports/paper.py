@@ -10,9 +10,9 @@ from pacsmooth.reports.claims import CLAIMS, claims_table
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.reports.subject import Report
 
-SMALL_SCALE = (
-    "These runs are not the paper's experiments: their networks, schedules or data differ. A claim that "
-    "fails at a small scale does not refute the paper, and one that holds does not confirm its numbers."
+SCALE = (
+    "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "
+    "other data does not refute the paper, and one that holds does not confirm its numbers."
 )
 FEW_DRAWS = (
     "The trials of algorithm1 share their weight draws, so its intervals count only the draws and are wide. "
@@ -37,7 +37,6 @@ class PaperReport(Report):
         verdicts = list(self.claims_table()["Verdict"])
         counts = ", ".join(f"{name}: {verdicts.count(name)}" for name in (HOLDS, FAILS, INCONCLUSIVE))
         runs = [each for figure in self.certificates.values() for each in figure]
-        stages = [run for part in self.parts for run in part.stage.parents]
         about = {
             "Preset": [each.details["preset"] for each in runs],
             "Data": [each.details["data"] for each in runs],
@@ -45,18 +44,13 @@ class PaperReport(Report):
             "Certifier": [each.certifier for each in runs],
             "Seeds": [str(each.details["settings"]["seed"]) for each in runs],
         }
-        official = all("official" in stage.data.settings for stage in stages)
-        notes = {
-            SMALL_SCALE: not (official and {*about["Preset"]} <= {"paper", "paper-fast"}),
-            FEW_DRAWS: "algorithm1" in about["Certifier"],
-            ONE_SEED: len({*about["Seeds"]}) == 1,
-        }
+        notes = [FEW_DRAWS * ("algorithm1" in about["Certifier"]), ONE_SEED * (len({*about["Seeds"]}) == 1)]
         return (
             paragraphs(
                 f"Verdicts on the paper's {len(verdicts)} claims. {counts.capitalize()}.", style="lead"
             )
             + facts({name: ", ".join(dict.fromkeys(values)) or "none" for name, values in about.items()})
-            + paragraphs(*(note for note, applies in notes.items() if applies), style="note")
+            + paragraphs(SCALE, *notes, style="note")
         )
 
     def claims(self) -> Block:

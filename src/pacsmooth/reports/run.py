@@ -204,7 +204,7 @@ class RunReport(Report):
 
 
 def show_kl(certificate: Certificate) -> str:
-    return "diverged" if certificate.kl is None else f"{certificate.kl:,.1f}"
+    return "diverged" if certificate.kl is None else f"{certificate.kl:,.2f}"
 
 
 def _flat(settings: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
