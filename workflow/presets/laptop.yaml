@@ -34,10 +34,10 @@ runs:
     train: {radius: 0, noise_draws: 2, consistency: 5}
     prior: {share: 0.75, epochs: 30, std: 0.003, weight_decay: 0.05, crop_padding: 1}
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {trials: 8000, test_trials: 1000, holdout_trials: 4000}
+    certify: {trials: 5000, test_trials: 1000, holdout_trials: 2500}
   cifar10_best:
     model: generic
     train: {radius: 0, noise_draws: 2, consistency: 5}
     prior: {share: 0.8, epochs: 24, std: 0.002, dropout: 0, learning_rate: 5.0e-3, weight_decay: 0.05, crop_padding: 2}
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {trials: 5000, test_trials: 1000, holdout_trials: 2500}
+    certify: {trials: 4000, test_trials: 1000, holdout_trials: 2000}
