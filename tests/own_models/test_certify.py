@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import pacsmooth
-from pacsmooth.nets.posterior import hash_state
+from pacsmooth.nets.modules import hash_state
 
 SMALL = {"sigma": 0.25, "radii": [0, 0.25], "trials": 20}
 

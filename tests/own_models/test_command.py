@@ -15,7 +15,7 @@ from torch import nn
 import pacsmooth
 from pacsmooth.cli import certify
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
-from pacsmooth.nets.posterior import hash_state
+from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.weights import load_weights
 
 NET = """

@@ -20,7 +20,8 @@ from pacsmooth.data.images import as_images
 from pacsmooth.errors import InputError
 from pacsmooth.nets.checks import check_network, collapse_warning
 from pacsmooth.nets.devices import choose_device, device_name
-from pacsmooth.nets.posterior import Posterior, frozen_copy, hash_state
+from pacsmooth.nets.modules import frozen_copy, hash_state
+from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.voting import Voter
 from pacsmooth.options import Chance, Count, Natural, NonNegative, Positive, Precision, Section
 from pacsmooth.provenance import versions
@@ -116,13 +117,7 @@ def certify(
 def _private_copy(model: nn.Module) -> nn.Module:
     if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
         raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
-    try:
-        return frozen_copy(model)
-    except (RuntimeError, TypeError) as error:
-        raise InputError(
-            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module that "
-            "keeps no computed tensors, such as its outputs or those of the old nn.utils.weight_norm."
-        ) from error
+    return frozen_copy(model)
 
 
 def on_host(values: Any) -> Any:

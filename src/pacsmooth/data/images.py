@@ -53,13 +53,13 @@ def read_unlabelled(paths: Sequence[Path], preprocessing: Preprocessing) -> tupl
         try:
             for name, image in _read(locate(str(path)), preprocessing):
                 names.append(name)
-                images.append(_prepare(name, image, preprocessing))
+                images.append(prepare(name, image, preprocessing))
         except OSError as error:
             raise unreadable(error, path) from None
     return names, np.stack(images)
 
 
-def _prepare(name: str, image: Pixels, preprocessing: Preprocessing) -> Pixels:
+def prepare(name: str, image: Pixels, preprocessing: Preprocessing) -> Pixels:
     size = preprocessing.height, preprocessing.width
     if image.shape[1:] != size and not preprocessing.resize:
         raise InputError(

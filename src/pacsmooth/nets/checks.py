@@ -12,7 +12,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from pacsmooth.errors import InputError
 from pacsmooth.nets.devices import generator, global_randomness, inference, to_device, unit_range
-from pacsmooth.nets.posterior import hash_state
+from pacsmooth.nets.modules import hash_state
 from pacsmooth.streams import Stream
 
 _STREAM = Stream(("checks",))

@@ -1,41 +1,16 @@
 """A diagonal Gaussian over the weights of any module."""
 
-import copy
 import hashlib
 import math
-from contextlib import suppress
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from pacsmooth.errors import InputError
+from pacsmooth.nets.modules import call_with, frozen_copy, hash_state, weight_slots
 from pacsmooth.stats.divergence import gaussian_kl
-
-
-def frozen_copy(model: nn.Module) -> nn.Module:
-    """A private copy in eval mode, so that the caller's model is never touched."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-    for name, tensor in model.named_parameters():
-        if isinstance(tensor, nn.UninitializedParameter):
-            raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
-        if tensor.is_floating_point() and tensor.dtype != torch.float32:
-            raise InputError(f"The model's '{name}' is {tensor.dtype}. Pass model.float().")
-    network = copy.deepcopy(model).requires_grad_(False)
-    with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
-        network.eval()
-    return network
-
-
-def hash_state(module: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted([*module.named_parameters(), *module.named_buffers()], key=lambda x: x[0]):
-        digest.update(name.encode())
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
 
 
 class Posterior(nn.Module):
@@ -58,6 +33,7 @@ class Posterior(nn.Module):
         if not weights:
             raise InputError("No parameter of the model requires gradients. Call model.requires_grad_().")
         self.shapes = {name: weight.shape for name, weight in weights.items()}
+        self._slots = weight_slots(self.network)
         self.prior_std = float(std)
         self.register_buffer("prior_mean", torch.cat([w.detach().flatten() for w in weights.values()]))
         self.mean = nn.Parameter(self.prior_mean.clone())
@@ -82,8 +58,7 @@ class Posterior(nn.Module):
     def forward(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
         """Logits under `weights`, or under one fresh draw."""
         named = self.named(self.sample() if weights is None else weights)
-        logits: Tensor = functional_call(self.network, named, (images,))
-        return logits
+        return call_with(self.network, self._slots, named, images)
 
     def kl(self) -> Tensor:
         """The KL from the prior, differentiable, for training. Bounds take `exact_kl`."""

@@ -15,13 +15,13 @@ from pacsmooth.architectures import MODELS
 from pacsmooth.certifying.api import on_host
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import Array, Preprocessing
-from pacsmooth.data.images import as_images, read_unlabelled
-from pacsmooth.data.pixels import quantise, resized, with_channels
+from pacsmooth.data.images import as_images, prepare, read_unlabelled
+from pacsmooth.data.pixels import quantise
 from pacsmooth.errors import InputError
 from pacsmooth.model_source import Source, split_model
 from pacsmooth.nets.devices import choose_device
 from pacsmooth.nets.voting import Ballot, Voter
-from pacsmooth.options import Chance, Count, Natural, Precision, Section
+from pacsmooth.options import Chance, Natural, Precision, Section, Votes
 from pacsmooth.pipeline import artifacts
 from pacsmooth.pipeline.export import open_run, run_certificate
 from pacsmooth.pipeline.models import describe_data, read_model
@@ -46,7 +46,7 @@ class Prediction:
 
 
 class _Options(Section):
-    votes: Count
+    votes: Votes
     alpha: Chance
     seed: Natural | None
 
@@ -110,15 +110,7 @@ def conform(images: Array, preprocessing: Preprocessing) -> Array:
     """Images in memory, prepared as files are. Those that already fit are not even rounded."""
     if images.shape[1:] == preprocessing.shape:
         return images
-    size = preprocessing.height, preprocessing.width
-    if images.shape[2:] != size and not preprocessing.resize:
-        raise InputError(
-            f"images has shape {images.shape}, but the classifier takes {preprocessing.shape}, and its "
-            "training data were not resized. Bring the images to that size."
-        )
-    return np.stack(
-        [with_channels("images", resized(quantise(x), size), preprocessing.channels) for x in images]
-    )
+    return np.stack([prepare(f"images[{i}]", quantise(x), preprocessing) for i, x in enumerate(images)])
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:

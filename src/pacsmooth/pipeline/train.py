@@ -14,7 +14,8 @@ from pacsmooth.files import Json
 from pacsmooth.nets.checks import check_network
 from pacsmooth.nets.convnet import Normalize
 from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.nets.posterior import Posterior, frozen_copy
+from pacsmooth.nets.modules import frozen_copy
+from pacsmooth.nets.posterior import Posterior
 from pacsmooth.options import Descent, PosteriorTraining, Prior, Train
 from pacsmooth.pipeline import artifacts
 from pacsmooth.pipeline.models import job_device, new_network, read_prior, write_posterior, write_prior

@@ -5,9 +5,9 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from pacsmooth.nets.attack import of_label
+from pacsmooth.nets.modules import call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.options import PosteriorTraining, Prior
 from pacsmooth.training.augment import augment
@@ -51,14 +51,14 @@ class Learner(Protocol):
 class PriorLearner:
     def __init__(self, network: nn.Module, settings: Prior) -> None:
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
+        self._slots = weight_slots(network)
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
         return augment(images, self.settings.crop_padding, self.settings.flip, generator)
 
     def attacked_forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = functional_call(self.module.eval(), self._fixed, (images,))
-        return logits
+        return call_with(self.module.eval(), self._slots, self._fixed, images)
 
     def trained_forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.module.train()(images)

@@ -1,0 +1,60 @@
+"""Copying, hashing and calling any module, without changing it."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from pacsmooth.errors import InputError
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    """A private copy in eval mode, so that the caller's model is never touched."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    for name, tensor in model.named_parameters():
+        if isinstance(tensor, nn.UninitializedParameter):
+            raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
+        if tensor.is_floating_point() and tensor.dtype != torch.float32:
+            raise InputError(f"The model's '{name}' is {tensor.dtype}. Pass model.float().")
+    try:
+        network = copy.deepcopy(model).requires_grad_(False)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module that "
+            "keeps no computed tensors, such as its outputs or those of the old nn.utils.weight_norm."
+        ) from error
+    with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
+        network.eval()
+    return network
+
+
+def hash_state(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted([*module.named_parameters(), *module.named_buffers()], key=lambda x: x[0]):
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
+
+
+def weight_slots(network: nn.Module) -> dict[str, str]:
+    """Each place that holds a parameter, and that parameter's name. Tied weights have several places."""
+    names = {id(weight): name for name, weight in network.named_parameters()}
+    return {
+        slot: names[id(weight)]
+        for prefix, module in network.named_modules()
+        for slot, weight in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+    }
+
+
+def call_with(
+    network: nn.Module, slots: Mapping[str, str], weights: Mapping[str, Tensor], images: Tensor
+) -> Tensor:
+    """torch's own tying would leave the borrowed weights behind in a layer that is registered twice."""
+    placed = {slot: weights[name] for slot, name in slots.items() if name in weights}
+    logits: Tensor = functional_call(network, placed, (images,), tie_weights=False)
+    return logits
