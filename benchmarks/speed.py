@@ -117,7 +117,8 @@ def plain_training() -> float:
             logits = posterior(((images + change)[:, None] + noise).flatten(0, 1), fixed)
             torch.autograd.backward(F.nll_loss(logits.softmax(1).view(-1, draws, 10).mean(1).log(), labels))
             assert change.grad is not None
-            moved = change.detach() + F.normalize(change.grad, dim=(1, 2, 3)) * 2 * PAPER.radius / PAPER.steps
+            direction = F.normalize(change.grad.flatten(1)).view_as(change)
+            moved = change.detach() + direction * 2 * PAPER.radius / PAPER.steps
             change = (images + moved.renorm(2, 0, PAPER.radius)).clamp(0, 1) - images
         logits = posterior(((images + change)[:, None] + noise).flatten(0, 1), weights)
         loss = F.cross_entropy(logits, labels.repeat_interleave(draws)) / np.log(1e5)

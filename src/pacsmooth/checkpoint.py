@@ -32,6 +32,8 @@ class Checkpoint:
         self._interval = float(os.environ.get(INTERVAL_VARIABLE, 120))
         self._saved_at = time.monotonic()
         self._stopping = False
+        # Every device that has worked on this, since a retry may land on another.
+        self.devices: list[str] = []
         self._started = time.monotonic()
 
     @property
@@ -56,7 +58,8 @@ class Checkpoint:
 
     def save(self, state: Arrays) -> None:
         if self.path:
-            state = {**state, "seconds": np.array(self.seconds)}
+            devices = np.frombuffer("\n".join(self.devices).encode(), np.uint8)
+            state = {**state, "seconds": np.array(self.seconds), "devices": devices}
             write_arrays(self.path, {**state, "digest": self._digest(state)})
         self._saved_at = time.monotonic()
         if self._stopping:
@@ -73,6 +76,9 @@ class Checkpoint:
             log.warning(f"{error} This stage starts again.")
             return None
         self._started -= float(state.pop("seconds"))
+        self.devices = list(
+            dict.fromkeys(state.pop("devices").tobytes().decode().splitlines() + self.devices)
+        )
         log.info(f"Resuming from {self.path}")
         return state
 

@@ -54,7 +54,7 @@ class Train(Section):
     """Noise vectors for each image (M). The consistency loss takes at least 2."""
     consistency: NonNegative = 0
     """Weight λ of the consistency loss; 0 is off. With `radius: 0` this is plain consistency training."""
-    batch_size: Count = 256
+    batch_size: Annotated[Whole, Field(ge=2)] = 256
     """Images a step."""
 
 
@@ -119,7 +119,7 @@ class Certify(Section):
     )
     """L2 radii to certify, with pixels in [0, 1]."""
     trials: Count = 20_000
-    """`sequential`: trials on S. Unless `alpha` and `max_votes` are both set, large radii use fewer."""
+    """`sequential`: trials on S. Unless `alpha` or `max_votes` is set, large radii use fewer."""
     test_trials: Natural = 5_000
     """`sequential`: trials for the test curve. 0 leaves the curve out, under either method."""
     holdout_trials: Natural = 10_000

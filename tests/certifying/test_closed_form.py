@@ -16,7 +16,7 @@ from pacsmooth.nets.voting import Voter
 from pacsmooth.stats.design import design
 from pacsmooth.streams import Stream
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model collapses")
+pytestmark = pytest.mark.filterwarnings("ignore:The model collapses", "ignore:.*exact copies")
 
 SIGMA = 0.5
 
@@ -145,3 +145,23 @@ def test_a_certificate_survives_its_file(tmp_path):
     path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(ValueError, match="Upgrade"):
         pacsmooth.Certificate.read(path)
+
+
+def test_a_network_that_caches_its_weights_is_refused():
+    class Caching(Halfspace):
+        cache = None
+
+        def forward(self, images):
+            if self.cache is None:
+                self.cache = self.edge.item()
+            margin = images[:, 0, 0, 0] - self.cache
+            return torch.stack([-margin, margin], 1)
+
+    with pytest.raises(ValueError, match="Turn that cache off"):
+        pacsmooth.certify(pacsmooth.Posterior(Caching(), 1), *at_distances([1, 0.9]), sigma=SIGMA, radii=[0])
+
+
+def test_repeated_images_draw_a_warning_and_a_note():
+    with pytest.warns(UserWarning, match="18 images are exact copies"):
+        certificate = pacsmooth.certify(Halfspace(), *at_distances([1, 0.9] * 10), sigma=SIGMA, radii=[0])
+    assert "18 images" in certificate.notes[0]

@@ -130,7 +130,7 @@ def test_a_cpu_generator_takes_its_whole_state_from_the_stream():
 @needs_no_cuda
 def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    assert job_device() == CPU
+    assert job_device(Checkpoint()) == CPU
     assert "WAS GIVEN A GPU" in caplog.text
     monkeypatch.setenv("PACSMOOTH_DEVICE", "cuda")
     with pytest.raises(ValueError, match="no usable GPU"):

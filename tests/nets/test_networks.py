@@ -92,6 +92,12 @@ def test_pgd_finds_the_best_attack_on_a_linear_model(confidence):
     torch.testing.assert_close((attacked - images).flatten(), -0.3 * direction)
 
 
+def test_pgd_says_when_a_model_has_no_gradient():
+    linear, images = nn.Linear(16, 3), torch.rand(1, 1, 4, 4)
+    with pytest.raises(ValueError, match="radius: 0"):
+        pgd(lambda x: linear(x.detach().flatten(1)), images, torch.tensor([0]), images[None], 1, 1)
+
+
 @few
 @given(st.sampled_from([0, 0.1, 1, 50]), st.integers(1, 4), st.sampled_from([0, 1, float("nan")]))
 def test_pgd_stays_finite_in_the_ball_and_in_the_box(radius, steps, scale):

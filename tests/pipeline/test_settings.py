@@ -101,3 +101,8 @@ def test_the_default_settings_are_the_papers(run, model, prior, rates, decay, au
 def test_a_stand_in_cannot_pass_for_the_real_data(title):
     study = Study({"sources": {"cifar10": {"path": "some/copy.tar", "title": title}}})
     assert study.data_title(study.runs["cifar10"]) == "copy.tar (stand-in for CIFAR-10)"
+
+
+def test_a_changed_run_cannot_pass_for_the_presets():
+    study = Study({"seed": 3, "runs": {"cifar10": {"prior": {"epochs": 1}}}})
+    assert [study.preset_title(run) for run in ("mnist", "cifar10")] == ["paper", "paper (modified)"]

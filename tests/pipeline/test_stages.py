@@ -111,7 +111,12 @@ def test_seeds_give_a_spread_and_names_stay_text(study):
             certificate(study, f"mnist-seed-{seed}")["bound"]
         )
     assert len(drawing.axes[0].collections) == 1
-    for part in ("preset: demo", f"data: {title}", "certifier: sequential", "97% for each radius alone"):
+    for part in (
+        "preset: demo (modified)",
+        f"data: {title}",
+        "certifier: sequential",
+        "97% for each radius alone",
+    ):
         assert part in drawing.get_supxlabel()
 
 
@@ -130,10 +135,24 @@ def test_duplicates_across_the_split_are_counted(tmp_path, caplog):
     images, labels = bars(200)
     share, sample = split_examples(200, 0, 0.7, 0)
     images[sample[:7]] = images[share[:7]]
+    images[sample[10:13]] = images[sample[20]]
     np.savez(tmp_path / "bars.npz", x_train=images, y_train=labels, x_test=images[:3], y_test=labels[:3])
     build(tmp_path, "mnist")
     assert "7 images in S are exact copies" in caplog.text
-    assert "7 images in S" in certificate(tmp_path, "mnist")["notes"][0]
+    assert [note[:13] for note in certificate(tmp_path, "mnist")["notes"]] == [
+        "7 images in S",
+        "3 images in S",
+    ]
+
+
+def test_a_test_set_that_contradicts_the_bound_and_a_tuning_run_are_flagged(tmp_path, capsys):
+    new_study(tmp_path, tuning_examples=60, certify={"test_trials": 30}, figures={"one": {"runs": ["mnist"]}})
+    arrays = dict(np.load(tmp_path / "bars.npz"))
+    np.savez(tmp_path / "bars.npz", **arrays | {"y_test": (arrays["y_test"] + 1) % 3})
+    drawing, _ = draw_figure(*build(tmp_path, "one", "figure"))
+    assert "tuning run, contradicted by the test set" in drawing.get_supxlabel()
+    main(["verify", str(tmp_path / "results/runs/mnist")])
+    assert "The test set contradicts this bound" in capsys.readouterr().out
 
 
 def test_data_without_a_test_set_get_no_test_curve(tmp_path):

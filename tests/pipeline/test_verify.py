@@ -1,9 +1,11 @@
 """Doctoring a run's folder: carelessly, and then with the hashes forged to match."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from studies import build, write_config
 
 from pacsmooth.arrays import read_arrays, write_arrays
 from pacsmooth.cli import main
@@ -102,6 +104,11 @@ def lower_thresholds(run):
     edit_json(path, lambda record: record["schedule"]["pass_at"][0].__setitem__(0, 9))
 
 
+def pick_the_design(run):
+    path = next(run.glob("trials/sample-*/certifier.json"))
+    edit_json(path, lambda record: record["schedule"]["trials"].__setitem__(1, 20))
+
+
 def move_the_posterior(run):
     edit_arrays(
         next(run.glob("posterior/*/posterior.safetensors")), lambda a: a["mean/head.0.bias"].__iadd__(0.1)
@@ -142,6 +149,7 @@ def test_an_honest_run_verifies_and_replays(run, built_study, capsys):
         (pick_the_examples, "counts.csv is damaged", "not on the example"),
         (alter_votes, "counts.csv is damaged", "bound[0]"),
         (lower_thresholds, "certifier.json is damaged", "pass falsely"),
+        (pick_the_design, "certifier.json is damaged", "not the design"),
         (move_the_posterior, "posterior.safetensors is damaged", "kl is"),
         (move_the_prior, "weights.safetensors is damaged", "kl is"),
         (overlap_the_split, "split.safetensors is damaged", "not disjoint"),
@@ -177,3 +185,35 @@ def test_only_a_replay_catches_counts_forged_throughout(run, refusal, built_stud
 
 def test_a_replay_refuses_other_data(refusal, built_study):
     assert "not the data" in refusal("--replay", "--data", str(built_study / "colour-bars.npz"))
+
+
+def test_a_replay_catches_looks_invented_after_a_trial_gave_up(study, capsys):
+    write_config(study, sigma=8, certify={"radii": [0], "max_votes": 512}, prior={"epochs": 0})
+    build(study, "mnist")
+    run = study / "results/runs/mnist"
+    looks = np.array(read_json(next(run.glob("trials/sample-*/certifier.json")))["schedule"]["looks"])
+
+    def all_right_from_then_on(rows):
+        wrong = np.where(rows[:, 2:] < 0, 0, looks - rows[:, 2:]).max(axis=1, keepdims=True)
+        return np.column_stack([rows[:, :2], np.where(rows[:, 2:] < 0, looks - wrong, rows[:, 2:])])
+
+    edit_counts(run, all_right_from_then_on)
+    forge_hashes(run)
+    store, stage, honest = open_run(run)
+    forged = labelled(store, stage, compute_certificate(store, stage.parents[0]))
+    assert forged.bound[0] < honest.bound[0]
+    forged.save(run / "certificate.json")
+    with pytest.raises(SystemExit):
+        main(["verify", str(run), "--replay", "40"])
+    assert "does not replay" in capsys.readouterr().err
+
+
+def test_the_kl_of_one_posterior_cannot_serve_the_counts_of_another(study):
+    _, trained = build(study, "mnist")
+    write_config(study, posterior={"epochs": 0})
+    store, untrained = build(study, "mnist")
+    bound = trained.parents[0]
+    with pytest.raises(ValueError, match="does not stem from"):
+        compute_certificate(
+            store, replace(bound, parents=(untrained.parents[0].parents[1], bound.parents[0]))
+        )

@@ -82,6 +82,8 @@ def test_an_overwritten_output_is_made_again(folder):
     (folder / RUN).write_text("{}")
     assert rules_run(folder, RUN) == {"export_run"}
     assert certificate(folder, "mnist")["n"] == 60
+    shutil.rmtree(folder / "results/runs/mnist/posterior")
+    assert rules_run(folder, RUN) == {"export_run"}
 
 
 def test_two_workflows_can_share_a_results_folder(tmp_path, finished):

@@ -12,13 +12,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from pacsmooth.certifying.certificate import Certificate, certificate_from_losses, unreachable_note
+from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
 from pacsmooth.certifying.certifiers import Sequential
+from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.data.images import as_images
 from pacsmooth.errors import InputError
-from pacsmooth.nets.checks import check_network, collapse_warning
+from pacsmooth.nets.checks import check_network, check_posterior, collapse_warning
 from pacsmooth.nets.devices import choose_device, device_name
 from pacsmooth.nets.modules import frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
@@ -30,7 +32,6 @@ from pacsmooth.streams import Stream
 from pacsmooth.validation import validate
 
 DEFAULT_TRIALS = 1000
-UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
 
 
 class Arguments(Section):
@@ -77,17 +78,21 @@ def certify(
     schedule = design(arguments.sigma, arguments.radii, trials, arguments.alpha, arguments.max_votes)
     certifier = Sequential(schedule, len(pixels), distinct)
 
-    device, delta = choose_device(), round(1 - arguments.confidence, 15)
+    device, delta, classes = choose_device(), round(1 - arguments.confidence, 15), int(truth.max()) + 1
     if isinstance(model, Posterior):
         model = copy.deepcopy(model).to(device)
-        network, kl = model.network.eval(), model.exact_kl()
+        model.network.eval()
+        kl, collapse = model.exact_kl(), None
+        check_posterior(model, pixels, classes, device)
         deltas, unseen = {"delta": delta / 3, "delta_sampling": 2 * delta / 3}, UNSEEN.format("the prior")
     else:
-        model = network = _private_copy(model).to(device)
-        kl, deltas, unseen = None, {"delta": delta}, UNSEEN.format("the model")
-    check_network(network, pixels, int(truth.max()) + 1, device)
-    collapse = collapse_warning(network, pixels, truth, arguments.sigma, device) if kl is None else None
-    for warning in filter(None, (collapse, unreachable_note(certifier))):
+        model = _private_copy(model).to(device)
+        check_network(model, pixels, classes, device)
+        kl, collapse = None, collapse_warning(model, pixels, truth, arguments.sigma, device)
+        deltas, unseen = {"delta": delta}, UNSEEN.format("the model")
+    repeats = count_repeated_images(pixels, np.arange(len(pixels)))
+    copies = copies_note(repeats, "images are exact copies of others")
+    for warning in filter(None, (collapse, copies, unreachable_note(certifier))):
         warnings.warn(warning, stacklevel=2)
 
     numbers = np.arange(certifier.total)
@@ -106,7 +111,7 @@ def certify(
     provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
     return replace(
         certificate,
-        notes=[*certificate.notes, *filter(None, (collapse, unseen))],
+        notes=[*certificate.notes, *filter(None, (collapse, copies, unseen))],
         details={
             "settings": arguments.model_dump(mode="json") | {"trials": trials},
             "provenance": provenance,

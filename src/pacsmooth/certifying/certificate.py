@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from pacsmooth.certifying.certifiers import Algorithm1, Certifier, Sequential
+from pacsmooth.certifying.notes import unreachable_note
 from pacsmooth.errors import InputError
 from pacsmooth.files import Json, check_format, read_json, write_json
 from pacsmooth.stats.bounds import algorithm1_bounds, holdout_bounds, sequential_bounds
@@ -134,14 +135,4 @@ def certificate_from_losses(
         deltas=deltas,
         counts=counts,
         notes=[note] if (note := unreachable_note(certifier)) else [],
-    )
-
-
-def unreachable_note(certifier: Certifier) -> str | None:
-    beyond = [radius for radius, ok in zip(certifier.radii, certifier.reachable, strict=True) if not ok]
-    if not beyond:
-        return None
-    return (
-        f"The bound is 1 from radius {min(beyond):g}: at σ={certifier.sigma:g} a trial has too few votes to "
-        "certify that far, even if all are right. Allow more votes, or use a larger σ."
     )

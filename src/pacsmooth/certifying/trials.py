@@ -10,6 +10,12 @@ from pacsmooth.progress import Progress
 from pacsmooth.streams import Stream
 
 
+def ballot(certifier: Certifier, trial: int, example: int, stream: Stream) -> Ballot:
+    return Ballot(
+        example, stream.child("weights", certifier.weight_draw(trial)), stream.child("noise", trial)
+    )
+
+
 def run_trials(
     certifier: Certifier,
     trials: np.ndarray,
@@ -31,12 +37,8 @@ def run_trials(
         if checkpoint.due():
             checkpoint.save({"counts": counts[:done]})
         group = slice(done, done + voter.group_size)
-        ballots = [
-            Ballot(
-                example, stream.child("weights", certifier.weight_draw(trial)), stream.child("noise", trial)
-            )
-            for trial, example in zip(trials[group].tolist(), examples[group].tolist(), strict=True)
-        ]
+        pairs = zip(trials[group].tolist(), examples[group].tolist(), strict=True)
+        ballots = [ballot(certifier, trial, example, stream) for trial, example in pairs]
         try:
             voter.open(ballots)
             counts[group] = certifier.run(trials[group], labels[examples[group]], voter.count)

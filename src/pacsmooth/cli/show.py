@@ -15,5 +15,5 @@ def run(arguments: Namespace) -> None:
     path: Path = arguments.run_dir
     certificate = Certificate.read(path / CERTIFICATE if path.is_dir() else path)
     if "run" in certificate.details:
-        print("Run {run} (preset {preset}) on {data}".format_map(certificate.details))
+        print("Run {run} on {data}, preset {preset}".format_map(certificate.details))
     print(certificate)

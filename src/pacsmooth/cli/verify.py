@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--data", help="for --replay away from the results folder: the run's data_dir, or its source's path"
     )
+    parser.add_argument("--trust", metavar="MODULE:FACTORY", help="let --replay call this installed factory")
 
 
 def run(arguments: Namespace) -> None:
@@ -29,18 +30,20 @@ def run(arguments: Namespace) -> None:
         store, stage, certificate = open_run(arguments.run_dir)
         print("ok:", check_hashes(store, stage))
         print("ok:", check_split(store, stage))
-        print("ok:", check_bounds(store, stage, certificate))
+        recomputed = check_bounds(store, stage, certificate)
+        print("ok: no shard or trial is missing or repeated")
+        print("ok: the KL follows from the weights, and every bound from the raw counts")
     except (KeyError, IndexError, TypeError, AttributeError, StopIteration) as error:
         raise InputError(f"A record in {arguments.run_dir} is malformed ({error!r}).") from None
     if arguments.replay:
-        print("ok:", _replay(store, stage, arguments.replay, arguments.data))
+        print("ok:", _replay(store, stage, arguments.replay, arguments.data, arguments.trust))
     print(
         f"Verified{'' if arguments.replay else ', taking the raw counts as given (--replay reruns trials)'}."
     )
-    print(certificate.meaning())
+    print(recomputed.meaning(), *recomputed.notes, sep="\n")
 
 
-def _replay(store: Store, run: Stage, count: int, data: str | None) -> str:
+def _replay(store: Store, run: Stage, count: int, data: str | None, trust: str | None) -> str:
     from pacsmooth.pipeline.replay import replay
 
     results = store.root.absolute().parent.parent
@@ -50,4 +53,4 @@ def _replay(store: Store, run: Stage, count: int, data: str | None) -> str:
             convert_data(run.data.settings, data, images)
         elif not images.is_dir():
             raise InputError("--replay needs the images, which a run's folder does not hold. Give --data.")
-        return replay(store, run, images, count, Path())
+        return replay(store, run, images, count, trust)

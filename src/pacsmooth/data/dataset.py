@@ -134,6 +134,11 @@ def count_shared_images(images: Array, first_indices: ArrayLike, second_indices:
     return sum(digest in first for digest in _digests(images, second_indices))
 
 
+def count_repeated_images(images: Array, indices: ArrayLike) -> int:
+    """How many examples of a subset are exact copies of an earlier one."""
+    return int(np.size(indices)) - len(set(_digests(images, indices)))
+
+
 def _digests(images: Array, indices: ArrayLike) -> Iterator[bytes]:
     ordered = np.sort(np.asarray(indices, dtype=np.int64))
     step = _chunk_length(images)

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pacsmooth.errors import InputError
+
 Forward = Callable[[Tensor], Tensor]
 
 
@@ -31,7 +33,14 @@ def pgd(
         attacked = attacked.detach().requires_grad_()
         with torch.enable_grad():
             loss = -of_label(noisy_log_probs(forward, attacked, noise), labels).logsumexp(1).sum()
-            (gradient,) = torch.autograd.grad(loss, attacked)
+            gradient = (
+                torch.autograd.grad(loss, attacked, allow_unused=True)[0] if loss.requires_grad else None
+            )
+        if gradient is None:
+            raise InputError(
+                "The model has no gradient with respect to its input, so it cannot be attacked. Remove its "
+                "no_grad or detach, or train without the attack: train: {radius: 0}."
+            )
         moved = attacked.detach() - images + _direction(gradient) * (2 * radius / steps)
         moved *= (radius / _length(moved).clamp(min=1e-12)).clamp(max=1)
         attacked = (images + moved).clamp_(0, 1)

@@ -1,5 +1,6 @@
 """Checks on a network before any long work. They can refuse or warn, and never change a result."""
 
+import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from pacsmooth.errors import InputError
 from pacsmooth.nets.devices import generator, global_randomness, inference, to_device, unit_range
 from pacsmooth.nets.modules import hash_state
+from pacsmooth.nets.posterior import Posterior
 from pacsmooth.streams import Stream
 
 _STREAM = Stream(("checks",))
@@ -51,6 +53,21 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
             "The model's output for an image depends on the rest of the batch, which voids a certificate. "
             "Use running statistics in BatchNorm, and normalise by constants."
         )
+
+
+def check_posterior(posterior: Posterior, images: np.ndarray, classes: int, device: torch.device) -> None:
+    """Also refuse a network that remembers one draw's weights in the next. It must not have run yet."""
+    used, fresh = copy.deepcopy(posterior), copy.deepcopy(posterior)
+    check_network(posterior.network, images, classes, device)
+    batch = unit_range(to_device(images[np.arange(2) % len(images)], device))
+    with inference(device, "float32"):
+        weights = posterior.sample(generator(_STREAM, device))
+        used(batch.clone(), weights + 1)
+        if not _agree(fresh(batch.clone(), weights), used(batch.clone(), weights)):
+            raise InputError(
+                "The model keeps values computed from its weights between calls, so it would ignore the "
+                "posterior's draws. Turn that cache off."
+            )
 
 
 def collapse_warning(

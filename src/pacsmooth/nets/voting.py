@@ -110,7 +110,7 @@ class Voter:
             logits = self.model(noisy[0], self._weights[members[0]])
         else:
             logits = torch.vmap(self.model)(noisy, torch.stack([self._weights[member] for member in members]))
-        return logits.reshape(len(members), votes, -1)
+        return torch.reshape(logits, (len(members), votes, -1))
 
     def _probe(self) -> None:
         """Find the number of classes, and turn off the fast paths that this network cannot take."""

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.arrays import Arrays, read_arrays
+from pacsmooth.certifying.notes import copies_note
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.errors import InputError
-from pacsmooth.files import atomic
+from pacsmooth.files import Json, atomic
 from pacsmooth.pipeline.stage import Stage
 from pacsmooth.pipeline.store import Store
 from pacsmooth.stats.divergence import gaussian_kl
@@ -55,6 +56,7 @@ def subset(store: Store, stage: Stage, data: Dataset) -> Examples:
 
 
 def diverged(store: Store, stage: Stage) -> bool:
+    """Whether the training of anything that this stage is made from diverged."""
     return any(store.record(each).get("diverged") for each in stage.line() if each is not stage)
 
 
@@ -105,9 +107,9 @@ def shard_of(stage: Stage, total: int) -> np.ndarray:
     return np.arange(stage.settings["shard"], total, stage.settings["shards"])
 
 
-def duplicates_note(count: int) -> str:
-    return (
-        f"{count:,} images in S are exact copies of images in the prior's share. If they were copied, rather "
-        "than drawn twice by chance, the examples are not independent and the bound may be too low. "
-        "Remove them."
-    )
+def copies_notes(prior_record: Json) -> list[str]:
+    kinds = {
+        "duplicates": "images in S are exact copies of images in the prior's share",
+        "repeats": "images in S are exact copies of others in S",
+    }
+    return [note for key, what in kinds.items() if (note := copies_note(prior_record.get(key, 0), what))]

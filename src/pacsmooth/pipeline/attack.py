@@ -9,7 +9,7 @@ from torch import Tensor
 from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.files import Json
 from pacsmooth.nets.attack import Forward, pgd
-from pacsmooth.nets.devices import device_name, generator, to_device, unit_range
+from pacsmooth.nets.devices import generator, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.pipeline import artifacts
 from pacsmooth.pipeline.models import job_device, read_model
@@ -22,7 +22,7 @@ PASSES_AT_ONCE = 256
 
 def attack_examples(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
     """Examples are dealt among the weight draws, and the draws among the shards."""
-    settings, device = stage.settings, job_device()
+    settings, device = stage.settings, job_device(checkpoint)
     examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
     chosen = stage.stream.child("examples").permutation(len(examples))[: settings["examples"]]
     draws = np.arange(len(chosen)) % settings["weight_draws"]
@@ -49,7 +49,7 @@ def attack_examples(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
                 progress.advance()
     rows = np.column_stack([chosen, draws, withstood])[own]
     artifacts.write_table(store.folder(stage) / artifacts.FALLS, ["example", "draw", "radii_withstood"], rows)
-    return {"device": device_name(device)}
+    return {}
 
 
 def radii_withstood(

@@ -5,17 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from pacsmooth.architectures import MODELS
+from pacsmooth.certifying import notes
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
-from pacsmooth.certifying.certifiers import Certifier, Sequential, certifier_from_json
+from pacsmooth.certifying.certifiers import Algorithm1, Certifier, Sequential, certifier_from_json
 from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.errors import InputError
 from pacsmooth.files import Json, read_json
 from pacsmooth.pipeline import artifacts
-from pacsmooth.pipeline.stage import Stage
+from pacsmooth.pipeline.stage import REVISIONS, Stage
 from pacsmooth.pipeline.store import Store
+from pacsmooth.stats.design import design
+from pacsmooth.stats.intervals import clopper_pearson_lower
 
-DIVERGED = "Training diverged, so the bound is 1. Lower the learning rate."
-TUNING = "This is a tuning run: its S is a slice of the prior's share. Report a run without tuning_examples."
+# How surely the test loss must exceed the bound before the certificate says so.
+CONTRADICTION_LEVEL = 1e-4
 
 
 def write_bounds(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
@@ -24,6 +28,7 @@ def write_bounds(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
 
 
 def compute_certificate(store: Store, bound: Stage) -> Certificate:
+    _check_lineage(bound)
     posterior, deltas = bound.ancestor("posterior"), bound.settings["deltas"]
     n = artifacts.sample_size(store, bound)
     kl = artifacts.stored_kl(store, posterior)
@@ -50,12 +55,46 @@ def compute_certificate(store: Store, bound: Stage) -> Certificate:
         details["holdout"] = certified("holdout", None, {"delta": round(sum(deltas.values()), 15)}).to_json()
     if attacks := shards_of(bound, "attack", "test"):
         details["attack"] = attack_errors(store, attacks)
-    notes = [DIVERGED] * details["diverged"] + [TUNING] * bool(
-        bound.prior.settings["split"]["tuning_examples"]
-    )
-    if duplicates := store.record(bound.prior)["duplicates"]:
-        notes.append(artifacts.duplicates_note(duplicates))
-    return replace(certificate, notes=notes + certificate.notes, details=details)
+    return replace(certificate, notes=_notes(store, bound, certificate, details), details=details)
+
+
+def _notes(store: Store, bound: Stage, certificate: Certificate, details: Json) -> list[str]:
+    prior, test = bound.prior, details["test"]
+    found = {
+        notes.DIVERGED: details["diverged"],
+        notes.TUNING: prior.settings["split"]["tuning_examples"],
+        notes.CONTRADICTED: test and _contradicts(test, certificate),
+        notes.UNSEEN.format("your model's initial weights"): prior.settings["model"] not in MODELS,
+    }
+    copies = artifacts.copies_notes(store.record(prior))
+    return [note for note in found if found[note]] + copies + certificate.notes
+
+
+def _contradicts(test: Json, certificate: Certificate) -> bool:
+    """A rough alarm, at the smallest radius. The test set's size limits what its trials can tell."""
+    losses, trials = test["counts"]["losses"][0], test["counts"]["trials"][0]
+    size = min(trials, test["n"])
+    return clopper_pearson_lower(losses * size // trials, size, CONTRADICTION_LEVEL) > certificate.bound[0]
+
+
+def _check_lineage(bound: Stage) -> None:
+    """The KL must be that of the very posterior that voted."""
+    posterior = bound.ancestor("posterior")
+    sound = [stage.id for stage in posterior.line()] == [bound.data.id, bound.prior.id, posterior.id]
+    for shard in bound.parents:
+        voter = bound.prior if shard.settings["subset"] == "holdout" else posterior
+        if not sound or [parent.id for parent in shard.parents] != [voter.id]:
+            raise InputError(f"{shard.id} does not stem from the prior and posterior of {bound.id}.")
+
+
+def planned_certifier(settings: Json, n: int) -> Certifier:
+    sigma, radii = settings["sigma"], tuple(settings["radii"])
+    if settings["method"] == Algorithm1.name:
+        sizes = (settings[key] for key in ("weight_draws", "selection_votes", "votes", "vote_alpha"))
+        return Algorithm1(sigma, radii, n, *sizes)
+    distinct = settings["subset"] == "holdout"
+    trials = min(n, settings["trials"]) if distinct else settings["trials"]
+    return Sequential(design(sigma, radii, trials, settings["alpha"], settings["max_votes"]), n, distinct)
 
 
 def shards_of(bound: Stage, kind: str, subset: str) -> list[Stage]:
@@ -74,12 +113,10 @@ def stored_certifier(store: Store, shards: Sequence[Stage]) -> Certifier:
                 f"{store.folder(shard)} and {store.folder(first)} followed different designs. Delete all "
                 "shards of these trials, and run them with one version of pacsmooth and SciPy."
             )
-    certifier, asked = certifier_from_json(record), first.settings
-    if isinstance(certifier, Sequential):
-        total = min(certifier.n, asked["trials"]) if certifier.distinct else asked["trials"]
-    else:
-        total = certifier.n * asked["weight_draws"]
-    if (certifier.sigma, list(certifier.radii), certifier.total) != (asked["sigma"], asked["radii"], total):
+    certifier = certifier_from_json(record)
+    # The design follows from the settings, so it cannot have been picked to suit the counts.
+    by_earlier_rule = first.revision in range(1, REVISIONS["trials"])
+    if not by_earlier_rule and certifier != planned_certifier(first.settings, certifier.n):
         raise InputError(f"{store.folder(first) / artifacts.CERTIFIER} is not the design that was asked for.")
     return certifier
 

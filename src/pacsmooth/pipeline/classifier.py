@@ -22,9 +22,10 @@ from pacsmooth.model_source import Source, split_model
 from pacsmooth.nets.devices import choose_device
 from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.options import Chance, Natural, Precision, Section, Votes
-from pacsmooth.pipeline import artifacts
 from pacsmooth.pipeline.export import open_run, run_certificate
 from pacsmooth.pipeline.models import describe_data, read_model
+from pacsmooth.pipeline.stage import Stage
+from pacsmooth.pipeline.store import Store
 from pacsmooth.progress import Progress
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.streams import Stream
@@ -120,22 +121,23 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     if its code is as it was in training. An installed factory runs only if `trust` names it.
     """
     store, run, _ = open_run(Path(run_dir).expanduser())
-    if artifacts.diverged(store, run):
+    weights = run.prior if prior else run.ancestor("posterior")
+    if store.record(weights)["diverged"]:
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     certificate = run_certificate(store, run)
     if prior:
         if not (holdout := certificate.details.get("holdout")):
             raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")
         certificate = Certificate.from_json(holdout)
-    settings, trials = run.prior.settings, run.ancestor("trials").settings
-    code = _code_folder(settings["model"], settings["source"], store.root.resolve(), trust)
-    model = read_model(store, run.prior if prior else run.ancestor("posterior"), code)
+    trials = run.ancestor("trials").settings
+    model = read_model(store, weights, code_folder(store, run.prior, trust))
     classes, preprocessing = describe_data(store, run)
     return Classifier(classes, trials["sigma"], preprocessing, certificate, model, trials["precision"])
 
 
-def _code_folder(model: str, source_hash: str | None, run_dir: Path, trust: str | None) -> Path:
+def code_folder(store: Store, prior: Stage, trust: str | None) -> Path:
     """Where to import the model from. A run's folder may come from anyone, so it never decides what runs."""
+    model, source_hash, run_dir = prior.settings["model"], prior.settings["source"], store.root.resolve()
     if model in MODELS:
         return Path()
     in_study = run_dir.parent.parts[-2:] == ("results", "runs")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from pacsmooth.certifying.certificate import percent
+from pacsmooth.certifying.notes import CONTRADICTED, TUNING
 from pacsmooth.files import Json
 from pacsmooth.pipeline import artifacts
 from pacsmooth.pipeline.bound import attack_errors
@@ -57,6 +58,10 @@ def footer(store: Store, figure: Stage) -> str:
         ),
         "bands": "range over seeds, around their mean" * any(len(each["seeds"]) > 1 for each in series),
     }
+    warnings = {TUNING: "tuning run", CONTRADICTED: "contradicted by the test set"}
+    parts["warning"] = _distinct(
+        warnings[note] for each in certificates for note in each.notes if note in warnings
+    )
     return "  ·  ".join(f"{name}: {value}" for name, value in parts.items() if value)
 
 

@@ -8,12 +8,19 @@ from torch import nn
 
 from pacsmooth.architectures import MODELS
 from pacsmooth.arrays import read_arrays, write_arrays
+from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.data.dataset import RECORD as DATASET
 from pacsmooth.data.dataset import Preprocessing
 from pacsmooth.errors import InputError
 from pacsmooth.files import read_json
 from pacsmooth.model_source import hash_source
-from pacsmooth.nets.devices import choose_device, global_randomness, has_unused_gpu, keep_freed_memory
+from pacsmooth.nets.devices import (
+    choose_device,
+    device_name,
+    global_randomness,
+    has_unused_gpu,
+    keep_freed_memory,
+)
 from pacsmooth.nets.factory import make_network
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.pipeline.artifacts import POSTERIOR, WEIGHTS
@@ -25,7 +32,7 @@ log = logging.getLogger(__name__)
 HERE = Path()
 
 
-def job_device() -> torch.device:
+def job_device(checkpoint: Checkpoint) -> torch.device:
     keep_freed_memory()
     if has_unused_gpu(device := choose_device()):
         log.warning(
@@ -33,6 +40,7 @@ def job_device() -> torch.device:
             "CPU, far slower. Check the driver and torch's CUDA build. Set PACSMOOTH_DEVICE=cuda to make "
             "this an error, or PACSMOOTH_DEVICE=cpu to silence it."
         )
+    checkpoint.devices.append(device_name(device))
     return device
 
 

@@ -49,9 +49,11 @@ def _receipt_path(store: Store, stage: Stage) -> Path:
 
 def _receipt(store: Store, stage: Stage) -> Json:
     results = [each for each in stage.line() if each.kind in ("bound", "attack")]
+    copies = paths(stage)[0].parent.glob("*/*/*") if stage.kind == "run" else ()
     return {
         "format": 1,
         "stage": stage.id,
         "inputs": [read_json(store.folder(each) / RECORD).get("files") for each in results],
         "outputs": [hash_file(path) for path in paths(stage)],
+        "copies": sorted(file.as_posix() for file in copies),
     }

@@ -69,7 +69,7 @@ class Plan:
             stage = self._pgd(settings) if curve == "pgd" else [self.run(run)]
             parents.update({each.id: each for each in stage})
             labels = {
-                "preset": settings.preset,
+                "preset": self.study.preset_title(run),
                 "data": self.study.data_title(settings),
                 "seed": settings.seed,
             }
@@ -95,7 +95,11 @@ class Plan:
     def _run(self, name: str) -> Stage:
         if (settings := self.study.runs.get(name)) is None:
             raise InputError(f"There is no run '{name}'. {suggest(name, self.study.runs)}")
-        labels = {"run": name, "preset": settings.preset, "data": self.study.data_title(settings)}
+        labels = {
+            "run": name,
+            "preset": self.study.preset_title(name),
+            "data": self.study.data_title(settings),
+        }
         return new_stage(
             "run", name, {**labels, "settings": settings.model_dump(mode="json")}, self._bound(settings)
         )
@@ -143,6 +147,8 @@ class Plan:
     def _prior(self, settings: Settings) -> Stage:
         prior, data = settings.prior, self._data(settings)
         learned = prior.kind == "learned"
+        if settings.tuning_examples and not learned:
+            raise InputError("'tuning_examples' come from the prior's share, and a random prior has none.")
         split = {"seed": settings.split_seed, "share": prior.share if learned else 0}
         fields: Json = {
             "model": settings.model,

@@ -137,6 +137,8 @@ class Store:
         made = (path for path in sorted(folder.iterdir()) if path.name not in (SETTINGS, CHECKPOINT))
         files = {path.name: hash_file(path) for path in made if not path.name.startswith(".")}
         record = {"format": FORMAT, "stage": stage.id, "files": files, "parents": parents, **facts}
+        if checkpoint.devices:
+            record["device"] = " + ".join(checkpoint.devices)
         record |= {"seconds": round(checkpoint.seconds, 2), "versions": versions()}
         write_json(folder / RECORD, {**record, "digest": hash_json(record)})
 

@@ -55,6 +55,14 @@ class Study:
         standing_in = _preset(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
 
+    def preset_title(self, name: str) -> str:
+        """Marked where a run departs from the shipped one of its name, so that it cannot pass for that."""
+        settings = self.runs[name]
+        shipped = _shipped(settings.preset).runs.get(name.partition("-seed-")[0])
+        free: Json = {"seed": True, "split_seed": True, "certify": {"shards"}, "attack": {"smoothed"}}
+        same = shipped and shipped.model_dump(exclude=free) == settings.model_dump(exclude=free)
+        return settings.preset if same else f"{settings.preset} (modified)"
+
     def data_title(self, settings: Settings) -> str:
         source, official = self.source(settings), CATALOG.get(settings.data)
         if source is None:
@@ -156,6 +164,11 @@ def read_yaml(path: Path) -> Json:
 
 
 @cache
+def _shipped(preset: str) -> Study:
+    return Study({"preset": preset})
+
+
+@cache
 def _preset(name: str) -> Json:
     preset = read_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
     return merge(_preset(preset["extends"]), preset) if "extends" in preset else preset
@@ -170,8 +183,6 @@ def _problem(settings: Settings) -> str | None:
         return "'certify.radii' must increase."
     if sum(deltas(settings).values()) >= 0.5:
         return "the deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
-    if settings.tuning_examples and settings.prior.kind == "random":
-        return "'tuning_examples' come from the prior's share, and a random prior has none."
     return None
 
 

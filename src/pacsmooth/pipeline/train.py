@@ -9,12 +9,11 @@ from torch import nn
 
 from pacsmooth.arrays import write_arrays
 from pacsmooth.checkpoint import Checkpoint
-from pacsmooth.data.dataset import Examples, count_shared_images
+from pacsmooth.data.dataset import Examples, count_repeated_images, count_shared_images
 from pacsmooth.files import Json
-from pacsmooth.nets.checks import check_network
+from pacsmooth.nets.checks import check_network, check_posterior
 from pacsmooth.nets.convnet import Normalize
-from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.nets.modules import frozen_copy
+from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.options import Descent, PosteriorTraining, Prior, Train
 from pacsmooth.pipeline import artifacts
@@ -33,11 +32,12 @@ def make_prior(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
     data = artifacts.dataset(store, stage)
     share, sample = split_examples(len(data.train), **stage.settings["split"])
     facts: Json = {"diverged": False, "duplicates": count_shared_images(data.train.images, share, sample)}
-    if facts["duplicates"]:
-        log.warning(f"Warning: {artifacts.duplicates_note(facts['duplicates'])}")
+    facts["repeats"] = count_repeated_images(data.train.images, sample)
+    for note in artifacts.copies_notes(facts):
+        log.warning(f"Warning: {note}")
     network = new_network(store, stage)
     grey = np.full((2, *data.preprocessing.shape), 128, np.uint8)
-    check_network(frozen_copy(network), grey, len(data.classes), CPU)
+    check_posterior(Posterior(network), grey, len(data.classes), CPU)
     if stage.kind == "prior":
         examples = artifacts.examples(data, share)
         for layer in network.modules():
@@ -70,7 +70,7 @@ def make_posterior(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
 def _train(
     store: Store, stage: Stage, checkpoint: Checkpoint, learner: Learner, descent: Descent, examples: Examples
 ) -> Json:
-    device = job_device()
+    device = job_device(checkpoint)
     learner.module.to(device)
     images, labels = (torch.from_numpy(array).to(device) for array in (examples.images, examples.labels))
     trainer = Trainer(learner, images, labels, Train(**stage.settings["train"]), descent, stage.stream)
@@ -81,7 +81,7 @@ def _train(
     diverged = not (np.isfinite(history).all() and _is_finite(learner.module))
     if diverged:
         log.warning(f"Warning: {stage.id} diverged, so its bound is 1. Lower its learning_rate.")
-    return {"diverged": diverged, "device": device_name(device), "threads": torch.get_num_threads()}
+    return {"diverged": diverged, "threads": torch.get_num_threads()}
 
 
 def _is_finite(module: nn.Module) -> bool:

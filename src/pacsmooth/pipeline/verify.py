@@ -34,14 +34,13 @@ def check_split(store: Store, run: Stage) -> str:
     return f"the prior's share ({len(share):,} examples) and S ({n:,}) are disjoint, and drawn at random"
 
 
-def check_bounds(store: Store, run: Stage, claimed: Certificate) -> str:
+def check_bounds(store: Store, run: Stage, claimed: Certificate) -> Certificate:
+    """Returns the certificate as recomputed, with any caveat that the claimed one has lost."""
     found = labelled(store, run, compute_certificate(store, run.parents[0]))
     # A wrong KL also makes the bounds wrong, so it is named first.
     if difference := _difference(claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
         raise InputError(f"The certificate's {difference}.")
-    return (
-        "no shard or trial is missing or repeated, and the KL and every bound follow from weights and counts"
-    )
+    return found
 
 
 def _difference(claimed: Any, found: Any, name: str) -> str | None:

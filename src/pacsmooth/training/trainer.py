@@ -40,7 +40,7 @@ class Trainer:
         self.learner, self.images, self.labels = learner, images, labels
         self.train, self.descent, self.stream = train, descent, stream
         self.device = images.device
-        self.steps_per_epoch = math.ceil(len(images) / train.batch_size)
+        self.steps_per_epoch = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
         self.steps_done = 0
         self.part_size = train.batch_size
         self.history = torch.zeros(descent.epochs, len(METRICS), device=self.device)

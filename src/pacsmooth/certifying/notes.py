@@ -1,0 +1,30 @@
+"""Caveats that travel with a certificate."""
+
+from pacsmooth.certifying.certifiers import Certifier
+
+DIVERGED = "Training diverged, so the bound is 1. Lower the learning rate."
+TUNING = "This is a tuning run: its S is a slice of the prior's share. Report a run without tuning_examples."
+UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
+CONTRADICTED = (
+    "The test set contradicts this bound. Either the prior has seen S (pretrained weights?), the examples "
+    "are not independent, or the test set comes from another source. Do not rely on it."
+)
+
+
+def copies_note(count: int, what: str) -> str | None:
+    if not count:
+        return None
+    return (
+        f"{count:,} {what}. If they were copied, rather than drawn twice by chance, the examples are not "
+        "independent and the bound may be too low. Remove them."
+    )
+
+
+def unreachable_note(certifier: Certifier) -> str | None:
+    beyond = [radius for radius, ok in zip(certifier.radii, certifier.reachable, strict=True) if not ok]
+    if not beyond:
+        return None
+    return (
+        f"The bound is 1 from radius {min(beyond):g}: at σ={certifier.sigma:g} a trial has too few votes to "
+        "certify that far, even if all are right. Allow more votes, or use a larger σ."
+    )
