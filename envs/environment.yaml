@@ -1,1 +1,24 @@
-channels: [conda-forge]
+# What the rules run in under `--sdm conda`. The workflow brings pacsmooth itself.
+# Conda picks torch's CPU build on a machine without a GPU, such as a login node: see docs/cluster.md.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - filelock=4.2
+  - ipykernel=7.4
+  - jupyter_client=8.10
+  - matplotlib-base=3.11
+  - mlxtend=0.24
+  - nbconvert-core=7.17
+  - nbformat=5.11
+  - numpy=2.5
+  - pandas=3.0
+  - papermill=2.7
+  - pillow=12.3
+  - pydantic=2.14
+  - pytorch=2.13
+  - pyyaml=6.0
+  - safetensors=0.8
+  - scipy=1.18
+  - torchvision=0.28
+  - traitlets=5.16

@@ -16,7 +16,7 @@ from pacsmooth.pipeline.guard import refuse_days_on_cpu
 from pacsmooth.pipeline.plan import Plan
 from pacsmooth.pipeline.stage import Stage
 from pacsmooth.pipeline.store import DONE, Store
-from pacsmooth.pipeline.study import Study
+from pacsmooth.pipeline.study import Study, read_yaml
 
 # Rewritten whenever the workflow starts, so that it is newer than any output.
 NOW = Path(".snakemake/pacsmooth/now")
@@ -30,14 +30,25 @@ def _without_traceback() -> Iterator[None]:
         sys.exit(f"Error: {error}")
 
 
+def reads_config(workflow: Any) -> bool:
+    """Whether to load config.yaml. A queued job must not: it may have been edited since."""
+    path = Path("config.yaml")
+    if workflow.remote_exec or workflow.modifier.skip_configfile or not path.exists():
+        return False
+    with _without_traceback():
+        return bool(read_yaml(path))
+
+
 class Wiring:
-    """A job on a cluster node parses the workflow again. It gets no plan, and knows only the stored settings."""
+    """A job on a cluster node parses the workflow again. It has no plan, only the stored settings."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any], ancient: Callable[[str], str]) -> None:
         self.workflow, self.ancient = workflow, ancient
         self.store = Store(outputs.STORE)
         self._planned: dict[str, Stage] = {}
+        self._to_run: list[Stage] = []
         self._plan: Plan | None = None
+        _refuse_moved_paths(workflow)
         if not workflow.remote_exec:
             with _without_traceback():
                 self._plan = Plan(Study(config))
@@ -77,12 +88,28 @@ class Wiring:
         return [str(path) for path in (*needed, NOW)]
 
     def before_start(self) -> None:
+        folders = (Path(path).parent for job in self.workflow.dag.needrun_jobs() for path in job.output)
+        ids = ("/".join(folder.parts[-2:]) for folder in folders)
+        self._to_run = [self._planned[each] for each in ids if each in self._planned]
         if self._plan and self.workflow.local_exec and not self._plan.study.config.allow_slow:
-            folders = (Path(path).parent for job in self.workflow.dag.needrun_jobs() for path in job.output)
-            ids = ("/".join(folder.parts[-2:]) for folder in folders)
-            stages = [self._planned[each] for each in ids if each in self._planned]
             with _without_traceback():
-                refuse_days_on_cpu(self.store, stages, self.workflow.cores)
+                refuse_days_on_cpu(self.store, self._to_run, self.workflow.cores)
+
+    def after_success(self) -> None:
+        """A cluster job's own warning is in a log that nobody may open, so repeat it on the login node."""
+        if self.workflow.local_exec or os.environ.get("PACSMOOTH_DEVICE") == "cpu":
+            return
+        on_cpu = []
+        for stage in self._to_run:
+            with suppress(InputError):
+                if "CPU (" in self.store.record(stage).get("device", ""):
+                    on_cpu.append(stage)
+        if on_cpu:
+            print(
+                f"WARNING: {len(on_cpu)} OF THE CLUSTER'S JOBS RAN ON A CPU, such as {on_cpu[0].id}. "
+                "The results are valid, but a GPU is far faster. See their logs in results/logs.",
+                file=sys.stderr,
+            )
 
     def command(self, script: str, conda: bool) -> str:
         """Runs a script with this very copy of pacsmooth, in Snakemake's own Python or in the rule's conda's.
@@ -92,7 +119,10 @@ class Wiring:
         search_path = os.pathsep.join(filter(None, [str(_only_pacsmooth()), os.environ.get("PYTHONPATH")]))
         python = "python" if conda else sys.executable
         program = shlex.join([python, str(BUNDLE / "workflow" / "scripts" / f"{script}.py")])
-        return f"PYTHONPATH={shlex.quote(search_path)} exec {program}"
+        # Threads that spin as they wait make training many times slower when the cores are busy.
+        return (
+            f"GOMP_SPINCOUNT=${{GOMP_SPINCOUNT:-3000}} PYTHONPATH={shlex.quote(search_path)} exec {program}"
+        )
 
     def _register(self, stage: Stage) -> None:
         will_run = self.workflow.execution_settings is not None and not self.workflow.dryrun
@@ -101,6 +131,16 @@ class Wiring:
                 self._planned[each.id] = each
                 if will_run:
                     self.store.write_settings(each)
+
+
+def _refuse_moved_paths(workflow: Any) -> None:
+    """A module's `prefix` would move the rules' outputs, but not what the scripts write."""
+    paths = [str(outputs.STORE / DONE), *(patterns[0] for patterns in outputs.PATTERNS.values())]
+    if any(workflow.modifier.path_modifier.replace_prefix(path) != path for path in paths):
+        sys.exit(
+            "Error: the pacsmooth module cannot take `prefix` or `replace_prefix`. It writes to results/ and "
+            "figures/; to keep them elsewhere, make them symbolic links."
+        )
 
 
 def _only_pacsmooth() -> Path:

@@ -1,0 +1,46 @@
+"""The built wheel in an environment of its own, which borrows this one's libraries and is never activated."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+
+
+def unactivated():
+    """Environment variables under which no Python environment's programs or packages are found."""
+    folders = [each for each in os.get_exec_path() if not (Path(each).parent / "pyvenv.cfg").exists()]
+    kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    return kept | {"PATH": os.pathsep.join(folders)}
+
+
+def call(*command, cwd, check=True):
+    """Returns the finished process, with stderr in its stdout."""
+    done = subprocess.run(
+        command,
+        cwd=cwd,
+        env=unactivated(),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=900,
+    )
+    assert not check or done.returncode == 0, done.stdout
+    return done
+
+
+def install_wheel(folder):
+    """Returns the new environment's bin folder. The wheel is built from the sdist, which tests that too."""
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, CHECKOUT, cwd=folder)
+    venv.create(home := folder / "venv", symlinks=True)
+    python, (wheel,) = home / "bin/python", folder.glob("*.whl")
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    call(*pip, "install", "--no-deps", "--no-index", wheel, cwd=folder)
+    (packages,) = home.glob("lib/*/site-packages")
+    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    bundle = call(python, "-c", "from pacsmooth.bundle import BUNDLE; print(BUNDLE)", cwd=folder)
+    assert Path(bundle.stdout.strip()) == (packages / "pacsmooth/_bundle").resolve()
+    return python.parent
