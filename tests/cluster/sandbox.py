@@ -1,0 +1,170 @@
+"""A real one-node SLURM with four pretend GPUs, in a network namespace that has only loopback."""
+
+import os
+import shlex
+import shutil
+import socket
+import stat
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cluster.installed import unactivated
+
+PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter", "setpriv")
+# Only a hang reaches this.
+PATIENCE_SECONDS = 600
+
+CONFIG = """
+ClusterName=sandbox
+SlurmctldHost={host}(127.0.0.1)
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthType=auth/munge
+AuthInfo=socket={folder}/munge.socket
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+ProctrackType=proctrack/pgid
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+MessageTimeout=60
+MinJobAge=3600
+JobRequeue=0
+GresTypes=gpu
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:pretend:4
+PartitionName=main Nodes=ALL Default=YES
+PartitionName=other Nodes=ALL
+"""
+
+
+def is_possible():
+    if not all(map(shutil.which, PROGRAMS)) or os.geteuid() != 0:
+        return False
+    return subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
+
+
+class Slurm:
+    def __init__(self, folder, processes):
+        self.folder, self._processes = folder, processes
+        self._inside, self._watched = [], {}
+        self.env = {k: v for k, v in unactivated().items() if not k.startswith(("SLURM_", "PACSMOOTH_"))}
+        self.env |= {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{folder}/bin:{self.env['PATH']}"}
+
+    def boot(self):
+        self._configure()
+        # The second address lets getaddrinfo resolve where it would otherwise see no network.
+        script = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && touch ready && exec sleep infinity"
+        holder = self.start("unshare", "--net", "sh", "-c", script, log=self.folder / "namespace.log")
+        self.wait_until((self.folder / "ready").exists)
+        self._inside = ["nsenter", "--net", "--target", str(holder.pid)]
+        files = (f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed"))
+        self._daemon("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket", *files)
+        self.wait_until((self.folder / "munge.socket").exists)
+        self._daemon("slurmctld", "-D")
+        self._daemon("slurmd", "-D")
+        self.wait_until(lambda: "idle" in self.call("sinfo", check=False))
+
+    def start(self, *command, log, env=None):
+        """Run a program in the log's folder. It ends with the cluster, or when the tests are killed."""
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", "TERM", *self._inside, *command],
+                cwd=log.parent,
+                env=self.env | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=subprocess.STDOUT,
+            )
+        self._processes.callback(_end, process)
+        self._watched[process] = log
+        return process
+
+    def finish(self, process):
+        """Wait for a started program to succeed, and return its output."""
+        log = self._watched.pop(process)
+        self.wait_until(lambda: process.poll() is not None)
+        assert process.returncode == 0, log.read_text()
+        return log.read_text()
+
+    def call(self, *command, check=True):
+        done = subprocess.run(
+            [*self._inside, *command], env=self.env, text=True, capture_output=True, timeout=PATIENCE_SECONDS
+        )
+        assert not check or done.returncode == 0, done.stderr
+        return done.stdout
+
+    def jobs(self):
+        """Every job so far as `scontrol` describes it, the oldest first."""
+        lines = self.call("scontrol", "--oneliner", "show", "job").splitlines()
+        jobs = [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in lines]
+        return sorted(filter(None, jobs), key=lambda job: int(job["JobId"]))
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not (result := condition()):
+            for process, log in self._watched.items():
+                assert process.poll() is None, f"{process.args} ended early:\n{log.read_text()}"
+                assert time.monotonic() < deadline, "\n".join(map(Path.read_text, self._watched.values()))
+            time.sleep(0.3)
+        return result
+
+    def drain(self):
+        """Jobs outlive the daemons, so they are ended first."""
+        self._watched.clear()
+        self.call("scontrol", "update", "PartitionName=main", "State=INACTIVE")
+        self.call("scontrol", "update", "PartitionName=other", "State=INACTIVE")
+        self.call("scancel", "--user=root")
+        for _ in range(120):
+            if not self.call("squeue", "--noheader"):
+                return
+            time.sleep(0.5)
+
+    def _daemon(self, name, *arguments):
+        self.start(name, *arguments, log=self.folder / f"{name}.log")
+
+    def _configure(self):
+        folder = self.folder
+        for name in ("state", "spool", "bin"):
+            (folder / name).mkdir()
+        (folder / "slurm.conf").write_text(
+            CONFIG.format(folder=folder, host=socket.gethostname().split(".")[0])
+        )
+        (folder / "munge.key").touch(0o600)
+        (folder / "munge.key").write_bytes(os.urandom(128))
+        for index in range(4):
+            os.mknod(folder / f"gpu{index}", stat.S_IFCHR | 0o600, Path(os.devnull).stat().st_rdev)
+        (folder / "gres.conf").write_text(f"Name=gpu Type=pretend File={folder}/gpu[0-3]\n")
+        # Snakemake's plugin drops SLURM_CONF before it calls srun.
+        srun = shlex.join(["env", f"SLURM_CONF={folder}/slurm.conf", shutil.which("srun")])
+        (folder / "bin/srun").write_text(f'#!/bin/sh\nexec {srun} "$@"\n')
+        (folder / "bin/srun").chmod(0o755)
+
+
+@contextmanager
+def running():
+    # Not pytest's folder, whose path can be too long for a socket.
+    with TemporaryDirectory(prefix="slurm-") as folder, ExitStack() as processes:
+        slurm = Slurm(Path(folder), processes)
+        slurm.boot()
+        try:
+            yield slurm
+        finally:
+            slurm.drain()
+
+
+def _end(process):
+    process.terminate()
+    try:
+        process.wait(20)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()

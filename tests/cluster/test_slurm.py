@@ -1,0 +1,148 @@
+"""Figures built through `--profile slurm` on real SLURM daemons."""
+
+import json
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+import studies
+from cluster import sandbox
+from cluster.installed import CHECKOUT, call, install_wheel
+from conftest import skip_unless
+
+from pacsmooth.pipeline import cost
+
+QUICK = ["--seconds-between-status-checks=1", "--slurm-init-seconds-before-status-checks=1"]
+
+
+@pytest.fixture
+def slurm():
+    skip_unless(sandbox.is_possible(), "needs root, and Debian's slurmctld, slurmd, munge and iproute2")
+    with sandbox.running() as cluster:
+        yield cluster
+
+
+def one_run(run, **overrides):
+    """Settings under which figures/one.pdf needs as few jobs as can be."""
+    certify = {"test_trials": 0, "holdout_trials": 0, "shards": 1}
+    return {"certify": certify, "figures": {"one": {"runs": [run]}}, **overrides}
+
+
+def stages_of(folder):
+    with chdir(folder):
+        return {stage.kind: stage for stage in studies.plan_of(folder).figure("one").line()}
+
+
+def rule_of(job):
+    return job["Comment"].removeprefix("rule_").split("_wildcards_")[0]
+
+
+def minutes_of(job):
+    hours, minutes, _ = map(int, job["TimeLimit"].split(":"))
+    return 60 * hours + minutes
+
+
+def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp_path):
+    folder = studies.new_study(tmp_path / "study", **one_run("mnist", model="pausing_model:make"))
+    shutil.copy(Path(__file__).with_name("pausing_model.py"), folder)
+    unbroken = shutil.copytree(folder, tmp_path / "unbroken")
+    stages = stages_of(folder)
+    log = folder / f"results/logs/train_{stages['prior'].id}.log"
+    pause, paused = folder / "pause", folder / "paused"
+
+    def paused_job():
+        job = slurm.wait_until(lambda: paused.exists() and paused.read_text())
+        paused.unlink()
+        return job
+
+    pause.touch()
+    workflow = slurm.start(
+        *[sys.executable, "-m", "snakemake", "-s", CHECKOUT / "Snakefile", "--profile", CHECKOUT / "slurm"],
+        *[*QUICK, "--max-threads=1", "figures/one.pdf"],
+        log=folder / "workflow.log",
+        env={"PACSMOOTH_CHECKPOINT_SECONDS": "1e9"},  # So only a SIGTERM can cause a checkpoint.
+    )
+    slurm.call("scancel", paused_job())
+
+    # Requeueing is what SLURM does to a job that it preempts. It then holds the job back for two minutes.
+    job = paused_job()
+    assert "Resuming from" in log.read_text()
+    slurm.call("scontrol", "requeue", job)
+    slurm.wait_until(lambda: slurm.jobs()[-1]["JobState"] == "PENDING")
+    slurm.call("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+    assert paused_job() == job
+    pause.unlink()
+    assert minutes_of(slurm.jobs()[-1]) == 2 * cost.minutes(stages["prior"])
+    slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=2")
+    output = slurm.finish(workflow)
+
+    jobs = slurm.jobs()
+    # FAILED and not TIMEOUT: the early warning stopped the job before its limit.
+    assert [(rule_of(job), job["JobState"]) for job in jobs] == [
+        ("train_prior", "CANCELLED"),
+        ("train_prior", "FAILED"),
+        ("train_prior", "COMPLETED"),
+        ("train_posterior", "COMPLETED"),
+        ("certify", "COMPLETED"),
+    ]
+    for job, kind in ((jobs[0], "prior"), (jobs[3], "posterior"), (jobs[4], "trials")):
+        assert (job["Partition"], job["TresPerJob"]) == ("main", "gres:gpu:1")
+        assert job["MinMemoryNode"] == f"{cost.megabytes(stages[kind])}M"
+        assert minutes_of(job) == cost.minutes(stages[kind])
+    assert "The work so far is saved" in output
+    assert "Resuming from" in log.read_text()
+    assert "GIVEN A GPU, BUT TORCH" in log.read_text()
+    assert "3 OF THE CLUSTER'S JOBS RAN ON A CPU" in output
+    assert (folder / "figures/one.pdf").exists()
+
+    studies.build(unbroken, "mnist")
+    for kind in ("prior", "posterior", "trials"):
+        records = (each / "results/store" / stages[kind].id / "record.json" for each in (folder, unbroken))
+        resumed, straight = (json.loads(path.read_text())["files"] for path in records)
+        assert resumed == straight
+
+
+def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, tmp_path):
+    pacsmooth, folder = install_wheel(tmp_path) / "pacsmooth", tmp_path / "study"
+    call(pacsmooth, "init", folder, cwd=tmp_path)
+    settings = one_run("mnist_random_prior")
+    planned = stages_of(studies.new_study(folder, **settings))
+    profile = folder / "slurm/config.yaml"
+    profile.write_text(
+        profile.read_text()
+        .replace("# slurm_partition: gpu", "slurm_partition: other")
+        .replace("# gpu_model: a100", "gpu_model: pretend")
+    )
+
+    def set_partition(state):
+        slurm.call("scontrol", "update", "PartitionName=other", f"State={state}")
+
+    set_partition("DOWN")
+    workflow = slurm.start(
+        pacsmooth, "run", "--profile", "slurm", *QUICK, "figures/one.pdf", log=folder / "workflow.log"
+    )
+    slurm.wait_until(slurm.jobs)
+    studies.write_config(folder, **settings, seed=1, sigma=0.25)
+    set_partition("UP")
+    slurm.wait_until(lambda: slurm.jobs()[0]["JobState"] != "PENDING")
+    set_partition("DOWN")
+    slurm.wait_until(lambda: len(slurm.jobs()) > 1)
+    (folder / "config.yaml").write_text("runs: [not, even: {YAML")
+    set_partition("UP")
+    slurm.finish(workflow)
+
+    assert [(rule_of(job), job["JobState"], job["Partition"], job["TresPerJob"]) for job in slurm.jobs()] == [
+        (rule, "COMPLETED", "other", "gres:gpu:pretend:1") for rule in ("train_posterior", "certify")
+    ]
+    store = folder / "results/store"
+    assert {path.parent for path in store.glob("*/*/settings.json")} == {
+        store / stage.id for stage in planned.values()
+    }
+    expected = studies.new_study(tmp_path / "expected", **settings)
+    studies.build(expected, "mnist_random_prior")
+    got, wanted = (studies.certificate(each, "mnist_random_prior") for each in (folder, expected))
+    assert (got["bound"], got["kl"]) == (wanted["bound"], wanted["kl"])
+    assert (folder / "figures/one.pdf").exists()
