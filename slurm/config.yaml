@@ -13,6 +13,7 @@ default-resources:
 
 executor: slurm
 jobs: 100  # queued or running at once
+scheduler: greedy  # the default solves an integer program each time one of thousands of shards ends
 local-cores: 2  # for the light steps, on the login node
 
 # Each retry is a new job that resumes from the checkpoint.

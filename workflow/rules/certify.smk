@@ -12,11 +12,12 @@ rule certify:
     resources:
         gpu=1,
         mem_mb=of_stage("trials", cost.megabytes),
-        runtime=of_stage("trials", cost.minutes),
+        runtime=minutes("trials"),
     params:
         stage=folder("trials"),
+        script=command("certify"),
     shell:
-        "{scripts.certify} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
 
 
 rule attack:
@@ -33,11 +34,12 @@ rule attack:
     resources:
         gpu=1,
         mem_mb=of_stage("attack", cost.megabytes),
-        runtime=of_stage("attack", cost.minutes),
+        runtime=minutes("attack"),
     params:
         stage=folder("attack"),
+        script=command("attack"),
     shell:
-        "{scripts.attack} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
 
 
 rule bound:
@@ -53,5 +55,6 @@ rule bound:
         ENVIRONMENT
     params:
         stage=folder("bound"),
+        script=command("bound"),
     shell:
-        "{scripts.bound} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"

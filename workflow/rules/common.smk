@@ -14,10 +14,9 @@ if (SOURCES / "pacsmooth").is_dir():
 from pacsmooth.pipeline import cost
 from pacsmooth.pipeline.config import NAME_PATTERN
 from pacsmooth.pipeline.outputs import PATTERNS
-from pacsmooth.pipeline.wiring import Wiring
+from pacsmooth.pipeline.wiring import Wiring, reads_config
 
-# A queued job must not read the config again: it may have been edited since.
-if Path("config.yaml").exists() and not workflow.remote_exec:
+if reads_config(workflow):
 
     configfile: "config.yaml"
 
@@ -34,14 +33,14 @@ onstart:
     wiring.before_start()
 
 
-class Scripts:
-    """`{scripts.certify}` in a shell command. As a param, its paths would rerun jobs when a folder moves."""
-
-    def __getattr__(self, name):
-        return wiring.command(name, DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method)
+onsuccess:
+    wiring.after_success()
 
 
-scripts = Scripts()
+def command(name):
+    """Snakemake does not track a param that takes `output`, so a moved folder or Python reruns nothing."""
+    in_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+    return lambda wildcards, output: wiring.command(name, in_conda)
 
 
 def inputs(kind):
@@ -50,6 +49,13 @@ def inputs(kind):
 
 def of_stage(kind, question):
     return lambda wildcards: question(wiring.stage(kind, wildcards.name))
+
+
+def minutes(kind):
+    """Each retry asks for more, since the estimate may be what failed."""
+    return lambda wildcards, attempt: min(
+        cost.LONGEST_JOB_MINUTES, attempt * cost.minutes(wiring.stage(kind, wildcards.name))
+    )
 
 
 def folder(kind):

@@ -19,8 +19,9 @@ rule export_run:
         ENVIRONMENT
     params:
         stage=folder("run"),
+        script=command("export_run"),
     shell:
-        "{scripts.export_run} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
 
 
 rule plot:
@@ -46,5 +47,6 @@ rule plot:
         stage=folder("figure"),
         # One line of HTML, so that `--report` reads no markup in it.
         caption=of_stage("figure", lambda stage: html.escape(" ".join(stage.settings["caption"].split()))),
+        script=command("plot"),
     shell:
-        "{scripts.plot} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"

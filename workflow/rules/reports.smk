@@ -20,5 +20,6 @@ rule write_report:
         ENVIRONMENT
     params:
         stage=folder("report"),
+        script=command("report"),
     shell:
-        "{scripts.report} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"

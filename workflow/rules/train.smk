@@ -6,13 +6,15 @@ rule download:
         "results/store/data/{name}/done",
     log:
         "results/logs/download/{name}.log",
+    retries: 0  # It tries every mirror itself.
     localrule: True
     conda:
         ENVIRONMENT
     params:
         stage=folder("data"),
+        script=command("download"),
     shell:
-        "{scripts.download} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
 
 
 rule train_prior:
@@ -29,11 +31,12 @@ rule train_prior:
     resources:
         gpu=1,
         mem_mb=of_stage("prior", cost.megabytes),
-        runtime=of_stage("prior", cost.minutes),
+        runtime=minutes("prior"),
     params:
         stage=folder("prior"),
+        script=command("train_prior"),
     shell:
-        "{scripts.train_prior} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
 
 
 rule draw_prior:
@@ -49,8 +52,9 @@ rule draw_prior:
         ENVIRONMENT
     params:
         stage=folder("random_prior"),
+        script=command("draw_prior"),
     shell:
-        "{scripts.draw_prior} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
 
 
 rule train_posterior:
@@ -67,8 +71,9 @@ rule train_posterior:
     resources:
         gpu=1,
         mem_mb=of_stage("posterior", cost.megabytes),
-        runtime=of_stage("posterior", cost.minutes),
+        runtime=minutes("posterior"),
     params:
         stage=folder("posterior"),
+        script=command("train_posterior"),
     shell:
-        "{scripts.train_posterior} {params.stage:q} --log {log:q}"
+        "{params.script} {params.stage:q} --log {log:q}"
