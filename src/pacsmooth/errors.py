@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MOST_CHOICES = 20
+
 
 class InputError(ValueError):
     """Bad settings, data or files. The message names the cause and the cure."""
@@ -11,5 +13,8 @@ class InputError(ValueError):
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name nearest to a mistyped one."""
     choices = sorted(valid)
-    nearest = get_close_matches(name, choices, n=1, cutoff=0.5)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+    folded = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(name.casefold(), folded, n=1, cutoff=0.5):
+        return f"Did you mean '{folded[nearest[0]]}'?"
+    shortest = sorted(sorted(choices, key=len)[:MOST_CHOICES])
+    return f"Choose from: {', '.join(shortest)}{', …' if len(choices) > MOST_CHOICES else '.'}"

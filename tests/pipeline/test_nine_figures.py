@@ -7,7 +7,9 @@ LINES = {1: 4, 2: 4, 3: 6, 4: 4, 5: 12, 6: 12, 7: 6, 8: 10, 9: 10}
 def test_snakemake_builds_all_nine_figures_and_each_kind_of_report(tmp_path):
     new_study(tmp_path, prior={"epochs": 1}, certify={"trials": 10, "test_trials": 0, "holdout_trials": 0})
     reports = [f"results/reports/{name}.html" for name in ("paper", "fig8", "mnist")]
-    snakemake(tmp_path, "-c2", *(f"figures/fig{number}.pdf" for number in LINES), *reports)
+    snakemake(
+        tmp_path, "-c2", "--scheduler", "greedy", *(f"figures/fig{number}.pdf" for number in LINES), *reports
+    )
     for number, lines in LINES.items():
         assert (tmp_path / f"figures/fig{number}.pdf").read_bytes().startswith(b"%PDF")
         assert (tmp_path / f"figures/fig{number}.png").read_bytes().startswith(b"\x89PNG")

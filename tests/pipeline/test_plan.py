@@ -88,3 +88,9 @@ def test_plan_leaves_out_what_is_stored(study, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "\nposterior/" in printed
     assert "\nprior/" not in printed
+
+
+def test_without_figures_the_runs_are_the_default_targets():
+    plan = Plan(Study({"runs": {"mnist": None}, "figures": {}}))
+    assert plan.default_targets() == ["results/runs/mnist/certificate.json"]
+    assert Plan(Study({})).default_targets()[0] == "figures/fig1.pdf"

@@ -9,6 +9,7 @@ from pacsmooth.pipeline.study import Study, deltas
     [
         ({"presett": "demo"}, ["'presett'", "Did you mean 'preset'"]),
         ({"preset": "lapto"}, ["'preset'", "Did you mean 'laptop'"]),
+        ({"preset": "LAPTOP"}, ["Did you mean 'laptop'"]),
         ({"prior": {"dropuot": 0.1}}, ["'prior.dropuot'", "Did you mean 'dropout'"]),
         ({"kl_weight": 0}, ["Did you mean 'posterior.kl_weight'"]),
         ({"runs": {"mnist": {"certify": {"trails": 5}}}}, ["runs.mnist.certify.trails", "'trials'"]),

@@ -1,4 +1,5 @@
-# Small networks and short schedules on all the data. Tuned on a slice of the prior's share, never on S.
+# Small networks and short schedules on all the data. Tuned on a slice of the prior's share, never on S,
+# except that CIFAR-10's width and dropout are the paper's.
 all:
   train: {batch_size: 128}
   prior: {optimizer: adam, learning_rate: 3.0e-3, schedule: cosine, warmup_epochs: 1}

@@ -59,7 +59,7 @@ def _overrides(items: list[str]) -> Json:
 
 def _still_to_run(store: Store, config: Json, targets: list[str]) -> list[Stage]:
     plan = Plan(Study(config))
-    wanted = [plan.target(target) for target in targets or plan.study.config.figures]
+    wanted = [plan.target(target) for target in targets or plan.default_targets()]
     stages = {stage.id: stage for target in wanted for stage in target.line()}.values()
     return [
         stage

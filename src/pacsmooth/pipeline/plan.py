@@ -28,6 +28,12 @@ class Plan:
         self.run = cache(self._run)
         self.figure = cache(self._figure)
 
+    def default_targets(self) -> list[str]:
+        """Every figure, or every run if there are none."""
+        config = self.study.config
+        kind, names = ("figure", config.figures) if config.figures else ("run", config.runs)
+        return [outputs.PATTERNS[kind][0].format(name=name) for name in names]
+
     def target(self, target: str) -> Stage:
         """The stage behind a named output's path, or behind the bare name of a run or figure."""
         path = Path(os.path.relpath(target)).as_posix().removesuffix("/")

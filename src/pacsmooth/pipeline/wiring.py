@@ -55,9 +55,8 @@ class Wiring:
             NOW.parent.mkdir(parents=True, exist_ok=True)
             NOW.write_text(str(time.time_ns()))
 
-    def all_figures(self) -> list[str]:
-        names = self._plan.study.config.figures if self._plan else ()
-        return [outputs.PATTERNS["figure"][0].format(name=name) for name in names]
+    def default_targets(self) -> list[str]:
+        return self._plan.default_targets() if self._plan else []
 
     def stage(self, kind: str, name: str) -> Stage:
         """A stored stage by its folder's name, or a run, figure or report by its own."""
