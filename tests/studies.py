@@ -120,17 +120,14 @@ def certificate(folder, run):
     return json.loads((folder / "results/runs" / run / "certificate.json").read_text())
 
 
-def snakemake(folder, *arguments, check=True, env=None):
+def execute(command, folder, env, check):
     """Returns the finished process, with stderr in its stdout."""
-    command = [sys.executable, "-m", "snakemake", "-s", BUNDLE / "Snakefile", *arguments]
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=os.environ | (env or {}),
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        timeout=900,
-    )
+    output = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, cwd=folder, env=env, timeout=900, **output)
     assert not check or done.returncode == 0, done.stdout
     return done
+
+
+def snakemake(folder, *arguments, check=True, env=None):
+    command = [sys.executable, "-m", "snakemake", "-s", BUNDLE / "Snakefile", *arguments]
+    return execute(command, folder, os.environ | (env or {}), check)

@@ -1,11 +1,12 @@
 """The built wheel in an environment of its own, which borrows this one's libraries and is never activated."""
 
 import os
-import subprocess
 import sys
 import sysconfig
 import venv
 from pathlib import Path
+
+from studies import execute
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 
@@ -18,18 +19,7 @@ def unactivated():
 
 
 def call(*command, cwd, check=True):
-    """Returns the finished process, with stderr in its stdout."""
-    done = subprocess.run(
-        command,
-        cwd=cwd,
-        env=unactivated(),
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        timeout=900,
-    )
-    assert not check or done.returncode == 0, done.stdout
-    return done
+    return execute(command, cwd, unactivated(), check)
 
 
 def install_wheel(folder):
