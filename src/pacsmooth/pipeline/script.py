@@ -50,6 +50,8 @@ def short_errors() -> Iterator[None]:
     except Stopped:
         log.warning("Stopped. The work so far is saved, and the next run resumes it.")
         sys.exit(STOPPED_STATUS)
+    except BrokenPipeError:  # As under `| head`. Leaving at once spares a second failure in the final flush.
+        os._exit(1)
     except InputError as error:
         log.error(f"Error: {error}")
         sys.exit(1)

@@ -101,8 +101,8 @@ class RunReport(Report):
         both = percent(max(0, ours.confidence + prior.confidence - 1))
         return (
             paragraphs(
-                f"Of {len(tighter)} radii, the PAC-Bayes bound is tighter at {tighter.count('PAC-Bayes')} "
-                f"and the hold-out bound at {tighter.count('hold-out')}. The hold-out bound rests on up to "
+                f"The PAC-Bayes bound is tighter at {tighter.count('PAC-Bayes')} of the {len(tighter)} "
+                f"radii, and the hold-out bound at {tighter.count('hold-out')} of them. It rests on up to "
                 f"{max(prior.counts['trials']):,} trials, and the other on {max(ours.counts['trials']):,}.",
                 f"Each covers only its own classifier, with {percent(ours.confidence)} confidence. If you "
                 f"pick the classifier with the better bound, you pay both their δs, which leaves {both}.",
