@@ -13,7 +13,7 @@ from benchmarks import speed, tightness
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
 from pacsmooth.architectures import ARCHITECTURES
-from pacsmooth.plotting import PALETTE, STYLE, save_figure
+from pacsmooth.plotting import PALETTE, STYLE
 from pacsmooth.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -87,8 +87,8 @@ def growth_rows() -> Iterator[Row]:
         )
 
 
-def draw_cost_curves(models: dict[str, Model]) -> Figure:
-    with mpl.rc_context(STYLE):
+def draw_cost_curves(models: dict[str, Model], path: Path) -> None:
+    with mpl.rc_context(STYLE | {"text.parse_math": True}):
         figure = Figure((7.4, 3.1), layout="constrained")
         for axes, (name, model) in zip(figure.subplots(1, len(models)), models.items(), strict=True):
             paper = [tightness.algorithm1(model, draws) for draws in (10, 30, 100, 300, 1000, 3000)]
@@ -117,7 +117,7 @@ def draw_cost_curves(models: dict[str, Model]) -> Figure:
             axes.plot([], [], style, label=label)
         figure.axes[0].set_ylabel("Expected bound at 97%")
         axes.legend(loc="center left", bbox_to_anchor=(1.03, 0.5))
-    return figure
+        figure.savefig(path)
 
 
 def _saving(found: Outcome | None, passes: float) -> str:
@@ -166,7 +166,7 @@ def main() -> None:
         text = page.read_text()
         page.write_text(f"{text.partition(start)[0]}{start}\n{table}\n{end}{text.partition(end)[2]}")
         if name == "saving":
-            save_figure(draw_cost_curves(logs), DOCS / "images" / "cost.png")
+            draw_cost_curves(logs, DOCS / "images" / "cost.png")
 
 
 if __name__ == "__main__":

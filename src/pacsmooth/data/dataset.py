@@ -130,18 +130,18 @@ def _chunk_length(array: Array) -> int:
 
 def count_shared_images(images: Array, first_indices: ArrayLike, second_indices: ArrayLike) -> int:
     """How many examples of the second subset have an exact copy in the first."""
-    first = set(_digests(images, first_indices))
-    return sum(digest in first for digest in _digests(images, second_indices))
+    return int(np.isin(_digests(images, second_indices), _digests(images, first_indices)).sum())
 
 
 def count_repeated_images(images: Array, indices: ArrayLike) -> int:
     """How many examples of a subset are exact copies of an earlier one."""
-    return int(np.size(indices)) - len(set(_digests(images, indices)))
+    digests = _digests(images, indices)
+    digests.sort()
+    return int(np.count_nonzero(digests[1:] == digests[:-1]))
 
 
-def _digests(images: Array, indices: ArrayLike) -> Iterator[bytes]:
+def _digests(images: Array, indices: ArrayLike) -> Array:
+    """Eight bytes an image: among a million, a false match has a chance of 3e-8."""
     ordered = np.sort(np.asarray(indices, dtype=np.int64))
-    step = _chunk_length(images)
-    for start in range(0, len(ordered), step):
-        for image in images[ordered[start : start + step]]:
-            yield hashlib.sha256(image.tobytes()).digest()
+    digests = (hashlib.sha256(images[index].tobytes()).digest()[:8] for index in ordered)
+    return np.fromiter(map(int.from_bytes, digests), np.uint64, len(ordered))
