@@ -107,7 +107,7 @@ def test_the_paper_report_judges_what_it_has_and_says_what_it_rests_on(pages):
     page = parsed(pages["paper"])
     rows = [row.text for row in page.table.select("tbody tr")]
     assert ["there is no figure" in row for row in rows] == [True, False, *[True] * 5]
-    assert page.dd.text == "demo"
+    assert page.dd.text == "demo (modified)"
     assert "does not refute the paper" in page.text
 
 
