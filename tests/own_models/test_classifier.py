@@ -18,9 +18,12 @@ from scipy.stats import norm
 from torch import nn
 
 import pacsmooth
+from pacsmooth.cli import main
 from pacsmooth.data.dataset import Preprocessing
 from pacsmooth.model_source import hash_source
-from pacsmooth.pipeline.classifier import Classifier, _code_folder
+from pacsmooth.pipeline.classifier import Classifier, code_folder
+from pacsmooth.pipeline.stage import new_stage
+from pacsmooth.pipeline.store import Store
 
 NET = """
 from torch import nn
@@ -195,9 +198,22 @@ def test_a_run_cannot_choose_what_is_called_even_with_the_right_hash(tmp_path, m
     (received / "net.py").write_text(MARKING.format(marker=str(tmp_path / "marker")))
     (tmp_path / "mine.py").write_text("from os import getcwd\ndef build(): pass")
     (received / "link.py").symlink_to(tmp_path / "mine.py")
+    prior = new_stage("prior", "forged", {"model": model, "source": hash_source(model, tmp_path / start)})
     with chdir(tmp_path / start), pytest.raises(ValueError, match=message):
-        _code_folder(model, hash_source(model, tmp_path / start), received.resolve(), None)
+        code_folder(Store(received), prior, None)
     assert not (tmp_path / "marker").exists()
+
+
+def test_a_replay_finds_code_as_load_does(own_run, tmp_path, capsys):
+    with chdir(tmp_path):
+        main(["verify", str(own_run), "--replay", "2"])
+    assert "your model's initial weights never saw" in capsys.readouterr().out
+    study, received = own_run.parents[2], shutil.copytree(own_run, tmp_path / "received")
+    for file in study.glob("*.py"):
+        shutil.copy(file, received)
+    with chdir(received), pytest.raises(SystemExit):
+        main(["verify", ".", "--replay", "2", "--data", str(study / "named.npz")])
+    assert "inside the run's folder" in capsys.readouterr().err
 
 
 def test_a_factory_from_elsewhere_runs_once_it_is_named(own_run, tmp_path, monkeypatch):
