@@ -1,0 +1,46 @@
+"""What users stored with a release opens whole."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from studies import certificate, snakemake
+
+import pacsmooth
+from pacsmooth.cli import main
+
+RUNS = ["mnist", "grid", "own", "random"]
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_it_opens_verifies_and_replays(released, run, capsys):
+    main(["show", f"results/runs/{run}"])
+    main(["verify", f"results/runs/{run}", "--replay", "100"])
+    assert "Verified." in capsys.readouterr().out
+    assert pacsmooth.Certificate.read(f"results/runs/{run}/certificate.json").to_json() == certificate(
+        released, run
+    )
+
+
+@pytest.mark.parametrize("prior", [False, True])
+@pytest.mark.parametrize("run", ["mnist", "own"])
+def test_it_predicts(released, run, prior):
+    data = np.load("bars.npz")
+    classifier = pacsmooth.load(f"results/runs/{run}", prior=prior)
+    predictions = classifier.predict(data["images"][:8, None], votes=100, seed=0)
+    assert [each.label for each in predictions] == data["labels"][:8].tolist()
+
+
+def test_it_is_neither_retrained_nor_recertified(released):
+    before, plotted = [certificate(released, run) for run in RUNS], pd.read_csv("figures/all.csv")
+    rules = re.findall(r"^(?:local)?rule (\w+):", snakemake(released, "-c2").stdout, re.M)
+    assert set(rules) <= {"bound", "export_run", "plot", "default"}
+    for run, old in zip(RUNS, before, strict=True):
+        new = certificate(released, run)
+        for key in old.keys() - {"provenance", "settings"}:
+            assert new[key] == (
+                pytest.approx(old[key]) if key in ("bound", "sample_bound", "kl") else old[key]
+            )
+        main(["verify", f"results/runs/{run}"])
+    pd.testing.assert_frame_equal(pd.read_csv("figures/all.csv")[plotted.columns], plotted)
