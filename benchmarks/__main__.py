@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from benchmarks import speed, tightness
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
-from pacsmooth.architectures import ARCHITECTURES
-from pacsmooth.plotting import PALETTE, STYLE
-from pacsmooth.provenance import versions
+from pacsmooth.figures.drawing import PALETTE, STYLE
+from pacsmooth.nets.architectures import ARCHITECTURES
+from pacsmooth.runtime.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = ("mnist", "cifar10", "mnist_best", "cifar10_best")

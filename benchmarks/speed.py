@@ -14,17 +14,17 @@ import torch.nn.functional as F
 from torch import nn
 
 import pacsmooth
-from pacsmooth.architectures import ARCHITECTURES
 from pacsmooth.certifying.certifiers import Sequential
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.nets.architectures import ARCHITECTURES
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, keep_freed_memory
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.voting import Voter
-from pacsmooth.options import Certify, PosteriorTraining, Train
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Certify, PosteriorTraining, Train
 from pacsmooth.stats.design import design
-from pacsmooth.streams import Stream
+from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import PosteriorLearner
 from pacsmooth.training.trainer import Trainer
 

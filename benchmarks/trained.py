@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks.tightness import Model
 from pacsmooth.certifying.certifiers import Sequential
-from pacsmooth.pipeline import artifacts
-from pacsmooth.pipeline.bound import shards_of, stored_certifier
-from pacsmooth.pipeline.export import open_run
+from pacsmooth.runs.bound import shards_of, stored_certifier
+from pacsmooth.runs.folder import open_run
+from pacsmooth.store import artifacts
 
 
 def read_run(folder: Path) -> Model:

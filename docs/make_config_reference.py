@@ -8,9 +8,9 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from pacsmooth.architectures import MODELS
-from pacsmooth.pipeline.config import Config, Curve, Figure, Panel, Run, Series, Shared, Source
-from pacsmooth.pipeline.study import MOST_RUNS_IN_A_FIGURE
+from pacsmooth.nets.architectures import MODELS
+from pacsmooth.planning.study import MOST_RUNS_IN_A_FIGURE
+from pacsmooth.settings.config import Config, Curve, Figure, Panel, Run, Series, Shared, Source
 
 INTRODUCTION = f"""# Config reference
 

@@ -13,12 +13,12 @@ import numpy as np
 import yaml
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.pipeline import outputs
-from pacsmooth.pipeline.plan import Plan
-from pacsmooth.pipeline.script import short_errors
-from pacsmooth.pipeline.store import Store
-from pacsmooth.pipeline.study import Study, merge, read_yaml
-from pacsmooth.progress import Progress
+from pacsmooth.planning.job import short_errors
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import Study, merge, read_yaml
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.store import outputs
+from pacsmooth.store.store import Store
 
 TINY = {
     "preset": "demo",
@@ -72,9 +72,10 @@ def plan_of(folder):
 
 def build(folder, name, kind="run"):
     """Build a run or a figure without Snakemake. Returns the store and the stage."""
-    from pacsmooth.pipeline import export, plot
+    from pacsmooth.figures import plot
+    from pacsmooth.runs import folder as run_folder
 
-    writers = {"run": export.export_run, "figure": plot.write_figure}
+    writers = {"run": run_folder.export_run, "figure": plot.write_figure}
     with chdir(folder):
         store, target = Store(folder / outputs.STORE), getattr(plan_of(folder), kind)(name)
         for stage in target.line():
@@ -87,7 +88,8 @@ def build(folder, name, kind="run"):
 
 
 def work_of(stage):
-    from pacsmooth.pipeline import attack, bound, certify, download, train
+    from pacsmooth.runs import attack, bound, certify, download
+    from pacsmooth.training import stages as train
 
     return {
         "data": download.prepare_data,

@@ -6,13 +6,13 @@ The names in `__all__` are the public interface. They load on first use, since t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pacsmooth.provenance import VERSION as __version__
+from pacsmooth.runtime.provenance import VERSION as __version__
 
 if TYPE_CHECKING:
     from pacsmooth.certifying.api import certify
     from pacsmooth.certifying.certificate import Certificate
     from pacsmooth.nets.posterior import Posterior
-    from pacsmooth.pipeline.classifier import load
+    from pacsmooth.runs.classifier import load
     from pacsmooth.stats.intervals import kl_inverse
 
 __all__ = ["Certificate", "Posterior", "__version__", "certify", "kl_inverse", "load"]
@@ -22,7 +22,7 @@ _HOMES = {
     "Posterior": "nets.posterior",
     "certify": "certifying.api",
     "kl_inverse": "stats.intervals",
-    "load": "pipeline.classifier",
+    "load": "runs.classifier",
 }
 
 

@@ -10,11 +10,11 @@ import pacsmooth
 from pacsmooth.certifying.certificate import certificate_from_losses
 from pacsmooth.certifying.certifiers import Algorithm1, Sequential
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.voting import Voter
+from pacsmooth.runtime.streams import Stream
 from pacsmooth.stats.design import design
-from pacsmooth.streams import Stream
+from pacsmooth.store.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model collapses", "ignore:.*exact copies")
 

@@ -1,9 +1,9 @@
 """The table of estimates in docs/cluster.md is what the code computes."""
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.pipeline import cost
-from pacsmooth.pipeline.plan import PAPER_FIGURES, Plan
-from pacsmooth.pipeline.study import Study
+from pacsmooth.planning import cost
+from pacsmooth.planning.plan import PAPER_FIGURES, Plan
+from pacsmooth.planning.study import Study
 
 
 def stages(plan, figures):

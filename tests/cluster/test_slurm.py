@@ -12,7 +12,7 @@ from cluster import sandbox
 from cluster.installed import CHECKOUT, call, install_wheel
 from conftest import skip_unless
 
-from pacsmooth.pipeline import cost
+from pacsmooth.planning import cost
 
 QUICK = ["--seconds-between-status-checks=1", "--slurm-init-seconds-before-status-checks=1"]
 

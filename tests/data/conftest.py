@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from pacsmooth.data.convert import convert
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 
 from pacsmooth.data import dataset as module
 from pacsmooth.data.dataset import FILES, Dataset, Preprocessing, count_shared_images, write_dataset
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 
 from pacsmooth.data import fingerprint as module
 from pacsmooth.data.fingerprint import fingerprint
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 
 def test_a_file_has_its_own_sha256(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from pacsmooth.data import limits
 from pacsmooth.data.convert import convert
 from pacsmooth.data.dataset import FILES, Dataset, Preprocessing
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 
 def test_class_folders(pets, load, assert_pets):

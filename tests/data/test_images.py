@@ -3,7 +3,7 @@ import pytest
 
 from pacsmooth.data.dataset import Preprocessing
 from pacsmooth.data.images import as_images, read_unlabelled
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 COLOUR = Preprocessing(3, 8, 10, resize=False)
 

@@ -18,7 +18,7 @@ from pacsmooth.data import cifar, download
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.data.dataset import FILES
 from pacsmooth.data.official import fetch
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 RANDOM = np.random.default_rng(0)
 DIGITS = RANDOM.integers(0, 256, (5, 1, 28, 28), dtype=np.uint8)

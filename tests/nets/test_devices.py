@@ -6,17 +6,17 @@ import torch
 from studies import bars
 
 import pacsmooth
-from pacsmooth.architectures import ARCHITECTURES
 from pacsmooth.certifying.certifiers import Sequential
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.checkpoint import Checkpoint
+from pacsmooth.nets.architectures import ARCHITECTURES
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device, generator, inference
+from pacsmooth.nets.stored import job_device
 from pacsmooth.nets.voting import Ballot, Voter
-from pacsmooth.options import PosteriorTraining, Prior, Train
-from pacsmooth.pipeline.models import job_device
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.stats.design import design
-from pacsmooth.streams import Stream
+from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.trainer import Trainer
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from pacsmooth.architectures import ARCHITECTURES, MODELS, architecture
+from pacsmooth.nets.architectures import ARCHITECTURES, MODELS, architecture
 from pacsmooth.nets.attack import pgd
 from pacsmooth.nets.convnet import ConvNet, Dropout, ImageConv, Normalize
 

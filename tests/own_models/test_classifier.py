@@ -20,10 +20,10 @@ from torch import nn
 import pacsmooth
 from pacsmooth.cli import main
 from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.model_source import hash_source
-from pacsmooth.pipeline.classifier import Classifier, code_folder
-from pacsmooth.pipeline.stage import new_stage
-from pacsmooth.pipeline.store import Store
+from pacsmooth.runs.classifier import Classifier, code_folder
+from pacsmooth.runtime.user_code import hash_source
+from pacsmooth.store.stage import new_stage
+from pacsmooth.store.store import Store
 
 NET = """
 from torch import nn

@@ -7,8 +7,8 @@ from types import ModuleType
 
 import pytest
 
-from pacsmooth.model_source import hash_source
 from pacsmooth.nets.factory import make_network
+from pacsmooth.runtime.user_code import hash_source
 
 NET = "from torch import nn\n{imports}\ndef build():\n    return nn.Linear(1, WIDTH)\n"
 LAYOUTS = {

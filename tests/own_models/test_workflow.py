@@ -8,8 +8,8 @@ import studies
 import torch
 
 import pacsmooth
-from pacsmooth.pipeline.models import read_model, read_prior
-from pacsmooth.pipeline.store import Store
+from pacsmooth.nets.stored import read_model, read_prior
+from pacsmooth.store.store import Store
 
 AWKWARD = """
 import torch

@@ -4,7 +4,7 @@ import pytest
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.cli import init
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 
 def test_a_new_folder_gets_the_shipped_config_and_profile(tmp_path):

@@ -6,7 +6,7 @@ import yaml
 from packaging.requirements import Requirement
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.provenance import VERSION
+from pacsmooth.runtime.provenance import VERSION
 
 PROJECT = tomllib.loads((BUNDLE / "pyproject.toml").read_text())["project"]
 RANGES = [Requirement(each) for each in PROJECT["dependencies"] + PROJECT["optional-dependencies"]["demo"]]

@@ -3,9 +3,9 @@ from collections import Counter
 import pytest
 
 from pacsmooth.cli import main
-from pacsmooth.pipeline import cost
-from pacsmooth.pipeline.plan import PAPER_FIGURES, Plan
-from pacsmooth.pipeline.study import Study
+from pacsmooth.planning import cost
+from pacsmooth.planning.plan import PAPER_FIGURES, Plan
+from pacsmooth.planning.study import Study
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ import pytest
 from studies import build, build_until_signal, new_study, work_of
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.pipeline.store import CHECKPOINT, SETTINGS, Store
+from pacsmooth.store.store import CHECKPOINT, SETTINGS, Store
 
 KINDS = ["prior", "posterior", "trials", "attack"]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from pacsmooth.errors import InputError
-from pacsmooth.pipeline.study import Study, deltas
+from pacsmooth.planning.study import Study, deltas
+from pacsmooth.runtime.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 from studies import bars, build, certificate, new_study, work_of, write_bars, write_config
 
 from pacsmooth.cli import main
-from pacsmooth.errors import InputError
-from pacsmooth.pipeline import artifacts
-from pacsmooth.pipeline.plot import draw_figure
-from pacsmooth.pipeline.split import split_examples
+from pacsmooth.data.split import split_examples
+from pacsmooth.figures.plot import draw_figure
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.store import artifacts
 
 
 def content(store, stage, name):

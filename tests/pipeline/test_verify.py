@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from studies import build, write_config
 
-from pacsmooth.arrays import read_arrays, write_arrays
 from pacsmooth.cli import main
-from pacsmooth.files import hash_file, hash_json, read_json, write_json
-from pacsmooth.pipeline import artifacts
-from pacsmooth.pipeline.bound import compute_certificate
-from pacsmooth.pipeline.export import labelled, open_run
+from pacsmooth.runs.bound import compute_certificate
+from pacsmooth.runs.folder import labelled, open_run
+from pacsmooth.runtime.arrays import read_arrays, write_arrays
+from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
+from pacsmooth.store import artifacts
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ from pacsmooth.reports.paper import PaperReport
 
 RULES = "download train_prior draw_prior train_posterior certify attack bound export_run plot write_report"
 KEYS = """format kind certifier sigma precision radii bound empirical sample_bound confidence deltas
-simultaneous kl n counts diverged forward_passes test holdout attack run preset data settings notes provenance"""
+simultaneous kl n counts diverged forward_passes test holdout attack run preset data settings
+notes provenance"""
 
 
 def command(line):

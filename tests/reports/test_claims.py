@@ -8,11 +8,11 @@ from scipy.stats import t as student
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.pipeline.plan import PAPER_FIGURES, Plan
-from pacsmooth.pipeline.study import Study
+from pacsmooth.planning.plan import PAPER_FIGURES, Plan
+from pacsmooth.planning.study import Study
 from pacsmooth.reports import claims
-from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE, deciding
 from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_seeds
+from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, deciding
 from pacsmooth.stats.bounds import sequential_bounds
 
 RADII = [0, 0.5, 1]

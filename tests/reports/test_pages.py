@@ -16,8 +16,8 @@ import yaml
 from bs4 import BeautifulSoup
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.errors import InputError
 from pacsmooth.reports.execute import execute
+from pacsmooth.runtime.errors import InputError
 
 HOSTILE = '<script>x()</script> <img src=x> **bold** [a](b) $x^2$ {name} {{ 7*7 }} `c`_ \\frac & "q"'
 REPORTS = {"run": "_my_run_", "figure": "fig4", "paper": "paper"}

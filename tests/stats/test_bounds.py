@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from scipy.special import rel_entr
 from scipy.stats import beta, norm
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.bounds import algorithm1_bounds, algorithm1_losses, holdout_bounds, sequential_bounds
 
 CURVE = {"radii": [0, 0.5], "simultaneous": False, "delta": 0.01}

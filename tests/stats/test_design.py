@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.design import design
 from pacsmooth.stats.thresholds import largest_radius
 

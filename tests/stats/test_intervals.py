@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.intervals import clopper_pearson_lower, clopper_pearson_upper, kl_inverse, round_up
 
 repeatable = settings(derandomize=True, database=None, deadline=None)

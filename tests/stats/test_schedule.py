@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.design import design
 from pacsmooth.stats.schedule import Schedule
 
@@ -69,7 +69,6 @@ def test_no_vote_goes_to_an_unreachable_radius():
     schedule = design(0.25, [1.5], 10)
     counts = schedule.run(np.arange(10), pytest.fail)
     assert schedule.losses(np.arange(10), counts).tolist() == [10]
-    assert schedule.expected_votes() == 0
 
 
 @pytest.mark.parametrize(

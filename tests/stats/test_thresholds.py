@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom, norm
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.thresholds import false_pass_chance, largest_radius, pass_thresholds
 
 repeatable = settings(derandomize=True, database=None, deadline=None, max_examples=60)

@@ -9,9 +9,9 @@ from torch import nn
 from torch.distributions import Categorical, kl_divergence
 
 from pacsmooth import Posterior
-from pacsmooth.checkpoint import Checkpoint
-from pacsmooth.options import Descent, PosteriorTraining, Prior, Train
-from pacsmooth.streams import Stream
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Train
+from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.augment import augment
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner, example_losses
 from pacsmooth.training.trainer import METRICS, Trainer, learning_rate

@@ -11,10 +11,10 @@ SOURCES = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).resol
 if (SOURCES / "pacsmooth").is_dir():
     sys.path.insert(0, str(SOURCES))
 
-from pacsmooth.pipeline import cost
-from pacsmooth.pipeline.config import NAME_PATTERN
-from pacsmooth.pipeline.outputs import PATTERNS
-from pacsmooth.pipeline.wiring import Wiring, reads_config
+from pacsmooth.planning import cost
+from pacsmooth.settings.config import NAME_PATTERN
+from pacsmooth.store.outputs import PATTERNS
+from pacsmooth.planning.wiring import Wiring, reads_config
 
 if reads_config(workflow):
 

@@ -1,7 +1,7 @@
 """Count noisy votes for one shard of trials."""
 
-from pacsmooth.pipeline.certify import count_votes
-from pacsmooth.pipeline.script import build_stage
+from pacsmooth.planning.job import build_stage
+from pacsmooth.runs.certify import count_votes
 
 if __name__ == "__main__":
     build_stage("trials", count_votes)

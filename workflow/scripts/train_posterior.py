@@ -1,7 +1,7 @@
 """Train the posterior on S with the PAC-Bayes-quadratic objective."""
 
-from pacsmooth.pipeline.script import build_stage
-from pacsmooth.pipeline.train import make_posterior
+from pacsmooth.planning.job import build_stage
+from pacsmooth.training.stages import make_posterior
 
 if __name__ == "__main__":
     build_stage("posterior", make_posterior)

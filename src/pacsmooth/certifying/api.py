@@ -16,20 +16,20 @@ from pacsmooth.certifying.certificate import Certificate, certificate_from_losse
 from pacsmooth.certifying.certifiers import Sequential
 from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.data.images import as_images
-from pacsmooth.errors import InputError
-from pacsmooth.nets.checks import check_network, check_posterior, collapse_warning
 from pacsmooth.nets.devices import choose_device, device_name
 from pacsmooth.nets.modules import frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
 from pacsmooth.nets.voting import Voter
-from pacsmooth.options import Chance, Count, Natural, NonNegative, Positive, Precision, Section
-from pacsmooth.provenance import versions
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.provenance import versions
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Chance, Count, Natural, NonNegative, Positive, Precision, Section
+from pacsmooth.settings.validation import validate
 from pacsmooth.stats.design import design
-from pacsmooth.streams import Stream
-from pacsmooth.validation import validate
+from pacsmooth.store.checkpoint import Checkpoint
 
 DEFAULT_TRIALS = 1000
 

@@ -8,8 +8,8 @@ from typing import Self
 
 from pacsmooth.certifying.certifiers import Algorithm1, Certifier, Sequential
 from pacsmooth.certifying.notes import unreachable_note
-from pacsmooth.errors import InputError
-from pacsmooth.files import Json, check_format, read_json, write_json
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, check_format, read_json, write_json
 from pacsmooth.stats.bounds import algorithm1_bounds, holdout_bounds, sequential_bounds
 from pacsmooth.stats.intervals import round_up
 

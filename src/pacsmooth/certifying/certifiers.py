@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
-from pacsmooth.errors import InputError
-from pacsmooth.files import Json
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.streams import Stream
 from pacsmooth.stats.bounds import algorithm1_losses
 from pacsmooth.stats.schedule import Schedule
-from pacsmooth.streams import Stream
 
 # From the positions of some trials in a group and a number of votes, to their new votes by class.
 CountVotes = Callable[[np.ndarray, int], np.ndarray]

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from pacsmooth.certifying.certifiers import Certifier
-from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.nets.voting import Ballot, Voter
-from pacsmooth.progress import Progress
-from pacsmooth.streams import Stream
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.store.checkpoint import Checkpoint
 
 
 def ballot(certifier: Certifier, trial: int, example: int, stream: Stream) -> Ballot:

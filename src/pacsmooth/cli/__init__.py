@@ -4,8 +4,8 @@ import argparse
 import sys
 from importlib import import_module
 
-from pacsmooth.pipeline.script import short_errors, start_logging
-from pacsmooth.provenance import VERSION
+from pacsmooth.planning.job import short_errors, start_logging
+from pacsmooth.runtime.provenance import VERSION
 
 COMMANDS = {
     "init": "make a working folder with a config",

@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pacsmooth.architectures import MODELS
 from pacsmooth.certifying.certificate import Certificate, percent
 from pacsmooth.data import limits
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.data.convert import convert
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
 from pacsmooth.data.official import fetch
-from pacsmooth.errors import InputError
-from pacsmooth.files import hash_file, write_bytes
-from pacsmooth.model_source import hash_source
-from pacsmooth.pipeline.config import Source
-from pacsmooth.pipeline.outputs import CERTIFICATE
-from pacsmooth.pipeline.split import FEWEST_EXAMPLES
-from pacsmooth.validation import validate
+from pacsmooth.data.split import FEWEST_EXAMPLES
+from pacsmooth.nets.architectures import MODELS
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import hash_file, write_bytes
+from pacsmooth.runtime.user_code import hash_source
+from pacsmooth.settings.config import Source
+from pacsmooth.settings.validation import validate
+from pacsmooth.store.outputs import CERTIFICATE
 
 if TYPE_CHECKING:
     from torch import nn
@@ -107,7 +107,7 @@ def _model_file(arguments: Namespace) -> Path:
 
 def _read_data(arguments: Namespace, scratch: Path) -> tuple[Dataset, Examples, str]:
     """The data, the part of them to certify on, and what to call that part."""
-    from pacsmooth.pipeline.classifier import conform
+    from pacsmooth.runs.classifier import conform
 
     source = validate(
         Source, {"path": arguments.data, "resize": arguments.resize, "channels": arguments.channels}
@@ -139,7 +139,7 @@ def _network(arguments: Namespace, data: Dataset) -> "nn.Module":
     from pacsmooth.nets.devices import global_randomness
     from pacsmooth.nets.factory import make_network
     from pacsmooth.nets.weights import load_weights
-    from pacsmooth.streams import Stream
+    from pacsmooth.runtime.streams import Stream
 
     with global_randomness(Stream(("initial weights",))):
         network = make_network(arguments.model, data.preprocessing.shape, len(data.classes), 0, Path())
@@ -150,8 +150,8 @@ def _network(arguments: Namespace, data: Dataset) -> "nn.Module":
 def _write(certificate: Certificate, out: Path, model: str) -> None:
     import pandas as pd
 
-    from pacsmooth.plotting import draw_curves, save_figure
-    from pacsmooth.tables import to_csv
+    from pacsmooth.figures.drawing import draw_curves, save_figure
+    from pacsmooth.runtime.tables import to_csv
 
     certificate.save(out)
     curves = {"bound": certificate.bound, "empirical": certificate.empirical}

@@ -8,8 +8,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.errors import InputError
-from pacsmooth.files import write_bytes
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import write_bytes
 
 IGNORED = b"/.snakemake/\n/data/\n/figures/\n/results/\n__pycache__/\n"
 

@@ -5,15 +5,16 @@ from argparse import ArgumentParser, Namespace
 from functools import reduce
 from pathlib import Path
 
-from pacsmooth.errors import InputError
-from pacsmooth.files import Json
-from pacsmooth.pipeline import cost, outputs
-from pacsmooth.pipeline.guard import costs, cpu_seconds
-from pacsmooth.pipeline.plan import Plan
-from pacsmooth.pipeline.stage import Stage
-from pacsmooth.pipeline.store import Store
-from pacsmooth.pipeline.study import Study, merge, read_yaml
-from pacsmooth.progress import duration
+from pacsmooth.planning import cost
+from pacsmooth.planning.guard import costs, cpu_seconds
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import Study, merge, read_yaml
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.progress import duration
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
 
 CONFIG = Path("config.yaml")
 

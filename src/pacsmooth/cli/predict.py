@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.cli.certify import check_writable
-from pacsmooth.files import write_bytes
+from pacsmooth.runtime.files import write_bytes
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def run(arguments: Namespace) -> None:
 
     import pandas as pd
 
-    from pacsmooth.pipeline.classifier import load
-    from pacsmooth.tables import to_csv
+    from pacsmooth.runs.classifier import load
+    from pacsmooth.runtime.tables import to_csv
 
     classifier = load(arguments.run_dir, prior=arguments.prior, trust=arguments.trust)
     predictions = classifier.predict(

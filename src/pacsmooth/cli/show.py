@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.pipeline.outputs import CERTIFICATE
+from pacsmooth.store.outputs import CERTIFICATE
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -4,12 +4,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pacsmooth.errors import InputError
-from pacsmooth.pipeline.download import convert_data
-from pacsmooth.pipeline.export import open_run
-from pacsmooth.pipeline.stage import Stage
-from pacsmooth.pipeline.store import Store
-from pacsmooth.pipeline.verify import check_bounds, check_hashes, check_split
+from pacsmooth.runs.download import convert_data
+from pacsmooth.runs.folder import open_run
+from pacsmooth.runs.verify import check_bounds, check_hashes, check_split
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _replay(store: Store, run: Stage, count: int, data: str | None, trust: str | None) -> str:
-    from pacsmooth.pipeline.replay import replay
+    from pacsmooth.runs.replay import replay
 
     results = store.root.absolute().parent.parent
     with TemporaryDirectory() as scratch:

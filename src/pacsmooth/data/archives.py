@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pacsmooth.data import limits
 from pacsmooth.data.names import clean, is_junk
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 # zipfile raises RuntimeError for a password or an unknown compression.
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError)

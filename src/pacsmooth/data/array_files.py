@@ -13,7 +13,7 @@ import numpy as np
 from pacsmooth.data import limits
 from pacsmooth.data.archives import refusing_damage
 from pacsmooth.data.dataset import CHUNK_BYTES, Array
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

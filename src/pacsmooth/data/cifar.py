@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pacsmooth.data.dataset import Examples
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 SHAPE = (3, 32, 32)

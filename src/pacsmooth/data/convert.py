@@ -18,8 +18,8 @@ from pacsmooth.data.manifest import is_manifest
 from pacsmooth.data.names import is_idx, is_image, some
 from pacsmooth.data.pixels import resized, with_channels
 from pacsmooth.data.sources import MLXTEND, idx_pair, locate, unreadable, walk
-from pacsmooth.errors import InputError
-from pacsmooth.progress import Progress
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pacsmooth.errors import InputError
-from pacsmooth.files import Json, atomic, read_json, write_json
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, atomic, read_json, write_json
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
 Array = NDArray[Any]
 
 FORMAT = 1
-RECORD = "dataset.json"
-FILES = (RECORD, "train-images.npy", "train-labels.npy", "test-images.npy", "test-labels.npy")
+DESCRIPTION = "dataset.json"
+FILES = (DESCRIPTION, "train-images.npy", "train-labels.npy", "test-images.npy", "test-labels.npy")
 CHUNK_BYTES = 2**24
 
 
@@ -68,10 +68,12 @@ class Dataset:
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Memory-map, read-only, what `write_dataset` wrote."""
-        record = read_json(folder / RECORD)
+        record = read_json(folder / DESCRIPTION)
         cure = f"Delete {folder} to convert the data again."
         if record.get("format") != FORMAT:
-            raise InputError(f"{folder / RECORD} has format {record.get('format')}, not {FORMAT}. {cure}")
+            raise InputError(
+                f"{folder / DESCRIPTION} has format {record.get('format')}, not {FORMAT}. {cure}"
+            )
         try:
             preprocessing = Preprocessing.from_json(record["preprocessing"])
             train, test = (
@@ -113,8 +115,8 @@ def write_dataset(
                     file, {"descr": "|u1", "fortran_order": False, "shape": shape}
                 )
                 file.writelines(image.tobytes() for image in images)
-        (folder / RECORD).unlink(missing_ok=True)
-    write_json(folder / RECORD, record)
+        (folder / DESCRIPTION).unlink(missing_ok=True)
+    write_json(folder / DESCRIPTION, record)
     return Dataset.open(folder)
 
 

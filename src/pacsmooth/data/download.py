@@ -7,9 +7,9 @@ import urllib.request
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pacsmooth.errors import InputError
-from pacsmooth.files import atomic
-from pacsmooth.progress import Progress
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import atomic
+from pacsmooth.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from pacsmooth.data.manifest import is_manifest, read_manifest
 from pacsmooth.data.names import is_idx
 from pacsmooth.data.sources import MLXTEND, example_files, idx_pair, locate, unreadable, walk
-from pacsmooth.errors import InputError
-from pacsmooth.files import hash_file, hash_json, read_json, write_json
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
 
 __all__ = ["MLXTEND", "fingerprint"]
 

@@ -11,7 +11,7 @@ from pacsmooth.data.labels import index_labels
 from pacsmooth.data.manifest import is_manifest, read_manifest
 from pacsmooth.data.names import Part, image_order, is_idx, is_image, part_of, some
 from pacsmooth.data.pixels import decode
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from pacsmooth.data.image_files import read_image_file
 from pacsmooth.data.names import image_order, is_image, some
 from pacsmooth.data.pixels import check_unit_range, decode, quantise, resized, with_channels
 from pacsmooth.data.sources import locate, unreadable, walk
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

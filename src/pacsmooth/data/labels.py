@@ -9,7 +9,7 @@ import numpy as np
 
 from pacsmooth.data.dataset import Labels
 from pacsmooth.data.names import some
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

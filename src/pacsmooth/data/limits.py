@@ -1,6 +1,6 @@
 """Limits, set well above real use, past which data are refused before they fill memory or disk."""
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 GIB = 2**30
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pacsmooth.data import limits
 from pacsmooth.data.names import Part, clean, is_image, part_of, some, words
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 DELIMITERS = ",;\t| "

@@ -16,7 +16,7 @@ from pacsmooth.data.dataset import CHUNK_BYTES, Dataset, Examples, Preprocessing
 from pacsmooth.data.download import MAX_DOWNLOAD_BYTES, DownloadError, download
 from pacsmooth.data.names import is_idx
 from pacsmooth.data.sources import unreadable
-from pacsmooth.errors import InputError, suggest
+from pacsmooth.runtime.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 

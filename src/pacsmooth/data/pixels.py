@@ -9,7 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pacsmooth.data import limits
 from pacsmooth.data.dataset import Array, Pixels, chunks
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 # Named one by one because Pillow hands some other formats, such as EPS, to an interpreter.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")

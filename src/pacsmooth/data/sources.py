@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pacsmooth.data import limits
 from pacsmooth.data.names import clean, is_idx, is_image, is_junk
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 MLXTEND = "mlxtend"
 

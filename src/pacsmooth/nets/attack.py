@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 Forward = Callable[[Tensor], Tensor]
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pacsmooth.architectures import Architecture, Shape
-from pacsmooth.errors import InputError
+from pacsmooth.nets.architectures import Architecture, Shape
+from pacsmooth.runtime.errors import InputError
 
 
 def channels_last(images: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pacsmooth.errors import InputError
-from pacsmooth.options import Precision
-from pacsmooth.streams import Stream
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Precision
 
 CPU = torch.device("cpu")
 

@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 from pacsmooth.data import limits
-from pacsmooth.errors import InputError
-from pacsmooth.files import Json
 from pacsmooth.nets.operators import find_operator
 from pacsmooth.nets.weights import CURE, refuse_torchscript
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
 
 MAX_UNPACKED_BYTES = 32 * limits.GIB
 _SCHEMA = 8

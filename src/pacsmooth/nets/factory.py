@@ -6,18 +6,18 @@ from types import ModuleType
 
 from torch import nn
 
-from pacsmooth.architectures import MODELS, Shape, architecture
-from pacsmooth.errors import InputError, suggest
-from pacsmooth.files import Json
-from pacsmooth.model_source import Source
+from pacsmooth.nets.architectures import MODELS, Shape, architecture
 from pacsmooth.nets.convnet import ConvNet
+from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.user_code import UserCode
 
 
 def make_network(model: str, shape: Shape, classes: int, dropout: float, folder: Path) -> nn.Module:
     """A user's module is looked for in `folder` first. Its factory gets the arguments that it names."""
     if model in MODELS:
         return ConvNet(architecture(model, shape), shape, classes, dropout)
-    source = Source(model, folder)
+    source = UserCode(model, folder)
     offered = {"num_classes": classes, "in_channels": shape[0], "image_size": shape[1:], "dropout": dropout}
     try:
         with source.imported() as module:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:

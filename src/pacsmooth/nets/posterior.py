@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pacsmooth.errors import InputError
 from pacsmooth.nets.modules import call_with, frozen_copy, hash_state, weight_slots
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.divergence import gaussian_kl
 
 

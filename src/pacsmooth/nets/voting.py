@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from pacsmooth.nets.devices import generator, inference, keep_freed_memory, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.options import Precision
-from pacsmooth.streams import Stream
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Precision
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pacsmooth.data.names import some
-from pacsmooth.errors import InputError
+from pacsmooth.runtime.errors import InputError
 
 CURE = (
     "Where you trust it, load it and call torch.save(model.state_dict(), FILE) for "

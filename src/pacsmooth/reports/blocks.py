@@ -10,8 +10,8 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from pacsmooth.plotting import STYLE
-from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE
+from pacsmooth.figures.drawing import STYLE
+from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE
 from pacsmooth.stats.intervals import round_up
 
 DOTS_AN_INCH, PIXELS_AN_INCH = 180, 120

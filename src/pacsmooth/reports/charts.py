@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pacsmooth.plotting import BLUE, ORANGE, SKY, STYLE, draw_curves
+from pacsmooth.figures.drawing import BLUE, ORANGE, SKY, STYLE, draw_curves
 
 METRICS = {"loss": "Loss", "error": "Error on noisy inputs", "objective": "Objective", "kl": "KL"}
 

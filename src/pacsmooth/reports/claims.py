@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pacsmooth.reports.checks import Check, Condition, Figures, Radii, Run, check, deciding
+from pacsmooth.reports.verdicts import Check, Condition, Figures, Radii, Selection, check, deciding
 
 # Guessing among ten classes errs this often.
 VACUOUS = 0.9
@@ -26,15 +26,15 @@ def adversarial_training_helps(figures: Figures) -> list[Check]:
             figures,
             f"Figure {number}, without minus with adversarial training",
             LARGE,
-            Run(f"fig{number}", {"train.radius": 0}),
-            Run(f"fig{number}", {"train.radius": attacked}),
+            Selection(f"fig{number}", {"train.radius": 0}),
+            Selection(f"fig{number}", {"train.radius": attacked}),
         )
         for number in (1, 2)
     ]
 
 
 def learned_prior_helps(figures: Figures) -> list[Check]:
-    random, learned = (Run("fig4", {"prior.kind": kind}) for kind in ("random", "learned"))
+    random, learned = (Selection("fig4", {"prior.kind": kind}) for kind in ("random", "learned"))
     return [check(figures, "Random minus learned prior", ALL, random, learned)]
 
 
@@ -85,17 +85,24 @@ def wide_prior_fails(figures: Figures) -> list[Check]:
     return _against(figures, "fig9", "prior.std", "s₀ =", 0.01, {0.02: 0, 0.03: DRASTIC})
 
 
-def _swept(figure: str, sigma: float, radius: float) -> Run:
-    return Run(figure, {"sigma": sigma, "train.radius": radius})
+def _swept(figure: str, sigma: float, radius: float) -> Selection:
+    return Selection(figure, {"sigma": sigma, "train.radius": radius})
 
 
 def _against(
     figures: Figures, figure: str, key: str, name: str, best: float, margins: dict[float, float]
 ) -> list[Check]:
     """Each value of a sweep, less the paper's best one."""
-    baseline = Run(figure, {key: best})
+    baseline = Selection(figure, {key: best})
     return [
-        check(figures, f"{name} {value} minus {best}", SMALL, Run(figure, {key: value}), baseline, above=gap)
+        check(
+            figures,
+            f"{name} {value} minus {best}",
+            SMALL,
+            Selection(figure, {key: value}),
+            baseline,
+            above=gap,
+        )
         for value, gap in margins.items()
     ]
 

@@ -15,11 +15,11 @@ from nbformat import NotebookNode
 from traitlets.config import Config
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.errors import InputError
-from pacsmooth.files import write_bytes
-from pacsmooth.pipeline import outputs
-from pacsmooth.pipeline.stage import Stage
-from pacsmooth.pipeline.store import Store
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import write_bytes
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
 
 # A socket's whole path must fit in about 100 bytes.
 LONGEST_TEMPORARY_FOLDER = 60

@@ -6,13 +6,13 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.pipeline.curves import figure_table
-from pacsmooth.pipeline.export import run_certificate
-from pacsmooth.pipeline.plot import draw_figure
-from pacsmooth.plotting import CURVES
+from pacsmooth.figures.curves import figure_table
+from pacsmooth.figures.drawing import CURVES
+from pacsmooth.figures.plot import draw_figure
 from pacsmooth.reports.blocks import Block, heading, loss, paragraphs, picture, table
 from pacsmooth.reports.run import show_kl
 from pacsmooth.reports.subject import Report
+from pacsmooth.runs.folder import run_certificate
 
 
 class FigureReport(Report):

@@ -5,10 +5,10 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.reports.blocks import Block, facts, folded, heading, paragraphs, table
-from pacsmooth.reports.checks import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
 from pacsmooth.reports.claims import CLAIMS, claims_table
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.reports.subject import Report
+from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
 
 SCALE = (
     "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "

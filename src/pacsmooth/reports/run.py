@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate, percent
-from pacsmooth.data.dataset import RECORD as DATASET
-from pacsmooth.files import Json, read_json
-from pacsmooth.options import Certify
-from pacsmooth.pipeline import artifacts
-from pacsmooth.pipeline.export import run_certificate
-from pacsmooth.pipeline.stage import Stage
-from pacsmooth.plotting import CURVES
+from pacsmooth.data.dataset import DESCRIPTION
+from pacsmooth.figures.drawing import CURVES
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
 from pacsmooth.reports.estimates import proportion
 from pacsmooth.reports.subject import Report
+from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runtime.files import Json, read_json
+from pacsmooth.settings.sections import Certify
+from pacsmooth.store import artifacts
+from pacsmooth.store.stage import Stage
 
 STEPS = {
     "data": "Preparing the data",
@@ -40,7 +40,7 @@ class RunReport(Report):
 
     def summary(self) -> Block:
         certificate, labels = self.certificate, self.stage.settings
-        classes = read_json(self.store.file(self.stage.data, DATASET))["classes"]
+        classes = read_json(self.store.file(self.stage.data, DESCRIPTION))["classes"]
         more = ", …" * (len(classes) > MOST_CLASSES_SHOWN)
         weights = self.store.record(self.stage.prior)["weights"]
         about = {

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from pacsmooth.pipeline.stage import Stage
-from pacsmooth.pipeline.store import Store
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
 
 
 class Report:

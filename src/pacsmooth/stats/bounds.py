@@ -8,9 +8,9 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pacsmooth.errors import InputError
-from pacsmooth.stats.checks import check_count, check_level, check_per_radius, check_radii, check_sigma
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.intervals import clopper_pearson_upper, kl_inverse
+from pacsmooth.stats.ranges import check_count, check_level, check_per_radius, check_radii, check_sigma
 from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, pass_thresholds
 
 Counts = Sequence[int] | NDArray[np.integer]

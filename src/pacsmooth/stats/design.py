@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from pacsmooth.stats.checks import check_count, check_per_radius, check_radii, check_sigma
+from pacsmooth.stats.ranges import check_count, check_per_radius, check_radii, check_sigma
 from pacsmooth.stats.schedule import Schedule
 from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, largest_radius, pass_thresholds
 

@@ -7,8 +7,8 @@ from decimal import ROUND_CEILING, Decimal
 
 from scipy.special import betainc, betaincc
 
-from pacsmooth.errors import InputError
-from pacsmooth.stats.checks import check_count, check_level
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.stats.ranges import check_count, check_level
 
 # A binomial tail must clear delta by this factor, which is far more than SciPy's error in computing it.
 _TAIL_MARGIN = 1 - 1e-9

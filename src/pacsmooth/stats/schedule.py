@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr
 
-from pacsmooth.errors import InputError
-from pacsmooth.stats.checks import check_count, check_per_radius, check_radii, check_sigma
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.stats.ranges import check_count, check_per_radius, check_radii, check_sigma
 from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, false_pass_chance
 
 NOT_TAKEN = -1
@@ -103,14 +102,6 @@ class Schedule:
         """The votes that were cast to get these rows."""
         taken = self._checked_counts(counts) != NOT_TAKEN
         return int(taken.sum(axis=0) @ np.diff(self.looks, prepend=0))
-
-    def expected_votes(self) -> int:
-        """A rough total of forward passes, for time estimates: those of a simulated, typical good model."""
-        rng, size = np.random.default_rng(0), 4000
-        probability = ndtr(3.8 + 1.5 * rng.standard_normal(size))
-        trial_ids = np.arange(size) * self.total_trials // size
-        counts = self.run(trial_ids, lambda positions, votes: rng.binomial(votes, probability[positions]))
-        return self.forward_passes(counts) * self.total_trials // size
 
     def audit(self) -> None:
         """Recompute each radius's false-pass chance from the thresholds, and refuse any above its alpha."""

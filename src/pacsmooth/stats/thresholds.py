@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import gammaln, log_ndtr, ndtr, ndtri
 
-from pacsmooth.errors import InputError
-from pacsmooth.stats.checks import check_count, check_level, check_sigma
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.stats.ranges import check_count, check_level, check_sigma
 
 MOST_VOTES = 10_000_000
 LEAST_ALPHA = 1e-12

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pacsmooth.nets.attack import of_label
 from pacsmooth.nets.modules import call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.options import PosteriorTraining, Prior
+from pacsmooth.settings.sections import PosteriorTraining, Prior
 from pacsmooth.training.augment import augment
 
 ENTROPY_WEIGHT = 0.5

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pacsmooth.arrays import Arrays
-from pacsmooth.checkpoint import Checkpoint
 from pacsmooth.nets.attack import noisy_log_probs, pgd
 from pacsmooth.nets.devices import generator, global_randomness, to_device, unit_range
-from pacsmooth.options import Descent, Train
-from pacsmooth.progress import Progress
-from pacsmooth.streams import Stream
+from pacsmooth.runtime.arrays import Arrays
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Descent, Train
+from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import Learner
 
 log = logging.getLogger(__name__)

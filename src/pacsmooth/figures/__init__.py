@@ -1,0 +1,1 @@
+"""The numbers behind figures, and their drawing."""

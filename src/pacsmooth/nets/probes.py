@@ -1,0 +1,157 @@
+"""Checks on a network before any long work. They can refuse or warn, and never change a result."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from pacsmooth.nets.devices import generator, global_randomness, inference, to_device, unit_range
+from pacsmooth.nets.modules import hash_state
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.streams import Stream
+
+_STREAM = Stream(("checks",))
+
+
+def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> None:
+    """Refuse a network in eval mode that is not a fixed function from one image to enough logits."""
+    state = hash_state(network)
+    clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
+    crowd = clean.new_empty(max(4, min(256, 2**20 // clean[0].numel())), *clean.shape[1:])
+    crowd.normal_(0.5, 3, generator=generator(_STREAM, device))
+    pairs = (clean, clean + 0.1 * (crowd[:2] - 0.5))
+    with inference(device, "float32"), global_randomness(_STREAM, device), _only_layers_of(network):
+        randomness = _random_state(device)
+        alone = [_logits(network, pair) for pair in pairs]
+        if alone[0].shape[1] < classes:
+            raise InputError(
+                f"The labels go up to {classes - 1}, but the model has only {alone[0].shape[1]} classes. "
+                "Number the labels from 0, as the model does."
+            )
+        in_company = [list(_in_company(network, pair, crowd)) for pair in pairs]
+        again = [_logits(network, pair) for pair in pairs]
+        drew_numbers = not torch.equal(randomness, _random_state(device))
+    if hash_state(network) != state:
+        raise InputError(
+            "The model changes its own state as it runs, so it would learn from the certified examples. "
+            "Make its layers follow model.eval() (export it in eval mode)."
+        )
+    if drew_numbers or not all(map(_agree, alone, again)):
+        raise InputError(
+            "The model draws random numbers, or gives different outputs for the same input. Make its "
+            "dropout, other randomness or memory follow model.eval() (export it in eval mode)."
+        )
+    if not all(_agree(own, other) for own, others in zip(alone, in_company, strict=True) for other in others):
+        raise InputError(
+            "The model's output for an image depends on the rest of the batch, which voids a certificate. "
+            "Use running statistics in BatchNorm, and normalise by constants."
+        )
+
+
+def check_posterior(posterior: Posterior, images: np.ndarray, classes: int, device: torch.device) -> None:
+    """Also refuse a network that remembers one draw's weights in the next. It must not have run yet."""
+    used, fresh = copy.deepcopy(posterior), copy.deepcopy(posterior)
+    check_network(posterior.network, images, classes, device)
+    batch = unit_range(to_device(images[np.arange(2) % len(images)], device))
+    with inference(device, "float32"):
+        weights = posterior.sample(generator(_STREAM, device))
+        used(batch.clone(), weights + 1)
+        if not _agree(fresh(batch.clone(), weights), used(batch.clone(), weights)):
+            raise InputError(
+                "The model keeps values computed from its weights between calls, so it would ignore the "
+                "posterior's draws. Turn that cache off."
+            )
+
+
+def collapse_warning(
+    network: nn.Module, images: np.ndarray, labels: np.ndarray, sigma: float, device: torch.device
+) -> str | None:
+    """Say why the bound will be poor, if noise leaves the network with little better than one answer."""
+    chosen = np.sort(_STREAM.permutation(len(images))[:128])
+    clean = unit_range(to_device(images[chosen], device))
+    noisy = clean + sigma * torch.empty_like(clean).normal_(generator=generator(_STREAM, device))
+    with inference(device, "float32"):
+        on_clean, on_noisy = (
+            torch.cat([network(part).argmax(1) for part in batch.tensor_split(1 + len(batch) // 32)])
+            for batch in (clean, noisy)
+        )
+    truth = labels[chosen]
+    clean_accuracy, noisy_accuracy = (np.mean(each.cpu().numpy() == truth) for each in (on_clean, on_noisy))
+    guessing = np.bincount(truth).max() / len(truth)
+    if guessing > 0.9 or noisy_accuracy > guessing + max(0.05, (clean_accuracy - guessing) / 2):
+        return None
+    return (
+        f"The model collapses under noise: it is right on {noisy_accuracy:.0%} of images at σ={sigma:g}, and "
+        f"on {clean_accuracy:.0%} of clean ones. It gets pixels in [0, 1], so any normalisation must be its "
+        "first layer, and it should be trained with noise of this σ."
+    ) + " Check also that it numbers the classes as the labels do." * int(clean_accuracy < guessing + 0.2)
+
+
+def _in_company(network: nn.Module, pair: Tensor, crowd: Tensor) -> Iterator[Tensor]:
+    """The logits of two images at other places, and among other images."""
+    yield _logits(network, pair.flip(0)).flip(0)
+    yield _logits(network, torch.cat([crowd[2:], pair]))[-2:]
+    # NaN spreads through any arithmetic across the batch, however weak. A network is free to refuse it.
+    with suppress(InputError):
+        poison = torch.full_like(pair[:1], torch.nan)
+        yield _logits(network, torch.cat([poison, pair, poison]))[1:3]
+
+
+@contextmanager
+def _only_layers_of(network: nn.Module) -> Iterator[None]:
+    """A layer that is not registered escapes copying, eval mode, the stored weights and the KL."""
+    own, thread = {id(layer) for layer in network.modules()}, threading.get_ident()
+
+    def refuse_stranger(layer: nn.Module, _: object) -> None:
+        foreign = id(layer) not in own and threading.get_ident() == thread
+        if foreign and next(chain(layer.parameters(), layer.buffers()), None) is not None:
+            raise InputError(
+                f"The model calls a {type(layer).__name__} that is not among its submodules, or not in its "
+                "copy. Keep layers in attributes or an nn.ModuleList, not in a list, a global or a lambda."
+            )
+
+    with register_module_forward_pre_hook(refuse_stranger):
+        yield
+
+
+def _random_state(device: torch.device) -> Tensor:
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return torch.cat([torch.get_rng_state(), *on_gpu])
+
+
+def _logits(network: nn.Module, batch: Tensor) -> Tensor:
+    shape = tuple(batch.shape)
+    try:
+        logits = network(batch.clone())
+    except InputError:
+        raise
+    except ImportError as error:
+        raise InputError(f"The model fails as it runs: {error}. Import at the top of its file.") from error
+    except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"The model fails on a batch of shape {shape}: {cause}. It must take one batch of any length. "
+            "Check the images' size and channels."
+        ) from error
+    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(batch) or logits.shape[1] < 2:
+        found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        raise InputError(
+            f"For a batch of shape {shape} the model returns {found}. It must return one tensor of shape "
+            "(images, classes), with two classes or more."
+        )
+    return logits.clone()
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    """Equal up to rounding, which varies with the batch."""
+    if first.shape != second.shape:
+        return False
+    scale = float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first.float(), second.float(), rtol=0, atol=1e-4 * scale + 1e-6, equal_nan=True)

@@ -1,1 +1,0 @@
-"""Settings, the plan, stored artifacts, and the work of each stage."""

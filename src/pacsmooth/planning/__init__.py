@@ -1,0 +1,1 @@
+"""From a config to stages, their cost and their jobs. Nothing here imports torch."""

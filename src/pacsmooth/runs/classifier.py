@@ -1,0 +1,173 @@
+"""A run's certified classifier, ready to use."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+from torch import Tensor, nn
+
+from pacsmooth.certifying.api import on_host
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.data.dataset import Array, Preprocessing
+from pacsmooth.data.images import as_images, prepare, read_unlabelled
+from pacsmooth.data.pixels import quantise
+from pacsmooth.nets.architectures import MODELS
+from pacsmooth.nets.devices import choose_device
+from pacsmooth.nets.stored import describe_data, read_model
+from pacsmooth.nets.voting import Ballot, Voter
+from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.runtime.user_code import UserCode, split_model
+from pacsmooth.settings.sections import Chance, Natural, Precision, Section, Votes
+from pacsmooth.settings.validation import validate
+from pacsmooth.stats.intervals import clopper_pearson_lower
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+SELECTION_VOTES = 100
+
+FileName = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`label` and `name` are None, and `radius` is 0, where the classifier abstains."""
+
+    image: str
+    label: int | None
+    name: str | None
+    radius: float
+
+
+class _Options(Section):
+    votes: Votes
+    alpha: Chance
+    seed: Natural | None
+
+
+@dataclass(frozen=True)
+class Classifier:
+    classes: list[str]
+    sigma: float
+    preprocessing: Preprocessing
+    certificate: Certificate = field(repr=False)
+    _model: nn.Module = field(repr=False)
+    _precision: Precision = field(repr=False)
+
+    def predict(
+        self,
+        images: Tensor | np.ndarray | FileName | Sequence[FileName],
+        *,
+        votes: int = 10_000,
+        alpha: float = 0.001,
+        seed: int | None = None,
+    ) -> list[Prediction]:
+        """Cohen's CERTIFY for each image, under a fresh draw of the weights, as the certificate assumes.
+
+        Except with chance `alpha`, that draw's smoothed network gives this class throughout the radius.
+        `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or image files and folders.
+        Give a `seed` only to repeat a result: the certificate assumes draws that nobody can foresee.
+        """
+        options = validate(_Options, {"votes": votes, "alpha": alpha, "seed": seed})
+        names, pixels = self._read(images)
+        stream = Stream(("predict", secrets.randbits(256) if options.seed is None else options.seed))
+        voter = Voter(self._model, pixels, self.sigma, choose_device(), self._precision)
+        progress = Progress("predict", len(names))
+        predictions = []
+        for start in range(0, len(names), voter.group_size):
+            group = range(start, min(start + voter.group_size, len(names)))
+            voter.open([Ballot(i, stream.child("weights", i), stream.child("noise", i)) for i in group])
+            positions = np.arange(len(group))
+            labels = voter.count(positions, SELECTION_VOTES).argmax(1)
+            agreeing = voter.count(positions, options.votes)[positions, labels]
+            for i, label, count in zip(group, labels.tolist(), agreeing.tolist(), strict=True):
+                lower = clopper_pearson_lower(count, options.votes, options.alpha)
+                predictions.append(self._decide(names[i], label, lower))
+            progress.advance(len(group))
+        return predictions
+
+    def _decide(self, image: str, label: int, lower: float) -> Prediction:
+        # A network may have more logits than the data have classes.
+        if lower <= 0.5 or label >= len(self.classes):
+            return Prediction(image, None, None, 0.0)
+        return Prediction(image, label, self.classes[label], self.sigma * float(ndtri(lower)))
+
+    def _read(self, images: Any) -> tuple[list[str], Array]:
+        files = [images] if isinstance(images, str | os.PathLike) else images
+        if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
+            return read_unlabelled([Path(file) for file in files], self.preprocessing)
+        pixels = conform(as_images(on_host(images)), self.preprocessing)
+        return [str(index) for index in range(len(pixels))], pixels
+
+
+def conform(images: Array, preprocessing: Preprocessing) -> Array:
+    """Images in memory, prepared as files are. Those that already fit are not even rounded."""
+    if images.shape[1:] == preprocessing.shape:
+        return images
+    return np.stack([prepare(f"images[{i}]", quantise(x), preprocessing) for i, x in enumerate(images)])
+
+
+def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:
+    """The classifier that a run's certificate covers. With `prior`, the one that its hold-out one covers.
+
+    A network of your own is imported from the working folder, or from the study folder that holds results/,
+    if its code is as it was in training. An installed factory runs only if `trust` names it.
+    """
+    store, run, _ = open_run(Path(run_dir).expanduser())
+    weights = run.prior if prior else run.ancestor("posterior")
+    if store.record(weights)["diverged"]:
+        raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
+    certificate = run_certificate(store, run)
+    if prior:
+        if not (holdout := certificate.details.get("holdout")):
+            raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")
+        certificate = Certificate.from_json(holdout)
+    trials = run.ancestor("trials").settings
+    model = read_model(store, weights, code_folder(store, run.prior, trust))
+    classes, preprocessing = describe_data(store, run)
+    return Classifier(classes, trials["sigma"], preprocessing, certificate, model, trials["precision"])
+
+
+def code_folder(store: Store, prior: Stage, trust: str | None) -> Path:
+    """Where to import the model from. A run's folder may come from anyone, so it never decides what runs."""
+    model, source_hash, run_dir = prior.settings["model"], prior.settings["source"], store.root.resolve()
+    if model in MODELS:
+        return Path()
+    in_study = run_dir.parent.parts[-2:] == ("results", "runs")
+    folders = [Path.cwd(), *run_dir.parents[2 : 2 + in_study]]
+    problem = "is not in the working folder, nor in the study folder that holds results/, nor installed"
+    for folder in folders:
+        try:
+            source = UserCode(model, folder)
+        except InputError:
+            continue
+        # Each folder on the way counts too, since a link in the run's folder could lead anywhere.
+        places = (place for file in source.files.values() for place in (file.path, *file.path.parents))
+        if any(place.resolve().is_relative_to(run_dir) for place in places):
+            problem = "lies inside the run's folder, from which no code is run. Read it, and move it out"
+        elif source.hash != source_hash:
+            problem = f"differs from the code that it was trained with. Restore it in {source.folder}"
+        elif source.is_defined_in_folder() or trust == model or _is_torchvision_classifier(model):
+            return folder
+        else:
+            problem = (
+                "is not defined in a file of yours, so a run cannot have it called. If you know it to be "
+                "a network's factory, name it with --trust (in Python, trust=)"
+            )
+    raise InputError(f"The model {model!r} {problem}.")
+
+
+def _is_torchvision_classifier(model: str) -> bool:
+    module, factory = split_model(model)
+    if module != "torchvision.models":
+        return False
+    from torchvision import models  # type: ignore[import-untyped]
+
+    return factory in models.list_models(models)

@@ -1,0 +1,59 @@
+"""Checking a run's folder without trusting it. Each check raises InputError, naming what is wrong."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.data.dataset import DESCRIPTION
+from pacsmooth.data.split import split_examples
+from pacsmooth.runs.bound import compute_certificate
+from pacsmooth.runs.folder import labelled
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import read_json
+from pacsmooth.store import artifacts
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def check_hashes(store: Store, run: Stage) -> str:
+    checked = 0
+    for stage in run.parents[0].line():
+        checked += len([store.file(stage, DESCRIPTION)] if stage.kind == "data" else store.files(stage))
+    return f"{checked} files match their hashes, and each stage was made from the ones before it"
+
+
+def check_split(store: Store, run: Stage) -> str:
+    n, stored = artifacts.sample_size(store, run), artifacts.split(store, run)
+    count = read_json(store.file(run.data, DESCRIPTION))["train"]
+    share, sample = split_examples(count, **run.prior.settings["split"])
+    if not (np.array_equal(stored["share"], share) and np.array_equal(stored["sample"], sample)):
+        path = store.folder(run.prior) / artifacts.SPLIT
+        raise InputError(f"{path} is not the random split that the settings call for.")
+    return f"the prior's share ({len(share):,} examples) and S ({n:,}) are disjoint, and drawn at random"
+
+
+def check_bounds(store: Store, run: Stage, claimed: Certificate) -> Certificate:
+    """Returns the certificate as recomputed, with any caveat that the claimed one has lost."""
+    found = labelled(store, run, compute_certificate(store, run.parents[0]))
+    # A wrong KL also makes the bounds wrong, so it is named first.
+    if difference := _difference(claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
+        raise InputError(f"The certificate's {difference}.")
+    return found
+
+
+def _difference(claimed: Any, found: Any, name: str) -> str | None:
+    """Where a claim departs from what was recomputed. Wording may change between versions."""
+    if isinstance(claimed, dict) and isinstance(found, dict):
+        pairs = [
+            (claimed.get(key), found[key], f"{name}.{key}".lstrip(".")) for key in found if key != "notes"
+        ]
+    elif isinstance(claimed, list) and isinstance(found, list) and len(claimed) == len(found):
+        pairs = [(a, b, f"{name}[{i}]") for i, (a, b) in enumerate(zip(claimed, found, strict=True))]
+    else:
+        both_floats = isinstance(claimed, float) and isinstance(found, float)
+        if math.isclose(claimed, found, rel_tol=1e-9, abs_tol=1e-12) if both_floats else claimed == found:
+            return None
+        return f"{name} is {claimed!r:.200}, but the stored files give {found!r:.200}"
+    return next(filter(None, (_difference(*pair) for pair in pairs)), None)

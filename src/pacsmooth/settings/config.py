@@ -1,0 +1,141 @@
+"""The schema of config.yaml."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from pacsmooth.settings.sections import (
+    Attack,
+    Bound,
+    Certify,
+    Count,
+    Fraction,
+    Natural,
+    Positive,
+    PosteriorTraining,
+    Prior,
+    Section,
+    Train,
+)
+
+NAME_PATTERN = r"\w[\w.+-]{0,149}"
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError("becomes a file name, so use up to 150 letters, digits and _ . + -")
+    return name
+
+
+def _shorthand_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Preset = Literal["paper", "paper-fast", "laptop", "demo"]
+Curve = Literal["bound", "empirical", "test", "holdout", "pgd"]
+
+
+class Shared(Section):
+    """Settings that can be given for all runs at the top level, or for one run."""
+
+    preset: Preset = "paper"
+    """The networks, schedules and certifier that the other settings start from."""
+    seed: Natural = 0
+    """Seeds training and trials."""
+    split_seed: Natural = 0
+    """Seeds the split into the prior's share and S."""
+    model: str = "mnist_paper"
+    """A built-in network, or `module:factory` for your own."""
+    sigma: Positive = 0.5
+    """Standard deviation of the smoothing noise, with pixels in [0, 1]."""
+    tuning_examples: Natural = 0
+    """For tuning: take this many examples from the start of the prior's share as S, and leave S unseen."""
+    train: Train = Train()
+    prior: Prior = Prior()
+    posterior: PosteriorTraining = PosteriorTraining()
+    certify: Certify = Certify()
+    bound: Bound = Bound()
+    attack: Attack = Attack()
+
+
+class Settings(Shared):
+    """Everything that defines one run."""
+
+    data: str
+    """`mnist`, `cifar10`, `fashion_mnist`, or a name in `sources`."""
+
+
+class Run(Shared):
+    """A run: a name and a few overrides."""
+
+    data: str | None = None
+    """`mnist`, `cifar10`, `fashion_mnist`, or a name in `sources`. Unset: the base's, or the run's name."""
+    base: str | None = None
+    """Another run, whose overrides this one starts from."""
+    seeds: tuple[Natural, ...] = ()
+    """Repeat the run with each of these seeds, as `<run>-seed-<n>`. Figures then show the spread."""
+
+
+class Source(Section):
+    """Your own data, or a stand-in for a named data set. A bare path is enough."""
+
+    path: str
+    """A folder, archive, .npz, IDX or CSV file."""
+    title: str | None = None
+    """What figures and certificates call it. Unset: its file name."""
+    resize: tuple[Count, Count] | None = None
+    """Height and width to resize every image to."""
+    channels: Count | None = None
+    """1 or 3, to force grey or colour."""
+    test_share: Fraction = 0.1
+    """Share held back as a test set, if the source has none."""
+
+
+class Series(Section):
+    """A run in a panel. A bare name is enough."""
+
+    run: str
+    """The run, or the base of the sweep."""
+    curves: tuple[Curve, ...] | None = None
+    """Curves for this run. Unset: the figure's."""
+
+
+class Panel(Section):
+    """One set of axes."""
+
+    title: str = ""
+    """Printed above it."""
+    runs: tuple[Annotated[Series, _shorthand_for("run")], ...] = Field(min_length=1)
+    """The runs that it draws."""
+
+
+class Figure(Section):
+    """A figure: give `runs` for one panel, or `panels`."""
+
+    caption: str = ""
+    """Shown in reports."""
+    runs: tuple[Annotated[Series, _shorthand_for("run")], ...] = ()
+    """The runs of a single panel."""
+    panels: tuple[Panel, ...] = Field((), max_length=8)
+    """Panels, side by side."""
+    curves: tuple[Curve, ...] = Field(("bound", "empirical"), min_length=1)
+    """What to draw for each run."""
+    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
+    """Settings and their values, as in `prior.std: [0.01, 0.02]`. Each combination gets a colour."""
+
+
+class Config(Shared):
+    """The top level of config.yaml."""
+
+    data_dir: str = "data"
+    """Searched for the named data sets before any download."""
+    allow_slow: bool = False
+    """Start work that would take days on this machine's CPU."""
+    sources: dict[Name, Annotated[Source, _shorthand_for("path")]] = Field(default_factory=dict)
+    """Data by name."""
+    runs: dict[Name, Annotated[Run, BeforeValidator(lambda run: run or {})]] = Field(default_factory=dict)
+    """Runs by name."""
+    figures: dict[Name, Figure] = Field(default_factory=dict)
+    """Figures by name."""

@@ -1,0 +1,1 @@
+"""Stages on disk, with their receipts, locks and checkpoints."""

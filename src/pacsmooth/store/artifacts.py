@@ -1,0 +1,115 @@
+"""The files that stages leave, read back without torch."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pacsmooth.certifying.notes import copies_note
+from pacsmooth.data.dataset import Dataset, Examples
+from pacsmooth.runtime.arrays import Arrays, read_arrays
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, atomic
+from pacsmooth.stats.divergence import gaussian_kl
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+WEIGHTS, SPLIT, POSTERIOR = "weights.safetensors", "split.safetensors", "posterior.safetensors"
+HISTORY, CERTIFIER, COUNTS, FALLS, BOUNDS = (
+    "history.csv",
+    "certifier.json",
+    "counts.csv",
+    "falls.csv",
+    "bounds.json",
+)
+
+
+def dataset(store: Store, stage: Stage) -> Dataset:
+    store.files(stage.data)
+    return Dataset.open(store.folder(stage.data))
+
+
+def split(store: Store, stage: Stage) -> Arrays:
+    """The indices of the prior's `share` and of the `sample` S, as stored with the prior."""
+    return read_arrays(store.file(stage.prior, SPLIT))
+
+
+def sample_size(store: Store, stage: Stage) -> int:
+    stored, path = split(store, stage), store.folder(stage.prior) / SPLIT
+    if shared := len(np.intersect1d(stored["share"], stored["sample"])):
+        raise InputError(
+            f"In {path}, the prior's share and S are not disjoint: {shared} examples are in both."
+        )
+    if len(np.unique(stored["sample"])) != len(stored["sample"]):
+        raise InputError(f"In {path}, S lists an example twice.")
+    return len(stored["sample"])
+
+
+def examples(data: Dataset, indices: np.ndarray) -> Examples:
+    return Examples(data.train.images[indices], data.train.labels[indices])
+
+
+def subset(store: Store, stage: Stage, data: Dataset) -> Examples:
+    """The examples that a stage of trials or attacks works on."""
+    return data.test if stage.settings["subset"] == "test" else examples(data, split(store, stage)["sample"])
+
+
+def diverged(store: Store, stage: Stage) -> bool:
+    """Whether the training of anything that this stage is made from diverged."""
+    return any(store.record(each).get("diverged") for each in stage.line() if each is not stage)
+
+
+def stored_kl(store: Store, posterior: Stage) -> float:
+    """The KL between the stored posterior and the stored prior, computed afresh."""
+    if store.record(posterior)["diverged"]:
+        return math.inf
+    prior, gaussian = (
+        read_arrays(store.file(posterior.prior, WEIGHTS)),
+        read_arrays(store.file(posterior, POSTERIOR)),
+    )
+    names = sorted({key.partition("/")[2] for key in gaussian})
+    try:
+        return math.fsum(
+            gaussian_kl(
+                gaussian[f"mean/{name}"].reshape(prior[name].size),
+                gaussian[f"std/{name}"].reshape(prior[name].size),
+                prior[name].ravel(),
+                posterior.settings["std"],
+            )
+            for name in names
+        )
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{store.folder(posterior) / POSTERIOR} does not fit its prior: {error}.") from None
+
+
+def write_table(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:
+    with atomic(path) as scratch:
+        style = "%d" if rows.dtype.kind == "i" else "%.7g"
+        np.savetxt(scratch, rows, style, ",", header=",".join(columns), comments="")
+
+
+def read_integers(path: Path) -> np.ndarray:
+    header, *lines = path.read_text().splitlines()
+    width = header.count(",") + 1
+    try:
+        return (
+            np.loadtxt(lines, np.int64, delimiter=",").reshape(-1, width)
+            if lines
+            else np.empty((0, width), np.int64)
+        )
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def shard_of(stage: Stage, total: int) -> np.ndarray:
+    """Dealt in turn, since the first trials cost the most."""
+    return np.arange(stage.settings["shard"], total, stage.settings["shards"])
+
+
+def copies_notes(prior_record: Json) -> list[str]:
+    kinds = {
+        "duplicates": "images in S are exact copies of images in the prior's share",
+        "repeats": "images in S are exact copies of others in S",
+    }
+    return [note for key, what in kinds.items() if (note := copies_note(prior_record.get(key, 0), what))]
