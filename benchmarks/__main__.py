@@ -13,7 +13,7 @@ from benchmarks import speed, tightness
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
 from pacsmooth.figures.drawing import PALETTE, STYLE
-from pacsmooth.nets.architectures import ARCHITECTURES
+from pacsmooth.nets.architectures import architecture
 from pacsmooth.runtime.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -53,7 +53,10 @@ def speed_rows() -> Iterator[Row]:
             f"**{ours / art:.2f}×**",
         )
         if name == "mnist_paper":
-            (peak,), flops = speed.apart(speed.matrix_flops), ours * ARCHITECTURES[name].flops(speed.SHAPE)
+            (peak,), flops = (
+                speed.apart(speed.matrix_flops),
+                ours * architecture(name, speed.SHAPE).flops(speed.SHAPE),
+            )
             yield (
                 "The same, in GFLOP/s",
                 f"{peak / 1e9:.0f} (matrix product)",

@@ -14,18 +14,20 @@ import torch.nn.functional as F
 from torch import nn
 
 import pacsmooth
-from pacsmooth.certifying.certifiers import Sequential
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.nets.architectures import ARCHITECTURES
+from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, keep_freed_memory
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Certify, PosteriorTraining, Train
-from pacsmooth.stats.design import design
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import PosteriorLearner
+from pacsmooth.training.losses import cross_entropy
+from pacsmooth.training.objectives import quadratic
 from pacsmooth.training.trainer import Trainer
 
 Result = TypeVar("Result")
@@ -51,7 +53,7 @@ def matrix_flops() -> float:
 def our_votes(name: str) -> float:
     """Votes a second in sequential trials, with their weight draws, short looks and noise."""
     images, labels = _examples(16)
-    certifier = Sequential(design(SIGMA, Certify().radii, 3000), len(images))
+    certifier = Sequential(SequentialSettings(trials=3000), Task(SIGMA, Certify().radii, len(images)))
     voter = Voter(Posterior(_always_right(name), 0.01), images, SIGMA, CPU)
     trials = iter(np.random.default_rng(0).permutation(certifier.total)[:, None])
     return _rate(
@@ -90,7 +92,11 @@ def our_training() -> float:
     images, labels = map(torch.from_numpy, _examples(PAPER.batch_size))
     descent = PosteriorTraining()
     learner = PosteriorLearner(
-        Posterior(ConvNet(ARCHITECTURES["mnist_paper"], SHAPE, 10), 0.03), descent, 30_000
+        Posterior(ConvNet(architecture("mnist_paper", SHAPE), SHAPE, 10), 0.03),
+        descent,
+        30_000,
+        cross_entropy,
+        quadratic,
     )
     trainer = Trainer(learner, images, labels, PAPER, descent, Stream((0,)))
 
@@ -159,19 +165,19 @@ def _examples(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _always_right(name: str) -> nn.Module:
     """Every vote goes to class 0, as nearly all go to the label on MNIST."""
-    network = ConvNet(ARCHITECTURES[name], SHAPE, 10)
+    network = ConvNet(architecture(name, SHAPE), SHAPE, 10)
     network.state_dict()[f"head.{len(network.head) - 1}.bias"][0] = 100
     return network
 
 
 def _plain_network(name: str) -> nn.Module:
     """The same layers from torch's own classes."""
-    architecture, layers, shape = ARCHITECTURES[name], nn.Sequential(), SHAPE
-    for conv in architecture.convs:
+    plan, layers, shape = architecture(name, SHAPE), nn.Sequential(), SHAPE
+    for conv in plan.convs:
         layers.extend([nn.Conv2d(shape[0], conv.channels, conv.kernel, conv.stride, conv.padding), nn.ReLU()])
         layers.extend([nn.MaxPool2d(2)] * conv.pool)
         shape = conv.output(shape)
-    (hidden,) = architecture.dense
+    (hidden,) = plan.dense
     return layers.extend(
         [nn.Flatten(), nn.Linear(int(np.prod(shape)), hidden), nn.ReLU(), nn.Linear(hidden, 10)]
     )

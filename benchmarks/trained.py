@@ -5,20 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.tightness import Model
-from pacsmooth.certifying.certifiers import Sequential
-from pacsmooth.runs.bound import shards_of, stored_certifier
+from pacsmooth.certifying.sequential import Sequential
+from pacsmooth.runs.counts import StoredTrials, trial_shards
 from pacsmooth.runs.folder import open_run
-from pacsmooth.store import artifacts
 
 
 def read_run(folder: Path) -> Model:
     """Each trial that counted for all radii gives its share of right votes at its last look."""
     store, run, certificate = open_run(folder)
-    shards = shards_of(run.parents[0], "trials", "sample")
-    certifier = stored_certifier(store, shards)
+    trials = StoredTrials.open(store, trial_shards(run.parents[0], "sample"))
+    certifier = trials.certifier
     if not isinstance(certifier, Sequential) or certificate.kl is None or certificate.sigma != 0.5:
         raise SystemExit(f"{folder} is not a finished sequential run at σ=0.5.")
-    rows = np.concatenate([artifacts.read_integers(store.file(shard, artifacts.COUNTS)) for shard in shards])
+    rows = np.concatenate([trials.rows(shard) for shard in trials.shards])
     counts = rows[rows[:, 0] < min(certifier.trials), 2:]
     votes = np.array(certifier.schedule.looks)[(counts >= 0).sum(axis=1) - 1]
     return Model(counts.max(axis=1) / votes, certificate.n, certificate.kl)

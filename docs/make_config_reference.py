@@ -1,4 +1,4 @@
-"""Write docs/config.md from the schema: `python docs/make_config_reference.py`."""
+"""Write docs/config.md and the JSON schema: `python docs/make_config_reference.py`."""
 
 import json
 from collections.abc import Iterable
@@ -8,9 +8,18 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
-from pacsmooth.nets.architectures import MODELS
-from pacsmooth.planning.study import MOST_RUNS_IN_A_FIGURE
-from pacsmooth.settings.config import Config, Curve, Figure, Panel, Run, Series, Shared, Source
+from pacsmooth.certifying.lookup import certifier_class
+from pacsmooth.planning.study import MOST_RUNS_IN_A_FIGURE, config_schema
+from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
+from pacsmooth.settings.config import Config, Figure, Panel, Run, Series, Shared, Source
+from pacsmooth.settings.curves import CURVES
+
+SCHEMA = Path(__file__).parents[1] / "workflow/schemas/config.schema.json"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
 
 INTRODUCTION = f"""# Config reference
 
@@ -23,8 +32,17 @@ A run's settings are layered, and later layers win: the defaults below (the pape
 `workflow/presets/`, the top level of the config, the run's `base`, the run itself, and a figure's sweep. Data
 other than MNIST and CIFAR-10 start from `workflow/presets/other.yaml` under every preset.
 
-The built-in models are {", ".join(f"`{name}`" for name in MODELS)}.
-`generic` takes images of any size. The curves are {", ".join(f"`{name}`" for name in get_args(Curve))}.
+| Setting | Built-in choices |
+| --- | --- |
+| `model` | {listed(MODELS)}, of which the last takes images of any size |
+| `train.loss` | {listed(LOSSES)} |
+| `posterior.objective` | {listed(OBJECTIVES)} |
+| `certify.method` | {listed(CERTIFIERS)} |
+| a figure's `curves` | {listed(CURVES)} |
+
+[Extending](extending.md) shows how to add your own. `workflow/schemas/config.schema.json` describes the same
+keys to an editor.
+
 A figure can have up to {MOST_RUNS_IN_A_FIGURE} runs. Names of runs, figures and sources are made of letters,
 digits and `_ . + -`.
 """
@@ -37,7 +55,7 @@ def section(title: str, model: type[BaseModel], names: Iterable[str] | None = No
         default = field.get_default(call_default_factory=True)
         shown = "required" if default is PydanticUndefined else f"`{json.dumps(default)}`"
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-        one_of = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+        one_of = f" One of {listed(choices)}." if choices else ""
         rows.append(f"| `{name}` | {shown.replace('`null`', 'unset')} | {field.description}{one_of} |")
     return f"## {title}\n\n{model.__doc__}\n\n" + "\n".join(rows) + "\n"
 
@@ -51,6 +69,7 @@ def reference() -> str:
             section("Top level", Config, [name for name in Config.model_fields if name not in defaults]),
             section("For all runs, or one", Shared, [name for name in defaults if name not in nested]),
             *(section(f"`{name}`", model) for name, model in nested.items()),
+            *(section(f"`certify`, for `{name}`", certifier_class(name).Settings) for name in CERTIFIERS),
             section("`runs.<name>`", Run, [name for name in Run.model_fields if name not in defaults]),
             section("`sources.<name>`", Source),
             section("`figures.<name>`", Figure),
@@ -60,5 +79,10 @@ def reference() -> str:
     )
 
 
+def json_schema() -> str:
+    return json.dumps(config_schema().config.model_json_schema(), indent=1, ensure_ascii=False) + "\n"
+
+
 if __name__ == "__main__":
+    SCHEMA.write_text(json_schema())
     Path(__file__).with_name("config.md").write_text(reference())

@@ -3,19 +3,22 @@
 import itertools
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
 from contextlib import chdir
-from functools import reduce
+from functools import cache, reduce
 
 import numpy as np
 import yaml
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.planning.job import short_errors
+from pacsmooth.planning.code import SCRIPTS
+from pacsmooth.planning.job import build_as_planned
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study, merge, read_yaml
+from pacsmooth.runtime.console import short_errors
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
@@ -72,34 +75,28 @@ def plan_of(folder):
 
 def build(folder, name, kind="run"):
     """Build a run or a figure without Snakemake. Returns the store and the stage."""
-    from pacsmooth.figures import plot
-    from pacsmooth.runs import folder as run_folder
-
-    writers = {"run": run_folder.export_run, "figure": plot.write_figure}
     with chdir(folder):
-        store, target = Store(folder / outputs.STORE), getattr(plan_of(folder), kind)(name)
+        store, target = Store(folder / outputs.STORE), plan_of(folder).named(kind, name)
         for stage in target.line():
             store.write_settings(stage)
-            if stage.kind in writers:
-                outputs.publish(store, stage, writers[stage.kind])
+            if outputs.is_named(stage):
+                outputs.publish(store, stage, work_of(stage))
             else:
-                store.build(stage, work_of(stage))
+                build_as_planned(store, stage, work_of(stage))
     return Store(store.root), target
 
 
-def work_of(stage):
-    from pacsmooth.runs import attack, bound, certify, download
-    from pacsmooth.training import stages as train
+def first_of(target, kind):
+    return next(stage for stage in target.line() if stage.kind == kind)
 
-    return {
-        "data": download.prepare_data,
-        "prior": train.make_prior,
-        "random_prior": train.make_prior,
-        "posterior": train.make_posterior,
-        "trials": certify.count_votes,
-        "attack": attack.attack_examples,
-        "bound": bound.write_bounds,
-    }[stage.kind]
+
+def work_of(stage):
+    return _step(SCRIPTS[stage.kind])
+
+
+@cache
+def _step(script):
+    return runpy.run_path(BUNDLE / "workflow/scripts" / f"{script}.py")[script]
 
 
 def build_until_signal(store_root, stage_id, number, after):

@@ -23,7 +23,14 @@ def test_links_lead_somewhere(page):
 
 
 def test_statistics_planning_and_verifying_need_no_torch():
-    modules = ["stats.design", "stats.bounds", "planning.wiring", "figures.plot", "cli.verify", "cli.plan"]
+    modules = [
+        "stats.design",
+        "stats.bounds",
+        "planning.snakemake_bridge",
+        "figures.curves",
+        "cli.verify",
+        "cli.plan",
+    ]
     imports = "; ".join(f"import pacsmooth.{module}" for module in modules)
     program = f"import sys; {imports}; pacsmooth.kl_inverse(0, 1); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

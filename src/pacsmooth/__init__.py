@@ -11,14 +11,16 @@ from pacsmooth.runtime.provenance import VERSION as __version__
 if TYPE_CHECKING:
     from pacsmooth.certifying.api import certify
     from pacsmooth.certifying.certificate import Certificate
+    from pacsmooth.certifying.protocol import Certifier
     from pacsmooth.nets.posterior import Posterior
     from pacsmooth.runs.classifier import load
     from pacsmooth.stats.intervals import kl_inverse
 
-__all__ = ["Certificate", "Posterior", "__version__", "certify", "kl_inverse", "load"]
+__all__ = ["Certificate", "Certifier", "Posterior", "__version__", "certify", "kl_inverse", "load"]
 
 _HOMES = {
     "Certificate": "certifying.certificate",
+    "Certifier": "certifying.protocol",
     "Posterior": "nets.posterior",
     "certify": "certifying.api",
     "kl_inverse": "stats.intervals",

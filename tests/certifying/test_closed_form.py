@@ -7,13 +7,14 @@ from scipy.stats import binom, norm
 from torch import nn
 
 import pacsmooth
+from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.certificate import certificate_from_losses
-from pacsmooth.certifying.certifiers import Algorithm1, Sequential
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.stats.design import design
 from pacsmooth.store.checkpoint import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model collapses", "ignore:.*exact copies")
@@ -37,6 +38,11 @@ def at_distances(distances):
     images = np.zeros((len(distances), 1, 2, 2), np.float32)
     images[:, 0, 0, 0] = distances
     return images, np.ones(len(distances), np.int64)
+
+
+def sequential(radii, trials, alpha=None, max_votes=None, *, n, holdout=False):
+    settings = SequentialSettings(trials=trials, alpha=alpha, max_votes=max_votes)
+    return Sequential(settings, Task(SIGMA, tuple(radii), n, holdout))
 
 
 def count(certifier, model, images, labels, trials=None):
@@ -64,7 +70,7 @@ def test_the_weights_stay_through_every_batch_and_look():
             seen.append(float(self.edge))
             return super().forward(images)
 
-    certifier = Sequential(design(SIGMA, [1.5], 3, 0.01, 4096), n=1)
+    certifier = sequential([1.5], 3, 0.01, 4096, n=1)
     images, labels = at_distances([1.0])
     voter = Voter(pacsmooth.Posterior(Spy(-5.0), std=0.1), images, SIGMA, CPU)
     seen.clear()
@@ -93,7 +99,10 @@ def test_hold_out_bounds_cover_the_population_risk():
 
 
 def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
-    certifier = Algorithm1(SIGMA, (0.0, 0.5), n=4, draws=150, selection_votes=20, votes=500, level=0.01)
+    certifier = Algorithm1(
+        Algorithm1Settings(weight_draws=150, selection_votes=20, votes=500, vote_alpha=0.01),
+        Task(SIGMA, (0.0, 0.5), n=4),
+    )
     counts = count(certifier, pacsmooth.Posterior(Halfspace(), std=0.5), *at_distances([0.26] * 4))
     shares = np.where(counts[:, 1] < 0, np.nan, counts[:, 1] / 500).reshape(150, 4)
     complete = shares[~np.isnan(shares).any(1)]
@@ -102,7 +111,7 @@ def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
     deltas = {"delta": 0.01, "delta_sampling": 0.01, "delta_votes": 0.01}
     losses = certifier.losses(np.arange(600), counts).tolist()
     certificate = certificate_from_losses(
-        certifier, losses, 0, kl=0.0, deltas=deltas, simultaneous=False, precision="float32"
+        "algorithm1", certifier, losses, 0, kl=0.0, deltas=deltas, simultaneous=False, precision="float32"
     )
     truth = norm.cdf((np.array([0, 0.5]) - 0.26) / 0.5)
     assert np.array(losses) / 600 == pytest.approx(truth + 0.04, abs=0.1)
@@ -111,20 +120,22 @@ def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
 
 
 def test_a_trial_does_not_depend_on_its_shard_and_shares_no_randomness():
-    certifier = Sequential(design(SIGMA, [0, 0.5], 60, 0.01, 256), n=30)
+    certifier = sequential([0, 0.5], 60, 0.01, 256, n=30)
     model, data = pacsmooth.Posterior(Halfspace(), std=0.2), at_distances(np.linspace(0, 1, 30))
     whole = count(certifier, model, *data)
     for shard in range(3):
         assert np.array_equal(count(certifier, model, *data, np.arange(shard, 60, 3)), whole[shard::3])
 
-    alike = Sequential(design(SIGMA, [0], 40, 0.01, 4096), n=1)
+    alike = sequential([0], 40, 0.01, 4096, n=1)
     assert len(np.unique(count(alike, Halfspace(), *at_distances([0.0])), axis=0)) > 30
 
 
 def test_examples_are_drawn_with_replacement_unless_held_out():
-    schedule, trials = design(SIGMA, [0], 1000), np.arange(1000)
-    assert len(set(Sequential(schedule, 1000).examples(trials, Stream((0,))))) == pytest.approx(632, abs=40)
-    assert sorted(Sequential(schedule, 1000, distinct=True).examples(trials, Stream((0,)))) == list(trials)
+    trials = np.arange(1000)
+    assert len(set(sequential([0], 1000, n=1000).examples(trials, Stream((0,))))) == pytest.approx(
+        632, abs=40
+    )
+    assert sorted(sequential([0], 1000, n=1000, holdout=True).examples(trials, Stream((0,)))) == list(trials)
 
 
 def test_nan_logits_are_wrong_votes():
@@ -145,20 +156,6 @@ def test_a_certificate_survives_its_file(tmp_path):
     path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(ValueError, match="Upgrade"):
         pacsmooth.Certificate.read(path)
-
-
-def test_a_network_that_caches_its_weights_is_refused():
-    class Caching(Halfspace):
-        cache = None
-
-        def forward(self, images):
-            if self.cache is None:
-                self.cache = self.edge.item()
-            margin = images[:, 0, 0, 0] - self.cache
-            return torch.stack([-margin, margin], 1)
-
-    with pytest.raises(ValueError, match="Turn that cache off"):
-        pacsmooth.certify(pacsmooth.Posterior(Caching(), 1), *at_distances([1, 0.9]), sigma=SIGMA, radii=[0])
 
 
 def test_repeated_images_draw_a_warning_and_a_note():

@@ -6,18 +6,20 @@ import torch
 from studies import bars
 
 import pacsmooth
-from pacsmooth.certifying.certifiers import Sequential
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.nets.architectures import ARCHITECTURES
+from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device, generator, inference
 from pacsmooth.nets.stored import job_device
 from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
-from pacsmooth.stats.design import design
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
+from pacsmooth.training.losses import cross_entropy
+from pacsmooth.training.objectives import quadratic
 from pacsmooth.training.trainer import Trainer
 
 META = torch.device("meta")
@@ -29,15 +31,15 @@ needs_no_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a ma
 @pytest.fixture
 def network():
     torch.manual_seed(0)
-    return ConvNet(ARCHITECTURES["cifar10_small"], IMAGES.shape[1:], 3, dropout=0.1).eval()
+    return ConvNet(architecture("cifar10_small", IMAGES.shape[1:]), IMAGES.shape[1:], 3, dropout=0.1).eval()
 
 
 def trainer_on(device, network, posterior):
     descent = PosteriorTraining(epochs=2) if posterior else Prior(epochs=8, optimizer="adam", flip=True)
     learner = (
-        PosteriorLearner(pacsmooth.Posterior(network, 0.01), descent, 64)
+        PosteriorLearner(pacsmooth.Posterior(network, 0.01), descent, 64, cross_entropy, quadratic)
         if posterior
-        else PriorLearner(network, descent)
+        else PriorLearner(network, descent, cross_entropy)
     )
     learner.module.to(device)
     images, labels = (torch.from_numpy(array).to(device) for array in (IMAGES, LABELS))
@@ -46,7 +48,9 @@ def trainer_on(device, network, posterior):
 
 
 def counts_of(voter):
-    certifier = Sequential(design(0.5, [0, 0.2], 24, 0.05, 128), len(IMAGES))
+    certifier = Sequential(
+        SequentialSettings(trials=24, alpha=0.05, max_votes=128), Task(0.5, (0, 0.2), len(IMAGES))
+    )
     return run_trials(certifier, np.arange(24), voter, LABELS, Stream((0,)), Checkpoint())
 
 

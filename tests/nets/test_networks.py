@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from pacsmooth.nets.architectures import ARCHITECTURES, MODELS, architecture
+from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.attack import pgd
 from pacsmooth.nets.convnet import ConvNet, Dropout, ImageConv, Normalize
+from pacsmooth.settings.choices import MODELS
 
 few = settings(max_examples=40, deadline=None, derandomize=True)
 
@@ -23,13 +24,13 @@ def seeded():
     [("mnist_paper", (1, 28, 28), 1_199_882), ("cifar10_paper", (3, 32, 32), 10_244_042)],
 )
 def test_the_papers_networks_have_the_papers_weight_counts(name, shape, weights):
-    network = ConvNet(ARCHITECTURES[name], shape, 10)
+    network = ConvNet(architecture(name, shape), shape, 10)
     assert sum(weight.numel() for weight in network.parameters()) == weights
     norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
     assert len(norms) == (11 if name == "cifar10_paper" else 0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", list(MODELS))
 def test_the_planned_cost_is_the_counted_one(name):
     shape = (3, 32, 32)
     with FlopCounterMode(display=False) as counter:
@@ -43,7 +44,7 @@ def test_the_generic_network_takes_any_image(shape):
 
 
 def test_random_weights_are_truncated_normals_with_zero_biases():
-    layer = ConvNet(ARCHITECTURES["mnist_small"], (1, 28, 28), 10).head[0]
+    layer = ConvNet(architecture("mnist_small", (1, 28, 28)), (1, 28, 28), 10).head[0]
     scaled = layer.weight.detach() * layer.in_features**0.5
     assert scaled.abs().max() <= 2 + 1e-6
     assert scaled.std() == pytest.approx(0.8796, abs=0.01)

@@ -20,9 +20,10 @@ from torch import nn
 import pacsmooth
 from pacsmooth.cli import main
 from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.runs.classifier import Classifier, code_folder
-from pacsmooth.runtime.user_code import hash_source
-from pacsmooth.store.stage import new_stage
+from pacsmooth.runs.classifier import Classifier
+from pacsmooth.runs.trust import model_folder
+from pacsmooth.runtime.user_code import UserCode
+from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 NET = """
@@ -198,9 +199,11 @@ def test_a_run_cannot_choose_what_is_called_even_with_the_right_hash(tmp_path, m
     (received / "net.py").write_text(MARKING.format(marker=str(tmp_path / "marker")))
     (tmp_path / "mine.py").write_text("from os import getcwd\ndef build(): pass")
     (received / "link.py").symlink_to(tmp_path / "mine.py")
-    prior = new_stage("prior", "forged", {"model": model, "source": hash_source(model, tmp_path / start)})
+    settings = {"model": model, "source": UserCode(model, tmp_path / start).byte_hash, "seed": 0}
+    settings["split"] = {"seed": 0, "share": 0, "tuning_examples": 0}
+    prior = Stage("random_prior", "forged", settings, (), 1)
     with chdir(tmp_path / start), pytest.raises(ValueError, match=message):
-        code_folder(Store(received), prior, None)
+        model_folder(Store(received), prior, [])
     assert not (tmp_path / "marker").exists()
 
 

@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 from pacsmooth.nets.factory import make_network
-from pacsmooth.runtime.user_code import hash_source
+from pacsmooth.planning.code import Code, model_part
 
 NET = "from torch import nn\n{imports}\ndef build():\n    return nn.Linear(1, WIDTH)\n"
 LAYOUTS = {
@@ -28,6 +28,10 @@ def write(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
+
+
+def hash_source(model, folder):
+    return Code(folder).fingerprint(model_part(model))
 
 
 def make(model, folder):

@@ -9,6 +9,7 @@ import torch
 
 import pacsmooth
 from pacsmooth.nets.stored import read_model, read_prior
+from pacsmooth.planning.job import build_as_planned
 from pacsmooth.store.store import Store
 
 AWKWARD = """
@@ -87,7 +88,7 @@ def test_only_the_gaussian_learns_from_the_sample(awkward):
     folder, store, run = awkward
     prior, posterior = (
         read_prior(store, run.prior, folder),
-        read_model(store, run.ancestor("posterior"), folder),
+        read_model(store, run.posterior, folder),
     )
     assert 0 < posterior.exact_kl() == pytest.approx(studies.certificate(folder, "own")["kl"])
     assert {"frozen.weight", "tied.weight"}.isdisjoint(posterior.shapes)
@@ -105,10 +106,13 @@ def test_an_edit_changes_the_stage_and_a_move_does_not(awkward, tmp_path, file):
     folder, _, run = awkward
     with chdir(moved := shutil.copytree(folder, tmp_path / "moved")):
         assert studies.plan_of(moved).run("own").id == run.id
-        (moved / file).write_text((moved / file).read_text() + "\nEDITED = True")
+        original = (moved / file).read_text()
+        (moved / file).write_text(f"# A comment.\n{original}")
+        assert studies.plan_of(moved).run("own").id == run.id
+        (moved / file).write_text(original.replace("64", "32").replace("relu", "tanh"))
         assert studies.plan_of(moved).run("own").prior.id != run.prior.id
-        with pytest.raises(ValueError, match="has changed"):
-            read_prior(Store(moved / "results/store"), run.prior)
+        with pytest.raises(ValueError, match="model net:Net has changed"):
+            build_as_planned(Store(moved / "results/store"), run.posterior, studies.work_of(run.posterior))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pacsmooth.cli import main
 from pacsmooth.planning import cost
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
+from pacsmooth.planning.work import HEAVY
 
 
 @pytest.fixture(autouse=True)
@@ -29,8 +30,8 @@ def test_the_nine_figures_need_26_posteriors_on_15_trained_priors(paper):
 
 
 def test_a_shard_is_planned_to_fit_four_hours(paper):
-    assert max(cost.estimate(stage).gpu_seconds for stage in paper if "shard" in stage.settings) <= 3 * 3600
-    assert max(cost.minutes(stage) for stage in paper if stage.kind in cost.HEAVY) == 240
+    assert max(cost.estimate(stage).gpu_seconds for stage in paper if "shard" in stage.stored) <= 3 * 3600
+    assert max(cost.minutes(stage) for stage in paper if stage.kind in HEAVY) == 240
 
 
 @pytest.mark.parametrize(
@@ -67,8 +68,8 @@ def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():
 
 def test_only_the_shards_of_one_stage_share_a_stream(paper):
     owners = {}
-    for stage in (each for each in paper if each.kind in cost.HEAVY):
-        whole = {key: value for key, value in stage.settings.items() if key != "shard"}
+    for stage in (each for each in paper if each.kind in HEAVY):
+        whole = {key: value for key, value in stage.stored.items() if key != "shard"}
         assert owners.setdefault(stage.stream, (whole, stage.parents[0].id)) == (whole, stage.parents[0].id)
     assert len(owners) > 100
 

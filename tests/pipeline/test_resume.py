@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from studies import build, build_until_signal, new_study, work_of
+from studies import build, build_until_signal, first_of, new_study, work_of
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.store.store import CHECKPOINT, SETTINGS, Store
@@ -38,7 +38,7 @@ def processes():
 def emptied(unbroken, tmp_path, kind):
     """A copy of the store in which one stage is still to do, and the hashes that it should come to."""
     original, run = unbroken
-    store, stage = Store(shutil.copytree(original.root, tmp_path / "store")), run.ancestor(kind)
+    store, stage = Store(shutil.copytree(original.root, tmp_path / "store")), first_of(run, kind)
     for file in store.folder(stage).iterdir():
         if file.name != SETTINGS:
             file.unlink()

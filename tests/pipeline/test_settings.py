@@ -1,7 +1,12 @@
 import pytest
 
-from pacsmooth.planning.study import Study, deltas
+from pacsmooth.certifying.lookup import certifier_class
+from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
+
+
+def deltas(run):
+    return certifier_class(run.certify.method).deltas(run.bound)
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from studies import bars, build, certificate, new_study, work_of, write_bars, write_config
+from studies import bars, build, certificate, first_of, new_study, work_of, write_bars, write_config
 
 from pacsmooth.cli import main
 from pacsmooth.data.split import split_examples
-from pacsmooth.figures.plot import draw_figure
+from pacsmooth.figures.curves import draw_figure
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store import artifacts
 
@@ -28,7 +28,7 @@ def test_the_prior_never_sees_s(tmp_path):
         return (
             artifacts.split(store, run),
             weights,
-            content(store, run.ancestor("posterior"), artifacts.POSTERIOR),
+            content(store, run.posterior, artifacts.POSTERIOR),
         )
 
     split, prior, posterior = trained(tmp_path / "a", np.arange(0))
@@ -183,13 +183,13 @@ def test_too_few_examples_are_refused(tmp_path):
 )
 def test_a_damaged_file_is_named_and_feeds_no_bound(study, kind, name):
     store, run = build(study, "mnist")
-    path = store.folder(run.ancestor(kind)) / name
+    path = store.folder(first_of(run, kind)) / name
     path.write_bytes(path.read_bytes()[:-9])
-    reader = run.ancestor("trials" if kind == "data" else "bound")
+    reader = first_of(run, "trials" if kind == "data" else "bound")
     for file in store.folder(reader).iterdir():
         if file.name != "settings.json":
             file.unlink()
-    with pytest.raises(InputError, match=f"{name} is damaged.*Delete"):
+    with pytest.raises(InputError, match=f"{name} is damaged.*Run the workflow again"):
         store.build(reader, work_of(reader))
     assert not store.is_done(reader)
 

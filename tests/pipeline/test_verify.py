@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from studies import build, write_config
+from studies import build, work_of, write_config
 
 from pacsmooth.cli import main
 from pacsmooth.runs.bound import compute_certificate
@@ -61,7 +61,7 @@ def forge_hashes(run):
         record["files"] |= {
             name: hash_file(path.parent / name) for name in record["files"] if (path.parent / name).exists()
         }
-        record["parents"] = {parent: hash_json(files[parent]) for parent in record["parents"]}
+        record["ancestors"] = {each: hash_json(files[each]) for each in record["ancestors"]}
         files[each.id] = record["files"]
         write_json(path, record | {"digest": hash_json(record)})
     edit_json(run / "certificate.json", lambda record: record["provenance"].update(hashes=files))
@@ -148,7 +148,7 @@ def test_an_honest_run_verifies_and_replays(run, built_study, capsys):
         (repeat_a_trial, "counts.csv is damaged", "a trial is missing or repeated"),
         (pick_the_examples, "counts.csv is damaged", "not on the example"),
         (alter_votes, "counts.csv is damaged", "bound[0]"),
-        (lower_thresholds, "certifier.json is damaged", "pass falsely"),
+        (lower_thresholds, "certifier.json is damaged", "not the design"),
         (pick_the_design, "certifier.json is damaged", "not the design"),
         (move_the_posterior, "posterior.safetensors is damaged", "kl is"),
         (move_the_prior, "weights.safetensors is damaged", "kl is"),
@@ -217,3 +217,22 @@ def test_the_kl_of_one_posterior_cannot_serve_the_counts_of_another(study):
         compute_certificate(
             store, replace(bound, parents=(untrained.parents[0].parents[1], bound.parents[0]))
         )
+
+
+def test_shards_of_two_different_cuts_are_refused(study):
+    """Shard 0 of 2 and shard 1 of 2,000 hold just over half of the trials. The rest would count as passes."""
+    store, run = build(study, "mnist")
+    whole = run.parents[0].parents[0]
+    shards = tuple(
+        replace(whole, stored=whole.stored | {"shard": i, "shards": k}) for i, k in [(0, 2), (1, 2000)]
+    )
+    for shard in shards:
+        store.write_settings(shard)
+        store.build(shard, work_of(shard))
+    with pytest.raises(ValueError, match="missing or repeated"):
+        compute_certificate(store, replace(run.parents[0], parents=shards))
+
+
+def test_a_replay_counts_only_the_trials_that_ran(built_study, capsys):
+    main(["verify", str(built_study / "results/runs/mnist"), "--replay", "1000"])
+    assert "ok: 60 trials, picked" in capsys.readouterr().out

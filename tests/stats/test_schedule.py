@@ -109,9 +109,9 @@ def test_audit_catches_a_threshold_lowered_by_one():
         replace(schedule, sigma=0.45).audit()
 
 
-def test_json_round_trip():
+def test_a_schedule_from_numpy_numbers_is_plain_json():
     schedule = design(np.float32(0.5), np.array([0, 1, 2]), np.int64(500))
-    assert Schedule.from_json(json.loads(json.dumps(schedule.to_json()))) == schedule
+    assert json.loads(json.dumps(schedule.to_json())) == design(0.5, [0, 1, 2], 500).to_json()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,6 @@ def test_json_round_trip():
     [
         {"looks": [4, 4, 12]},
         {"looks": []},
-        {"looks": 12},
         {"trials": [6, 4]},
         {"trials": [6, 4, 0]},
         {"alpha": [0.2, 0.2, float("nan")]},
@@ -127,9 +126,8 @@ def test_json_round_trip():
         {"radii": [-1, 0, 1]},
         {"pass_at": [[4, 7]] * 3},
         {"pass_at": [[-1, 7, 10]] * 3},
-        {"unknown": 1},
     ],
 )
-def test_a_damaged_record_is_refused(change):
+def test_a_malformed_schedule_is_refused(change):
     with pytest.raises(InputError):
-        Schedule.from_json(SMALL.to_json() | change)
+        replace(SMALL, **change)

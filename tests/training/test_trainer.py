@@ -13,7 +13,9 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Train
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.augment import augment
-from pacsmooth.training.learners import PosteriorLearner, PriorLearner, example_losses
+from pacsmooth.training.learners import PosteriorLearner, PriorLearner
+from pacsmooth.training.losses import cross_entropy
+from pacsmooth.training.objectives import quadratic
 from pacsmooth.training.trainer import METRICS, Trainer, learning_rate
 
 IMAGES, LABELS = map(torch.from_numpy, bars(96))
@@ -41,9 +43,11 @@ def test_the_posterior_gets_the_gradient_of_the_papers_objective(linear):
     objective = ((loss + complexity).sqrt() + complexity.sqrt()) ** 2
     expected = torch.autograd.grad(objective, [posterior.mean, posterior.rho])
 
-    learner = PosteriorLearner(posterior, settings, n)
+    learner = PosteriorLearner(posterior, settings, n, cross_entropy, quadratic)
     learner.begin(IMAGES, torch.Generator().manual_seed(1))
-    loss = learner.losses(learner.trained_forward(IMAGES / 255).log_softmax(1)[:, None], LABELS, 0).mean()
+    loss = learner.losses(
+        learner.trained_forward(IMAGES / 255).log_softmax(1)[:, None], LABELS, Train()
+    ).mean()
     loss.backward()
     torch.testing.assert_close(learner.end(loss.detach())[0], objective.detach())
     torch.testing.assert_close((posterior.mean.grad, posterior.rho.grad), expected)
@@ -57,12 +61,17 @@ def test_the_consistency_loss_is_jeong_and_shins():
         F.nll_loss(draw, labels, reduction="none") + 7 * kl_divergence(mean, Categorical(logits=draw))
         for draw in draws
     ]
-    torch.testing.assert_close(example_losses(log_probs, labels, 7), sum(terms) / 2 + 0.5 * mean.entropy())
+    torch.testing.assert_close(
+        cross_entropy(log_probs, labels, Train(consistency=7), 0), sum(terms) / 2 + 0.5 * mean.entropy()
+    )
 
 
 def test_a_posterior_learns_and_the_kl_term_holds_it_back(linear):
     descents = [PosteriorTraining(epochs=8, learning_rate=0.02, kl_weight=weight) for weight in (0, 1)]
-    free, held = (fit(PosteriorLearner(Posterior(linear, 0.05), each, 96), each) for each in descents)
+    free, held = (
+        fit(PosteriorLearner(Posterior(linear, 0.05), each, 96, cross_entropy, quadratic), each)
+        for each in descents
+    )
     assert free["error"][-1] < 0.1
     assert held["kl"][-1] < free["kl"][-1] / 2
 
@@ -73,7 +82,14 @@ def test_the_attack_warms_up_and_its_noise_is_reused_for_the_update(linear):
         lambda network, given: inputs.append((network.training, given[0].detach()))
     )
     descent = Prior(epochs=6, warmup_epochs=4, learning_rate=1e-9)
-    fit(PriorLearner(linear, descent), descent, radius=0.4, steps=1, noise_draws=1, batch_size=96)
+    fit(
+        PriorLearner(linear, descent, cross_entropy),
+        descent,
+        radius=0.4,
+        steps=1,
+        noise_draws=1,
+        batch_size=96,
+    )
     assert [training for training, _ in inputs] == [False, True] * 6
     moves = [
         (after - before).flatten(1).norm(dim=1).max()
@@ -85,7 +101,9 @@ def test_the_attack_warms_up_and_its_noise_is_reused_for_the_update(linear):
 
 def test_divergence_ends_training_early(linear):
     descent = PosteriorTraining(epochs=50, learning_rate=1e30)
-    objective = fit(PosteriorLearner(Posterior(linear, 0.05), descent, 96), descent)["objective"]
+    objective = fit(
+        PosteriorLearner(Posterior(linear, 0.05), descent, 96, cross_entropy, quadratic), descent
+    )["objective"]
     assert len(objective) == 1
     assert not np.isfinite(objective[0])
 
@@ -93,6 +111,7 @@ def test_divergence_ends_training_early(linear):
 def test_learning_rates_follow_their_schedules():
     rates = [learning_rate(Descent(learning_rate=1), epoch) for epoch in (0, 19.9, 20, 99)]
     assert rates == pytest.approx([1, 1, 0.1, 1e-4])
+    assert learning_rate(Descent(learning_rate=1, decay_factor=0.5), 45) == 0.25
     rates = [learning_rate(Descent(learning_rate=1, schedule="cosine"), epoch) for epoch in (0, 50, 100)]
     assert rates == pytest.approx([0.1, 0.5, 0])
 

@@ -1,51 +1,53 @@
 rule certify:
     """Count noisy votes for one shard of trials."""
     input:
-        inputs("trials"),
+        bridge.parents("trials"),
     output:
         "results/store/trials/{name}/done",
     log:
         "results/logs/certify/{name}.log",
+    benchmark:
+        "results/benchmarks/certify/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: of_stage("trials", cost.threads)
+    threads: bridge.ask("trials", cost.threads)
     resources:
         gpu=1,
-        mem_mb=of_stage("trials", cost.megabytes),
-        runtime=minutes("trials"),
+        mem_mb=bridge.ask("trials", cost.megabytes),
+        runtime=bridge.minutes("trials"),
     params:
-        stage=folder("trials"),
-        script=command("certify"),
+        step=bridge.command("trials"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"
 
 
 rule attack:
     """Attack one shard of examples with PGD."""
     input:
-        inputs("attack"),
+        bridge.parents("attack"),
     output:
         "results/store/attack/{name}/done",
     log:
         "results/logs/attack/{name}.log",
+    benchmark:
+        "results/benchmarks/attack/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: of_stage("attack", cost.threads)
+    threads: bridge.ask("attack", cost.threads)
     resources:
         gpu=1,
-        mem_mb=of_stage("attack", cost.megabytes),
-        runtime=minutes("attack"),
+        mem_mb=bridge.ask("attack", cost.megabytes),
+        runtime=bridge.minutes("attack"),
     params:
-        stage=folder("attack"),
-        script=command("attack"),
+        step=bridge.command("attack"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"
 
 
 rule bound:
     """Turn raw counts and the KL into bounds."""
     input:
-        inputs("bound"),
+        bridge.parents("bound"),
     output:
         "results/store/bound/{name}/done",
     log:
@@ -54,7 +56,6 @@ rule bound:
     conda:
         ENVIRONMENT
     params:
-        stage=folder("bound"),
-        script=command("bound"),
+        step=bridge.command("bound"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"

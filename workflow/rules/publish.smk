@@ -4,7 +4,7 @@ import html
 rule export_run:
     """Write a run's certificate, beside all that is needed to check and use it."""
     input:
-        inputs("run"),
+        bridge.parents("run"),
     output:
         report(
             PATTERNS["run"][0],
@@ -18,16 +18,15 @@ rule export_run:
     conda:
         ENVIRONMENT
     params:
-        stage=folder("run"),
-        script=command("export_run"),
+        step=bridge.command("run"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"
 
 
 rule plot:
     """Draw a figure as PDF and PNG, with its numbers as CSV."""
     input:
-        inputs("figure"),
+        bridge.parents("figure"),
     output:
         [
             report(
@@ -44,9 +43,8 @@ rule plot:
     conda:
         ENVIRONMENT
     params:
-        stage=folder("figure"),
         # One line of HTML, so that `--report` reads no markup in it.
-        caption=of_stage("figure", lambda stage: html.escape(" ".join(stage.settings["caption"].split()))),
-        script=command("plot"),
+        caption=bridge.ask("figure", lambda stage: html.escape(" ".join(stage.settings.caption.split()))),
+        step=bridge.command("figure"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"

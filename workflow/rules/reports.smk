@@ -4,7 +4,7 @@ report: "../report/workflow.rst"
 rule write_report:
     """Execute the notebook of a run, a figure or the paper, and render it as one HTML page."""
     input:
-        inputs("report"),
+        bridge.parents("report"),
     output:
         report(
             PATTERNS["report"][0],
@@ -19,7 +19,6 @@ rule write_report:
     conda:
         ENVIRONMENT
     params:
-        stage=folder("report"),
-        script=command("report"),
+        step=bridge.command("report"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"

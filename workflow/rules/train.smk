@@ -1,7 +1,7 @@
 rule download:
     """Find or download a data set, or convert your own."""
     input:
-        inputs("data"),
+        bridge.parents("data"),
     output:
         "results/store/data/{name}/done",
     log:
@@ -11,38 +11,38 @@ rule download:
     conda:
         ENVIRONMENT
     params:
-        stage=folder("data"),
-        script=command("download"),
+        step=bridge.command("data"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"
 
 
 rule train_prior:
     """Split the training set, and learn the prior's mean from its share."""
     input:
-        inputs("prior"),
+        bridge.parents("prior"),
     output:
         "results/store/prior/{name}/done",
     log:
         "results/logs/train_prior/{name}.log",
+    benchmark:
+        "results/benchmarks/train_prior/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: of_stage("prior", cost.threads)
+    threads: bridge.ask("prior", cost.threads)
     resources:
         gpu=1,
-        mem_mb=of_stage("prior", cost.megabytes),
-        runtime=minutes("prior"),
+        mem_mb=bridge.ask("prior", cost.megabytes),
+        runtime=bridge.minutes("prior"),
     params:
-        stage=folder("prior"),
-        script=command("train_prior"),
+        step=bridge.command("prior"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"
 
 
 rule draw_prior:
     """Draw the mean of a random prior."""
     input:
-        inputs("random_prior"),
+        bridge.parents("random_prior"),
     output:
         "results/store/random_prior/{name}/done",
     log:
@@ -51,29 +51,29 @@ rule draw_prior:
     conda:
         ENVIRONMENT
     params:
-        stage=folder("random_prior"),
-        script=command("draw_prior"),
+        step=bridge.command("random_prior"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"
 
 
 rule train_posterior:
     """Train the posterior on S."""
     input:
-        inputs("posterior"),
+        bridge.parents("posterior"),
     output:
         "results/store/posterior/{name}/done",
     log:
         "results/logs/train_posterior/{name}.log",
+    benchmark:
+        "results/benchmarks/train_posterior/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: of_stage("posterior", cost.threads)
+    threads: bridge.ask("posterior", cost.threads)
     resources:
         gpu=1,
-        mem_mb=of_stage("posterior", cost.megabytes),
-        runtime=minutes("posterior"),
+        mem_mb=bridge.ask("posterior", cost.megabytes),
+        runtime=bridge.minutes("posterior"),
     params:
-        stage=folder("posterior"),
-        script=command("train_posterior"),
+        step=bridge.command("posterior"),
     shell:
-        "{params.script} {params.stage:q} --log {log:q}"
+        "{params.step} --log {log:q}"

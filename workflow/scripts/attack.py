@@ -1,7 +1,52 @@
-"""Attack one shard of examples with PGD."""
+"""Attack one shard of examples: for each, find the smallest listed radius at which PGD fools it."""
 
+from functools import partial
+
+import numpy as np
+
+from pacsmooth.nets.attack import PASSES_AT_ONCE, radii_withstood
+from pacsmooth.nets.devices import generator, to_device, unit_range
+from pacsmooth.nets.stored import job_device, read_posterior
 from pacsmooth.planning.job import build_stage
-from pacsmooth.runs.attack import attack_examples
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.settings.stages import AttackSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -> Json:
+    """Examples are dealt among the weight draws, and the draws among the shards."""
+    settings, device = stage.settings, job_device(checkpoint)
+    examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
+    chosen = stage.stream.child("examples").permutation(len(examples))[: settings.examples]
+    draws = np.arange(len(chosen)) % settings.weight_draws
+    own_draws = artifacts.shard_of(stage, min(len(chosen), settings.weight_draws))
+    own = np.isin(draws, own_draws)
+    withstood = np.zeros(len(chosen), np.int64)
+    if not artifacts.diverged(store, stage):
+        posterior = read_posterior(store, stage.posterior).to(device)
+        saved = checkpoint.load() or {"withstood": withstood, "done": np.array(0)}
+        withstood, first = saved["withstood"], int(saved["done"])
+        progress = Progress(stage.id, len(own_draws), first)
+        with checkpoint.on_signals():
+            for done, draw in enumerate(own_draws[first:].tolist(), first):
+                if checkpoint.due():
+                    checkpoint.save({"withstood": withstood, "done": np.array(done)})
+                source = generator(stage.stream.child("draw", draw), device)
+                forward = partial(posterior, weights=posterior.sample(source).detach())
+                members = np.flatnonzero(draws == draw)
+                for part in np.array_split(members, -(-len(members) // PASSES_AT_ONCE)):
+                    images = unit_range(to_device(examples.images[chosen[part]], device))
+                    labels = to_device(examples.labels[chosen[part]], device)
+                    withstood[part] = radii_withstood(forward, images, labels, settings, source).cpu().numpy()
+                progress.advance()
+    rows = np.column_stack([chosen, draws, withstood])[own]
+    artifacts.write_table(store.folder(stage) / artifacts.FALLS, ["example", "draw", "radii_withstood"], rows)
+    return {}
+
 
 if __name__ == "__main__":
-    build_stage("attack", attack_examples)
+    build_stage(AttackSettings, attack)

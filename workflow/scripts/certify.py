@@ -1,7 +1,41 @@
-"""Count noisy votes for one shard of trials."""
+"""Run one shard of trials, and store their raw counts of noisy votes."""
 
+import numpy as np
+
+from pacsmooth.certifying.lookup import design_record, planned_certifier
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.nets.stored import job_device, read_model
+from pacsmooth.nets.voting import Voter
 from pacsmooth.planning.job import build_stage
-from pacsmooth.runs.certify import count_votes
+from pacsmooth.runtime.files import Json, write_json
+from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -> Json:
+    settings, folder, device = stage.settings, store.folder(stage), job_device(checkpoint)
+    examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
+    if not len(examples):  # Data without a test set.
+        return {}
+    certifier = planned_certifier(settings, len(examples))
+    write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
+    trials = artifacts.shard_of(stage, certifier.total)
+
+    if artifacts.diverged(store, stage):
+        counts = np.full((len(trials), len(certifier.columns)), -1)
+    else:
+        model = read_model(store, stage.parents[0])
+        voter = Voter(model, examples.images, settings.sigma, device, settings.precision)
+        with checkpoint.on_signals():
+            counts = run_trials(certifier, trials, voter, examples.labels, stage.stream, checkpoint, stage.id)
+
+    rows = np.column_stack([trials, certifier.examples(trials, stage.stream), counts])
+    artifacts.write_table(folder / artifacts.COUNTS, ["trial", "example", *certifier.columns], rows)
+    return {}
+
 
 if __name__ == "__main__":
-    build_stage("trials", count_votes)
+    build_stage(TrialSettings, certify)

@@ -1,7 +1,24 @@
-"""Find or download a data set, or convert your own, and store it as uint8 arrays."""
+"""Find or download a data set, or convert your own."""
 
+from pacsmooth.data.fingerprint import CACHE, fingerprint
+from pacsmooth.data.prepare import convert_data
 from pacsmooth.planning.job import build_stage
-from pacsmooth.runs.download import prepare_data
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.stages import DataSettings
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def download(store: Store, stage: Stage[DataSettings], checkpoint: Checkpoint) -> Json:
+    settings = stage.settings
+    path = stage.context["data_dir" if settings.official else "path"]
+    data = convert_data(settings, path, store.folder(stage))
+    if settings.content and fingerprint(path, CACHE) != settings.content:
+        raise InputError(f"{path} has changed since the workflow started. Run it again.")
+    return {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.shape)}
+
 
 if __name__ == "__main__":
-    build_stage("data", prepare_data)
+    build_stage(DataSettings, download)

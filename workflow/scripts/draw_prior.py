@@ -1,7 +1,21 @@
-"""Draw the mean of a random prior, which leaves the whole training set for S."""
+"""Draw the mean of a random prior. It has no share, so S is the whole training set."""
 
+from pacsmooth.nets.stored import write_prior
 from pacsmooth.planning.job import build_stage
-from pacsmooth.training.stages import make_prior
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.stages import RandomPriorSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+from pacsmooth.training.priors import checked_network, store_split
+
+
+def draw_prior(store: Store, stage: Stage[RandomPriorSettings], checkpoint: Checkpoint) -> Json:
+    data = artifacts.dataset(store, stage)
+    _, facts = store_split(store, stage, data)
+    return facts | write_prior(store.folder(stage), checked_network(store, stage, data)) | {"diverged": False}
+
 
 if __name__ == "__main__":
-    build_stage("random_prior", make_prior)
+    build_stage(RandomPriorSettings, draw_prior)

@@ -1,7 +1,22 @@
 """Draw a figure as PDF and PNG, with its numbers as CSV."""
 
-from pacsmooth.figures.plot import write_figure
+from pacsmooth.figures.curves import draw_figure
+from pacsmooth.figures.drawing import save_figure
 from pacsmooth.planning.job import publish_output
+from pacsmooth.runtime.files import write_bytes
+from pacsmooth.runtime.tables import to_csv
+from pacsmooth.settings.stages import FigureSettings
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def plot(store: Store, stage: Stage[FigureSettings]) -> None:
+    pdf, png, csv = outputs.paths(stage)
+    figure, table = draw_figure(store, stage)
+    save_figure(figure, pdf, png)
+    write_bytes(csv, to_csv(table).encode())
+
 
 if __name__ == "__main__":
-    publish_output("figure", write_figure)
+    publish_output(FigureSettings, plot)

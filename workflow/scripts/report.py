@@ -1,7 +1,25 @@
 """Execute the notebook of a run, a figure or the paper, and render it as one HTML page."""
 
+import nbformat
+
+from pacsmooth.bundle import BUNDLE
 from pacsmooth.planning.job import publish_output
-from pacsmooth.reports.execute import write_report
+from pacsmooth.reports.execute import execute, to_html
+from pacsmooth.runtime.files import write_bytes
+from pacsmooth.settings.stages import ReportSettings
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def report(store: Store, stage: Stage[ReportSettings]) -> None:
+    page, executed = outputs.paths(stage)
+    template = BUNDLE / "notebooks" / f"{stage.settings.subject}.ipynb"
+    notebook = execute(template, {"store": str(store.root), "stage": stage.id})
+    content = to_html(notebook, f"{stage.settings.name} · pacsmooth")
+    write_bytes(executed, nbformat.writes(notebook).encode())  # type: ignore[no-untyped-call]
+    write_bytes(page, content.encode())
+
 
 if __name__ == "__main__":
-    publish_output("report", write_report)
+    publish_output(ReportSettings, report)

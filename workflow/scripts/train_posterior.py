@@ -1,7 +1,41 @@
-"""Train the posterior on S with the PAC-Bayes-quadratic objective."""
+"""Start a Gaussian at the prior, and train it on S to lower a PAC-Bayes objective."""
 
+import math
+
+from pacsmooth.nets.devices import CPU
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.probes import check_posterior
+from pacsmooth.nets.stored import read_prior, write_posterior
 from pacsmooth.planning.job import build_stage
-from pacsmooth.training.stages import make_posterior
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import LOSSES, OBJECTIVES
+from pacsmooth.settings.stages import PosteriorSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+from pacsmooth.training.fit import fit
+from pacsmooth.training.learners import PosteriorLearner
+
+
+def train_posterior(store: Store, stage: Stage[PosteriorSettings], checkpoint: Checkpoint) -> Json:
+    if artifacts.diverged(store, stage):
+        return {"diverged": True}
+    settings, data = stage.settings, artifacts.dataset(store, stage)
+    sample = artifacts.examples(data, artifacts.split(store, stage)["sample"])
+
+    posterior = Posterior(read_prior(store, stage.prior), settings.std)
+    unread = check_posterior(posterior, sample.images, len(data.classes), CPU)
+
+    loss, objective = LOSSES.load(settings.train.loss), OBJECTIVES.load(settings.descent.objective)
+    learner = PosteriorLearner(posterior, settings.descent, len(sample), loss, objective)
+    facts = fit(store, stage, checkpoint, learner, sample)
+    write_posterior(store.folder(stage), posterior)
+    return facts | {
+        "unread": unread,
+        "diverged": facts["diverged"] or not math.isfinite(posterior.exact_kl()),
+    }
+
 
 if __name__ == "__main__":
-    build_stage("posterior", make_posterior)
+    build_stage(PosteriorSettings, train_posterior)

@@ -1,7 +1,36 @@
-"""Split the training set, and learn the prior's mean from its share."""
+"""Split the training set, and learn the prior's mean from its share. Nothing here may learn from S."""
 
+import torch
+
+from pacsmooth.nets.convnet import Normalize
+from pacsmooth.nets.stored import write_prior
 from pacsmooth.planning.job import build_stage
-from pacsmooth.training.stages import make_prior
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import LOSSES
+from pacsmooth.settings.stages import LearnedPriorSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+from pacsmooth.training.fit import fit
+from pacsmooth.training.learners import PriorLearner
+from pacsmooth.training.priors import checked_network, store_split
+
+
+def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Checkpoint) -> Json:
+    settings, data = stage.settings, artifacts.dataset(store, stage)
+    share, facts = store_split(store, stage, data)
+    examples = artifacts.examples(data, share)
+
+    network = checked_network(store, stage, data)
+    for layer in network.modules():
+        if isinstance(layer, Normalize):
+            layer.fit(torch.from_numpy(examples.images))
+
+    learner = PriorLearner(network, settings.descent, LOSSES.load(settings.train.loss))
+    facts |= fit(store, stage, checkpoint, learner, examples)
+    return facts | write_prior(store.folder(stage), network)
+
 
 if __name__ == "__main__":
-    build_stage("prior", make_prior)
+    build_stage(LearnedPriorSettings, train_prior)

@@ -5,6 +5,7 @@ import hashlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
-from pacsmooth.certifying.certifiers import Sequential
-from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note
+from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note, unread_note
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.data.images import as_images
@@ -24,11 +26,12 @@ from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
 from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.provenance import versions
+from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Chance, Count, Natural, NonNegative, Positive, Precision, Section
+from pacsmooth.runtime.syntax import fingerprint
+from pacsmooth.runtime.user_code import library_file
+from pacsmooth.settings.fields import Chance, Count, Natural, NonNegative, Positive, Precision, Section, Votes
 from pacsmooth.settings.validation import validate
-from pacsmooth.stats.design import design
 from pacsmooth.store.checkpoint import Checkpoint
 
 DEFAULT_TRIALS = 1000
@@ -42,7 +45,7 @@ class Arguments(Section):
     confidence: float = Field(gt=0.5, lt=1)
     simultaneous: bool = False
     alpha: Chance | None = None
-    max_votes: Count | None = None
+    max_votes: Votes | None = None
     precision: Precision = "float32"
 
 
@@ -75,30 +78,30 @@ def certify(
     truth = _as_labels(on_host(labels), len(pixels))
     distinct = not isinstance(model, Posterior)
     trials = arguments.trials or (min(DEFAULT_TRIALS, len(pixels)) if distinct else DEFAULT_TRIALS)
-    schedule = design(arguments.sigma, arguments.radii, trials, arguments.alpha, arguments.max_votes)
-    certifier = Sequential(schedule, len(pixels), distinct)
+    settings = SequentialSettings(trials=trials, alpha=arguments.alpha, max_votes=arguments.max_votes)
+    certifier = Sequential(settings, Task(arguments.sigma, arguments.radii, len(pixels), holdout=distinct))
 
     device, delta, classes = choose_device(), round(1 - arguments.confidence, 15), int(truth.max()) + 1
     if isinstance(model, Posterior):
         model = copy.deepcopy(model).to(device)
         model.network.eval()
-        kl, collapse = model.exact_kl(), None
-        check_posterior(model, pixels, classes, device)
+        kl, caveat = model.exact_kl(), unread_note(check_posterior(model, pixels, classes, device))
         deltas, unseen = {"delta": delta / 3, "delta_sampling": 2 * delta / 3}, UNSEEN.format("the prior")
     else:
         model = _private_copy(model).to(device)
         check_network(model, pixels, classes, device)
-        kl, collapse = None, collapse_warning(model, pixels, truth, arguments.sigma, device)
+        kl, caveat = None, collapse_warning(model, pixels, truth, arguments.sigma, device)
         deltas, unseen = {"delta": delta}, UNSEEN.format("the model")
     repeats = count_repeated_images(pixels, np.arange(len(pixels)))
     copies = copies_note(repeats, "images are exact copies of others")
-    for warning in filter(None, (collapse, copies, unreachable_note(certifier))):
+    for warning in filter(None, (caveat, copies, unreachable_note(certifier))):
         warnings.warn(warning, stacklevel=2)
 
     numbers = np.arange(certifier.total)
     voter = Voter(model, pixels, arguments.sigma, device, arguments.precision)
     counts = run_trials(certifier, numbers, voter, truth, Stream(("certify", arguments.seed)), Checkpoint())
     certificate = certificate_from_losses(
+        "sequential",
         certifier,
         certifier.losses(numbers, counts).tolist(),
         certifier.forward_passes(counts),
@@ -109,14 +112,20 @@ def certify(
     )
     hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
     provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
+    provenance |= {"code": _fingerprint(), "commits": commits()}
     return replace(
         certificate,
-        notes=[*certificate.notes, *filter(None, (collapse, copies, unseen))],
+        notes=[*certificate.notes, *filter(None, (caveat, copies, unseen))],
         details={
             "settings": arguments.model_dump(mode="json") | {"trials": trials},
             "provenance": provenance,
         },
     )
+
+
+@cache
+def _fingerprint() -> dict[str, str]:
+    return {"certify": str(fingerprint([(__name__, "certify")], library_file))}
 
 
 def _private_copy(model: nn.Module) -> nn.Module:

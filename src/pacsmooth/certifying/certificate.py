@@ -4,13 +4,12 @@ import math
 import textwrap
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from pacsmooth.certifying.certifiers import Algorithm1, Certifier, Sequential
 from pacsmooth.certifying.notes import unreachable_note
+from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
-from pacsmooth.stats.bounds import algorithm1_bounds, holdout_bounds, sequential_bounds
 from pacsmooth.stats.intervals import round_up
 
 FORMAT = 1
@@ -93,7 +92,8 @@ def percent(confidence: float) -> str:
 
 
 def certificate_from_losses(
-    certifier: Certifier,
+    method: str,
+    certifier: Certifier[Any],
     losses: list[int],
     forward_passes: int,
     *,
@@ -103,36 +103,25 @@ def certificate_from_losses(
     precision: str,
 ) -> Certificate:
     """`kl=None` asks for a hold-out certificate. An infinite KL gives a bound of 1, and is stored as None."""
-    shared: Json = {"losses": losses, "radii": certifier.radii, "simultaneous": simultaneous, **deltas}
-    counts: Json = {"losses": losses, "trials": list(certifier.trials), "alpha": list(certifier.alpha)}
-    if (kl is None) != (isinstance(certifier, Sequential) and certifier.distinct):
+    task = certifier.task
+    if (kl is None) != task.holdout:
         raise InputError("Hold-out bounds take distinct examples, and PAC-Bayes bounds do not.")
-    if kl is None:
-        bounds = holdout_bounds(trials=certifier.trials, alpha=certifier.alpha, **shared)
-    elif isinstance(certifier, Algorithm1):
-        counts["weight_draws"] = certifier.draws
-        bounds = algorithm1_bounds(
-            draws=certifier.draws, n=certifier.n, alpha=certifier.level, kl=kl, **shared
-        )
-    else:
-        bounds = sequential_bounds(
-            trials=certifier.trials, alpha=certifier.alpha, kl=kl, n=certifier.n, **shared
-        )
+    bounds = certifier.bounds(losses, kl or 0.0, deltas, simultaneous)
     return Certificate(
         kind=HOLD_OUT if kl is None else PAC_BAYES,
-        certifier=certifier.name,
-        sigma=certifier.sigma,
-        radii=list(certifier.radii),
+        certifier=method,
+        sigma=task.sigma,
+        radii=list(task.radii),
         bound=list(bounds.bound),
         sample_bound=list(bounds.sample),
         empirical=list(bounds.empirical),
         confidence=bounds.confidence,
         simultaneous=simultaneous,
         kl=kl if kl is None or math.isfinite(kl) else None,
-        n=certifier.n,
+        n=task.n,
         forward_passes=forward_passes,
         precision=precision,
         deltas=deltas,
-        counts=counts,
+        counts=certifier.summary(losses),
         notes=[note] if (note := unreachable_note(certifier)) else [],
     )

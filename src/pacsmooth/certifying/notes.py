@@ -1,10 +1,17 @@
 """Caveats that travel with a certificate."""
 
-from pacsmooth.certifying.certifiers import Certifier
+from typing import Any
+
+from pacsmooth.certifying.protocol import Certifier
+from pacsmooth.data.names import some
 
 DIVERGED = "Training diverged, so the bound is 1. Lower the learning rate."
 TUNING = "This is a tuning run: its S is a slice of the prior's share. Report a run without tuning_examples."
 UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
+EDITED = (
+    "This was made by code that no release of pacsmooth lists, in: {}. Its fingerprints are in `provenance`."
+)
+OWN_CERTIFIER = "The certifier {} is not pacsmooth's. The bound is only as sound as its author's proof."
 CONTRADICTED = (
     "The test set contradicts this bound. Either the prior has seen S (pretrained weights?), the examples "
     "are not independent, or the test set comes from another source. Do not rely on it."
@@ -20,11 +27,20 @@ def copies_note(count: int, what: str) -> str | None:
     )
 
 
-def unreachable_note(certifier: Certifier) -> str | None:
-    beyond = [radius for radius, ok in zip(certifier.radii, certifier.reachable, strict=True) if not ok]
+def unread_note(names: list[str]) -> str | None:
+    if not names:
+        return None
+    return (
+        f"The network never reads the drawn weights {some(names)}, so this covers a network that ignores "
+        "them. If it should read them, turn off its cache. Otherwise give them requires_grad=False."
+    )
+
+
+def unreachable_note(certifier: Certifier[Any]) -> str | None:
+    beyond = [radius for radius, ok in zip(certifier.task.radii, certifier.reachable, strict=True) if not ok]
     if not beyond:
         return None
     return (
-        f"The bound is 1 from radius {min(beyond):g}: at σ={certifier.sigma:g} a trial has too few votes to "
-        "certify that far, even if all are right. Allow more votes, or use a larger σ."
+        f"The bound is 1 from radius {min(beyond):g}: at σ={certifier.task.sigma:g} a trial has too few "
+        "votes to certify that far, even if all are right. Allow more votes, or use a larger σ."
     )

@@ -1,23 +1,25 @@
 """Running trials. A trial's counts depend on its number alone, not on its shard or on what ran before."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
-from pacsmooth.certifying.certifiers import Certifier
+from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.checkpoint import Checkpoint
 
 
-def ballot(certifier: Certifier, trial: int, example: int, stream: Stream) -> Ballot:
+def ballot(certifier: Certifier[Any], trial: int, example: int, stream: Stream) -> Ballot:
     return Ballot(
         example, stream.child("weights", certifier.weight_draw(trial)), stream.child("noise", trial)
     )
 
 
 def run_trials(
-    certifier: Certifier,
+    certifier: Certifier[Any],
     trials: np.ndarray,
     voter: Voter,
     labels: np.ndarray,

@@ -4,7 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
-from pacsmooth.planning.job import short_errors, start_logging
+from pacsmooth.runtime.console import short_errors, start_logging
 from pacsmooth.runtime.provenance import VERSION
 
 COMMANDS = {

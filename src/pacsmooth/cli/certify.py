@@ -15,10 +15,9 @@ from pacsmooth.data.convert import convert
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
 from pacsmooth.data.official import fetch
 from pacsmooth.data.split import FEWEST_EXAMPLES
-from pacsmooth.nets.architectures import MODELS
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file, write_bytes
-from pacsmooth.runtime.user_code import hash_source
+from pacsmooth.settings.choices import MODELS
 from pacsmooth.settings.config import Source
 from pacsmooth.settings.validation import validate
 from pacsmooth.store.outputs import CERTIFICATE
@@ -73,7 +72,7 @@ def run(arguments: Namespace) -> None:
     details |= {"preprocessing": data.preprocessing.to_json(), **certificate.details}
     details["provenance"]["hashes"]["file"] = hash_file(model_file)
     if arguments.weights and arguments.model not in MODELS:
-        details["provenance"]["hashes"]["source"] = hash_source(arguments.model, Path())
+        details["provenance"]["hashes"]["source"] = MODELS.code(arguments.model).byte_hash
     certificate = replace(certificate, notes=notes + certificate.notes, details=details)
     print(certificate)
     _write(certificate, out, model_file.name)

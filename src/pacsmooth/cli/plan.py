@@ -6,14 +6,15 @@ from functools import reduce
 from pathlib import Path
 
 from pacsmooth.planning import cost
-from pacsmooth.planning.guard import costs, cpu_seconds
+from pacsmooth.planning.guard import costs, cpu_cores, cpu_seconds
 from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.status import Status
 from pacsmooth.planning.study import Study, merge, read_yaml
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import duration
-from pacsmooth.store import outputs
-from pacsmooth.store.stage import Stage
+from pacsmooth.settings.stages import ShardSettings
+from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 CONFIG = Path("config.yaml")
@@ -31,10 +32,10 @@ def run(arguments: Namespace) -> None:
         raise InputError(f"--cores takes a positive number or 'all', not '{arguments.cores}'.")
     cores = (os.cpu_count() or 1) if arguments.cores == "all" else int(arguments.cores)
     targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
-    files = [CONFIG] * CONFIG.exists() + arguments.configfile
+    files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
     config = reduce(merge, [*map(read_yaml, files), _overrides(arguments.config)])
-    store = Store(outputs.STORE)
-    stages = _still_to_run(store, config, targets)
+    store = (status := Status()).store
+    stages = _still_to_run(status, config, targets)
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
         return
@@ -43,7 +44,7 @@ def run(arguments: Namespace) -> None:
     print(f"\nIn all: {len(stages):,} jobs and {passes:.2g} forward passes; {times}.")
     print("These are estimates. A training pass counts as three forward passes, and an attack step as two.")
     if config.get("preset", "paper") == "paper":
-        fast = _still_to_run(store, config | {"preset": "paper-fast"}, targets)
+        fast = _still_to_run(status, config | {"preset": "paper-fast"}, targets)
         fast_passes, times = _total(store, fast, cores)
         if fast_passes < passes:
             saving = f"{passes / fast_passes:,.0f}× fewer" if fast_passes else "none"
@@ -58,28 +59,22 @@ def _overrides(items: list[str]) -> Json:
     return dict(parse_config(settings))
 
 
-def _still_to_run(store: Store, config: Json, targets: list[str]) -> list[Stage]:
+def _still_to_run(status: Status, config: Json, targets: list[str]) -> list[AnyStage]:
     plan = Plan(Study(config))
-    wanted = [plan.target(target) for target in targets or plan.default_targets()]
-    stages = {stage.id: stage for target in wanted for stage in target.line()}.values()
-    return [
-        stage
-        for stage in stages
-        if not (outputs.is_current(store, stage) if stage.kind in outputs.PATTERNS else store.is_done(stage))
-    ]
+    return status.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
 
 
-def _total(store: Store, stages: list[Stage], cores: int) -> tuple[float, str]:
+def _total(store: Store, stages: list[AnyStage], cores: int) -> tuple[float, str]:
     total = sum(costs(store, stages).values(), cost.Cost())
-    on_cpu = f"{duration(cpu_seconds(store, stages, cores))} on {cores} CPU core{'s' * (cores > 1)}"
+    on_cpu = f"{duration(cpu_seconds(store, stages, cores))} on {cpu_cores(cores)}"
     return total.passes, f"about {on_cpu}, or {total.gpu_seconds / 3600:,.1f} GPU-hours"
 
 
-def _print_table(store: Store, stages: list[Stage]) -> None:
+def _print_table(store: Store, stages: list[AnyStage]) -> None:
     """One row for all the shards of a stage."""
-    each, groups = costs(store, stages), dict[object, list[Stage]]()
+    each, groups = costs(store, stages), dict[object, list[AnyStage]]()
     for stage in stages:
-        groups.setdefault(stage.stream if "shard" in stage.settings else stage.id, []).append(stage)
+        groups.setdefault(stage.stream if stage.has(ShardSettings) else stage.id, []).append(stage)
     width = max(len(stage.id) for stage in stages)
     print(f"{'stage':{width}}  {'jobs':>5}  {'passes':>8}  {'one core':>11}  {'one GPU':>9}")
     for group in groups.values():

@@ -4,10 +4,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pacsmooth.runs.download import convert_data
+from pacsmooth.data.prepare import convert_data
 from pacsmooth.runs.folder import open_run
+from pacsmooth.runs.trust import edited_classifier
 from pacsmooth.runs.verify import check_bounds, check_hashes, check_split
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.choices import MODELS
+from pacsmooth.settings.stages import RunSettings, TrialSettings
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -20,7 +23,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--data", help="for --replay away from the results folder: the run's data_dir, or its source's path"
     )
-    parser.add_argument("--trust", metavar="MODULE:FACTORY", help="let --replay call this installed factory")
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE:NAME",
+        help="let the run call this installed model or certifier",
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -30,20 +39,31 @@ def run(arguments: Namespace) -> None:
         store, stage, certificate = open_run(arguments.run_dir)
         print("ok:", check_hashes(store, stage))
         print("ok:", check_split(store, stage))
-        recomputed = check_bounds(store, stage, certificate)
+        recomputed = check_bounds(store, stage, certificate, arguments.trust)
         print("ok: no shard or trial is missing or repeated")
         print("ok: the KL follows from the weights, and every bound from the raw counts")
     except (KeyError, IndexError, TypeError, AttributeError, StopIteration) as error:
         raise InputError(f"A record in {arguments.run_dir} is malformed ({error!r}).") from None
     if arguments.replay:
         print("ok:", _replay(store, stage, arguments.replay, arguments.data, arguments.trust))
+    elif caveat := edited_classifier(stage) or _untraced(store, stage):
+        print("Warning:", caveat)
     print(
         f"Verified{'' if arguments.replay else ', taking the raw counts as given (--replay reruns trials)'}."
     )
     print(recomputed.meaning(), *recomputed.notes, sep="\n")
 
 
-def _replay(store: Store, run: Stage, count: int, data: str | None, trust: str | None) -> str:
+def _untraced(store: Store, run: Stage[RunSettings]) -> str | None:
+    if run.prior.settings.model in MODELS or store.record(run.find(TrialSettings))["format"] > 1:
+        return None
+    return (
+        "These trials were stored in format 1, when a network that caches values computed from its weights "
+        "could get a false bound. Check with --replay that this one does not."
+    )
+
+
+def _replay(store: Store, run: Stage[RunSettings], count: int, data: str | None, trust: list[str]) -> str:
     from pacsmooth.runs.replay import replay
 
     results = store.root.absolute().parent.parent

@@ -75,7 +75,7 @@ def _checked_members(path: Path) -> Iterator[tuple[str, int, Callable[[], bytes]
             raise InputError(f"{path}: '{member.name}' points outside the archive. Pack it with plain names.")
         if not components or any(map(is_junk, components)):
             continue
-        name = "/".join(components) + "/" * member.name.endswith("/")
+        name = "/".join(components) + ("/" if member.name.endswith("/") else "")
         if member.read is None:
             raise InputError(
                 f"{path}: '{name}' is a link or a device, and these are not followed. "
@@ -115,7 +115,11 @@ def _tar_members(path: Path) -> Iterator[Member]:
 
         for info in archive:
             plain = info.isfile() or info.isdir()
-            yield Member(info.name + "/" * info.isdir(), info.size, partial(read, info) if plain else None)
+            yield Member(
+                f"{info.name}/" if info.isdir() else info.name,
+                info.size,
+                partial(read, info) if plain else None,
+            )
         # tarfile takes a cut or a damaged header for the end, which would drop examples silently.
         assert archive.fileobj is not None
         padding = archive.fileobj.read(2**24)

@@ -50,6 +50,22 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
+class Description:
+    """All about a data set but its examples."""
+
+    classes: list[str]
+    preprocessing: Preprocessing
+    train: int
+    test: int
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        record = read_json(path)
+        preprocessing = Preprocessing.from_json(record["preprocessing"])
+        return cls(record["classes"], preprocessing, record["train"], record["test"])
+
+
+@dataclass(frozen=True)
 class Examples:
     images: Pixels
     labels: Labels

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from pacsmooth.data.manifest import is_manifest, read_manifest
 from pacsmooth.data.names import is_idx
-from pacsmooth.data.sources import MLXTEND, example_files, idx_pair, locate, unreadable, walk
+from pacsmooth.data.sources import example_files, idx_pair, locate, unreadable, walk
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
 
-__all__ = ["MLXTEND", "fingerprint"]
-
+CACHE = Path(".snakemake/fingerprints")
 # A file this fresh could change again within the same tick of the file system's clock.
 SETTLE_SECONDS = 2.0
 

@@ -28,7 +28,9 @@ def as_images(array: ArrayLike) -> Array:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"images must be one array of shape (n, C, H, W): {error}") from None
     if images.ndim != 4:
-        hint = " Add an axis: images[:, None] for grey images, image[None] for one." * (images.ndim == 3)
+        hint = (
+            " Add an axis: images[:, None] for grey images, image[None] for one." if images.ndim == 3 else ""
+        )
         raise InputError(f"images must have shape (n, C, H, W), not {images.shape}.{hint}")
     if not images.size:
         raise InputError(f"images is empty: its shape is {images.shape}.")

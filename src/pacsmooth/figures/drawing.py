@@ -14,20 +14,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from pacsmooth.runtime.files import atomic
+from pacsmooth.settings.curves import BLUE, CURVES, GREEN, ORANGE, PURPLE, RED, SKY
 
-# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
-BLUE, ORANGE, GREEN, PURPLE, RED, SKY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "#000000")
 MARKERS = "os^Dv<>"
-# Label and colour, and the line style for when colour is taken by the series.
-CURVES = {
-    "bound": ("Risk bound", BLUE, "--"),
-    "empirical": ("Empirical (on S)", ORANGE, ":"),
-    "test": ("Test set", GREEN, "-."),
-    "holdout": ("Prior's hold-out bound", PURPLE, (0, (5, 1, 1, 1, 1, 1))),
-    "pgd": ("PGD error, no smoothing", RED, "-"),
-    "attack": ("PGD error, smoothed", RED, "-"),
-}
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -55,24 +45,24 @@ def draw_curves(table: pd.DataFrame, titles: Sequence[str], footer: str) -> Figu
     """
     series, curves = list(table["series"].unique()), list(table["curve"].unique())
     # With no bound to draw, the dashes go to the empirical curve, as in the paper's Figure 3.
-    dashes: dict[str, Any] = {name: CURVES[name][2] for name in curves}
+    dashes: dict[str, Any] = {name: CURVES[name].dashes for name in curves}
     dashes |= {} if "bound" in curves else {"empirical": "--"}
 
     def look(name: str, curve: str) -> dict[str, Any]:
         if len(series) == 1:
-            return {"color": CURVES[curve][1], "marker": MARKERS[curves.index(curve)]}
+            return {"color": CURVES[curve].colour, "marker": MARKERS[curves.index(curve)]}
         index = series.index(name)
         crowded = len(series) > len(PALETTE)
         colour = mpl.colormaps["viridis"](index / len(series)) if crowded else PALETTE[index]
         return {"color": colour, "linestyle": dashes[curve], "marker": MARKERS[index % len(MARKERS)]}
 
     if len(series) == 1:
-        key = {CURVES[curve][0]: look(series[0], curve) for curve in curves}
+        key = {CURVES[curve].label: look(series[0], curve) for curve in curves}
     else:
         key = {name: look(name, curves[0]) | {"linestyle": "-"} for name in series}
-        key |= {CURVES[curve][0]: {"color": "0.2", "linestyle": dashes[curve]} for curve in curves}
+        key |= {CURVES[curve].label: {"color": "0.2", "linestyle": dashes[curve]} for curve in curves}
     with mpl.rc_context(STYLE):
-        width = 2.0 + 2.7 * len(titles) + 0.5 * (len(titles) == 1)
+        width = 2.0 + 2.7 * len(titles) + (0.5 if len(titles) == 1 else 0)
         figure = Figure((width, max(2.9, 0.18 * len(key) + 0.8)), layout=ConstrainedLayoutEngine(wspace=0.05))
         axes = figure.subplots(1, len(titles), sharey=True, squeeze=False)[0]
         for number, (panel, title) in enumerate(zip(axes, titles, strict=True), 1):

@@ -1,7 +1,10 @@
 """The built-in networks as plain descriptions, so that planning can cost them without importing torch."""
 
 from dataclasses import dataclass
+from functools import cache
 from math import prod
+
+from pacsmooth.settings.choices import MODELS
 
 Shape = tuple[int, int, int]
 
@@ -45,31 +48,35 @@ def _pooled_groups(*groups: tuple[int, ...]) -> tuple[Conv, ...]:
     return tuple(Conv(width, pool=i == len(group) - 1) for group in groups for i, width in enumerate(group))
 
 
-ARCHITECTURES = {
-    "mnist_paper": Architecture(
-        (Conv(32, padding=0), Conv(64, padding=0, pool=True)), (128,), channel_dropout=True
-    ),
-    "cifar10_paper": Architecture(
-        _pooled_groups((32, 64), (128, 128), (256, 256, 256), (512, 512, 512)),
-        (1024, 512),
-        normalize=True,
-        batch_norm=True,
-    ),
-    "mnist_small": Architecture((Conv(16, 5, 2, 2), Conv(32, 3, 2)), (128,), channel_dropout=True),
-    "mnist_medium": Architecture(
-        (Conv(32, 6, 3), Conv(48, padding=0), Conv(64, 3, 2)), (256,), channel_dropout=True
-    ),
-    "cifar10_small": Architecture(
-        (Conv(32, 4, 4, 0), Conv(64, 3, 2)), (128,), normalize=True, batch_norm=True
-    ),
-}
-MODELS = (*ARCHITECTURES, "generic")
+def mnist_paper(shape: Shape) -> Architecture:
+    return Architecture((Conv(32, padding=0), Conv(64, padding=0, pool=True)), (128,), channel_dropout=True)
 
 
-def architecture(name: str, shape: Shape) -> Architecture:
-    """`generic` fits any image: its first layer cuts the image into about 8 × 8 patches."""
-    if name != "generic":
-        return ARCHITECTURES[name]
+def cifar10_paper(shape: Shape) -> Architecture:
+    convs = _pooled_groups((32, 64), (128, 128), (256, 256, 256), (512, 512, 512))
+    return Architecture(convs, (1024, 512), normalize=True, batch_norm=True)
+
+
+def mnist_small(shape: Shape) -> Architecture:
+    return Architecture((Conv(16, 5, 2, 2), Conv(32, 3, 2)), (128,), channel_dropout=True)
+
+
+def mnist_medium(shape: Shape) -> Architecture:
+    return Architecture((Conv(32, 6, 3), Conv(48, padding=0), Conv(64, 3, 2)), (256,), channel_dropout=True)
+
+
+def cifar10_small(shape: Shape) -> Architecture:
+    return Architecture((Conv(32, 4, 4, 0), Conv(64, 3, 2)), (128,), normalize=True, batch_norm=True)
+
+
+def generic(shape: Shape) -> Architecture:
+    """Fits any image: its first layer cuts the image into about 8 × 8 patches."""
     patch = max(1, min(round((shape[1] * shape[2]) ** 0.5 / 8), *shape[1:]))
     convs = (Conv(32, patch, patch, 0), Conv(48), Conv(64, 3, 2))
     return Architecture(convs, (256,), normalize=True, batch_norm=True)
+
+
+@cache
+def architecture(name: str, shape: Shape) -> Architecture:
+    found: Architecture = MODELS.load(name)(shape)
+    return found

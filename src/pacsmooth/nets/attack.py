@@ -1,14 +1,14 @@
 """L2 PGD against a network averaged over fixed noise (SmoothAdv), or against the bare network."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pacsmooth.nets.modules import Forward
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.stages import AttackSettings
 
-Forward = Callable[[Tensor], Tensor]
+PASSES_AT_ONCE = 256
 
 
 def noisy_log_probs(forward: Forward, images: Tensor, noise: Tensor) -> Tensor:
@@ -57,3 +57,33 @@ def _direction(gradient: Tensor) -> Tensor:
     gradient = gradient.nan_to_num(0, 0, 0)
     gradient = gradient / gradient.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-37)
     return gradient / _length(gradient).clamp(min=1e-12)
+
+
+def radii_withstood(
+    forward: Forward, images: Tensor, labels: Tensor, settings: AttackSettings, source: torch.Generator
+) -> Tensor:
+    """How many of the increasing radii each image withstands. One that has fallen is not attacked again."""
+
+    def noise(like: Tensor, draws: int) -> Tensor:
+        empty = like.new_empty(len(like), draws, *like.shape[1:])
+        return empty.normal_(generator=source).mul_(settings.sigma)
+
+    withstood = torch.zeros_like(labels)
+    standing = torch.arange(len(labels), device=labels.device)
+    for radius in settings.radii:
+        attacked, truth = images[standing], labels[standing]
+        if radius:
+            attacked = pgd(
+                forward, attacked, truth, noise(attacked, settings.noise_draws), radius, settings.steps
+            )
+        at_once, votes = max(1, PASSES_AT_ONCE // len(standing)), []
+        with torch.no_grad():
+            for done in range(0, settings.votes, at_once):
+                noisy = attacked[:, None] + noise(attacked, min(at_once, settings.votes - done))
+                top, chosen = forward(noisy.flatten(0, 1)).max(1)
+                votes.append(chosen.masked_fill(top.isnan(), -1).view(len(standing), -1))
+        standing = standing[torch.cat(votes, 1).mode(1).values == truth]
+        if not len(standing):
+            break
+        withstood[standing] += 1
+    return withstood

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Precision
+from pacsmooth.settings.fields import Precision
 
 CPU = torch.device("cpu")
 

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 import torch
@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from pacsmooth.runtime.errors import InputError
+
+Forward = Callable[[Tensor], Tensor]
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
@@ -29,7 +31,7 @@ def frozen_copy(model: nn.Module) -> nn.Module:
             "keeps no computed tensors, such as its outputs or those of the old nn.utils.weight_norm."
         ) from error
     with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
-        network.eval()
+        network.train().eval()  # Training mode is what clears the caches of timm's networks.
     return network
 
 
@@ -58,3 +60,11 @@ def call_with(
     placed = {slot: weights[name] for slot, name in slots.items() if name in weights}
     logits: Tensor = functional_call(network, placed, (images,), tie_weights=False)
     return logits
+
+
+def agree(first: Tensor, second: Tensor) -> bool:
+    """Equal up to rounding, which varies with the batch."""
+    if first.shape != second.shape:
+        return False
+    scale = float(first.nan_to_num(0, 0, 0).abs().max())
+    return torch.allclose(first.float(), second.float(), rtol=0, atol=1e-4 * scale + 1e-6, equal_nan=True)

@@ -8,9 +8,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pacsmooth.nets.modules import call_with, frozen_copy, hash_state, weight_slots
+from pacsmooth.nets.modules import Forward, frozen_copy, hash_state
+from pacsmooth.nets.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.divergence import gaussian_kl
+
+
+class _Functions:
+    """One for each image shape and device. Copies of a posterior share them, and pickles drop them."""
+
+    def __init__(self, refusal: str = "") -> None:
+        self.made: dict[object, PureNetwork] = {}
+        self.refusal = refusal
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.refusal,)
 
 
 class Posterior(nn.Module):
@@ -33,7 +48,7 @@ class Posterior(nn.Module):
         if not weights:
             raise InputError("No parameter of the model requires gradients. Call model.requires_grad_().")
         self.shapes = {name: weight.shape for name, weight in weights.items()}
-        self._slots = weight_slots(self.network)
+        self._functions = _Functions()
         self.prior_std = float(std)
         self.register_buffer("prior_mean", torch.cat([w.detach().flatten() for w in weights.values()]))
         self.mean = nn.Parameter(self.prior_mean.clone())
@@ -57,8 +72,23 @@ class Posterior(nn.Module):
 
     def forward(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
         """Logits under `weights`, or under one fresh draw."""
-        named = self.named(self.sample() if weights is None else weights)
-        return call_with(self.network, self._slots, named, images)
+        return self.bind(self.sample() if weights is None else weights, images)(images)
+
+    def bind(self, weights: Tensor, like: Tensor) -> Forward:
+        """The network under one draw, for batches of images like these."""
+        return self.function(like).bind(self.named(weights))
+
+    def function(self, like: Tensor) -> PureNetwork:
+        """What training, voting and predicting all call. `network` itself never runs."""
+        functions, key = self._functions, (like.shape[1:], like.dtype, like.device)
+        if key not in functions.made and not functions.refusal:
+            try:
+                functions.made[key] = PureNetwork.over(self.network, self.shapes, like)
+            except InputError as error:
+                functions.refusal = str(error)  # A cache that is full by now might pass a second check.
+        if functions.refusal:
+            raise InputError(functions.refusal)
+        return functions.made[key]
 
     def kl(self) -> Tensor:
         """The KL from the prior, differentiable, for training. Bounds take `exact_kl`."""
@@ -85,6 +115,10 @@ class Posterior(nn.Module):
         """The network stays in eval mode: BatchNorm would otherwise learn from S outside the KL."""
         self.training = mode
         return self
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An older pickle has no `_functions`."""
+        super().__setstate__({"_functions": _Functions(), **state})  # type: ignore[no-untyped-call]
 
     def _hash_prior(self) -> tuple[str, str, float]:
         flat = hashlib.sha256(self.prior_mean.cpu().numpy().tobytes()).hexdigest()

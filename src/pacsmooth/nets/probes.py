@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from pacsmooth.nets.devices import generator, global_randomness, inference, to_device, unit_range
-from pacsmooth.nets.modules import hash_state
+from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
+from pacsmooth.nets.modules import agree, hash_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
@@ -22,6 +23,7 @@ _STREAM = Stream(("checks",))
 
 def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> None:
     """Refuse a network in eval mode that is not a fixed function from one image to enough logits."""
+    network = copy.deepcopy(network)  # Whatever it remembers of these calls goes with the copy.
     state = hash_state(network)
     clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
     crowd = clean.new_empty(max(4, min(256, 2**20 // clean[0].numel())), *clean.shape[1:])
@@ -43,38 +45,39 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
             "The model changes its own state as it runs, so it would learn from the certified examples. "
             "Make its layers follow model.eval() (export it in eval mode)."
         )
-    if drew_numbers or not all(map(_agree, alone, again)):
+    if drew_numbers or not all(map(agree, alone, again)):
         raise InputError(
             "The model draws random numbers, or gives different outputs for the same input. Make its "
             "dropout, other randomness or memory follow model.eval() (export it in eval mode)."
         )
-    if not all(_agree(own, other) for own, others in zip(alone, in_company, strict=True) for other in others):
+    if not all(agree(own, other) for own, others in zip(alone, in_company, strict=True) for other in others):
         raise InputError(
             "The model's output for an image depends on the rest of the batch, which voids a certificate. "
             "Use running statistics in BatchNorm, and normalise by constants."
         )
 
 
-def check_posterior(posterior: Posterior, images: np.ndarray, classes: int, device: torch.device) -> None:
-    """Also refuse a network that remembers one draw's weights in the next. It must not have run yet."""
-    used, fresh = copy.deepcopy(posterior), copy.deepcopy(posterior)
+def check_posterior(
+    posterior: Posterior, images: np.ndarray, classes: int, device: torch.device
+) -> list[str]:
+    """Also fix its function, before any other call can fill a cache. Returns the weights it never reads."""
+    batch = unit_range(to_device(images[:1], device))
+    with suppress(Exception):  # check_network explains a crash, and a refusal is repeated below.
+        posterior.function(batch)
     check_network(posterior.network, images, classes, device)
-    batch = unit_range(to_device(images[np.arange(2) % len(images)], device))
-    with inference(device, "float32"):
-        weights = posterior.sample(generator(_STREAM, device))
-        used(batch.clone(), weights + 1)
-        if not _agree(fresh(batch.clone(), weights), used(batch.clone(), weights)):
-            raise InputError(
-                "The model keeps values computed from its weights between calls, so it would ignore the "
-                "posterior's draws. Turn that cache off."
-            )
+    return posterior.function(batch).unread
+
+
+def check_architecture(network: nn.Module, shape: Shape, classes: int) -> None:
+    """Refuse, before it is trained, a network whose posterior would be refused."""
+    check_posterior(Posterior(network), np.full((2, *shape), 128, np.uint8), classes, CPU)
 
 
 def collapse_warning(
     network: nn.Module, images: np.ndarray, labels: np.ndarray, sigma: float, device: torch.device
 ) -> str | None:
     """Say why the bound will be poor, if noise leaves the network with little better than one answer."""
-    chosen = np.sort(_STREAM.permutation(len(images))[:128])
+    network, chosen = copy.deepcopy(network), np.sort(_STREAM.permutation(len(images))[:128])
     clean = unit_range(to_device(images[chosen], device))
     noisy = clean + sigma * torch.empty_like(clean).normal_(generator=generator(_STREAM, device))
     with inference(device, "float32"):
@@ -91,7 +94,12 @@ def collapse_warning(
         f"The model collapses under noise: it is right on {noisy_accuracy:.0%} of images at σ={sigma:g}, and "
         f"on {clean_accuracy:.0%} of clean ones. It gets pixels in [0, 1], so any normalisation must be its "
         "first layer, and it should be trained with noise of this σ."
-    ) + " Check also that it numbers the classes as the labels do." * int(clean_accuracy < guessing + 0.2)
+        + (
+            " Check also that it numbers the classes as the labels do."
+            if clean_accuracy < guessing + 0.2
+            else ""
+        )
+    )
 
 
 def _in_company(network: nn.Module, pair: Tensor, crowd: Tensor) -> Iterator[Tensor]:
@@ -147,11 +155,3 @@ def _logits(network: nn.Module, batch: Tensor) -> Tensor:
             "(images, classes), with two classes or more."
         )
     return logits.clone()
-
-
-def _agree(first: Tensor, second: Tensor) -> bool:
-    """Equal up to rounding, which varies with the batch."""
-    if first.shape != second.shape:
-        return False
-    scale = float(first.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(first.float(), second.float(), rtol=0, atol=1e-4 * scale + 1e-6, equal_nan=True)

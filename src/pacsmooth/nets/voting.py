@@ -9,9 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.nets.devices import generator, inference, keep_freed_memory, to_device, unit_range
+from pacsmooth.nets.modules import Forward
 from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.pure import PureNetwork
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Precision
+from pacsmooth.settings.fields import Precision
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ class Voter:
         self.group_size = 1 if on_cpu else max(1, min(64, 2**28 // weights))
         self._buffer = torch.empty(self.batch_size * pixels, device=device)
         self._channels_last = self._stacks_weights = True
+        like = self._buffer[:pixels].view(1, *images.shape[1:])
+        self._function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
         self._probe()
 
     def open(self, ballots: Sequence[Ballot]) -> None:
@@ -63,6 +67,7 @@ class Voter:
             for ballot in ballots:
                 draw = torch.empty_like(mean).normal_(generator=generator(ballot.weights, self.device))
                 self._weights.append(draw.mul_(std).add_(mean))
+        self._bound: dict[int, Forward] = {}
 
     def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
         """`votes` new votes for each of these open ballots, by class. This alone waits for the device."""
@@ -86,7 +91,7 @@ class Voter:
         """Halve the batch and the group, if there is anything left to halve."""
         if self.batch_size == self.group_size == 1:
             return False
-        self._weights = []
+        self._weights, self._bound = [], {}
         self.batch_size, self.group_size = max(1, self.batch_size // 2), max(1, self.group_size // 2)
         log.warning(f"Out of memory: voting in batches of {self.batch_size}.")
         return True
@@ -103,14 +108,19 @@ class Voter:
             noisy[slot].normal_(0, self.sigma, generator=self._noise[member]).add_(self._clean[member])
         if self._channels_last:
             noisy = noisy.permute(0, 1, 4, 2, 3)
-        logits: Tensor
-        if not self._weights:
-            logits = self.model(noisy.flatten(0, 1))
-        elif len(members) == 1:
-            logits = self.model(noisy[0], self._weights[members[0]])
+        if len(members) > 1 and self._weights:
+            draws = torch.stack([self._weights[member] for member in members])
+            logits = torch.vmap(lambda batch, draw: self._bind(draw)(batch))(noisy, draws)
         else:
-            logits = torch.vmap(self.model)(noisy, torch.stack([self._weights[member] for member in members]))
+            key = members[0] if self._weights else 0
+            if key not in self._bound:
+                self._bound[key] = self._bind(self._weights[key] if self._weights else None)
+            logits = self._bound[key](noisy.flatten(0, 1))
         return torch.reshape(logits, (len(members), votes, -1))
+
+    def _bind(self, draw: Tensor | None) -> Forward:
+        weights = self.model.named(draw) if isinstance(self.model, Posterior) and draw is not None else {}
+        return self._function.bind(weights)
 
     def _probe(self) -> None:
         """Find the number of classes, and turn off the fast paths that this network cannot take."""
@@ -120,11 +130,14 @@ class Voter:
             with inference(self.device, self.precision):
                 return self._logits(list(range(ballots)), 2)
 
+        # The layout decides which pixel gets which noise, so the module is asked, even if it is traced.
         try:
-            self.classes = trial_run(1).shape[2]
+            with inference(self.device, self.precision):
+                pair = self._image(0).expand(2, -1, -1, -1).contiguous()
+                self._function.copy_with({})(pair.permute(0, 3, 1, 2))
         except RuntimeError:  # Typically a `view` of the activations.
             self._channels_last = False
-            self.classes = trial_run(1).shape[2]
+        self.classes = trial_run(1).shape[2]
         try:
             self._stacks_weights = self.group_size > 1 and trial_run(2).shape[2] == self.classes
         except RuntimeError:

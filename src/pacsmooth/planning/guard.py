@@ -7,27 +7,28 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pacsmooth.planning import cost
+from pacsmooth.planning.work import HEAVY, Size
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import duration
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 LONGEST_SECONDS = 24 * 3600
 
 
-def costs(store: Store, stages: Iterable[Stage]) -> dict[str, cost.Cost]:
+def costs(store: Store, stages: Iterable[AnyStage]) -> dict[str, cost.Cost]:
     """By stage id, with the data's real size where it is known."""
 
-    def size(stage: Stage) -> cost.Size | None:
-        if stage.kind not in cost.HEAVY or not store.is_done(stage.data):
+    def size(stage: AnyStage) -> Size | None:
+        if stage.kind not in HEAVY or not store.is_recorded(stage.data):
             return None
         record = store.record(stage.data)
-        return cost.Size(record["train"], record["test"], tuple(record["shape"]))
+        return Size(record["train"], record["test"], tuple(record["shape"]))
 
     return {stage.id: cost.estimate(stage, size(stage)) for stage in stages}
 
 
-def cpu_seconds(store: Store, stages: list[Stage], cores: int) -> float:
+def cpu_seconds(store: Store, stages: list[AnyStage], cores: int) -> float:
     """Wall time: the work shared among the cores, or the longest chain of stages if that is longer."""
     each, finish = costs(store, stages), dict[str, float]()
     parents_first = {step.id: step for last in stages for step in last.line()}
@@ -37,12 +38,16 @@ def cpu_seconds(store: Store, stages: list[Stage], cores: int) -> float:
     return max(sum(one.core_seconds for one in each.values()) / cores, *finish.values(), 0)
 
 
-def refuse_days_on_cpu(store: Store, stages: list[Stage], cores: int) -> None:
+def cpu_cores(count: int) -> str:
+    return "1 CPU core" if count == 1 else f"{count} CPU cores"
+
+
+def refuse_days_on_cpu(store: Store, stages: list[AnyStage], cores: int) -> None:
     cores = min(cores, os.cpu_count() or 1)
     seconds = cpu_seconds(store, stages, cores)
     if seconds > LONGEST_SECONDS and not _has_gpu():
         raise InputError(
-            f"This would take an estimated {duration(seconds)} on {cores} CPU core{'s' * (cores > 1)}, "
+            f"This would take an estimated {duration(seconds)} on {cpu_cores(cores)}, "
             "and no GPU is usable here. Choose one:\n"
             "  --config preset=demo        a first run, in minutes\n"
             "  --config preset=laptop      small networks on all the data, on a CPU\n"

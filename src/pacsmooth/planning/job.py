@@ -1,72 +1,57 @@
-"""What the workflow's scripts share: their arguments, their log, and how they fail."""
+"""What the workflow's scripts share: their arguments, their log, and the check of their own code."""
 
 import argparse
-import errno
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
+from pacsmooth.planning.code import Code, parts_of, revision
+from pacsmooth.runtime.console import short_errors, start_logging
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.store.checkpoint import Stopped
-from pacsmooth.store.outputs import publish
-from pacsmooth.store.stage import Stage
+from pacsmooth.runtime.user_code import files_as_first_read, library_file
+from pacsmooth.settings.stages import PosteriorSettings, PriorSettings, ShardSettings
+from pacsmooth.store.outputs import Write, publish
+from pacsmooth.store.stage import AnyStage, S, Stage
 from pacsmooth.store.store import Store, Work
 
 log = logging.getLogger("pacsmooth")
 
-STOPPED_STATUS = 143
+
+def build_stage(model: type[S], work: Work[S]) -> None:
+    with _job(model.kind) as (store, stage):
+        build_as_planned(store, stage, work)
 
 
-def build_stage(kind: str, work: Work) -> None:
-    with _job(kind) as (store, stage):
-        store.build(stage, work)
-
-
-def publish_output(kind: str, write: Callable[[Store, Stage], None]) -> None:
-    with _job(kind) as (store, stage):
+def publish_output(model: type[S], write: Write[S]) -> None:
+    with _job(model.kind) as (store, stage):
         publish(store, stage, write)
 
 
-def start_logging(file: Path | None = None) -> None:
-    """The terminal gets progress and warnings; the file also gets each epoch."""
-    terminal = logging.StreamHandler()
-    terminal.setLevel(logging.INFO)
-    log.handlers = [terminal]
-    log.setLevel(logging.DEBUG)
-    if file:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        log.addHandler(handler := logging.FileHandler(file, encoding="utf-8"))
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
+    """The code may have been edited while the job was queued. It must not then pass for the planned code."""
+    with files_as_first_read():
+        parts = list(parts_of(stage.settings, stage.parents))
+        # From here on, an edit cannot reach this process.
+        for module in {module for part in parts for module, _ in part.roots if library_file(module)}:
+            import_module(module)
+        code = Code()
+        changed = [part.label for part in parts if not code.made(stage, part)]
+        if stage.has((PriorSettings, PosteriorSettings, ShardSettings)) and not code.has_network_of(stage):
+            changed = [f"model {stage.prior.settings.model}"]
+        if changed or stage.revision != revision(stage.kind):
+            raise InputError(
+                f"The code of {', '.join(changed) or 'pacsmooth'} has changed since {stage.id} was planned. "
+                "Undo the edit, or run the workflow again to plan for the new code."
+            )
+        store.build(stage, work, code.of(stage))
 
 
 @contextmanager
-def short_errors() -> Iterator[None]:
-    """End with a message, and keep tracebacks for what may be bugs."""
-    try:
-        yield
-    except Stopped:
-        log.warning("Stopped. The work so far is saved, and the next run resumes it.")
-        sys.exit(STOPPED_STATUS)
-    except BrokenPipeError:  # As under `| head`. Leaving at once spares a second failure in the final flush.
-        os._exit(1)
-    except InputError as error:
-        log.error(f"Error: {error}")
-        sys.exit(1)
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            log.error(f"Error: the disk is full ({error}). Free some space; the next run resumes.")
-        elif isinstance(error, OSError) and error.filename:
-            log.error(f"Error: {error.filename}: {error.strerror}.")
-        else:
-            log.exception("Unexpected error:")
-        sys.exit(1)
-
-
-@contextmanager
-def _job(kind: str) -> Iterator[tuple[Store, Stage]]:
+def _job(kind: str) -> Iterator[tuple[Store, AnyStage]]:
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("stage", type=Path, help=f"the stage's folder, results/store/{kind}/…")
     parser.add_argument("--log", type=Path, help="a file for the full log")

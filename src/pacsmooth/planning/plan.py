@@ -1,31 +1,39 @@
 """The stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
-from pacsmooth.bundle import BUNDLE
-from pacsmooth.data.fingerprint import fingerprint
-from pacsmooth.nets.architectures import MODELS
-from pacsmooth.planning import cost
-from pacsmooth.planning.study import PAPER_REPORT, Study, deltas, panels, show
+from pacsmooth.bundle import BUNDLE, PACKAGE
+from pacsmooth.certifying.lookup import HOLDOUT_METHOD, certifier_class
+from pacsmooth.data.fingerprint import CACHE, fingerprint
+from pacsmooth.planning.code import Code, revision
+from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, panels, shown
+from pacsmooth.planning.work import shards_for
 from pacsmooth.runtime.errors import InputError, suggest
-from pacsmooth.runtime.files import Json, hash_file
-from pacsmooth.runtime.user_code import hash_source
+from pacsmooth.runtime.files import Json, hash_file, hash_json
+from pacsmooth.settings import stages
+from pacsmooth.settings.choices import MODELS
 from pacsmooth.settings.config import Settings
-from pacsmooth.settings.sections import Descent, Section
+from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.sections import Descent, Train
+from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.store import outputs
-from pacsmooth.store.stage import Stage, new_stage
+from pacsmooth.store.stage import AnyStage, S, Stage
+from pacsmooth.store.store import RECORD
 
-FINGERPRINTS = Path(".snakemake/fingerprints")
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
+
+D = TypeVar("D", bound=Descent)
+Shard = TypeVar("Shard", bound=stages.ShardSettings)
 
 
 class Plan:
     def __init__(self, study: Study) -> None:
-        self.study = study
-        self._fingerprint = cache(lambda path: fingerprint(path, FINGERPRINTS))
-        self._hash_source = cache(lambda model: None if model in MODELS else hash_source(model, Path()))
+        self.study, self.code = study, Code()
+        self._fingerprint = cache(lambda path: fingerprint(path, CACHE))
         self.run = cache(self._run)
         self.figure = cache(self._figure)
 
@@ -35,14 +43,13 @@ class Plan:
         kind, names = ("figure", config.figures) if config.figures else ("run", config.runs)
         return [outputs.PATTERNS[kind][0].format(name=name) for name in names]
 
-    def target(self, target: str) -> Stage:
+    def target(self, target: str) -> AnyStage:
         """The stage behind a named output's path, or behind the bare name of a run or figure."""
         path = Path(os.path.relpath(target)).as_posix().removesuffix("/")
         for kind, patterns in outputs.PATTERNS.items():
             for start, end in (pattern.split("{name}") for pattern in patterns):
                 if path.startswith(start) and path.endswith(end):
-                    stage: Stage = getattr(self, kind)(path.removeprefix(start).removesuffix(end))
-                    return stage
+                    return self.named(kind, path.removeprefix(start).removesuffix(end))
         if target in self.study.config.figures:
             return self.figure(target)
         if target in self.study.runs:
@@ -52,161 +59,194 @@ class Plan:
             f"'{target}' is not a target, a figure or a run. {suggest(Path(target).stem, names)}"
         )
 
-    def report(self, name: str) -> Stage:
+    def named(self, kind: str, name: str) -> AnyStage:
+        if kind == "report":
+            return self.report(name)
+        return self.run(name) if kind == "run" else self.figure(name)
+
+    def report(self, name: str) -> Stage[stages.ReportSettings]:
         figures = self.study.config.figures
+        parents: list[AnyStage]
         if name == PAPER_REPORT:
-            kind, parents = "paper", [self.figure(each) for each in PAPER_FIGURES if each in figures]
+            subject, parents = "paper", [self.figure(each) for each in PAPER_FIGURES if each in figures]
         elif name in figures:
-            kind, parents = "figure", [self.figure(name)]
+            subject, parents = "figure", [self.figure(name)]
         elif name in self.study.runs:
-            kind, parents = "run", [self.run(name)]
+            subject, parents = "run", [self.run(name)]
         else:
             names = [PAPER_REPORT, *figures, *self.study.runs]
             raise InputError(f"There is no run or figure '{name}' to report on. {suggest(name, names)}")
-        notebook = hash_file(BUNDLE / "notebooks" / f"{kind}.ipynb")
-        return new_stage("report", name, {"name": name, "kind": kind, "notebook": notebook}, *parents)
+        templates = (BUNDLE / "notebooks" / f"{subject}.ipynb", PACKAGE / "reports" / "report.css")
+        fields = {"name": name, "kind": subject, "notebook": hash_json(list(map(hash_file, templates)))}
+        return self._stage(name, stages.ReportSettings.model_validate(fields), *parents)
 
-    def _figure(self, name: str) -> Stage:
+    def _figure(self, name: str) -> Stage[stages.FigureSettings]:
         if (figure := self.study.config.figures.get(name)) is None:
             raise InputError(f"There is no figure '{name}'. {suggest(name, self.study.config.figures)}")
-        parents: dict[str, Stage] = {}
+        parents: dict[str, AnyStage] = {}
 
-        def point(run: str, curve: str) -> Json:
+        def repeat(run: str, curve: str) -> stages.Repeat:
             settings = self.study.runs[run]
-            stage = self._pgd(settings) if curve == "pgd" else [self.run(run)]
-            parents.update({each.id: each for each in stage})
-            labels = {
-                "preset": self.study.preset_title(run),
-                "data": self.study.data_title(settings),
-                "seed": settings.seed,
-            }
-            return {"run": run, "stages": [each.id for each in stage], **labels}
+            holders: list[AnyStage] = [*self._pgd(settings)] if curve == "pgd" else [self.run(run)]
+            parents.update({each.id: each for each in holders})
+            return stages.Repeat(
+                run=run,
+                stages=tuple(each.id for each in holders),
+                preset=self.study.preset_title(run),
+                data=self.study.data_title(settings),
+                seed=settings.seed,
+            )
 
-        drawn = [
-            {
-                "title": panel.title,
-                "series": [
-                    {"base": series.run, "swept": variant.swept, "curve": curve}
-                    | {"seeds": [point(run, curve) for run in variant.names]}
-                    for series in panel.runs
-                    for variant in self.study.variants[name, series.run]
-                    for curve in series.curves or figure.curves
-                ],
-            }
-            for panel in panels(figure)
-        ]
-        return new_stage(
-            "figure", name, {"name": name, "caption": figure.caption, "panels": drawn}, *parents.values()
-        )
+        drawn = []
+        for panel in panels(figure):
+            lines = tuple(
+                stages.Line(
+                    base=series.run,
+                    swept=variant.swept,
+                    curve=curve,
+                    seeds=tuple(repeat(run, curve) for run in variant.names),
+                )
+                for series in panel.runs
+                for variant in self.study.variants[name, series.run]
+                for curve in series.curves or figure.curves
+            )
+            drawn.append(stages.Axes(title=panel.title, series=lines))
+        own = stages.FigureSettings(name=name, caption=figure.caption, panels=tuple(drawn))
+        return self._stage(name, own, *parents.values())
 
-    def _run(self, name: str) -> Stage:
+    def _run(self, name: str) -> Stage[stages.RunSettings]:
         if (settings := self.study.runs.get(name)) is None:
             raise InputError(f"There is no run '{name}'. {suggest(name, self.study.runs)}")
-        labels = {
-            "run": name,
-            "preset": self.study.preset_title(name),
-            "data": self.study.data_title(settings),
-        }
-        return new_stage(
-            "run", name, {**labels, "settings": settings.model_dump(mode="json")}, self._bound(settings)
-        )
+        preset, data = self.study.preset_title(name), self.study.data_title(settings)
+        own = stages.RunSettings(run=name, preset=preset, data=data, settings=shown(settings))
+        return self._stage(name, own, self._bound(settings))
 
-    def _bound(self, settings: Settings) -> Stage:
+    def _bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
         posterior, certify, attack = self._posterior(settings), settings.certify, settings.attack
-        parents = self._trials(settings, "sample", certify.trials, posterior)
-        parents += self._trials(settings, "test", certify.test_trials, posterior)
-        parents += self._trials(settings, "holdout", certify.holdout_trials, posterior.prior)
+        parents: list[AnyStage] = [*self._trials(settings, "sample", posterior)]
+        if certify.test_trials:
+            parents += self._trials(settings, "test", posterior, certify.test_trials)
+        if certify.holdout_trials:
+            parents += self._trials(settings, "holdout", posterior.prior, certify.holdout_trials)
         if attack.smoothed:
-            fields = {"subset": "test", "sigma": settings.sigma, "radii": list(certify.radii)}
-            fields |= {"examples": attack.smoothed_examples, "weight_draws": attack.smoothed_examples}
-            fields |= {"steps": attack.smoothed_steps, **_only(attack, "noise_draws", "votes")}
-            parents += _sharded("attack", "smoothed", fields, posterior, certify.shards)
-        fields = {"deltas": deltas(settings), "simultaneous": settings.bound.simultaneous}
-        return new_stage("bound", certify.method, fields, *parents)
+            smoothed = stages.AttackSettings(
+                subset="test",
+                sigma=settings.sigma,
+                radii=certify.radii,
+                steps=attack.smoothed_steps,
+                examples=attack.smoothed_examples,
+                weight_draws=attack.smoothed_examples,
+                noise_draws=attack.noise_draws,
+                votes=attack.votes,
+            )
+            parents += self._sharded("smoothed", smoothed, posterior, certify.shards)
+        deltas = certifier_class(certify.method).deltas(settings.bound)
+        own = stages.BoundSettings(deltas=deltas, simultaneous=settings.bound.simultaneous)
+        return self._stage(_short(certify.method), own, *parents)
 
-    def _pgd(self, settings: Settings) -> list[Stage]:
-        fields = {"subset": "sample", "sigma": 0, "noise_draws": 1, "votes": 1}
-        fields |= _only(settings.certify, "radii") | _only(
-            settings.attack, "steps", "examples", "weight_draws"
+    def _pgd(self, settings: Settings) -> list[Stage[stages.AttackSettings]]:
+        unsmoothed = stages.AttackSettings(
+            subset="sample",
+            sigma=0,
+            radii=settings.certify.radii,
+            steps=settings.attack.steps,
+            examples=settings.attack.examples,
+            weight_draws=settings.attack.weight_draws,
+            noise_draws=1,
+            votes=1,
         )
-        return _sharded("attack", "pgd", fields, self._posterior(settings), settings.certify.shards)
+        return self._sharded("pgd", unsmoothed, self._posterior(settings), settings.certify.shards)
 
-    def _trials(self, settings: Settings, subset: str, trials: int, weights: Stage) -> list[Stage]:
+    def _trials(
+        self, settings: Settings, subset: stages.Subset, weights: AnyStage, trials: int | None = None
+    ) -> list[Stage[stages.TrialSettings]]:
+        """`trials` replaces the certifier's own setting of that name, if it has one."""
         certify = settings.certify
-        fields = {"subset": subset, "sigma": settings.sigma, **_only(certify, "radii", "precision")}
-        if certify.method == "algorithm1" and subset != "holdout":
-            fields |= _only(certify, "method", "weight_draws", "selection_votes", "votes", "vote_alpha")
-        else:
-            fields |= {"method": "sequential", "trials": trials, **_only(certify, "alpha", "max_votes")}
-        shards = certify.shards if subset == "sample" else None
-        return _sharded("trials", f"{subset}-{fields['method']}", fields, weights, shards) if trials else []
-
-    def _posterior(self, settings: Settings) -> Stage:
-        posterior = settings.posterior
-        fields = {
-            "std": settings.prior.std,
-            "train": _train(settings),
-            "descent": _descent(posterior, settings),
-        }
-        prefix = f"std{show(settings.prior.std)}-kl{show(posterior.kl_weight)}"
-        return new_stage("posterior", prefix, fields, self._prior(settings))
-
-    def _prior(self, settings: Settings) -> Stage:
-        prior, data = settings.prior, self._data(settings)
-        learned = prior.kind == "learned"
-        if settings.tuning_examples and not learned:
-            raise InputError("'tuning_examples' come from the prior's share, and a random prior has none.")
-        split = {"seed": settings.split_seed, "share": prior.share if learned else 0}
-        fields: Json = {
-            "model": settings.model,
-            "source": self._hash_source(settings.model),
-            "seed": settings.seed,
-        }
-        fields["split"] = split | {"tuning_examples": settings.tuning_examples}
-        name = settings.model.rpartition(":")[2]
-        if not learned:
-            return new_stage("random_prior", name, fields, data)
-        train = _train(settings)
-        fields |= {"train": train, "descent": _descent(prior, settings, "kind", "share", "std")}
-        return new_stage(
-            "prior", f"{name}-sigma{show(train['sigma'])}-radius{show(train['radius'])}", fields, data
+        method = HOLDOUT_METHOD if subset == "holdout" else certify.method
+        own = certifier_settings(certify, method)
+        if trials and "trials" in dict(own):
+            own = narrowed(own, trials=trials)
+        whole = stages.TrialSettings(
+            subset=subset,
+            sigma=settings.sigma,
+            radii=certify.radii,
+            method=method,
+            precision=certify.precision,
+            **stored(own),
         )
+        shards = certify.shards if subset == "sample" else None
+        return self._sharded(f"{subset}-{_short(method)}", whole, weights, shards)
 
-    def _data(self, settings: Settings) -> Stage:
+    def _posterior(self, settings: Settings) -> Stage[stages.PosteriorSettings]:
+        std, posterior = settings.prior.std, settings.posterior
+        own = stages.PosteriorSettings(std=std, train=_train(settings), descent=_descent(posterior, settings))
+        return self._stage(f"std{as_text(std)}-kl{as_text(posterior.kl_weight)}", own, self._prior(settings))
+
+    def _prior(self, settings: Settings) -> AnyStage:
+        prior, data, prefix = settings.prior, self._data(settings), _short(settings.model)
+        share = prior.share if prior.kind == "learned" else 0
+        split = stages.Split(seed=settings.split_seed, share=share, tuning_examples=settings.tuning_examples)
+        fields: Json = {"model": settings.model, "source": None, "seed": settings.seed, "split": split}
+        own: stages.PriorSettings
+        if prior.kind == "learned":
+            train, descent = _train(settings), _descent(prior, settings, "kind", "share", "std")
+            own = stages.LearnedPriorSettings(**fields, train=train, descent=descent)
+            prefix += f"-sigma{as_text(train.sigma)}-radius{as_text(train.radius)}"
+        elif settings.tuning_examples:
+            raise InputError("'tuning_examples' come from the prior's share, and a random prior has none.")
+        else:
+            own = stages.RandomPriorSettings(**fields)
+        if settings.model not in MODELS:
+            MODELS.check(settings.model)
+            # Format 1 named a user's model by its bytes. What it stored is kept while those are the same.
+            source = MODELS.code(settings.model).byte_hash
+            earlier = self._stage(prefix, own.model_copy(update={"source": source}), data)
+            if (outputs.STORE / earlier.id / RECORD).exists():
+                return earlier
+        return self._stage(prefix, own, data)
+
+    def _data(self, settings: Settings) -> Stage[stages.DataSettings]:
         name, source = settings.data, self.study.source(settings)
         if source is None:
             context = {"name": name, "data_dir": self.study.config.data_dir}
-            return new_stage("data", name, {"official": name}, context=context)
-        fields = {
-            "content": self._fingerprint(source.path),
-            **_only(source, "resize", "channels", "test_share"),
-        }
-        return new_stage("data", "source", fields, context={"name": name, "path": source.path})
+            return self._stage(name, stages.DataSettings(official=name), context=context)
+        own = stages.DataSettings(
+            content=self._fingerprint(source.path),
+            resize=source.resize,
+            channels=source.channels,
+            test_share=source.test_share,
+        )
+        return self._stage("source", own, context={"name": name, "path": source.path})
+
+    def _sharded(self, prefix: str, whole: Shard, parent: AnyStage, shards: int | None) -> list[Stage[Shard]]:
+        def shard(number: int, count: int) -> Stage[Shard]:
+            settings = whole.model_copy(update={"shard": number, "shards": count})
+            return self._stage(f"{prefix}-{number + 1}of{count}", settings, parent)
+
+        count = shards or shards_for(shard(0, 1))
+        return [shard(number, count) for number in range(count)]
+
+    def _stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
+        readable, code = re.sub(r"[^\w.+-]", "_", prefix)[:80], self.code.unlisted(settings, parents)
+        return Stage(
+            settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
+        )
 
 
-def _only(section: Section, *names: str) -> Json:
-    return section.model_dump(mode="json", include=set(names))
+def _short(choice: str) -> str:
+    return choice.rpartition(":")[2]
 
 
-def _train(settings: Settings) -> Json:
-    """The training's settings, less those that have no effect and so must not reach the hash."""
-    train = settings.train.model_dump(mode="json")
-    if train["sigma"] is None:
-        train["sigma"] = settings.sigma
-    if train["consistency"]:
-        train["noise_draws"] = max(2, train["noise_draws"])
-    unused = {"steps": not train["radius"], "noise_draws": not train["sigma"]}
-    return {key: value for key, value in train.items() if not unused.get(key)}
+def _train(settings: Settings) -> Train:
+    train = settings.train
+    sigma = settings.sigma if train.sigma is None else train.sigma
+    draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
+    unused = {"steps": not train.radius, "noise_draws": not sigma}
+    return narrowed(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 
-def _descent(descent: Descent, settings: Settings, *others: str) -> Json:
-    unused = {"warmup_epochs": not settings.train.radius, "decay_epochs": descent.schedule != "steps"}
-    return descent.model_dump(mode="json", exclude={*others, *(key for key in unused if unused[key])})
-
-
-def _sharded(kind: str, prefix: str, fields: Json, parent: Stage, shards: int | None) -> list[Stage]:
-    count = shards or cost.shards_for(new_stage(kind, prefix, fields, parent))
-    return [
-        new_stage(kind, f"{prefix}-{shard + 1}of{count}", fields | {"shard": shard, "shards": count}, parent)
-        for shard in range(count)
-    ]
+def _descent(descent: D, settings: Settings, *others: str) -> D:
+    unused = [] if descent.schedule == "steps" else ["decay_epochs", "decay_factor"]
+    if not settings.train.radius:
+        unused.append("warmup_epochs")
+    return narrowed(descent, *others, *unused)

@@ -11,11 +11,26 @@ from typing import Any
 import yaml
 
 from pacsmooth.bundle import BUNDLE
+from pacsmooth.certifying.lookup import certifier_class
 from pacsmooth.data.catalog import CATALOG
-from pacsmooth.nets.architectures import MODELS
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.config import Config, Figure, Name, Panel, Run, Settings, Shared, Source
+from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
+from pacsmooth.settings.config import (
+    Config,
+    Figure,
+    Name,
+    Panel,
+    Run,
+    Schema,
+    Settings,
+    Shared,
+    Source,
+    schema_with,
+)
+from pacsmooth.settings.fields import Section, as_text
+from pacsmooth.settings.sections import Certify
+from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.settings.validation import validate
 
 MOST_RUNS_IN_A_FIGURE = 500
@@ -35,7 +50,8 @@ class Study:
         values = _plain(values)
         if "figures" not in values:  # As a module, the workflow is not given its own config.yaml.
             values = merge(read_yaml(BUNDLE / "config.yaml"), values)
-        self.config = validate(Config, values)
+        self._schema = config_schema(*_methods_in(values))
+        self.config = validate(self._schema.config, values)
         self.runs: dict[str, Settings] = {}
         self.variants: dict[tuple[str, str], list[Variant]] = {}
         for name in self.config.runs:
@@ -59,8 +75,8 @@ class Study:
         """Marked where a run departs from the shipped one of its name, so that it cannot pass for that."""
         settings = self.runs[name]
         shipped = _shipped(settings.preset).runs.get(name.partition("-seed-")[0])
-        free: Json = {"seed": True, "split_seed": True, "certify": {"shards"}, "attack": {"smoothed"}}
-        same = shipped and shipped.model_dump(exclude=free) == settings.model_dump(exclude=free)
+        free = {"seed": 0, "split_seed": 0, "certify": {"shards": None}, "attack": {"smoothed": False}}
+        same = shipped and merge(shown(shipped), free) == merge(shown(settings), free)
         return settings.preset if same else f"{settings.preset} (modified)"
 
     def data_title(self, settings: Settings) -> str:
@@ -85,7 +101,7 @@ class Study:
             raise InputError(
                 f"{where}the sweep makes {size:,} runs, and the limit is {MOST_RUNS_IN_A_FIGURE}. Split it."
             )
-        combinations = [_typed(swept, where) for swept in _combinations(figure.sweep)]
+        combinations = [_typed(self._schema.run, swept, where) for swept in _combinations(figure.sweep)]
         for base in bases:
             self.variants[name, base] = [
                 Variant(swept, self._add(_swept_name(base, swept), base, _nested(swept)))
@@ -135,10 +151,35 @@ class Study:
             [preset.get("all", {}), preset["data"][data]] if data in preset["data"] else [_preset("other")]
         )
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
-        settings = validate(Settings, reduce(merge, [*layers, top_level, overrides]), where)
-        if problem := _problem(settings):
-            raise InputError(where + problem)
+        settings = validate(self._schema.settings, reduce(merge, [*layers, top_level, overrides]), where)
+        try:
+            _check(settings)
+        except InputError as error:
+            raise InputError(where + str(error)) from None
         return settings
+
+
+def config_schema(*methods: str) -> Schema:
+    """The config's models, with the settings of the built-in certifiers and of these."""
+    models = list(dict.fromkeys(certifier_class(method).Settings for method in (*CERTIFIERS, *methods)))
+    return schema_with(*(a for a in models if not any(b is not a and issubclass(b, a) for b in models)))
+
+
+def certifier_settings(certify: Certify, method: str) -> Section:
+    """Two certifiers may share a key, and each keeps its own default for it."""
+    model = certifier_class(method).Settings
+    given = {
+        key: value for key, value in certify if key in certify.model_fields_set & model.model_fields.keys()
+    }
+    return narrowed(validate(model, given))
+
+
+def shown(settings: Settings) -> Json:
+    """A run's settings, as its certificate lists them."""
+    listed, method = stored(settings, complete=True), settings.certify.method
+    if method not in CERTIFIERS:
+        listed["certify"] |= certifier_settings(settings.certify, method).model_dump(mode="json")
+    return listed
 
 
 def panels(figure: Figure) -> tuple[Panel, ...]:
@@ -174,27 +215,30 @@ def _preset(name: str) -> Json:
     return merge(_preset(preset["extends"]), preset) if "extends" in preset else preset
 
 
-def _problem(settings: Settings) -> str | None:
-    """What is wrong with settings that are each valid alone."""
-    if settings.model not in MODELS and ":" not in settings.model:
-        nearest = suggest(settings.model, MODELS)
-        return f"there is no model '{settings.model}'. {nearest} For your own, write module:factory."
+def _check(settings: Settings) -> None:
+    """Refuse settings that are each valid alone, but name nothing or do not go together."""
+    if ":" not in settings.model:  # A user's model is looked for only when a target needs it.
+        MODELS.check(settings.model)
+    LOSSES.check(settings.train.loss)
+    OBJECTIVES.check(settings.posterior.objective)
+    certifier_settings(settings.certify, settings.certify.method)
     if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
-        return "'certify.radii' must increase."
-    if sum(deltas(settings).values()) >= 0.5:
-        return "the deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
-    return None
+        raise InputError("'certify.radii' must increase.")
+    if sum(certifier_class(settings.certify.method).deltas(settings.bound).values()) >= 0.5:
+        raise InputError(
+            "The deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
+        )
 
 
-def deltas(settings: Settings) -> dict[str, float]:
-    bound = settings.bound
-    if settings.certify.method == "sequential":
-        return {"delta": bound.delta, "delta_sampling": bound.delta_sampling or 0.02}
-    return {
-        "delta": bound.delta,
-        "delta_sampling": bound.delta_sampling or 0.01,
-        "delta_votes": bound.delta_votes,
-    }
+def _methods_in(values: Any) -> Iterator[str]:
+    """The certifiers that a config names, before it can be validated."""
+    for key, value in values.items() if isinstance(values, dict) else ():
+        if key in ("method", "certify.method"):
+            yield from (
+                each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
+            )
+        if key != "sources":
+            yield from _methods_in(value)
 
 
 def _plain(value: Any) -> Any:
@@ -218,9 +262,9 @@ def _nested(swept: Json) -> Json:
     return reduce(merge, nests, {})
 
 
-def _typed(swept: Json, where: str) -> Json:
+def _typed(model: type[Run], swept: Json, where: str) -> Json:
     """The values as the schema reads them, so that `1e-3` and 0.001 name one run."""
-    run = validate(Run, _nested(swept), where)
+    run = validate(model, _nested(swept), where)
     typed = {key: reduce(getattr, key.split("."), run) for key in swept}
     for key, value in typed.items():
         if key == "base" or not isinstance(value, str | int | float | None):
@@ -229,9 +273,5 @@ def _typed(swept: Json, where: str) -> Json:
 
 
 def _swept_name(base: str, swept: Json) -> Name:
-    parts = [f"{key.replace('.', '_')}-{show(value).replace(':', '_')}" for key, value in swept.items()]
+    parts = [f"{key.replace('.', '_')}-{as_text(value).replace(':', '_')}" for key, value in swept.items()]
     return "-".join([base, *parts])
-
-
-def show(value: object) -> str:
-    return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -79,7 +79,7 @@ def loss(value: float) -> str:
 
 def _cell(column: str, cell: object) -> str:
     marked = column == "Verdict" and cell in (HOLDS, FAILS, INCONCLUSIVE)
-    return _element("td", cell, str(cell) * marked)
+    return _element("td", cell, str(cell) if marked else "")
 
 
 def _element(tag: str, text: object, style: str = "") -> str:

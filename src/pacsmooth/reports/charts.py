@@ -8,13 +8,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pacsmooth.figures.drawing import BLUE, ORANGE, SKY, STYLE, draw_curves
+from pacsmooth.figures.drawing import STYLE, draw_curves
+from pacsmooth.settings.curves import BLUE, ORANGE, SKY
 
 METRICS = {"loss": "Loss", "error": "Error on noisy inputs", "objective": "Objective", "kl": "KL"}
 
 
 def draw_risk(radii: Sequence[float], curves: Mapping[str, Sequence[float]], footer: str) -> Figure:
-    """`curves` takes the names of `plotting.CURVES`."""
+    """`curves` takes the names of `CURVES`."""
     rows = [(name, *point) for name, values in curves.items() for point in zip(radii, values, strict=True)]
     table = pd.DataFrame(rows, columns=["curve", "radius", "value"])
     return draw_curves(table.assign(panel=1, series="", diverged=False), [""], footer)

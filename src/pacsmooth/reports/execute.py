@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
@@ -14,12 +13,7 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from traitlets.config import Config
 
-from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import write_bytes
-from pacsmooth.store import outputs
-from pacsmooth.store.stage import Stage
-from pacsmooth.store.store import Store
 
 # A socket's whole path must fit in about 100 bytes.
 LONGEST_TEMPORARY_FOLDER = 60
@@ -48,15 +42,6 @@ class OwnKernel(AsyncKernelManager):
         command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         options = ["--InteractiveShellApp.ignore_cwd=True", "--HistoryManager.enabled=False"]
         return KernelSpec(argv=command + options, env={"IPYTHONDIR": str(Path(self.connection_file).parent)})
-
-
-def write_report(store: Store, stage: Stage) -> None:
-    page, executed = outputs.paths(stage)
-    template = BUNDLE / "notebooks" / f"{stage.settings['kind']}.ipynb"
-    notebook = execute(template, {"store": str(store.root), "stage": stage.id})
-    content = to_html(notebook, f"{stage.settings['name']} · pacsmooth")
-    write_bytes(executed, nbformat.writes(notebook).encode())  # type: ignore[no-untyped-call]
-    write_bytes(page, content.encode())
 
 
 def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:

@@ -6,57 +6,57 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.figures.curves import figure_table
-from pacsmooth.figures.drawing import CURVES
-from pacsmooth.figures.plot import draw_figure
+from pacsmooth.figures.curves import draw_figure, figure_table
 from pacsmooth.reports.blocks import Block, heading, loss, paragraphs, picture, table
 from pacsmooth.reports.run import show_kl
 from pacsmooth.reports.subject import Report
 from pacsmooth.runs.folder import run_certificate
+from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.stages import FigureSettings, RunSettings
 
 
-class FigureReport(Report):
+class FigureReport(Report[FigureSettings]):
     @cached_property
     def certificates(self) -> list[Certificate]:
-        return [run_certificate(self.store, run) for run in self.stage.parents if run.kind == "run"]
+        return [run_certificate(self.store, run) for run in self.stage.parents_with(RunSettings)]
 
     @cached_property
     def points(self) -> pd.DataFrame:
         return figure_table(self.store, self.stage)
 
     def figure(self, level: int = 1) -> Block:
-        name, caption = self.stage.settings["name"], self.stage.settings["caption"]
+        name, caption = self.stage.settings.name, self.stage.settings.caption
         drawn, points = draw_figure(self.store, self.stage)
         diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
         note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
         return (
             heading(re.sub(r"^fig(\d+)$", r"Figure \1", name), level)
-            + paragraphs(caption, style="lead" * (level == 1))
+            + paragraphs(caption, style="lead" if level == 1 else "")
             + picture(drawn, caption or name)
-            + paragraphs(note * bool(diverged), style="note")
+            + paragraphs(note if diverged else "", style="note")
         )
 
     def numbers(self) -> Block:
         """A table for each panel and curve, with a column for each series."""
         shown = Block()
-        for number, panel in enumerate(self.stage.settings["panels"], 1):
+        for number, panel in enumerate(self.stage.settings.panels, 1):
             points = self.points[self.points["panel"] == number]
-            shown += heading(panel["title"], 3) if panel["title"] else Block()
+            shown += heading(panel.title, 3) if panel.title else Block()
             if points["series"].nunique() == 1:
-                shown += _by_radius(points, points["curve"].map(lambda curve: CURVES[curve][0]))
+                shown += _by_radius(points, points["curve"].map(lambda curve: CURVES[curve].label))
                 continue
             for curve, rows in points.groupby("curve", sort=False):
-                shown += heading(CURVES[str(curve)][0], 4) + _by_radius(rows, rows["series"])
+                shown += heading(CURVES[str(curve)].label, 4) + _by_radius(rows, rows["series"])
         return shown
 
     def runs(self) -> Block:
         certificates = {each.details["run"]: each for each in self.certificates}
         rows = []
-        for panel in self.stage.settings["panels"]:
-            for repeat in (repeat for series in panel["series"] for repeat in series["seeds"]):
-                row = {name.capitalize(): repeat[name] for name in ("run", "preset", "data", "seed")}
+        for panel in self.stage.settings.panels:
+            for repeat in (repeat for series in panel.series for repeat in series.seeds):
+                row = {"Run": repeat.run, "Preset": repeat.preset, "Data": repeat.data, "Seed": repeat.seed}
                 # A run that is only attacked has no certificate.
-                if each := certificates.get(repeat["run"]):
+                if each := certificates.get(repeat.run):
                     row |= {"n": f"{each.n:,}", "KL": show_kl(each), "Passes": f"{each.forward_passes:,}"}
                 rows.append(row)
         notes = dict.fromkeys(note for each in self.certificates for note in each.notes)
@@ -73,4 +73,4 @@ def _by_radius(points: pd.DataFrame, columns: "pd.Series[str]") -> Block:
 
 def _over_seeds(values: "pd.Series[float]") -> str:
     spread = f" ({loss(values.min())} to {loss(values.max())})"
-    return loss(values.mean()) + spread * (len(values) > 1)
+    return loss(values.mean()) + (spread if len(values) > 1 else "")

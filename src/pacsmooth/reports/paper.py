@@ -9,6 +9,7 @@ from pacsmooth.reports.claims import CLAIMS, claims_table
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.reports.subject import Report
 from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
+from pacsmooth.settings.stages import ReportSettings
 
 SCALE = (
     "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "
@@ -21,14 +22,14 @@ FEW_DRAWS = (
 ONE_SEED = "Runs with one seed show the error of sampling trials, but not the luck of training."
 
 
-class PaperReport(Report):
+class PaperReport(Report[ReportSettings]):
     @cached_property
     def parts(self) -> list[FigureReport]:
         return [FigureReport(self.store, figure) for figure in self.stage.parents]
 
     @cached_property
     def certificates(self) -> Figures:
-        return {part.stage.settings["name"]: part.certificates for part in self.parts}
+        return {part.stage.settings.name: part.certificates for part in self.parts}
 
     def claims_table(self) -> pd.DataFrame:
         return claims_table(self.certificates)
@@ -44,7 +45,9 @@ class PaperReport(Report):
             "Certifier": [each.certifier for each in runs],
             "Seeds": [str(each.details["settings"]["seed"]) for each in runs],
         }
-        notes = [FEW_DRAWS * ("algorithm1" in about["Certifier"]), ONE_SEED * (len({*about["Seeds"]}) == 1)]
+        notes = [FEW_DRAWS] if any("weight_draws" in each.counts for each in runs) else []
+        if len({*about["Seeds"]}) == 1:
+            notes.append(ONE_SEED)
         return (
             paragraphs(
                 f"Verdicts on the paper's {len(verdicts)} claims. {counts.capitalize()}.", style="lead"
@@ -67,5 +70,7 @@ class PaperReport(Report):
         return shown
 
     def figures(self) -> Block:
+        if not self.parts:
+            return paragraphs("The config has none of the figures fig1 to fig9.")
         drawn = (part.figure(3) + folded("Runs", part.runs()) for part in self.parts)
-        return sum(drawn, paragraphs("The config has none of the figures fig1 to fig9." * (not self.parts)))
+        return sum(drawn, Block())

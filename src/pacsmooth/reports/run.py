@@ -6,18 +6,18 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from pacsmooth.certifying.algorithm1 import Algorithm1Settings
 from pacsmooth.certifying.certificate import Certificate, percent
-from pacsmooth.data.dataset import DESCRIPTION
-from pacsmooth.figures.drawing import CURVES
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
 from pacsmooth.reports.estimates import proportion
 from pacsmooth.reports.subject import Report
 from pacsmooth.runs.folder import run_certificate
-from pacsmooth.runtime.files import Json, read_json
-from pacsmooth.settings.sections import Certify
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.stages import RunSettings, TrialSettings
 from pacsmooth.store import artifacts
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.stage import AnyStage
 
 STEPS = {
     "data": "Preparing the data",
@@ -33,27 +33,27 @@ STEPS = {
 MOST_CLASSES_SHOWN = 20
 
 
-class RunReport(Report):
+class RunReport(Report[RunSettings]):
     @cached_property
     def certificate(self) -> Certificate:
         return run_certificate(self.store, self.stage)
 
     def summary(self) -> Block:
         certificate, labels = self.certificate, self.stage.settings
-        classes = read_json(self.store.file(self.stage.data, DESCRIPTION))["classes"]
-        more = ", …" * (len(classes) > MOST_CLASSES_SHOWN)
+        classes = artifacts.description(self.store, self.stage).classes
+        more = ", …" if len(classes) > MOST_CLASSES_SHOWN else ""
         weights = self.store.record(self.stage.prior)["weights"]
         about = {
-            "Data": labels["data"],
+            "Data": labels.data,
             "Classes": f"{len(classes):,}: {', '.join(classes[:MOST_CLASSES_SHOWN])}{more}",
-            "Preset": labels["preset"],
-            "Network": f"{labels['settings']['model']}, {weights:,} weights",
-            "S": f"{certificate.n:,} examples that the {labels['settings']['prior']['kind']} prior never saw",
+            "Preset": labels.preset,
+            "Network": f"{labels.settings['model']}, {weights:,} weights",
+            "S": f"{certificate.n:,} examples that the {labels.settings['prior']['kind']} prior never saw",
             "KL": show_kl(certificate),
             "Certifier": f"{certificate.certifier}, in {certificate.precision}",
         }
         return (
-            heading(f"Run {labels['run']}", 1)
+            heading(f"Run {labels.run}", 1)
             + paragraphs(certificate.meaning(), style="lead")
             + paragraphs(*certificate.notes, style="note")
             + facts(about)
@@ -66,10 +66,12 @@ class RunReport(Report):
             curves["test"] = test["empirical"]
         if attack := certificate.details["attack"]:
             curves["attack"] = attack["error"]
-        numbers = by_radius(certificate.radii, {CURVES[name][0]: values for name, values in curves.items()})
+        numbers = by_radius(
+            certificate.radii, {CURVES[name].label: values for name, values in curves.items()}
+        )
         return (
             self._chart(curves)
-            + paragraphs("This run has no test curve." * (not test), style="aside")
+            + paragraphs("" if test else "This run has no test curve.", style="aside")
             + folded("Numbers", table(numbers))
         )
 
@@ -126,14 +128,14 @@ class RunReport(Report):
         )
         outcome = "At no radius is its error above the bound by more than its sampling error."
         return (
-            paragraphs(f"PGD attacked {attack['n']:,} test images. {outcome * (not above)}")
-            + paragraphs(warning * bool(above), style="note")
+            paragraphs(f"PGD attacked {attack['n']:,} test images. {'' if above else outcome}")
+            + paragraphs(warning if above else "", style="note")
             + self._chart({"bound": certificate.bound, "attack": attack["error"]})
             + folded("Numbers", table(numbers))
         )
 
     def training(self) -> Block:
-        prior, posterior = self.stage.prior, self.stage.ancestor("posterior")
+        prior, posterior = self.stage.prior, self.stage.posterior
         return (
             heading("Prior", 3)
             + self._history(prior, ["loss", "error"])
@@ -142,13 +144,13 @@ class RunReport(Report):
         )
 
     def cost(self) -> Block:
-        certificate, paper = self.certificate, Certify()
+        certificate, paper = self.certificate, Algorithm1Settings()
         most = certificate.n * paper.weight_draws * (paper.selection_votes + paper.votes)
         spent = certificate.forward_passes
         ratio = f", {most / spent:,.0f} times as many" if 0 < 2 * spent <= most else ""
         steps: dict[str, list[Json]] = {}
-        for stage in self._stored():
-            step = STEPS[stage.settings["subset"] if stage.kind == "trials" else stage.kind]
+        for stage in self.stage.ancestors:
+            step = STEPS[stage.settings.subset if stage.has(TrialSettings) else stage.kind]
             steps.setdefault(step, []).append(self.store.record(stage))
         rows = [
             (step, len(records), f"{sum(record['seconds'] for record in records):,.1f}")
@@ -172,23 +174,28 @@ class RunReport(Report):
             "Versions": ", ".join(f"{name} {version}" for name, version in provenance["versions"].items()),
             "δs": ", ".join(f"{name} = {value:g}" for name, value in self.certificate.deltas.items()),
         }
+        commits = {
+            f"{name} {commit}"
+            for each in provenance.get("commits", {}).values()
+            for name, commit in each.items()
+        }
+        about["Commits"] = ", ".join(sorted(commits)) or "none recorded"
+        code = {part: digest for each in provenance.get("code", {}).values() for part, digest in each.items()}
         files = [(stage, *file) for stage, hashes in provenance["hashes"].items() for file in hashes.items()]
         hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
         return (
             facts(about)
-            + folded("Settings", facts(dict(_flat(self.stage.settings["settings"]))))
+            + folded("Settings", facts(dict(_flat(self.stage.settings.settings))))
+            + folded("Fingerprints of the code", facts(code))
             + folded("Files and their hashes", table(hashes, "words"))
         )
 
-    def _stored(self) -> list[Stage]:
-        return self.stage.parents[0].line()
-
     def _chart(self, curves: dict[str, list[float]]) -> Block:
-        footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.settings)
-        description = f"{', '.join(CURVES[name][0] for name in curves)}, against the attack radius"
+        footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.stored)
+        description = f"{', '.join(CURVES[name].label for name in curves)}, against the attack radius"
         return picture(draw_risk(self.certificate.radii, curves, footer), description)
 
-    def _history(self, stage: Stage, metrics: list[str]) -> Block:
+    def _history(self, stage: AnyStage, metrics: list[str]) -> Block:
         if stage.kind == "random_prior":
             return paragraphs("The prior is random, so it was not trained.")
         record = self.store.record(stage)
@@ -197,7 +204,9 @@ class RunReport(Report):
         history = pd.read_csv(self.store.file(stage, artifacts.HISTORY))
         if history.empty:
             return paragraphs("It was trained for 0 epochs.")
-        note = paragraphs(f"Training diverged in epoch {len(history)}." * record["diverged"], style="note")
+        note = paragraphs(
+            f"Training diverged in epoch {len(history)}." if record["diverged"] else "", style="note"
+        )
         if (finite := history[np.isfinite(history.to_numpy()).all(axis=1)]).empty:
             return note
         return note + picture(draw_history(finite, metrics), f"Training curves of the {stage.kind}")

@@ -1,16 +1,17 @@
 """What a report is about, read from the store by the id of the report's stage."""
 
 from pathlib import Path
-from typing import Self
+from typing import Generic, Self
 
-from pacsmooth.store.stage import Stage
+from pacsmooth.settings.stages import ReportSettings
+from pacsmooth.store.stage import S, Stage
 from pacsmooth.store.store import Store
 
 
-class Report:
+class Report(Generic[S]):
     """A method that returns a `Block` is one cell of a notebook."""
 
-    def __init__(self, store: Store, stage: Stage) -> None:
+    def __init__(self, store: Store, stage: Stage[S]) -> None:
         self.store, self.stage = store, stage
 
     @classmethod
@@ -18,5 +19,5 @@ class Report:
         """On the run or the figure that a report's stage descends from, or on such a stage itself."""
         store = Store(Path(root))
         stage = store.stage(stage_id)
-        has_one_subject = stage.kind == "report" and stage.settings["kind"] != "paper"
+        has_one_subject = stage.has(ReportSettings) and stage.settings.subject != "paper"
         return cls(store, stage.parents[0] if has_one_subject else stage)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.planning.study import show
 from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_radii, mean_over_seeds
 from pacsmooth.runtime.files import Json, hash_json
+from pacsmooth.settings.fields import as_text
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
 # A figure's name, and the certificates of its runs under all their seeds.
@@ -51,7 +51,7 @@ class Selection:
     settings: Json
 
     def __str__(self) -> str:
-        return ", ".join(f"{key} {show(value)}" for key, value in self.settings.items())
+        return ", ".join(f"{key} {as_text(value)}" for key, value in self.settings.items())
 
     def seeds(self, figures: Figures) -> list[Certificate]:
         if self.figure not in figures:

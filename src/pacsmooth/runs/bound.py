@@ -1,73 +1,80 @@
 """From stored counts and weights to a certificate. The bound stage and `verify` both come through here."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
+from pathlib import Path
 
 from pacsmooth.certifying import notes
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
-from pacsmooth.certifying.certifiers import Algorithm1, Certifier, Sequential, certifier_from_json
-from pacsmooth.nets.architectures import MODELS
+from pacsmooth.runs.counts import StoredTrials, attack_errors, trial_shards
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, read_json
-from pacsmooth.stats.design import design
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import CERTIFIERS, HERE, MODELS
+from pacsmooth.settings.stages import AttackSettings, BoundSettings, ShardSettings, Subset
 from pacsmooth.stats.intervals import clopper_pearson_lower
-from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
-from pacsmooth.store.stage import REVISIONS, Stage
+from pacsmooth.store import artifacts, outputs
+from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
 # How surely the test loss must exceed the bound before the certificate says so.
 CONTRADICTION_LEVEL = 1e-4
 
 
-def write_bounds(store: Store, stage: Stage, checkpoint: Checkpoint) -> Json:
-    compute_certificate(store, stage).save(store.folder(stage) / artifacts.BOUNDS)
-    return {}
-
-
-def compute_certificate(store: Store, bound: Stage) -> Certificate:
+def compute_certificate(store: Store, bound: Stage[BoundSettings], code: Path = HERE) -> Certificate:
+    """`code` is the folder of a user's own certifier."""
     _check_lineage(bound)
-    posterior, deltas = bound.ancestor("posterior"), bound.settings["deltas"]
-    n = artifacts.sample_size(store, bound)
-    kl = artifacts.stored_kl(store, posterior)
+    kl, deltas = artifacts.stored_kl(store, bound.posterior), bound.settings.deltas
 
-    def certified(subset: str, kl: float | None, deltas: dict[str, float]) -> Certificate:
-        shards = shards_of(bound, "trials", subset)
-        certifier = stored_certifier(store, shards)
-        if subset != "test" and certifier.n != n:
-            raise InputError(f"{store.folder(shards[0])} drew from {certifier.n} examples, but S has {n}.")
-        options = {
-            "simultaneous": bound.settings["simultaneous"],
-            "precision": shards[0].settings["precision"],
-        }
+    def certified(subset: Subset, kl: float | None, deltas: dict[str, float]) -> Certificate:
+        trials = StoredTrials.open(store, trial_shards(bound, subset), code)
+        settings = trials.shards[0].settings
         return certificate_from_losses(
-            certifier, *_tally(store, shards, certifier), kl=kl, deltas=deltas, **options
+            settings.method,
+            trials.certifier,
+            *trials.tally(),
+            kl=kl,
+            deltas=deltas,
+            simultaneous=bound.settings.simultaneous,
+            precision=settings.precision,
         )
 
     certificate = certified("sample", kl, deltas)
     details: Json = {"diverged": certificate.kl is None, "test": None, "holdout": None, "attack": None}
-    if any(store.record(shard)["files"] for shard in shards_of(bound, "trials", "test")):
+    if trial_shards(bound, "test") and artifacts.description(store, bound).test:
         test = certified("test", kl, deltas).to_json()
         details["test"] = {key: test[key] for key in ("empirical", "n", "counts", "forward_passes")}
-    if shards_of(bound, "trials", "holdout"):
+    if trial_shards(bound, "holdout"):
         details["holdout"] = certified("holdout", None, {"delta": round(sum(deltas.values()), 15)}).to_json()
-    if attacks := shards_of(bound, "attack", "test"):
+    if attacks := bound.parents_with(AttackSettings):
         details["attack"] = attack_errors(store, attacks)
-    return replace(certificate, notes=_notes(store, bound, certificate, details), details=details)
+    certificate = replace(certificate, details=details)
+    return replace(certificate, notes=_notes(store, bound, certificate))
 
 
-def _notes(store: Store, bound: Stage, certificate: Certificate, details: Json) -> list[str]:
-    prior, test = bound.prior, details["test"]
-    found = {
-        notes.DIVERGED: details["diverged"],
-        notes.TUNING: prior.settings["split"]["tuning_examples"],
+def edited_parts(stage: AnyStage) -> list[str]:
+    """The parts of the library behind its results that no release lists. A user's own are `module:name`."""
+    computed = (each for each in stage.line() if not outputs.is_named(each))
+    return list(dict.fromkeys(label for each in computed for label in each.code if ":" not in label))
+
+
+def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) -> list[str]:
+    prior, record, test = bound.prior.settings, store.record(bound.prior), certificate.details["test"]
+    edited = edited_parts(bound)
+    applies = {
+        notes.DIVERGED: certificate.kl is None,
+        notes.TUNING: prior.split.tuning_examples,
         notes.CONTRADICTED: test and _contradicts(test, certificate),
-        notes.UNSEEN.format("your model's initial weights"): prior.settings["model"] not in MODELS,
+        notes.UNSEEN.format("your model's initial weights"): prior.model not in MODELS,
+        notes.OWN_CERTIFIER.format(certificate.certifier): certificate.certifier not in CERTIFIERS,
+        notes.EDITED.format(", ".join(edited)): edited,
     }
-    copies = artifacts.copies_notes(store.record(prior))
-    return [note for note in found if found[note]] + copies + certificate.notes
+    counted = [
+        notes.copies_note(
+            record.get("duplicates", 0), "images in S are exact copies of images in the prior's share"
+        ),
+        notes.copies_note(record.get("repeats", 0), "images in S are exact copies of others in S"),
+        notes.unread_note(store.record(bound.posterior).get("unread", [])),
+    ]
+    return [*(note for note in applies if applies[note]), *filter(None, counted), *certificate.notes]
 
 
 def _contradicts(test: Json, certificate: Certificate) -> bool:
@@ -77,77 +84,13 @@ def _contradicts(test: Json, certificate: Certificate) -> bool:
     return clopper_pearson_lower(losses * size // trials, size, CONTRADICTION_LEVEL) > certificate.bound[0]
 
 
-def _check_lineage(bound: Stage) -> None:
+def _check_lineage(bound: Stage[BoundSettings]) -> None:
     """The KL must be that of the very posterior that voted."""
-    posterior = bound.ancestor("posterior")
+    posterior = bound.posterior
     sound = [stage.id for stage in posterior.line()] == [bound.data.id, bound.prior.id, posterior.id]
     for shard in bound.parents:
-        voter = bound.prior if shard.settings["subset"] == "holdout" else posterior
-        if not sound or [parent.id for parent in shard.parents] != [voter.id]:
+        on_prior = shard.has(ShardSettings) and shard.settings.subset == "holdout"
+        if not sound or [parent.id for parent in shard.parents] != [
+            (bound.prior if on_prior else posterior).id
+        ]:
             raise InputError(f"{shard.id} does not stem from the prior and posterior of {bound.id}.")
-
-
-def planned_certifier(settings: Json, n: int) -> Certifier:
-    sigma, radii = settings["sigma"], tuple(settings["radii"])
-    if settings["method"] == Algorithm1.name:
-        sizes = (settings[key] for key in ("weight_draws", "selection_votes", "votes", "vote_alpha"))
-        return Algorithm1(sigma, radii, n, *sizes)
-    distinct = settings["subset"] == "holdout"
-    trials = min(n, settings["trials"]) if distinct else settings["trials"]
-    return Sequential(design(sigma, radii, trials, settings["alpha"], settings["max_votes"]), n, distinct)
-
-
-def shards_of(bound: Stage, kind: str, subset: str) -> list[Stage]:
-    return [stage for stage in bound.parents if stage.kind == kind and stage.settings["subset"] == subset]
-
-
-def stored_certifier(store: Store, shards: Sequence[Stage]) -> Certifier:
-    """The one design that all of these shards followed."""
-    first = shards[0]
-    if sorted(shard.settings["shard"] for shard in shards) != list(range(first.settings["shards"])):
-        raise InputError(f"A shard is missing or repeated among those of {store.folder(first)}.")
-    record = read_json(store.file(first, artifacts.CERTIFIER))
-    for shard in shards:
-        if shard.stream != first.stream or read_json(store.file(shard, artifacts.CERTIFIER)) != record:
-            raise InputError(
-                f"{store.folder(shard)} and {store.folder(first)} followed different designs. Delete all "
-                "shards of these trials, and run them with one version of pacsmooth and SciPy."
-            )
-    certifier = certifier_from_json(record)
-    # The design follows from the settings, so it cannot have been picked to suit the counts.
-    by_earlier_rule = first.revision in range(1, REVISIONS["trials"])
-    if not by_earlier_rule and certifier != planned_certifier(first.settings, certifier.n):
-        raise InputError(f"{store.folder(first) / artifacts.CERTIFIER} is not the design that was asked for.")
-    return certifier
-
-
-def attack_errors(store: Store, shards: Sequence[Stage]) -> Json | None:
-    """The share of attacked examples that fell at or before each radius."""
-    withstood = np.concatenate(
-        [artifacts.read_integers(store.file(s, artifacts.FALLS))[:, 2] for s in shards]
-    )
-    radii = shards[0].settings["radii"]
-    if not len(withstood):
-        return None
-    return {
-        "radii": radii,
-        "error": [float(np.mean(withstood <= i)) for i in range(len(radii))],
-        "n": len(withstood),
-    }
-
-
-def _tally(store: Store, shards: Sequence[Stage], certifier: Certifier) -> tuple[list[int], int]:
-    losses, passes = np.zeros(len(certifier.radii), np.int64), 0
-    for shard in shards:
-        rows = artifacts.read_integers(path := store.file(shard, artifacts.COUNTS))
-        trials, counts = artifacts.shard_of(shard, certifier.total), rows[:, 2:]
-        if not np.array_equal(rows[:, 0], trials):
-            raise InputError(f"In {path}, a trial is missing or repeated.")
-        if not np.array_equal(rows[:, 1], certifier.examples(trials, shard.stream)):
-            raise InputError(f"In {path}, a trial is not on the example that was drawn for it.")
-        try:
-            losses += certifier.losses(trials, counts)
-        except InputError as error:
-            raise InputError(f"In {path}: {error}") from None
-        passes += certifier.forward_passes(counts)
-    return losses.tolist(), passes

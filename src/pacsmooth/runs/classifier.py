@@ -16,20 +16,19 @@ from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import Array, Preprocessing
 from pacsmooth.data.images import as_images, prepare, read_unlabelled
 from pacsmooth.data.pixels import quantise
-from pacsmooth.nets.architectures import MODELS
 from pacsmooth.nets.devices import choose_device
-from pacsmooth.nets.stored import describe_data, read_model
+from pacsmooth.nets.stored import read_model
 from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.runs.trust import edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.runtime.user_code import UserCode, split_model
-from pacsmooth.settings.sections import Chance, Natural, Precision, Section, Votes
+from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
+from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
-from pacsmooth.store.stage import Stage
-from pacsmooth.store.store import Store
+from pacsmooth.store import artifacts
 
 SELECTION_VOTES = 100
 
@@ -121,7 +120,7 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     if its code is as it was in training. An installed factory runs only if `trust` names it.
     """
     store, run, _ = open_run(Path(run_dir).expanduser())
-    weights = run.prior if prior else run.ancestor("posterior")
+    weights = run.prior if prior else run.posterior
     if store.record(weights)["diverged"]:
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     certificate = run_certificate(store, run)
@@ -129,45 +128,8 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
         if not (holdout := certificate.details.get("holdout")):
             raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")
         certificate = Certificate.from_json(holdout)
-    trials = run.ancestor("trials").settings
-    model = read_model(store, weights, code_folder(store, run.prior, trust))
-    classes, preprocessing = describe_data(store, run)
-    return Classifier(classes, trials["sigma"], preprocessing, certificate, model, trials["precision"])
-
-
-def code_folder(store: Store, prior: Stage, trust: str | None) -> Path:
-    """Where to import the model from. A run's folder may come from anyone, so it never decides what runs."""
-    model, source_hash, run_dir = prior.settings["model"], prior.settings["source"], store.root.resolve()
-    if model in MODELS:
-        return Path()
-    in_study = run_dir.parent.parts[-2:] == ("results", "runs")
-    folders = [Path.cwd(), *run_dir.parents[2 : 2 + in_study]]
-    problem = "is not in the working folder, nor in the study folder that holds results/, nor installed"
-    for folder in folders:
-        try:
-            source = UserCode(model, folder)
-        except InputError:
-            continue
-        # Each folder on the way counts too, since a link in the run's folder could lead anywhere.
-        places = (place for file in source.files.values() for place in (file.path, *file.path.parents))
-        if any(place.resolve().is_relative_to(run_dir) for place in places):
-            problem = "lies inside the run's folder, from which no code is run. Read it, and move it out"
-        elif source.hash != source_hash:
-            problem = f"differs from the code that it was trained with. Restore it in {source.folder}"
-        elif source.is_defined_in_folder() or trust == model or _is_torchvision_classifier(model):
-            return folder
-        else:
-            problem = (
-                "is not defined in a file of yours, so a run cannot have it called. If you know it to be "
-                "a network's factory, name it with --trust (in Python, trust=)"
-            )
-    raise InputError(f"The model {model!r} {problem}.")
-
-
-def _is_torchvision_classifier(model: str) -> bool:
-    module, factory = split_model(model)
-    if module != "torchvision.models":
-        return False
-    from torchvision import models  # type: ignore[import-untyped]
-
-    return factory in models.list_models(models)
+    if problem := edited_classifier(run):
+        raise InputError(problem)
+    model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
+    data, trials = artifacts.description(store, run), run.find(TrialSettings).settings
+    return Classifier(data.classes, trials.sigma, data.preprocessing, certificate, model, trials.precision)

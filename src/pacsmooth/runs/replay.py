@@ -1,20 +1,23 @@
 """Running some of a run's trials again: the one check of the raw counts themselves."""
 
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from pacsmooth.certifying.certifiers import Algorithm1, Certifier
+from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.trials import ballot
 from pacsmooth.data.dataset import FILES, Dataset
 from pacsmooth.nets.devices import CPU, choose_device, device_name
 from pacsmooth.nets.stored import read_model
 from pacsmooth.nets.voting import Voter
-from pacsmooth.runs.bound import shards_of, stored_certifier
-from pacsmooth.runs.classifier import code_folder
+from pacsmooth.runs.counts import StoredTrials, trial_shards
+from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
+from pacsmooth.settings.stages import BoundSettings, RunSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -23,66 +26,60 @@ from pacsmooth.store.store import Store
 FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02}
 
 
-def replay(store: Store, run: Stage, images: Path, count: int, trust: str | None) -> str:
+def replay(store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]) -> str:
     """`images` is a folder of converted data. The trials are picked with fresh randomness."""
+    if problem := edited_classifier(run):
+        raise InputError(problem)
     for name in FILES:
         if not (images / name).is_file() or hash_file(images / name) != store.record(run.data)["files"][name]:
             raise InputError(f"These are not the data that were certified: {name} differs. Check --data.")
-    data, code, replayed = Dataset.open(images), code_folder(store, run.prior, trust), 0
-    for subset in ("sample", "holdout"):
-        shards = shards_of(run.parents[0], "trials", subset)
-        if shards and not artifacts.diverged(store, shards[0]):
-            replayed += _replay_shards(store, shards, data, count, code)
-        elif any((_rows(store, shard)[:, 2:] >= 0).any() for shard in shards):
+    data, bound, replayed = Dataset.open(images), run.find(BoundSettings), 0
+    model_code, certifier_code = model_folder(store, run, trust), certifier_folder(store, run, trust)
+    for shards in filter(None, (trial_shards(bound, "sample"), trial_shards(bound, "holdout"))):
+        trials = StoredTrials.open(store, shards, certifier_code)
+        if not artifacts.diverged(store, shards[0]):
+            replayed += _replay_some(trials, data, count, model_code)
+        elif any((trials.rows(shard)[:, 2:] >= 0).any() for shard in shards):
             raise InputError(f"{store.folder(shards[0])} holds votes of a network that diverged.")
     return f"{replayed:,} trials, picked at random and run again, gave their stored counts"
 
 
-def _rows(store: Store, shard: Stage) -> np.ndarray:
-    return artifacts.read_integers(store.file(shard, artifacts.COUNTS))
-
-
-def _replay_shards(store: Store, shards: list[Stage], data: Dataset, count: int, code: Path) -> int:
-    certifier, examples = stored_certifier(store, shards), artifacts.subset(store, shards[0], data)
+def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) -> int:
+    """Returns how many trials really ran."""
+    store, certifier, first = trials.store, trials.certifier, trials.shards[0]
     picked = np.random.default_rng().choice(certifier.total, min(count, certifier.total), replace=False)
-    model, precision = read_model(store, shards[0].parents[0], code), shards[0].settings["precision"]
-    for shard in shards:
+    examples, model = artifacts.subset(store, first, data), read_model(store, first.parents[0], code)
+    precision, replayed = first.settings.precision, 0
+    for shard in trials.shards:
         if not np.isin(picked, artifacts.shard_of(shard, certifier.total)).any():
             continue
-        device, rows = _same_device(store.record(shard)["device"]), _rows(store, shard)
-        voter = Voter(model, examples.images, certifier.sigma, device, precision)
+        device, rows = _same_device(store.record(shard)["device"]), trials.rows(shard)
+        voter = Voter(model, examples.images, certifier.task.sigma, device, precision)
         for row in rows[np.isin(rows[:, 0], picked)]:
             (trial, example), stored = row[:2].tolist(), row[2:]
             voter.open([ballot(certifier, trial, example, shard.stream)])
-            new = _recount(certifier, stored, examples.labels[example], voter)
+            new = certifier.replay(trial, stored, examples.labels[example], voter.count)
             if not _agree(certifier, trial, stored, new, precision):
+                hint = (
+                    "" if device == CPU else " A GPU that ran out of memory while certifying can cause this."
+                )
                 raise InputError(
                     f"Trial {trial} in {store.folder(shard)} does not replay: its counts are "
-                    f"{stored[stored >= 0].tolist()}, but running it gives {new[new >= 0].tolist()}."
-                    + " A GPU that ran out of memory while certifying can also cause this."
-                    * (device != CPU)
+                    f"{stored[stored >= 0].tolist()}, but running it gives {new[new >= 0].tolist()}.{hint}"
                 )
-    return len(picked)
+            replayed += 1
+    return replayed
 
 
-def _recount(certifier: Certifier, stored: np.ndarray, label: int, voter: Voter) -> np.ndarray:
-    """Take every look that the stored row claims, wherever the trial would have stopped by itself."""
-    only = np.array([0])
-    if isinstance(certifier, Algorithm1):
-        return np.asarray(certifier.run(only, np.array([label]), voter.count)[0])
-    new, taken = stored.copy(), np.count_nonzero(stored >= 0)
-    steps = np.diff(certifier.schedule.looks, prepend=0)[:taken].tolist()
-    new[:taken] = np.cumsum([voter.count(only, votes)[0, label] for votes in steps])
-    return new
-
-
-def _agree(certifier: Certifier, trial: int, stored: np.ndarray, new: np.ndarray, precision: str) -> bool:
+def _agree(
+    certifier: Certifier[Any], trial: int, stored: np.ndarray, new: np.ndarray, precision: str
+) -> bool:
     """Flipped votes are allowed for, but in float32 not so as to turn a loss into a pass."""
     claimed, found = (certifier.losses(np.array([trial]), row[None]) for row in (stored, new))
     if precision == "float32" and (claimed < found).any():
         return False
-    votes = slice(int(isinstance(certifier, Algorithm1)), None)  # Its first column is a class.
-    return bool(np.all(np.abs(stored - new)[votes] <= np.maximum(1, FLIPPED_SHARE[precision] * new[votes])))
+    close = np.abs(stored - new) <= np.maximum(1, FLIPPED_SHARE[precision] * new)
+    return bool(close[certifier.vote_columns].all())
 
 
 def _same_device(name: str) -> torch.device:

@@ -1,6 +1,7 @@
 """Checking a run's folder without trusting it. Each check raises InputError, naming what is wrong."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,38 @@ from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.data.split import split_examples
 from pacsmooth.runs.bound import compute_certificate
 from pacsmooth.runs.folder import labelled
+from pacsmooth.runs.trust import certifier_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import read_json
+from pacsmooth.settings.stages import BoundSettings, DataSettings, RunSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
-def check_hashes(store: Store, run: Stage) -> str:
+def check_hashes(store: Store, run: Stage[RunSettings]) -> str:
     checked = 0
-    for stage in run.parents[0].line():
-        checked += len([store.file(stage, DESCRIPTION)] if stage.kind == "data" else store.files(stage))
+    for stage in run.ancestors:
+        checked += len([store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage))
     return f"{checked} files match their hashes, and each stage was made from the ones before it"
 
 
-def check_split(store: Store, run: Stage) -> str:
+def check_split(store: Store, run: Stage[RunSettings]) -> str:
     n, stored = artifacts.sample_size(store, run), artifacts.split(store, run)
-    count = read_json(store.file(run.data, DESCRIPTION))["train"]
-    share, sample = split_examples(count, **run.prior.settings["split"])
+    count, split = artifacts.description(store, run).train, run.prior.settings.split
+    share, sample = split_examples(count, split.seed, split.share, split.tuning_examples)
     if not (np.array_equal(stored["share"], share) and np.array_equal(stored["sample"], sample)):
         path = store.folder(run.prior) / artifacts.SPLIT
         raise InputError(f"{path} is not the random split that the settings call for.")
     return f"the prior's share ({len(share):,} examples) and S ({n:,}) are disjoint, and drawn at random"
 
 
-def check_bounds(store: Store, run: Stage, claimed: Certificate) -> Certificate:
+def check_bounds(
+    store: Store, run: Stage[RunSettings], claimed: Certificate, trust: Collection[str]
+) -> Certificate:
     """Returns the certificate as recomputed, with any caveat that the claimed one has lost."""
-    found = labelled(store, run, compute_certificate(store, run.parents[0]))
+    found = labelled(
+        store, run, compute_certificate(store, run.find(BoundSettings), certifier_folder(store, run, trust))
+    )
     # A wrong KL also makes the bounds wrong, so it is named first.
     if difference := _difference(claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
         raise InputError(f"The certificate's {difference}.")

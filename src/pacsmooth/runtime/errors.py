@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Bad settings, data or files. The message names the cause and the cure."""
 
 
+class Stopped(Exception):
+    """The job was told to stop, and its checkpoint is saved."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A sentence that offers the valid name nearest to a mistyped one."""
     choices = sorted(valid)

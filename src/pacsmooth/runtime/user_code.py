@@ -1,4 +1,4 @@
-"""The code behind `module:factory`: found and hashed without running it, and imported just as hashed."""
+"""The code behind `module:name`: found and hashed without running it, and imported just as hashed."""
 
 import ast
 import hashlib
@@ -8,78 +8,130 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.bundle import PACKAGE
+from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import hash_json
+from pacsmooth.runtime.syntax import LIBRARY, Definition, File, imported_by, with_parents
 
 # Their versions are recorded, and their files differ between equally good builds.
-_LIBRARIES = ("torch", "torchvision", "pacsmooth")
+_LIBRARIES = ("torch", "torchvision", LIBRARY)
 
 
-def split_model(model: str) -> tuple[str, str]:
-    """The module and the factory. `nets/mine.py:make` is read as `nets.mine:make`."""
-    module, _, factory = model.rpartition(":")
+_first_read: ContextVar[dict[Path, bytes]] = ContextVar("first_read")
+
+
+@contextmanager
+def files_as_first_read() -> Iterator[None]:
+    """Within the block, no edit can come between the hashing of a user's file and its import."""
+    token = _first_read.set({})
+    try:
+        yield
+    finally:
+        _first_read.reset(token)
+
+
+def split_reference(reference: str) -> Definition:
+    """The module and the name. `nets/mine.py:make` is read as `nets.mine:make`."""
+    module, _, name = reference.rpartition(":")
     module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
-    if not re.fullmatch(r"\w[\w-]*(\.\w[\w-]*)*", module) or not factory.isidentifier():
+    if not re.fullmatch(r"\w[\w-]*(\.\w[\w-]*)*", module) or not name.isidentifier():
         raise InputError(
-            f"The model '{model}' is not of the form module:factory, such as my_net:build for my_net.py "
-            "in the working folder."
+            f"'{reference}' is not of the form module:name, such as my_net:build for the function build in "
+            "my_net.py, in the working folder."
         )
-    return module, factory
+    return module, name
 
 
-def hash_source(model: str, folder: Path) -> str:
-    return UserCode(model, folder).hash
-
-
-@dataclass(frozen=True)
-class File:
-    path: Path
-    content: bytes
-
-    def parse(self) -> ast.Module:
-        try:
-            return ast.parse(self.content, self.path)
-        except SyntaxError as error:
-            raise InputError(f"{self.path}, line {error.lineno}, is not valid Python: {error.msg}.") from None
+def library_file(module: str) -> File | None:
+    if _top(module) != LIBRARY:
+        return None
+    path = PACKAGE.joinpath(*module.split(".")[1:])
+    path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    return File(path, path.read_bytes()) if path.is_file() else None
 
 
 class UserCode:
-    """The factory's file and the user's own modules that it imports, looked for in `folder` first."""
+    """The file behind `module:name` and the user's own modules that it imports, sought in `folder` first."""
 
-    def __init__(self, model: str, folder: Path) -> None:
-        self.module, self.factory = split_model(model)
-        self.folder = folder.resolve()
+    def __init__(self, reference: str, folder: Path) -> None:
+        self.reference, self.folder = reference, folder.resolve()
+        self.module, self.name = split_reference(reference)
         self.files: dict[str, File] = {}
         if _top(self.module) in _LIBRARIES:
             return
         importlib.invalidate_caches()
         if (path := self._file_of(self.module)) is None:
             raise InputError(
-                f"The model '{model}' needs {self.module.replace('.', '/')}.py, which is neither in "
+                f"'{reference}' needs {self.module.replace('.', '/')}.py, which is neither in "
                 f"{self.folder} nor installed."
             )
         self._collect(self.module, path)
 
     @property
-    def hash(self) -> str:
+    def byte_hash(self) -> str:
         return hash_json({name: hashlib.sha256(f.content).hexdigest() for name, f in self.files.items()})
 
+    def definition(self) -> ast.FunctionDef | ast.ClassDef | None:
+        """None if the module only imports or assigns the name."""
+        body = self.files[self.module].parse().body if self.files else []
+        definitions = [node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+        return next((node for node in reversed(definitions) if node.name == self.name), None)
+
     def is_defined_in_folder(self) -> bool:
-        """Whether a file of the user's own in `folder` defines the factory, rather than importing it."""
+        """Whether a file of the user's own in `folder` defines the name, rather than importing it."""
         file = self.files.get(self.module)
         if file is None or _is_installed(file.path) or not file.path.is_relative_to(self.folder):
             return False
-        definitions = (node for node in file.parse().body if isinstance(node, ast.FunctionDef | ast.ClassDef))
-        return any(node.name == self.factory for node in definitions)
+        return self.definition() is not None
+
+    def check_name(self) -> None:
+        """Catch a mistyped name without running anything."""
+        if self.files:
+            text = self.files[self.module].content.decode(errors="replace")
+            if not re.search(rf"\b{self.name}\b|import \*|__getattr__|globals\(", text):
+                raise self._no_such_name(re.findall(r"^(?:def|class) (\w+)", text, re.MULTILINE))
+
+    def check_arguments(self, *names: str) -> None:
+        """Catch a plain function that cannot take these arguments, without running anything."""
+        if isinstance(node := self.definition(), ast.FunctionDef) and not node.decorator_list:
+            most = len(node.args.posonlyargs) + len(node.args.args)
+            if most - len(node.args.defaults) > len(names) or (most < len(names) and not node.args.vararg):
+                raise InputError(f"{self.reference} must take the arguments ({', '.join(names)}).")
 
     @contextmanager
-    def imported(self) -> Iterator[ModuleType]:
+    def loaded(self) -> Iterator[Any]:
+        """The function or class. Within the block it can still import the user's other modules."""
+        try:
+            with self._imported() as module:
+                if not callable(found := getattr(module, self.name, None)):
+                    raise self._no_such_name(
+                        [name for name, value in vars(module).items() if callable(value)]
+                    )
+                yield found
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"'{self.reference}' needs the module '{error.name}'. Install it, or put it in {self.folder} "
+                "and name it in an import statement."
+            ) from None
+
+    def load(self) -> Any:
+        with self.loaded() as found:
+            return found
+
+    def _no_such_name(self, names: list[str]) -> InputError:
+        return InputError(
+            f"{self.module} has no function or class '{self.name}'. {suggest(self.name, names)}"
+        )
+
+    @contextmanager
+    def _imported(self) -> Iterator[ModuleType]:
         """Run the very bytes that were hashed, whatever `sys.modules` and `__pycache__` hold.
 
         The folder stays off `sys.path`, so nothing else in it can run. `sys.modules` is put back afterwards.
@@ -113,8 +165,9 @@ class UserCode:
         return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
 
     def _collect(self, module: str, path: Path) -> None:
-        self.files[module] = file = File(path, path.read_bytes())
-        for name in (each for imported in _imports(module, file) for each in _with_parents(imported)):
+        self.files[module] = file = File(path, _first_read.get({}).setdefault(path, path.read_bytes()))
+        imports = [".".join(filter(None, each)) for each in imported_by(module, file, file.parse())]
+        for name in (each for imported in (module, *imports) for each in with_parents(imported)):
             if name in self.files or _top(name) in _LIBRARIES or _top(name) in sys.stdlib_module_names:
                 continue
             if (found := self._file_of(name)) and not _is_installed(found):
@@ -127,7 +180,7 @@ class _Finder:
     def __init__(self, source: UserCode) -> None:
         self._source = source
         self._own = {name: file for name, file in source.files.items() if not _is_installed(file.path)}
-        self._names = {each for name in self._own for each in _with_parents(name)}
+        self._names = {each for name in self._own for each in with_parents(name)}
 
     def take_modules(self) -> dict[str, ModuleType]:
         names = [name for name in list(sys.modules) if _top(name) in self._names]
@@ -154,26 +207,8 @@ class _Loader(SourceFileLoader):
         return compile(self._content, self.path, "exec", dont_inherit=True)
 
 
-def _imports(module: str, file: File) -> Iterator[str]:
-    yield module
-    parts = module.split(".")
-    package = parts if file.path.name == "__init__.py" else parts[:-1]
-    for node in ast.walk(file.parse()):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            start = package[: len(package) - node.level + 1] if node.level else []
-            if origin := ".".join([*start, *filter(None, [node.module])]):
-                yield from (f"{origin}.{alias.name}" for alias in node.names)
-
-
 def _top(module: str) -> str:
     return module.partition(".")[0]
-
-
-def _with_parents(module: str) -> list[str]:
-    parts = module.split(".")
-    return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
 
 
 def _is_installed(path: Path) -> bool:

@@ -1,23 +1,15 @@
 """The schema of config.yaml."""
 
 import re
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from pacsmooth.settings.sections import (
-    Attack,
-    Bound,
-    Certify,
-    Count,
-    Fraction,
-    Natural,
-    Positive,
-    PosteriorTraining,
-    Prior,
-    Section,
-    Train,
-)
+from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.fields import Count, Fraction, Natural, Positive, Section
+from pacsmooth.settings.sections import Attack, Bound, Certify, PosteriorTraining, Prior, Train
 
 NAME_PATTERN = r"\w[\w.+-]{0,149}"
 
@@ -34,7 +26,10 @@ def _shorthand_for(key: str) -> BeforeValidator:
 
 Name = Annotated[str, AfterValidator(_check_name)]
 Preset = Literal["paper", "paper-fast", "laptop", "demo"]
-Curve = Literal["bound", "empirical", "test", "holdout", "pgd"]
+if TYPE_CHECKING:
+    CurveName = str
+else:
+    CurveName = Literal[tuple(CURVES)]
 
 
 class Shared(Section):
@@ -77,6 +72,11 @@ class Run(Shared):
     seeds: tuple[Natural, ...] = ()
     """Repeat the run with each of these seeds, as `<run>-seed-<n>`. Figures then show the spread."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _may_be_empty(cls, given: Any) -> Any:
+        return given or {}
+
 
 class Source(Section):
     """Your own data, or a stand-in for a named data set. A bare path is enough."""
@@ -98,7 +98,7 @@ class Series(Section):
 
     run: str
     """The run, or the base of the sweep."""
-    curves: tuple[Curve, ...] | None = None
+    curves: tuple[CurveName, ...] | None = None
     """Curves for this run. Unset: the figure's."""
 
 
@@ -120,7 +120,7 @@ class Figure(Section):
     """The runs of a single panel."""
     panels: tuple[Panel, ...] = Field((), max_length=8)
     """Panels, side by side."""
-    curves: tuple[Curve, ...] = Field(("bound", "empirical"), min_length=1)
+    curves: tuple[CurveName, ...] = Field(("bound", "empirical"), min_length=1)
     """What to draw for each run."""
     sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
     """Settings and their values, as in `prior.std: [0.01, 0.02]`. Each combination gets a colour."""
@@ -135,7 +135,29 @@ class Config(Shared):
     """Start work that would take days on this machine's CPU."""
     sources: dict[Name, Annotated[Source, _shorthand_for("path")]] = Field(default_factory=dict)
     """Data by name."""
-    runs: dict[Name, Annotated[Run, BeforeValidator(lambda run: run or {})]] = Field(default_factory=dict)
+    runs: dict[Name, Run] = Field(default_factory=dict)
     """Runs by name."""
     figures: dict[Name, Figure] = Field(default_factory=dict)
     """Figures by name."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    config: type[Config]
+    run: type[Run]
+    settings: type[Settings]
+
+
+@cache
+def schema_with(*certifier_settings: type[Section]) -> Schema:
+    """The models in which `certify` also takes these certifiers' own settings."""
+    bases: tuple[type[Section], ...] = (Certify, *certifier_settings)
+    certify = create_model("Certify", __base__=bases, __doc__=Certify.__doc__)
+
+    def extended(model: Any, **fields: Any) -> Any:
+        fields["certify"] = (certify, certify())
+        return create_model(model.__name__, __base__=model, __doc__=model.__doc__, **fields)
+
+    run = extended(Run)
+    runs = (dict[Name, run], Config.model_fields["runs"])  # type: ignore[valid-type]
+    return Schema(extended(Config, runs=runs), run, extended(Settings))

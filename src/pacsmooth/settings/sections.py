@@ -1,44 +1,21 @@
 """The sections of a run's settings. The defaults are the paper's for MNIST."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import Field
 
-
-def _no_booleans(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("Input should be a number, not true or false")
-    return value
-
-
-def _whole(value: Any) -> Any:
-    """YAML reads `1e4` as text."""
-    try:
-        return float(value) if isinstance(value, str) and "e" in value.lower() else _no_booleans(value)
-    except ValueError:
-        return _no_booleans(value)
-
-
-Number = Annotated[float, BeforeValidator(_no_booleans)]
-Whole = Annotated[int, BeforeValidator(_whole)]
-Positive = Annotated[Number, Field(gt=0)]
-NonNegative = Annotated[Number, Field(ge=0)]
-Fraction = Annotated[Number, Field(ge=0, lt=1)]
-Chance = Annotated[Number, Field(ge=1e-12, lt=0.5)]
-Count = Annotated[Whole, Field(ge=1, le=10**8)]
-Votes = Annotated[Whole, Field(ge=1, le=10**7)]
-Natural = Annotated[Whole, Field(ge=0)]
-Precision = Literal["float32", "bfloat16"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        validate_default=True,
-        use_attribute_docstrings=True,
-    )
+from pacsmooth.settings.fields import (
+    Chance,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Number,
+    Positive,
+    Precision,
+    Section,
+    Whole,
+)
 
 
 class Train(Section):
@@ -54,6 +31,8 @@ class Train(Section):
     """Noise vectors for each image (M). The consistency loss takes at least 2."""
     consistency: NonNegative = 0
     """Weight λ of the consistency loss; 0 is off. With `radius: 0` this is plain consistency training."""
+    loss: str = "cross_entropy"
+    """The loss of prior and posterior: a built-in one, or `module:function` for your own."""
     batch_size: Annotated[Whole, Field(ge=2)] = 256
     """Images a step."""
 
@@ -72,7 +51,9 @@ class Descent(Section):
     schedule: Literal["steps", "cosine"] = "steps"
     """`steps` follows `decay_epochs`; `cosine` rises briefly, then falls to 0."""
     decay_epochs: tuple[Count, ...] = (20, 40, 60, 80)
-    """Epochs at which `steps` multiplies the rate by 0.1."""
+    """Epochs at which `steps` multiplies the rate by `decay_factor`."""
+    decay_factor: Annotated[Number, Field(gt=0, le=1)] = 0.1
+    """The factor of each of those steps."""
 
 
 class Prior(Descent):
@@ -95,8 +76,10 @@ class Prior(Descent):
 
 
 class PosteriorTraining(Descent):
-    """The posterior, trained on S with the PAC-Bayes-quadratic objective."""
+    """The posterior, trained on S to lower a PAC-Bayes objective."""
 
+    objective: str = "quadratic"
+    """A built-in objective, or `module:function` for your own."""
     learning_rate: Positive = 5e-2
     """The highest learning rate."""
     momentum: Fraction = 0.95
@@ -112,34 +95,20 @@ class PosteriorTraining(Descent):
 class Certify(Section):
     """The certifier, which counts noisy votes."""
 
-    method: Literal["algorithm1", "sequential"] = "algorithm1"
-    """The paper's certifier, or the sequential one."""
+    method: str = "algorithm1"
+    """A built-in certifier, or `module:Class` for your own. Its own settings go in this section too."""
     radii: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=200)] = tuple(
         tenth / 10 for tenth in range(16)
     )
     """L2 radii to certify, with pixels in [0, 1]."""
-    trials: Count = 20_000
-    """`sequential`: trials on S. Unless `alpha` or `max_votes` is set, large radii use fewer."""
     test_trials: Natural = 5_000
-    """`sequential`: trials for the test curve. 0 leaves the curve out, under either method."""
+    """Trials for the test curve, under a certifier that has `trials`. 0 leaves the curve out under any."""
     holdout_trials: Natural = 10_000
     """Trials for the prior's hold-out certificate, capped at the size of S. 0 leaves it out."""
-    alpha: Chance | None = None
-    """`sequential`: chance of a false pass in a trial. Unset: chosen for each radius."""
-    max_votes: Votes | None = None
-    """`sequential`: most votes in a trial. Unset: chosen for each radius."""
-    weight_draws: Count = 300
-    """`algorithm1`: weight vectors (m)."""
-    selection_votes: Count = 100
-    """`algorithm1`: votes that pick a class (N₀)."""
-    votes: Votes = 10_000
-    """`algorithm1`: votes that bound its probability (N)."""
-    vote_alpha: Chance = 0.001
-    """`algorithm1`: level of that bound (α)."""
     precision: Precision = "float32"
     """Precision of the certified network. Noise is always float32."""
     shards: Annotated[Whole, Field(ge=1, le=2000)] | None = None
-    """Jobs that share the trials; the counts do not depend on it. Unset: from the estimated time."""
+    """Jobs that share the trials; on one kind of device, counts do not depend on it. Unset: by the work."""
 
 
 class Bound(Section):

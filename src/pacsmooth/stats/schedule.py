@@ -1,9 +1,9 @@
 """The plan of a sequential certificate, fixed before the first vote, and the rules for playing it out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -114,15 +114,7 @@ class Schedule:
                 )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: _nested(list, value) for name, value in asdict(self).items()}
-
-    @classmethod
-    def from_json(cls, record: Mapping[str, Any]) -> Self:
-        """Rebuild a stored schedule. This checks its form; `audit` checks its soundness."""
-        try:
-            return cls(**{name: _nested(tuple, value) for name, value in record.items()})
-        except (AttributeError, TypeError) as error:
-            raise InputError(f"The stored schedule is malformed ({error}). Certify again.") from error
+        return {name: _as_lists(value) for name, value in asdict(self).items()}
 
     @cached_property
     def _pass_at(self) -> NDArray[np.int32]:
@@ -171,5 +163,5 @@ def _whole_within(values: NDArray[Any], least: int, most: int) -> bool:
     return values.size == 0 or (values.dtype.kind in "iu" and least <= values.min() and values.max() <= most)
 
 
-def _nested(container: Callable[[Any], Any], value: Any) -> Any:
-    return container(_nested(container, v) for v in value) if isinstance(value, list | tuple) else value
+def _as_lists(value: Any) -> Any:
+    return [_as_lists(item) for item in value] if isinstance(value, tuple) else value

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.certifying.notes import copies_note
-from pacsmooth.data.dataset import Dataset, Examples
+from pacsmooth.data.dataset import DESCRIPTION, Dataset, Description, Examples
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic
+from pacsmooth.runtime.files import atomic
+from pacsmooth.settings.stages import PosteriorSettings, PriorSettings, ShardSettings
 from pacsmooth.stats.divergence import gaussian_kl
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
 WEIGHTS, SPLIT, POSTERIOR = "weights.safetensors", "split.safetensors", "posterior.safetensors"
@@ -25,17 +25,22 @@ HISTORY, CERTIFIER, COUNTS, FALLS, BOUNDS = (
 )
 
 
-def dataset(store: Store, stage: Stage) -> Dataset:
+def dataset(store: Store, stage: AnyStage) -> Dataset:
     store.files(stage.data)
     return Dataset.open(store.folder(stage.data))
 
 
-def split(store: Store, stage: Stage) -> Arrays:
+def description(store: Store, stage: AnyStage) -> Description:
+    """Of the data. A run's folder holds it even without the images."""
+    return Description.read(store.file(stage.data, DESCRIPTION))
+
+
+def split(store: Store, stage: AnyStage) -> Arrays:
     """The indices of the prior's `share` and of the `sample` S, as stored with the prior."""
     return read_arrays(store.file(stage.prior, SPLIT))
 
 
-def sample_size(store: Store, stage: Stage) -> int:
+def sample_size(store: Store, stage: AnyStage) -> int:
     stored, path = split(store, stage), store.folder(stage.prior) / SPLIT
     if shared := len(np.intersect1d(stored["share"], stored["sample"])):
         raise InputError(
@@ -50,17 +55,21 @@ def examples(data: Dataset, indices: np.ndarray) -> Examples:
     return Examples(data.train.images[indices], data.train.labels[indices])
 
 
-def subset(store: Store, stage: Stage, data: Dataset) -> Examples:
+def subset(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
     """The examples that a stage of trials or attacks works on."""
-    return data.test if stage.settings["subset"] == "test" else examples(data, split(store, stage)["sample"])
+    return data.test if stage.settings.subset == "test" else examples(data, split(store, stage)["sample"])
 
 
-def diverged(store: Store, stage: Stage) -> bool:
+def diverged(store: Store, stage: AnyStage) -> bool:
     """Whether the training of anything that this stage is made from diverged."""
-    return any(store.record(each).get("diverged") for each in stage.line() if each is not stage)
+    return any(
+        store.record(each).get("diverged")
+        for each in stage.ancestors
+        if each.has((PriorSettings, PosteriorSettings))
+    )
 
 
-def stored_kl(store: Store, posterior: Stage) -> float:
+def stored_kl(store: Store, posterior: Stage[PosteriorSettings]) -> float:
     """The KL between the stored posterior and the stored prior, computed afresh."""
     if store.record(posterior)["diverged"]:
         return math.inf
@@ -75,7 +84,7 @@ def stored_kl(store: Store, posterior: Stage) -> float:
                 gaussian[f"mean/{name}"].reshape(prior[name].size),
                 gaussian[f"std/{name}"].reshape(prior[name].size),
                 prior[name].ravel(),
-                posterior.settings["std"],
+                posterior.settings.std,
             )
             for name in names
         )
@@ -102,14 +111,6 @@ def read_integers(path: Path) -> np.ndarray:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def shard_of(stage: Stage, total: int) -> np.ndarray:
+def shard_of(stage: Stage[ShardSettings], total: int) -> np.ndarray:
     """Dealt in turn, since the first trials cost the most."""
-    return np.arange(stage.settings["shard"], total, stage.settings["shards"])
-
-
-def copies_notes(prior_record: Json) -> list[str]:
-    kinds = {
-        "duplicates": "images in S are exact copies of images in the prior's share",
-        "repeats": "images in S are exact copies of others in S",
-    }
-    return [note for key, what in kinds.items() if (note := copies_note(prior_record.get(key, 0), what))]
+    return np.arange(stage.settings.shard, total, stage.settings.shards)

@@ -12,15 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.runtime.arrays import Arrays, read_arrays, write_arrays
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.errors import InputError, Stopped
 
 log = logging.getLogger(__name__)
 
 INTERVAL_VARIABLE = "PACSMOOTH_CHECKPOINT_SECONDS"
-
-
-class Stopped(Exception):
-    """The job was told to stop, and its checkpoint is saved."""
 
 
 class Checkpoint:

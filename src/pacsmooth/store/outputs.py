@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock
-
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, hash_file, read_json, write_json
-from pacsmooth.store.stage import Stage
-from pacsmooth.store.store import RECORD, Store
+from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
+from pacsmooth.settings.stages import RunSettings
+from pacsmooth.store.locks import locked
+from pacsmooth.store.stage import AnyStage, S, Stage
+from pacsmooth.store.store import Store
 
 STORE = Path("results/store")
 CERTIFICATE = "certificate.json"
@@ -18,16 +18,22 @@ PATTERNS = {
     "report": ["results/reports/{name}.html", "results/reports/{name}.ipynb"],
 }
 
-
-def name_of(stage: Stage) -> str:
-    return str(stage.settings["run" if stage.kind == "run" else "name"])
+Write = Callable[[Store, Stage[S]], None]
 
 
-def paths(stage: Stage) -> list[Path]:
+def is_named(stage: AnyStage) -> bool:
+    return stage.kind in PATTERNS
+
+
+def name_of(stage: AnyStage) -> str:
+    return str(stage.settings.run if stage.has(RunSettings) else stage.settings.name)
+
+
+def paths(stage: AnyStage) -> list[Path]:
     return [Path(pattern.format(name=name_of(stage))) for pattern in PATTERNS[stage.kind]]
 
 
-def is_current(store: Store, stage: Stage) -> bool:
+def is_current(store: Store, stage: AnyStage) -> bool:
     """Judged by content alone, so timestamps and Snakemake's own records cannot make it wrong."""
     try:
         return read_json(_receipt_path(store, stage)) == _receipt(store, stage)
@@ -35,25 +41,23 @@ def is_current(store: Store, stage: Stage) -> bool:
         return False
 
 
-def publish(store: Store, stage: Stage, write: Callable[[Store, Stage], None]) -> None:
+def publish(store: Store, stage: Stage[S], write: Write[S]) -> None:
     receipt = _receipt_path(store, stage)
-    receipt.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(receipt.with_suffix(".lock")):
+    with locked(receipt.with_suffix(".lease")):
         write(store, stage)
         write_json(receipt, _receipt(store, stage))
 
 
-def _receipt_path(store: Store, stage: Stage) -> Path:
+def _receipt_path(store: Store, stage: AnyStage) -> Path:
     return store.root / "receipts" / f"{stage.kind}-{name_of(stage)}.json"
 
 
-def _receipt(store: Store, stage: Stage) -> Json:
-    results = [each for each in stage.line() if each.kind in ("bound", "attack")]
-    copies = paths(stage)[0].parent.glob("*/*/*") if stage.kind == "run" else ()
+def _receipt(store: Store, stage: AnyStage) -> Json:
+    """A receipt of another format never matches, so its output is simply made again."""
+    copies = sorted(paths(stage)[0].parent.glob("*/*/*")) if stage.has(RunSettings) else []
     return {
-        "format": 1,
+        "format": 2,
         "stage": stage.id,
-        "inputs": [read_json(store.folder(each) / RECORD).get("files") for each in results],
-        "outputs": [hash_file(path) for path in paths(stage)],
-        "copies": sorted(file.as_posix() for file in copies),
+        "inputs": hash_json([store.record(each)["digest"] for each in stage.ancestors if not is_named(each)]),
+        "outputs": {path.as_posix(): store.digest(path) for path in (*paths(stage), *copies)},
     }

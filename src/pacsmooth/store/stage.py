@@ -1,77 +1,85 @@
 """A stage: one step of the pipeline, named by a hash of all that decides its result."""
 
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
 
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.stages import KINDS, DataSettings, PosteriorSettings, PriorSettings, StageSettings
+from pacsmooth.settings.validation import validate
 
-# Raise a kind's revision when its code changes its results. Stored stages keep theirs, and still open.
-REVISIONS = {
-    "data": 1,
-    "prior": 1,
-    "random_prior": 1,
-    "posterior": 1,
-    "trials": 1,
-    "attack": 1,
-    "bound": 1,
-    "run": 1,
-    "figure": 1,
-    "report": 1,
-}
 ID_PATTERN = r"[a-z_]+/[\w.+-]+-[0-9a-f]{12}"
+
+S_co = TypeVar("S_co", bound=StageSettings, covariant=True)
+S = TypeVar("S", bound=StageSettings)
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Stage(Generic[S_co]):
     kind: str
     prefix: str
-    settings: Json
-    parents: tuple["Stage", ...]
+    stored: Json
+    parents: tuple["AnyStage", ...]
     revision: int
+    # The fingerprints of those parts of its code that the release does not list.
+    code: dict[str, str] = field(default_factory=dict)
     # What the job needs but its result does not depend on, such as paths.
     context: Json = field(default_factory=dict)
 
     @cached_property
+    def settings(self) -> S_co:
+        return cast(S_co, validate(KINDS[self.kind], self.stored, f"In {self.id}: "))
+
+    @cached_property
     def id(self) -> str:
         """Also the stage's folder in the store."""
-        identity = [self.kind, self.revision, self.settings, [parent.id for parent in self.parents]]
-        return f"{self.kind}/{self.prefix}-{hash_json(identity)[:12]}"
+        identity = [self.kind, self.revision, self.stored, [parent.id for parent in self.parents]]
+        return (
+            f"{self.kind}/{self.prefix}-{hash_json([*identity, self.code] if self.code else identity)[:12]}"
+        )
 
     @cached_property
     def stream(self) -> Stream:
-        """Randomness from the settings of the whole line, but never from the data.
+        """Randomness from the settings of the whole line, but never from the data or the code.
 
-        A hash of the data would let S steer the prior, and the sharding must not steer the trials.
+        A hash of the data would let S steer the prior, and the sharding must not steer the trials. Two
+        versions of the code see the same random numbers, so they can be compared.
         """
-        if self.kind == "data":
+        if self.kind == DataSettings.kind:
             return Stream(())
-        settings = {key: value for key, value in self.settings.items() if key not in ("shard", "shards")}
+        settings = {key: value for key, value in self.stored.items() if key not in ("shard", "shards")}
         return Stream((hash_json([self.kind, settings, [parent.stream.path for parent in self.parents]]),))
 
-    def line(self) -> list["Stage"]:
-        """All that this stage descends from, parents before children, and then itself."""
-        return list({stage.id: stage for stage in self._walk()}.values())
+    @cached_property
+    def ancestors(self) -> tuple["AnyStage", ...]:
+        """All that this stage descends from, parents before children."""
+        return tuple({stage.id: stage for parent in self.parents for stage in parent.line()}.values())
 
-    def ancestor(self, *kinds: str) -> "Stage":
-        return next(stage for stage in self._walk() if stage.kind in kinds)
+    def line(self) -> list["AnyStage"]:
+        return [*self.ancestors, self]
+
+    def find(self, model: type[S]) -> "Stage[S]":
+        """The first stage in its line with such settings."""
+        return next(stage for stage in self.line() if stage.has(model))
+
+    def parents_with(self, model: type[S]) -> list["Stage[S]"]:
+        return [stage for stage in self.parents if stage.has(model)]
+
+    def has(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
+        return issubclass(KINDS[self.kind], model)
 
     @property
-    def data(self) -> "Stage":
-        return self.ancestor("data")
+    def data(self) -> "Stage[DataSettings]":
+        return self.find(DataSettings)
 
     @property
-    def prior(self) -> "Stage":
-        return self.ancestor("prior", "random_prior")
+    def prior(self) -> "Stage[PriorSettings]":
+        return self.find(PriorSettings)
 
-    def _walk(self) -> Iterator["Stage"]:
-        for parent in self.parents:
-            yield from parent._walk()
-        yield self
+    @property
+    def posterior(self) -> "Stage[PosteriorSettings]":
+        return self.find(PosteriorSettings)
 
 
-def new_stage(kind: str, prefix: str, settings: Json, *parents: Stage, context: Json | None = None) -> Stage:
-    readable = re.sub(r"[^\w.+-]", "_", prefix)[:80]
-    return Stage(kind, readable, settings, parents, REVISIONS[kind], context or {})
+AnyStage = Stage[Any]

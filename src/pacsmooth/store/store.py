@@ -2,151 +2,186 @@
 
 import logging
 import re
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, hash_file, hash_json, read_json, write_json
-from pacsmooth.runtime.provenance import versions
+from pacsmooth.runtime.provenance import commits, versions
+from pacsmooth.settings.stages import KINDS
 from pacsmooth.store.checkpoint import Checkpoint
-from pacsmooth.store.stage import ID_PATTERN, Stage
+from pacsmooth.store.locks import locked
+from pacsmooth.store.stage import ID_PATTERN, AnyStage, S, Stage
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
-SETTINGS, RECORD, CHECKPOINT, LOCK = "settings.json", "record.json", "checkpoint.safetensors", ".lock"
+# Format 1 knew nothing of code, and a record followed only its parents' files.
+FORMAT = 2
+SETTINGS, RECORD, CHECKPOINT = "settings.json", "record.json", "checkpoint.safetensors"
 # The only output that Snakemake knows of. It deletes a job's outputs on every failure and retry.
 DONE = "done"
+LOCK, REDO = ".lease", ".redo"
 
 # Writes a stage's files into its folder, and returns the facts to record with them.
-Work = Callable[["Store", Stage, Checkpoint], Json]
+Work = Callable[["Store", Stage[S], Checkpoint], Json]
 
 
 class Store:
     """A folder of stages: results/store, or one run's own copy of those that it used."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._stages: dict[str, Stage] = {}
+    def __init__(self, root: Path, digest: Callable[[Path], str] = hash_file) -> None:
+        self.root, self.digest = root, digest
+        self._stages: dict[str, AnyStage] = {}
         self._records: dict[str, Json] = {}
-        self._intact: set[Path] = set()
+        self._checked: set[Path] = set()
 
-    def folder(self, stage: Stage) -> Path:
+    def folder(self, stage: AnyStage) -> Path:
         return self.root / stage.id
 
-    def write_settings(self, stage: Stage) -> None:
+    def write_settings(self, stage: AnyStage) -> None:
         """Jobs read these and never the config, so editing it cannot reach a job that is queued."""
         path = self.folder(stage) / SETTINGS
-        content = {"format": FORMAT, "revision": stage.revision, "settings": stage.settings}
+        content = {"revision": stage.revision, "settings": stage.stored, "code": stage.code}
         content |= {"parents": [parent.id for parent in stage.parents], "context": stage.context}
-        try:
-            current = read_json(path) == content
-        except InputError:
-            current = False
-        if not current:
-            write_json(path, content)
+        with suppress(InputError):
+            if (found := _read_settings(path)) == content | {"format": found["format"]}:
+                return
+        write_json(path, {"format": FORMAT, **content})
 
-    def stage(self, stage_id: str) -> Stage:
+    def stage(self, stage_id: str) -> AnyStage:
         if stage_id not in self._stages:
-            if not re.fullmatch(ID_PATTERN, stage_id):
+            kind, _, name = stage_id.partition("/")
+            if not re.fullmatch(ID_PATTERN, stage_id) or kind not in KINDS:
                 raise InputError(f"'{stage_id}' is not a stage. Give a folder such as results/store/prior/….")
-            path = self.root / stage_id / SETTINGS
-            stored = _read_versioned(path, "revision", "settings", "parents", "context")
-            kind, name = stage_id.split("/")
-            parents = tuple(map(self.stage, stored["parents"]))
-            stage = Stage(
-                kind, name[:-13], stored["settings"], parents, stored["revision"], stored["context"]
+            found = _read_settings(path := self.root / stage_id / SETTINGS)
+            parents = tuple(map(self.stage, found["parents"]))
+            stage: AnyStage = Stage(
+                kind,
+                name[:-13],
+                found["settings"],
+                parents,
+                found["revision"],
+                found["code"],
+                found["context"],
             )
             if stage.id != stage_id:
                 raise InputError(f"{path} does not match the hash in its folder's name. Undo any edit to it.")
             self._stages[stage_id] = stage
         return self._stages[stage_id]
 
-    def record(self, stage: Stage) -> Json:
-        """What a finished stage recorded, once it is known to stem from the very parents that are here."""
+    def record(self, stage: AnyStage) -> Json:
+        """What a finished stage recorded, once it is known to stem from the very ancestors that are here."""
         if stage.id not in self._records:
             path = self.folder(stage) / RECORD
             try:
                 record = _read_versioned(path, "digest")
             except InputError as error:
-                raise InputError(f"{error} {self._cure(stage)}") from None
+                raise InputError(f"{error} {_CURE}") from None
             content = {key: value for key, value in record.items() if key != "digest"}
             if record["digest"] != hash_json(content) or record["stage"] != stage.id:
-                raise InputError(f"{path} is damaged: it does not match its hash. {self._cure(stage)}")
-            if record["parents"] != self._hashes_of_parents(stage):
-                raise InputError(f"{path} was made from other inputs than are here now. {self._cure(stage)}")
+                raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
+            key = "parents" if record["format"] == 1 else "ancestors"
+            if record[key] != self.hashes(stage.parents if key == "parents" else stage.ancestors):
+                raise InputError(f"{path} was made from other inputs than are here now. {_CURE}")
             self._records[stage.id] = record
         return self._records[stage.id]
 
-    def file(self, stage: Stage, name: str) -> Path:
+    def hashes(self, stages: tuple[AnyStage, ...]) -> dict[str, str]:
+        return {stage.id: hash_json(self.record(stage)["files"]) for stage in stages}
+
+    def file(self, stage: AnyStage, name: str) -> Path:
         path = self.folder(stage) / name
-        if path not in self._intact:
+        if path not in self._checked:
             expected = self.record(stage)["files"].get(name)
             if not path.is_file():
-                raise InputError(f"{path} is missing. {self._cure(stage)}")
-            if hash_file(path) != expected:
-                raise InputError(f"{path} is damaged: it does not match its hash. {self._cure(stage)}")
-            self._intact.add(path)
+                raise InputError(f"{path} is missing. {_CURE}")
+            if self.digest(path) != expected:
+                raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
+            self._checked.add(path)
         return path
 
-    def files(self, stage: Stage) -> list[Path]:
+    def files(self, stage: AnyStage) -> list[Path]:
         return [self.file(stage, name) for name in self.record(stage)["files"]]
 
-    def is_done(self, stage: Stage) -> bool:
+    def is_done(self, stage: AnyStage) -> bool:
         return (self.folder(stage) / DONE).exists()
 
-    def build(self, stage: Stage, work: Work) -> None:
-        """Do a stage's work, unless it is there and intact. Another workflow that wants it waits here."""
-        folder = self.folder(stage)
-        lock = FileLock(folder / LOCK)
+    def is_recorded(self, stage: AnyStage) -> bool:
         try:
-            lock.acquire(timeout=1)
-        except Timeout:
-            log.info(f"Waiting for another job that is building {folder}")
-            lock.acquire()
-        try:
-            if not self._is_intact(stage):
-                self._run(stage, work)
-            (folder / CHECKPOINT).unlink(missing_ok=True)
-            (folder / DONE).touch()
-        finally:
-            lock.release()
-
-    def _is_intact(self, stage: Stage) -> bool:
-        if not (self.folder(stage) / RECORD).exists():
+            self.record(stage)
+        except InputError:
             return False
-        self._hashes_of_parents(stage)
-        try:
-            self.files(stage)
-        except InputError as error:
-            log.warning(f"Building again: {str(error).removesuffix(self._cure(stage))}")
-            return False
-        log.info(f"{self.folder(stage)} is already built.")
         return True
 
-    def _run(self, stage: Stage, work: Work) -> None:
+    def is_intact(self, stage: AnyStage) -> bool:
+        try:
+            self.files(stage)
+        except InputError:
+            return False
+        return True
+
+    def ask_to_redo(self, stage: AnyStage, redo: bool) -> None:
+        """Whether its next job recomputes the stage even if it is intact."""
+        if redo:
+            (self.folder(stage) / REDO).touch()
+        else:
+            (self.folder(stage) / REDO).unlink(missing_ok=True)
+
+    def build(self, stage: Stage[S], work: Work[S], code: Json | None = None) -> None:
+        """Do a stage's work, unless it is there and intact. Another workflow that wants it waits here."""
         folder = self.folder(stage)
-        parents = self._hashes_of_parents(stage)
-        for leftover in (*folder.glob(".partial-*"), folder / DONE, folder / RECORD):
-            leftover.unlink(missing_ok=True)
+        with locked(folder / LOCK) as check_held:
+            ancestors = self.hashes(stage.ancestors)
+            if not (folder / REDO).exists() and self.is_intact(stage):
+                log.info(f"{folder} is already built.")
+            else:
+                self._clear(stage)
+                checkpoint = Checkpoint(folder / CHECKPOINT, hash_json([stage.id, ancestors]))
+                facts = work(self, stage, checkpoint)
+                check_held()
+                self._write_record(stage, {"ancestors": ancestors, **facts, "code": code or {}}, checkpoint)
+            (folder / CHECKPOINT).unlink(missing_ok=True)
+            (folder / DONE).touch()
+
+    def _clear(self, stage: AnyStage) -> None:
+        """The record goes first, so that a stage is never intact with a mix of old and new files."""
+        folder = self.folder(stage)
+        for path in (
+            folder / DONE,
+            folder / RECORD,
+            folder / REDO,
+            *folder.glob(".partial-*"),
+            *_made(folder),
+        ):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+            self._checked.discard(path)
         self._records.pop(stage.id, None)
-        checkpoint = Checkpoint(folder / CHECKPOINT, hash_json([stage.id, parents]))
-        facts = work(self, stage, checkpoint)
-        made = (path for path in sorted(folder.iterdir()) if path.name not in (SETTINGS, CHECKPOINT))
-        files = {path.name: hash_file(path) for path in made if not path.name.startswith(".")}
-        record = {"format": FORMAT, "stage": stage.id, "files": files, "parents": parents, **facts}
+
+    def _write_record(self, stage: AnyStage, facts: Json, checkpoint: Checkpoint) -> None:
+        files = {path.name: hash_file(path) for path in _made(self.folder(stage))}
+        record = {"format": FORMAT, "stage": stage.id, "files": files, **facts}
         if checkpoint.devices:
             record["device"] = " + ".join(checkpoint.devices)
-        record |= {"seconds": round(checkpoint.seconds, 2), "versions": versions()}
-        write_json(folder / RECORD, {**record, "digest": hash_json(record)})
+        record |= {"seconds": round(checkpoint.seconds, 2), "versions": versions(), "commits": commits()}
+        write_json(self.folder(stage) / RECORD, {**record, "digest": hash_json(record)})
 
-    def _hashes_of_parents(self, stage: Stage) -> dict[str, str]:
-        return {parent.id: hash_json(self.record(parent)["files"]) for parent in stage.parents}
 
-    def _cure(self, stage: Stage) -> str:
-        return f"Delete {self.folder(stage)} and run the workflow again."
+_CURE = "Run the workflow again, which rebuilds it."
+
+
+def _made(folder: Path) -> list[Path]:
+    """The files that a stage's work leaves."""
+    others = (SETTINGS, CHECKPOINT, DONE)
+    return [path for path in sorted(folder.iterdir()) if path.name not in others and path.name[0] != "."]
+
+
+def _read_settings(path: Path) -> Json:
+    return {"code": {}} | _read_versioned(path, "revision", "settings", "parents", "context")
 
 
 def _read_versioned(path: Path, *keys: str) -> Json:

@@ -1,29 +1,20 @@
 """What differs between training a prior and a posterior: the weights of a step, and its objective."""
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.nets.attack import of_label
 from pacsmooth.nets.modules import call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.settings.sections import PosteriorTraining, Prior
+from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment
 
-ENTROPY_WEIGHT = 0.5
-
-
-def example_losses(log_probs: Tensor, labels: Tensor, consistency: float, p_min: float = 0) -> Tensor:
-    """Cross-entropy over the noise draws, plus the consistency terms of Jeong and Shin (2020)."""
-    losses = -of_label(log_probs, labels).clamp(min=math.log(p_min) if p_min else -math.inf).mean(1)
-    if consistency:
-        log_mean = log_probs.logsumexp(1) - math.log(log_probs.shape[1])
-        mean = log_mean.exp()
-        disagreement = (mean * (log_mean - log_probs.mean(1))).sum(1)
-        losses = losses + consistency * disagreement - ENTROPY_WEIGHT * (mean * log_mean).sum(1)
-    return losses
+# See losses.py and objectives.py.
+Loss = Callable[[Tensor, Tensor, Train, float], Tensor]
+Objective = Callable[[Tensor, Tensor, int, float], Tensor]
 
 
 class Learner(Protocol):
@@ -42,16 +33,16 @@ class Learner(Protocol):
 
     def trained_forward(self, images: Tensor) -> Tensor: ...
 
-    def losses(self, log_probs: Tensor, labels: Tensor, consistency: float) -> Tensor: ...
+    def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor: ...
 
     def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         """Complete the gradients, given the batch's mean loss. Return the objective and the KL."""
 
 
 class PriorLearner:
-    def __init__(self, network: nn.Module, settings: Prior) -> None:
+    def __init__(self, network: nn.Module, settings: Prior, loss: Loss) -> None:
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
-        self._slots = weight_slots(network)
+        self._slots, self._loss = weight_slots(network), loss
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
@@ -64,20 +55,23 @@ class PriorLearner:
         logits: Tensor = self.module.train()(images)
         return logits
 
-    def losses(self, log_probs: Tensor, labels: Tensor, consistency: float) -> Tensor:
-        return example_losses(log_probs, labels, consistency)
+    def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
+        return self._loss(log_probs, labels, train, 0)
 
     def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         return loss, torch.zeros_like(loss)
 
 
 class PosteriorLearner:
-    """One weight draw a step, under the PAC-Bayes-quadratic objective."""
+    """One weight draw a step, under a PAC-Bayes objective."""
 
     weight_decay = 0.0
 
-    def __init__(self, posterior: Posterior, settings: PosteriorTraining, n: int) -> None:
+    def __init__(
+        self, posterior: Posterior, settings: PosteriorTraining, n: int, loss: Loss, objective: Objective
+    ) -> None:
         self.module, self.settings, self.n = posterior, settings, n
+        self._loss, self._objective = loss, objective
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._draw = self.module.sample(generator)
@@ -91,16 +85,14 @@ class PosteriorLearner:
     def trained_forward(self, images: Tensor) -> Tensor:
         return self.module.forward(images, self._weights)
 
-    def losses(self, log_probs: Tensor, labels: Tensor, consistency: float) -> Tensor:
+    def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
         p_min = self.settings.p_min
-        return example_losses(log_probs, labels, consistency, p_min) / math.log(1 / p_min)
+        return self._loss(log_probs, labels, train, p_min) / math.log(1 / p_min)
 
     def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         assert self._weights.grad is not None
         loss = loss + ((self._draw - self._draw.detach()) * self._weights.grad).sum()
         kl = self.module.kl()
-        confidence_term = math.log(2 * math.sqrt(self.n) / self.settings.delta)
-        complexity = (self.settings.kl_weight * kl + confidence_term) / (2 * self.n)
-        objective = ((loss + complexity).sqrt() + complexity.sqrt()).square()
+        objective = self._objective(loss, self.settings.kl_weight * kl, self.n, self.settings.delta)
         torch.autograd.backward(objective)
         return objective.detach(), kl.detach()

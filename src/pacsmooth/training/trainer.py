@@ -10,6 +10,7 @@ from torch import Tensor
 from pacsmooth.nets.attack import noisy_log_probs, pgd
 from pacsmooth.nets.devices import generator, global_randomness, to_device, unit_range
 from pacsmooth.runtime.arrays import Arrays
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Descent, Train
@@ -26,7 +27,9 @@ COSINE_RISE = 0.05
 
 def learning_rate(descent: Descent, epoch: float) -> float:
     if descent.schedule == "steps":
-        return descent.learning_rate * 0.1 ** sum(epoch >= start for start in descent.decay_epochs)
+        return descent.learning_rate * descent.decay_factor ** sum(
+            epoch >= start for start in descent.decay_epochs
+        )
     done = epoch / descent.epochs
     return descent.learning_rate * min(1, 0.1 + done / COSINE_RISE) * (1 + math.cos(math.pi * done)) / 2
 
@@ -104,7 +107,10 @@ class Trainer:
         parts = math.ceil(len(batch) / self.part_size)
         for x, y, eps in zip(*(t.tensor_split(parts) for t in (images, labels, noise)), strict=True):
             log_probs = noisy_log_probs(self.learner.trained_forward, self._attack(x, y, eps), eps)
-            loss = self.learner.losses(log_probs, y, self.train.consistency).sum() / len(batch)
+            losses = self.learner.losses(log_probs, y, self.train)
+            if losses.shape != y.shape:
+                raise InputError(f"'{self.train.loss}' must return one loss for each image, not their mean.")
+            loss = losses.sum() / len(batch)
             torch.autograd.backward(loss)
             error = (log_probs.argmax(2) != y[:, None]).float().mean(1).sum() / len(batch)
             totals += torch.stack([loss.detach(), error])

@@ -1,0 +1,67 @@
+"""From a method's name and its settings to a certifier."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pacsmooth.certifying.protocol import Certifier, Task
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import CERTIFIERS, HERE
+from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.validation import validate
+
+HOLDOUT_METHOD = "sequential"
+DESIGN_FORMAT = 1
+
+_loaded: dict[tuple[str, str], type[Certifier[Any]]] = {}
+
+
+def certifier_class(method: str, folder: Path = HERE) -> type[Certifier[Any]]:
+    """A user's own is imported from `folder`, once for each version of its files."""
+    if method in CERTIFIERS:
+        return _built_in(method)
+    if ":" not in method:
+        CERTIFIERS.check(method)
+    code = CERTIFIERS.code(method, folder)
+    if (key := (method, code.byte_hash)) not in _loaded:
+        _loaded[key] = _checked(method, code.load())
+    return _loaded[key]
+
+
+def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
+    """A hold-out certificate has no more trials than examples."""
+    own = validate(kind.Settings, settings.model_extra)
+    capped = settings.subset == "holdout" and n < dict(own)["trials"]
+    return own.model_copy(update={"trials": n}) if capped else own
+
+
+def planned_certifier(settings: TrialSettings, n: int, folder: Path = HERE) -> Certifier[Any]:
+    kind = certifier_class(settings.method, folder)
+    task = Task(settings.sigma, settings.radii, n, holdout=settings.subset == "holdout")
+    return kind(own_settings(kind, settings, n), task)
+
+
+def design_record(settings: TrialSettings, certifier: Certifier[Any]) -> Json:
+    return {"format": DESIGN_FORMAT, "method": settings.method, **certifier.design()}
+
+
+@cache
+def _built_in(method: str) -> type[Certifier[Any]]:
+    return _checked(method, CERTIFIERS.load(method))
+
+
+def _checked(method: str, found: Any) -> type[Certifier[Any]]:
+    if not (isinstance(found, type) and issubclass(found, Certifier)):
+        raise InputError(f"The certifier '{method}' must be a subclass of pacsmooth.Certifier.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"The certifier '{method}' lacks {', '.join(missing)}. Add them to the class.")
+    if shared := sorted(found.Settings.model_fields.keys() & TrialSettings.model_fields.keys()):
+        raise InputError(f"The certifier '{method}' cannot have a setting '{shared[0]}'. Rename it.")
+    try:
+        found.Settings()
+    except ValidationError:
+        raise InputError(f"Each setting of the certifier '{method}' needs a valid default.") from None
+    return found

@@ -1,0 +1,62 @@
+"""Watching which tensors a network reads in one call."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode
+
+_ABOUT_SHAPE = ("__get__", "__len__", "size", "dim", "numel")
+
+
+class Reads(TorchFunctionMode):
+    """`counts` says how often each drawn weight was read.
+
+    `beside_strangers` names the drawn weights of each layer that read a tensor which is neither stored in the
+    network's state nor made in this call.
+    """
+
+    def __init__(self, network: nn.Module, weights: Mapping[str, Tensor], images: Tensor) -> None:
+        super().__init__()
+        self.counts: Counter[str] = Counter()
+        self.beside_strangers: set[str] = set()
+        self._names = {id(weight): name for name, weight in weights.items()}
+        # Held here, so that no other tensor can take one's id.
+        self._known = {id(each): each for each in (images, *network.state_dict(keep_vars=True).values())}
+        self._running = [network]
+        with register_module_forward_pre_hook(self._enter), register_module_forward_hook(self._leave), self:
+            network(images)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        made = {id(tensor): tensor for tensor in _tensors(result)}
+        if made or getattr(func, "__name__", "") not in _ABOUT_SHAPE:
+            for tensor in _tensors([args, kwargs]):
+                self._note(tensor)
+        self._known |= made
+        return result
+
+    def _note(self, tensor: Tensor) -> None:
+        if id(tensor) in self._names:
+            self.counts[self._names[id(tensor)]] += 1
+        elif id(tensor) not in self._known and tensor.is_floating_point():
+            own = map(id, self._running[-1].parameters(recurse=False))
+            self.beside_strangers |= {self._names[each] for each in own if each in self._names}
+
+    def _enter(self, layer: nn.Module, *_: object) -> None:
+        self._running.append(layer)
+
+    def _leave(self, *_: object) -> None:
+        self._running.pop()
+
+
+def _tensors(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _tensors(item)

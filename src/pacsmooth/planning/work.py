@@ -1,0 +1,74 @@
+"""How much work a stage is, in forward passes and operations, and into how many shards it is cut."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from pacsmooth.certifying.lookup import certifier_class, own_settings
+from pacsmooth.data.catalog import CATALOG
+from pacsmooth.nets.architectures import Shape, architecture
+from pacsmooth.settings.choices import MODELS
+from pacsmooth.settings.stages import (
+    AttackSettings,
+    DataSettings,
+    LearnedPriorSettings,
+    PosteriorSettings,
+    ShardSettings,
+    TrialSettings,
+)
+from pacsmooth.store.stage import AnyStage, Stage
+
+HEAVY = ("prior", "posterior", "trials", "attack")
+# A user's network is taken to be a ResNet-18.
+UNKNOWN_FLOPS_A_PIXEL = 24_000
+
+
+@dataclass(frozen=True)
+class Size:
+    train: int
+    test: int
+    shape: Shape
+
+    @classmethod
+    def assumed(cls, data: Stage[DataSettings]) -> Self:
+        """A source's size is unknown until it is converted. It is taken to be like a named set's."""
+        like = CATALOG.get(data.context["name"], CATALOG["cifar10"])
+        height, width = data.settings.resize or like.shape[1:]
+        return cls(like.train_size, like.test_size, (like.shape[0], height, width))
+
+
+def network_flops(stage: AnyStage, shape: Shape) -> int:
+    if (model := stage.prior.settings.model) in MODELS:
+        return architecture(model, shape).flops(shape)
+    return UNKNOWN_FLOPS_A_PIXEL * math.prod(shape)
+
+
+def forward_passes(stage: AnyStage, size: Size) -> float:
+    """A backward pass counts as one forward pass to the input, and one more to the weights."""
+    settings, split = stage.settings, stage.prior.settings.split
+    share = split.share * size.train - split.tuning_examples
+    sample = split.tuning_examples or size.train - share
+    if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
+        train, examples = settings.train, sample if isinstance(settings, PosteriorSettings) else share
+        draws, steps = train.noise_draws if train.sigma else 1, train.steps if train.radius else 0
+        return float(examples * settings.descent.epochs * draws * (2 * steps + 3))
+    assert isinstance(settings, TrialSettings | AttackSettings)
+    n = size.test if settings.subset == "test" else sample
+    if isinstance(settings, AttackSettings):
+        each = 2 * settings.steps * settings.noise_draws + settings.votes
+        # An image that has fallen at one radius is spared the larger ones.
+        return min(n, settings.examples or n) * len(settings.radii) * each / 2 / settings.shards
+    certifier = certifier_class(settings.method)
+    return certifier.expected_passes(own_settings(certifier, settings, n), n) / settings.shards
+
+
+def shards_for(whole: Stage[ShardSettings]) -> int:
+    """Up to 8 that are each worth starting on a core, and more where each keeps a GPU busy for hours.
+
+    The number is in the shards' hashes. So this counts operations and never time, and must stay as it is.
+    """
+    size = Size.assumed(whole.data)
+    passes, flops = forward_passes(whole, size), network_flops(whole, size.shape)
+    small_jobs = (2e11 + passes * (flops + 250 * math.prod(size.shape))) / 3e12
+    large_jobs = passes * (flops + 15e6) / 1.62e17
+    return min(2000, max(min(8, 2 ** int(math.log2(max(1, small_jobs)))), math.ceil(large_jobs)))

@@ -1,0 +1,50 @@
+"""How the commands and the workflow's scripts log, and how they fail."""
+
+import errno
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pacsmooth.runtime.errors import InputError, Stopped
+
+log = logging.getLogger("pacsmooth")
+
+STOPPED_STATUS = 143
+
+
+def start_logging(file: Path | None = None) -> None:
+    """The terminal gets progress and warnings; the file also gets each epoch."""
+    terminal = logging.StreamHandler()
+    terminal.setLevel(logging.INFO)
+    log.handlers = [terminal]
+    log.setLevel(logging.DEBUG)
+    if file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        log.addHandler(handler := logging.FileHandler(file, encoding="utf-8"))
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """End with a message, and keep tracebacks for what may be bugs."""
+    try:
+        yield
+    except Stopped:
+        log.warning("Stopped. The work so far is saved, and the next run resumes it.")
+        sys.exit(STOPPED_STATUS)
+    except BrokenPipeError:  # As under `| head`. Leaving at once spares a second failure in the final flush.
+        os._exit(1)
+    except InputError as error:
+        log.error(f"Error: {error}")
+        sys.exit(1)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            log.error(f"Error: the disk is full ({error}). Free some space; the next run resumes.")
+        elif isinstance(error, OSError) and error.filename:
+            log.error(f"Error: {error.filename}: {error.strerror}.")
+        else:
+            log.exception("Unexpected error:")
+        sys.exit(1)

@@ -1,0 +1,46 @@
+"""The types of settings, and the base of every section."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _no_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number, not true or false")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    """YAML reads `1e4` as text."""
+    try:
+        return float(value) if isinstance(value, str) and "e" in value.lower() else _no_booleans(value)
+    except ValueError:
+        return _no_booleans(value)
+
+
+Number = Annotated[float, BeforeValidator(_no_booleans)]
+Whole = Annotated[int, BeforeValidator(_whole)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, lt=1)]
+Chance = Annotated[Number, Field(ge=1e-12, lt=0.5)]
+Count = Annotated[Whole, Field(ge=1, le=10**8)]
+Votes = Annotated[Whole, Field(ge=1, le=10**7)]
+Natural = Annotated[Whole, Field(ge=0)]
+Precision = Literal["float32", "bfloat16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        use_attribute_docstrings=True,
+    )
+
+
+def as_text(value: object) -> str:
+    """A setting's value, as it appears in names and legends."""
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

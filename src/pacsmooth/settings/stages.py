@@ -1,0 +1,157 @@
+"""The settings of each kind of stage: all that its job reads, and so all that its hash covers."""
+
+from typing import ClassVar, Literal
+
+from pydantic import ConfigDict, Field
+
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.fields import Precision, Section
+from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
+
+Subset = Literal["sample", "test", "holdout"]
+
+
+class StageSettings(Section):
+    kind: ClassVar[str]
+
+
+class DataSettings(StageSettings):
+    """A named set, or a source with the hash of its content."""
+
+    kind = "data"
+    official: str | None = None
+    content: str | None = None
+    resize: tuple[int, int] | None = None
+    channels: int | None = None
+    test_share: float = 0
+
+
+class Split(Section):
+    seed: int
+    share: int | float
+    tuning_examples: int
+
+
+class PriorSettings(StageSettings):
+    """What both kinds of prior have. Format 1 hashed the bytes of a user's model into `source`."""
+
+    model: str
+    source: str | None
+    seed: int
+    split: Split
+
+
+class RandomPriorSettings(PriorSettings):
+    kind = "random_prior"
+
+
+class LearnedPriorSettings(PriorSettings):
+    kind = "prior"
+    train: Train
+    descent: Prior
+
+
+class PosteriorSettings(StageSettings):
+    kind = "posterior"
+    std: float
+    train: Train
+    descent: PosteriorTraining
+
+
+class ShardSettings(StageSettings):
+    """One of `shards` jobs that share work on a subset of the examples."""
+
+    subset: Subset
+    sigma: int | float
+    radii: tuple[float, ...]
+    shard: int = 0
+    shards: int = 1
+
+
+class TrialSettings(ShardSettings):
+    """The keys that are not listed here are the certifier's own."""
+
+    model_config = ConfigDict(extra="allow")
+    kind = "trials"
+    method: str
+    precision: Precision
+
+
+class AttackSettings(ShardSettings):
+    kind = "attack"
+    steps: int
+    examples: int | None
+    weight_draws: int
+    noise_draws: int
+    votes: int
+
+
+class BoundSettings(StageSettings):
+    kind = "bound"
+    deltas: dict[str, float]
+    simultaneous: bool
+
+
+class RunSettings(StageSettings):
+    """What a certificate is labelled with. `settings` are shown, and decide nothing."""
+
+    kind = "run"
+    run: str
+    preset: str
+    data: str
+    settings: Json
+
+
+class Repeat(Section):
+    """A run under one seed, and the ids of the stages that hold its curve."""
+
+    run: str
+    stages: tuple[str, ...]
+    preset: str
+    data: str
+    seed: int
+
+
+class Line(Section):
+    base: str
+    swept: Json
+    curve: str
+    seeds: tuple[Repeat, ...]
+
+
+class Axes(Section):
+    title: str
+    series: tuple[Line, ...]
+
+
+class FigureSettings(StageSettings):
+    kind = "figure"
+    name: str
+    caption: str
+    panels: tuple[Axes, ...]
+
+
+class ReportSettings(StageSettings):
+    """`subject` names the notebook, and `notebook` is its hash."""
+
+    kind = "report"
+    name: str
+    subject: Literal["run", "figure", "paper"] = Field(alias="kind")
+    notebook: str
+
+
+KINDS: dict[str, type[StageSettings]] = {
+    model.kind: model
+    for model in (
+        DataSettings,
+        RandomPriorSettings,
+        LearnedPriorSettings,
+        PosteriorSettings,
+        TrialSettings,
+        AttackSettings,
+        BoundSettings,
+        RunSettings,
+        FigureSettings,
+        ReportSettings,
+    )
+}

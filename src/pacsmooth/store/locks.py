@@ -1,0 +1,37 @@
+"""Locks that a lost node cannot hold for good, on any shared file system."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import SoftFileLease, Timeout
+
+log = logging.getLogger(__name__)
+
+# Longer than NFS caches a file's times. Every job must use the same value.
+LEASE_SECONDS = 150.0
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[Callable[[], None]]:
+    """Hold a lease, which a thread renews. Another job takes it over once it has not been renewed for long.
+
+    Yields a check that fails if that has happened, as it can to a job that was suspended.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lease = SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10)
+    try:
+        lease.acquire(timeout=1)
+    except Timeout:
+        log.info(f"Waiting for the job that holds {path}. If it is gone, this takes {LEASE_SECONDS:.0f} s.")
+        lease.acquire(poll_interval=0.5)
+
+    def check_held() -> None:
+        if lease.compromise:
+            raise InterruptedError(0, "another job has taken over this lock", str(path))
+
+    try:
+        yield check_held
+    finally:
+        lease.release()

@@ -1,0 +1,39 @@
+"""PAC-Bayes objectives: what the posterior's training lowers. None of them can make a certificate false.
+
+Each takes a batch's mean loss, the KL already multiplied by `kl_weight`, the size of S, and δ.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+HALVINGS = 40
+EDGE = 1e-6
+
+
+def quadratic(loss: Tensor, kl: Tensor, n: int, delta: float) -> Tensor:
+    """The paper's: a closed form that lies above the PAC-Bayes-kl bound."""
+    complexity = (kl + math.log(2 * math.sqrt(n) / delta)) / (2 * n)
+    return ((loss + complexity).sqrt() + complexity.sqrt()).square()
+
+
+def inverse_kl(loss: Tensor, kl: Tensor, n: int, delta: float) -> Tensor:
+    """The PAC-Bayes-kl bound itself: the p above the loss at which kl(loss‖p) meets the complexity."""
+    complexity = (kl.double() + math.log(2 * math.sqrt(n) / delta)) / n
+    # Clamped in value only, so that a loss above 1 is still pushed down.
+    q = loss.double() + (loss.double().clamp(EDGE, 1 - 100 * EDGE) - loss).detach()
+    with torch.no_grad():
+        low, p = q, torch.full_like(q, 1 - EDGE)
+        for _ in range(HALVINGS):
+            middle = (low + p) / 2
+            inside = _bernoulli_kl(q, middle) < complexity
+            low, p = torch.where(inside, middle, low), torch.where(inside, p, middle)
+        slope = (p - q) / (p * (1 - p))
+    # Bisection has no gradient. That of one Newton step from the root is the root's own.
+    step = (complexity - _bernoulli_kl(q, p)) / slope
+    return (p + step - step.detach()).to(loss.dtype)
+
+
+def _bernoulli_kl(q: Tensor, p: Tensor) -> Tensor:
+    return q * (q / p).log() + (1 - q) * ((1 - q) / (1 - p)).log()

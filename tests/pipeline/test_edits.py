@@ -1,0 +1,148 @@
+"""A researcher edits a clone. Edited code never meets old results, and nothing else is redone."""
+
+import os
+import re
+import shutil
+import sys
+from collections import Counter
+
+import pytest
+from studies import certificate, execute, new_study
+
+from pacsmooth.bundle import BUNDLE
+
+LEAN = {"figures": {"one": {"runs": ["mnist"]}}, "certify": {"test_trials": 0, "holdout_trials": 0}}
+OBJECTIVE = ("((loss + complexity).sqrt() + complexity.sqrt()).square()", "loss + complexity.sqrt()")
+ACTIVATION = ("nn.ReLU(inplace=True)", "nn.Tanh()")
+AFTER_TRIALS = {"bound", "run", "figure"}
+
+
+def call(clone, *arguments, check=True):
+    environment = os.environ | {"PYTHONPATH": str(clone / "src")}
+    return execute([sys.executable, *arguments], clone, environment, check)
+
+
+def pacsmooth(clone, *arguments, check=True):
+    return call(clone, "-m", "pacsmooth", *arguments, check=check)
+
+
+def rules_run(clone):
+    return Counter(re.findall(r"^(?:local)?rule (\w+):", pacsmooth(clone, "run", "-c2").stdout, re.M))
+
+
+def planned(clone, *arguments):
+    return re.findall(r"^\w+/\S+", pacsmooth(clone, "plan", *arguments).stdout, re.M)
+
+
+def edit(clone, old, new):
+    files = [path for path in clone.glob("[sw]*/**/*.py") if old in path.read_text()]
+    assert files, old
+    for path in files:
+        path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    for name in ("src", "workflow", "envs", "notebooks"):
+        shutil.copytree(BUNDLE / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(BUNDLE / "Snakefile", folder)
+    new_study(folder, **LEAN)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for arguments in (["init"], ["add", "src"], ["commit", "-m", "Start"]):
+        execute([*git, *arguments], folder, os.environ, True)
+    rules_run(folder)
+    return folder
+
+
+@pytest.fixture
+def clone(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "clone")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "redone"),
+    [
+        (*OBJECTIVE, {"posterior", "trials", *AFTER_TRIALS}),
+        (*ACTIVATION, {"prior", "posterior", "trials", *AFTER_TRIALS}),
+        ("COSINE_RISE = 0.05", "COSINE_RISE = 0.1", {"prior", "posterior", "trials", *AFTER_TRIALS}),
+        ("balanced = 2.2", "balanced = 3", {"trials", *AFTER_TRIALS}),
+        ("(float(kl) + math.log(2", "(float(kl) + math.log(4", AFTER_TRIALS),
+        ("Attack radius R (L2)", "Radius", {"figure"}),
+        ("import math\n", "# A comment.\nimport math\n", set()),
+        ('"""Turn raw counts', '"""Now turn raw counts', set()),
+        ("Conv(32, 4, 4, 0)", "Conv(48, 4, 4, 0)", set()),  # Another network,
+        ("HALVINGS = 40", "HALVINGS = 30", set()),  # another objective,
+        ("trial // self.task.n", "trial // (self.task.n + 0)", set()),  # and another certifier.
+        ("    flip: bool = False\n", "    flip: bool = False\n    brand_new: float = 0.5\n", set()),
+        (
+            "    max_votes: Votes | None = None\n",
+            "    max_votes: Votes | None = None\n    knob: int = 1\n",
+            set(),
+        ),
+    ],
+)
+def test_an_edit_replans_just_the_stages_that_it_can_affect(clone, old, new, redone):
+    edit(clone, old, new)
+    assert {stage.partition("/")[0] for stage in planned(clone)} == redone
+
+
+def test_a_timing_constant_moves_no_hash(clone):
+    (clone / "config.yaml").unlink()
+    before = planned(clone, "fig2")
+    edit(clone, "GPU_SECONDS_A_PASS = 15e12", "GPU_SECONDS_A_PASS = 5e12")
+    edit(clone, "CORE_SECONDS_A_PIXEL = 50e9", "CORE_SECONDS_A_PIXEL = 9e12")
+    assert planned(clone, "fig2") == before
+
+
+def test_the_default_of_a_new_setting_counts_once_code_reads_it(clone):
+    edit(clone, "    flip: bool = False\n", "    flip: bool = False\n    extra: int = 1\n")
+    edit(clone, "self.settings.crop_padding,", "self.settings.crop_padding + self.settings.extra,")
+    before = planned(clone)
+    edit(clone, "extra: int = 1", "extra: int = 2")
+    assert before[0].startswith("prior/")
+    assert set(before).isdisjoint(planned(clone))
+
+
+def test_an_edit_gets_stages_of_its_own_and_undoing_it_computes_nothing(clone):
+    before = certificate(clone, "mnist")
+    edit(clone, *OBJECTIVE)
+    assert set(rules_run(clone)) == {"train_posterior", "certify", "bound", "export_run", "plot", "default"}
+    edited = certificate(clone, "mnist")
+    assert edited["kl"] != before["kl"]
+    assert "objective quadratic" in edited["notes"][0]
+
+    def of_posterior(result, key):
+        return next(value for stage, value in result["provenance"][key].items() if "posterior/" in stage)
+
+    assert (
+        of_posterior(edited, "code")["objective quadratic"]
+        != of_posterior(before, "code")["objective quadratic"]
+    )
+    head = execute(["git", "rev-parse", "HEAD"], clone, os.environ, True).stdout.strip()
+    assert [of_posterior(each, "commits")["pacsmooth"] for each in (before, edited)] == [
+        head,
+        f"{head}-dirty",
+    ]
+    # The two versions are paired: their trials are on the same examples.
+    tables = [path.read_text().splitlines() for path in clone.glob("results/store/trials/*/counts.csv")]
+    assert [row.split(",")[:2] for row in tables[0]] == [row.split(",")[:2] for row in tables[1]]
+
+    edit(clone, *reversed(OBJECTIVE))
+    assert set(rules_run(clone)) == {"export_run", "plot", "default"}
+    assert certificate(clone, "mnist") == before
+
+
+def test_old_weights_never_run_in_an_edited_network(clone):
+    edit(clone, *ACTIVATION)
+    (trials,) = clone.glob("results/store/trials/*")
+    (trials / "record.json").unlink()
+    queued = call(clone, "workflow/scripts/certify.py", trials, check=False)
+    assert (queued.returncode, "model mnist_small has changed" in queued.stdout) == (1, True)
+    for command in (
+        ["verify", "results/runs/mnist", "--replay"],
+        ["predict", "results/runs/mnist", "bars.npz"],
+    ):
+        done = pacsmooth(clone, *command, check=False)
+        assert (done.returncode, "'mnist_small' differs" in done.stdout) == (1, True)
+    assert "'mnist_small' differs" in pacsmooth(clone, "verify", "results/runs/mnist").stdout

@@ -1,0 +1,95 @@
+"""Every setting either moves a hash or is declared inert, and the release lists its own code."""
+
+from functools import reduce
+
+import pytest
+from pydantic import BaseModel
+from studies import write_bars
+
+from pacsmooth.planning import list_code
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import Study, config_schema, merge
+from pacsmooth.settings.config import Source
+from pacsmooth.store.outputs import is_named
+
+# These decide no stored result.
+INERT = {"data_dir": "elsewhere", "allow_slow": True, "sources.own.title": "A title"}
+# These hold other settings, or name runs and figures.
+CONTAINERS = {"sources", "runs", "figures"}
+# A value other than the default, where doubling a number or flipping a flag will not do.
+OTHER = {
+    "preset": "laptop",
+    "model": "generic",
+    "train.loss": "ideas:loss",
+    "posterior.objective": "kl",
+    "prior.kind": "random",
+    "certify.method": "sequential",
+    "certify.radii": [0],
+    "certify.precision": "bfloat16",
+    "sources.own.path": "other.npz",
+    "sources.own.resize": [8, 8],
+    **dict.fromkeys(["prior.share", "prior.dropout", "prior.momentum", "posterior.momentum"], 0.3),
+    **dict.fromkeys(["certify.alpha", "bound.delta_sampling"], 0.03),
+    **{f"{part}.optimizer": "adam" for part in ("prior", "posterior")},
+    **{f"{part}.schedule": "cosine" for part in ("prior", "posterior")},
+    **{f"{part}.decay_epochs": [3] for part in ("prior", "posterior")},
+}
+BASE = {
+    "sources": {"own": {"path": "bars.npz"}},
+    "attack": {"smoothed": True},
+    "certify": {"shards": 1, "weight_draws": 2},
+    "runs": {"mnist": {}, "own": {}, "quick": {"data": "mnist", "preset": "paper-fast"}},
+    "figures": {"all": {"runs": ["mnist", "own", "quick"], "curves": ["bound", "pgd"]}},
+}
+
+
+def settings_of(model, prefix=""):
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from settings_of(type(field.default), f"{prefix}{name}.")
+        elif prefix + name not in CONTAINERS:
+            yield prefix + name, field.default
+
+
+SETTINGS = dict([*settings_of(config_schema().config), *settings_of(Source, "sources.own.")])
+
+
+def hashes(key=None, value=None):
+    change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
+    return {
+        stage.id for stage in Plan(Study(merge(BASE, change))).figure("all").line() if not is_named(stage)
+    }
+
+
+@pytest.fixture(scope="module")
+def unchanged(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("hashes"))
+        write_bars("bars.npz")
+        write_bars("other.npz", 50)
+        (folder / "ideas.py").write_text("def loss(log_probs, labels, train, p_min): ...")
+        yield hashes()
+
+
+@pytest.mark.parametrize("key", SETTINGS)
+def test_a_setting_moves_a_hash_or_is_declared_inert(unchanged, key):
+    default = BASE["attack"]["smoothed"] if key == "attack.smoothed" else SETTINGS[key]
+    if key in INERT:
+        assert hashes(key, INERT[key]) == unchanged
+    else:
+        other = OTHER.get(key) or (not default if isinstance(default, bool) else 2 * (default or 1.5))
+        assert hashes(key, other) != unchanged, (
+            "Pass it to its stage in planning/plan.py, or declare it inert."
+        )
+
+
+def test_a_later_setting_at_its_default_moves_none(unchanged):
+    for key in ("train.loss", "posterior.objective", "prior.decay_factor"):
+        assert hashes(key, SETTINGS[key]) == unchanged
+
+
+def test_the_release_lists_its_code():
+    assert list_code.unlisted() == {}, (
+        "The library's code has changed. If stored results stay the same, run `python -m "
+        "pacsmooth.planning.list_code`. If not, add `--changed KIND` for each kind of stage that changes."
+    )
