@@ -1,4 +1,4 @@
-"""Every mirror here is a server of the test's own, on loopback."""
+"""Every mirror here is a server of the test's own, on loopback. Retries are in test_download.py."""
 
 import gzip
 import hashlib
@@ -53,6 +53,7 @@ def amend(monkeypatch):
         monkeypatch.setitem(CATALOG, name, replace(CATALOG[name], **changes))
 
     monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(download, "sleep", lambda seconds: None)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         for name in CATALOG:
@@ -129,7 +130,6 @@ def test_data_dir_need_not_be_writable(tmp_path, mnist, serve):
     [
         (None, "no connection"),
         ("forbidden", "HTTP 403"),
-        ("cut", "truncated after"),
         ("unsized", "wrong checksum"),
         ("wrong", "wrong checksum"),
     ],
@@ -141,6 +141,27 @@ def test_download_failures(tmp_path, mnist, serve, behaviour, cause):
         fetch("mnist", tmp_path / "data", tmp_path / "out")
     assert all(text in str(refusal.value) for text in (*mnist, str(tmp_path / "data/mnist")))
     assert not files_under(tmp_path)
+
+
+def test_what_arrived_is_kept_in_data_dir_for_the_next_run(tmp_path, mnist, serve):
+    serve("mnist", mnist, "cut")
+    with pytest.raises(InputError, match=r"(?s)truncated after.*run again, which resumes"):
+        fetch("mnist", tmp_path / "data", tmp_path / "out")
+    (piece,) = (tmp_path / "data/mnist").iterdir()
+    assert piece.read_bytes() == mnist["train-images-idx3-ubyte.gz"][:-20]
+
+    put(tmp_path / "out/.partial-left", {"train-images-idx3-ubyte.gz": b"from a killed run"})
+    serve("mnist", mnist, "good")
+    assert_holds(fetch("mnist", tmp_path / "data", tmp_path / "out"), DIGITS)
+    assert files_under(tmp_path / "data") == set(mnist)
+
+
+def test_no_resuming_is_promised_where_nothing_is_kept(tmp_path, mnist, serve):
+    serve("mnist", mnist, "cut")
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="truncated after") as refusal:
+        fetch("mnist", tmp_path / "file/data", tmp_path / "out")
+    assert "resumes" not in str(refusal.value)
 
 
 def test_a_silent_mirror_times_out(tmp_path, amend, monkeypatch):
@@ -220,6 +241,44 @@ def test_cifar_download(tmp_path, amend, serve):
     amend("cifar10", checksums=sums)
     serve("cifar10", {archive.name: archive.read_bytes()}, "good")
     assert_holds(fetch("cifar10", tmp_path / "data", tmp_path / "out"), PHOTOS)
+
+
+ROWS = PHOTOS.reshape(12, -1)
+
+
+def pickled(rows=ROWS, labels=None):
+    return pickle.dumps({b"data": rows, b"labels": LABELS.tolist() if labels is None else labels}, protocol=4)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_cifar_batch_in_either_memory_order(order):
+    batch = cifar.read_batch("data_batch_1", pickled(np.asarray(ROWS, order=order)))
+    np.testing.assert_array_equal(batch.images, PHOTOS, strict=True)
+    np.testing.assert_array_equal(batch.labels, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("batch", pickled(ROWS.view(np.int8)), "not uint8"),
+        ("batch", pickled(ROWS.T), r"shape \(3072, 12\)"),
+        ("batch", pickled(PHOTOS.transpose(0, 2, 3, 1)), r"shape \(12, 32, 32, 3\)"),
+        ("batch", pickled(ROWS.astype(object)), "not a plain NumPy array"),
+        ("batch", pickled(labels=[1]), "12 images and 1 labels"),
+        ("batch", pickled(labels=[10] * 12), "from 0 to 9"),
+        ("batch", pickled(labels=["cat"] * 12), "from 0 to 9"),
+        ("batch", pickle.dumps({b"data": ROWS}, protocol=4), "a list 'labels'"),
+        ("batch", pickled()[:-100], "truncated"),
+        ("batch", b"", "Ran out of input"),
+        ("batch.bin", bytes(3072), "not whole records"),
+        ("batch.bin", b"\x0a" + bytes(3072), "from 0 to 9"),
+        ("batch.bin", b"", "empty"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_cifar_batch_of_another_form_is_refused(name, content, cause):
+    with pytest.raises(InputError, match=f"{name} is not a CIFAR-10 batch: .*{cause}.*Replace it"):
+        cifar.read_batch(name, content)
 
 
 def test_a_cifar_batch_cannot_run_code(tmp_path):

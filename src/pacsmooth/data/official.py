@@ -13,7 +13,7 @@ from pacsmooth.data import archives, cifar
 from pacsmooth.data.array_files import open_unpacked, read_idx
 from pacsmooth.data.catalog import CATALOG, Official
 from pacsmooth.data.dataset import CHUNK_BYTES, Dataset, Examples, Preprocessing, write_dataset
-from pacsmooth.data.download import MAX_DOWNLOAD_BYTES, DownloadError, download
+from pacsmooth.data.download import MAX_DOWNLOAD_BYTES, MB, DownloadError, download, kept_bytes
 from pacsmooth.data.names import is_idx
 from pacsmooth.data.sources import unreadable
 from pacsmooth.runtime.errors import InputError, suggest
@@ -113,7 +113,11 @@ class _Files:
                 f"Get {', '.join(map(_download_name, wanted))} from {self.official.mirrors[0]} on another "
                 f"machine and put them in {self.home.absolute()}, or set data_dir to where they are.",
             ]
+            if target.parent == self.home and (kept := kept_bytes(target)):
+                lines.append(f"Or run again, which resumes from the {kept / MB:.1f} MB that arrived.")
             raise InputError("\n".join(lines)) from None
+        except OSError as error:
+            raise unreadable(error, target.parent) from None
         return target
 
     def _download_folder(self) -> Path:
