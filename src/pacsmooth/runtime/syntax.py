@@ -6,9 +6,10 @@ defines a name that nothing reached ever mentions. Whatever may act on import al
 
 import ast
 import copy
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from pacsmooth.runtime.errors import InputError
@@ -21,8 +22,9 @@ Definition = tuple[str, str]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _HARMLESS_DECORATORS = {"cache", "contextmanager", "dataclass", "inference_mode", "lru_cache", "no_grad"}
 # With these, code can reach a definition without spelling its name.
-_REFLECTION = {"globals", "locals", "vars", "eval", "exec", "getattr", "import_module", "__import__"}
-_REFLECTION |= {"__dict__", "__globals__", "__subclasses__", "__init_subclass__", "metaclass", "getmembers"}
+_REFLECTIVE_BUILTINS = {"globals", "locals", "vars", "eval", "exec", "getattr", "__import__"}
+_REFLECTION = {"__dict__", "__globals__", "__subclasses__", "__init_subclass__", "metaclass"}
+_REFLECTION |= {"attrgetter", "getmembers", "import_module", "methodcaller"}
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,13 @@ def fingerprint(
     the reached code mentions them.
     """
     walk = _Walk(find, set(skip) - set(roots := list(roots)), spare)
-    walk.reached |= set(roots)
-    for module, _ in roots:
+    for module, name in roots:
         walk.load(module)
+        walk.reached[module].add(name)
     walk.finish()
 
     def digest(library: bool) -> str:
-        modules = (name for name in walk.pieces if (name.partition(".")[0] == LIBRARY) == library)
+        modules = (name for name in walk.pieces if _in_library(name) == library)
         texts = {name: [piece.text for piece in walk.pieces[name] if piece in walk.kept] for name in modules}
         texts = {name: kept for name, kept in texts.items() if kept}
         return hash_json(texts)[:12] if texts else ""
@@ -93,19 +95,41 @@ def with_parents(module: str) -> list[str]:
     return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Piece:
     """A top-level statement, one name of an import, or one member of a class."""
 
-    text: str
+    module: str
+    file: File
+    node: ast.stmt
     # The names that it defines. None if it may do more, and so counts whenever its module is imported.
-    defines: frozenset[str] | None
-    member: str | None
-    is_setting: bool
-    names: frozenset[str]
-    attributes: frozenset[str]
-    imports: tuple[Definition, ...]
-    runs_imports: bool
+    defines: set[str] | None
+    member: str | None = None
+    is_setting: bool = False
+    runs_imports: bool = False
+
+    @cached_property
+    def text(self) -> str:
+        return _text(self.node)
+
+    @cached_property
+    def imports(self) -> list[Definition]:
+        return list(imported_by(self.module, self.file, self.node))
+
+    @cached_property
+    def mentions(self) -> tuple[set[str], set[str]]:
+        """Its plain names, and what it may look up on an object."""
+        names, attributes = {self.member or ""}, set()
+        for node in ast.walk(self.node):
+            if isinstance(node, ast.Name):
+                names.add(node.id)
+            elif isinstance(node, ast.Attribute):
+                attributes.add(node.attr)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                attributes.add(node.value)
+            elif isinstance(node, ast.keyword) and node.arg == "metaclass":
+                attributes.add(node.arg)
+        return names, attributes
 
 
 @dataclass
@@ -113,81 +137,68 @@ class _Walk:
     find: Callable[[str], File | None]
     skip: set[Definition]
     spare: Collection[str]
-    pieces: dict[str, tuple[_Piece, ...]] = field(default_factory=dict)
+    pieces: dict[str, list[_Piece]] = field(default_factory=dict)
     kept: set[_Piece] = field(default_factory=set)
-    reached: set[Definition] = field(default_factory=set)
+    reached: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     attributes: set[str] = field(default_factory=set)
-    # Modules that reached code holds as objects, so that any attribute may mean a name in them.
+    # Modules and packages that reached code holds as objects, so that any attribute may mean a name in them.
     held: set[str] = field(default_factory=set)
     reflective: bool = False
 
-    def load(self, module: str) -> None:
-        for name in with_parents(module):
-            if name not in self.pieces:
-                self.pieces[name] = _pieces(name, file) if (file := self.find(name)) else ()
-                for piece in self.pieces[name]:
-                    for origin, imported in piece.imports if piece.runs_imports else ():
-                        self.load(f"{origin}.{imported}" if imported.isidentifier() else origin)
+    def load(self, module: str, name: str = "") -> str:
+        """Do as `from module import name` would. Returns the submodule that the name may be."""
+        whole = f"{module}.{name}" if name.isidentifier() else module
+        for each in [] if whole in self.pieces else with_parents(whole):
+            if each not in self.pieces:
+                self.pieces[each] = _pieces(each, file) if (file := self.find(each)) else []
+                for piece in self.pieces[each]:
+                    for imported in piece.imports if piece.runs_imports else ():
+                        self.load(*imported)
+        return whole
 
     def finish(self) -> None:
         while wanted := [
-            (module, piece)
-            for module, pieces in self.pieces.items()
-            for piece in pieces
-            if piece not in self.kept and self._is_wanted(module, piece)
+            piece for module in self.pieces if self.pieces[module] for piece in self._wanted(module)
         ]:
-            for module, piece in wanted:
-                self._keep(module, piece)
+            for piece in wanted:
+                self._keep(piece)
 
-    def _is_wanted(self, module: str, piece: _Piece) -> bool:
-        if (module, "*") in self.reached or (self.reflective and module.partition(".")[0] != LIBRARY):
-            return not any((module, name) in self.skip for name in piece.defines or ())
-        if (piece.is_setting or piece.member in self.spare) and piece.member not in self.attributes:
-            return False
-        return piece.defines is None or any(
-            (module, name) not in self.skip
-            and ((module, name) in self.reached or (module in self.held and name in self.attributes))
-            for name in piece.defines
-        )
+    def _wanted(self, module: str) -> Iterator[_Piece]:
+        names, skipped = self.reached[module], {name for home, name in self.skip if home == module}
+        whole = "*" in names or (self.reflective and not _in_library(module))
+        if not self.held.isdisjoint(with_parents(module)):
+            names = names | self.attributes
+        for piece in self.pieces[module]:
+            if piece in self.kept or (piece.defines and piece.defines <= skipped):
+                continue
+            is_idle = (piece.is_setting or piece.member in self.spare) and piece.member not in self.attributes
+            if whole or (not is_idle and (piece.defines is None or not names.isdisjoint(piece.defines))):
+                yield piece
 
-    def _keep(self, module: str, piece: _Piece) -> None:
+    def _keep(self, piece: _Piece) -> None:
+        names, attributes = piece.mentions
         self.kept.add(piece)
-        self.reached |= {(module, name) for name in piece.names}
-        self.attributes |= piece.attributes
-        if _REFLECTION & (piece.names | piece.attributes):
-            self.reached.add((module, "*"))
-            self.reflective |= module.partition(".")[0] != LIBRARY
+        self.reached[piece.module] |= names
+        self.attributes |= attributes
+        if _REFLECTIVE_BUILTINS & names or _REFLECTION & (names | attributes):
+            self.reached[piece.module].add("*")
+            self.reflective |= not _in_library(piece.module)
         for origin, name in piece.imports:
-            self.load(whole := f"{origin}.{name}" if name.isidentifier() else origin)
-            self.reached.add((origin, name))
-            self.held |= {whole} if name else set(with_parents(origin))
-            # `package.module.name` needs no import of its own, if another file has made one.
-            self.held |= {each for each in self.pieces if each.startswith(f"{whole}.")}
+            whole = self.load(origin, name)
+            self.reached[origin].add(name)
+            self.held.add(whole if name else origin.partition(".")[0])
+
+
+def _in_library(module: str) -> bool:
+    return module.partition(".")[0] == LIBRARY
 
 
 @cache
-def _pieces(module: str, file: File) -> tuple[_Piece, ...]:
-    def piece(node: ast.AST, defines: set[str] | None, member: str | None = None, **flags: bool) -> _Piece:
-        nodes = list(ast.walk(node))
-        attributes = {each.attr for each in nodes if isinstance(each, ast.Attribute)}
-        attributes |= {
-            each.arg for each in nodes if isinstance(each, ast.keyword) and each.arg == "metaclass"
-        }
-        attributes |= {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
-        names = {each.id for each in nodes if isinstance(each, ast.Name)} | {member or ""}
-        return _Piece(
-            text=_text(node),
-            defines=None if defines is None else frozenset(defines),
-            member=member,
-            is_setting=flags.get("is_setting", False),
-            names=frozenset(names),
-            attributes=frozenset(attributes),
-            imports=tuple(imported_by(module, file, node)),
-            runs_imports=flags.get("runs_imports", False),
-        )
+def _pieces(module: str, file: File) -> list[_Piece]:
+    piece = partial(_Piece, module, file)
 
     def split(statements: list[ast.stmt], runs: bool = True) -> Iterator[_Piece]:
-        for node in statements:
+        for node in filter(_does_something, statements):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:
                     single = copy.copy(node)
@@ -197,27 +208,31 @@ def _pieces(module: str, file: File) -> tuple[_Piece, ...]:
             elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not node.orelse:
                 yield from split(node.body, runs=False)
             elif isinstance(node, ast.ClassDef):
-                members, node.body, defines = node.body, [], _defines(node)
-                holds_settings = module.startswith(f"{LIBRARY}.settings.") or "Section" in map(
-                    ast.unparse, node.bases
-                )
-                yield piece(node, defines)
-                for member in members:
-                    if holds_settings and isinstance(member, ast.AnnAssign):
-                        yield piece(member, defines, ast.unparse(member.target), is_setting=True)
-                    else:
-                        yield piece(member, defines, member.name if isinstance(member, _FUNCTIONS) else None)
+                yield from split_class(node)
+            elif isinstance(node, _FUNCTIONS) and node.name == "__getattr__" and not _in_library(module):
+                yield piece(node, None)  # It can supply any name.
             else:
                 yield piece(node, _defines(node))
 
-    return tuple(split(_WithoutDocstrings().visit(file.parse()).body))
+    def split_class(node: ast.ClassDef) -> Iterator[_Piece]:
+        members, node.body, defines = node.body, [], _defines(node)
+        holds_settings = module.startswith(f"{LIBRARY}.settings.") or "Section" in map(
+            ast.unparse, node.bases
+        )
+        yield piece(node, defines)
+        for member in filter(_does_something, members):
+            if holds_settings and isinstance(member, ast.AnnAssign):
+                yield piece(member, defines, ast.unparse(member.target), is_setting=True)
+            else:
+                yield piece(member, defines, member.name if isinstance(member, _FUNCTIONS) else None)
+
+    return list(split(file.parse().body))
 
 
 def _defines(node: ast.stmt) -> set[str] | None:
     if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
         decorators = {ast.unparse(each).partition("(")[0].rpartition(".")[2] for each in node.decorator_list}
-        is_hook = node.name == "__getattr__"
-        return {node.name} if decorators <= _HARMLESS_DECORATORS and not is_hook else None
+        return {node.name} if decorators <= _HARMLESS_DECORATORS else None
     if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse:
         return set()
     if isinstance(node, ast.Assign | ast.AnnAssign):
@@ -229,12 +244,9 @@ def _defines(node: ast.stmt) -> set[str] | None:
     return None
 
 
-class _WithoutDocstrings(ast.NodeTransformer):
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if isinstance(node.value, ast.Constant) else node
-
-    def visit_Pass(self, node: ast.Pass) -> None:
-        return None
+def _does_something(node: object) -> bool:
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return not (is_docstring or isinstance(node, ast.Pass))
 
 
 def _text(node: object) -> str:
@@ -244,7 +256,7 @@ def _text(node: object) -> str:
     if isinstance(node, ast.JoinedStr):
         return f"f{_text([each for each in node.values if _text(each) != ascii('')])}"
     if isinstance(node, list):
-        return f"[{','.join(map(_text, node))}]"
+        return f"[{','.join(map(_text, filter(_does_something, node)))}]"
     if isinstance(node, ast.AST):
         fields = (
             f"{name}={_text(value)}" for name, value in ast.iter_fields(node) if value and name != "ctx"
