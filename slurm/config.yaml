@@ -3,11 +3,14 @@
 # ---- Your cluster: uncomment and edit what it needs. ----
 default-resources:
   # slurm_partition: gpu       # one with GPUs (`sinfo -o "%P %G"`); otherwise the default partition
-  # slurm_account: my_project  # otherwise the account of your recent jobs
+  # slurm_account: my_project  # otherwise your default account
+  # qos: normal                # otherwise the account's default QOS
+  # constraint: ampere         # node features (`sinfo -o "%P %f"`)
   # gpu_model: a100            # otherwise any GPU
+  # gres: gpu:a100:1           # instead of gpu_model, where the site wants --gres and not --gpus
 
-  # A job gets SIGTERM two minutes before its time limit, and saves a checkpoint. A preempted job must be
-  # requeued by SLURM, since Snakemake waits for it. Add other sbatch options here.
+  # A job gets SIGTERM two minutes before its time limit, and saves a checkpoint. SLURM may requeue it.
+  # Add sbatch options that have no resource of their own, such as --exclude or --mail-type.
   slurm_extra: "'--signal=TERM@120 --requeue'"
 # ---------------------------------------------------------
 
@@ -23,6 +26,6 @@ keep-going: true
 show-failed-logs: true
 latency-wait: 60
 
-# The default, sacct, hangs on a cluster without accounting, and after scancel.
+# The default, sacct, needs accounting.
 slurm-status-command: squeue
 slurm-init-seconds-before-status-checks: 5

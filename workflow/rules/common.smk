@@ -11,6 +11,7 @@ SOURCES = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).resol
 if (SOURCES / "pacsmooth").is_dir():
     sys.path.insert(0, str(SOURCES))
 
+from pacsmooth.cluster import site_rules
 from pacsmooth.planning import cost
 from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.store.outputs import PATTERNS
@@ -31,6 +32,7 @@ wildcard_constraints:
 
 onstart:
     wiring.before_start()
+    site_rules.follow(workflow, logger.warning)
 
 
 onsuccess:

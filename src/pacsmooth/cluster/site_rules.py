@@ -1,0 +1,106 @@
+"""Putting the front ends in place, in Snakemake's process on the login node."""
+
+import atexit
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from pacsmooth.cluster.commands import CONNECTION, NAMES
+from pacsmooth.cluster.ledger import Ledger
+from pacsmooth.cluster.submit import HYPHEN
+
+# Read as the workflow is parsed: if Snakemake itself runs in a job, the plugin then deletes them.
+_CONNECTION = {name: os.environ[name] for name in CONNECTION if name in os.environ}
+_PROGRAM = (
+    "import sys; sys.path.insert(0, sys.argv[1]); "
+    "from pacsmooth.cluster.commands import main; sys.exit(main(*sys.argv[2:]))"
+)
+
+
+def follow(workflow: Any, warn: Callable[[str], None]) -> None:
+    """Call it from `onstart`. It does nothing under another executor."""
+    home = Path(".snakemake/pacsmooth").resolve()
+    sbatch = shutil.which("sbatch")
+    if workflow.executor_plugin.name != "slurm" or not sbatch or Path(sbatch).is_relative_to(home):
+        return
+    os.environ.update(_CONNECTION)
+    home.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="slurm-", dir=home))
+    ledger = Ledger(folder, os.getpid(), workflow.execution_settings.latency_wait)
+    atexit.register(_finish, ledger)
+    _write_programs(ledger)
+    if not shutil.which("sbatch", path=ledger.programs):
+        warn(
+            f"Programs in {home} cannot be run, so a submit limit uses up attempts and a job may be waited "
+            "for in vain. Work in a folder that is not mounted noexec, and has no ':' in its path."
+        )
+        return
+    os.environ["PATH"] = os.pathsep.join([str(ledger.programs), *os.get_exec_path()])
+    _hide_hyphens(workflow)
+    _note_interrupts(ledger)
+    threading.Thread(target=_relay_notices, args=(ledger, warn), daemon=True).start()
+
+
+def _write_programs(ledger: Ledger) -> None:
+    ledger.successes.mkdir()
+    ledger.programs.mkdir()
+    fixed = [Path(__file__).parents[2], ledger.folder, ledger.snakemake_pid, ledger.latency_seconds]
+    for name in NAMES:
+        # The plugin asks whether sacct exists.
+        if name != "sacct" or shutil.which(name):
+            command = shlex.join([sys.executable, "-I", "-c", _PROGRAM, *map(str, fixed), name])
+            (ledger.programs / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            (ledger.programs / name).chmod(0o755)
+
+
+def _hide_hyphens(workflow: Any) -> None:
+    """The plugin checks these resources before it calls sbatch, whose front end puts the hyphens back."""
+    for rule in workflow.rules:
+        for resource in {"gpu_model", "gres"} & set(rule.resources):
+            value = str(rule.resources[resource].raw).strip("'\"")
+            if "-" in value and re.fullmatch(r"[\w.:-]+", value):
+                rule.resources[resource] = value.replace("-", HYPHEN)
+
+
+def _note_interrupts(ledger: Ledger) -> None:
+    """Snakemake does not exit while a submission waits, so the wait must learn of Ctrl-C."""
+    previous = signal.getsignal(signal.SIGINT)
+    if callable(previous) and threading.current_thread() is threading.main_thread():
+
+        def handle(number: int, frame: FrameType | None) -> None:
+            ledger.interrupt()
+            previous(number, frame)
+
+        signal.signal(signal.SIGINT, handle)
+
+
+def _relay_notices(ledger: Ledger, warn: Callable[[str], None]) -> None:
+    shown = 0
+    while True:
+        for notice in ledger.lines("notices")[shown:]:
+            warn(notice)
+            shown += 1
+        time.sleep(1)
+
+
+def _finish(ledger: Ledger) -> None:
+    """The plugin fails to cancel the jobs that it was submitting, or asking about, at Ctrl-C."""
+    jobs = ledger.open_jobs() if ledger.is_interrupted() else {}
+    for cluster in set(jobs.values()):
+        where = [f"--clusters={cluster}"] if cluster else []
+        with suppress(OSError, subprocess.TimeoutExpired):
+            ids = (job for job in jobs if jobs[job] == cluster)
+            subprocess.run(["scancel", "--quiet", *where, *ids], timeout=60)
+    shutil.rmtree(ledger.folder, ignore_errors=True)
