@@ -1,7 +1,6 @@
 """A real one-node SLURM with four pretend GPUs, in a network namespace that has only loopback."""
 
 import os
-import shlex
 import shutil
 import socket
 import stat
@@ -14,6 +13,7 @@ from tempfile import TemporaryDirectory
 from cluster.installed import unactivated
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter", "setpriv")
+ACCOUNTING_PROGRAMS = ("slurmdbd", "sacctmgr", "mariadbd", "mariadb-install-db")
 # Only a hang reaches this.
 PATIENCE_SECONDS = 600
 
@@ -40,14 +40,32 @@ MessageTimeout=60
 MinJobAge=3600
 JobRequeue=0
 GresTypes=gpu
-NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:pretend:4
+NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:{gpu}:4 Features=fast
 PartitionName=main Nodes=ALL Default=YES
 PartitionName=other Nodes=ALL
 """
+ACCOUNTING = """
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass={folder}/munge.socket
+AccountingStorageEnforce=associations,limits,qos
+"""
+DATABASE = """
+AuthType=auth/munge
+AuthInfo=socket={folder}/munge.socket
+DbdHost=localhost
+DbdAddr=127.0.0.1
+SlurmUser=root
+PidFile={folder}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+"""
 
 
-def is_possible():
-    if not all(map(shutil.which, PROGRAMS)) or os.geteuid() != 0:
+def is_possible(accounting=False):
+    programs = PROGRAMS + ACCOUNTING_PROGRAMS if accounting else PROGRAMS
+    if not all(map(shutil.which, programs)) or os.geteuid() != 0:
         return False
     return subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode == 0
 
@@ -57,10 +75,10 @@ class Slurm:
         self.folder, self._processes = folder, processes
         self._inside, self._watched = [], {}
         self.env = {k: v for k, v in unactivated().items() if not k.startswith(("SLURM_", "PACSMOOTH_"))}
-        self.env |= {"SLURM_CONF": str(folder / "slurm.conf"), "PATH": f"{folder}/bin:{self.env['PATH']}"}
+        self.env["SLURM_CONF"] = str(folder / "slurm.conf")  # No command works without it.
 
-    def boot(self):
-        self._configure()
+    def boot(self, settings, gpu, accounting):
+        self._configure(CONFIG + ACCOUNTING * accounting + settings, gpu)
         # The second address lets getaddrinfo resolve where it would otherwise see no network.
         script = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && touch ready && exec sleep infinity"
         holder = self.start("unshare", "--net", "sh", "-c", script, log=self.folder / "namespace.log")
@@ -69,9 +87,18 @@ class Slurm:
         files = (f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed"))
         self._daemon("munged", "--foreground", "--force", f"--socket={self.folder}/munge.socket", *files)
         self.wait_until((self.folder / "munge.socket").exists)
-        self._daemon("slurmctld", "-D")
+        if accounting:
+            self._start_accounting()
+        self.start_controller()
         self._daemon("slurmd", "-D")
         self.wait_until(lambda: "idle" in self.call("sinfo", check=False))
+
+    def start_controller(self):
+        self._controller = self._daemon("slurmctld", "-D")
+
+    def stop_controller(self):
+        del self._watched[self._controller]
+        _end(self._controller)
 
     def start(self, *command, log, env=None):
         """Run a program in the log's folder. It ends with the cluster, or when the tests are killed."""
@@ -88,11 +115,11 @@ class Slurm:
         self._watched[process] = log
         return process
 
-    def finish(self, process):
-        """Wait for a started program to succeed, and return its output."""
+    def finish(self, process, status=0):
+        """Wait for a started program to end with this exit status, and return its output."""
         log = self._watched.pop(process)
         self.wait_until(lambda: process.poll() is not None)
-        assert process.returncode == 0, log.read_text()
+        assert process.returncode == status, log.read_text()
         return log.read_text()
 
     def call(self, *command, check=True):
@@ -129,32 +156,56 @@ class Slurm:
             time.sleep(0.5)
 
     def _daemon(self, name, *arguments):
-        self.start(name, *arguments, log=self.folder / f"{name}.log")
+        return self.start(name, *arguments, log=self.folder / f"{name}.log")
 
-    def _configure(self):
+    def _start_accounting(self):
+        """The account `project` may use the QOS `two`, which allows two submitted jobs."""
         folder = self.folder
-        for name in ("state", "spool", "bin"):
+        options = [
+            "--no-defaults",
+            f"--datadir={folder}/database",
+            "--user=root",
+            "--innodb-log-file-size=8M",
+        ]
+        options += ["--innodb-flush-method=nosync", "--debug-no-sync"]
+        self.call(
+            "mariadb-install-db", *options, "--skip-test-db", "--auth-root-authentication-method=normal"
+        )
+        self._daemon("mariadbd", *options, "--bind-address=127.0.0.1", f"--socket={folder}/database.socket")
+        self.wait_until(lambda: "ready for connections" in (folder / "mariadbd.log").read_text())
+        (folder / "slurmdbd.conf").touch(0o600)
+        (folder / "slurmdbd.conf").write_text(DATABASE.format(folder=folder))
+        self._daemon("slurmdbd", "-D")
+        self.wait_until(lambda: "normal" in self.call("sacctmgr", "show", "qos", check=False))
+        for entry in (
+            "cluster sandbox",
+            "qos two MaxSubmitJobsPerUser=2",
+            "account project",
+            "user root Account=project QOS=two",
+        ):
+            self.call("sacctmgr", "--immediate", "add", *entry.split())
+
+    def _configure(self, config, gpu):
+        folder = self.folder
+        for name in ("state", "spool"):
             (folder / name).mkdir()
         (folder / "slurm.conf").write_text(
-            CONFIG.format(folder=folder, host=socket.gethostname().split(".")[0])
+            config.format(folder=folder, gpu=gpu, host=socket.gethostname().split(".")[0])
         )
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
         for index in range(4):
             os.mknod(folder / f"gpu{index}", stat.S_IFCHR | 0o600, Path(os.devnull).stat().st_rdev)
-        (folder / "gres.conf").write_text(f"Name=gpu Type=pretend File={folder}/gpu[0-3]\n")
-        # Snakemake's plugin drops SLURM_CONF before it calls srun.
-        srun = shlex.join(["env", f"SLURM_CONF={folder}/slurm.conf", shutil.which("srun")])
-        (folder / "bin/srun").write_text(f'#!/bin/sh\nexec {srun} "$@"\n')
-        (folder / "bin/srun").chmod(0o755)
+        (folder / "gres.conf").write_text(f"Name=gpu Type={gpu} File={folder}/gpu[0-3]\n")
 
 
 @contextmanager
-def running():
+def running(settings="", gpu="pretend", accounting=False):
+    """`settings` are more lines of slurm.conf. Of two that set one key, the later holds."""
     # Not pytest's folder, whose path can be too long for a socket.
     with TemporaryDirectory(prefix="slurm-") as folder, ExitStack() as processes:
         slurm = Slurm(Path(folder), processes)
-        slurm.boot()
+        slurm.boot(settings, gpu, accounting)
         try:
             yield slurm
         finally:

@@ -1,0 +1,189 @@
+"""The profile under a site's rules, on real SLURM daemons, with a workflow whose jobs do next to nothing."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+from cluster import sandbox
+from cluster.installed import CHECKOUT
+from conftest import skip_unless
+
+from pacsmooth.cluster import status
+from pacsmooth.cluster.ledger import Ledger
+
+NEEDS = "needs root, and Debian's slurmctld, slurmd, slurmdbd, mariadb-server, munge and iproute2"
+SNAKEFILE = """
+from pacsmooth.cluster import site_rules
+
+onstart:
+    site_rules.follow(workflow, logger.warning)
+
+rule job:
+    output: "{name}.done"
+    resources: gpu=1, mem_mb=100, runtime=10
+    shell: "sh job.sh {wildcards.name}"
+"""
+JOB = """
+echo "$CUDA_VISIBLE_DEVICES" >> $1.runs
+while [ -e $1.hold ]; do sleep 0.2; done
+if [ -e $1.fail ]; then rm $1.fail; exit 1; fi
+touch $1.done
+"""
+
+
+@contextmanager
+def site(settings="", **options):
+    skip_unless(sandbox.is_possible(options.get("accounting", False)), NEEDS)
+    with sandbox.running(settings, **options) as slurm:
+        yield slurm
+
+
+@pytest.fixture(scope="module")
+def accounted():
+    with site(accounting=True) as slurm:
+        yield slurm
+
+
+class Workflow:
+    """Snakemake under the shipped profile, with `resources` set in it. Its jobs wait until `release`."""
+
+    def __init__(self, slurm, folder, names, *flags, env=None, **resources):
+        self.slurm, self.folder, self.log = slurm, folder, folder / "workflow.log"
+        profile = (CHECKOUT / "slurm/config.yaml").read_text()
+        for name, value in resources.items():
+            assert f"# {name}:" in profile
+            profile = profile.replace(f"# {name}:", f"{name}: {value} #")
+        (folder / "slurm").mkdir()
+        files = {"slurm/config.yaml": profile, "Snakefile": SNAKEFILE, "job.sh": JOB}
+        for name, text in (files | {f"{name}.hold": "" for name in names}).items():
+            (folder / name).write_text(text)
+        self.process = slurm.start(
+            *["setsid", "env", "--default-signal=INT"],  # So that a test can press Ctrl-C.
+            *[sys.executable, "-m", "snakemake", "--profile", "slurm"],
+            *["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1", *flags],
+            *[f"{name}.done" for name in names],
+            log=self.log,
+            env={"PYTHONPATH": str(CHECKOUT / "src"), **(env or {})},
+        )
+
+    def runs(self):
+        """How often each job has started with a GPU."""
+        return {path.stem: len(path.read_text().split()) for path in self.folder.glob("*.runs")}
+
+    def await_runs(self, **runs):
+        self.slurm.wait_until(lambda: self.runs() == runs)
+
+    def await_output(self, text):
+        self.slurm.wait_until(lambda: text in self.log.read_text())
+
+    def release(self, name="*"):
+        for path in self.folder.glob(f"{name}.hold"):
+            path.unlink()
+
+    def finish(self, status=0):
+        return self.slurm.finish(self.process, status)
+
+
+def test_jobs_that_slurm_has_forgotten_count_as_what_they_were(tmp_path):
+    """Without accounting. `--latency-wait` is short since a job that left no mark is given that long."""
+    with site("MinJobAge=2") as slurm:
+        (tmp_path / "bad.fail").touch()
+        workflow = Workflow(slurm, tmp_path, ["good", "bad"], "--latency-wait=1", "--retries=0")
+        workflow.await_runs(good=1, bad=1)
+        workflow.process.send_signal(signal.SIGSTOP)
+        try:
+            workflow.release()
+            slurm.wait_until(lambda: not slurm.jobs())
+        finally:
+            workflow.process.send_signal(signal.SIGCONT)
+        output = workflow.finish(status=1)
+    assert [path.name for path in tmp_path.glob("*.done")] == ["good.done"]
+    assert output.count("SLURM status is: 'FAILED'") == 1
+    assert not list(tmp_path.glob(".snakemake/pacsmooth/*"))
+
+
+def test_a_forgotten_jobs_mark_may_arrive_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(status, "queue", lambda *_: {})
+    ledger = Ledger(tmp_path, os.getpid(), latency_seconds=600)
+    ledger.successes.mkdir()
+    for job in "12":
+        ledger.add("submitted", f"{job}|")
+    assert status.states(ledger) == status.states(ledger) == {}
+    (ledger.successes / "1").touch()
+    assert status.states(ledger) == {"1": "COMPLETED"}
+    later = time.monotonic() + 600
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    assert status.states(ledger) == {"1": "COMPLETED", "2": "FAILED"}
+
+
+def test_jobs_outlive_the_controller_and_come_back_after_a_cancelling_preemption(tmp_path):
+    settings = """
+MessageTimeout=4
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=urgent Nodes=ALL PriorityTier=2
+"""
+    with site(settings, gpu="a100-80gb") as slurm:
+        hiding = {"SQUEUE_PARTITION": "other"}  # A user's own default, under which squeue lists no job.
+        workflow = Workflow(slurm, tmp_path, "ab", "--latency-wait=0", env=hiding, gpu_model="a100-80gb")
+        workflow.await_runs(a=1, b=1)
+        slurm.stop_controller()
+        try:
+            workflow.await_output("squeue is failing")
+        finally:
+            slurm.start_controller()
+        slurm.wait_until(lambda: "UP" in slurm.call("scontrol", "ping", check=False))
+        workflow.release("a")
+        slurm.wait_until(lambda: "COMPLETED" in slurm.call("squeue", "--states=all", "--format=%T"))
+        slurm.call("sbatch", "--partition=urgent", "--gpus=4", "--mem=1", "--output=/dev/null", "--wrap=true")
+        workflow.await_runs(a=1, b=2)
+        workflow.release()
+        workflow.finish()
+        jobs = [(job["JobState"], job["TresPerJob"]) for job in slurm.jobs() if job["Partition"] == "main"]
+    assert sorted(jobs) == [
+        (state, "gres:gpu:a100-80gb:1") for state in ("COMPLETED", "COMPLETED", "PREEMPTED")
+    ]
+
+
+def test_a_site_that_needs_slurm_conf_gres_and_a_constraint(tmp_path):
+    """Snakemake is told that it runs in a job, so that the plugin drops SLURM_CONF on both sides."""
+    with site(gpu="a100-80gb") as slurm:
+        flags = ["--retries=0", "--slurm-pass-command-as-script"]
+        resources = {"gres": "gpu:a100-80gb:1", "constraint": "fast"}
+        workflow = Workflow(slurm, tmp_path, ["one"], *flags, env={"SLURM_JOB_ID": "99"}, **resources)
+        workflow.release()
+        workflow.finish()
+        (job,) = slurm.jobs()
+    assert (job["TresPerNode"], job["Features"]) == ("gres:gpu:a100-80gb:1", "fast")
+    assert "TresPerJob" not in job
+    assert workflow.runs() == {"one": 1}
+
+
+def test_jobs_wait_under_a_submit_limit_and_use_no_attempts(accounted, tmp_path):
+    workflow = Workflow(accounted, tmp_path, "abc", "--retries=0", slurm_account="project", qos="two")
+    workflow.await_output("for now: QOSMaxSubmitJobPerUserLimit")
+    workflow.release()
+    workflow.finish()
+    assert workflow.runs() == dict.fromkeys("abc", 1)
+    assert {(job["Account"], job["QOS"]) for job in accounted.jobs()[-3:]} == {("project", "two")}
+
+
+def test_ctrl_c_ends_the_wait_and_leaves_no_job(accounted, tmp_path):
+    before = len(accounted.jobs())
+    workflow = Workflow(accounted, tmp_path, "abcdef", "--slurm-qos=two", slurm_account="project")
+    workflow.await_output("for now: QOSMaxSubmitJobPerUserLimit")
+    os.killpg(workflow.process.pid, signal.SIGINT)
+    workflow.finish(status=1)
+    accounted.wait_until(lambda: not accounted.call("squeue", "--noheader", "--states=COMPLETING"))
+    assert [job["JobState"] for job in accounted.jobs()[before:]] == ["CANCELLED"] * 2
+
+
+def test_an_account_that_may_submit_nothing_is_an_error(accounted, tmp_path):
+    accounted.call("sacctmgr", "--immediate", "add", "account", "closed")
+    accounted.call("sacctmgr", "--immediate", "add", "user", "root", "Account=closed", "MaxSubmitJobs=0")
+    output = Workflow(accounted, tmp_path, ["one"], "--retries=0", slurm_account="closed").finish(status=1)
+    assert "AssocMaxSubmitJobLimit" in output
+    assert "waiting cannot help" in output
