@@ -9,14 +9,17 @@ import subprocess
 import sys
 from contextlib import chdir
 from functools import cache, reduce
+from pathlib import Path
 
 import numpy as np
 import yaml
 
 from pacsmooth.bundle import BUNDLE
+from pacsmooth.jobs.job import build_as_planned
 from pacsmooth.planning.code import SCRIPTS
-from pacsmooth.planning.job import build_as_planned
+from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.study import Study, merge, read_yaml
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.runtime.progress import Progress
@@ -68,6 +71,14 @@ def write_config(folder, **overrides):
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
 
 
+def lean_study(folder, **overrides):
+    """Its one figure, the default target, needs one job of each kind."""
+    new_study(folder, **merge({"certify": {"test_trials": 0, "holdout_trials": 0}}, overrides))
+    config = read_yaml(folder / "config.yaml") | {"figures": {"one": {"runs": ["mnist"]}}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return folder
+
+
 def plan_of(folder):
     """Use it with `folder` as the working directory."""
     return Plan(Study(read_yaml(folder / "config.yaml")))
@@ -113,6 +124,11 @@ def build_until_signal(store_root, stage_id, number, after):
     store = Store(store_root)
     with short_errors():
         store.build(store.stage(stage_id), work_of(store.stage(stage_id)))
+
+
+def assumed_costs():
+    """As before any job has run."""
+    return Costs(Store(Path("no store")), Measured("no environment"))
 
 
 def certificate(folder, run):

@@ -1,7 +1,8 @@
 """The table of estimates in docs/cluster.md is what the code computes."""
 
+from studies import assumed_costs
+
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.planning import cost
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.planning.work import HEAVY
@@ -14,7 +15,7 @@ def stages(plan, figures):
 def row(title, figures, plans):
     cells = [title]
     for plan in plans:
-        total = sum(map(cost.estimate, stages(plan, figures)), cost.Cost())
+        total = assumed_costs().total(stages(plan, figures))
         jobs = sum(stage.kind in HEAVY for stage in stages(plan, figures))
         hours = total.gpu_seconds / 3600
         cells += [f"{jobs:,}", f"{total.passes:.1e}".replace("e+0", "e").replace("e+", "e")]

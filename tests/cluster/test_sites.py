@@ -15,17 +15,16 @@ from pacsmooth.cluster import status
 from pacsmooth.cluster.ledger import Ledger
 
 NEEDS = "needs root, and Debian's slurmctld, slurmd, slurmdbd, mariadb-server, munge and iproute2"
-SNAKEFILE = """
-from pacsmooth.cluster import site_rules
-
-onstart:
-    site_rules.follow(workflow, logger.warning)
+SNAKEFILE = (
+    f"include: {str(CHECKOUT / 'workflow/rules/common.smk')!r}"
+    + """
 
 rule job:
     output: "{name}.done"
     resources: gpu=1, mem_mb=100, runtime=10
     shell: "sh job.sh {wildcards.name}"
 """
+)
 JOB = """
 echo "$CUDA_VISIBLE_DEVICES" >> $1.runs
 while [ -e $1.hold ]; do sleep 0.2; done

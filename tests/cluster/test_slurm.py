@@ -1,6 +1,7 @@
 """Figures built through `--profile slurm` on real SLURM daemons."""
 
 import json
+import re
 import shutil
 import sys
 from contextlib import chdir
@@ -8,11 +9,15 @@ from pathlib import Path
 
 import pytest
 import studies
+import torch
 from cluster import sandbox
 from cluster.installed import CHECKOUT, call, install_wheel
 from conftest import skip_unless
 
 from pacsmooth.planning import cost
+from pacsmooth.planning.rates import Measured
+from pacsmooth.store import outputs
+from pacsmooth.store.store import Store
 
 QUICK = ["--seconds-between-status-checks=1", "--slurm-init-seconds-before-status-checks=1"]
 
@@ -35,8 +40,15 @@ def stages_of(folder):
         return {stage.kind: stage for stage in studies.plan_of(folder).figure("one").line()}
 
 
+def minutes_asked(folder, stage):
+    """At the rates that the preflight measured."""
+    with chdir(folder):
+        assert Measured().covers([stage])
+        return cost.Costs(Store(outputs.STORE), Measured()).minutes(stage)
+
+
 def rule_of(job):
-    return job["Comment"].removeprefix("rule_").split("_wildcards_")[0]
+    return job["Comment"].removeprefix("rule_").split("_wildcards")[0]
 
 
 def minutes_of(job):
@@ -75,23 +87,24 @@ def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp
 
     assert paused_job() == job
     pause.unlink()
-    assert minutes_of(slurm.jobs()[-1]) == 2 * cost.minutes(stages["prior"])
+    assert minutes_of(slurm.jobs()[-1]) == 2 * minutes_asked(folder, stages["prior"])
     slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=2")
     output = slurm.finish(workflow)
 
     jobs = slurm.jobs()
     # FAILED and not TIMEOUT: the early warning stopped the job before its limit.
     assert [(rule_of(job), job["JobState"]) for job in jobs] == [
+        ("preflight", "COMPLETED"),
         ("train_prior", "CANCELLED"),
         ("train_prior", "FAILED"),
         ("train_prior", "COMPLETED"),
         ("train_posterior", "COMPLETED"),
         ("certify", "COMPLETED"),
     ]
-    for job, kind in ((jobs[0], "prior"), (jobs[3], "posterior"), (jobs[4], "trials")):
+    for job, kind in ((jobs[1], "prior"), (jobs[4], "posterior"), (jobs[5], "trials")):
         assert (job["Partition"], job["TresPerJob"]) == ("main", "gres:gpu:1")
         assert job["MinMemoryNode"] == f"{cost.megabytes(stages[kind])}M"
-        assert minutes_of(job) == cost.minutes(stages[kind])
+        assert minutes_of(job) == minutes_asked(folder, stages[kind])
     assert "The work so far is saved" in output
     assert "Resuming from" in log.read_text()
     assert "GIVEN A GPU, BUT TORCH" in log.read_text()
@@ -135,7 +148,8 @@ def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, t
     slurm.finish(workflow)
 
     assert [(rule_of(job), job["JobState"], job["Partition"], job["TresPerJob"]) for job in slurm.jobs()] == [
-        (rule, "COMPLETED", "other", "gres:gpu:pretend:1") for rule in ("train_posterior", "certify")
+        (rule, "COMPLETED", "other", "gres:gpu:pretend:1")
+        for rule in ("preflight", "train_posterior", "certify")
     ]
     store = folder / "results/store"
     assert {path.parent for path in store.glob("*/*/settings.json")} == {
@@ -146,3 +160,21 @@ def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, t
     got, wanted = (studies.certificate(each, "mnist_random_prior") for each in (folder, expected))
     assert (got["bound"], got["kl"]) == (wanted["bound"], wanted["kl"])
     assert (folder / "figures/one.pdf").exists()
+
+
+def test_a_failing_preflight_names_the_cure_and_nothing_more_is_submitted(slurm, tmp_path):
+    """The work needs a real GPU, and the sandbox has none."""
+    settings = one_run("mnist", preset="paper", prior={"epochs": 10**5})
+    folder = studies.new_study(tmp_path / "study", **settings)
+    workflow = slurm.start(
+        *[sys.executable, "-m", "snakemake", "-s", CHECKOUT / "Snakefile", "--profile", CHECKOUT / "slurm"],
+        *[*QUICK, "figures/one.pdf"],
+        log=folder / "workflow.log",
+    )
+    output = slurm.finish(workflow, status=1)
+    assert [(rule_of(job), job["JobState"]) for job in slurm.jobs()] == [("preflight", "FAILED")]
+    assert f"without a GPU. torch {torch.__version__} " in output
+    cost_first = output.partition("has been submitted")[0]
+    assert re.search(
+        r"In all: 7 jobs, 3 of them for a GPU.* GPU-hours.\nWith preset=paper-fast: ", cost_first
+    )

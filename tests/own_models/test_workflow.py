@@ -8,8 +8,8 @@ import studies
 import torch
 
 import pacsmooth
+from pacsmooth.jobs.job import build_as_planned
 from pacsmooth.nets.stored import read_model, read_prior
-from pacsmooth.planning.job import build_as_planned
 from pacsmooth.store.store import Store
 
 AWKWARD = """

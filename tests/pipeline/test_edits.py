@@ -7,11 +7,10 @@ import sys
 from collections import Counter
 
 import pytest
-from studies import certificate, execute, new_study
+from studies import certificate, execute, lean_study
 
 from pacsmooth.bundle import BUNDLE
 
-LEAN = {"figures": {"one": {"runs": ["mnist"]}}, "certify": {"test_trials": 0, "holdout_trials": 0}}
 OBJECTIVE = ("((loss + complexity).sqrt() + complexity.sqrt()).square()", "loss + complexity.sqrt()")
 ACTIVATION = ("nn.ReLU(inplace=True)", "nn.Tanh()")
 AFTER_TRIALS = {"bound", "run", "figure"}
@@ -47,7 +46,7 @@ def built(tmp_path_factory):
     for name in ("src", "workflow", "envs", "notebooks"):
         shutil.copytree(BUNDLE / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(BUNDLE / "Snakefile", folder)
-    new_study(folder, **LEAN)
+    lean_study(folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "src"], ["commit", "-m", "Start"]):
         execute([*git, *arguments], folder, os.environ, True)

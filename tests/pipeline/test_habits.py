@@ -9,19 +9,19 @@ from itertools import pairwise
 
 import pytest
 from conftest import skip_unless
-from studies import certificate, execute, new_study, snakemake
+from studies import certificate, execute, lean_study, snakemake
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.cli import main
 
 RUN = "results/runs/mnist/certificate.json"
-LEAN = {"figures": {"one": {"runs": ["mnist"]}}, "certify": {"test_trials": 0, "holdout_trials": 0}}
+
 CHAIN = ["data", "prior", "posterior", "trials", "bound"]
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    folder = new_study(tmp_path_factory.mktemp("finished"), **LEAN)
+    folder = lean_study(tmp_path_factory.mktemp("finished"))
     snakemake(folder, "-c2")
     return folder
 
@@ -82,7 +82,7 @@ def test_the_plan_notices_damage(folder, pattern, monkeypatch, capsys):
 
 def test_a_bound_follows_its_grandparents_even_if_the_counts_stay(tmp_path):
     """Another processor trains another prior. On an easy task every vote is still right."""
-    folder = new_study(tmp_path, sigma=0.05, **LEAN | {"certify": LEAN["certify"] | {"radii": [0]}})
+    folder = lean_study(tmp_path, sigma=0.05, certify={"radii": [0]})
     snakemake(folder, "-c2", RUN)
     before = certificate(folder, "mnist")
     shutil.rmtree(next(folder.glob("results/store/prior/*")))

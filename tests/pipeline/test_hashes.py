@@ -13,7 +13,7 @@ from pacsmooth.settings.config import Source
 from pacsmooth.store.outputs import is_named
 
 # These decide no stored result.
-INERT = {"data_dir": "elsewhere", "allow_slow": True, "sources.own.title": "A title"}
+INERT = {"data_dir": "elsewhere", "allow_slow": True, "preflight": False, "sources.own.title": "A title"}
 # These hold other settings, or name runs and figures.
 CONTAINERS = {"sources", "runs", "figures"}
 # A value other than the default, where doubling a number or flipping a flag will not do.

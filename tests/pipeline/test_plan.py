@@ -1,9 +1,9 @@
 from collections import Counter
 
 import pytest
+from studies import assumed_costs
 
 from pacsmooth.cli import main
-from pacsmooth.planning import cost
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.planning.work import HEAVY
@@ -30,8 +30,9 @@ def test_the_nine_figures_need_26_posteriors_on_15_trained_priors(paper):
 
 
 def test_a_shard_is_planned_to_fit_four_hours(paper):
-    assert max(cost.estimate(stage).gpu_seconds for stage in paper if "shard" in stage.stored) <= 3 * 3600
-    assert max(cost.minutes(stage) for stage in paper if stage.kind in HEAVY) == 240
+    costs = assumed_costs()
+    assert max(costs.of(stage).gpu_seconds for stage in paper if "shard" in stage.stored) <= 3 * 3600
+    assert max(costs.minutes(stage) for stage in paper if stage.kind in HEAVY) == 240
 
 
 @pytest.mark.parametrize(
@@ -60,6 +61,10 @@ def test_a_name_is_no_part_of_a_hash():
 def test_paper_fast_reuses_the_papers_models():
     shared = stages(preset="paper") & stages(preset="paper-fast")
     assert {"prior", "posterior"} <= {stage.partition("/")[0] for stage in shared}
+
+
+def test_what_the_release_stored_under_paper_is_found_under_paper_text():
+    assert "posterior/std0.03-kl0.1-37860bbbe9d8" in stages(preset="paper-text")
 
 
 def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():

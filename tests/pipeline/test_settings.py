@@ -74,7 +74,7 @@ def test_a_run_beats_the_top_level_which_beats_the_preset():
     assert runs["cifar10_no_kl"].model == "cifar10_small"
 
 
-@pytest.mark.parametrize("preset", ["paper", "paper-fast", "laptop", "demo"])
+@pytest.mark.parametrize("preset", ["paper", "paper-fast", "paper-text", "laptop", "demo"])
 def test_every_preset_speaks_at_97_percent(preset):
     assert {round(sum(deltas(run).values()), 9) for run in Study({"preset": preset}).runs.values()} == {0.03}
 
@@ -86,8 +86,8 @@ def test_every_preset_speaks_at_97_percent(preset):
         ("cifar10", "cifar10_paper", (0.7, 0.01, 0.2), (5e-3, 1e-3), (60,), (4, True)),
     ],
 )
-def test_the_default_settings_are_the_papers(run, model, prior, rates, decay, augmentation):
-    s = Study({}).runs[run]
+def test_paper_text_has_the_settings_in_the_papers_text(run, model, prior, rates, decay, augmentation):
+    s = Study({"preset": "paper-text"}).runs[run]
     assert (s.model, s.sigma, (s.prior.share, s.prior.std, s.prior.dropout)) == (model, 0.5, prior)
     assert (s.train.radius, s.train.steps, s.train.noise_draws, s.train.batch_size) == (1, 10, 4, 256)
     assert (s.prior.learning_rate, s.posterior.learning_rate) == rates
@@ -101,6 +101,22 @@ def test_the_default_settings_are_the_papers(run, model, prior, rates, decay, au
     assert (c.method, c.weight_draws, c.selection_votes) == ("algorithm1", 300, 100)
     assert (c.votes, c.vote_alpha, s.attack.steps) == (10_000, 0.001, 100)
     assert deltas(s) == {"delta": 0.01, "delta_sampling": 0.01, "delta_votes": 0.01}
+
+
+@pytest.mark.parametrize("preset", ["paper", "paper-fast"])
+@pytest.mark.parametrize(
+    ("run", "schedule", "weight_decay", "kl_weight"),
+    [("mnist", (50, (20, 40), 0.5), 1e-4, 0.2), ("cifar10", (100, (60,), 0.1), 0, 0.1)],
+)
+def test_paper_trains_as_the_authors_commands_do(preset, run, schedule, weight_decay, kl_weight):
+    s = Study({"preset": preset}).runs[run]
+    assert (s.model, s.train.batch_size, s.train.noise_draws) == (f"{run}_paper", 64, 4)
+    assert (s.prior.learning_rate, s.prior.momentum, s.prior.dropout) == (5e-3, 0.95, 0.2)
+    assert (s.posterior.learning_rate, s.posterior.momentum) == (1e-3, 0.9)
+    assert (s.prior.weight_decay, s.posterior.kl_weight) == (weight_decay, kl_weight)
+    assert {(each.epochs, each.decay_epochs, each.decay_factor) for each in (s.prior, s.posterior)} == {
+        schedule
+    }
 
 
 @pytest.mark.parametrize("title", [None, "CIFAR-10"])

@@ -1,16 +1,13 @@
-# The paper's settings. What is not listed is the schema's default, which is the paper's for MNIST.
+# The paper's networks and certifier, trained as in the commands that its authors publish. The settings in its
+# text (paper-text.yaml) give far looser bounds than it reports: see the errata in docs/certificate.md.
 # A preset's layers apply in the order `all`, `data`, `runs`. Data that it does not name get other.yaml.
+extends: paper-text
+all:
+  train: {batch_size: 64}
+  prior: {learning_rate: 5.0e-3, momentum: 0.95, dropout: 0.2}
+  posterior: {learning_rate: 1.0e-3, momentum: 0.9}
+
 data:
   mnist:
-    model: mnist_paper
-  cifar10:
-    model: cifar10_paper
-    prior:
-      share: 0.7
-      std: 0.01
-      dropout: 0.2
-      learning_rate: 5.0e-3
-      decay_epochs: [60]
-      crop_padding: 4
-      flip: true
-    posterior: {learning_rate: 1.0e-3, decay_epochs: [60]}
+    prior: {epochs: 50, decay_epochs: [20, 40], decay_factor: 0.5, weight_decay: 1.0e-4}
+    posterior: {epochs: 50, decay_epochs: [20, 40], decay_factor: 0.5, kl_weight: 0.2}

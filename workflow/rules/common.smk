@@ -11,6 +11,7 @@ if (SOURCES / "pacsmooth").is_dir():
     sys.path.insert(0, str(SOURCES))
 
 from pacsmooth.planning import cost
+from pacsmooth.planning.preflight import PASSED
 from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.store.outputs import PATTERNS
 from pacsmooth.planning.snakemake_bridge import Bridge, reads_config

@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 
+from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.attack import PASSES_AT_ONCE, radii_withstood
 from pacsmooth.nets.devices import generator, to_device, unit_range
 from pacsmooth.nets.stored import job_device, read_posterior
-from pacsmooth.planning.job import build_stage
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.settings.stages import AttackSettings

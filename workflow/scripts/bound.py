@@ -1,6 +1,6 @@
 """Turn raw counts and the KL into bounds. `pacsmooth verify` repeats the same computation."""
 
-from pacsmooth.planning.job import build_stage
+from pacsmooth.jobs.job import build_stage
 from pacsmooth.runs.bound import compute_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import BoundSettings

@@ -2,7 +2,7 @@
 
 from pacsmooth.data.fingerprint import CACHE, fingerprint
 from pacsmooth.data.prepare import convert_data
-from pacsmooth.planning.job import build_stage
+from pacsmooth.jobs.job import build_stage
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import DataSettings

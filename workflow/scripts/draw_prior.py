@@ -1,7 +1,7 @@
 """Draw the mean of a random prior. It has no share, so S is the whole training set."""
 
+from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.stored import write_prior
-from pacsmooth.planning.job import build_stage
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import RandomPriorSettings
 from pacsmooth.store import artifacts

@@ -1,6 +1,6 @@
 """Write a run's certificate, beside all that is needed to check and use it."""
 
-from pacsmooth.planning.job import publish_output
+from pacsmooth.jobs.job import publish_output
 from pacsmooth.runs.folder import copy_stages, run_certificate
 from pacsmooth.settings.stages import RunSettings
 from pacsmooth.store import outputs

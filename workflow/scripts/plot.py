@@ -2,7 +2,7 @@
 
 from pacsmooth.figures.curves import draw_figure
 from pacsmooth.figures.drawing import save_figure
-from pacsmooth.planning.job import publish_output
+from pacsmooth.jobs.job import publish_output
 from pacsmooth.runtime.files import write_bytes
 from pacsmooth.runtime.tables import to_csv
 from pacsmooth.settings.stages import FigureSettings

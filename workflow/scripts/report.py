@@ -3,7 +3,7 @@
 import nbformat
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.planning.job import publish_output
+from pacsmooth.jobs.job import publish_output
 from pacsmooth.reports.execute import execute, to_html
 from pacsmooth.runtime.files import write_bytes
 from pacsmooth.settings.stages import ReportSettings

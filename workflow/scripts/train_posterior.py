@@ -2,11 +2,11 @@
 
 import math
 
+from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.probes import check_posterior
 from pacsmooth.nets.stored import read_prior, write_posterior
-from pacsmooth.planning.job import build_stage
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.stages import PosteriorSettings

@@ -2,9 +2,9 @@
 
 import torch
 
+from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.convnet import Normalize
 from pacsmooth.nets.stored import write_prior
-from pacsmooth.planning.job import build_stage
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES
 from pacsmooth.settings.stages import LearnedPriorSettings

@@ -5,17 +5,17 @@ from argparse import ArgumentParser, Namespace
 from functools import reduce
 from pathlib import Path
 
-from pacsmooth.planning import cost
-from pacsmooth.planning.guard import costs, cpu_cores, cpu_seconds
+from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.status import Status
 from pacsmooth.planning.study import Study, merge, read_yaml
+from pacsmooth.planning.summary import summary
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.stages import ShardSettings
 from pacsmooth.store.stage import AnyStage
-from pacsmooth.store.store import Store
 
 CONFIG = Path("config.yaml")
 
@@ -34,21 +34,15 @@ def run(arguments: Namespace) -> None:
     targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
     files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
     config = reduce(merge, [*map(read_yaml, files), _overrides(arguments.config)])
-    store = (status := Status()).store
-    stages = _still_to_run(status, config, targets)
+    plan, status = Plan(Study(config)), Status()
+    stages = status.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
         return
-    _print_table(store, stages)
-    passes, times = _total(store, stages, cores)
-    print(f"\nIn all: {len(stages):,} jobs and {passes:.2g} forward passes; {times}.")
-    print("These are estimates. A training pass counts as three forward passes, and an attack step as two.")
-    if config.get("preset", "paper") == "paper":
-        fast = _still_to_run(status, config | {"preset": "paper-fast"}, targets)
-        fast_passes, times = _total(store, fast, cores)
-        if fast_passes < passes:
-            saving = f"{passes / fast_passes:,.0f}× fewer" if fast_passes else "none"
-            print(f"With preset=paper-fast: {fast_passes:.2g} forward passes ({saving}); {times}.")
+    costs = Costs(status.store, Measured())
+    _print_table(costs, stages)
+    print(f"\n{summary(config, status, costs, stages, cores)}")
+    print("A training pass counts as three forward passes, and an attack step as two.")
 
 
 def _overrides(items: list[str]) -> Json:
@@ -59,25 +53,14 @@ def _overrides(items: list[str]) -> Json:
     return dict(parse_config(settings))
 
 
-def _still_to_run(status: Status, config: Json, targets: list[str]) -> list[AnyStage]:
-    plan = Plan(Study(config))
-    return status.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
-
-
-def _total(store: Store, stages: list[AnyStage], cores: int) -> tuple[float, str]:
-    total = sum(costs(store, stages).values(), cost.Cost())
-    on_cpu = f"{duration(cpu_seconds(store, stages, cores))} on {cpu_cores(cores)}"
-    return total.passes, f"about {on_cpu}, or {total.gpu_seconds / 3600:,.1f} GPU-hours"
-
-
-def _print_table(store: Store, stages: list[AnyStage]) -> None:
+def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
     """One row for all the shards of a stage."""
-    each, groups = costs(store, stages), dict[object, list[AnyStage]]()
+    groups = dict[object, list[AnyStage]]()
     for stage in stages:
         groups.setdefault(stage.stream if stage.has(ShardSettings) else stage.id, []).append(stage)
     width = max(len(stage.id) for stage in stages)
     print(f"{'stage':{width}}  {'jobs':>5}  {'passes':>8}  {'one core':>11}  {'one GPU':>9}")
     for group in groups.values():
-        total = sum((each[stage.id] for stage in group), cost.Cost())
+        total = costs.total(group)
         work = f"{total.passes:8.1e}  {duration(total.core_seconds):>11}  {duration(total.gpu_seconds):>9}"
         print(f"{group[0].id:{width}}  {len(group):5}  {work if total.passes else ''}".rstrip())

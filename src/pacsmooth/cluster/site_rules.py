@@ -15,7 +15,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 from pacsmooth.cluster.commands import CONNECTION, NAMES
 from pacsmooth.cluster.ledger import Ledger
@@ -29,16 +28,16 @@ _PROGRAM = (
 )
 
 
-def follow(workflow: Any, warn: Callable[[str], None]) -> None:
-    """Call it from `onstart`. It does nothing under another executor."""
+def follow(latency_seconds: int, warn: Callable[[str], None]) -> bool:
+    """Call it before the first submission. Returns whether it has put the front ends in place."""
     home = Path(".snakemake/pacsmooth").resolve()
     sbatch = shutil.which("sbatch")
-    if workflow.executor_plugin.name != "slurm" or not sbatch or Path(sbatch).is_relative_to(home):
-        return
+    if not sbatch or Path(sbatch).is_relative_to(home):
+        return False
     os.environ.update(_CONNECTION)
     home.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir=home))
-    ledger = Ledger(folder, os.getpid(), workflow.execution_settings.latency_wait)
+    ledger = Ledger(folder, os.getpid(), latency_seconds)
     atexit.register(_finish, ledger)
     _write_programs(ledger)
     if not shutil.which("sbatch", path=ledger.programs):
@@ -46,11 +45,17 @@ def follow(workflow: Any, warn: Callable[[str], None]) -> None:
             f"Programs in {home} cannot be run, so a submit limit uses up attempts and a job may be waited "
             "for in vain. Work in a folder that is not mounted noexec, and has no ':' in its path."
         )
-        return
+        return False
     os.environ["PATH"] = os.pathsep.join([str(ledger.programs), *os.get_exec_path()])
-    _hide_hyphens(workflow)
     _note_interrupts(ledger)
     threading.Thread(target=_relay_notices, args=(ledger, warn), daemon=True).start()
+    return True
+
+
+def without_hyphens(gpu: object) -> str | None:
+    """The plugin refuses them in `gpu_model` and `gres`. The front end to sbatch puts them back."""
+    value = str(gpu).strip("'\"")
+    return value.replace("-", HYPHEN) if "-" in value and re.fullmatch(r"[\w.:-]+", value) else None
 
 
 def _write_programs(ledger: Ledger) -> None:
@@ -63,15 +68,6 @@ def _write_programs(ledger: Ledger) -> None:
             command = shlex.join([sys.executable, "-I", "-c", _PROGRAM, *map(str, fixed), name])
             (ledger.programs / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             (ledger.programs / name).chmod(0o755)
-
-
-def _hide_hyphens(workflow: Any) -> None:
-    """The plugin checks these resources before it calls sbatch, whose front end puts the hyphens back."""
-    for rule in workflow.rules:
-        for resource in {"gpu_model", "gres"} & set(rule.resources):
-            value = str(rule.resources[resource].raw).strip("'\"")
-            if "-" in value and re.fullmatch(r"[\w.:-]+", value):
-                rule.resources[resource] = value.replace("-", HYPHEN)
 
 
 def _note_interrupts(ledger: Ledger) -> None:

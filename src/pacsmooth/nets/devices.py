@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pacsmooth.nets.cuda import gpu_problem
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Precision
@@ -27,17 +28,13 @@ def choose_device() -> torch.device:
     wanted = os.environ.get("PACSMOOTH_DEVICE", "auto")
     if wanted not in ("auto", "cpu", "cuda"):
         raise InputError(f"PACSMOOTH_DEVICE is '{wanted}'. Set it to auto, cpu or cuda.")
-    if wanted != "cpu" and torch.cuda.is_available():
+    if wanted == "cpu":
+        return CPU
+    if not (problem := gpu_problem()):
         return torch.device("cuda", torch.cuda.current_device())
     if wanted == "cuda":
-        raise InputError(f"PACSMOOTH_DEVICE is 'cuda', but torch {torch.__version__} finds no usable GPU.")
+        raise InputError(f"PACSMOOTH_DEVICE is 'cuda', but there is no usable GPU. {problem}")
     return CPU
-
-
-def has_unused_gpu(device: torch.device) -> bool:
-    """Whether the job was given a GPU that torch cannot use."""
-    given = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1", "NoDevFiles")
-    return given and device.type == "cpu" and os.environ.get("PACSMOOTH_DEVICE") != "cpu"
 
 
 def device_name(device: torch.device) -> str:

@@ -1,16 +1,15 @@
 """Stored priors and posteriors as torch modules."""
 
-import logging
 from pathlib import Path
 
 import torch
 from torch import nn
 
+from pacsmooth.nets.cuda import warn_of_unused_gpu
 from pacsmooth.nets.devices import (
     choose_device,
     device_name,
     global_randomness,
-    has_unused_gpu,
     keep_freed_memory,
 )
 from pacsmooth.nets.factory import make_network
@@ -24,17 +23,11 @@ from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
-log = logging.getLogger(__name__)
-
 
 def job_device(checkpoint: Checkpoint) -> torch.device:
     keep_freed_memory()
-    if has_unused_gpu(device := choose_device()):
-        log.warning(
-            f"WARNING: THIS JOB WAS GIVEN A GPU, BUT TORCH {torch.__version__} CANNOT USE IT. It runs on the "
-            "CPU, far slower. Check the driver and torch's CUDA build. Set PACSMOOTH_DEVICE=cuda to make "
-            "this an error, or PACSMOOTH_DEVICE=cpu to silence it."
-        )
+    device = choose_device()
+    warn_of_unused_gpu()
     checkpoint.devices.append(device_name(device))
     return device
 

@@ -36,6 +36,8 @@ INERT = (
     *(
         "bundle",
         "planning",
+        "jobs",
+        "nets.cuda",
         "nets.probes",
         "data.catalog",
         "data.download",

@@ -1,16 +1,24 @@
 """Estimates of a stage's time and memory, for `plan` and for a cluster job's request. No hash uses them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pacsmooth.planning.rates import Measured, Rates
 from pacsmooth.planning.work import HEAVY, Size, forward_passes, network_flops
+from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.store.stage import AnyStage
+from pacsmooth.store.store import Store
 
+# These hold until a preflight has measured the network.
 CORE_FLOPS, CORE_SECONDS_A_PIXEL = 50e9, 5e-9
 # Three quarters of an A100's float32 peak. No GPU has been timed.
 GPU_FLOPS, GPU_SECONDS_A_PASS = 15e12, 1e-6
+
 START_SECONDS = 4
 LONGEST_JOB_MINUTES = 240
+# A job that would take longer without its GPU stops, rather than hold an idle card.
+LONGEST_CPU_FALLBACK_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -27,24 +35,62 @@ class Cost:
         )
 
 
-def estimate(stage: AnyStage, size: Size | None = None) -> Cost:
-    if stage.kind not in HEAVY:
-        return Cost(core_seconds=1)
-    size = size or Size.assumed(stage.data)
-    passes, flops = forward_passes(stage, size), network_flops(stage, size.shape)
-    core = passes * (flops / CORE_FLOPS + math.prod(size.shape) * CORE_SECONDS_A_PIXEL)
-    return Cost(passes, START_SECONDS + core, passes * (flops / GPU_FLOPS + GPU_SECONDS_A_PASS))
+@dataclass(frozen=True)
+class Costs:
+    """With the data's real size once they are in the store, and with measured rates where there are any."""
+
+    store: Store
+    measured: Measured
+
+    def of(self, stage: AnyStage) -> Cost:
+        if stage.kind not in HEAVY:
+            return Cost(core_seconds=1)
+        size = self._size(stage)
+        passes, flops = forward_passes(stage, size), network_flops(stage, size.shape)
+
+        def seconds(rates: Rates | None, assumed: float) -> float:
+            return passes * ((rates.vote if stage.has(TrialSettings) else rates.train) if rates else assumed)
+
+        on_core = flops / CORE_FLOPS + math.prod(size.shape) * CORE_SECONDS_A_PIXEL
+        return Cost(
+            passes,
+            START_SECONDS + seconds(self.measured.rates(stage, "cpu"), on_core),
+            seconds(self.measured.rates(stage, "gpu"), flops / GPU_FLOPS + GPU_SECONDS_A_PASS),
+        )
+
+    def total(self, stages: Iterable[AnyStage]) -> Cost:
+        return sum(map(self.of, stages), Cost())
+
+    def minutes(self, stage: AnyStage, attempt: int = 1) -> int:
+        """Each retry asks for more, since the estimate may be what failed."""
+        cost = self.of(stage)
+        lacks_gpu = self.measured.covers([stage], "cpu") and not self.measured.covers([stage], "gpu")
+        seconds = cost.core_seconds if lacks_gpu else cost.gpu_seconds
+        return min(LONGEST_JOB_MINUTES, attempt * (15 + math.ceil(3 * seconds / 60)))
+
+    def needs_gpu(self, stage: AnyStage) -> bool:
+        return self.of(stage).core_seconds / threads(stage) > LONGEST_CPU_FALLBACK_SECONDS
+
+    def cpu_seconds(self, stages: list[AnyStage], cores: int) -> float:
+        """Wall time: the work shared among the cores, or the longest chain of stages if that is longer."""
+        each, finish = {stage.id: self.of(stage).core_seconds for stage in stages}, dict[str, float]()
+        parents_first = {step.id: step for last in stages for step in last.line()}
+        for stage in parents_first.values():
+            own = each[stage.id] / min(cores, threads(stage)) if stage.id in each else 0
+            finish[stage.id] = own + max((finish[parent.id] for parent in stage.parents), default=0)
+        return max([sum(each.values()) / cores, *finish.values()])
+
+    def _size(self, stage: AnyStage) -> Size:
+        if not (self.store.is_done(stage.data) and self.store.is_recorded(stage.data)):
+            return Size.assumed(stage.data)
+        record = self.store.record(stage.data)
+        return Size(record["train"], record["test"], tuple(record["shape"]))
 
 
 def threads(stage: AnyStage) -> int:
     """One thread trains a small network nearly as fast as several, and shards are parallel already."""
     trains = stage.kind in ("prior", "posterior")
     return 4 if trains and network_flops(stage, Size.assumed(stage.data).shape) > 10e6 else 1
-
-
-def minutes(stage: AnyStage, attempt: int = 1) -> int:
-    """Each retry asks for more, since the estimate may be what failed."""
-    return min(LONGEST_JOB_MINUTES, attempt * (15 + math.ceil(3 * estimate(stage).gpu_seconds / 60)))
 
 
 def megabytes(stage: AnyStage) -> int:

@@ -1,30 +1,39 @@
 """What the Snakemake rules ask of the plan. No other file touches Snakemake's `workflow` object."""
 
 import atexit
+import logging
 import os
 import shlex
-import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from snakemake.io import ancient
+from snakemake.logging import logger
 from snakemake.settings.types import DeploymentMethod, RerunTrigger
 
-from pacsmooth.bundle import BUNDLE, PACKAGE
-from pacsmooth.planning import cost
+from pacsmooth.bundle import BUNDLE
+from pacsmooth.cluster import site_rules
+from pacsmooth.planning import folders
 from pacsmooth.planning.code import SCRIPTS
-from pacsmooth.planning.guard import refuse_days_on_cpu
+from pacsmooth.planning.cost import Costs
+from pacsmooth.planning.guard import has_gpu_driver, refuse_days_on_cpu
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.status import CACHE, Status
+from pacsmooth.planning.preflight import PASSED, REQUEST, Preflight
+from pacsmooth.planning.rates import Measured, environment
+from pacsmooth.planning.status import Status
 from pacsmooth.planning.study import Study, read_yaml
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.planning.summary import summary
+from pacsmooth.planning.work import HEAVY
+from pacsmooth.runtime.errors import InputError, hopeless_mark
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import DONE, Store
+
+PLACING_RESOURCES = ("slurm_partition", "gpu_model", "gres", "constraint", "clusters")
 
 
 @contextmanager
@@ -49,17 +58,15 @@ class Bridge:
 
     def __init__(self, workflow: Any, config: Mapping[str, Any]) -> None:
         self._workflow, self._is_module = workflow, bool(workflow.modifier.skip_configfile)
-        self.store = Store(outputs.STORE)
+        self._config, self.store = config, Store(outputs.STORE)
         self._plan: Plan | None = None
         self._planned: dict[str, AnyStage] = {}
-        # What the user asked to force, before this adds what is out of date.
-        self._forced_files: set[str] | None = None
         self._to_run: list[AnyStage] = []
         self._read_only: Path | None = None
         _refuse_moved_paths(workflow)
         if not workflow.remote_exec:
-            if not _is_writable(Path()):
-                self._read_only = _enter_mirror()
+            if not folders.is_writable(Path()):
+                self._read_only = folders.enter_mirror()
             with _without_traceback():
                 self._plan, self._status = Plan(Study(config)), Status()
             atexit.register(self._status.digests.save)
@@ -73,26 +80,53 @@ class Bridge:
         return lambda wildcards: question(self._stage(kind, wildcards.name))
 
     def minutes(self, kind: str) -> Callable[[Any, int], int]:
-        return lambda wildcards, attempt: cost.minutes(self._stage(kind, wildcards.name), attempt)
+        return lambda wildcards, attempt: self._costs().minutes(self._stage(kind, wildcards.name), attempt)
 
     def command(self, kind: str) -> Callable[[Any, Any], str]:
         """Snakemake does not track a param that takes `output`, so a moved folder reruns nothing."""
-        return lambda wildcards, output: self._command(self._stage(kind, wildcards.name))
+        script = SCRIPTS[kind]
+        return lambda wildcards, output: self._command(
+            script, self.store.folder(self._stage(kind, wildcards.name))
+        )
+
+    def preflight_inputs(self, wildcards: Any) -> list[str]:
+        """The data, whose shape the networks need."""
+        if not self._plan:
+            return []
+        with _without_traceback():
+            for stage in self._preflight.stages:
+                self._register(stage)
+        if self._will_run:
+            self._preflight.write_request()
+        if self._preflight.is_due and PASSED.exists():
+            self._force(str(PASSED))
+        return [ancient(path) for path in {self._marker(stage.data) for stage in self._preflight.stages}]
+
+    def preflight_command(self, wildcards: Any, output: Any) -> str:
+        return self._command("preflight", REQUEST)
 
     def default_targets(self) -> list[str]:
         return self._plan.default_targets() if self._plan else []
 
     def before_start(self) -> None:
-        """Refuse work that would take days here, and have the jobs that the user forced really recompute."""
-        stages = {self._marker(each): each for each in self._planned.values()}
-        needed = (path for job in self._workflow.dag.needrun_jobs() for path in job.output)
-        self._to_run = [stages[path] for path in needed if path in stages]
-        if self._plan and self._workflow.local_exec and not self._plan.study.config.allow_slow:
-            with _without_traceback():
-                refuse_days_on_cpu(self.store, self._to_run, self._workflow.cores)
+        """State the cost, refuse work that would take days here, and prepare the jobs."""
+        jobs, stages = (
+            list(self._workflow.dag.needrun_jobs()),
+            {self._marker(s): s for s in self._planned.values()},
+        )
+        self._to_run = [stages[path] for job in jobs for path in job.output if path in stages]
+        if self._plan and any(stage.kind in HEAVY for stage in self._to_run):
+            cores = None if self._on_cluster else self._workflow.cores
+            print(summary(self._config, self._status, self._costs(), self._to_run, cores), file=sys.stderr)
+            if cores and not self._plan.study.config.allow_slow:
+                with _without_traceback():
+                    refuse_days_on_cpu(self._costs(), self._to_run, cores)
         for stage in self._to_run:
             if not outputs.is_named(stage):
                 self.store.ask_to_redo(stage, self._is_forced(stage))
+        logger.addHandler(_NoRetryIfHopeless(jobs))
+        if self._workflow.executor_plugin.name == "slurm":
+            self._follow_site_rules()
 
     def after_success(self) -> None:
         """A cluster job's own warning is in a log that nobody may open, so repeat it on the login node."""
@@ -121,13 +155,15 @@ class Bridge:
             return self._planned[f"{kind}/{name}"]
 
     def _register(self, stage: AnyStage) -> None:
-        will_run = self._workflow.execution_settings is not None and not self._workflow.dryrun
-        if will_run and self._read_only:
+        if self._will_run and self._read_only:
             raise InputError(f"{self._read_only} is read-only, so only a dry run works here. Add --dry-run.")
+        # Snakemake's own records would rerun intact stages. An importing workflow needs them for its rules.
+        if not self._is_module:
+            self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
         for each in stage.line():
             if each.id not in self._planned:
                 self._planned[each.id] = each
-                if will_run:
+                if self._will_run:
                     self.store.write_settings(each)
 
     def _inputs(self, stage: AnyStage) -> list[str]:
@@ -135,46 +171,133 @@ class Bridge:
 
         The store says what is out of date, and those jobs are forced.
         """
+        inputs = [self._marker(parent) for parent in stage.parents]
         if self._plan:
-            dag = self._workflow.dag
-            if self._forced_files is None:
-                self._forced_files = set(dag.forcefiles)
-                if not self._is_module:  # The importing workflow's own rules need the other triggers.
-                    self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
             paths = outputs.paths(stage) if outputs.is_named(stage) else [self.store.folder(stage) / DONE]
             if self._is_forced(stage) or (
                 any(map(Path.exists, paths)) and not self._status.is_finished(stage)
             ):
-                dag.forcefiles.add(self._marker(stage))
-        return [ancient(self._marker(parent)) for parent in stage.parents]
+                self._force(self._marker(stage))
+            if stage.kind in HEAVY and self._waits_for_preflight:
+                inputs.append(str(PASSED))
+        return list(map(ancient, inputs))
+
+    def _force(self, marker: str) -> None:
+        if marker not in self._user_forced_files:
+            self._workflow.dag.forcefiles.add(marker)
+
+    @cached_property
+    def _user_forced_files(self) -> set[str]:
+        """As they were before any was added here."""
+        return set(self._workflow.dag.forcefiles)
 
     def _is_forced(self, stage: AnyStage) -> bool:
         """By -R, -F or -f, itself or upstream. Snakemake would not carry that past an `ancient` input."""
-        rules, files = self._workflow.dag.forcerules, self._forced_files or set()
+        rules, files = self._workflow.dag.forcerules, self._user_forced_files
         return bool(rules or files) and any(
             marker in files or any(rule.is_producer(marker) for rule in rules)
             for marker in map(self._marker, stage.line())
         )
 
+    @property
+    def _will_run(self) -> bool:
+        return self._workflow.execution_settings is not None and not self._workflow.dryrun
+
+    @property
+    def _on_cluster(self) -> bool:
+        return self._will_run and not self._workflow.local_exec
+
+    @cached_property
+    def _environment(self) -> str:
+        """What decides the node and the libraries that a heavy job gets."""
+        resources: Mapping[str, Any] = next(
+            (rule.resources for rule in self._workflow.rules if rule.name.endswith("preflight")), {}
+        )
+        where = {name: str(resources[name].raw) for name in PLACING_RESOURCES if name in resources}
+        host = None if self._on_cluster else os.uname().nodename
+        return environment(where | {"host": host, "python": self._python})
+
+    @cached_property
+    def _python(self) -> str:
+        in_conda = DeploymentMethod.CONDA in self._workflow.deployment_settings.deployment_method
+        return "python" if in_conda else sys.executable
+
+    def _costs(self) -> Costs:
+        """Read afresh, since the preflight may have run meanwhile."""
+        return Costs(self.store, Measured(self._environment))
+
+    @cached_property
+    def _heavy_stages(self) -> list[AnyStage]:
+        """Those of all the targets, of which Snakemake has so far asked for only the first."""
+        assert self._plan
+        dag, stages = self._workflow.dag, dict(self._planned)
+        by_rule = dag.targetrules and not (self._is_module and stages)
+        for target in [*dag.targetfiles, *(self.default_targets() if by_rule else ())]:
+            with suppress(InputError):  # Snakemake reports a bad target itself.
+                stages |= {stage.id: stage for stage in self._plan.target(target).line()}
+        return [stage for stage in stages.values() if stage.kind in HEAVY]
+
+    @cached_property
+    def _heavy_to_run(self) -> list[AnyStage]:
+        return [
+            each for each in self._heavy_stages if self._is_forced(each) or not self._status.is_finished(each)
+        ]
+
+    @cached_property
+    def _preflight(self) -> Preflight:
+        return Preflight(self._costs(), self._heavy_to_run or self._heavy_stages, self._on_cluster)
+
+    @cached_property
+    def _waits_for_preflight(self) -> bool:
+        """One that has passed stays an input, since a changed list of inputs reruns a module's jobs."""
+        assert self._plan
+        if not (
+            self._plan.study.config.preflight and self._will_run and (self._on_cluster or has_gpu_driver())
+        ):
+            return False
+        return bool(self._heavy_to_run) if self._preflight.is_due else PASSED.exists()
+
+    def _follow_site_rules(self) -> None:
+        if site_rules.follow(self._workflow.execution_settings.latency_wait, logger.warning):
+            for rule in self._workflow.rules:
+                for name in {"gpu_model", "gres"} & set(rule.resources):
+                    if hidden := site_rules.without_hyphens(rule.resources[name].raw):
+                        rule.resources[name] = hidden
+
     def _marker(self, stage: AnyStage) -> str:
         """The first of the outputs that Snakemake knows for a stage."""
         return str(outputs.paths(stage)[0] if outputs.is_named(stage) else self.store.folder(stage) / DONE)
 
-    def _command(self, stage: AnyStage) -> str:
+    def _command(self, name: str, argument: Path) -> str:
         """Runs a script with this very copy of pacsmooth, in Snakemake's own Python or in the rule's conda's.
 
         `exec` lets a SIGTERM reach the script, which then saves a checkpoint.
         """
-        in_conda = DeploymentMethod.CONDA in self._workflow.deployment_settings.deployment_method
-        search_path = os.pathsep.join(filter(None, [str(_only_pacsmooth()), os.environ.get("PYTHONPATH")]))
-        script = BUNDLE / "workflow" / "scripts" / f"{SCRIPTS[stage.kind]}.py"
-        program = shlex.join(
-            ["python" if in_conda else sys.executable, str(script), str(self.store.folder(stage))]
+        search_path = os.pathsep.join(
+            filter(None, [str(folders.only_pacsmooth()), os.environ.get("PYTHONPATH")])
         )
+        script = BUNDLE / "workflow" / "scripts" / f"{name}.py"
+        program = shlex.join([self._python, str(script), str(argument)])
         # Threads that spin as they wait make training many times slower when the cores are busy.
         return (
             f"GOMP_SPINCOUNT=${{GOMP_SPINCOUNT:-3000}} PYTHONPATH={shlex.quote(search_path)} exec {program}"
         )
+
+
+class _NoRetryIfHopeless(logging.Handler):
+    """Snakemake logs a job's failure just before it decides whether attempts are left."""
+
+    def __init__(self, jobs: list[Any]) -> None:
+        super().__init__(logging.ERROR)
+        self._jobs = {job.jobid: job for job in jobs if job.log}
+        for job in self._jobs.values():
+            hopeless_mark(Path(job.log[0])).unlink(missing_ok=True)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        job = self._jobs.get(getattr(record, "jobid", None))
+        if job and job.attempt <= job.restart_times and hopeless_mark(Path(job.log[0])).exists():
+            job.attempt = job.restart_times + 1
+            print(f"No retry can cure the error in {job.log[0]}, so there is none.", file=sys.stderr)
 
 
 def _refuse_moved_paths(workflow: Any) -> None:
@@ -185,41 +308,3 @@ def _refuse_moved_paths(workflow: Any) -> None:
             "Error: the pacsmooth module cannot take `prefix` or `replace_prefix`. It writes to results/ and "
             "figures/; to keep them elsewhere, make them symbolic links."
         )
-
-
-def _is_writable(folder: Path) -> bool:
-    records = folder / ".snakemake"
-    return os.access(records if records.exists() else folder, os.W_OK)
-
-
-def _enter_mirror() -> Path:
-    """Snakemake writes to .snakemake/ even in a dry run. So work among links to the folder's entries.
-
-    The folders above are mirrored too, for relative paths that lead out of it. Returns the real folder.
-    """
-    real, mirror = Path.cwd(), Path(tempfile.mkdtemp(prefix="pacsmooth-"))
-    atexit.register(shutil.rmtree, mirror, ignore_errors=True)
-    for folder, left_out in zip(
-        [*reversed(real.parents), real], [*real.parts[1:], ".snakemake"], strict=True
-    ):
-        (copy := mirror.joinpath(*folder.parts[1:])).mkdir(exist_ok=True)
-        with suppress(PermissionError):
-            for entry in folder.iterdir():
-                if entry.name != left_out:
-                    (copy / entry.name).symlink_to(entry)
-    os.chdir(copy)
-    return real
-
-
-def _only_pacsmooth() -> Path:
-    """A folder from which pacsmooth can be imported, and nothing else that would shadow conda's packages."""
-    if PACKAGE.parent.name == "src":
-        return PACKAGE.parent
-    folder = CACHE.resolve() / "-".join(PACKAGE.parts[-5:-1])
-    link = folder / PACKAGE.name
-    if link.resolve() != PACKAGE:
-        folder.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        with suppress(FileExistsError):
-            link.symlink_to(PACKAGE)
-    return folder

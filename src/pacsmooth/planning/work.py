@@ -8,6 +8,7 @@ from pacsmooth.certifying.lookup import certifier_class, own_settings
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.nets.architectures import Shape, architecture
 from pacsmooth.settings.choices import MODELS
+from pacsmooth.settings.sections import Train
 from pacsmooth.settings.stages import (
     AttackSettings,
     DataSettings,
@@ -43,15 +44,19 @@ def network_flops(stage: AnyStage, shape: Shape) -> int:
     return UNKNOWN_FLOPS_A_PIXEL * math.prod(shape)
 
 
-def forward_passes(stage: AnyStage, size: Size) -> float:
+def passes_an_image(train: Train) -> int:
     """A backward pass counts as one forward pass to the input, and one more to the weights."""
+    draws, steps = train.noise_draws if train.sigma else 1, train.steps if train.radius else 0
+    return draws * (2 * steps + 3)
+
+
+def forward_passes(stage: AnyStage, size: Size) -> float:
     settings, split = stage.settings, stage.prior.settings.split
     share = split.share * size.train - split.tuning_examples
     sample = split.tuning_examples or size.train - share
     if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
-        train, examples = settings.train, sample if isinstance(settings, PosteriorSettings) else share
-        draws, steps = train.noise_draws if train.sigma else 1, train.steps if train.radius else 0
-        return float(examples * settings.descent.epochs * draws * (2 * steps + 3))
+        examples = sample if isinstance(settings, PosteriorSettings) else share
+        return float(examples * settings.descent.epochs * passes_an_image(settings.train))
     assert isinstance(settings, TrialSettings | AttackSettings)
     n = size.test if settings.subset == "test" else sample
     if isinstance(settings, AttackSettings):

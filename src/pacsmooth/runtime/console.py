@@ -1,6 +1,5 @@
 """How the commands and the workflow's scripts log, and how they fail."""
 
-import errno
 import logging
 import os
 import sys
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pacsmooth.runtime.errors import InputError, Stopped
+from pacsmooth.runtime.errors import InputError, Stopped, is_disk_full
 
 log = logging.getLogger("pacsmooth")
 
@@ -41,7 +40,7 @@ def short_errors() -> Iterator[None]:
         log.error(f"Error: {error}")
         sys.exit(1)
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if is_disk_full(error):
             log.error(f"Error: the disk is full ({error}). Free some space; the next run resumes.")
         elif isinstance(error, OSError) and error.filename:
             log.error(f"Error: {error.filename}: {error.strerror}.")

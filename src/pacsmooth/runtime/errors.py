@@ -1,7 +1,10 @@
 """Errors that are the user's to mend. The scripts print them without a traceback."""
 
+import errno
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 MOST_CHOICES = 20
 
@@ -10,8 +13,29 @@ class InputError(ValueError):
     """Bad settings, data or files. The message names the cause and the cure."""
 
 
+class Missing(InputError):
+    """A stored file is not there. On a network file system it may still arrive."""
+
+
 class Stopped(Exception):
     """The job was told to stop, and its checkpoint is saved."""
+
+
+def retry_may_cure(error: BaseException) -> bool:
+    """Whether it may stem from this node or this moment, rather than from the settings, data or code."""
+    if isinstance(error, OSError):
+        return not (is_disk_full(error) or isinstance(error, PermissionError))
+    from_gpu = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN|CUDNN|CUBLAS|HIP", str(error))
+    return bool(from_gpu) or isinstance(error, Missing | Stopped | MemoryError | KeyboardInterrupt)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def hopeless_mark(log: Path) -> Path:
+    """A job leaves this beside its log when it fails with an error that no retry can cure."""
+    return log.with_suffix(".hopeless")
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

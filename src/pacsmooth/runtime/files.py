@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.errors import InputError, Missing
 
 Json = dict[str, Any]
 
@@ -41,7 +41,7 @@ def read_json(path: Path) -> Json:
     try:
         record = json.loads(path.read_bytes())
     except FileNotFoundError:
-        raise InputError(f"{path} is missing.") from None
+        raise Missing(f"{path} is missing.") from None
     except ValueError as error:
         raise InputError(f"{path} is damaged: it is not valid JSON ({error}).") from None
     if not isinstance(record, dict):

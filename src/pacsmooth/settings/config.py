@@ -25,7 +25,7 @@ def _shorthand_for(key: str) -> BeforeValidator:
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
-Preset = Literal["paper", "paper-fast", "laptop", "demo"]
+Preset = Literal["paper", "paper-fast", "paper-text", "laptop", "demo"]
 if TYPE_CHECKING:
     CurveName = str
 else:
@@ -133,6 +133,8 @@ class Config(Shared):
     """Searched for the named data sets before any download."""
     allow_slow: bool = False
     """Start work that would take days on this machine's CPU."""
+    preflight: bool = True
+    """On a cluster or a local GPU, check and time the device in one short job before the heavy ones."""
     sources: dict[Name, Annotated[Source, _shorthand_for("path")]] = Field(default_factory=dict)
     """Data by name."""
     runs: dict[Name, Run] = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The sections of a run's settings. The defaults are the paper's for MNIST."""
+"""The sections of a run's settings. The defaults are those in the paper's text, for MNIST."""
 
 from typing import Annotated, Literal
 

@@ -20,7 +20,7 @@ def locked(path: Path) -> Iterator[Callable[[], None]]:
     Yields a check that fails if that has happened, as it can to a job that was suspended.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    lease = SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10)
+    lease = _lease(path)
     try:
         lease.acquire(timeout=1)
     except Timeout:
@@ -35,3 +35,15 @@ def locked(path: Path) -> Iterator[Callable[[], None]]:
         yield check_held
     finally:
         lease.release()
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with _lease(path).acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _lease(path: Path) -> SoftFileLease:
+    return SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.errors import InputError, Missing
 from pacsmooth.runtime.files import Json, check_format, hash_file, hash_json, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.settings.stages import KINDS
@@ -78,7 +78,7 @@ class Store:
             try:
                 record = _read_versioned(path, "digest")
             except InputError as error:
-                raise InputError(f"{error} {_CURE}") from None
+                raise type(error)(f"{error} {_CURE}") from None
             content = {key: value for key, value in record.items() if key != "digest"}
             if record["digest"] != hash_json(content) or record["stage"] != stage.id:
                 raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
@@ -96,7 +96,7 @@ class Store:
         if path not in self._checked:
             expected = self.record(stage)["files"].get(name)
             if not path.is_file():
-                raise InputError(f"{path} is missing. {_CURE}")
+                raise Missing(f"{path} is missing. {_CURE}")
             if self.digest(path) != expected:
                 raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
             self._checked.add(path)

@@ -1,0 +1,106 @@
+"""What the workflow's scripts share: their arguments, their log, and the check of their own code."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+
+from pacsmooth.planning.code import Code, parts_of, revision
+from pacsmooth.planning.preflight import PASSED
+from pacsmooth.planning.rates import Measured
+from pacsmooth.planning.work import HEAVY
+from pacsmooth.runtime.console import short_errors, start_logging
+from pacsmooth.runtime.errors import InputError, hopeless_mark, retry_may_cure
+from pacsmooth.runtime.files import Json, read_json
+from pacsmooth.runtime.user_code import files_as_first_read, library_file
+from pacsmooth.settings.stages import PosteriorSettings, PriorSettings, ShardSettings
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.outputs import STORE, Write, publish
+from pacsmooth.store.stage import AnyStage, S, Stage
+from pacsmooth.store.store import Store, Work
+
+log = logging.getLogger("pacsmooth")
+
+
+def build_stage(model: type[S], work: Work[S]) -> None:
+    with _job(model.kind) as (store, stage):
+        build_as_planned(store, stage, work)
+
+
+def publish_output(model: type[S], write: Write[S]) -> None:
+    with _job(model.kind) as (store, stage):
+        publish(store, stage, write)
+
+
+def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
+    """The code may have been edited while the job was queued. It must not then pass for the planned code."""
+    with files_as_first_read():
+        parts = list(parts_of(stage.settings, stage.parents))
+        # From here on, an edit cannot reach this process.
+        for module in {module for part in parts for module, _ in part.roots if library_file(module)}:
+            import_module(module)
+        code = Code()
+        changed = [part.label for part in parts if not code.made(stage, part)]
+        if stage.has((PriorSettings, PosteriorSettings, ShardSettings)) and not code.has_network_of(stage):
+            changed = [f"model {stage.prior.settings.model}"]
+        if changed or stage.revision != revision(stage.kind):
+            raise InputError(
+                f"The code of {', '.join(changed) or 'pacsmooth'} has changed since {stage.id} was planned. "
+                "Undo the edit, or run the workflow again to plan for the new code."
+            )
+        store.build(stage, _on_a_fitting_device(work), code.of(stage))
+
+
+def run_preflight(measure: Callable[[Store, list[AnyStage], bool], Json]) -> None:
+    with _script("request", "what to try, as the workflow wrote it") as path:
+        store, request = Store(STORE), read_json(path)
+        networks = measure(store, list(map(store.stage, request["stages"])), request["on_cluster"])
+        Measured(request["environment"]).add(networks)
+        PASSED.touch()
+        log.info("The preflight has passed.")
+
+
+def _on_a_fitting_device(work: Work[S]) -> Work[S]:
+    def checked(store: Store, stage: Stage[S], checkpoint: Checkpoint) -> Json:
+        if stage.kind in HEAVY:
+            # These import torch, which the light steps do without.
+            from pacsmooth.jobs.device import refuse_long_work_on_cpu
+            from pacsmooth.nets.cuda import was_given_gpu
+
+            if was_given_gpu():
+                refuse_long_work_on_cpu(store, stage)
+        return work(store, stage, checkpoint)
+
+    return checked
+
+
+@contextmanager
+def _job(kind: str) -> Iterator[tuple[Store, AnyStage]]:
+    with _script("stage", f"the stage's folder, results/store/{kind}/…") as folder:
+        if folder.parent.name != kind:
+            raise InputError(f"{folder} is not a {kind} stage. Give a folder in results/store/{kind}.")
+        store = Store(folder.parent.parent)
+        yield store, store.stage(f"{kind}/{folder.name}")
+
+
+@contextmanager
+def _script(argument: str, meaning: str) -> Iterator[Path]:
+    parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
+    parser.add_argument("path", metavar=argument, type=Path, help=meaning)
+    parser.add_argument("--log", type=Path, help="a file for the full log")
+    arguments = parser.parse_args()
+    start_logging(arguments.log)
+    with short_errors():
+        try:
+            log.debug(f"Starting {arguments.path}")
+            yield Path(os.path.relpath(arguments.path))
+            log.debug("Finished")
+        except Exception as error:
+            if arguments.log and not retry_may_cure(error):
+                with suppress(OSError):
+                    hopeless_mark(arguments.log).touch()
+            raise

@@ -1,0 +1,53 @@
+"""A job that cannot succeed stops at once and for good. One that may succeed is tried again."""
+
+import errno
+
+import pytest
+from studies import lean_study, snakemake
+
+from pacsmooth.runtime.errors import InputError, Missing, Stopped, retry_may_cure
+
+# No such card exists, so torch cannot use it.
+PRETEND_GPU = {"CUDA_VISIBLE_DEVICES": "99", "PACSMOOTH_DEVICE": "auto"}
+FLAKY = """
+import pathlib
+from torch import nn
+
+def build(num_classes):
+    if not (mark := pathlib.Path("failed once")).exists():
+        mark.touch()
+        raise RuntimeError("CUDA error: unspecified launch failure")
+    return nn.Sequential(nn.Flatten(), nn.Linear(144, num_classes))
+"""
+
+
+def test_long_work_stops_without_its_gpu_and_is_not_retried(tmp_path):
+    folder = lean_study(tmp_path, prior={"epochs": 10**6}, allow_slow=True)
+    done = snakemake(folder, "-c1", "--retries=3", check=False, env=PRETEND_GPU)
+    assert (done.returncode, done.stdout.count("localrule train_prior:")) == (1, 1)
+    assert all(text in done.stdout for text in ("without a GPU", "PACSMOOTH_DEVICE=cpu", "No retry can cure"))
+
+
+def test_short_work_runs_without_its_gpu_and_a_passing_fault_is_retried(tmp_path):
+    folder = lean_study(tmp_path, model="flaky:build")
+    (folder / "flaky.py").write_text(FLAKY)
+    output = snakemake(folder, "-c1", "--retries=1", "--until", "train_prior", env=PRETEND_GPU).stdout
+    assert output.count("localrule train_prior:") == 2
+    assert "WAS GIVEN A GPU" in output
+
+
+@pytest.mark.parametrize(
+    ("error", "may_cure"),
+    [
+        (InputError("a bad setting"), False),
+        (TypeError("a bug"), False),
+        (RuntimeError("mat1 and mat2 shapes cannot be multiplied"), False),
+        (OSError(errno.ENOSPC, "full"), False),
+        (OSError(errno.ESTALE, "stale file handle"), True),
+        (RuntimeError("CUDA out of memory"), True),
+        (Missing("not there yet"), True),
+        (Stopped(), True),
+    ],
+)
+def test_which_errors_are_retried(error, may_cure):
+    assert retry_may_cure(error) == may_cure
