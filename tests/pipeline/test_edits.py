@@ -88,7 +88,7 @@ def test_an_edit_replans_just_the_stages_that_it_can_affect(clone, old, new, red
 
 
 def test_a_timing_constant_moves_no_hash(clone):
-    (clone / "config.yaml").unlink()
+    shutil.copy(BUNDLE / "config.yaml", clone)
     before = planned(clone, "fig2")
     edit(clone, "GPU_SECONDS_A_PASS = 15e12", "GPU_SECONDS_A_PASS = 5e12")
     edit(clone, "CORE_SECONDS_A_PIXEL = 50e9", "CORE_SECONDS_A_PIXEL = 9e12")

@@ -1,5 +1,6 @@
 """What users of Snakemake expect of any workflow."""
 
+import base64
 import os
 import re
 import shutil
@@ -85,12 +86,23 @@ def test_a_bound_follows_its_grandparents_even_if_the_counts_stay(tmp_path):
     folder = lean_study(tmp_path, sigma=0.05, certify={"radii": [0]})
     snakemake(folder, "-c2", RUN)
     before = certificate(folder, "mnist")
-    shutil.rmtree(next(folder.glob("results/store/prior/*")))
+    (weights,) = folder.glob("results/store/prior/*/weights.safetensors")
+    first = weights.read_bytes()
+    shutil.rmtree(weights.parent)
     snakemake(folder, "-c2", RUN, env={"ATEN_CPU_CAPABILITY": "default"})
+    skip_unless(weights.read_bytes() != first, "needs a processor with vector instructions")
     after = certificate(folder, "mnist")
-    skip_unless(after["provenance"]["hashes"] != before["provenance"]["hashes"], "needs vector instructions")
     main(["verify", str(folder / RUN)])
     assert (after["counts"], after["kl"] != before["kl"]) == (before["counts"], True)
+
+
+def test_a_job_that_snakemake_reruns_by_itself_hides_none_below_it(folder):
+    """As after Snakemake was killed: it takes the download to be incomplete, though that finished."""
+    (done,) = folder.glob("results/store/data/*/done")
+    name = base64.urlsafe_b64encode(done.relative_to(folder).as_posix().encode()).decode()
+    (folder / ".snakemake/incomplete" / name).write_text("{}")
+    output = snakemake(folder, "-n", "--rerun-incomplete", "--config", "bound={delta: 0.02}").stdout
+    assert {"download", "bound", "plot"} <= set(re.findall(r"rule (\w+):", output))
 
 
 def test_the_rule_graph_is_the_method_and_the_docs_show_it(finished):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pacsmooth.bundle import PACKAGE
 from pacsmooth.planning.status import CACHE
+from pacsmooth.store.outputs import CERTIFICATE
+from pacsmooth.store.store import DONE
 
 
 def is_writable(folder: Path) -> bool:
@@ -29,10 +31,24 @@ def enter_mirror() -> Path:
         (copy := mirror.joinpath(*folder.parts[1:])).mkdir(exist_ok=True)
         with suppress(PermissionError):
             for entry in folder.iterdir():
-                if entry.name != left_out:
+                if folder == real and entry.name in ("results", "figures") and entry.is_dir():
+                    _mirror_outputs(entry, copy / entry.name)
+                elif entry.name != left_out:
                     (copy / entry.name).symlink_to(entry)
     os.chdir(copy)
     return real
+
+
+def _mirror_outputs(real: Path, copy: Path) -> None:
+    """Snakemake refuses to plan a job whose output is write-protected, so outputs are copied."""
+    for folder, _, names in os.walk(real, followlinks=True):
+        (inner := copy / Path(folder).relative_to(real)).mkdir()
+        for name in names:
+            if name in (DONE, CERTIFICATE) or inner.name in ("figures", "reports"):
+                shutil.copy2(Path(folder, name), inner)
+                (inner / name).chmod(0o600)
+            else:
+                (inner / name).symlink_to(Path(folder, name))
 
 
 def only_pacsmooth() -> Path:

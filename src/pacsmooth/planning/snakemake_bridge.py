@@ -33,6 +33,7 @@ from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import DONE, Store
 
+BENCHMARKS = Path("results/benchmarks")
 PLACING_RESOURCES = ("slurm_partition", "gpu_model", "gres", "constraint", "clusters")
 
 
@@ -100,7 +101,8 @@ class Bridge:
             self._preflight.write_request()
         if self._preflight.is_due and PASSED.exists():
             self._force(str(PASSED))
-        return [ancient(path) for path in {self._marker(stage.data) for stage in self._preflight.stages}]
+        data = {stage.data.id: stage.data for stage in self._preflight.stages}.values()
+        return [self._marker(each) if self._is_to_run(each) else ancient(self._marker(each)) for each in data]
 
     def preflight_command(self, wildcards: Any, output: Any) -> str:
         return self._command("preflight", REQUEST)
@@ -167,20 +169,28 @@ class Bridge:
                     self.store.write_settings(each)
 
     def _inputs(self, stage: AnyStage) -> list[str]:
-        """A stage's hash covers all that it is made from, so no timestamp can outdate it.
+        """The store says what is out of date, and those jobs are forced. No timestamp outdates a stage.
 
-        The store says what is out of date, and those jobs are forced.
+        An input is `ancient` only where its time would do so, since Snakemake forgets every job below an
+        ancient input whose own job runs.
         """
         inputs = [self._marker(parent) for parent in stage.parents]
-        if self._plan:
-            paths = outputs.paths(stage) if outputs.is_named(stage) else [self.store.folder(stage) / DONE]
-            if self._is_forced(stage) or (
-                any(map(Path.exists, paths)) and not self._status.is_finished(stage)
-            ):
+        if not self._plan:
+            return inputs
+        written = [path.stat().st_mtime for path in self._products(stage) if path.exists()]
+        if self._is_to_run(stage):
+            if written:
                 self._force(self._marker(stage))
-            if stage.kind in HEAVY and self._waits_for_preflight:
-                inputs.append(str(PASSED))
-        return list(map(ancient, inputs))
+            return [*inputs, str(PASSED)] if stage.kind in HEAVY and self._waits_for_preflight else inputs
+        return [ancient(path) if Path(path).stat().st_mtime >= min(written) else path for path in inputs]
+
+    def _products(self, stage: AnyStage) -> list[Path]:
+        if outputs.is_named(stage):
+            return outputs.paths(stage)
+        return [
+            self.store.folder(stage) / DONE,
+            BENCHMARKS / SCRIPTS[stage.kind] / f"{Path(stage.id).name}.tsv",
+        ]
 
     def _force(self, marker: str) -> None:
         if marker not in self._user_forced_files:
@@ -191,8 +201,11 @@ class Bridge:
         """As they were before any was added here."""
         return set(self._workflow.dag.forcefiles)
 
+    def _is_to_run(self, stage: AnyStage) -> bool:
+        return self._is_forced(stage) or not self._status.is_finished(stage)
+
     def _is_forced(self, stage: AnyStage) -> bool:
-        """By -R, -F or -f, itself or upstream. Snakemake would not carry that past an `ancient` input."""
+        """By -R, -F or -f, itself or upstream."""
         rules, files = self._workflow.dag.forcerules, self._user_forced_files
         return bool(rules or files) and any(
             marker in files or any(rule.is_producer(marker) for rule in rules)
@@ -231,31 +244,22 @@ class Bridge:
         """Those of all the targets, of which Snakemake has so far asked for only the first."""
         assert self._plan
         dag, stages = self._workflow.dag, dict(self._planned)
-        by_rule = dag.targetrules and not (self._is_module and stages)
-        for target in [*dag.targetfiles, *(self.default_targets() if by_rule else ())]:
+        for target in [*dag.targetfiles, *(self.default_targets() if dag.targetrules else ())]:
             with suppress(InputError):  # Snakemake reports a bad target itself.
                 stages |= {stage.id: stage for stage in self._plan.target(target).line()}
         return [stage for stage in stages.values() if stage.kind in HEAVY]
 
     @cached_property
-    def _heavy_to_run(self) -> list[AnyStage]:
-        return [
-            each for each in self._heavy_stages if self._is_forced(each) or not self._status.is_finished(each)
-        ]
-
-    @cached_property
     def _preflight(self) -> Preflight:
-        return Preflight(self._costs(), self._heavy_to_run or self._heavy_stages, self._on_cluster)
+        to_run = list(filter(self._is_to_run, self._heavy_stages))
+        return Preflight(self._costs(), to_run or self._heavy_stages, self._on_cluster)
 
     @cached_property
     def _waits_for_preflight(self) -> bool:
-        """One that has passed stays an input, since a changed list of inputs reruns a module's jobs."""
+        """Not in a module, where an input that comes and goes would rerun jobs."""
         assert self._plan
-        if not (
-            self._plan.study.config.preflight and self._will_run and (self._on_cluster or has_gpu_driver())
-        ):
-            return False
-        return bool(self._heavy_to_run) if self._preflight.is_due else PASSED.exists()
+        wanted = self._plan.study.config.preflight and self._will_run and not self._is_module
+        return wanted and (self._on_cluster or has_gpu_driver()) and self._preflight.is_due
 
     def _follow_site_rules(self) -> None:
         if site_rules.follow(self._workflow.execution_settings.latency_wait, logger.warning):
