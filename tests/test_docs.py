@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from pacsmooth.bundle import BUNDLE
+from pacsmooth.bundle import BUNDLE, PACKAGE
 
 PAGES = [BUNDLE / "README.md", *sorted((BUNDLE / "docs").glob("*.md"))]
 
@@ -34,3 +34,23 @@ def test_statistics_planning_and_verifying_need_no_torch():
     imports = "; ".join(f"import pacsmooth.{module}" for module in modules)
     program = f"import sys; {imports}; pacsmooth.kl_inverse(0, 1); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
+def test_the_json_schema_is_current():
+    schema = runpy.run_path(BUNDLE / "docs/make_config_reference.py")["json_schema"]()
+    assert (BUNDLE / "workflow/schemas/config.schema.json").read_text() == schema
+
+
+def test_imports_run_the_way_that_the_architecture_page_says():
+    table = (BUNDLE / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")[0]
+    order = ["bundle", *re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", table, re.M)))]
+    for path in PACKAGE.glob("[a-z]*/*.py"):
+        imported = set(re.findall(r"^ *from pacsmooth\.(\w+)", path.read_text(), re.M))
+        assert imported <= set(order[: order.index(path.parent.name) + 1]), path
+
+
+def test_one_file_of_the_library_touches_snakemakes_workflow():
+    files = [
+        path.name for path in PACKAGE.rglob("*.py") if re.search(r"workflow\.[a-z]\w+[.(]", path.read_text())
+    ]
+    assert files == ["snakemake_bridge.py"]
