@@ -28,9 +28,9 @@ INTRODUCTION = f"""# Config reference
 Settings come from `config.yaml`, from `--configfile`, or from `--config 'posterior={{kl_weight: 0}}'`. Put
 `--` between `--config` and the targets. All runs are validated before any job starts.
 
-A run's settings are layered, and later layers win: the defaults below (the paper's text's, for MNIST), the preset in
-`workflow/presets/`, the top level of the config, the run's `base`, the run itself, and a figure's sweep. Data
-other than MNIST and CIFAR-10 start from `workflow/presets/other.yaml` under every preset.
+A run's settings are layered, and later layers win: the defaults below (from the paper's text, for MNIST), the
+preset in `workflow/presets/`, the top level of the config, the run's `base`, the run itself, and a figure's
+sweep. Data other than MNIST and CIFAR-10 start from `workflow/presets/other.yaml` under every preset.
 
 | Setting | Built-in choices |
 | --- | --- |

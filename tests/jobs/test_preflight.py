@@ -14,6 +14,7 @@ from pacsmooth.nets import cuda
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device
+from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Train
 
 SHAPE = (1, 12, 12)
@@ -49,6 +50,18 @@ def test_it_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypat
 def test_an_honest_device_passes_and_its_votes_are_spread(trial):
     trial.compare_with_cpu(choose_device())
     assert (trial._votes(trial._voter(CPU, "float32"), 1) > 5).all()
+
+
+def test_a_network_with_vanishing_logits_passes(trial, monkeypatch):
+    """Each device has other random numbers."""
+    with torch.no_grad():
+        for weight in trial.network.head[-1].parameters():
+            weight *= 1e-10
+    faint, votes = rehearsal.Rehearsal(trial.network, SHAPE, trial.train, "float32"), []
+    for name in "ab":
+        monkeypatch.setattr(rehearsal, "_STREAM", Stream((name,)))
+        votes.append(faint._votes(faint._voter(CPU, "float32"), 4).sum(0))
+    assert votes[0] == pytest.approx(votes[1], abs=60)
 
 
 def test_wrong_logits_are_caught(trial, monkeypatch):

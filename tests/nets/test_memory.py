@@ -54,6 +54,13 @@ class InAnAttribute(Experts):
         return self.memo
 
 
+class InABuffer(InAnAttribute):
+    def __init__(self):
+        super().__init__()
+        del self.memo
+        self.register_buffer("memo", None, persistent=False)
+
+
 class AsNumbers(Experts):
     def recall(self):
         self.memo = self.memo or self.scores.tolist()
@@ -94,7 +101,9 @@ def run(model):
 
 
 @pytest.mark.parametrize("called", [False, True])
-@pytest.mark.parametrize("make", [WithoutGradients, LikeTimm, InAnAttribute, AsNumbers, AfterAWhile])
+@pytest.mark.parametrize(
+    "make", [WithoutGradients, LikeTimm, InAnAttribute, InABuffer, AsNumbers, AfterAWhile]
+)
 def test_memory_in_the_module_changes_nothing(make, called):
     posterior = pacsmooth.Posterior(make(), std=1)
     assert (
@@ -107,7 +116,7 @@ def test_a_cache_that_was_filled_before_is_bypassed_or_cleared(make):
     assert bound(pacsmooth.Posterior(run(make()), std=1)) > TRUE_RISK
 
 
-@pytest.mark.parametrize("make", [InAnAttribute, outside])
+@pytest.mark.parametrize("make", [InAnAttribute, InABuffer, outside])
 def test_a_cache_that_was_filled_before_and_stays_is_refused(make):
     with pytest.raises(ValueError, match=r"never reads 'scores'.*Turn that cache off"):
         bound(pacsmooth.Posterior(run(make()), std=1))
@@ -129,6 +138,23 @@ def test_weights_that_are_never_read_are_named():
             pacsmooth.Posterior(model), IMAGES, LABELS, sigma=1, radii=[0], trials=2
         ).notes
     assert "'spare.weight'" in notes[0]
+
+
+def test_a_spare_weight_beside_a_constant_and_a_train_that_returns_nothing_are_fine():
+    class Untidy(Experts):
+        def __init__(self):
+            super().__init__()
+            self.mask_token = nn.Parameter(torch.zeros(1))
+            self.register_buffer("centre", torch.tensor(0.5), persistent=False)
+
+        def train(self, mode=True):
+            super().train(mode)
+
+        def forward(self, x):
+            return super().forward(x - self.centre)
+
+    with pytest.warns(UserWarning, match="'mask_token'"):
+        assert bound(pacsmooth.Posterior(Untidy(), 1)) > TRUE_RISK
 
 
 class Rounding(torch.autograd.Function):
@@ -157,6 +183,7 @@ class Around(nn.Module):
         (lambda x: x.contiguous().view(x.shape[0], -1).to(torch.float32), True),
         (lambda x: torch.cat([part.relu() for part in x.split(4)]), False),
         (lambda x: x if x.isfinite().all() else -x, False),
+        (lambda x: (x := x.contiguous(), x.view(x.shape[0], -1).mul_(4))[0], False),
         (Rounding.apply, False),
     ],
 )

@@ -9,6 +9,7 @@ import pytest
 
 from pacsmooth.nets.factory import make_network
 from pacsmooth.planning.code import Code, model_part
+from pacsmooth.runtime.user_code import files_as_first_read
 
 NET = "from torch import nn\n{imports}\ndef build():\n    return nn.Linear(1, WIDTH)\n"
 LAYOUTS = {
@@ -96,3 +97,34 @@ def test_mistakes_are_explained(tmp_path, code, message):
     write(tmp_path, {"net.py": code, "unhashed.py": ""})
     with pytest.raises(ValueError, match=message):
         make("net:build", tmp_path)
+
+
+UNSEEN = {
+    "lib/sizes.py": "import sys\nsys.path.insert(0, __file__[:-6] + 'lib')\nfrom sizes import WIDTH",
+    "zoo/small.py": "import importlib, zoo\nWIDTH = importlib.import_module('zoo.' + 'small').WIDTH",
+}
+
+
+@pytest.mark.parametrize("helper", UNSEEN)
+def test_a_file_that_no_import_statement_names_reaches_the_hash_too(tmp_path, monkeypatch, helper):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write(
+        tmp_path, {"net.py": NET.format(imports=UNSEEN[helper]), helper: "WIDTH = 2", "zoo/__init__.py": ""}
+    )
+    before = hash_source("net:build", tmp_path)
+    (tmp_path / helper).write_text("WIDTH = 2  # A comment.")
+    assert hash_source("net:build", tmp_path) == before
+    (tmp_path / helper).write_text("WIDTH = 3")
+    assert hash_source("net:build", tmp_path) != before
+    with files_as_first_read():
+        assert make("net:build", tmp_path).out_features == 3
+    sys.modules.pop("sizes", None)
+
+
+def test_a_job_refuses_code_that_no_hash_covers(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    imports = UNSEEN["lib/sizes.py"].replace("'lib", "'../lib")
+    write(tmp_path, {"study/net.py": NET.format(imports=imports), "lib/sizes.py": "WIDTH = 2"})
+    with files_as_first_read(), pytest.raises(ValueError, match=r"sizes\.py.*PYTHONPATH"):
+        make("net:build", tmp_path / "study")
+    del sys.modules["sizes"]

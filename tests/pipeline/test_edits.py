@@ -71,6 +71,7 @@ def clone(built, tmp_path):
         ("Attack radius R (L2)", "Radius", {"figure"}),
         ("import math\n", "# A comment.\nimport math\n", set()),
         ('"""Turn raw counts', '"""Now turn raw counts', set()),
+        ("INTERVAL_VARIABLE, 120", "INTERVAL_VARIABLE, 60", set()),
         ("Conv(32, 4, 4, 0)", "Conv(48, 4, 4, 0)", set()),  # Another network,
         ("HALVINGS = 40", "HALVINGS = 30", set()),  # another objective,
         ("trial // self.task.n", "trial // (self.task.n + 0)", set()),  # and another certifier.

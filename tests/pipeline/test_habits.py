@@ -43,7 +43,7 @@ def recomputed(folder, *arguments, env=None):
     return [kind for kind in CHAIN if times()[kind] != before.get(kind)]
 
 
-@pytest.mark.parametrize(("flags", "kinds"), [(["-R", "certify"], CHAIN[3:]), (["-F"], CHAIN)])
+@pytest.mark.parametrize(("flags", "kinds"), [(["--no-hooks", "-R", "certify"], CHAIN[3:]), (["-F"], CHAIN)])
 def test_forcing_really_recomputes(folder, flags, kinds):
     before = certificate(folder, "mnist")
     assert recomputed(folder, *flags, "--", RUN) == kinds

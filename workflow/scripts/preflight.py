@@ -15,6 +15,7 @@ from pacsmooth.nets.stored import job_device, new_network
 from pacsmooth.planning.rates import network_of
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import Precision
+from pacsmooth.settings.sections import Train
 from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings, TrialSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.checkpoint import Checkpoint
@@ -47,14 +48,14 @@ def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> Json:
 
 
 def rehearse(store: Store, stages: list[AnyStage]) -> Rehearsal:
-    line = [each for stage in stages for each in stage.line()]
-    trained = next(each for each in line if each.has((LearnedPriorSettings, PosteriorSettings)))
+    trained = (each for each in stages if each.has((LearnedPriorSettings, PosteriorSettings)))
+    train: Train = next((each.settings.train for each in trained), Train(sigma=0.5, steps=1))
     precision: Precision = next(
         (each.settings.precision for each in stages if each.has(TrialSettings)), "float32"
     )
-    network, data = new_network(store, trained.prior), artifacts.description(store, trained)
+    network, data = new_network(store, stages[0].prior), artifacts.description(store, stages[0])
     check_architecture(network, data.preprocessing.shape, len(data.classes))
-    return Rehearsal(network, data.preprocessing.shape, trained.settings.train, precision)
+    return Rehearsal(network, data.preprocessing.shape, train, precision)
 
 
 if __name__ == "__main__":

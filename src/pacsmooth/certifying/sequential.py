@@ -62,7 +62,10 @@ class Sequential(Certifier[SequentialSettings]):
 
     @classmethod
     def expected_passes(cls, settings: SequentialSettings, n: float) -> float:
-        """A fit to the tuned design on a fair classifier. Good to a factor of about two."""
+        """A fit to the tuned design on a fair classifier. Good to a factor of about two.
+
+        A change would cut stored trials into other shards.
+        """
         return settings.trials * settings.max_votes / 3 if settings.max_votes else 2500.0 * settings.trials
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:

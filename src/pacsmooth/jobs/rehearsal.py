@@ -35,7 +35,8 @@ _CURE = "Try another build of torch, or another node: this one cannot be trusted
 
 class Rehearsal:
     def __init__(self, network: nn.Module, shape: Shape, train: Train, precision: Precision) -> None:
-        self.network, self.train, self.precision = network.eval(), train, precision
+        network.eval()
+        self.network, self.train, self.precision = network, train, precision
         self.images = np.random.default_rng(0).integers(256, size=(train.batch_size, *shape), dtype=np.uint8)
         self._spread_votes()
 
@@ -50,7 +51,9 @@ class Rehearsal:
             raise InputError(f"Logits on {device_name(device)} differ from the CPU's by {gap:.2g}. {_CURE}")
         # Each device draws its own noise, so the shares agree only within their sampling error.
         on_cpu, here = (self._votes(self._voter(each, "float32"), BALLOTS).sum(0) for each in (CPU, device))
-        if (np.abs(here - on_cpu) > DEVIATIONS * np.sqrt(here + on_cpu)).any():
+        # Where the noise hardly moves the logits, rounding decides the votes.
+        follows_noise = reference.std(0).max() > LOGIT_TOLERANCE * self._logit_scale
+        if follows_noise and (np.abs(here - on_cpu) > DEVIATIONS * np.sqrt(here + on_cpu)).any():
             raise InputError(f"The shares of votes on {device_name(device)} differ from the CPU's. {_CURE}")
 
     def _spread_votes(self) -> None:
@@ -69,7 +72,11 @@ class Rehearsal:
         return logits.cpu()
 
     def _voter(self, device: torch.device, precision: Precision) -> Voter:
-        return Voter(Posterior(self.network, 1e-8), self.images, SIGMA, device, precision)
+        posterior = Posterior(self.network)
+        posterior.fix(
+            posterior.prior_mean, torch.zeros_like(posterior.prior_mean)
+        )  # One network on any device.
+        return Voter(posterior, self.images, SIGMA, device, precision)
 
     def _votes(self, voter: Voter, ballots: int) -> np.ndarray:
         voter.open(

@@ -31,7 +31,8 @@ def frozen_copy(model: nn.Module) -> nn.Module:
             "keeps no computed tensors, such as its outputs or those of the old nn.utils.weight_norm."
         ) from error
     with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
-        network.train().eval()  # Training mode is what clears the caches of timm's networks.
+        network.train()  # This is what clears the caches of timm's networks.
+        network.eval()
     return network
 
 

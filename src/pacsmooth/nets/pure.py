@@ -71,9 +71,11 @@ class PureNetwork:
         if getattr(type(self._pristine), "worth_tracing", True):
             self.graph = self._faithful_graph(drawn, images)
         self.unread = self.graph.unread if self.graph else [name for name in drawn if not first.counts[name]]
-        if stale := [name for name in self.unread if name in first.beside_strangers]:
+        if stale := [
+            name for name in self.unread if name in first.beside_strangers
+        ] or self._hidden_by_buffers(drawn, images):
             raise InputError(
-                f"The model never reads {some(stale)}, but reads a tensor that it does not store: it seems "
+                f"The model never reads {some(stale)}, but reads a leftover tensor: it seems "
                 "to hold a cache from an earlier call. Turn that cache off, or pass a model that has not "
                 "run. If those weights are simply unused, give them requires_grad=False."
             )
@@ -82,6 +84,22 @@ class PureNetwork:
         weights = {name: self._own[name].clone() for name in drawn}
         with torch.no_grad():
             return Reads(self.copy_with(weights), weights, images.clone())
+
+    def _hidden_by_buffers(self, drawn: Collection[str], images: Tensor) -> list[str]:
+        """The unread weights that a layer does read once its unsaved buffers are gone."""
+        weights = {name: self._own[name].clone() for name in drawn}
+        network = self.copy_with(weights)
+        layers = {network.get_submodule(name.rpartition(".")[0]) for name in self.unread}
+        if not (unsaved := [(layer, name) for layer in layers for name in layer._non_persistent_buffers_set]):
+            return []
+        for layer, name in unsaved:
+            setattr(layer, name, None)
+        try:
+            with torch.no_grad():
+                counts = Reads(network, weights, images.clone()).counts
+        except Exception:  # Then they are constants that it needs.
+            return []
+        return [name for name in self.unread if counts[name]]
 
     def _faithful_graph(self, drawn: Collection[str], images: Tensor) -> Graph | None:
         """A graph that changes none of its tensors, and agrees with fresh copies on random draws."""
@@ -94,7 +112,8 @@ class PureNetwork:
             with torch.enable_grad():
                 graph = Graph(copy.deepcopy(self._pristine), draw(), images[:3].clone())
                 before = [(tensor._version, tensor.clone()) for tensor in graph.own_tensors()]
-                for batch, weights in ((images[:2], draw()), (images, draw())):
+                for batch in (images[:2], self._as_voted(images)):
+                    weights = draw()
                     traced = _logits_and_gradients(partial(graph, weights), weights, batch)
                     fresh = _logits_and_gradients(self.copy_with(weights), weights, batch)
                     if not all(map(agree, traced, fresh)):
@@ -104,6 +123,15 @@ class PureNetwork:
             return None
         after = zip(before, graph.own_tensors(), strict=True)
         return graph if all(v == now._version and torch.equal(old, now) for (v, old), now in after) else None
+
+    def _as_voted(self, images: Tensor) -> Tensor:
+        """Channels last, if the module takes that. A trace drops calls that only change the layout."""
+        try:
+            batch = images.movedim(1, -1).contiguous().movedim(-1, 1)
+            self.copy_with({})(batch.clone())
+        except (RuntimeError, IndexError):
+            return images
+        return batch
 
 
 def _logits_and_gradients(forward: Forward, weights: Weights, images: Tensor) -> list[Tensor]:

@@ -14,8 +14,8 @@ _ABOUT_SHAPE = ("__get__", "__len__", "size", "dim", "numel")
 class Reads(TorchFunctionMode):
     """`counts` says how often each drawn weight was read.
 
-    `beside_strangers` names the drawn weights of each layer that read a tensor which is neither stored in the
-    network's state nor made in this call.
+    `beside_strangers` names the drawn weights of each layer that read a tensor which is neither a parameter,
+    nor a buffer, nor made in this call.
     """
 
     def __init__(self, network: nn.Module, weights: Mapping[str, Tensor], images: Tensor) -> None:
@@ -24,7 +24,7 @@ class Reads(TorchFunctionMode):
         self.beside_strangers: set[str] = set()
         self._names = {id(weight): name for name, weight in weights.items()}
         # Held here, so that no other tensor can take one's id.
-        self._known = {id(each): each for each in (images, *network.state_dict(keep_vars=True).values())}
+        self._known = {id(each): each for each in (images, *network.parameters(), *network.buffers())}
         self._running = [network]
         with register_module_forward_pre_hook(self._enter), register_module_forward_hook(self._leave), self:
             network(images)

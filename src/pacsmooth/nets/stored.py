@@ -52,7 +52,8 @@ def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = HERE) -> 
     network = new_network(store, prior, code)
     weights = read_arrays(store.file(prior, WEIGHTS))
     network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
-    return network.eval()
+    network.eval()
+    return network
 
 
 def write_posterior(folder: Path, posterior: Posterior) -> None:

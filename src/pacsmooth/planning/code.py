@@ -46,7 +46,7 @@ INERT = (
     ),
     *(f"runtime.{name}" for name in ("console", "errors", "progress", "provenance", "syntax", "user_code")),
     *(f"settings.{name}" for name in ("choices", "config", "fields", "stored", "validation")),
-    *(f"store.{name}" for name in ("digests", "locks", "store")),
+    *(f"store.{name}" for name in ("checkpoint", "digests", "locks", "store")),
 )
 
 _SCRIPT = "pacsmooth.script"
@@ -155,14 +155,18 @@ class Code:
         return self.made(stage.prior, model_part(settings.model))
 
     def _fingerprint(self, part: Part) -> str:
-        files = UserCode(part.reference, self.folder).files if part.reference else {}
+        files, roots = {}, part.roots
+        if part.reference:
+            own = UserCode(part.reference, self.folder)
+            files = own.files | own.files_within_reach
+            roots += tuple((name, "*") for name in own.files_within_reach)
         if part.script:
             path = BUNDLE / "workflow" / "scripts" / f"{part.script}.py"
             files = {_SCRIPT: File(path, path.read_bytes())}
         # What the settings choose between is a part of its own.
         skip = () if part.reference else (_CONVNET, *_READERS.values())
         found = fingerprint(
-            part.roots, lambda module: files.get(module) or self._library(module), skip=skip, spare=part.spare
+            roots, lambda module: files.get(module) or self._library(module), skip=skip, spare=part.spare
         )
         return str(found)
 

@@ -123,9 +123,6 @@ class Bridge:
             if cores and not self._plan.study.config.allow_slow:
                 with _without_traceback():
                     refuse_days_on_cpu(self._costs(), self._to_run, cores)
-        for stage in self._to_run:
-            if not outputs.is_named(stage):
-                self.store.ask_to_redo(stage, self._is_forced(stage))
         logger.addHandler(_NoRetryIfHopeless(jobs))
         if self._workflow.executor_plugin.name == "slurm":
             self._follow_site_rules()
@@ -181,6 +178,8 @@ class Bridge:
         if self._is_to_run(stage):
             if written:
                 self._force(self._marker(stage))
+            if self._will_run and not outputs.is_named(stage):
+                self.store.ask_to_redo(stage, self._is_forced(stage))
             return [*inputs, str(PASSED)] if stage.kind in HEAVY and self._waits_for_preflight else inputs
         return [ancient(path) if Path(path).stat().st_mtime >= min(written) else path for path in inputs]
 

@@ -59,7 +59,7 @@ def fingerprint(
 ) -> Fingerprint:
     """`find` gives a module's file, or None for one that is not followed.
 
-    Definitions in `skip` never count. Methods named in `spare`, and the fields of settings, count only if
+    Definitions in `skip` never count. Methods named in `spare`, and the library's settings, count only if
     the reached code mentions them.
     """
     walk = _Walk(find, set(skip) - set(roots := list(roots)), spare)
@@ -216,9 +216,8 @@ def _pieces(module: str, file: File) -> list[_Piece]:
 
     def split_class(node: ast.ClassDef) -> Iterator[_Piece]:
         members, node.body, defines = node.body, [], _defines(node)
-        holds_settings = module.startswith(f"{LIBRARY}.settings.") or "Section" in map(
-            ast.unparse, node.bases
-        )
+        is_section = "Section" in map(ast.unparse, node.bases) or module.startswith(f"{LIBRARY}.settings.")
+        holds_settings = is_section and _in_library(module)
         yield piece(node, defines)
         for member in filter(_does_something, members):
             if holds_settings and isinstance(member, ast.AnnAssign):

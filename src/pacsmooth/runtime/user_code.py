@@ -3,12 +3,14 @@
 import ast
 import hashlib
 import importlib
+import os
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -22,6 +24,7 @@ from pacsmooth.runtime.syntax import LIBRARY, Definition, File, imported_by, wit
 
 # Their versions are recorded, and their files differ between equally good builds.
 _LIBRARIES = ("torch", "torchvision", LIBRARY)
+_IMPORTERS = ("__import__", "import_module", "run_path", "spec_from_file_location")
 
 
 _first_read: ContextVar[dict[Path, bytes]] = ContextVar("first_read")
@@ -77,6 +80,27 @@ class UserCode:
     @property
     def byte_hash(self) -> str:
         return hash_json({name: hashlib.sha256(f.content).hexdigest() for name, f in self.files.items()})
+
+    @cached_property
+    def files_within_reach(self) -> dict[str, File]:
+        """Code that changes `sys.path`, or computes what it imports, may run any Python file around it."""
+        own = [file for file in self.files.values() if not _is_installed(file.path)]
+        if not any(map(_imports_unseen, own)):
+            return {}
+        path = self.files[self.module].path
+        root = (
+            self.folder
+            if path.is_relative_to(self.folder)
+            else path.parents[max(0, self.module.count(".") - 1)]
+        )
+        found = {}
+        for folder, inner, names in os.walk(root):
+            inner[:] = [name for name in inner if _may_hold_own_code(Path(folder, name))]
+            for path in (Path(folder, name) for name in names if name.endswith(".py")):
+                with suppress(InputError, OSError):  # What cannot be parsed cannot be imported.
+                    (file := _read(path)).parse()
+                    found[f"/{path.relative_to(root).as_posix()}"] = file
+        return found
 
     def definition(self) -> ast.FunctionDef | ast.ClassDef | None:
         """None if the module only imports or assigns the name."""
@@ -138,16 +162,31 @@ class UserCode:
         """
         finder = _Finder(self)
         hidden = finder.take_modules()
+        before = set(sys.modules)
         sys.meta_path.insert(0, finder)
         try:
             module = importlib.import_module(self.module)
             if self.files and Path(module.__file__ or "") != self.files[self.module].path:
                 raise InputError(f"Another module named '{self.module}' is already imported. Rename one.")
             yield module
+            self._refuse_unhashed(sys.modules.keys() - before)
         finally:
             sys.meta_path.remove(finder)
             finder.take_modules()
             sys.modules.update(hidden)
+
+    def _refuse_unhashed(self, modules: set[str]) -> None:
+        """In a job, whose result would outlive an edit to such a file."""
+        if _first_read.get(None) is None:
+            return
+        hashed = {file.path.resolve() for file in (self.files | self.files_within_reach).values()}
+        for name in (name for name in modules if _top(name) not in _LIBRARIES):
+            path = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "").resolve()
+            if path.suffix == ".py" and path.is_file() and path not in hashed and not _is_installed(path):
+                raise InputError(
+                    f"'{self.reference}' runs {path}, which no import statement leads to, so an edit to it "
+                    "would go unnoticed. Put its folder on PYTHONPATH, and import it by name."
+                )
 
     def locate(self, module: str) -> ModuleSpec | None:
         """Unlike importlib's `find_spec`, this imports no parents and ignores `sys.modules`."""
@@ -165,7 +204,7 @@ class UserCode:
         return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None
 
     def _collect(self, module: str, path: Path) -> None:
-        self.files[module] = file = File(path, _first_read.get({}).setdefault(path, path.read_bytes()))
+        self.files[module] = file = _read(path)
         imports = [".".join(filter(None, each)) for each in imported_by(module, file, file.parse())]
         for name in (each for imported in (module, *imports) for each in with_parents(imported)):
             if name in self.files or _top(name) in _LIBRARIES or _top(name) in sys.stdlib_module_names:
@@ -205,6 +244,22 @@ class _Loader(SourceFileLoader):
 
     def get_code(self, fullname: str | None) -> CodeType:
         return compile(self._content, self.path, "exec", dont_inherit=True)
+
+
+def _read(path: Path) -> File:
+    return File(path, _first_read.get({}).setdefault(path, path.read_bytes()))
+
+
+def _imports_unseen(file: File) -> bool:
+    names = (
+        ast.unparse(node) for node in ast.walk(file.parse()) if isinstance(node, ast.Name | ast.Attribute)
+    )
+    return any(name == "sys.path" or name.rpartition(".")[2] in _IMPORTERS for name in names)
+
+
+def _may_hold_own_code(folder: Path) -> bool:
+    is_foreign = folder == PACKAGE or (folder / "pyvenv.cfg").exists() or _is_installed(folder)
+    return not (is_foreign or folder.name.startswith(".") or folder.name == "results")
 
 
 def _top(module: str) -> str:

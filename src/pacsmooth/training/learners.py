@@ -49,10 +49,12 @@ class PriorLearner:
         return augment(images, self.settings.crop_padding, self.settings.flip, generator)
 
     def attacked_forward(self, images: Tensor) -> Tensor:
-        return call_with(self.module.eval(), self._slots, self._fixed, images)
+        self.module.eval()
+        return call_with(self.module, self._slots, self._fixed, images)
 
     def trained_forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.module.train()(images)
+        self.module.train()
+        logits: Tensor = self.module(images)
         return logits
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
