@@ -101,9 +101,7 @@ def run(model):
 
 
 @pytest.mark.parametrize("called", [False, True])
-@pytest.mark.parametrize(
-    "make", [WithoutGradients, LikeTimm, InAnAttribute, InABuffer, AsNumbers, AfterAWhile]
-)
+@pytest.mark.parametrize("make", [WithoutGradients, LikeTimm, InAnAttribute, AsNumbers, AfterAWhile])
 def test_memory_in_the_module_changes_nothing(make, called):
     posterior = pacsmooth.Posterior(make(), std=1)
     assert (
@@ -120,6 +118,11 @@ def test_a_cache_that_was_filled_before_is_bypassed_or_cleared(make):
 def test_a_cache_that_was_filled_before_and_stays_is_refused(make):
     with pytest.raises(ValueError, match=r"never reads 'scores'.*Turn that cache off"):
         bound(pacsmooth.Posterior(run(make()), std=1))
+
+
+def test_memory_in_a_buffer_is_refused():
+    with pytest.raises(ValueError, match="changes its own state"):
+        bound(pacsmooth.Posterior(InABuffer(), std=1))
 
 
 @pytest.mark.parametrize("options", [{}, {"untraceable": True}, {"half": True}])
