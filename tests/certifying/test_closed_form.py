@@ -153,7 +153,7 @@ def test_a_certificate_survives_its_file(tmp_path):
     certificate.save(path := tmp_path / "certificate.json")
     assert pacsmooth.Certificate.read(path) == certificate
     assert certificate.confidence == pytest.approx(0.97, abs=1e-12)
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    path.write_text(path.read_text().replace('"format": 1', '"format": 3'))
     with pytest.raises(ValueError, match="Upgrade"):
         pacsmooth.Certificate.read(path)
 

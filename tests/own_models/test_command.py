@@ -147,3 +147,9 @@ def test_other_weights_files_are_refused_and_run_nothing(command, reader, save, 
         load_weights(reader, Path("file"))
     command(*flags(model="file", weights=None), fails=True)
     assert not Path("marker").exists()
+
+
+def test_votes_reach_the_certificate(command):
+    assert "commonest of 15 votes" in command(*flags(votes="15", radii="0"))
+    assert pacsmooth.Certificate.read("results/holdout/certificate.json").votes == 15
+    assert "odd" in command(*flags(votes="4"), fails=True)

@@ -25,6 +25,7 @@ OTHER = {
     "prior.kind": "random",
     "certify.method": "sequential",
     "certify.radii": [0],
+    "certify.classifier_votes": 15,
     "certify.precision": "bfloat16",
     "sources.own.path": "other.npz",
     "sources.own.resize": [8, 8],
@@ -56,6 +57,8 @@ SETTINGS = dict([*settings_of(config_schema().config), *settings_of(Source, "sou
 
 def hashes(key=None, value=None):
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
+    if key == "certify.classifier_votes":  # The paper's certifier refuses it.
+        change = {"runs": {"quick": change}}
     return {
         stage.id for stage in Plan(Study(merge(BASE, change))).figure("all").line() if not is_named(stage)
     }

@@ -123,7 +123,7 @@ def test_a_schedule_from_numpy_numbers_is_plain_json():
         {"trials": [6, 4, 0]},
         {"alpha": [0.2, 0.2, float("nan")]},
         {"sigma": 0},
-        {"radii": [-1, 0, 1]},
+        {"radii": [float("nan"), 0, 1]},
         {"pass_at": [[4, 7]] * 3},
         {"pass_at": [[-1, 7, 10]] * 3},
     ],

@@ -20,7 +20,7 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
     if not len(examples):  # Data without a test set.
         return {}
-    certifier = planned_certifier(settings, len(examples))
+    certifier = planned_certifier(stage, len(examples))
     write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
     trials = artifacts.shard_of(stage, certifier.total)
 

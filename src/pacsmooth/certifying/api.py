@@ -14,9 +14,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
+from pacsmooth.certifying.lookup import sequential_method
+from pacsmooth.certifying.majority import Majority, MajoritySettings
 from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note, unread_note
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.sequential import Sequential, SequentialSettings
+from pacsmooth.certifying.sequential import Sequential
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.data.images import as_images
@@ -30,7 +32,17 @@ from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.runtime.syntax import fingerprint
 from pacsmooth.runtime.user_code import library_file
-from pacsmooth.settings.fields import Chance, Count, Natural, NonNegative, Positive, Precision, Section, Votes
+from pacsmooth.settings.fields import (
+    Chance,
+    Count,
+    Natural,
+    NonNegative,
+    OddVotes,
+    Positive,
+    Precision,
+    Section,
+    Votes,
+)
 from pacsmooth.settings.validation import validate
 from pacsmooth.store.checkpoint import Checkpoint
 
@@ -47,6 +59,7 @@ class Arguments(Section):
     alpha: Chance | None = None
     max_votes: Votes | None = None
     precision: Precision = "float32"
+    votes: OddVotes | None = None
 
 
 def certify(
@@ -63,6 +76,7 @@ def certify(
     alpha: float | None = None,
     max_votes: int | None = None,
     precision: Precision = "float32",
+    votes: int | None = None,
 ) -> Certificate:
     """Bound the L2 adversarial risk of `model`, smoothed with Gaussian noise of standard deviation `sigma`.
 
@@ -70,16 +84,20 @@ def certify(
     have seen them. Any other module gets a hold-out certificate, and must not have seen them at all.
     `images` has shape (n, C, H, W), and is uint8 or float in [0, 1]. `model` is left as it is.
     `trials` defaults to 1,000, or to every example of a smaller hold-out set. Bad input raises ValueError.
+    With `votes`, the bound covers the classifier that takes just that odd number of noisy votes.
     """
     given = {"sigma": sigma, "radii": np.asarray(on_host(radii)).tolist(), "trials": trials, "seed": seed}
     given |= {"confidence": confidence, "simultaneous": simultaneous, "precision": precision}
-    arguments = validate(Arguments, given | {"alpha": alpha, "max_votes": max_votes})
+    arguments = validate(Arguments, given | {"alpha": alpha, "max_votes": max_votes, "votes": votes})
     pixels = as_images(on_host(images))
     truth = _as_labels(on_host(labels), len(pixels))
     distinct = not isinstance(model, Posterior)
     trials = arguments.trials or (min(DEFAULT_TRIALS, len(pixels)) if distinct else DEFAULT_TRIALS)
-    settings = SequentialSettings(trials=trials, alpha=arguments.alpha, max_votes=arguments.max_votes)
-    certifier = Sequential(settings, Task(arguments.sigma, arguments.radii, len(pixels), holdout=distinct))
+    settings = MajoritySettings(
+        trials=trials, alpha=arguments.alpha, max_votes=arguments.max_votes, classifier_votes=arguments.votes
+    )
+    task = Task(arguments.sigma, arguments.radii, len(pixels), distinct, Stream(("certify", arguments.seed)))
+    certifier = (Majority if arguments.votes else Sequential)(settings, task)
 
     device, delta, classes = choose_device(), round(1 - arguments.confidence, 15), int(truth.max()) + 1
     if isinstance(model, Posterior):
@@ -99,9 +117,9 @@ def certify(
 
     numbers = np.arange(certifier.total)
     voter = Voter(model, pixels, arguments.sigma, device, arguments.precision)
-    counts = run_trials(certifier, numbers, voter, truth, Stream(("certify", arguments.seed)), Checkpoint())
+    counts = run_trials(certifier, numbers, voter, truth, task.stream, Checkpoint())
     certificate = certificate_from_losses(
-        "sequential",
+        sequential_method(arguments.votes),
         certifier,
         certifier.losses(numbers, counts).tolist(),
         certifier.forward_passes(counts),

@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
-from pacsmooth.certifying.notes import unreachable_note
+from pacsmooth.certifying.notes import FRESH_NOISE, unreachable_note
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
 from pacsmooth.stats.intervals import round_up
 
-FORMAT = 1
+# Format 2 adds `votes`, which changes the claim. Other certificates keep format 1, so any version reads them.
+FORMAT = 2
 PAC_BAYES, HOLD_OUT = "pac-bayes", "hold-out"
 
 
@@ -37,20 +38,23 @@ class Certificate:
     counts: Json
     notes: list[str]
     details: Json = field(default_factory=dict, repr=False)
+    votes: int | None = None
 
     def to_json(self) -> Json:
         record = asdict(self)
         details = record.pop("details")
-        return {"format": FORMAT, **record, **details}
+        if self.votes is None:
+            del record["votes"]
+        return {"format": 1 if self.votes is None else FORMAT, **record, **details}
 
     def save(self, path: str | Path) -> None:
         write_json(Path(path), self.to_json())
 
     @classmethod
     def from_json(cls, record: Json) -> Self:
-        names = {item.name for item in fields(cls)} - {"details"}
-        details = {key: value for key, value in record.items() if key not in names | {"format"}}
-        return cls(**{name: record[name] for name in names}, details=details)
+        names = {item.name for item in fields(cls)} - {"details", "votes"}
+        details = {key: value for key, value in record.items() if key not in names | {"format", "votes"}}
+        return cls(**{name: record[name] for name in names}, details=details, votes=record.get("votes"))
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
@@ -66,10 +70,16 @@ class Certificate:
         at = min(range(len(self.radii)), key=lambda i: (self.bound[i] == 1, abs(self.radii[i] - self.sigma)))
         classifier = "a network drawn from the posterior" if self.kind == PAC_BAYES else "this network"
         scope = "for all radii at once" if self.simultaneous else "for each radius alone"
+        noise = f"noise of σ={self.sigma:g}"
+        how = (
+            f"taking the commonest of {self.votes:,} votes under {noise}"
+            if self.votes
+            else f"smoothed with {noise}"
+        )
         return (
             f"With {percent(self.confidence)} confidence ({scope}), the chance that a new image from the "
             f"same source can be changed by at most {self.radii[at]:g} in L2 norm so that {classifier}, "
-            f"smoothed with noise of σ={self.sigma:g}, gets it wrong is at most "
+            f"{how}, gets it wrong is at most "
             f"{round_up(self.bound[at], 3):.1%}."
         )
 
@@ -123,5 +133,8 @@ def certificate_from_losses(
         precision=precision,
         deltas=deltas,
         counts=certifier.summary(losses),
-        notes=[note] if (note := unreachable_note(certifier)) else [],
+        notes=list(
+            filter(None, (unreachable_note(certifier), FRESH_NOISE if certifier.classifier_votes else None))
+        ),
+        votes=certifier.classifier_votes,
     )

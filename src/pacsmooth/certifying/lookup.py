@@ -12,8 +12,8 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import CERTIFIERS, HERE
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.settings.validation import validate
+from pacsmooth.store.stage import Stage
 
-HOLDOUT_METHOD = "sequential"
 DESIGN_FORMAT = 1
 
 _loaded: dict[tuple[str, str], type[Certifier[Any]]] = {}
@@ -31,6 +31,11 @@ def certifier_class(method: str, folder: Path = HERE) -> type[Certifier[Any]]:
     return _loaded[key]
 
 
+def sequential_method(votes: int | None) -> str:
+    """The method for a classifier that takes so many votes. Only these make hold-out certificates."""
+    return "majority" if votes else "sequential"
+
+
 def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
     """A hold-out certificate has no more trials than examples."""
     own = validate(kind.Settings, settings.model_extra)
@@ -38,9 +43,10 @@ def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) 
     return own.model_copy(update={"trials": n}) if capped else own
 
 
-def planned_certifier(settings: TrialSettings, n: int, folder: Path = HERE) -> Certifier[Any]:
+def planned_certifier(stage: Stage[TrialSettings], n: int, folder: Path = HERE) -> Certifier[Any]:
+    settings = stage.settings
     kind = certifier_class(settings.method, folder)
-    task = Task(settings.sigma, settings.radii, n, holdout=settings.subset == "holdout")
+    task = Task(settings.sigma, settings.radii, n, holdout=settings.subset == "holdout", stream=stage.stream)
     return kind(own_settings(kind, settings, n), task)
 
 

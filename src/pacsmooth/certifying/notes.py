@@ -12,6 +12,10 @@ EDITED = (
     "This was made by code that no release of pacsmooth lists, in: {}. Its fingerprints are in `provenance`."
 )
 OWN_CERTIFIER = "The certifier {} is not pacsmooth's. The bound is only as sound as its author's proof."
+FRESH_NOISE = (
+    "The votes' noise must be fresh for every answer, and secret from the attacker. The bound is for one "
+    "attempt: an attacker who may try again gets that chance each time."
+)
 CONTRADICTED = (
     "The test set contradicts this bound. Either the prior has seen S (pretrained weights?), the examples "
     "are not independent, or the test set comes from another source. Do not rely on it."

@@ -5,7 +5,7 @@ A trial leaves one row of whole numbers, with -1 for what it did not count. No t
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -29,6 +29,8 @@ class Task:
     radii: tuple[float, ...]
     n: int
     holdout: bool = False
+    # For any randomness of the certifier's own. Take a child of it for each trial.
+    stream: Stream = field(default_factory=lambda: Stream(()))
 
 
 class Certifier(ABC, Generic[S]):
@@ -38,6 +40,9 @@ class Certifier(ABC, Generic[S]):
     Settings: ClassVar[type[Section]] = Section
     # Which columns of a row count votes, and so may differ a little in a replay.
     vote_columns: ClassVar[slice] = slice(None)
+
+    # The votes that the certified classifier takes. None: endlessly many.
+    classifier_votes: int | None = None
 
     def __init__(self, settings: S, task: Task) -> None:
         self.settings, self.task = settings, task

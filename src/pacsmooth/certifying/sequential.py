@@ -11,7 +11,7 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Count, Section, Votes
 from pacsmooth.stats.bounds import Bounds, holdout_bounds
 from pacsmooth.stats.design import design
-from pacsmooth.stats.schedule import Schedule
+from pacsmooth.stats.schedule import CountRight, Schedule
 
 
 class SequentialSettings(Section):
@@ -77,6 +77,9 @@ class Sequential(Certifier[SequentialSettings]):
         def count_right(positions: np.ndarray, votes: int) -> np.ndarray:
             return np.asarray(count(positions, votes)[np.arange(len(positions)), labels[positions]])
 
+        return self.play(trials, count_right)
+
+    def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
         return self.schedule.run(trials, count_right)
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:

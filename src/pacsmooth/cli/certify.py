@@ -41,6 +41,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--sigma", type=float, required=True, help="the smoothing noise, with pixels in [0, 1]")
     add("--radii", type=float, nargs="+", metavar="R", help="L2 radii (default: 0 to 2σ, in steps of σ/4)")
     add("--trials", type=int, help="examples to certify (default: 1,000, or all if there are fewer)")
+    add("--votes", type=int, metavar="N", help="certify the classifier that takes N votes (default: endless)")
     add("--confidence", type=float, default=0.97, help="for each radius alone (default: %(default)s)")
     add("--seed", type=int, default=0, help="seeds the examples and the noise (default: %(default)s)")
     add("--out", type=Path, default="results/holdout", help="a folder or a .json file (default: %(default)s)")
@@ -52,7 +53,7 @@ def run(arguments: Namespace) -> None:
         check_writable(out.with_suffix(suffix))
     model_file = _model_file(arguments)
     radii = arguments.radii or [float(f"{arguments.sigma * step / 4:.12g}") for step in range(9)]
-    options = {name: getattr(arguments, name) for name in ("sigma", "trials", "seed", "confidence")}
+    options = {name: getattr(arguments, name) for name in ("sigma", "trials", "seed", "confidence", "votes")}
 
     from pacsmooth.certifying.api import Arguments, certify
     from pacsmooth.nets.exported import read_exported
@@ -157,8 +158,9 @@ def _write(certificate: Certificate, out: Path, model: str) -> None:
     table = pd.DataFrame({"radius": certificate.radii, **curves})
     write_bytes(out.with_suffix(".csv"), to_csv(table).encode())
     points = table.melt("radius", var_name="curve").assign(panel=1, series="", diverged=False)
+    votes = f"  ·  votes: {certificate.votes:,}" if certificate.votes else ""
     footer = (
-        f"data: {certificate.details['data']}  ·  σ: {certificate.sigma:g}  ·  confidence: "
+        f"data: {certificate.details['data']}  ·  σ: {certificate.sigma:g}{votes}  ·  confidence: "
         f"{percent(certificate.confidence)} for each radius alone  ·  holds only for unseen data"
     )
     figure = draw_curves(points, [f"Hold-out certificate of {model}"], footer)

@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("run_dir", type=Path, help="a run's folder, such as results/runs/mnist")
     add("images", type=Path, nargs="+", help="image files, folders of them, or .npy or .npz files")
-    add("--votes", type=int, default=10_000, help="noisy votes for each image (default: %(default)s)")
+    add("--votes", type=int, help="noisy votes for each image (default: the certificate's, or 10,000)")
     add("--alpha", type=float, default=0.001, help="chance that a radius is false (default: %(default)s)")
     add("--seed", type=int, help="repeat a result (default: fresh randomness)")
     add("--prior", action="store_true", help="use the prior's mean, which the hold-out certificate covers")

@@ -62,6 +62,7 @@ def footer(store: Store, figure: Stage[FigureSettings]) -> str:
         "preset": _distinct(repeat.preset for repeat in repeats),
         "data": _distinct(repeat.data for repeat in repeats),
         "certifier": _distinct(each.certifier for each in certificates),
+        "votes": _distinct(f"{each.votes:,}" for each in certificates if each.votes),
         "confidence": _distinct(
             f"{percent(each.confidence)} {scopes[each.simultaneous]}" for each in certificates
         ),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
-from pacsmooth.certifying.lookup import HOLDOUT_METHOD, certifier_class
+from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.data.fingerprint import CACHE, fingerprint
 from pacsmooth.planning.code import Code, revision
 from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, panels, shown
@@ -162,7 +162,9 @@ class Plan:
     ) -> list[Stage[stages.TrialSettings]]:
         """`trials` replaces the certifier's own setting of that name, if it has one."""
         certify = settings.certify
-        method = HOLDOUT_METHOD if subset == "holdout" else certify.method
+        method = (
+            sequential_method(dict(certify)["classifier_votes"]) if subset == "holdout" else certify.method
+        )
         own = certifier_settings(certify, method)
         if trials and "trials" in dict(own):
             own = narrowed(own, trials=trials)

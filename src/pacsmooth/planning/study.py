@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.certifying.lookup import certifier_class
+from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import Json
@@ -151,7 +151,10 @@ class Study:
             [preset.get("all", {}), preset["data"][data]] if data in preset["data"] else [_preset("other")]
         )
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
-        settings = validate(self._schema.settings, reduce(merge, [*layers, top_level, overrides]), where)
+        values = reduce(merge, [*layers, top_level, overrides])
+        if (certify := values.get("certify", {})).get("method") == "sequential":
+            values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
+        settings = validate(self._schema.settings, values, where)
         try:
             _check(settings)
         except InputError as error:
@@ -222,6 +225,10 @@ def _check(settings: Settings) -> None:
     LOSSES.check(settings.train.loss)
     OBJECTIVES.check(settings.posterior.objective)
     certifier_settings(settings.certify, settings.certify.method)
+    if bool(dict(settings.certify)["classifier_votes"]) != (settings.certify.method == "majority"):
+        raise InputError(
+            "'certify.classifier_votes' goes with the method sequential, and 'majority' needs it."
+        )
     if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
         raise InputError("'certify.radii' must increase.")
     if sum(certifier_class(settings.certify.method).deltas(settings.bound).values()) >= 0.5:

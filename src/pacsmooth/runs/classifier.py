@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,9 +30,11 @@ from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.store import artifacts
 
-SELECTION_VOTES = 100
+SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
 
 FileName = str | os.PathLike[str]
+# A class, or None, and a radius.
+Answer = tuple[int | None, float]
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,13 @@ class Classifier:
     certificate: Certificate = field(repr=False)
     _model: nn.Module = field(repr=False)
     _precision: Precision = field(repr=False)
+    votes: int | None = None
 
     def predict(
         self,
         images: Tensor | np.ndarray | FileName | Sequence[FileName],
         *,
-        votes: int = 10_000,
+        votes: int | None = None,
         alpha: float = 0.001,
         seed: int | None = None,
     ) -> list[Prediction]:
@@ -73,7 +76,11 @@ class Classifier:
         Except with chance `alpha`, that draw's smoothed network gives this class throughout the radius.
         `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or image files and folders.
         Give a `seed` only to repeat a result: the certificate assumes draws that nobody can foresee.
+        If the certificate is for N votes, the answer is simply the commonest of N, and its radius is 0.
         """
+        if self.votes and votes not in (None, self.votes):
+            raise InputError(f"This run's certificate covers exactly {self.votes} votes. Leave `votes` out.")
+        votes = (self.votes or DEFAULT_VOTES) if votes is None else votes
         options = validate(_Options, {"votes": votes, "alpha": alpha, "seed": seed})
         names, pixels = self._read(images)
         stream = Stream(("predict", secrets.randbits(256) if options.seed is None else options.seed))
@@ -83,20 +90,26 @@ class Classifier:
         for start in range(0, len(names), voter.group_size):
             group = range(start, min(start + voter.group_size, len(names)))
             voter.open([Ballot(i, stream.child("weights", i), stream.child("noise", i)) for i in group])
-            positions = np.arange(len(group))
-            labels = voter.count(positions, SELECTION_VOTES).argmax(1)
-            agreeing = voter.count(positions, options.votes)[positions, labels]
-            for i, label, count in zip(group, labels.tolist(), agreeing.tolist(), strict=True):
-                lower = clopper_pearson_lower(count, options.votes, options.alpha)
-                predictions.append(self._decide(names[i], label, lower))
+            decide = self._by_majority if self.votes else self._with_radius
+            for i, (label, radius) in zip(group, decide(voter, np.arange(len(group)), options), strict=True):
+                # A network may have more logits than the data have classes.
+                if label is None or label >= len(self.classes):
+                    predictions.append(Prediction(names[i], None, None, 0.0))
+                else:
+                    predictions.append(Prediction(names[i], label, self.classes[label], radius))
             progress.advance(len(group))
         return predictions
 
-    def _decide(self, image: str, label: int, lower: float) -> Prediction:
-        # A network may have more logits than the data have classes.
-        if lower <= 0.5 or label >= len(self.classes):
-            return Prediction(image, None, None, 0.0)
-        return Prediction(image, label, self.classes[label], self.sigma * float(ndtri(lower)))
+    def _by_majority(self, voter: Voter, positions: np.ndarray, options: _Options) -> Iterator[Answer]:
+        for counts in voter.count(positions, options.votes):
+            yield int(counts.argmax()) if counts.any() else None, 0.0
+
+    def _with_radius(self, voter: Voter, positions: np.ndarray, options: _Options) -> Iterator[Answer]:
+        labels = voter.count(positions, SELECTION_VOTES).argmax(1)
+        agreeing = voter.count(positions, options.votes)[positions, labels]
+        for label, count in zip(labels.tolist(), agreeing.tolist(), strict=True):
+            lower = clopper_pearson_lower(count, options.votes, options.alpha)
+            yield (label, self.sigma * float(ndtri(lower))) if lower > 0.5 else (None, 0.0)
 
     def _read(self, images: Any) -> tuple[list[str], Array]:
         files = [images] if isinstance(images, str | os.PathLike) else images
@@ -132,4 +145,12 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
         raise InputError(problem)
     model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
     data, trials = artifacts.description(store, run), run.find(TrialSettings).settings
-    return Classifier(data.classes, trials.sigma, data.preprocessing, certificate, model, trials.precision)
+    return Classifier(
+        data.classes,
+        trials.sigma,
+        data.preprocessing,
+        certificate,
+        model,
+        trials.precision,
+        certificate.votes,
+    )

@@ -79,5 +79,6 @@ CERTIFIERS = Choices(
     {
         "algorithm1": "pacsmooth.certifying.algorithm1:Algorithm1",
         "sequential": "pacsmooth.certifying.sequential:Sequential",
+        "majority": "pacsmooth.certifying.majority:Majority",
     },
 )

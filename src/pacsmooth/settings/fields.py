@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
 def _no_booleans(value: Any) -> Any:
@@ -19,6 +19,12 @@ def _whole(value: Any) -> Any:
         return _no_booleans(value)
 
 
+def _odd(value: int) -> int:
+    if value % 2 == 0:
+        raise ValueError("Input should be odd, so that two classes cannot tie")
+    return value
+
+
 Number = Annotated[float, BeforeValidator(_no_booleans)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -27,6 +33,7 @@ Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Chance = Annotated[Number, Field(ge=1e-12, lt=0.5)]
 Count = Annotated[Whole, Field(ge=1, le=10**8)]
 Votes = Annotated[Whole, Field(ge=1, le=10**7)]
+OddVotes = Annotated[Votes, AfterValidator(_odd)]
 Natural = Annotated[Whole, Field(ge=0)]
 Precision = Literal["float32", "bfloat16"]
 

@@ -37,7 +37,7 @@ def design(
     for count in counts:
         check_count("trials", count, 1)
     if np.ndim(trials) == 0 and alpha is None and max_votes is None:
-        counts = [_trials(z, min(zs), counts[0]) for z in zs]
+        counts = trials_by_radius(zs, counts[0])
 
     alphas = list(map(_alpha, counts)) if alpha is None else _per_radius("alpha", alpha, radii)
     for level in alphas:
@@ -50,7 +50,27 @@ def design(
         for cap in caps:
             check_count("max_votes", cap, 1, MOST_VOTES)
 
-    tests = list(map(_test, zs, alphas, caps))
+    return _schedule(sigma, radii, counts, alphas, caps)
+
+
+def design_levels(
+    levels: Sequence[float], trials: int, alpha: float | None, max_votes: int | None
+) -> Schedule:
+    """A test for each level, in units of σ. A radius may meet any of them, so they share one alpha."""
+    alpha = alpha or _alpha(trials)
+    # A level below 0 is easy to pass, and far from most trials, so it gets no more votes than 0 does.
+    caps = [max_votes or _vote_cap(max(z, 0), _trials(z, 0, trials), alpha) for z in levels]
+    return _schedule(1.0, levels, [trials] * len(levels), [alpha] * len(levels), caps)
+
+
+def trials_by_radius(zs: Sequence[float], most: int) -> list[int]:
+    return [_trials(z, min(zs), most) for z in zs]
+
+
+def _schedule(
+    sigma: float, radii: Sequence[float], counts: list[int], alphas: list[float], caps: list[int]
+) -> Schedule:
+    tests = list(map(_test, [float(radius) / float(sigma) for radius in radii], alphas, caps))
     looks = sorted({look for test in tests for look in test}) or [_LADDER[0]]
     # Between its own looks a radius neither passes nor gives up; after the last it gives up at once.
     rows = [[test.get(n, (n + 1, 0 if n < max(test, default=0) else n + 1)) for n in looks] for test in tests]

@@ -38,7 +38,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         check_sigma(self.sigma)
-        check_radii(self.radii)
+        check_radii([abs(radius) for radius in self.radii])  # A level of stats.levels may be negative.
         tables = {"pass_at": self.pass_at, "give_up_below": self.give_up_below}
         check_per_radius(self.radii, trials=self.trials, alpha=self.alpha, **tables)
         for trials, alpha in zip(self.trials, self.alpha, strict=True):
@@ -69,7 +69,11 @@ class Schedule:
         `count_right(positions, votes)` casts `votes` new votes for each trial at those positions in the group
         and returns how many were right. A trial keeps one example and one weight draw through all its looks.
         """
-        undecided = self._counts_for(trial_ids) & self.reachable
+        return self.play(self._counts_for(trial_ids), count_right)
+
+    def play(self, wanted: NDArray[np.bool_], count_right: CountRight) -> NDArray[np.int32]:
+        """As `run`, for trials (rows) that each try to pass the radii (columns) that they want."""
+        undecided = wanted & self.reachable
         counts = np.full((len(undecided), len(self.looks)), NOT_TAKEN, dtype=np.int32)
         positions, right, cast = np.arange(len(undecided)), np.zeros(len(undecided), dtype=np.int64), 0
         for j, look in enumerate(self.looks):
@@ -89,14 +93,17 @@ class Schedule:
 
         Shards add up. The sum is a valid count only if it covers each of the `total_trials` exactly once.
         """
-        counted, counts = self._counts_for(trial_ids), self._checked_counts(counts)
-        if len(counts) != len(counted) or (np.diff(np.sort(trial_ids)) == 0).any():
+        counted, passed = self._counts_for(trial_ids), self.passed(counts)
+        if len(passed) != len(counted) or (np.diff(np.sort(trial_ids)) == 0).any():
             raise InputError(
                 "Trial ids and rows of counts do not pair up. Give each trial once, with its row."
             )
-        by_look = np.ascontiguousarray(counts.T)
-        passed = np.array([(by_look >= row[:, None]).any(axis=0) for row in self._pass_at])
-        return np.asarray((counted.T & ~passed).sum(axis=1), dtype=np.int64)
+        return np.asarray((counted & ~passed).sum(axis=0), dtype=np.int64)
+
+    def passed(self, counts: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each trial (row) reached the threshold of each radius (column) at some look."""
+        by_look = np.ascontiguousarray(self._checked_counts(counts).T)
+        return np.array([(by_look >= row[:, None]).any(axis=0) for row in self._pass_at]).T
 
     def forward_passes(self, counts: ArrayLike) -> int:
         """The votes that were cast to get these rows."""
