@@ -17,11 +17,11 @@ import pacsmooth
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, keep_freed_memory
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Certify, PosteriorTraining, Train
 from pacsmooth.store.checkpoint import Checkpoint

@@ -12,8 +12,8 @@ from pacsmooth.certifying.certificate import certificate_from_losses
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.nets.devices import CPU
-from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.checkpoint import Checkpoint
 

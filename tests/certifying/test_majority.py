@@ -10,8 +10,8 @@ from torch import nn
 import pacsmooth
 from pacsmooth.certifying.majority import Majority, MajoritySettings
 from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.cli import main
-from pacsmooth.nets.voting import Voter
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.stats.levels import STEP, level_steps

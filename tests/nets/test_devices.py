@@ -9,11 +9,11 @@ import pacsmooth
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device, generator, inference
 from pacsmooth.nets.stored import job_device
-from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.store.checkpoint import Checkpoint

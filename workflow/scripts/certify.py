@@ -4,9 +4,9 @@ import numpy as np
 
 from pacsmooth.certifying.lookup import design_record, planned_certifier
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.stored import job_device, read_model
-from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.files import Json, write_json
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.store import artifacts

@@ -1,1 +1,1 @@
-"""The certifiers and the certificate."""
+"""Voting, the certifiers and the certificate."""

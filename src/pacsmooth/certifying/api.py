@@ -20,13 +20,13 @@ from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note, un
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.data.images import as_images
 from pacsmooth.nets.devices import choose_device, device_name
 from pacsmooth.nets.modules import frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
-from pacsmooth.nets.voting import Voter
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.runtime.streams import Stream

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pacsmooth.certifying.protocol import Certifier
-from pacsmooth.nets.voting import Ballot, Voter
+from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.checkpoint import Checkpoint

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.devices import CPU, device_name, inference, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.planning.rates import Rates
 from pacsmooth.planning.work import passes_an_image
 from pacsmooth.runtime.errors import InputError

@@ -1,1 +1,1 @@
-"""Networks, the distribution over their weights, noisy voting and the attack."""
+"""Networks, the distribution over their weights, and the attack."""

@@ -65,7 +65,7 @@ class Part:
     script: str | None = None
 
 
-VOTING = Part("voting", (("pacsmooth.nets.voting", "Voter"), ("pacsmooth.nets.stored", "read_model")))
+VOTING = Part("voting", (("pacsmooth.certifying.voting", "Voter"), ("pacsmooth.nets.stored", "read_model")))
 
 
 def step_part(kind: str, *roots: Definition) -> Part:

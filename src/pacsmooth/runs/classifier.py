@@ -13,12 +13,12 @@ from torch import Tensor, nn
 
 from pacsmooth.certifying.api import on_host
 from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.data.dataset import Array, Preprocessing
 from pacsmooth.data.images import as_images, prepare, read_unlabelled
 from pacsmooth.data.pixels import quantise
 from pacsmooth.nets.devices import choose_device
 from pacsmooth.nets.stored import read_model
-from pacsmooth.nets.voting import Ballot, Voter
 from pacsmooth.runs.folder import open_run, run_certificate
 from pacsmooth.runs.trust import edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError

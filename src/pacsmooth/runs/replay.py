@@ -9,10 +9,10 @@ import torch
 
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.trials import ballot
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.data.dataset import FILES, Dataset
 from pacsmooth.nets.devices import CPU, choose_device, device_name
 from pacsmooth.nets.stored import read_model
-from pacsmooth.nets.voting import Voter
 from pacsmooth.runs.counts import StoredTrials, trial_shards
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError

@@ -25,7 +25,7 @@ def commits() -> dict[str, str]:
 
 def _commit_in(folder: Path) -> str | None:
     def git(*arguments: str) -> str:
-        command = ["git", "--no-optional-locks", *arguments]
+        command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
         return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.DEVNULL, timeout=30)
 
     try:

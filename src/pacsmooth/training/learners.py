@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.nets.modules import call_with, weight_slots
+from pacsmooth.nets.modules import Forward, call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment
@@ -79,10 +79,13 @@ class PosteriorLearner:
         self._draw = self.module.sample(generator)
         # The parts of a batch add their gradients here, and `end` carries the sum on to mean and rho.
         self._weights = self._draw.detach().requires_grad_()
+        self._attacked: Forward | None = None
         return images
 
     def attacked_forward(self, images: Tensor) -> Tensor:
-        return self.module.forward(images, self._weights.detach())
+        if self._attacked is None:
+            self._attacked = self.module.bind(self._weights.detach(), images)
+        return self._attacked(images)
 
     def trained_forward(self, images: Tensor) -> Tensor:
         return self.module.forward(images, self._weights)
