@@ -180,7 +180,7 @@ def test_the_table_gives_each_claim_with_its_numbers():
 def test_the_shipped_figures_have_every_run_that_the_rules_need(preset):
     plan, certificate = Plan(Study({"preset": preset})), run(0.5)
     figures = {
-        name: [replace(certificate, details=s.settings) for s in plan.figure(name).parents if s.kind == "run"]
+        name: [replace(certificate, details=s.stored) for s in plan.figure(name).parents if s.kind == "run"]
         for name in PAPER_FIGURES
     }
     checks = [each for claim in claims.CLAIMS for each in claim.checks(figures)]
