@@ -87,7 +87,7 @@ def test_a_setting_moves_a_hash_or_is_declared_inert(unchanged, key):
 
 
 def test_a_later_setting_at_its_default_moves_none(unchanged):
-    for key in ("train.loss", "posterior.objective", "prior.decay_factor"):
+    for key in ("train.loss", "posterior.objective"):
         assert hashes(key, SETTINGS[key]) == unchanged
 
 

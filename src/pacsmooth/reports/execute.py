@@ -62,7 +62,7 @@ def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
                 config=Config({"KernelManager": sockets}),
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename == InputError.__name__:
+            if error.ename in [kind.__name__ for kind in (InputError, *InputError.__subclasses__())]:
                 raise InputError(error.evalue) from None
             raise
     notebook.metadata.papermill.input_path = template.name
