@@ -13,7 +13,7 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from traitlets.config import Config
 
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.errors import InputError, Missing
 
 # A socket's whole path must fit in about 100 bytes.
 LONGEST_TEMPORARY_FOLDER = 60
@@ -62,7 +62,7 @@ def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
                 config=Config({"KernelManager": sockets}),
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename in [kind.__name__ for kind in (InputError, *InputError.__subclasses__())]:
+            if error.ename in (InputError.__name__, Missing.__name__):
                 raise InputError(error.evalue) from None
             raise
     notebook.metadata.papermill.input_path = template.name
