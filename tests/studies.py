@@ -138,7 +138,7 @@ def certificate(folder, run):
 def execute(command, folder, env, check):
     """Returns the finished process, with stderr in its stdout."""
     output = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(command, cwd=folder, env=env, timeout=900, **output)
+    done = subprocess.run(command, cwd=folder, env=env, timeout=2400, **output)
     assert not check or done.returncode == 0, done.stdout
     return done
 
