@@ -22,3 +22,10 @@ dependencies:
   - scipy=1.18
   - torchvision=0.28
   - traitlets=5.16
+  # conda-forge's builds of these need another libprotobuf than its torch does.
+  - pip
+  - pip:
+      - onnx==1.24.0
+      - onnxruntime==1.32.0
+      - onnxscript==0.7.2
+      - protobuf==7.37.1

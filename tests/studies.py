@@ -3,23 +3,22 @@
 import itertools
 import json
 import os
-import runpy
 import signal
 import subprocess
 import sys
 from contextlib import chdir
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.jobs.job import build_as_planned
-from pacsmooth.planning.code import SCRIPTS
+from pacsmooth.jobs.job import build_as_planned, step_of
 from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.rates import Measured
+from pacsmooth.planning.status import Status
 from pacsmooth.planning.study import Study, merge, read_yaml
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.runtime.progress import Progress
@@ -91,23 +90,14 @@ def build(folder, name, kind="run"):
         for stage in target.line():
             store.write_settings(stage)
             if outputs.is_named(stage):
-                outputs.publish(store, stage, work_of(stage))
+                outputs.publish(store, stage, step_of(stage))
             else:
-                build_as_planned(store, stage, work_of(stage))
+                build_as_planned(store, stage, step_of(stage))
     return Store(store.root), target
 
 
 def first_of(target, kind):
     return next(stage for stage in target.line() if stage.kind == kind)
-
-
-def work_of(stage):
-    return _step(SCRIPTS[stage.kind])
-
-
-@cache
-def _step(script):
-    return runpy.run_path(BUNDLE / "workflow/scripts" / f"{script}.py")[script]
 
 
 def build_until_signal(store_root, stage_id, number, after):
@@ -123,7 +113,7 @@ def build_until_signal(store_root, stage_id, number, after):
     os.environ["PACSMOOTH_CHECKPOINT_SECONDS"] = "0" if number == signal.SIGKILL else "3600"
     store = Store(store_root)
     with short_errors():
-        store.build(store.stage(stage_id), work_of(store.stage(stage_id)))
+        store.build(store.stage(stage_id), step_of(store.stage(stage_id)))
 
 
 def assumed_costs():
@@ -146,3 +136,7 @@ def execute(command, folder, env, check):
 def snakemake(folder, *arguments, check=True, env=None):
     command = [sys.executable, "-m", "snakemake", "-s", BUNDLE / "Snakefile", *arguments]
     return execute(command, folder, os.environ | (env or {}), check)
+
+
+def still_to_run(folder, target):
+    return Status().still_to_run([plan_of(folder).target(target)])

@@ -8,7 +8,7 @@ import studies
 import torch
 
 import pacsmooth
-from pacsmooth.jobs.job import build_as_planned
+from pacsmooth.jobs.job import build_as_planned, step_of
 from pacsmooth.nets.stored import read_model, read_prior
 from pacsmooth.store.store import Store
 
@@ -112,7 +112,7 @@ def test_an_edit_changes_the_stage_and_a_move_does_not(awkward, tmp_path, file):
         (moved / file).write_text(original.replace("64", "32").replace("relu", "tanh"))
         assert studies.plan_of(moved).run("own").prior.id != run.prior.id
         with pytest.raises(ValueError, match="model net:Net has changed"):
-            build_as_planned(Store(moved / "results/store"), run.posterior, studies.work_of(run.posterior))
+            build_as_planned(Store(moved / "results/store"), run.posterior, step_of(run.posterior))
 
 
 @pytest.mark.parametrize(

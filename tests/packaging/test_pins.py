@@ -41,7 +41,8 @@ def test_the_dev_pins_only_add():
 def test_conda_has_all_that_the_scripts_need():
     environment = yaml.safe_load((BUNDLE / "envs/environment.yaml").read_text())
     assert environment["channels"] == ["conda-forge"]
-    pinned = dict(each.split("=") for each in environment["dependencies"])
+    *from_conda, _, from_pip = environment["dependencies"]
+    pinned = dict(each.replace("==", "=").split("=") for each in from_conda + from_pip["pip"])
     for each in RANGES:
         if not each.name.startswith("snakemake"):
             assert pinned[CONDA_NAMES.get(each.name, each.name)] in each.specifier

@@ -27,6 +27,7 @@ OTHER = {
     "certify.radii": [0],
     "certify.classifier_votes": 15,
     "certify.precision": "bfloat16",
+    "export.network": "draw",
     "sources.own.path": "other.npz",
     "sources.own.resize": [8, 8],
     **dict.fromkeys(["prior.share", "prior.dropout", "prior.momentum", "posterior.momentum"], 0.3),
@@ -59,9 +60,9 @@ def hashes(key=None, value=None):
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
     if key == "certify.classifier_votes":  # The paper's certifier refuses it.
         change = {"runs": {"quick": change}}
-    return {
-        stage.id for stage in Plan(Study(merge(BASE, change))).figure("all").line() if not is_named(stage)
-    }
+    plan = Plan(Study(merge(BASE, change)))
+    stages = [*plan.figure("all").line(), *plan.named("export", "quick").line()]
+    return {stage.id for stage in stages if not is_named(stage)}
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,10 @@ import subprocess
 import sys
 
 import pytest
-from studies import build, build_until_signal, first_of, new_study, work_of
+from studies import build, build_until_signal, first_of, new_study
 
 from pacsmooth.bundle import BUNDLE
+from pacsmooth.jobs.job import step_of
 from pacsmooth.store.store import CHECKPOINT, SETTINGS, Store
 
 KINDS = ["prior", "posterior", "trials", "attack"]
@@ -54,7 +55,7 @@ def kill(processes, store, stage, number, after):
 
 
 def finish(store, stage):
-    store.build(stage, work_of(stage))
+    store.build(stage, step_of(stage))
     assert not (store.folder(stage) / CHECKPOINT).exists()
     return store.record(stage)["files"]
 

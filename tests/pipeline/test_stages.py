@@ -3,11 +3,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from studies import bars, build, certificate, first_of, new_study, work_of, write_bars, write_config
+from studies import bars, build, certificate, first_of, new_study, write_bars, write_config
 
 from pacsmooth.cli import main
 from pacsmooth.data.split import split_examples
 from pacsmooth.figures.curves import draw_figure
+from pacsmooth.jobs.job import step_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store import artifacts
 
@@ -190,7 +191,7 @@ def test_a_damaged_file_is_named_and_feeds_no_bound(study, kind, name):
         if file.name != "settings.json":
             file.unlink()
     with pytest.raises(InputError, match=f"{name} is damaged.*Run the workflow again"):
-        store.build(reader, work_of(reader))
+        store.build(reader, step_of(reader))
     assert not store.is_done(reader)
 
     before = certificate(study, "mnist")["bound"]

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from studies import build, work_of, write_config
+from studies import build, write_config
 
 from pacsmooth.cli import main
+from pacsmooth.jobs.job import step_of
 from pacsmooth.runs.bound import compute_certificate
 from pacsmooth.runs.folder import labelled, open_run
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
@@ -228,7 +229,7 @@ def test_shards_of_two_different_cuts_are_refused(study):
     )
     for shard in shards:
         store.write_settings(shard)
-        store.build(shard, work_of(shard))
+        store.build(shard, step_of(shard))
     with pytest.raises(ValueError, match="missing or repeated"):
         compute_certificate(store, replace(run.parents[0], parents=shards))
 

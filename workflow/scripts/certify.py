@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from pacsmooth.certifying.engine_choice import choose_engine
 from pacsmooth.certifying.lookup import design_record, planned_certifier
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import Voter
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.stored import job_device, read_model
+from pacsmooth.runtime.console import log
 from pacsmooth.runtime.files import Json, write_json
-from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.stages import OnnxTrialSettings, TrialSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
@@ -16,7 +18,8 @@ from pacsmooth.store.store import Store
 
 
 def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -> Json:
-    settings, folder, device = stage.settings, store.folder(stage), job_device(checkpoint)
+    settings, folder = stage.settings, store.folder(stage)
+    device = job_device(checkpoint, wants_gpu=not stage.has(OnnxTrialSettings))
     examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
     if not len(examples):  # Data without a test set.
         return {}
@@ -24,17 +27,22 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
     trials = artifacts.shard_of(stage, certifier.total)
 
+    facts = {}
     if artifacts.diverged(store, stage):
         counts = np.full((len(trials), len(certifier.columns)), -1)
     else:
         model = read_model(store, stage.parents[0])
-        voter = Voter(model, examples.images, settings.sigma, device, settings.precision)
+        engine = choose_engine(model, examples.images.shape[1:], device, settings.precision, certifier)
+        voter = Voter(model, examples.images, settings.sigma, device, settings.precision, engine)
+        facts["engine"] = voter.engine.name
+        if voter.engine.note:
+            log.warning(voter.engine.note)
         with checkpoint.on_signals():
             counts = run_trials(certifier, trials, voter, examples.labels, stage.stream, checkpoint, stage.id)
 
     rows = np.column_stack([trials, certifier.examples(trials, stage.stream), counts])
     artifacts.write_table(folder / artifacts.COUNTS, ["trial", "example", *certifier.columns], rows)
-    return {}
+    return facts
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
+from pacsmooth.certifying.engine_choice import choose_engine
 from pacsmooth.certifying.lookup import sequential_method
 from pacsmooth.certifying.majority import Majority, MajoritySettings
 from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note, unread_note
@@ -23,8 +24,8 @@ from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import Voter
 from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.data.images import as_images
-from pacsmooth.nets.devices import choose_device, device_name
-from pacsmooth.nets.modules import frozen_copy, hash_state
+from pacsmooth.nets.devices import device_name
+from pacsmooth.nets.modules import device_for, frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
 from pacsmooth.runtime.errors import InputError
@@ -99,7 +100,8 @@ def certify(
     task = Task(arguments.sigma, arguments.radii, len(pixels), distinct, Stream(("certify", arguments.seed)))
     certifier = (Majority if arguments.votes else Sequential)(settings, task)
 
-    device, delta, classes = choose_device(), round(1 - arguments.confidence, 15), int(truth.max()) + 1
+    device = device_for(model)
+    delta, classes = round(1 - arguments.confidence, 15), int(truth.max()) + 1
     if isinstance(model, Posterior):
         model = copy.deepcopy(model).to(device)
         model.network.eval()
@@ -112,11 +114,12 @@ def certify(
         deltas, unseen = {"delta": delta}, UNSEEN.format("the model")
     repeats = count_repeated_images(pixels, np.arange(len(pixels)))
     copies = copies_note(repeats, "images are exact copies of others")
-    for warning in filter(None, (caveat, copies, unreachable_note(certifier))):
+    engine = choose_engine(model, pixels.shape[1:], device, arguments.precision, certifier)
+    voter = Voter(model, pixels, arguments.sigma, device, arguments.precision, engine)
+    for warning in filter(None, (caveat, copies, unreachable_note(certifier), voter.engine.note)):
         warnings.warn(warning, stacklevel=2)
 
     numbers = np.arange(certifier.total)
-    voter = Voter(model, pixels, arguments.sigma, device, arguments.precision)
     counts = run_trials(certifier, numbers, voter, truth, task.stream, Checkpoint())
     certificate = certificate_from_losses(
         sequential_method(arguments.votes),
@@ -130,10 +133,10 @@ def certify(
     )
     hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
     provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
-    provenance |= {"code": _fingerprint(), "commits": commits()}
+    provenance |= {"engines": [voter.engine.name], "code": _fingerprint(), "commits": commits()}
     return replace(
         certificate,
-        notes=[*certificate.notes, *filter(None, (caveat, copies, unseen))],
+        notes=[*certificate.notes, *filter(None, (caveat, copies, unseen, voter.engine.note))],
         details={
             "settings": arguments.model_dump(mode="json") | {"trials": trials},
             "provenance": provenance,

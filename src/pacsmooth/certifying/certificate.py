@@ -14,7 +14,7 @@ from pacsmooth.stats.intervals import round_up
 
 # Format 2 adds `votes`, which changes the claim. Other certificates keep format 1, so any version reads them.
 FORMAT = 2
-PAC_BAYES, HOLD_OUT = "pac-bayes", "hold-out"
+PAC_BAYES, HOLD_OUT, SINGLE_DRAW = "pac-bayes", "hold-out", "single-draw"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ class Certificate:
     def meaning(self) -> str:
         """One plain sentence, about the radius nearest to σ."""
         at = min(range(len(self.radii)), key=lambda i: (self.bound[i] == 1, abs(self.radii[i] - self.sigma)))
-        classifier = "a network drawn from the posterior" if self.kind == PAC_BAYES else "this network"
+        fixed = f"the network in {file['name']}" if (file := self.details.get("file")) else "this network"
+        classifier = "a network drawn from the posterior" if self.kind == PAC_BAYES else fixed
         scope = "for all radii at once" if self.simultaneous else "for each radius alone"
         noise = f"noise of σ={self.sigma:g}"
         how = (

@@ -82,6 +82,10 @@ class Certifier(ABC, Generic[S]):
     def expected_passes(cls, settings: S, n: float) -> float:
         """The forward passes that it will take, roughly. This decides the number of shards."""
 
+    def typical_votes(self) -> float:
+        """In a trial, roughly. This only decides which engine runs the network."""
+        return self.expected_passes(self.settings, self.task.n) / self.total
+
     # Voting.
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
@@ -134,4 +138,4 @@ class Certifier(ABC, Generic[S]):
 
 # The methods that only read counts or estimate work, and so are no part of the trials' code.
 AFTER_VOTING = ("losses", "forward_passes", "deltas", "bounds", "summary", "replay")
-ESTIMATES = ("expected_passes",)
+ESTIMATES = ("expected_passes", "typical_votes")

@@ -68,6 +68,9 @@ class Sequential(Certifier[SequentialSettings]):
         """
         return settings.trials * settings.max_votes / 3 if settings.max_votes else 2500.0 * settings.trials
 
+    def typical_votes(self) -> float:
+        return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
+
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
         if self.task.holdout:
             return np.asarray(stream.child("examples").permutation(self.task.n)[trials])

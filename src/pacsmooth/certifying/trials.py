@@ -1,5 +1,12 @@
 """Running trials. A trial's counts depend on its number alone, not on its shard or on what ran before."""
 
+import copy
+import threading
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -7,9 +14,17 @@ import torch
 
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.voting import Ballot, Voter
+from pacsmooth.nets.devices import inference
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.checkpoint import Checkpoint
+
+# Trials differ a thousandfold in length, so the other threads must be able to get far ahead of one.
+TRIALS_AHEAD = 1000
+
+# Plays the trials at some positions, and returns their rows.
+Play = Callable[[Certifier[Any], Voter, slice], np.ndarray]
+Rows = Generator[np.ndarray, None, None]
 
 
 def ballot(certifier: Certifier[Any], trial: int, example: int, stream: Stream) -> Ballot:
@@ -34,20 +49,59 @@ def run_trials(
     if saved := checkpoint.load():
         done = len(saved["counts"])
         counts[:done] = saved["counts"]
-    progress = Progress(label, len(trials), done)
-    while done < len(trials):
-        if checkpoint.due():
-            checkpoint.save({"counts": counts[:done]})
-        group = slice(done, done + voter.group_size)
+
+    def play(certifier: Certifier[Any], voter: Voter, group: slice) -> np.ndarray:
         pairs = zip(trials[group].tolist(), examples[group].tolist(), strict=True)
-        ballots = [ballot(certifier, trial, example, stream) for trial, example in pairs]
+        voter.open([ballot(certifier, trial, example, stream) for trial, example in pairs])
+        return certifier.run(trials[group], labels[examples[group]], voter.count)
+
+    progress = Progress(label, len(trials), done)
+    in_threads = voter.device.type == "cpu" and voter.engine.takes_threads and torch.get_num_threads() > 1
+    playing = _side_by_side if in_threads else _in_turn
+    with closing(playing(play, certifier, voter, range(done, len(trials)))) as groups:
+        while done < len(trials):
+            if checkpoint.due():
+                checkpoint.save({"counts": counts[:done]})
+            rows = next(groups)
+            counts[done : done + len(rows)] = rows
+            done += len(rows)
+            progress.advance(len(rows))
+    return counts
+
+
+def _in_turn(play: Play, certifier: Certifier[Any], voter: Voter, positions: range) -> Rows:
+    start = positions.start
+    while start < positions.stop:
         try:
-            voter.open(ballots)
-            counts[group] = certifier.run(trials[group], labels[examples[group]], voter.count)
+            yield play(certifier, voter, group := slice(start, start + voter.group_size))
+            start = group.stop
         except torch.OutOfMemoryError:
             if not voter.use_less_memory():
                 raise
-            continue
-        done += len(ballots)
-        progress.advance(len(ballots))
-    return counts
+
+
+def _side_by_side(play: Play, certifier: Certifier[Any], voter: Voter, positions: range) -> Rows:
+    """A trial for each of torch's threads, which is faster than all threads on each batch."""
+    threads, own, abandon = torch.get_num_threads(), threading.local(), threading.Event()
+
+    def start() -> None:
+        torch.get_num_threads()  # A thread's first use of torch would undo the next line.
+        torch.set_num_threads(1)
+        own.certifier, own.voter = copy.deepcopy(certifier), voter.for_another_thread(abandon)
+
+    def play_one(position: int) -> np.ndarray:
+        return play(own.certifier, own.voter, slice(position, position + 1))
+
+    pool = ThreadPoolExecutor(threads, initializer=start)
+    submitted = (pool.submit(play_one, position) for position in positions)
+    # The precision is set for the whole process, so one thread must not restore it under another.
+    with inference(voter.device, voter.precision):
+        try:
+            ahead = deque(islice(submitted, TRIALS_AHEAD))
+            while ahead:
+                yield ahead.popleft().result()
+                ahead.extend(islice(submitted, 1))
+        finally:
+            abandon.set()
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)

@@ -1,13 +1,18 @@
 """Noisy votes: the inner loop of every certifier."""
 
+import copy
 import logging
+import threading
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pacsmooth.certifying.engines import TORCH, start_engine
 from pacsmooth.nets.devices import generator, inference, keep_freed_memory, to_device, unit_range
 from pacsmooth.nets.modules import Forward
 from pacsmooth.nets.posterior import Posterior
@@ -40,6 +45,7 @@ class Voter:
         sigma: float,
         device: torch.device,
         precision: Precision = "float32",
+        engine: str = TORCH,
     ) -> None:
         """`model` is a Posterior or a fixed network in eval mode, and is moved to `device`."""
         keep_freed_memory()
@@ -53,10 +59,18 @@ class Voter:
         weights = len(self._gaussian[0]) if self._gaussian else 1
         self.group_size = 1 if on_cpu else max(1, min(64, 2**28 // weights))
         self._buffer = torch.empty(self.batch_size * pixels, device=device)
-        self._channels_last = self._stacks_weights = True
+        self._abandon = threading.Event()
         like = self._buffer[:pixels].view(1, *images.shape[1:])
-        self._function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
+        function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
+        self._channels_last = self._takes_channels_last(function)
+        self.engine = start_engine(engine, model, function, images.shape[1:], self._channels_last)
         self._probe()
+
+    def for_another_thread(self, abandon: threading.Event) -> Self:
+        """It shares the engine, and stops in mid-trial once `abandon` is set."""
+        twin = copy.copy(self)
+        twin._buffer, twin._abandon = torch.empty_like(self._buffer), abandon
+        return twin
 
     def open(self, ballots: Sequence[Ballot]) -> None:
         self._clean = [self._image(ballot.example) for ballot in ballots]
@@ -82,6 +96,8 @@ class Voter:
             for start in range(0, len(positions), together):
                 members = positions[start : start + together]
                 for done in range(0, votes, self.batch_size):
+                    if self._abandon.is_set():
+                        raise CancelledError
                     top, chosen = self._logits(members, min(self.batch_size, votes - done)).max(2)
                     chosen.masked_fill_(top.isnan(), self.classes)
                     counts[start : start + together].scatter_add_(1, chosen, torch.ones_like(chosen))
@@ -120,25 +136,30 @@ class Voter:
 
     def _bind(self, draw: Tensor | None) -> Forward:
         weights = self.model.named(draw) if isinstance(self.model, Posterior) and draw is not None else {}
-        return self._function.bind(weights)
+        return self.engine.bind(weights)
+
+    def _takes_channels_last(self, function: PureNetwork) -> bool:
+        """The layout decides which pixel gets which noise, so the module is asked, whatever runs it."""
+        pair = torch.zeros(2, *self.images.shape[2:], self.images.shape[1], device=self.device)
+        try:
+            with inference(self.device, self.precision):
+                function.copy_with({})(pair.permute(0, 3, 1, 2))
+        except RuntimeError:  # Typically a `view` of the activations.
+            return False
+        return True
 
     def _probe(self) -> None:
-        """Find the number of classes, and turn off the fast paths that this network cannot take."""
+        """Find the number of classes, and whether one call can serve several trials."""
 
-        def trial_run(ballots: int) -> Tensor:
+        def classes(ballots: int) -> int:
             self.open([Ballot(0, Stream(("probe",)), Stream(("probe",)))] * ballots)
             with inference(self.device, self.precision):
-                return self._logits(list(range(ballots)), 2)
+                return self._logits(list(range(ballots)), 2).shape[2]
 
-        # The layout decides which pixel gets which noise, so the module is asked, even if it is traced.
+        self.classes = classes(1)
+        # Stacked draws escape autocast, so a trial's short looks would run in another precision.
+        may_stack = self.group_size > 1 and (self.precision == "float32" or not self._gaussian)
         try:
-            with inference(self.device, self.precision):
-                pair = self._image(0).expand(2, -1, -1, -1).contiguous()
-                self._function.copy_with({})(pair.permute(0, 3, 1, 2))
-        except RuntimeError:  # Typically a `view` of the activations.
-            self._channels_last = False
-        self.classes = trial_run(1).shape[2]
-        try:
-            self._stacks_weights = self.group_size > 1 and trial_run(2).shape[2] == self.classes
+            self._stacks_weights = may_stack and classes(2) == self.classes
         except RuntimeError:
             self._stacks_weights = False

@@ -14,6 +14,7 @@ COMMANDS = {
     "show": "print a run's certificate",
     "verify": "check a run's certificate without trusting it",
     "certify": "make a hold-out certificate for a trained model",
+    "export": "write one network of a run as an ONNX file, and certify that file",
     "predict": "classify images with a run's certified classifier",
 }
 

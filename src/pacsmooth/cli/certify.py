@@ -32,7 +32,7 @@ SUFFIXES = (".json", ".csv", ".pdf", ".png")
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, help="module:factory, or a .pt2 file from torch.export")
+    add("--model", required=True, help="module:factory, an .onnx file, or a .pt2 file from torch.export")
     add("--weights", type=Path, metavar="FILE", help="for a factory: safetensors, or a torch state dict")
     add("--data", required=True, help=f"a folder, archive, .npz, IDX or CSV file, or {', '.join(CATALOG)}")
     add("--data-dir", type=Path, metavar="DIR", help="where a named data set is sought (default: data)")
@@ -56,14 +56,17 @@ def run(arguments: Namespace) -> None:
     options = {name: getattr(arguments, name) for name in ("sigma", "trials", "seed", "confidence", "votes")}
 
     from pacsmooth.certifying.api import Arguments, certify
-    from pacsmooth.nets.exported import read_exported
 
     validate(Arguments, options | {"radii": radii})
-    exported = None if arguments.weights else read_exported(model_file)
+    exported, caveats = (None, []) if arguments.weights else _read_model(model_file, arguments)
     with tempfile.TemporaryDirectory(prefix="pacsmooth-") as scratch:
         data, examples, title = _read_data(arguments, Path(scratch))
         order = ", ".join(f"{index} {name}" for index, name in enumerate(data.classes))
-        notes = [f"Certified on {title}.", f"The model's logits are taken to be, in order: {order}."]
+        notes = [
+            f"Certified on {title}.",
+            f"The model's logits are taken to be, in order: {order}.",
+            *caveats,
+        ]
         log.info("\n".join(notes))
         network = exported or _network(arguments, data)
         with warnings.catch_warnings(action="default", category=UserWarning):
@@ -101,8 +104,31 @@ def _model_file(arguments: Namespace) -> Path:
             f"--weights goes with --model module:factory, such as my_net:build, not with {model}."
         )
     if not (file := Path(arguments.weights or model)).is_file():
-        raise InputError(f"There is no file {file}. Give --model FILE.pt2, or a factory and --weights FILE.")
+        raise InputError(
+            f"There is no file {file}. Give --model FILE.onnx or FILE.pt2, or a factory and --weights FILE."
+        )
     return file
+
+
+def _read_model(file: Path, arguments: Namespace) -> tuple["nn.Module", list[str]]:
+    """The network in a file, and any notes on it."""
+    if file.suffix.lower() != ".onnx":
+        from pacsmooth.nets.exported import read_exported
+
+        return read_exported(file), []
+    from pacsmooth.nets.onnx_files import read_onnx
+    from pacsmooth.nets.onnx_network import OnnxNetwork
+    from pacsmooth.nets.voting_graph import is_wrapped, unwrap
+
+    model, notes = read_onnx(file), []
+    if is_wrapped(model):
+        model, own = unwrap(model, file)
+        if (own.sigma, own.votes) != (arguments.sigma, arguments.votes):
+            notes.append(
+                f"This covers the network inside {file.name}, but not the file as it runs. For that, give "
+                f"--sigma {own.sigma:g} --votes {own.votes}."
+            )
+    return OnnxNetwork(model, str(file)), notes
 
 
 def _read_data(arguments: Namespace, scratch: Path) -> tuple[Dataset, Examples, str]:

@@ -10,7 +10,7 @@ from pacsmooth.runtime.files import write_bytes
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("run_dir", type=Path, help="a run's folder, such as results/runs/mnist")
+    add("run_dir", type=Path, help="the folder of a run or an export, such as results/runs/mnist")
     add("images", type=Path, nargs="+", help="image files, folders of them, or .npy or .npz files")
     add("--votes", type=int, help="noisy votes for each image (default: the certificate's, or 10,000)")
     add("--alpha", type=float, default=0.001, help="chance that a radius is false (default: %(default)s)")
@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
     )
     rows = [("radius", "class", "image")]
     for each in predictions:
-        radius = f"{math.floor(each.radius * 1000) / 1000:.3f}"
+        radius = "-" if classifier.votes else f"{math.floor(each.radius * 1000) / 1000:.3f}"
         rows.append(("-", "(abstains)", each.image) if each.name is None else (radius, each.name, each.image))
     width = max(len(name) for _, name, _ in rows)
     print("\n".join(f"{radius:>6}  {name:<{width}}  {image}" for radius, name, image in rows))

@@ -8,7 +8,9 @@ from pacsmooth.store.outputs import CERTIFICATE
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run_dir", type=Path, help="a run's folder, or a certificate's file")
+    parser.add_argument(
+        "run_dir", type=Path, help="the folder of a run or an export, or a certificate's file"
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -16,4 +18,6 @@ def run(arguments: Namespace) -> None:
     certificate = Certificate.read(path / CERTIFICATE if path.is_dir() else path)
     if "run" in certificate.details:
         print("Run {run} on {data}, preset {preset}".format_map(certificate.details))
+    if file := certificate.details.get("file"):
+        print("File {name}, SHA-256 {sha256}".format_map(file))
     print(certificate)

@@ -2,21 +2,29 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from pacsmooth.data.prepare import convert_data
+from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, SINGLE_DRAW
 from pacsmooth.runs.folder import open_run
+from pacsmooth.runs.images import certified_images
 from pacsmooth.runs.trust import edited_classifier
-from pacsmooth.runs.verify import check_bounds, check_hashes, check_split
+from pacsmooth.runs.verify import check_bounds, check_file, check_hashes, check_split
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.choices import MODELS
-from pacsmooth.settings.stages import RunSettings, TrialSettings
+from pacsmooth.settings.stages import ExportSettings, RunSettings, TrialSettings
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
+RECOMPUTED = {
+    PAC_BAYES: "the KL follows from the weights, and every bound from the raw counts",
+    SINGLE_DRAW: "the draw's cost follows from the weights and the seed, and every bound from the raw counts",
+    HOLD_OUT: "every bound follows from the raw counts",
+}
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run_dir", type=Path, help="a run's folder, such as results/runs/mnist")
+    parser.add_argument(
+        "run_dir", type=Path, help="the folder of a run or an export, such as results/runs/mnist"
+    )
     parser.add_argument(
         "--replay", type=int, nargs="?", const=20, default=0, metavar="N", help="also rerun N trials (20)"
     )
@@ -38,10 +46,12 @@ def run(arguments: Namespace) -> None:
     try:
         store, stage, certificate = open_run(arguments.run_dir)
         print("ok:", check_hashes(store, stage))
+        if stage.has(ExportSettings):
+            print("ok:", check_file(store, stage))
         print("ok:", check_split(store, stage))
         recomputed = check_bounds(store, stage, certificate, arguments.trust)
         print("ok: no shard or trial is missing or repeated")
-        print("ok: the KL follows from the weights, and every bound from the raw counts")
+        print(f"ok: {RECOMPUTED[recomputed.kind]}")
     except (KeyError, IndexError, TypeError, AttributeError, StopIteration) as error:
         raise InputError(f"A record in {arguments.run_dir} is malformed ({error!r}).") from None
     if arguments.replay:
@@ -66,11 +76,5 @@ def _untraced(store: Store, run: Stage[RunSettings]) -> str | None:
 def _replay(store: Store, run: Stage[RunSettings], count: int, data: str | None, trust: list[str]) -> str:
     from pacsmooth.runs.replay import replay
 
-    results = store.root.absolute().parent.parent
-    with TemporaryDirectory() as scratch:
-        images = Path(scratch) if data else results / "store" / run.data.id
-        if data:
-            convert_data(run.data.settings, data, images)
-        elif not images.is_dir():
-            raise InputError("--replay needs the images, which a run's folder does not hold. Give --data.")
+    with certified_images(store, run, data) as images:
         return replay(store, run, images, count, trust)

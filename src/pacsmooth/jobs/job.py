@@ -3,13 +3,17 @@
 import argparse
 import logging
 import os
+import runpy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from pacsmooth.planning.code import Code, parts_of, revision
+from pacsmooth.bundle import BUNDLE
+from pacsmooth.planning.code import SCRIPTS, Code, parts_of, revision
 from pacsmooth.planning.preflight import PASSED
 from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.work import HEAVY
@@ -17,7 +21,13 @@ from pacsmooth.runtime.console import short_errors, start_logging
 from pacsmooth.runtime.errors import InputError, hopeless_mark, retry_may_cure
 from pacsmooth.runtime.files import Json, read_json
 from pacsmooth.runtime.user_code import files_as_first_read, library_file
-from pacsmooth.settings.stages import PosteriorSettings, PriorSettings, ShardSettings
+from pacsmooth.settings.stages import (
+    NetworkSettings,
+    OnnxTrialSettings,
+    PosteriorSettings,
+    PriorSettings,
+    ShardSettings,
+)
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.outputs import STORE, Write, publish
 from pacsmooth.store.stage import AnyStage, S, Stage
@@ -45,7 +55,8 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
             import_module(module)
         code = Code()
         changed = [part.label for part in parts if not code.made(stage, part)]
-        if stage.has((PriorSettings, PosteriorSettings, ShardSettings)) and not code.has_network_of(stage):
+        builds_network = stage.has((PriorSettings, PosteriorSettings, NetworkSettings, ShardSettings))
+        if builds_network and not stage.has(OnnxTrialSettings) and not code.has_network_of(stage):
             changed = [f"model {stage.prior.settings.model}"]
         if changed or stage.revision != revision(stage.kind):
             raise InputError(
@@ -53,6 +64,16 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
                 "Undo the edit, or run the workflow again to plan for the new code."
             )
         store.build(stage, _on_a_fitting_device(work), code.of(stage))
+
+
+def step_of(stage: AnyStage) -> Any:
+    """The function in the workflow's script for such a stage."""
+    return _step(SCRIPTS[stage.kind])
+
+
+@cache
+def _step(script: str) -> Any:
+    return runpy.run_path(str(BUNDLE / "workflow" / "scripts" / f"{script}.py"))[script]
 
 
 def run_preflight(measure: Callable[[Store, list[AnyStage], bool], Json]) -> None:
@@ -81,10 +102,10 @@ def _on_a_fitting_device(work: Work[S]) -> Work[S]:
 @contextmanager
 def _job(kind: str) -> Iterator[tuple[Store, AnyStage]]:
     with _script("stage", f"the stage's folder, results/store/{kind}/…") as folder:
-        if folder.parent.name != kind:
+        if SCRIPTS.get(folder.parent.name) != SCRIPTS[kind]:
             raise InputError(f"{folder} is not a {kind} stage. Give a folder in results/store/{kind}.")
         store = Store(folder.parent.parent)
-        yield store, store.stage(f"{kind}/{folder.name}")
+        yield store, store.stage(f"{folder.parent.name}/{folder.name}")
 
 
 @contextmanager

@@ -22,7 +22,7 @@ class Graph:
         """Raises whatever `torch.export` does for a network that it cannot trace at every batch size."""
         self._names = list(weights)
         batch = {0: torch.export.Dim("batch", min=2, max=LARGEST_BATCH)}
-        with _quiet():
+        with quietly():
             program = torch.export.export(
                 _WeightsAsInputs(network, self._names),
                 (images, list(weights.values())),
@@ -65,8 +65,8 @@ class _WeightsAsInputs(nn.Module):
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """A trace that fails is no error, but torch prints pages about it."""
+def quietly() -> Iterator[None]:
+    """A trace that fails is no error, but torch prints pages about it. So do the ONNX tools."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -2,14 +2,20 @@
 
 import copy
 import hashlib
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import TYPE_CHECKING, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from pacsmooth.nets.devices import CPU, choose_device
 from pacsmooth.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from pacsmooth.nets.onnx_network import OnnxNetwork
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -36,7 +42,19 @@ def frozen_copy(model: nn.Module) -> nn.Module:
     return network
 
 
+def is_onnx(module: nn.Module) -> "TypeGuard[OnnxNetwork]":
+    """Without importing ONNX Runtime, which most jobs do not need."""
+    home = sys.modules.get("pacsmooth.nets.onnx_network")
+    return home is not None and isinstance(module, home.OnnxNetwork)
+
+
+def device_for(module: nn.Module) -> torch.device:
+    return CPU if is_onnx(module) else choose_device()
+
+
 def hash_state(module: nn.Module) -> str:
+    if is_onnx(module):
+        return module.digest()
     digest = hashlib.sha256()
     for name, tensor in sorted([*module.named_parameters(), *module.named_buffers()], key=lambda x: x[0]):
         digest.update(name.encode())

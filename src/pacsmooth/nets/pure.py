@@ -12,6 +12,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from pacsmooth.data.names import some
 from pacsmooth.nets.devices import global_randomness
@@ -24,6 +25,8 @@ from pacsmooth.runtime.streams import Stream
 log = logging.getLogger(__name__)
 
 Weights = Mapping[str, Tensor]
+
+_PLAIN_MODULES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "pacsmooth.nets.convnet")
 
 
 class PureNetwork:
@@ -47,14 +50,27 @@ class PureNetwork:
             pure._fix(drawn, torch.rand(5, *like.shape[1:]).to(like))
         return pure
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it runs only layers that are known to keep nothing between calls."""
+        return not (_global_forward_hooks or _global_forward_pre_hooks) and all(
+            type(layer).__module__.startswith(_PLAIN_MODULES)
+            and not (layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
+            for layer in self._pristine.modules()
+        )
+
     def bind(self, weights: Weights) -> Forward:
         """The network under one draw."""
         return partial(self.graph, weights) if self.graph else self.copy_with(weights)
 
     def copy_with(self, weights: Weights) -> nn.Module:
         network = copy.deepcopy(self._pristine, {id(self._own[name]): w for name, w in weights.items()})
+        return self.place(network, weights)  # A layer that copies itself in its own way lacks them so far.
+
+    def place(self, network: nn.Module, weights: Weights) -> nn.Module:
+        """Put these weights into a copy that has never run."""
         for slot, name in self._slots.items():
-            if name in weights:  # A layer that copies itself in its own way has not got them yet.
+            if name in weights:
                 owner, _, attribute = slot.rpartition(".")
                 network.get_submodule(owner)._parameters[attribute] = weights[name]  # type: ignore[assignment]
         return network

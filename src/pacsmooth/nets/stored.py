@@ -7,6 +7,7 @@ from torch import nn
 
 from pacsmooth.nets.cuda import warn_of_unused_gpu
 from pacsmooth.nets.devices import (
+    CPU,
     choose_device,
     device_name,
     global_randomness,
@@ -17,17 +18,19 @@ from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import HERE
-from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings, PriorSettings
+from pacsmooth.settings.stages import LearnedPriorSettings, NetworkSettings, PosteriorSettings, PriorSettings
 from pacsmooth.store.artifacts import POSTERIOR, WEIGHTS, description
 from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.outputs import MODEL
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
 
-def job_device(checkpoint: Checkpoint) -> torch.device:
+def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
     keep_freed_memory()
-    device = choose_device()
-    warn_of_unused_gpu()
+    device = choose_device() if wants_gpu else CPU
+    if wants_gpu:
+        warn_of_unused_gpu()
     checkpoint.devices.append(device_name(device))
     return device
 
@@ -67,7 +70,14 @@ def write_posterior(folder: Path, posterior: Posterior) -> None:
 
 
 def read_model(store: Store, stage: AnyStage, code: Path = HERE) -> nn.Module:
-    """What a stage's trials vote with: a posterior, or a prior's mean network."""
+    """What a stage's trials vote with: a posterior, a prior's mean, or the network in a shipped file."""
+    if stage.has(NetworkSettings):
+        from pacsmooth.nets.onnx_files import read_onnx
+        from pacsmooth.nets.onnx_network import OnnxNetwork
+        from pacsmooth.nets.voting_graph import unwrap
+
+        path = store.file(stage, MODEL)
+        return OnnxNetwork(unwrap(read_onnx(path), path)[0], str(path))
     if stage.has(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)

@@ -25,9 +25,12 @@ SCRIPTS = {
     "random_prior": "draw_prior",
     "posterior": "train_posterior",
     "trials": "certify",
+    "network": "convert",
+    "onnx_trials": "certify",
     "attack": "attack",
     "bound": "bound",
     "run": "export_run",
+    "export": "export",
     "figure": "plot",
     "report": "report",
 }
@@ -37,6 +40,7 @@ INERT = (
         "bundle",
         "planning",
         "jobs",
+        "certifying.engine_choice",
         "nets.cuda",
         "nets.probes",
         "data.catalog",
@@ -69,7 +73,7 @@ VOTING = Part("voting", (("pacsmooth.certifying.voting", "Voter"), ("pacsmooth.n
 
 
 def step_part(kind: str, *roots: Definition) -> Part:
-    spare = (*_COSTS, *AFTER_VOTING) if kind == "trials" else _COSTS
+    spare = (*_COSTS, *AFTER_VOTING) if SCRIPTS[kind] == "certify" else _COSTS
     return Part(f"step {SCRIPTS[kind]}", ((_SCRIPT, "*"), *roots), spare, script=SCRIPTS[kind])
 
 
@@ -124,7 +128,7 @@ def known() -> Json:
 
 def revision(kind: str) -> int:
     """Named outputs have none: they are cheap, so any change to their code makes them again."""
-    return int(known()["revisions"].get(kind, 1))
+    return int(known()["revisions"].get("trials" if kind == "onnx_trials" else kind, 1))
 
 
 class Code:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pacsmooth.planning.rates import Measured, Rates
 from pacsmooth.planning.work import HEAVY, Size, forward_passes, network_flops
-from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.stages import OnnxTrialSettings, TrialSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
@@ -43,7 +43,7 @@ class Costs:
     measured: Measured
 
     def of(self, stage: AnyStage) -> Cost:
-        if stage.kind not in HEAVY:
+        if stage.kind not in HEAVY and not stage.has(OnnxTrialSettings):
             return Cost(core_seconds=1)
         size = self._size(stage)
         passes, flops = forward_passes(stage, size), network_flops(stage, size.shape)
@@ -52,9 +52,12 @@ class Costs:
             return passes * ((rates.vote if stage.has(TrialSettings) else rates.train) if rates else assumed)
 
         on_core = flops / CORE_FLOPS + math.prod(size.shape) * CORE_SECONDS_A_PIXEL
+        core_seconds = START_SECONDS + seconds(self.measured.rates(stage, "cpu"), on_core)
+        if stage.kind not in HEAVY:
+            return Cost(passes, core_seconds)
         return Cost(
             passes,
-            START_SECONDS + seconds(self.measured.rates(stage, "cpu"), on_core),
+            core_seconds,
             seconds(self.measured.rates(stage, "gpu"), flops / GPU_FLOPS + GPU_SECONDS_A_PASS),
         )
 
@@ -64,7 +67,9 @@ class Costs:
     def minutes(self, stage: AnyStage, attempt: int = 1) -> int:
         """Each retry asks for more, since the estimate may be what failed."""
         cost = self.of(stage)
-        lacks_gpu = self.measured.covers([stage], "cpu") and not self.measured.covers([stage], "gpu")
+        lacks_gpu = stage.kind not in HEAVY or (
+            self.measured.covers([stage], "cpu") and not self.measured.covers([stage], "gpu")
+        )
         seconds = cost.core_seconds if lacks_gpu else cost.gpu_seconds
         return min(LONGEST_JOB_MINUTES, attempt * (15 + math.ceil(3 * seconds / 60)))
 

@@ -18,6 +18,7 @@ PARTS = {
     "random_prior": [],
     "posterior": [*map(code.loss_part, LOSSES), *map(code.objective_part, OBJECTIVES)],
     "trials": [*map(code.trials_part, CERTIFIERS)],
+    "network": [],
     "attack": [],
     "bound": [*map(code.bounds_part, CERTIFIERS)],
 }
@@ -35,7 +36,7 @@ def main() -> None:
     parser.add_argument("--changed", nargs="+", default=[], choices=PARTS, metavar="KIND")
     known = code.known()
     for kind in parser.parse_args().changed:
-        known["revisions"][kind] += 1
+        known["revisions"][kind] = code.revision(kind) + 1
         for part in (code.step_part(kind), *PARTS[kind]):
             known["fingerprints"].pop(part.label, None)
     for label, digest in unlisted().items():

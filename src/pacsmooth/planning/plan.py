@@ -1,7 +1,6 @@
 """The stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
 import os
-import re
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -9,9 +8,9 @@ from typing import TypeVar
 from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.data.fingerprint import CACHE, fingerprint
-from pacsmooth.planning.code import Code, revision
+from pacsmooth.planning.export import plan_export
+from pacsmooth.planning.stager import Stager
 from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, panels, shown
-from pacsmooth.planning.work import shards_for
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages
@@ -21,18 +20,18 @@ from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.sections import Descent, Train
 from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.store import outputs
-from pacsmooth.store.stage import AnyStage, S, Stage
+from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import RECORD
 
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
 
 D = TypeVar("D", bound=Descent)
-Shard = TypeVar("Shard", bound=stages.ShardSettings)
 
 
-class Plan:
+class Plan(Stager):
     def __init__(self, study: Study) -> None:
-        self.study, self.code = study, Code()
+        super().__init__()
+        self.study = study
         self._fingerprint = cache(lambda path: fingerprint(path, CACHE))
         self.run = cache(self._run)
         self.figure = cache(self._figure)
@@ -62,6 +61,9 @@ class Plan:
     def named(self, kind: str, name: str) -> AnyStage:
         if kind == "report":
             return self.report(name)
+        if kind == "export":
+            run, settings = self.run(name), self.study.runs[name]
+            return plan_export(self, run, settings.export, settings.certify.shards)
         return self.run(name) if kind == "run" else self.figure(name)
 
     def report(self, name: str) -> Stage[stages.ReportSettings]:
@@ -78,7 +80,7 @@ class Plan:
             raise InputError(f"There is no run or figure '{name}' to report on. {suggest(name, names)}")
         templates = (BUNDLE / "notebooks" / f"{subject}.ipynb", PACKAGE / "reports" / "report.css")
         fields = {"name": name, "kind": subject, "notebook": hash_json(list(map(hash_file, templates)))}
-        return self._stage(name, stages.ReportSettings.model_validate(fields), *parents)
+        return self.stage(name, stages.ReportSettings.model_validate(fields), *parents)
 
     def _figure(self, name: str) -> Stage[stages.FigureSettings]:
         if (figure := self.study.config.figures.get(name)) is None:
@@ -112,14 +114,14 @@ class Plan:
             )
             drawn.append(stages.Axes(title=panel.title, series=lines))
         own = stages.FigureSettings(name=name, caption=figure.caption, panels=tuple(drawn))
-        return self._stage(name, own, *parents.values())
+        return self.stage(name, own, *parents.values())
 
     def _run(self, name: str) -> Stage[stages.RunSettings]:
         if (settings := self.study.runs.get(name)) is None:
             raise InputError(f"There is no run '{name}'. {suggest(name, self.study.runs)}")
         preset, data = self.study.preset_title(name), self.study.data_title(settings)
         own = stages.RunSettings(run=name, preset=preset, data=data, settings=shown(settings))
-        return self._stage(name, own, self._bound(settings))
+        return self.stage(name, own, self._bound(settings))
 
     def _bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
         posterior, certify, attack = self._posterior(settings), settings.certify, settings.attack
@@ -139,10 +141,10 @@ class Plan:
                 noise_draws=attack.noise_draws,
                 votes=attack.votes,
             )
-            parents += self._sharded("smoothed", smoothed, posterior, certify.shards)
+            parents += self.sharded("smoothed", smoothed, posterior, certify.shards)
         deltas = certifier_class(certify.method).deltas(settings.bound)
         own = stages.BoundSettings(deltas=deltas, simultaneous=settings.bound.simultaneous)
-        return self._stage(_short(certify.method), own, *parents)
+        return self.stage(_short(certify.method), own, *parents)
 
     def _pgd(self, settings: Settings) -> list[Stage[stages.AttackSettings]]:
         unsmoothed = stages.AttackSettings(
@@ -155,7 +157,7 @@ class Plan:
             noise_draws=1,
             votes=1,
         )
-        return self._sharded("pgd", unsmoothed, self._posterior(settings), settings.certify.shards)
+        return self.sharded("pgd", unsmoothed, self._posterior(settings), settings.certify.shards)
 
     def _trials(
         self, settings: Settings, subset: stages.Subset, weights: AnyStage, trials: int | None = None
@@ -177,12 +179,12 @@ class Plan:
             **stored(own),
         )
         shards = certify.shards if subset == "sample" else None
-        return self._sharded(f"{subset}-{_short(method)}", whole, weights, shards)
+        return self.sharded(f"{subset}-{_short(method)}", whole, weights, shards)
 
     def _posterior(self, settings: Settings) -> Stage[stages.PosteriorSettings]:
         std, posterior = settings.prior.std, settings.posterior
         own = stages.PosteriorSettings(std=std, train=_train(settings), descent=_descent(posterior, settings))
-        return self._stage(f"std{as_text(std)}-kl{as_text(posterior.kl_weight)}", own, self._prior(settings))
+        return self.stage(f"std{as_text(std)}-kl{as_text(posterior.kl_weight)}", own, self._prior(settings))
 
     def _prior(self, settings: Settings) -> AnyStage:
         prior, data, prefix = settings.prior, self._data(settings), _short(settings.model)
@@ -202,37 +204,23 @@ class Plan:
             MODELS.check(settings.model)
             # Format 1 named a user's model by its bytes. What it stored is kept while those are the same.
             source = MODELS.code(settings.model).byte_hash
-            earlier = self._stage(prefix, own.model_copy(update={"source": source}), data)
+            earlier = self.stage(prefix, own.model_copy(update={"source": source}), data)
             if (outputs.STORE / earlier.id / RECORD).exists():
                 return earlier
-        return self._stage(prefix, own, data)
+        return self.stage(prefix, own, data)
 
     def _data(self, settings: Settings) -> Stage[stages.DataSettings]:
         name, source = settings.data, self.study.source(settings)
         if source is None:
             context = {"name": name, "data_dir": self.study.config.data_dir}
-            return self._stage(name, stages.DataSettings(official=name), context=context)
+            return self.stage(name, stages.DataSettings(official=name), context=context)
         own = stages.DataSettings(
             content=self._fingerprint(source.path),
             resize=source.resize,
             channels=source.channels,
             test_share=source.test_share,
         )
-        return self._stage("source", own, context={"name": name, "path": source.path})
-
-    def _sharded(self, prefix: str, whole: Shard, parent: AnyStage, shards: int | None) -> list[Stage[Shard]]:
-        def shard(number: int, count: int) -> Stage[Shard]:
-            settings = whole.model_copy(update={"shard": number, "shards": count})
-            return self._stage(f"{prefix}-{number + 1}of{count}", settings, parent)
-
-        count = shards or shards_for(shard(0, 1))
-        return [shard(number, count) for number in range(count)]
-
-    def _stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
-        readable, code = re.sub(r"[^\w.+-]", "_", prefix)[:80], self.code.unlisted(settings, parents)
-        return Stage(
-            settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
-        )
+        return self.stage("source", own, context={"name": name, "path": source.path})
 
 
 def _short(choice: str) -> str:

@@ -180,6 +180,7 @@ def certifier_settings(certify: Certify, method: str) -> Section:
 def shown(settings: Settings) -> Json:
     """A run's settings, as its certificate lists them."""
     listed, method = stored(settings, complete=True), settings.certify.method
+    listed.pop("export", None)
     if method not in CERTIFIERS:
         listed["certify"] |= certifier_settings(settings.certify, method).model_dump(mode="json")
     return listed

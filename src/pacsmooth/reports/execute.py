@@ -1,6 +1,5 @@
 """From a notebook template to a report: the executed notebook, and one self-contained page."""
 
-import html
 import os
 import sys
 import tempfile
@@ -13,25 +12,11 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from traitlets.config import Config
 
+from pacsmooth.reports.page import page
 from pacsmooth.runtime.errors import InputError, Missing
 
 # A socket's whole path must fit in about 100 bytes.
 LONGEST_TEMPORARY_FOLDER = 60
-# The policy keeps the page self-contained even if an edited notebook refers to the web.
-PAGE = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>{title}</title>
-<style>
-{style}</style>
-</head>
-<body><main>{body}</main></body>
-</html>
-"""
 
 
 class OwnKernel(AsyncKernelManager):
@@ -74,5 +59,4 @@ def to_html(notebook: NotebookNode, title: str) -> str:
     hidden = {"exclude_input": True, "exclude_input_prompt": True, "exclude_output_prompt": True}
     exporter = HTMLExporter(template_name="basic", exclude_anchor_links=True, **hidden)  # type: ignore[no-untyped-call]
     body, _ = exporter.from_notebook_node(notebook)
-    style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
-    return PAGE.format(title=html.escape(title), style=style, body=body)
+    return page(title, body)

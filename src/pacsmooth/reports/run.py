@@ -1,6 +1,5 @@
 """The report on one run."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +10,7 @@ from pacsmooth.certifying.certificate import Certificate, percent
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
 from pacsmooth.reports.estimates import proportion
+from pacsmooth.reports.provenance import provenance
 from pacsmooth.reports.subject import Report
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import Json
@@ -167,28 +167,7 @@ class RunReport(Report[RunSettings]):
         )
 
     def provenance(self) -> Block:
-        provenance = self.certificate.details["provenance"]
-        about = {
-            "Stage": self.stage.id,
-            "Devices": ", ".join(provenance["devices"]),
-            "Versions": ", ".join(f"{name} {version}" for name, version in provenance["versions"].items()),
-            "δs": ", ".join(f"{name} = {value:g}" for name, value in self.certificate.deltas.items()),
-        }
-        commits = {
-            f"{name} {commit}"
-            for each in provenance.get("commits", {}).values()
-            for name, commit in each.items()
-        }
-        about["Commits"] = ", ".join(sorted(commits)) or "none recorded"
-        code = {part: digest for each in provenance.get("code", {}).values() for part, digest in each.items()}
-        files = [(stage, *file) for stage, hashes in provenance["hashes"].items() for file in hashes.items()]
-        hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
-        return (
-            facts(about)
-            + folded("Settings", facts(dict(_flat(self.stage.settings.settings))))
-            + folded("Fingerprints of the code", facts(code))
-            + folded("Files and their hashes", table(hashes, "words"))
-        )
+        return provenance(self.certificate)
 
     def _chart(self, curves: dict[str, list[float]]) -> Block:
         footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.stored)
@@ -214,11 +193,3 @@ class RunReport(Report[RunSettings]):
 
 def show_kl(certificate: Certificate) -> str:
     return "diverged" if certificate.kl is None else f"{certificate.kl:,.2f}"
-
-
-def _flat(settings: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, "unset" if value is None else value

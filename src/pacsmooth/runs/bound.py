@@ -4,12 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from pacsmooth.certifying import notes
-from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
+from pacsmooth.certifying.certificate import SINGLE_DRAW, Certificate, certificate_from_losses
+from pacsmooth.certifying.majority import Majority
 from pacsmooth.runs.counts import StoredTrials, attack_errors, trial_shards
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import CERTIFIERS, HERE, MODELS
-from pacsmooth.settings.stages import AttackSettings, BoundSettings, ShardSettings, Subset
+from pacsmooth.settings.sections import Bound
+from pacsmooth.settings.stages import (
+    AttackSettings,
+    BoundSettings,
+    NetworkSettings,
+    OnnxTrialSettings,
+    PosteriorSettings,
+    ShardSettings,
+    Subset,
+)
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.store import artifacts, outputs
 from pacsmooth.store.stage import AnyStage, Stage
@@ -21,33 +31,72 @@ CONTRADICTION_LEVEL = 1e-4
 
 def compute_certificate(store: Store, bound: Stage[BoundSettings], code: Path = HERE) -> Certificate:
     """`code` is the folder of a user's own certifier."""
-    _check_lineage(bound)
+    (_check_file_lineage if _is_export(bound) else _check_lineage)(bound)
+    certificate = (_of_file if _is_export(bound) else _of_run)(store, bound, code)
+    return replace(certificate, notes=_notes(store, bound, certificate))
+
+
+def _of_run(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificate:
     kl, deltas = artifacts.stored_kl(store, bound.posterior), bound.settings.deltas
-
-    def certified(subset: Subset, kl: float | None, deltas: dict[str, float]) -> Certificate:
-        trials = StoredTrials.open(store, trial_shards(bound, subset), code)
-        settings = trials.shards[0].settings
-        return certificate_from_losses(
-            settings.method,
-            trials.certifier,
-            *trials.tally(),
-            kl=kl,
-            deltas=deltas,
-            simultaneous=bound.settings.simultaneous,
-            precision=settings.precision,
-        )
-
-    certificate = certified("sample", kl, deltas)
-    details: Json = {"diverged": certificate.kl is None, "test": None, "holdout": None, "attack": None}
-    if trial_shards(bound, "test") and artifacts.description(store, bound).test:
-        test = certified("test", kl, deltas).to_json()
-        details["test"] = {key: test[key] for key in ("empirical", "n", "counts", "forward_passes")}
+    certificate = _certified(store, bound, code, "sample", kl, deltas)
+    details: Json = {"diverged": certificate.kl is None, "test": _test_curve(store, bound, code)}
+    details |= {"holdout": None, "attack": None}
     if trial_shards(bound, "holdout"):
-        details["holdout"] = certified("holdout", None, {"delta": round(sum(deltas.values()), 15)}).to_json()
+        whole = {"delta": round(sum(deltas.values()), 15)}
+        details["holdout"] = _certified(store, bound, code, "holdout", None, whole).to_json()
     if attacks := bound.parents_with(AttackSettings):
         details["attack"] = attack_errors(store, attacks)
-    certificate = replace(certificate, details=details)
-    return replace(certificate, notes=_notes(store, bound, certificate))
+    return replace(certificate, details=details)
+
+
+def _of_file(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificate:
+    network, deltas = bound.find(NetworkSettings), bound.settings.deltas
+    file = {"name": outputs.MODEL, "sha256": store.record(network)["files"][outputs.MODEL]}
+    file["classes"] = artifacts.description(store, bound).classes
+    details: Json = {"diverged": False, "test": _test_curve(store, bound, code), "file": file}
+    if network.parents[0].has(PosteriorSettings):
+        _, details["log_ratio"] = artifacts.shipped_draw(store, bound.posterior)
+        cost = 0.0 if details["log_ratio"] < 0 else details["log_ratio"]
+        certificate = replace(
+            _certified(store, bound, code, "sample", cost, deltas), kind=SINGLE_DRAW, kl=None
+        )
+    else:
+        certificate = _certified(store, bound, code, "holdout", None, deltas)
+    return replace(certificate, details=details, precision="int8" if network.settings.int8 else "float32")
+
+
+def _certified(
+    store: Store,
+    bound: Stage[BoundSettings],
+    code: Path,
+    subset: Subset,
+    kl: float | None,
+    deltas: dict[str, float],
+) -> Certificate:
+    trials = StoredTrials.open(store, trial_shards(bound, subset), code)
+    settings = trials.shards[0].settings
+    return certificate_from_losses(
+        settings.method,
+        trials.certifier,
+        *trials.tally(),
+        kl=kl,
+        deltas=deltas,
+        simultaneous=bound.settings.simultaneous,
+        precision=settings.precision,
+    )
+
+
+def _test_curve(store: Store, bound: Stage[BoundSettings], code: Path) -> Json | None:
+    """Only its estimate is kept, which neither the KL nor the deltas move."""
+    if not (trial_shards(bound, "test") and artifacts.description(store, bound).test):
+        return None
+    deltas = Majority.deltas(Bound()) if _is_export(bound) else bound.settings.deltas
+    test = _certified(store, bound, code, "test", 0.0, deltas).to_json()
+    return {key: test[key] for key in ("empirical", "n", "counts", "forward_passes")}
+
+
+def _is_export(bound: AnyStage) -> bool:
+    return any(stage.has(NetworkSettings) for stage in bound.ancestors)
 
 
 def edited_parts(stage: AnyStage) -> list[str]:
@@ -60,7 +109,7 @@ def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) 
     prior, record, test = bound.prior.settings, store.record(bound.prior), certificate.details["test"]
     edited = edited_parts(bound)
     applies = {
-        notes.DIVERGED: certificate.kl is None,
+        notes.DIVERGED: certificate.details["diverged"],
         notes.TUNING: prior.split.tuning_examples,
         notes.CONTRADICTED: test and _contradicts(test, certificate),
         notes.UNSEEN.format("your model's initial weights"): prior.model not in MODELS,
@@ -72,7 +121,9 @@ def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) 
             record.get("duplicates", 0), "images in S are exact copies of images in the prior's share"
         ),
         notes.copies_note(record.get("repeats", 0), "images in S are exact copies of others in S"),
-        notes.unread_note(store.record(bound.posterior).get("unread", [])),
+        notes.unread_note(
+            [name for each in bound.ancestors for name in store.record(each).get("unread", [])]
+        ),
     ]
     return [*(note for note in applies if applies[note]), *filter(None, counted), *certificate.notes]
 
@@ -94,3 +145,20 @@ def _check_lineage(bound: Stage[BoundSettings]) -> None:
             (bound.prior if on_prior else posterior).id
         ]:
             raise InputError(f"{shard.id} does not stem from the prior and posterior of {bound.id}.")
+
+
+def _check_file_lineage(bound: Stage[BoundSettings]) -> None:
+    """Every trial must have run on the one file, at its σ and its votes, and on examples that suit it."""
+    network = bound.find(NetworkSettings)
+    is_draw = network.parents[0].has(PosteriorSettings)
+    line = [bound.data, bound.prior, *([bound.posterior] if is_draw else []), network]
+    for shard in bound.parents:
+        if not (
+            shard.has(OnnxTrialSettings)
+            and [stage.id for stage in shard.ancestors] == [stage.id for stage in line]
+            and [parent.id for parent in shard.parents] == [network.id]
+            and shard.settings.subset in ("test", "sample" if is_draw else "holdout")
+            and (shard.settings.method, shard.settings.sigma) == ("majority", network.settings.sigma)
+            and shard.stored.get("classifier_votes") == network.settings.votes
+        ):
+            raise InputError(f"{shard.id} is not a shard of trials on the file of {network.id}.")

@@ -17,18 +17,20 @@ from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.data.dataset import Array, Preprocessing
 from pacsmooth.data.images import as_images, prepare, read_unlabelled
 from pacsmooth.data.pixels import quantise
-from pacsmooth.nets.devices import choose_device
+from pacsmooth.nets.modules import device_for
 from pacsmooth.nets.stored import read_model
 from pacsmooth.runs.folder import open_run, run_certificate
 from pacsmooth.runs.trust import edited_classifier, model_folder
+from pacsmooth.runs.verify import check_file
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
-from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.stages import ExportSettings, NetworkSettings, TrialSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.store import artifacts
+from pacsmooth.store.stage import AnyStage
 
 SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
 
@@ -84,7 +86,7 @@ class Classifier:
         options = validate(_Options, {"votes": votes, "alpha": alpha, "seed": seed})
         names, pixels = self._read(images)
         stream = Stream(("predict", secrets.randbits(256) if options.seed is None else options.seed))
-        voter = Voter(self._model, pixels, self.sigma, choose_device(), self._precision)
+        voter = Voter(self._model, pixels, self.sigma, device_for(self._model), self._precision)
         progress = Progress("predict", len(names))
         predictions = []
         for start in range(0, len(names), voter.group_size):
@@ -127,16 +129,21 @@ def conform(images: Array, preprocessing: Preprocessing) -> Array:
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:
-    """The classifier that a run's certificate covers. With `prior`, the one that its hold-out one covers.
+    """The classifier that a run's or an export's certificate covers. With `prior`, a run's hold-out one.
 
     A network of your own is imported from the working folder, or from the study folder that holds results/,
     if its code is as it was in training. An installed factory runs only if `trust` names it.
     """
     store, run, _ = open_run(Path(run_dir).expanduser())
-    weights = run.prior if prior else run.posterior
-    if store.record(weights)["diverged"]:
-        raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     certificate = run_certificate(store, run)
+    weights: AnyStage
+    if run.has(ExportSettings):
+        if prior:
+            raise InputError(f"{run_dir} is an export, which holds one network. Leave `prior` out.")
+        check_file(store, run)
+        weights = run.find(NetworkSettings)
+    elif store.record(weights := run.prior if prior else run.posterior)["diverged"]:
+        raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     if prior:
         if not (holdout := certificate.details.get("holdout")):
             raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")

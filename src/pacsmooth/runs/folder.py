@@ -10,9 +10,17 @@ from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic
-from pacsmooth.settings.stages import KINDS, BoundSettings, DataSettings, RunSettings, TrialSettings
+from pacsmooth.settings.stages import (
+    KINDS,
+    BoundSettings,
+    DataSettings,
+    ExportSettings,
+    NetworkSettings,
+    RunSettings,
+    TrialSettings,
+)
 from pacsmooth.store import artifacts, outputs
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import RECORD, SETTINGS, Store
 
 
@@ -25,6 +33,8 @@ def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) ->
         "devices": sorted({record["device"] for record in records.values() if "device" in record}),
         "versions": records[run.find(TrialSettings).id]["versions"],
     }
+    if engines := {record["engine"] for record in records.values() if "engine" in record}:
+        provenance["engines"] = sorted(engines)
     if coded := {stage: record for stage, record in records.items() if "code" in record}:
         provenance["code"] = {stage: record["code"] for stage, record in coded.items()}
         provenance["commits"] = {stage: record["commits"] for stage, record in coded.items()}
@@ -35,32 +45,42 @@ def run_certificate(store: Store, run: Stage[RunSettings]) -> Certificate:
     return labelled(store, run, Certificate.read(store.file(run.find(BoundSettings), artifacts.BOUNDS)))
 
 
-def copy_stages(store: Store, run: Stage[RunSettings], folder: Path) -> None:
-    """Make `folder` a store of the run's stages, and of no others."""
+def write_folder(store: Store, run: Stage[RunSettings], folder: Path) -> Certificate:
+    """Make `folder` that of a run or an export: a store of its stages, and of no others."""
+    certificate = run_certificate(store, run)
+    copy_stages(store, run.line(), folder)
+    current = {folder / stage.id for stage in run.line()}
+    for settings in [file for kind in KINDS for file in folder.glob(f"{kind}/*/{SETTINGS}")]:
+        if settings.parent not in current:
+            shutil.rmtree(settings.parent)
+    if run.has(ExportSettings):
+        _link(store.file(run.find(NetworkSettings), outputs.MODEL), folder / outputs.MODEL)
+    certificate.save(folder / outputs.CERTIFICATE)
+    return certificate
+
+
+def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
     copies = Store(folder)
-    for stage in run.ancestors:
+    for stage in stages:
+        copies.write_settings(replace(stage, context={}))
+        if outputs.is_named(stage):
+            continue
         # The images stay behind: a run's folder is made to be passed on.
         files = [store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage)
         for file in (*files, store.folder(stage) / RECORD):
             _link(file, copies.folder(stage) / file.name)
-    for stage in run.line():
-        copies.write_settings(replace(stage, context={}))
-    current = {copies.folder(stage) for stage in run.line()}
-    for settings in [file for kind in KINDS for file in folder.glob(f"{kind}/*/{SETTINGS}")]:
-        if settings.parent not in current:
-            shutil.rmtree(settings.parent)
 
 
 def open_run(folder: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
-    """A run's folder, wherever it has been moved."""
-    folder = folder.parent if folder.name == outputs.CERTIFICATE else folder
+    """The folder of a run or an export, wherever it has been moved."""
+    folder = folder.parent if folder.name in (outputs.CERTIFICATE, outputs.MODEL) else folder
     if not (folder / outputs.CERTIFICATE).is_file():
         raise InputError(
             f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
         )
     certificate, store = Certificate.read(folder / outputs.CERTIFICATE), Store(folder)
     stage = certificate.details.get("provenance", {}).get("stage")
-    if not (isinstance(stage, str) and stage.startswith(f"{RunSettings.kind}/")):
+    if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
         raise InputError(f"The certificate in {folder} does not come from a run of the workflow.")
     return store, store.stage(stage), certificate
 

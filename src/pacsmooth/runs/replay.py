@@ -7,32 +7,29 @@ from typing import Any
 import numpy as np
 import torch
 
+from pacsmooth.certifying.engines import TORCH
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.trials import ballot
 from pacsmooth.certifying.voting import Voter
-from pacsmooth.data.dataset import FILES, Dataset
+from pacsmooth.data.dataset import Dataset
 from pacsmooth.nets.devices import CPU, choose_device, device_name
 from pacsmooth.nets.stored import read_model
 from pacsmooth.runs.counts import StoredTrials, trial_shards
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import hash_file
-from pacsmooth.settings.stages import BoundSettings, RunSettings
+from pacsmooth.settings.stages import BoundSettings, NetworkSettings, RunSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 # Another processor, or another batch, rounds differently, which can flip a vote that was all but tied.
-FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02}
+FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02, "int8": 0.02}
 
 
 def replay(store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]) -> str:
     """`images` is a folder of converted data. The trials are picked with fresh randomness."""
     if problem := edited_classifier(run):
         raise InputError(problem)
-    for name in FILES:
-        if not (images / name).is_file() or hash_file(images / name) != store.record(run.data)["files"][name]:
-            raise InputError(f"These are not the data that were certified: {name} differs. Check --data.")
     data, bound, replayed = Dataset.open(images), run.find(BoundSettings), 0
     model_code, certifier_code = model_folder(store, run, trust), certifier_folder(store, run, trust)
     for shards in filter(None, (trial_shards(bound, "sample"), trial_shards(bound, "holdout"))):
@@ -49,17 +46,27 @@ def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) ->
     store, certifier, first = trials.store, trials.certifier, trials.shards[0]
     picked = np.random.default_rng().choice(certifier.total, min(count, certifier.total), replace=False)
     examples, model = artifacts.subset(store, first, data), read_model(store, first.parents[0], code)
-    precision, replayed = first.settings.precision, 0
+    precision, replayed, voters = first.settings.precision, 0, dict[object, Voter]()
+    is_int8 = any(each.settings.int8 for each in first.parents_with(NetworkSettings))
     for shard in trials.shards:
         if not np.isin(picked, artifacts.shard_of(shard, certifier.total)).any():
             continue
         device, rows = _same_device(store.record(shard)["device"]), trials.rows(shard)
-        voter = Voter(model, examples.images, certifier.task.sigma, device, precision)
+        engine = store.record(shard).get("engine", TORCH)
+        if (device, engine) not in voters:
+            voters[device, engine] = Voter(
+                model, examples.images, certifier.task.sigma, device, precision, engine
+            )
+        voter = voters[device, engine]
+        if voter.engine.name != engine:
+            raise InputError(
+                f"These trials ran on {engine}, and replay only there. {voter.engine.note or ''}"
+            )
         for row in rows[np.isin(rows[:, 0], picked)]:
             (trial, example), stored = row[:2].tolist(), row[2:]
             voter.open([ballot(certifier, trial, example, shard.stream)])
             new = certifier.replay(trial, stored, examples.labels[example], voter.count)
-            if not _agree(certifier, trial, stored, new, precision):
+            if not _agree(certifier, trial, stored, new, "int8" if is_int8 else precision):
                 hint = (
                     "" if device == CPU else " A GPU that ran out of memory while certifying can cause this."
                 )

@@ -8,7 +8,7 @@ from pacsmooth.runs.counts import trial_shards
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.user_code import UserCode, split_reference
 from pacsmooth.settings.choices import CERTIFIERS, HERE, MODELS
-from pacsmooth.settings.stages import BoundSettings, TrialSettings
+from pacsmooth.settings.stages import BoundSettings, ExportSettings, TrialSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
@@ -16,7 +16,7 @@ from pacsmooth.store.store import Store
 def edited_classifier(run: AnyStage) -> str | None:
     """Why the library here would make another classifier of the run's weights, if it would."""
     code, model = Code(), run.prior.settings.model
-    if model in MODELS and not code.has_network_of(run):
+    if model in MODELS and not run.has(ExportSettings) and not code.has_network_of(run):
         part = f"the built-in network '{model}'"
     elif not code.made(run.find(TrialSettings), VOTING):
         part = "voting"
@@ -30,7 +30,7 @@ def edited_classifier(run: AnyStage) -> str | None:
 
 def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
     """Where to import the run's model from."""
-    if (model := run.prior.settings.model) in MODELS:
+    if (model := run.prior.settings.model) in MODELS or run.has(ExportSettings):
         return HERE
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
     return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run))
@@ -39,7 +39,7 @@ def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
 def certifier_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
     """Where to import the run's certifier from. What it calls in the library may have been upgraded."""
     bound = run.find(BoundSettings)
-    if (method := trial_shards(bound, "sample")[0].settings.method) in CERTIFIERS:
+    if run.has(ExportSettings) or (method := trial_shards(bound, "sample")[0].settings.method) in CERTIFIERS:
         return HERE
     part = bounds_part(method)
 

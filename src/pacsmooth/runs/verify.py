@@ -13,8 +13,16 @@ from pacsmooth.runs.bound import compute_certificate
 from pacsmooth.runs.folder import labelled
 from pacsmooth.runs.trust import certifier_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import BoundSettings, DataSettings, RunSettings
+from pacsmooth.runtime.files import hash_file
+from pacsmooth.settings.stages import (
+    BoundSettings,
+    DataSettings,
+    ExportSettings,
+    NetworkSettings,
+    RunSettings,
+)
 from pacsmooth.store import artifacts
+from pacsmooth.store.outputs import MODEL
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -24,6 +32,22 @@ def check_hashes(store: Store, run: Stage[RunSettings]) -> str:
     for stage in run.ancestors:
         checked += len([store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage))
     return f"{checked} files match their hashes, and each stage was made from the ones before it"
+
+
+def check_file(store: Store, export: Stage[RunSettings]) -> str:
+    """The file at the top of an export's folder is the one that gets deployed."""
+    from pacsmooth.nets.onnx_files import read_onnx
+    from pacsmooth.nets.voting_graph import Voting, unwrap
+
+    network, path = export.find(NetworkSettings), store.root / MODEL
+    if not path.is_file() or hash_file(path) != store.record(network)["files"][MODEL]:
+        raise InputError(f"{path} is missing, or is not the file that was certified. Export it again.")
+    data, settings = artifacts.description(store, export), network.settings
+    if unwrap(read_onnx(path), path)[1] != Voting(
+        settings.sigma, settings.votes, data.classes, data.preprocessing
+    ):
+        raise InputError(f"{path} holds another σ, votes or classes than were certified. Export it again.")
+    return f"{MODEL} is the file that the trials ran on: {settings.votes:,} votes at σ={settings.sigma:g}"
 
 
 def check_split(store: Store, run: Stage[RunSettings]) -> str:
@@ -43,6 +67,8 @@ def check_bounds(
     found = labelled(
         store, run, compute_certificate(store, run.find(BoundSettings), certifier_folder(store, run, trust))
     )
+    if run.has(ExportSettings) != ("file" in found.details):
+        raise InputError(f"{run.id} does not stem from a bound of its own kind.")
     # A wrong KL also makes the bounds wrong, so it is named first.
     if difference := _difference(claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
         raise InputError(f"The certificate's {difference}.")

@@ -3,6 +3,7 @@
 import json
 import platform
 import subprocess
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -12,8 +13,11 @@ VERSION = "0.1.0"
 
 
 def versions() -> dict[str, str]:
-    libraries = {name: metadata.version(name) for name in ("torch", "numpy", "scipy")}
-    return {"pacsmooth": VERSION, "python": platform.python_version(), **libraries}
+    found = {"pacsmooth": VERSION, "python": platform.python_version()}
+    for name in ("torch", "numpy", "scipy", "onnxruntime", "onnxruntime-gpu"):
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 def commits() -> dict[str, str]:

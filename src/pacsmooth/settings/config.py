@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, model
 
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import Count, Fraction, Natural, Positive, Section
-from pacsmooth.settings.sections import Attack, Bound, Certify, PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import Attack, Bound, Certify, Export, PosteriorTraining, Prior, Train
 
 NAME_PATTERN = r"\w[\w.+-]{0,149}"
 
@@ -53,6 +53,7 @@ class Shared(Section):
     certify: Certify = Certify()
     bound: Bound = Bound()
     attack: Attack = Attack()
+    export: Export = Export()
 
 
 class Settings(Shared):

@@ -11,6 +11,7 @@ from pacsmooth.settings.fields import (
     Natural,
     NonNegative,
     Number,
+    OddVotes,
     Positive,
     Precision,
     Section,
@@ -143,3 +144,16 @@ class Attack(Section):
     """Noise vectors behind each of its gradients."""
     votes: Count = 1000
     """Fresh votes that judge each attacked image."""
+
+
+class Export(Section):
+    """The file that ships: `results/exports/<run>/model.onnx`."""
+
+    network: Literal["auto", "prior", "draw"] = "auto"
+    """The prior's mean, or one draw of the posterior. `auto`: the prior's mean if it is learned."""
+    votes: OddVotes | None = None
+    """Noisy votes for each answer. Unset: `certify.classifier_votes`, or 15."""
+    int8: bool = False
+    """Quantise the network to 8 bits, and certify the quantised one."""
+    trials: Count | None = None
+    """Trials of its certificate. Unset: `certify.trials`."""

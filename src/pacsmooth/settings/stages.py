@@ -77,6 +77,21 @@ class TrialSettings(ShardSettings):
     precision: Precision
 
 
+class OnnxTrialSettings(TrialSettings):
+    """Trials on the file that ships. They need no GPU."""
+
+    kind = "onnx_trials"
+
+
+class NetworkSettings(StageSettings):
+    """The file that ships. It holds its parent's mean if that is a prior, and one draw if a posterior."""
+
+    kind = "network"
+    sigma: int | float
+    votes: int
+    int8: bool
+
+
 class AttackSettings(ShardSettings):
     kind = "attack"
     steps: int
@@ -100,6 +115,10 @@ class RunSettings(StageSettings):
     preset: str
     data: str
     settings: Json
+
+
+class ExportSettings(RunSettings):
+    kind = "export"
 
 
 class Repeat(Section):
@@ -148,9 +167,12 @@ KINDS: dict[str, type[StageSettings]] = {
         LearnedPriorSettings,
         PosteriorSettings,
         TrialSettings,
+        NetworkSettings,
+        OnnxTrialSettings,
         AttackSettings,
         BoundSettings,
         RunSettings,
+        ExportSettings,
         FigureSettings,
         ReportSettings,
     )

@@ -12,6 +12,7 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import atomic
 from pacsmooth.settings.stages import PosteriorSettings, PriorSettings, ShardSettings
 from pacsmooth.stats.divergence import gaussian_kl
+from pacsmooth.stats.single_draw import draw_weights, log_density_ratio
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
@@ -73,23 +74,36 @@ def stored_kl(store: Store, posterior: Stage[PosteriorSettings]) -> float:
     """The KL between the stored posterior and the stored prior, computed afresh."""
     if store.record(posterior)["diverged"]:
         return math.inf
-    prior, gaussian = (
-        read_arrays(store.file(posterior.prior, WEIGHTS)),
-        read_arrays(store.file(posterior, POSTERIOR)),
+    return math.fsum(
+        gaussian_kl(mean.ravel(), std.ravel(), prior_mean.ravel(), posterior.settings.std)
+        for mean, std, prior_mean in _gaussians(store, posterior).values()
     )
-    names = sorted({key.partition("/")[2] for key in gaussian})
+
+
+def shipped_draw(store: Store, posterior: Stage[PosteriorSettings]) -> tuple[Arrays, float]:
+    """The one draw that a posterior can ship, and its log density ratio. No option of an export moves it."""
+    weights, ratios = {}, []
+    for name, (mean, std, prior_mean) in _gaussians(store, posterior).items():
+        draw = draw_weights(mean, std, posterior.stream.child("shipped draw", name))
+        ratios.append(log_density_ratio(draw, mean, std, prior_mean, posterior.settings.std))
+        weights[name] = draw.astype(np.float32)
+    return weights, math.fsum(ratios)
+
+
+def _gaussians(store: Store, posterior: Stage[PosteriorSettings]) -> dict[str, tuple[np.ndarray, ...]]:
+    """The mean, the width and the prior's mean of each drawn weight."""
+    prior, path = read_arrays(store.file(posterior.prior, WEIGHTS)), store.file(posterior, POSTERIOR)
+    gaussian = read_arrays(path)
     try:
-        return math.fsum(
-            gaussian_kl(
-                gaussian[f"mean/{name}"].reshape(prior[name].size),
-                gaussian[f"std/{name}"].reshape(prior[name].size),
-                prior[name].ravel(),
-                posterior.settings.std,
+        return {
+            name: (
+                *(gaussian[f"{part}/{name}"].reshape(prior[name].shape) for part in ("mean", "std")),
+                prior[name],
             )
-            for name in names
-        )
+            for name in sorted({key.partition("/")[2] for key in gaussian})
+        }
     except (KeyError, ValueError) as error:
-        raise InputError(f"{store.folder(posterior) / POSTERIOR} does not fit its prior: {error}.") from None
+        raise InputError(f"{path} does not fit its prior: {error}.") from None
 
 
 def write_table(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:

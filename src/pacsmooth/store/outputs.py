@@ -10,10 +10,11 @@ from pacsmooth.store.locks import locked
 from pacsmooth.store.stage import AnyStage, S, Stage
 from pacsmooth.store.store import Store
 
-STORE = Path("results/store")
-CERTIFICATE = "certificate.json"
+STORE, EXPORTS = Path("results/store"), Path("results/exports")
+CERTIFICATE, MODEL, REPORT = "certificate.json", "model.onnx", "report.html"
 PATTERNS = {
     "run": [f"results/runs/{{name}}/{CERTIFICATE}"],
+    "export": [f"{EXPORTS}/{{name}}/{file}" for file in (CERTIFICATE, MODEL, REPORT)],
     "figure": ["figures/{name}.pdf", "figures/{name}.png", "figures/{name}.csv"],
     "report": ["results/reports/{name}.html", "results/reports/{name}.ipynb"],
 }

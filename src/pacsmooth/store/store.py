@@ -109,18 +109,10 @@ class Store:
         return (self.folder(stage) / DONE).exists()
 
     def is_recorded(self, stage: AnyStage) -> bool:
-        try:
-            self.record(stage)
-        except InputError:
-            return False
-        return True
+        return _succeeds(self.record, stage)
 
     def is_intact(self, stage: AnyStage) -> bool:
-        try:
-            self.files(stage)
-        except InputError:
-            return False
-        return True
+        return _succeeds(self.files, stage)
 
     def ask_to_redo(self, stage: AnyStage, redo: bool) -> None:
         """Whether its next job recomputes the stage even if it is intact."""
@@ -172,6 +164,14 @@ class Store:
 
 
 _CURE = "Run the workflow again, which rebuilds it."
+
+
+def _succeeds(read: Callable[[AnyStage], object], stage: AnyStage) -> bool:
+    try:
+        read(stage)
+    except InputError:
+        return False
+    return True
 
 
 def _made(folder: Path) -> list[Path]:

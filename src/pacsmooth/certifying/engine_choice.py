@@ -1,0 +1,56 @@
+"""Which engine is likely to be fastest. A rule decides and no clock, so a repeated run gets the same one."""
+
+import copy
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pacsmooth.certifying.engines import ONNX_RUNTIME, TORCH
+from pacsmooth.certifying.protocol import Certifier
+from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.modules import is_onnx
+from pacsmooth.nets.posterior import Posterior
+
+# Costs, in operations of a forward pass: of a vote whatever its network, and what it takes to repay a
+# conversion, or a session for each draw of the weights.
+VOTE, CONVERSION, CONVERSION_A_WEIGHT, SESSION_A_WEIGHT = 1e6, 1e11, 2e4, 3000
+# ONNX Runtime convolves one image at a time, which is slow where a kernel meets fewer positions.
+FEWEST_POSITIONS = 8
+
+
+def choose_engine(
+    model: nn.Module, shape: Shape, device: torch.device, precision: str, certifier: Certifier[Any]
+) -> str:
+    """It looks at all of the certifier's trials, so that each shard makes the same choice."""
+    if is_onnx(model):
+        return ONNX_RUNTIME
+    if device.type != "cpu" or precision != "float32":
+        return TORCH
+    network = model.network if isinstance(model, Posterior) else model
+    weights, counts = sum(tensor.numel() for tensor in network.state_dict().values()), _count(network, shape)
+    a_trial = certifier.typical_votes() * (VOTE + 2 * max(weights, counts["products"]))
+    repays = certifier.total * a_trial > CONVERSION + CONVERSION_A_WEIGHT * weights
+    if isinstance(model, Posterior):
+        repays &= a_trial > SESSION_A_WEIGHT * weights
+    suits = counts["convolved"] >= FEWEST_POSITIONS * counts["kernels"]
+    return ONNX_RUNTIME if repays and suits else TORCH
+
+
+def _count(network: nn.Module, shape: Shape) -> Counter[str]:
+    """The products for one image, those of them in convolutions, and the kernels' weights."""
+    counts, network = Counter[str](), copy.deepcopy(network).cpu()
+
+    def add(layer: Any, _: object, output: Tensor) -> None:
+        products = output.numel() // 2 * layer.weight[0].numel()
+        counts["products"] += products
+        if isinstance(layer, nn.Conv2d):
+            counts.update(convolved=products, kernels=layer.weight.numel())
+
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.register_forward_hook(add)
+    with torch.no_grad():
+        network(torch.zeros(2, *shape))
+    return counts

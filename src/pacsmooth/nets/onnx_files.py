@@ -1,0 +1,112 @@
+"""Reading an ONNX file from anyone: nothing outside its folder is opened, and no custom operator runs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, NodeProto, TensorProto
+
+from pacsmooth.runtime.errors import InputError
+
+M = TypeVar("M", bound=Message)
+
+# The most that one ONNX message can hold.
+LARGEST_BYTES = 2**31 - 1
+_STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
+# What ONNX Runtime's own optimiser and quantiser write. Others of that domain load files and libraries.
+_RUNTIME_DOMAIN = "com.microsoft"
+_RUNTIME_OPERATORS = (
+    *("QLinear", "QGemm", "QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "MatMulInteger"),
+    *("MatMulNBits", "Fused", "Gelu", "BiasGelu", "FastGelu", "QuickGelu", "SkipLayerNormalization"),
+    *("Attention", "MultiHeadAttention", "QAttention", "NhwcMaxPool"),
+)
+_RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
+
+
+def read_onnx(path: Path) -> ModelProto:
+    """With its external weights inside it, so that ONNX Runtime has nothing to open."""
+    _check_size(path, size := path.stat().st_size)
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        model = ModelProto()
+    if not model.graph.node:
+        raise InputError(f"{path} is damaged, or not an ONNX model. Export it again.")
+    _check_operators(path, model)
+    for tensor in _all(model, TensorProto):
+        if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
+            size += _take_in(path, tensor, LARGEST_BYTES - size)
+    return model
+
+
+def _check_operators(path: Path, model: ModelProto) -> None:
+    own_functions = {(function.domain, function.name) for function in model.functions}
+    singly = all(
+        each.type.tensor_type.shape.dim[:1] and each.type.tensor_type.shape.dim[0].dim_value == 1
+        for each in model.graph.input[:1]
+    )
+    for node in _all(model, NodeProto):
+        domain, name = str(node.domain), str(node.op_type)
+        known = domain in _STANDARD_DOMAINS or (
+            name.startswith(_RUNTIME_OPERATORS)
+            if domain == _RUNTIME_DOMAIN
+            else (domain, name) in own_functions and not domain.startswith(_RUNTIME_DOMAIN)
+        )
+        if not known:
+            raise InputError(
+                f"{path} uses the custom operator {domain}.{name}, and no custom code is run. Export it with "
+                "standard operators."
+            )
+        if name.startswith(_RANDOM_OPERATORS):
+            raise InputError(f"{path} draws random numbers ({name}). Export the model in eval mode.")
+        if name.startswith("DynamicQuantize") and not singly:
+            raise InputError(
+                f"{path} is quantised dynamically, so its answer for an image depends on the rest of the "
+                "batch, which voids a certificate. Quantise it statically, or fix its batch size at 1."
+            )
+
+
+def _take_in(path: Path, tensor: TensorProto, room: int) -> int:
+    """Returns the bytes read."""
+    entries, folder = {entry.key: entry.value for entry in tensor.external_data}, path.parent.resolve()
+    location = str(entries.get("location", ""))
+    try:
+        file = (folder / location).resolve()
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
+    except (ValueError, RuntimeError):
+        raise InputError(f"{path} is damaged: it does not say where '{tensor.name}' lies.") from None
+    if not file.is_relative_to(folder):
+        raise InputError(
+            f"{path} keeps weights in '{location}', outside its own folder, where nothing is read. Copy "
+            "them into that folder, or save the model as one file."
+        )
+    if not file.is_file():
+        raise InputError(f"{path} keeps weights in '{location}', which is missing. Put it beside the model.")
+    left = file.stat().st_size - offset
+    if offset < 0 or left < max(length, 0):
+        raise InputError(f"{file} is cut short, or belongs to another model than {path}. Copy it again.")
+    length = left if length < 0 else length
+    _check_size(path, LARGEST_BYTES - room + length)
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        tensor.raw_data = stream.read(length)
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+    return length
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > LARGEST_BYTES:
+        raise InputError(f"{path} holds over 2 GB of weights. Give a torch factory and its weights instead.")
+
+
+def _all(message: Message, kind: type[M]) -> Iterator[M]:
+    """Wherever the format lets one lie: in subgraphs, functions, attributes or sparse tensors."""
+    if isinstance(message, kind):
+        yield message
+    if not isinstance(message, TensorProto):
+        for field, value in message.ListFields():
+            for part in ([value] if isinstance(value, Message) else value) if field.message_type else ():
+                yield from _all(part, kind)

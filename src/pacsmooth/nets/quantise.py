@@ -1,0 +1,38 @@
+"""Quantising an ONNX network to 8 bits, with ranges that are fixed beforehand."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from onnx import ModelProto
+from onnxruntime import quantization
+
+from pacsmooth.nets.graph import quietly
+from pacsmooth.nets.voting_graph import NOISY
+
+
+class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, batches: Iterable[np.ndarray]) -> None:
+        self._inputs = ({NOISY: batch} for batch in batches)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(self._inputs, None)
+
+
+def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelProto:
+    """The ranges are learned from these batches, so they must hold no example that is certified on."""
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch, quietly():
+        before, after = Path(scratch, "float32.onnx"), Path(scratch, "int8.onnx")
+        onnx.save(network, before)
+        quantization.quantize_static(
+            before,
+            after,
+            _Batches(noisy_batches),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            # With 7-bit weights no processor's sums saturate, so all compute the same network.
+            reduce_range=True,
+        )
+        return onnx.load(after)

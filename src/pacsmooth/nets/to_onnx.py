@@ -1,0 +1,139 @@
+"""From a torch network to an ONNX graph, which is kept only if it gives the same logits."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+import torch
+from onnx import ModelProto, numpy_helper
+from torch import Tensor, nn
+
+from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.devices import CPU, global_randomness, inference
+from pacsmooth.nets.graph import quietly
+from pacsmooth.nets.modules import Forward, agree
+from pacsmooth.nets.onnx_network import OnnxNetwork
+from pacsmooth.nets.pure import PureNetwork, Weights
+from pacsmooth.nets.voting_graph import LOGITS, NOISY, OPSET
+from pacsmooth.runtime.streams import Stream
+
+# No layer is likely to have this size, so a constant that equals it is the batch's length.
+TRACED_BATCH = 13
+
+Exporter = Callable[[nn.Module, tuple[Tensor, ...], list[str]], ModelProto]
+
+
+class Unconvertible(Exception):
+    """Why a network has no faithful ONNX graph."""
+
+
+def to_onnx(function: PureNetwork, shape: Shape, drawn: Mapping[str, Tensor]) -> ModelProto:
+    """A graph for batches of any length. The weights named in `drawn` are left as its further inputs."""
+    problem = ""
+    for export in (_by_tracing, _by_torch_export):
+        with global_randomness(Stream(("onnx",))), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            try:
+                inputs = (_noisy(TRACED_BATCH, shape), *_near(drawn).values())
+                with quietly():
+                    model = export(_Call(function, list(drawn)).eval(), inputs, [NOISY, *map(_input, drawn)])
+                if all(_is_faithful(model, function, _noisy(n, shape), _near(drawn)) for n in (1, 2)):
+                    return model
+                problem = problem or "its ONNX graph gives other logits"
+            except Exception as error:  # The exporters raise many kinds.
+                problem = problem or str(error).strip().partition("\n")[0].partition(". ")[0][:200]
+    raise Unconvertible(problem)
+
+
+def with_weights(model: ModelProto, weights: Weights) -> ModelProto:
+    """As constants, which ONNX Runtime can fold and lay out for speed."""
+    fixed, values = ModelProto(), {_input(name): weight for name, weight in weights.items()}
+    fixed.CopyFrom(model)
+    for wanted in model.graph.input[1:]:
+        fixed.graph.initializer.append(numpy_helper.from_array(values[wanted.name].numpy(), wanted.name))
+    del fixed.graph.input[1:]
+    return fixed
+
+
+class _Call(nn.Module):
+    def __init__(self, function: PureNetwork, names: list[str]) -> None:
+        super().__init__()
+        self.function, self.names = function, names
+        self.network = None if function.graph else function.copy_with({})
+
+    def forward(self, images: Tensor, *weights: Tensor) -> Tensor:
+        named = dict(zip(self.names, weights, strict=True))
+        forward: Forward = (
+            self.function.bind(named) if self.network is None else self.function.place(self.network, named)
+        )
+        return forward(images)
+
+
+def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
+    """The older exporter is seconds faster. It would follow just one branch of an `if`, but it warns."""
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.onnx.export(
+            call,
+            inputs,
+            file,
+            dynamo=False,
+            input_names=names,
+            output_names=[LOGITS],
+            dynamic_axes={NOISY: {0: "batch"}, LOGITS: {0: "batch"}},
+            opset_version=OPSET,
+        )
+    for warning in caught:
+        if warning.category is torch.jit.TracerWarning and "Using len" not in str(warning.message):  # type: ignore[attr-defined]
+            raise Unconvertible("its Python code depends on the values of tensors")
+    model = onnx.load_from_string(file.getvalue())
+    _free_the_batch(model)
+    return model
+
+
+def _free_the_batch(model: ModelProto) -> None:
+    """`x.view(len(x), -1)` is traced as a constant. To Reshape, 0 means the input's own length."""
+    shapes = {node.input[1] for node in model.graph.node if node.op_type == "Reshape"}
+    for node in model.graph.node:
+        if node.op_type == "Constant" and node.output[0] in shapes:
+            sizes = numpy_helper.to_array(node.attribute[0].t).copy()
+            if sizes[:1].tolist() == [TRACED_BATCH]:
+                sizes[0] = 0
+                node.attribute[0].t.CopyFrom(numpy_helper.from_array(sizes))
+
+
+def _by_torch_export(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
+    batch = {0: torch.export.Dim("batch")}
+    program: Any = torch.onnx.export(
+        call,
+        inputs,
+        input_names=names,
+        output_names=[LOGITS],
+        dynamic_shapes=(batch, (None,) * len(inputs[1:])) if inputs[1:] else (batch,),
+        opset_version=OPSET,
+        verbose=False,
+    )
+    model: ModelProto = program.model_proto
+    for part in (model.graph, *model.graph.node):
+        part.ClearField("metadata_props")  # They hold the paths of source files.
+    return model
+
+
+def _is_faithful(model: ModelProto, function: PureNetwork, images: Tensor, weights: Weights) -> bool:
+    converted = OnnxNetwork(with_weights(model, weights))
+    with inference(CPU, "float32"):
+        expected = function.copy_with(weights)(images.clone())
+    return converted.fixed_batch is None and agree(expected, converted(images))
+
+
+def _input(weight: str) -> str:
+    return f"drawn/{weight}"
+
+
+def _noisy(count: int, shape: Shape) -> Tensor:
+    return torch.rand(count, *shape) + 0.5 * torch.randn(count, *shape)
+
+
+def _near(weights: Weights) -> dict[str, Tensor]:
+    return {name: weight.detach() + 0.02 * torch.randn_like(weight) for name, weight in weights.items()}

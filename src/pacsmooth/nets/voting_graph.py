@@ -1,0 +1,129 @@
+"""The file that ships: a network between the nodes that add its noise and those that count its votes."""
+
+import json
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+from pacsmooth.data.dataset import Preprocessing
+from pacsmooth.runtime.errors import InputError
+
+FORMAT, OPSET = 1, 18
+# The network's input and output.
+NOISY, LOGITS = "noisy", "logits"
+_OWN, _MARK = "vote/", "pacsmooth_format"
+
+
+@dataclass(frozen=True)
+class Voting:
+    """All that the file holds beside the network."""
+
+    sigma: float
+    votes: int
+    classes: list[str]
+    preprocessing: Preprocessing
+
+    def metadata(self) -> dict[str, str]:
+        values = {_MARK: FORMAT, "sigma": self.sigma, "votes": self.votes, "classes": self.classes}
+        values["preprocessing"] = self.preprocessing.to_json()
+        return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
+
+    @classmethod
+    def of(cls, model: ModelProto) -> Self:
+        values = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
+        preprocessing = Preprocessing.from_json(values["preprocessing"])
+        return cls(float(values["sigma"]), int(values["votes"]), values["classes"], preprocessing)
+
+
+def is_wrapped(model: ModelProto) -> bool:
+    return any(entry.key == _MARK for entry in model.metadata_props)
+
+
+def wrap(network: ModelProto, voting: Voting) -> ModelProto:
+    shape, classes, info = voting.preprocessing.shape, len(voting.classes), helper.make_tensor_value_info
+    before, after = _noising(voting), _counting(voting)
+    graph = helper.make_graph(
+        [*before.node, *network.graph.node, *after.node],
+        "smoothed classifier",
+        [
+            info("image", TensorProto.UINT8, ["n", *shape]),
+            info("noise", TensorProto.FLOAT, ["n", voting.votes, *shape]),
+        ],
+        [info("label", TensorProto.INT64, ["n"]), info("counts", TensorProto.INT64, ["n", classes])],
+        [*before.initializer, *network.graph.initializer, *after.initializer],
+    )
+    model = _model_like(network, graph)
+    helper.set_model_props(model, voting.metadata())
+    return model
+
+
+def unwrap(model: ModelProto, name: object) -> tuple[ModelProto, Voting]:
+    """The network in a shipped file, once all around it is known to be just what `wrap` puts there."""
+    info = helper.make_tensor_value_info
+    try:
+        voting = Voting.of(model)
+        graph = helper.make_graph(
+            [node for node in model.graph.node if not node.name.startswith(_OWN)],
+            "network",
+            [info(NOISY, TensorProto.FLOAT, ["batch", *voting.preprocessing.shape])],
+            [info(LOGITS, TensorProto.FLOAT, ["batch", None])],
+            [tensor for tensor in model.graph.initializer if not tensor.name.startswith(_OWN)],
+        )
+        network = _model_like(model, graph)
+        if wrap(network, voting) == model:
+            return network, voting
+    except (KeyError, TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"{name} does not add its noise and count its votes as pacsmooth's files do. It was edited, or "
+        "made by a newer pacsmooth. Export it again."
+    )
+
+
+def _model_like(other: ModelProto, graph: GraphProto) -> ModelProto:
+    return helper.make_model(
+        graph,
+        ir_version=other.ir_version,
+        opset_imports=other.opset_import,
+        functions=other.functions,
+        producer_name="pacsmooth",
+    )
+
+
+class _Nodes:
+    def __init__(self, part: str) -> None:
+        self.prefix, self.graph = f"{_OWN}{part}/", GraphProto()
+
+    def constant(self, value: object, dtype: type[np.generic] = np.int64) -> str:
+        name = f"{self.prefix}constant{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(np.array(value, dtype), name))
+        return name
+
+    def __call__(self, operator: str, *inputs: str, output: str = "", **attributes: int) -> str:
+        name = f"{self.prefix}{operator}{len(self.graph.node)}"
+        self.graph.node.append(helper.make_node(operator, inputs, [output or name], name, **attributes))  # type: ignore[arg-type]
+        return output or name
+
+
+def _noising(voting: Voting) -> GraphProto:
+    node = _Nodes("noise")
+    clean = node("Div", node("Cast", "image", to=TensorProto.FLOAT), node.constant(255, np.float32))
+    noise = node("Mul", "noise", node.constant(voting.sigma, np.float32))
+    noisy = node("Add", noise, node("Unsqueeze", clean, node.constant([1])))
+    node("Reshape", noisy, node.constant([-1, *voting.preprocessing.shape]), output=NOISY)
+    return node.graph
+
+
+def _counting(voting: Voting) -> GraphProto:
+    """A vote with a NaN among its logits goes to no class, as in the trials."""
+    node, classes = _Nodes("count"), len(voting.classes)
+    second_axis = node.constant([1])
+    nans = node("ReduceSum", node("Cast", node("IsNaN", LOGITS), to=TensorProto.INT64), second_axis)
+    chosen = node("Equal", node("ArgMax", LOGITS, axis=1), node.constant(range(classes)))
+    votes = node("Cast", node("And", chosen, node("Equal", nans, node.constant(0))), to=TensorProto.INT64)
+    by_image = node("Reshape", votes, node.constant([-1, voting.votes, classes]))
+    counts = node("ReduceSum", by_image, second_axis, keepdims=0, output="counts")
+    node("ArgMax", counts, axis=1, keepdims=0, output="label")
+    return node.graph

@@ -1,0 +1,54 @@
+"""The stages that turn a run into one certified ONNX file. The workflow and the command plan the same."""
+
+from pacsmooth.certifying.majority import MajoritySettings
+from pacsmooth.planning.stager import Stager
+from pacsmooth.settings import stages
+from pacsmooth.settings.sections import Export
+from pacsmooth.settings.stored import stored
+from pacsmooth.settings.validation import validate
+from pacsmooth.store.stage import Stage
+
+DEFAULT_VOTES = 15
+
+
+def plan_export(
+    stager: Stager, run: Stage[stages.RunSettings], options: Export, shards: int | None
+) -> Stage[stages.ExportSettings]:
+    """Only settings decide what ships. No result of the run is read, so none can steer the choice."""
+    certify, ours = run.settings.settings["certify"], run.find(stages.TrialSettings).settings
+    is_prior = options.network == "prior" or (options.network == "auto" and run.prior.kind == "prior")
+    votes = options.votes or certify.get("classifier_votes") or DEFAULT_VOTES
+    own = stages.NetworkSettings(sigma=ours.sigma, votes=votes, int8=options.int8)
+    name = f"{'prior' if is_prior else 'draw'}-votes{votes}{'-int8' if options.int8 else ''}"
+    network = stager.stage(name, own, run.prior if is_prior else run.posterior)
+
+    def trials(subset: stages.Subset, count: int) -> list[Stage[stages.OnnxTrialSettings]]:
+        given = {"trials": count, "alpha": certify["alpha"], "max_votes": certify["max_votes"]}
+        whole = stages.OnnxTrialSettings(
+            subset=subset,
+            sigma=ours.sigma,
+            radii=ours.radii,
+            method="majority",
+            precision="float32",
+            **stored(validate(MajoritySettings, given | {"classifier_votes": votes})),
+        )
+        return stager.sharded(subset, whole, network, shards) if count else []
+
+    count = options.trials or certify["trials"]
+    parents = [
+        *trials("holdout" if is_prior else "sample", count),
+        *trials("test", min(count, certify["test_trials"])),
+    ]
+    chosen = Export(network="prior" if is_prior else "draw", votes=votes, int8=options.int8, trials=count)
+    labels = dict(run.settings) | {"settings": run.settings.settings | {"export": chosen.model_dump()}}
+    bound = stager.stage("export", _bound(run, is_prior), *parents)
+    return stager.stage(run.settings.run, stages.ExportSettings(**labels), bound)
+
+
+def _bound(run: Stage[stages.RunSettings], is_prior: bool) -> stages.BoundSettings:
+    """At the run's confidence."""
+    ours = run.find(stages.BoundSettings).settings
+    total = round(sum(ours.deltas.values()), 15)
+    delta = ours.deltas.get("delta", total / 3)
+    deltas = {"delta": total} if is_prior else {"delta": delta, "delta_sampling": round(total - delta, 15)}
+    return stages.BoundSettings(deltas=deltas, simultaneous=ours.simultaneous)

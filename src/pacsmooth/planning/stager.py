@@ -1,0 +1,32 @@
+"""Making stages from their settings: their names, their code and their shards."""
+
+import re
+from typing import TypeVar
+
+from pacsmooth.planning.code import Code, revision
+from pacsmooth.planning.work import shards_for
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.stages import ShardSettings
+from pacsmooth.settings.stored import stored
+from pacsmooth.store.stage import AnyStage, S, Stage
+
+Shard = TypeVar("Shard", bound=ShardSettings)
+
+
+class Stager:
+    def __init__(self) -> None:
+        self.code = Code()
+
+    def stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
+        readable, code = re.sub(r"[^\w.+-]", "_", prefix)[:80], self.code.unlisted(settings, parents)
+        return Stage(
+            settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
+        )
+
+    def sharded(self, prefix: str, whole: Shard, parent: AnyStage, shards: int | None) -> list[Stage[Shard]]:
+        def shard(number: int, count: int) -> Stage[Shard]:
+            settings = whole.model_copy(update={"shard": number, "shards": count})
+            return self.stage(f"{prefix}-{number + 1}of{count}", settings, parent)
+
+        count = shards or shards_for(shard(0, 1))
+        return [shard(number, count) for number in range(count)]

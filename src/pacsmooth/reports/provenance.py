@@ -1,0 +1,41 @@
+"""The part of a report that says where a certificate came from."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.reports.blocks import Block, facts, folded, table
+from pacsmooth.runtime.files import Json
+
+
+def provenance(certificate: Certificate) -> Block:
+    origin = certificate.details["provenance"]
+    about = {
+        "Stage": origin["stage"],
+        "Devices": ", ".join(origin["devices"]),
+        "Engines": ", ".join(origin.get("engines", ["torch"])),
+        "Versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
+        "δs": ", ".join(f"{name} = {value:g}" for name, value in certificate.deltas.items()),
+    }
+    commits = {
+        f"{name} {commit}" for each in origin.get("commits", {}).values() for name, commit in each.items()
+    }
+    about["Commits"] = ", ".join(sorted(commits)) or "none recorded"
+    code = {part: digest for each in origin.get("code", {}).values() for part, digest in each.items()}
+    files = [(stage, *file) for stage, hashes in origin["hashes"].items() for file in hashes.items()]
+    hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
+    return (
+        facts(about)
+        + folded("Settings", facts(dict(_flat(certificate.details["settings"]))))
+        + folded("Fingerprints of the code", facts(code))
+        + folded("Files and their hashes", table(hashes, "words"))
+    )
+
+
+def _flat(settings: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, "unset" if value is None else value

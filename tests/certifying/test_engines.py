@@ -1,0 +1,175 @@
+"""Every engine, and any number of threads, gives the same votes."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+import studies
+import torch
+from torch import nn
+
+import pacsmooth
+from pacsmooth.certifying import engine_choice
+from pacsmooth.certifying.engines import ONNX_RUNTIME, TORCH
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Ballot, Voter
+from pacsmooth.cli import main
+from pacsmooth.nets.devices import CPU
+from pacsmooth.nets.factory import make_network
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.store.checkpoint import Checkpoint
+
+IMAGES = np.random.default_rng(0).integers(256, size=(4, 3, 8, 8), dtype=np.uint8)
+
+
+def plain():
+    layers = [nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(36, 5, bias=False))
+
+
+class Around(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.net, self.function = nn.Linear(192, 5), function
+
+    def forward(self, x):
+        return self.function(self.net, x)
+
+
+def checks_its_shape(net, x):
+    assert x.shape[-1] == 8
+    return net(x.flatten(1))
+
+
+def branches(net, x):
+    return torch.stack([net(image) if image[0] > 0.5 else -net(image) for image in x.flatten(1)])
+
+
+NETWORKS = {
+    "plain": plain,
+    "built-in": lambda: make_network("generic", (3, 8, 8), 5, 0, None),
+    "len": lambda: Around(lambda net, x: net(x.view(len(x), -1))),
+    "assert": lambda: Around(checks_its_shape),
+    "data": lambda: Around(lambda net, x: x.flatten(1) @ net.weight.data.T),
+}
+
+
+def made(name, drawn):
+    torch.manual_seed(0)
+    return (
+        pacsmooth.Posterior(NETWORKS[name](), 0.1) if drawn else NETWORKS[name]().eval().requires_grad_(False)
+    )
+
+
+def counts(voter):
+    voter.open([Ballot(i % 4, Stream(("w", i)), Stream(("n", i))) for i in range(6)])
+    return voter.count(np.arange(6), 200)
+
+
+@pytest.fixture
+def threads():
+    torch.set_num_threads(3)
+    yield
+    assert torch.get_num_threads() == 3
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def always_convert(monkeypatch):
+    for name in ("CONVERSION", "CONVERSION_A_WEIGHT", "SESSION_A_WEIGHT", "FEWEST_POSITIONS"):
+        monkeypatch.setattr(engine_choice, name, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "drawn"), [*((name, False) for name in NETWORKS), ("plain", True), ("built-in", True)]
+)
+def test_onnx_runtime_casts_the_votes_that_torch_does(name, drawn):
+    slow, fast = (Voter(made(name, drawn), IMAGES, 2.0, CPU, engine=each) for each in (TORCH, ONNX_RUNTIME))
+    assert (fast.engine.name, fast.engine.note) == (ONNX_RUNTIME, None)
+    assert np.abs(counts(slow) - counts(fast)).sum() <= 2
+    assert counts(slow).max(axis=1).min() < 190
+
+
+@pytest.mark.parametrize("name", ["len", "data"])
+def test_no_engine_ignores_a_draw(name):
+    slow, fast = (Voter(made(name, True), IMAGES, 2.0, CPU, engine=each) for each in (TORCH, ONNX_RUNTIME))
+    assert np.abs(counts(slow) - counts(fast)).sum() <= 2
+
+
+@pytest.mark.filterwarnings("ignore:The model collapses")
+def test_a_network_that_branches_falls_back_and_says_so(always_convert):
+    with pytest.warns(UserWarning, match="ONNX Runtime cannot take this network .*values of tensors"):
+        result = pacsmooth.certify(Around(branches), IMAGES, [0, 1, 2, 3], sigma=0.5, radii=[0])
+    assert result.details["provenance"]["engines"] == [TORCH]
+    assert any("torch ran it" in note for note in result.notes)
+
+
+def test_the_choice_follows_the_work_and_the_network():
+    def chosen(model, trials, precision="float32", shape=(3, 8, 8)):
+        certifier = Sequential(SequentialSettings(trials=trials), Task(0.5, (0, 1), 10**5))
+        return engine_choice.choose_engine(model, shape, CPU, precision, certifier)
+
+    tiny_maps = nn.Sequential(nn.Conv2d(3, 64, 7), nn.Flatten()).eval()
+    assert [chosen(made("plain", False), trials) for trials in (10, 5000)] == [TORCH, ONNX_RUNTIME]
+    assert chosen(made("plain", False), 5000, "bfloat16") == chosen(tiny_maps, 5000) == TORCH
+
+
+def test_a_run_records_its_engine_and_replays_with_it(study, always_convert, monkeypatch):
+    studies.write_config(study, certify={"trials": 12})
+    studies.build(study, "mnist")
+    assert ONNX_RUNTIME in studies.certificate(study, "mnist")["provenance"]["engines"]
+    monkeypatch.undo()
+    used, count = set(), Voter.count
+    monkeypatch.setattr(Voter, "count", lambda *given: used.add(given[0].engine.name) or count(*given))
+    main(["verify", str(study / "results/runs/mnist"), "--replay", "5"])
+    assert used == {ONNX_RUNTIME, TORCH}  # The hold-out trials were stored before.
+
+
+def rows(model, engine=TORCH):
+    certifier = Sequential(SequentialSettings(trials=30, max_votes=64), Task(2.0, (0, 0.5), 4))
+    voter = Voter(model, IMAGES, 2.0, CPU, engine=engine)
+    return run_trials(certifier, np.arange(30), voter, np.arange(4), Stream((0,)), Checkpoint())
+
+
+@pytest.mark.parametrize("engine", [TORCH, ONNX_RUNTIME])
+def test_threads_change_no_count(engine, request, monkeypatch):
+    alone, used, count = rows(made("built-in", True), engine), set(), Voter.count
+    request.getfixturevalue("threads")
+
+    def spy(*given):
+        used.add((threading.get_ident(), torch.get_num_threads()))
+        time.sleep(0.001)
+        return count(*given)
+
+    monkeypatch.setattr(Voter, "count", spy)
+    assert np.array_equal(rows(made("built-in", True), engine), alone)
+    assert sorted(own for _, own in used) == [1, 1, 1]
+
+
+def test_a_users_own_python_never_runs_in_two_threads(threads):
+    model, used = made("plain", False), set()
+    model.register_forward_hook(lambda *_: used.add(threading.get_ident()))
+    rows(model)
+    assert used == {threading.get_ident()}
+
+
+def test_an_interrupt_ends_the_threads(threads, monkeypatch):
+    before = threading.active_count()
+    monkeypatch.setattr(Progress, "advance", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        rows(made("plain", False))
+    assert threading.active_count() == before
+
+
+def test_under_bfloat16_short_and_long_looks_run_alike():
+    """As on a GPU, where one call may serve the short looks of several trials."""
+    voter = Voter(made("built-in", True), IMAGES, 2.0, CPU, "bfloat16")
+    voter.group_size = 6
+    voter._probe()
+    together = counts(voter)
+    voter._stacks_weights = False
+    assert np.array_equal(together, counts(voter))

@@ -1,0 +1,145 @@
+"""`pacsmooth certify --model model.onnx`."""
+
+import hashlib
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import pacsmooth
+from pacsmooth.data.dataset import Preprocessing
+from pacsmooth.nets.voting_graph import Voting, unwrap, wrap
+
+WEIGHT = (np.eye(3).repeat(48, axis=1).T / 48).astype(np.float32)
+
+
+def linear(shape=("n", 1, 12, 12), *extra_nodes, kind=TensorProto.FLOAT):
+    """The `reader` fixture's network."""
+    nodes = [
+        helper.make_node("Cast", ["noisy"], ["x"], to=TensorProto.FLOAT),
+        helper.make_node("Flatten", ["x"], ["flat"]),
+        helper.make_node("MatMul", ["flat", "weight"], ["logits"]),
+        *extra_nodes,
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "linear",
+        [helper.make_tensor_value_info("noisy", kind, shape)],
+        [helper.make_tensor_value_info("logits", TensorProto.FLOAT, [shape[0], 3])],
+        [numpy_helper.from_array(WEIGHT, "weight")],
+    )
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 18)])
+
+
+@pytest.fixture
+def certify(bars, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("bars.npz", images=bars[0], labels=bars[1])
+    (tmp_path / "model").mkdir()
+    monkeypatch.setattr("pacsmooth.figures.drawing.save_figure", lambda *_: None)
+
+    def run(model, *options, fails=False):
+        (tmp_path / "model/model.onnx").write_bytes(
+            model if isinstance(model, bytes) else model.SerializeToString()
+        )
+        fixed = "certify --model model/model.onnx --data bars.npz --sigma 0.5 --radii 0 0.5 --out out"
+        printed = command(*fixed.split(), *options, fails=fails)
+        return printed if fails else json.loads((tmp_path / "out/certificate.json").read_text())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [("n", 1, 12, 12), (1, 1, 12, 12), (7, 1, 12, 12), (None, 12, 12, 1), ("n", 144), ("n", 1, "h", "w")],
+)
+def test_it_gives_the_certificate_of_the_same_network_in_torch(certify, reader, bars, shape):
+    result, expected = (
+        certify(model := linear(shape)),
+        pacsmooth.certify(reader, *bars, sigma=0.5, radii=[0, 0.5]),
+    )
+    assert (result["bound"], result["forward_passes"]) == (expected.bound, expected.forward_passes)
+    assert result["provenance"]["hashes"]["file"] == hashlib.sha256(model.SerializeToString()).hexdigest()
+
+
+def external(location):
+    model = linear()
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)
+    model.graph.initializer[0].ClearField("raw_data")
+    return model
+
+
+def test_weights_beside_it_are_read_and_hashed(certify, tmp_path):
+    hashes = set()
+    for scale in (1, 2):
+        (tmp_path / "model/weights").write_bytes((scale * WEIGHT).tobytes())
+        result = certify(external("weights"))
+        assert result["bound"][0] < 0.2
+        hashes.add(result["provenance"]["hashes"]["weights"])
+    assert len(hashes) == 2
+
+
+@pytest.mark.parametrize("where", ["parent", "absolute", "link", "attribute"])
+def test_nothing_outside_its_folder_is_read(certify, tmp_path, where):
+    (tmp_path / "weights").write_bytes(WEIGHT.tobytes())
+    (tmp_path / "model/link").symlink_to(tmp_path / "weights")
+    model = external({"absolute": str(tmp_path / "weights"), "link": "link"}.get(where, "../weights"))
+    if where == "attribute":
+        model.graph.node.insert(
+            0, helper.make_node("Constant", [], ["weight"], value=model.graph.initializer.pop())
+        )
+    assert "outside its own folder" in certify(model, fails=True)
+
+
+def beside(operator, outputs=1, **options):
+    return linear(("n", 1, 12, 12), helper.make_node(operator, ["x"], list("abc"[:outputs]), **options))
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (b"not a model", "not an ONNX model"),
+        (linear().SerializeToString()[:900], "damaged"),
+        (external("absent"), "which is missing"),
+        (beside("PyOp", domain="ai.onnx.contrib"), "custom operator ai.onnx.contrib.PyOp"),
+        (beside("EPContext", domain="com.microsoft"), "custom operator"),
+        (beside("RandomNormalLike"), "draws random numbers"),
+        (beside("DynamicQuantizeLinear", 3), "Quantise it statically"),
+        (linear(kind=TensorProto.UINT8), "one float input"),
+        (linear(("n", 3, 6, 8)), "takes images of 3 × 6 × 8, but these are 1 × 12 × 12"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_the_cause(certify, model, cause):
+    assert cause in certify(model, fails=True)
+
+
+VOTING = Voting(0.5, 5, ["a", "b", "c"], Preprocessing(1, 12, 12, False))
+
+
+def test_an_exported_file_is_certified_on_new_data(certify):
+    assert not any(
+        "not the file" in note for note in certify(wrap(linear(), VOTING), "--votes", "5")["notes"]
+    )
+    assert any("--sigma 0.5 --votes 5" in note for note in certify(wrap(linear(), VOTING))["notes"])
+
+
+def test_a_file_that_votes_in_another_way_is_refused():
+    model = wrap(linear(), VOTING)
+    assert unwrap(model, "it")[1] == VOTING
+    next(node for node in model.graph.node if node.op_type == "Mul").op_type = "Div"
+    with pytest.raises(ValueError, match="was edited"):
+        unwrap(model, "it")
+
+
+def test_the_file_gives_votes_with_a_nan_to_no_class():
+    noise, image = np.zeros((1, 5, 1, 12, 12), np.float32), np.zeros((1, 1, 12, 12), np.uint8)
+    noise[0, :3], image[..., 8:, :] = np.nan, 255
+    session = onnxruntime.InferenceSession(wrap(linear(), VOTING).SerializeToString())
+    assert [each.tolist() for each in session.run(None, {"image": image, "noise": noise})] == [
+        [2],
+        [[0, 0, 2]],
+    ]

@@ -1,0 +1,71 @@
+"""Write one network as the ONNX file that ships. Beside the weights, nothing here may learn from S."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import torch
+
+from pacsmooth.jobs.job import build_stage
+from pacsmooth.nets.devices import CPU, generator, to_device, unit_range
+from pacsmooth.nets.pure import PureNetwork
+from pacsmooth.nets.stored import read_prior
+from pacsmooth.nets.to_onnx import Unconvertible, to_onnx
+from pacsmooth.nets.voting_graph import Voting, wrap
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, atomic
+from pacsmooth.settings.stages import NetworkSettings, PosteriorSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.outputs import MODEL
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+CALIBRATION_IMAGES, CALIBRATION_PIXELS, CALIBRATION_BATCH = 512, 2**23, 8
+
+
+def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint) -> Json:
+    if artifacts.diverged(store, stage):
+        raise InputError("Training diverged, so there is no network to export. Lower the learning rate.")
+    settings, data = stage.settings, artifacts.description(store, stage)
+    function = PureNetwork(read_prior(store, stage.prior))
+    if stage.parents[0].has(PosteriorSettings):
+        draw, _ = artifacts.shipped_draw(store, stage.posterior)
+        function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))
+    try:
+        network = to_onnx(function, data.preprocessing.shape, {})
+    except Unconvertible as error:
+        raise InputError(
+            f"The model cannot be written as ONNX: {error}. It must take a batch of any length, with "
+            "operators that torch.onnx.export knows, and no `if` on a tensor's values."
+        ) from None
+    if settings.int8:
+        from pacsmooth.nets.quantise import quantise
+
+        network = quantise(network, _noisy_images_outside_sample(store, stage))
+    with atomic(store.folder(stage) / MODEL) as scratch:
+        voting = Voting(settings.sigma, settings.votes, data.classes, data.preprocessing)
+        onnx.save(wrap(network, voting), scratch, "protobuf")
+    return {}
+
+
+def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> Iterator[np.ndarray]:
+    """From the prior's share. A random prior has none, so the test set serves, or else random pixels."""
+    data, share = artifacts.dataset(store, stage), artifacts.split(store, stage)["share"]
+    shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)
+    count = int(np.clip(CALIBRATION_PIXELS // np.prod(shape), CALIBRATION_BATCH, CALIBRATION_IMAGES))
+    images, indices = (
+        (data.train.images, share) if len(share) else (data.test.images, np.arange(len(data.test)))
+    )
+    chosen = indices[stage.prior.stream.child("calibration images").permutation(len(indices))[:count]]
+    clean = (
+        unit_range(to_device(images[chosen], CPU))
+        if len(chosen)
+        else torch.rand(count, *shape, generator=source)
+    )
+    for batch in clean.split(CALIBRATION_BATCH):
+        yield (batch + stage.settings.sigma * torch.randn(batch.shape, generator=source)).numpy()
+
+
+if __name__ == "__main__":
+    build_stage(NetworkSettings, convert)
