@@ -9,11 +9,10 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from benchmarks import speed, tightness
+from benchmarks import speed, tightness, votes
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
 from pacsmooth.figures.drawing import PALETTE, STYLE
-from pacsmooth.nets.architectures import architecture
 from pacsmooth.runtime.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -43,27 +42,7 @@ def slack_rows(models: dict[str, Model]) -> Iterator[Row]:
 
 def speed_rows() -> Iterator[Row]:
     yield "What", "Baseline", "pacsmooth", "Ratio"
-    for name, title in {"mnist_paper": "the paper's MNIST network", "mnist_small": "`mnist_small`"}.items():
-        ((art, batch),) = speed.apart(speed.art_votes, name)
-        ours = sum(speed.apart(speed.our_votes, name, processes=speed.CORES))
-        yield (
-            f"Votes a second, {title}",
-            f"{art:,.0f} (ART, batch {batch})",
-            f"{ours:,.0f}",
-            f"**{ours / art:.2f}×**",
-        )
-        if name == "mnist_paper":
-            (peak,), flops = (
-                speed.apart(speed.matrix_flops),
-                ours * architecture(name, speed.SHAPE).flops(speed.SHAPE),
-            )
-            yield (
-                "The same, in GFLOP/s",
-                f"{peak / 1e9:.0f} (matrix product)",
-                f"{flops / 1e9:.0f}",
-                f"**{flops / peak:.0%}**",
-            )
-    (plain,), (ours,) = speed.apart(speed.plain_training), speed.apart(speed.our_training)
+    plain, ours = speed.apart(speed.plain_training), speed.apart(speed.our_training)
     what = "SmoothAdv posterior training, images a second"
     yield what, f"{plain:.1f} (plain loop)", f"{ours:.1f}", f"**{ours / plain:.2f}×**"
 
@@ -80,9 +59,7 @@ def growth_rows() -> Iterator[Row]:
         ("60,000 images", more_data): ((200, 60_000, True), (200, 600_000, True)),
     }
     for names, sizes in cases.items():
-        (seconds, memory), (more_seconds, more_memory) = (
-            speed.apart(speed.certification, *s)[0] for s in sizes
-        )
+        (seconds, memory), (more_seconds, more_memory) = (speed.apart(speed.certification, *s) for s in sizes)
         yield (
             *names,
             f"**{more_seconds / seconds:.1f}×**",
@@ -144,7 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--vote-logs", type=Path, default=Path("../shared/data/vote-logs"))
     parser.add_argument("--runs", type=Path, default=Path("results/runs"), help=f"may hold {', '.join(RUNS)}")
-    parser.add_argument("--only", nargs="+", choices=["saving", "slack", "speed", "growth"])
+    parser.add_argument("--only", nargs="+", choices=["saving", "slack", "votes", "speed", "growth"])
     arguments = parser.parse_args()
     logs = {
         TITLES[name]: Model(tightness.read_vote_log(path), n)
@@ -156,14 +133,14 @@ def main() -> None:
         for name in RUNS
         if (arguments.runs / name).is_dir()
     }
-    tables = {"speed": speed_rows(), "growth": growth_rows()}
+    tables = {"votes": votes.rows(), "speed": speed_rows(), "growth": growth_rows()}
     if len(logs) == len(TITLES):
         tables |= {"saving": saving_rows(logs | runs), "slack": slack_rows(logs | runs)}
     else:
         print(f"{arguments.vote_logs} lacks mnist.csv or cifar10.csv, so their tables stay as they are.")
     page = DOCS / "performance.md"
     for name in (name for name in tables if name in (arguments.only or tables)):
-        table = _table(tables[name]) + (f"\n\n{_machine()}" if name == "speed" else "")
+        table = _table(tables[name]) + (f"\n\n{_machine()}" if name in ("votes", "speed") else "")
         print(table, end="\n\n", flush=True)
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
         text = page.read_text()

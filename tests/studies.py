@@ -83,16 +83,16 @@ def plan_of(folder):
     return Plan(Study(read_yaml(folder / "config.yaml")))
 
 
-def build(folder, name, kind="run"):
+def build(folder, name, kind="run", plot=True):
     """Build a run or a figure without Snakemake. Returns the store and the stage."""
     with chdir(folder):
         store, target = Store(folder / outputs.STORE), plan_of(folder).named(kind, name)
         for stage in target.line():
             store.write_settings(stage)
-            if outputs.is_named(stage):
-                outputs.publish(store, stage, step_of(stage))
-            else:
+            if not outputs.is_named(stage):
                 build_as_planned(store, stage, step_of(stage))
+            elif plot or stage.kind == "run":
+                outputs.publish(store, stage, step_of(stage))
     return Store(store.root), target
 
 

@@ -88,8 +88,6 @@ class Dropout(nn.Dropout):
 
 
 class ConvNet(nn.Module):
-    worth_tracing = False
-
     def __init__(self, architecture: Architecture, shape: Shape, classes: int, dropout: float = 0) -> None:
         super().__init__()
         self.normalize = Normalize(shape[0]) if architecture.normalize else nn.Identity()

@@ -84,7 +84,7 @@ class PureNetwork:
                 "on its class, so it would ignore the posterior's draws. Turn that cache off."
             )
         # Tracing takes seconds in every job, and would lose the built-in network's faster gradient.
-        if getattr(type(self._pristine), "worth_tracing", True):
+        if not self.is_plain:
             self.graph = self._faithful_graph(drawn, images)
         self.unread = self.graph.unread if self.graph else [name for name in drawn if not first.counts[name]]
         if stale := [
