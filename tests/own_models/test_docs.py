@@ -77,6 +77,9 @@ def test_the_examples_run(tmp_path):
     for name in ("holdout", "exported"):
         assert pacsmooth.Certificate.read(folder / "results" / name / "certificate.json").bound[0] < 0.7
 
+    assert (follow("shipping.md", folder) / "answer.txt").read_text() == "['trouser']\n"
+    assert pacsmooth.Certificate.read(folder / "shipped/certificate.json").bound[0] < 0.9
+
     names = {}
     with chdir(folder):
         for language, text in blocks("python.md"):
