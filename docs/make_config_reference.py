@@ -63,6 +63,9 @@ def section(title: str, model: type[BaseModel], names: Iterable[str] | None = No
 def reference() -> str:
     defaults = {name: field.default for name, field in Shared.model_fields.items()}
     own = {name: certifier_class(name).Settings for name in CERTIFIERS}
+    keys = {name: list(model.model_fields) for name, model in own.items()} | {
+        "majority": ["classifier_votes"]
+    }
     nested = {name: type(value) for name, value in defaults.items() if isinstance(value, BaseModel)}
     return "\n".join(
         [
@@ -70,10 +73,7 @@ def reference() -> str:
             section("Top level", Config, [name for name in Config.model_fields if name not in defaults]),
             section("For all runs, or one", Shared, [name for name in defaults if name not in nested]),
             *(section(f"`{name}`", model) for name, model in nested.items()),
-            *(
-                section(f"`certify`, for `{name}`", model, model.__annotations__)
-                for name, model in own.items()
-            ),
+            *(section(f"`certify`, for `{name}`", model, keys[name]) for name, model in own.items()),
             section("`runs.<name>`", Run, [name for name in Run.model_fields if name not in defaults]),
             section("`sources.<name>`", Source),
             section("`figures.<name>`", Figure),

@@ -17,6 +17,7 @@ from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.cli import main
+from pacsmooth.nets.aliases import writes_through_aliases
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.factory import make_network
 from pacsmooth.runtime.progress import Progress
@@ -49,7 +50,14 @@ def branches(net, x):
     return torch.stack([net(image) if image[0] > 0.5 else -net(image) for image in x.flatten(1)])
 
 
+def flips_through_a_view(net, x):
+    logits = net(x.flatten(1)).clone()
+    logits.view(-1).neg_()
+    return logits
+
+
 NETWORKS = {
+    "view": lambda: Around(flips_through_a_view),
     "plain": plain,
     "built-in": lambda: make_network("generic", (3, 8, 8), 5, 0, None),
     "len": lambda: Around(lambda net, x: net(x.view(len(x), -1))),
@@ -106,6 +114,26 @@ def test_a_network_that_branches_falls_back_and_says_so(always_convert):
         result = pacsmooth.certify(Around(branches), IMAGES, [0, 1, 2, 3], sigma=0.5, radii=[0])
     assert result.details["provenance"]["engines"] == [TORCH]
     assert any("torch ran it" in note for note in result.notes)
+
+
+def test_only_writes_through_another_view_count_as_such():
+    def writes(function):
+        return writes_through_aliases(function, torch.ones(2, 3))
+
+    assert not writes(lambda x: (2 * x).relu_().view(-1))
+    assert writes(lambda x: (x.view(-1).neg_(), x))
+    assert writes(lambda x: (x[0], x.neg_()))
+    assert writes(lambda x: x.data + 1)
+
+
+def test_a_layer_that_is_not_what_it_seems_runs_in_torch():
+    class Pair(nn.Linear):
+        def forward(self, x):
+            return super().forward(x), x
+
+    model = Around(lambda net, x: net(x.flatten(1))[0])
+    model.net = Pair(192, 5)
+    assert engine_choice.choose_engine(model, (3, 8, 8), CPU, "float32", None) == TORCH
 
 
 def test_the_choice_follows_the_work_and_the_network():

@@ -27,6 +27,7 @@ OTHER = {
     "certify.radii": [0],
     "certify.classifier_votes": 15,
     "certify.precision": "bfloat16",
+    "certify.route": "holdout",
     "export.network": "draw",
     "sources.own.path": "other.npz",
     "sources.own.resize": [8, 8],
@@ -36,6 +37,8 @@ OTHER = {
     **{f"{part}.schedule": "cosine" for part in ("prior", "posterior")},
     **{f"{part}.decay_epochs": [3] for part in ("prior", "posterior")},
 }
+# The paper's certifier refuses these.
+SEQUENTIAL_ONLY = [f"certify.{key}" for key in ("classifier_votes", "route", "minutes", "passes")]
 BASE = {
     "sources": {"own": {"path": "bars.npz"}},
     "attack": {"smoothed": True},
@@ -58,7 +61,7 @@ SETTINGS = dict([*settings_of(config_schema().config), *settings_of(Source, "sou
 
 def hashes(key=None, value=None):
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
-    if key == "certify.classifier_votes":  # The paper's certifier refuses it.
+    if key in SEQUENTIAL_ONLY:
         change = {"runs": {"quick": change}}
     plan = Plan(Study(merge(BASE, change)))
     stages = [*plan.figure("all").line(), *plan.named("export", "quick").line()]

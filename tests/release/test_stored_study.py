@@ -5,12 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from studies import certificate, snakemake
+from studies import certificate, snakemake, still_to_run
 
 import pacsmooth
 from pacsmooth.cli import main
 
 RUNS = ["mnist", "grid", "own", "random"]
+AS_RELEASED = "certify={lead: false, vote_scale: 1}"
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -32,9 +33,16 @@ def test_it_predicts(released, run, prior):
     assert [each.label for each in predictions] == data["labels"][:8].tolist()
 
 
-def test_it_is_neither_retrained_nor_recertified(released):
+def test_todays_defaults_certify_it_again_but_train_nothing(released):
+    kinds = {stage.kind for stage in still_to_run(released, "figures/all.pdf")}
+    assert kinds == {"trials", "bound", "run", "figure"}
+
+
+def test_under_its_own_rules_it_is_not_certified_again(released):
     before, plotted = [certificate(released, run) for run in RUNS], pd.read_csv("figures/all.csv")
-    rules = re.findall(r"^(?:local)?rule (\w+):", snakemake(released, "-c2").stdout, re.M)
+    rules = re.findall(
+        r"^(?:local)?rule (\w+):", snakemake(released, "-c2", "--config", AS_RELEASED).stdout, re.M
+    )
     assert set(rules) <= {"bound", "export_run", "plot", "default"}
     for run, old in zip(RUNS, before, strict=True):
         new = certificate(released, run)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from scipy.stats import beta, norm
 import pacsmooth
 from pacsmooth.certifying.voting import Voter
 from pacsmooth.cli import main
+from pacsmooth.nets.onnx_files import read_onnx
 from pacsmooth.nets.stored import read_prior
 from pacsmooth.runs.folder import open_run
 from pacsmooth.runtime.arrays import read_arrays
@@ -120,6 +122,33 @@ def test_another_file_in_its_place_is_refused(received, command):
         pacsmooth.load(received)
 
 
+def test_a_claim_that_was_added_is_refused(received, command):
+    (received / "certificate.json").write_text(json.dumps(read(received) | {"holdout": {"bound": [0, 0, 0]}}))
+    assert "has 'holdout', which does not follow" in command("verify", received, fails=True)
+
+
+def test_a_decoy_beside_the_bound_is_refused(received, command):
+    store, export, _ = open_run(received)
+    store.write_settings(forged := replace(export, parents=(export.weights, *export.parents)))
+    result = read(received)
+    result["provenance"]["stage"] = forged.id
+    (received / "certificate.json").write_text(json.dumps(result))
+    assert "does not stem from one bound" in command("verify", received, fails=True)
+
+
+def test_a_shipped_file_must_hold_all_its_weights(received):
+    onnx.save(onnx.load(received / "model.onnx"), "split.onnx", save_as_external_data=True)
+    with pytest.raises(ValueError, match="its hash does not cover"):
+        read_onnx(received.parent / "split.onnx", alone=True)
+
+
+def test_certify_leaves_an_exports_certificate_alone(received, built_study, command):
+    options = ["--data", built_study / "bars.npz", "--sigma", "0.5", "--out", received]
+    assert "Choose another --out" in command(
+        "certify", "--model", received / "model.onnx", *options, fails=True
+    )
+
+
 def test_a_draw_pays_its_own_log_ratio(study, command):
     """It fails if the KL stands in for the ratio, or if the file holds other weights than were paid for."""
     (study / "net.py").write_text(OWN_NETWORK)
@@ -191,7 +220,7 @@ def test_it_resumes_and_never_replaces_anything_but_an_export(study, exported, c
     command("export", study / RUN, "--votes", "3", "--out", study / "out")
     assert "3 votes" in command("verify", study / "out")
 
-    for out in (RUN, "results/store", "bars.npz"):
+    for out in (RUN, "results/store", "bars.npz", "new/model.onnx"):
         assert "--out" in command("export", study / RUN, "--out", study / out, fails=True)
     assert "odd" in command("export", study / RUN, "--votes", "4", fails=True)
     assert "an export already" in command("export", study / "out", "--out", study / "again", fails=True)

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import pacsmooth
 from pacsmooth.data.dataset import Preprocessing
+from pacsmooth.nets.onnx_network import OnnxNetwork
 from pacsmooth.nets.voting_graph import Voting, unwrap, wrap
 
 WEIGHT = (np.eye(3).repeat(48, axis=1).T / 48).astype(np.float32)
@@ -143,3 +144,19 @@ def test_the_file_gives_votes_with_a_nan_to_no_class():
         [2],
         [[0, 0, 2]],
     ]
+
+
+def test_dependence_on_the_batch_is_found_however_large_the_images():
+    model = linear(("n", 3, 128, 128))
+    model.graph.node[-1].CopyFrom(helper.make_node("Softmax", ["flat"], ["across"], axis=0))
+    model.graph.node.append(helper.make_node("Slice", ["across", "0", "3", "1"], ["logits"]))
+    model.graph.initializer.extend(numpy_helper.from_array(np.array([int(i)]), i) for i in "031")
+    images = np.random.default_rng(0).integers(256, size=(2, 3, 128, 128), dtype=np.uint8)
+    with pytest.raises(ValueError, match="rest of the batch"):
+        pacsmooth.certify(OnnxNetwork(model), images, [0, 1], sigma=0.5, radii=[0])
+
+
+def test_no_input_is_overwritten(certify, tmp_path):
+    (tmp_path / "x.csv").write_text("path,label")
+    assert "which is an input" in certify(linear(), "--data", "x.csv", "--out", "x.json", fails=True)
+    assert (tmp_path / "x.csv").read_text() == "path,label"

@@ -11,5 +11,5 @@ prior:
   learning_rate: 3.0e-3
   schedule: cosine
 posterior: {epochs: 2, warmup_epochs: 0, learning_rate: 1.0e-3, schedule: cosine, kl_weight: 1}
-certify: {method: sequential, trials: 2000, test_trials: 2000, holdout_trials: 1000}
+certify: {route: auto, method: sequential, trials: 2000, test_trials: 2000, holdout_trials: 1000}
 attack: {examples: 1000, weight_draws: 20}

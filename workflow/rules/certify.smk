@@ -1,3 +1,26 @@
+rule pilot:
+    """Choose the number of trials that a budget buys."""
+    input:
+        bridge.parents("pilot"),
+    output:
+        "results/store/pilot/{name}/done",
+    log:
+        "results/logs/pilot/{name}.log",
+    benchmark:
+        "results/benchmarks/pilot/{name}.tsv"
+    conda:
+        ENVIRONMENT
+    threads: bridge.ask("pilot", cost.threads)
+    resources:
+        gpu=1,
+        mem_mb=bridge.ask("pilot", cost.megabytes),
+        runtime=bridge.minutes("pilot"),
+    params:
+        step=bridge.command("pilot"),
+    shell:
+        "{params.step} --log {log:q}"
+
+
 rule certify:
     """Count noisy votes for one shard of trials."""
     input:

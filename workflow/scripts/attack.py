@@ -7,7 +7,8 @@ import numpy as np
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.attack import PASSES_AT_ONCE, radii_withstood
 from pacsmooth.nets.devices import generator, to_device, unit_range
-from pacsmooth.nets.stored import job_device, read_posterior
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.stored import job_device, read_model
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.settings.stages import AttackSettings
@@ -27,7 +28,7 @@ def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -
     own = np.isin(draws, own_draws)
     withstood = np.zeros(len(chosen), np.int64)
     if not artifacts.diverged(store, stage):
-        posterior = read_posterior(store, stage.posterior).to(device)
+        model = read_model(store, stage.parents[0]).to(device).requires_grad_(False)
         saved = checkpoint.load() or {"withstood": withstood, "done": np.array(0)}
         withstood, first = saved["withstood"], int(saved["done"])
         progress = Progress(stage.id, len(own_draws), first)
@@ -36,7 +37,9 @@ def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -
                 if checkpoint.due():
                     checkpoint.save({"withstood": withstood, "done": np.array(done)})
                 source = generator(stage.stream.child("draw", draw), device)
-                forward = partial(posterior, weights=posterior.sample(source).detach())
+                forward = (
+                    partial(model, weights=model.sample(source)) if isinstance(model, Posterior) else model
+                )
                 members = np.flatnonzero(draws == draw)
                 for part in np.array_split(members, -(-len(members) // PASSES_AT_ONCE)):
                     images = unit_range(to_device(examples.images[chosen[part]], device))

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from pacsmooth.certifying.engine_choice import choose_engine
+from pacsmooth.certifying.engine_choice import fastest_voter
 from pacsmooth.certifying.lookup import design_record, planned_certifier
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting import Voter
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.stored import job_device, read_model
 from pacsmooth.runtime.console import log
@@ -23,7 +22,7 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
     if not len(examples):  # Data without a test set.
         return {}
-    certifier = planned_certifier(stage, len(examples))
+    certifier = planned_certifier(artifacts.trial_settings(store, stage), stage.stream, len(examples))
     write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
     trials = artifacts.shard_of(stage, certifier.total)
 
@@ -32,8 +31,7 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
         counts = np.full((len(trials), len(certifier.columns)), -1)
     else:
         model = read_model(store, stage.parents[0])
-        engine = choose_engine(model, examples.images.shape[1:], device, settings.precision, certifier)
-        voter = Voter(model, examples.images, settings.sigma, device, settings.precision, engine)
+        voter = fastest_voter(model, examples.images, device, settings.precision, certifier)
         facts["engine"] = voter.engine.name
         if voter.engine.note:
             log.warning(voter.engine.note)

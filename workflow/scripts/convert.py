@@ -1,7 +1,5 @@
 """Write one network as the ONNX file that ships. Beside the weights, nothing here may learn from S."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import onnx
 import torch
@@ -32,8 +30,9 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
     if stage.parents[0].has(PosteriorSettings):
         draw, _ = artifacts.shipped_draw(store, stage.posterior)
         function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))
+    noisy = _noisy_images_outside_sample(store, stage)
     try:
-        network = to_onnx(function, data.preprocessing.shape, {})
+        network = to_onnx(function, noisy[:16], {})
     except Unconvertible as error:
         raise InputError(
             f"The model cannot be written as ONNX: {error}. It must take a batch of any length, with "
@@ -42,29 +41,25 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
     if settings.int8:
         from pacsmooth.nets.quantise import quantise
 
-        network = quantise(network, _noisy_images_outside_sample(store, stage))
+        network = quantise(network, (batch.numpy() for batch in noisy.split(CALIBRATION_BATCH)))
     with atomic(store.folder(stage) / MODEL) as scratch:
         voting = Voting(settings.sigma, settings.votes, data.classes, data.preprocessing)
         onnx.save(wrap(network, voting), scratch, "protobuf")
     return {}
 
 
-def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> Iterator[np.ndarray]:
-    """From the prior's share. A random prior has none, so the test set serves, or else random pixels."""
+def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> torch.Tensor:
+    """From the prior's share. A random prior has none, so random pixels serve."""
     data, share = artifacts.dataset(store, stage), artifacts.split(store, stage)["share"]
     shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)
     count = int(np.clip(CALIBRATION_PIXELS // np.prod(shape), CALIBRATION_BATCH, CALIBRATION_IMAGES))
-    images, indices = (
-        (data.train.images, share) if len(share) else (data.test.images, np.arange(len(data.test)))
-    )
-    chosen = indices[stage.prior.stream.child("calibration images").permutation(len(indices))[:count]]
+    chosen = np.resize(share[stage.prior.stream.child("calibration images").permutation(len(share))], count)
     clean = (
-        unit_range(to_device(images[chosen], CPU))
-        if len(chosen)
+        unit_range(to_device(data.train.images[chosen], CPU))
+        if len(share)
         else torch.rand(count, *shape, generator=source)
     )
-    for batch in clean.split(CALIBRATION_BATCH):
-        yield (batch + stage.settings.sigma * torch.randn(batch.shape, generator=source)).numpy()
+    return clean + stage.settings.sigma * torch.randn(clean.shape, generator=source)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,15 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from pacsmooth.certifying.budget import spend
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
-from pacsmooth.certifying.engine_choice import choose_engine
+from pacsmooth.certifying.engine_choice import fastest_voter
 from pacsmooth.certifying.lookup import sequential_method
 from pacsmooth.certifying.majority import Majority, MajoritySettings
 from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note, unread_note
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.sequential import Sequential
+from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import Voter
 from pacsmooth.data.dataset import count_repeated_images
@@ -29,6 +31,7 @@ from pacsmooth.nets.modules import device_for, frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.runtime.syntax import fingerprint
@@ -41,16 +44,16 @@ from pacsmooth.settings.fields import (
     OddVotes,
     Positive,
     Precision,
-    Section,
     Votes,
 )
+from pacsmooth.settings.sections import Budget
 from pacsmooth.settings.validation import validate
 from pacsmooth.store.checkpoint import Checkpoint
 
-DEFAULT_TRIALS = 1000
+DEFAULT_TRIALS, MOST_SPARED = 1000, 100
 
 
-class Arguments(Section):
+class Arguments(Budget):
     sigma: Positive
     radii: tuple[NonNegative, ...] = Field(min_length=1)
     trials: Count | None
@@ -61,6 +64,13 @@ class Arguments(Section):
     max_votes: Votes | None = None
     precision: Precision = "float32"
     votes: OddVotes | None = None
+
+
+def checked_arguments(given: Json) -> Arguments:
+    arguments = validate(Arguments, given)
+    if sum(each is not None for each in (arguments.trials, arguments.minutes, arguments.passes)) > 1:
+        raise InputError("Give only one of trials, minutes and passes.")
+    return arguments
 
 
 def certify(
@@ -78,6 +88,8 @@ def certify(
     max_votes: int | None = None,
     precision: Precision = "float32",
     votes: int | None = None,
+    minutes: float | None = None,
+    passes: int | None = None,
 ) -> Certificate:
     """Bound the L2 adversarial risk of `model`, smoothed with Gaussian noise of standard deviation `sigma`.
 
@@ -86,19 +98,18 @@ def certify(
     `images` has shape (n, C, H, W), and is uint8 or float in [0, 1]. `model` is left as it is.
     `trials` defaults to 1,000, or to every example of a smaller hold-out set. Bad input raises ValueError.
     With `votes`, the bound covers the classifier that takes just that odd number of noisy votes.
+    `minutes` or `passes` choose the trials from a pilot. A hold-out one spares up to 100 examples for that.
     """
     given = {"sigma": sigma, "radii": np.asarray(on_host(radii)).tolist(), "trials": trials, "seed": seed}
     given |= {"confidence": confidence, "simultaneous": simultaneous, "precision": precision}
-    arguments = validate(Arguments, given | {"alpha": alpha, "max_votes": max_votes, "votes": votes})
+    given |= {"minutes": minutes, "passes": passes}
+    arguments = checked_arguments(given | {"alpha": alpha, "max_votes": max_votes, "votes": votes})
     pixels = as_images(on_host(images))
     truth = _as_labels(on_host(labels), len(pixels))
     distinct = not isinstance(model, Posterior)
     trials = arguments.trials or (min(DEFAULT_TRIALS, len(pixels)) if distinct else DEFAULT_TRIALS)
-    settings = MajoritySettings(
-        trials=trials, alpha=arguments.alpha, max_votes=arguments.max_votes, classifier_votes=arguments.votes
-    )
     task = Task(arguments.sigma, arguments.radii, len(pixels), distinct, Stream(("certify", arguments.seed)))
-    certifier = (Majority if arguments.votes else Sequential)(settings, task)
+    certifier = _certifier(arguments, task, {"trials": trials})
 
     device = device_for(model)
     delta, classes = round(1 - arguments.confidence, 15), int(truth.max()) + 1
@@ -114,13 +125,15 @@ def certify(
         deltas, unseen = {"delta": delta}, UNSEEN.format("the model")
     repeats = count_repeated_images(pixels, np.arange(len(pixels)))
     copies = copies_note(repeats, "images are exact copies of others")
-    engine = choose_engine(model, pixels.shape[1:], device, arguments.precision, certifier)
-    voter = Voter(model, pixels, arguments.sigma, device, arguments.precision, engine)
+    voter = fastest_voter(model, pixels, device, arguments.precision, certifier)
     for warning in filter(None, (caveat, copies, unreachable_note(certifier), voter.engine.note)):
         warnings.warn(warning, stacklevel=2)
 
+    certified = truth
+    if arguments.minutes or arguments.passes:
+        certifier, voter, certified = _within_budget(arguments, task, voter, truth)
     numbers = np.arange(certifier.total)
-    counts = run_trials(certifier, numbers, voter, truth, task.stream, Checkpoint())
+    counts = run_trials(certifier, numbers, voter, certified, task.stream, Checkpoint())
     certificate = certificate_from_losses(
         sequential_method(arguments.votes),
         certifier,
@@ -138,10 +151,32 @@ def certify(
         certificate,
         notes=[*certificate.notes, *filter(None, (caveat, copies, unseen, voter.engine.note))],
         details={
-            "settings": arguments.model_dump(mode="json") | {"trials": trials},
+            "settings": arguments.model_dump(mode="json") | certifier.settings.model_dump(mode="json"),
             "provenance": provenance,
         },
     )
+
+
+def _certifier(arguments: Arguments, task: Task, size: Json) -> Scheduled[Any]:
+    design = {"alpha": arguments.alpha, "max_votes": arguments.max_votes, **size}
+    if arguments.votes:
+        return Majority(MajoritySettings(**design, classifier_votes=arguments.votes), task)
+    return Sequential(SequentialSettings(**design), task)
+
+
+def _within_budget(
+    arguments: Arguments, task: Task, voter: Voter, labels: np.ndarray
+) -> tuple[Scheduled[Any], Voter, np.ndarray]:
+    """The certifier, with the voter and the labels for the examples that the pilot leaves to it."""
+    pilot = own = voter, labels
+    if task.holdout:
+        if (count := min(MOST_SPARED, task.n // 10)) < 1:
+            raise InputError("A budget needs ten examples or more, since its pilot takes some. Give trials.")
+        parts = np.split(task.stream.child("spared").permutation(task.n), [count])
+        pilot, own = ((voter.on(np.sort(part)), labels[np.sort(part)]) for part in parts)
+        task = replace(task, n=task.n - count)
+    chosen = spend(arguments, _certifier(arguments, task, {"trials": 1}), *pilot)
+    return _certifier(arguments, task, chosen), *own
 
 
 @cache

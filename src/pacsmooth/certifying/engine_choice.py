@@ -4,20 +4,36 @@ import copy
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pacsmooth.certifying.engines import ONNX_RUNTIME, TORCH
 from pacsmooth.certifying.protocol import Certifier
+from pacsmooth.certifying.voting import Voter
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.modules import is_onnx
 from pacsmooth.nets.posterior import Posterior
+from pacsmooth.settings.fields import Precision
 
 # Costs, in operations of a forward pass: of a vote whatever its network, and what it takes to repay a
 # conversion, or a session for each draw of the weights.
 VOTE, CONVERSION, CONVERSION_A_WEIGHT, SESSION_A_WEIGHT = 1e6, 1e11, 2e4, 3000
+# An empty session costs as much as this many weights.
+SESSION_WEIGHTS = 100_000
 # ONNX Runtime convolves one image at a time, which is slow where a kernel meets fewer positions.
 FEWEST_POSITIONS = 8
+
+
+def fastest_voter(
+    model: nn.Module,
+    images: np.ndarray,
+    device: torch.device,
+    precision: Precision,
+    certifier: Certifier[Any],
+) -> Voter:
+    engine = choose_engine(model, images.shape[1:], device, precision, certifier)
+    return Voter(model, images, certifier.task.sigma, device, precision, engine)
 
 
 def choose_engine(
@@ -29,11 +45,15 @@ def choose_engine(
     if device.type != "cpu" or precision != "float32":
         return TORCH
     network = model.network if isinstance(model, Posterior) else model
-    weights, counts = sum(tensor.numel() for tensor in network.state_dict().values()), _count(network, shape)
+    try:
+        counts = _count(network, shape)
+    except Exception:  # Layers that are not what their class suggests.
+        return TORCH
+    weights = sum(tensor.numel() for tensor in (*network.parameters(), *network.buffers()))
     a_trial = certifier.typical_votes() * (VOTE + 2 * max(weights, counts["products"]))
     repays = certifier.total * a_trial > CONVERSION + CONVERSION_A_WEIGHT * weights
     if isinstance(model, Posterior):
-        repays &= a_trial > SESSION_A_WEIGHT * weights
+        repays &= a_trial > SESSION_A_WEIGHT * (weights + SESSION_WEIGHTS)
     suits = counts["convolved"] >= FEWEST_POSITIONS * counts["kernels"]
     return ONNX_RUNTIME if repays and suits else TORCH
 

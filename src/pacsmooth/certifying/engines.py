@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.modules import Forward, is_onnx
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.pure import PureNetwork, Weights
 
+if TYPE_CHECKING:
+    from pacsmooth.nets.onnx_network import OnnxNetwork
+
 TORCH, ONNX_RUNTIME = "torch", "onnxruntime"
+PIXELS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -24,16 +28,16 @@ class Engine:
     note: str | None = None
 
 
-def start_engine(name: str, model: nn.Module, function: PureNetwork, shape: Shape, last: bool) -> Engine:
-    """`last` says whether the images come with their channels last."""
+def start_engine(name: str, model: nn.Module, function: PureNetwork, noisy: Tensor, last: bool) -> Engine:
+    """`noisy` are a few images such as it will get. `last` says whether they come with channels last."""
     if is_onnx(model):
-        return Engine(ONNX_RUNTIME, lambda _: model, takes_threads=True)
+        return Engine(ONNX_RUNTIME, lambda _: _in_parts(model), takes_threads=True)
     note = None
     if name == ONNX_RUNTIME:
         from pacsmooth.nets.to_onnx import Unconvertible
 
         try:
-            return Engine(name, _converted(model, function, shape), takes_threads=True)
+            return Engine(name, _converted(model, function, noisy), takes_threads=True)
         except Unconvertible as error:
             note = f"ONNX Runtime cannot take this network ({error}), so torch ran it, which is slower."
     if function.is_plain and not isinstance(model, Posterior):
@@ -45,15 +49,25 @@ def start_engine(name: str, model: nn.Module, function: PureNetwork, shape: Shap
     return Engine(TORCH, function.bind, function.is_plain or bool(function.graph), note)
 
 
-def _converted(model: nn.Module, function: PureNetwork, shape: Shape) -> Callable[[Weights], Forward]:
+def _converted(model: nn.Module, function: PureNetwork, noisy: Tensor) -> Callable[[Weights], Forward]:
     from pacsmooth.nets.onnx_network import OnnxNetwork
     from pacsmooth.nets.to_onnx import Unconvertible, to_onnx, with_weights
 
     if not isinstance(model, Posterior):
-        network = OnnxNetwork(to_onnx(function, shape, {}))
-        return lambda _: network
+        network = OnnxNetwork(to_onnx(function, noisy, {}))
+        return lambda _: _in_parts(network)
     # A trace of other code could keep one draw as a constant.
     if not (function.graph or function.is_plain):
         raise Unconvertible("it cannot be traced")
-    graph = to_onnx(function, shape, model.named(model.prior_mean))
-    return lambda weights: OnnxNetwork(with_weights(graph, weights))
+    graph = to_onnx(function, noisy, model.named(model.prior_mean))
+    return lambda weights: _in_parts(OnnxNetwork(with_weights(graph, weights)))
+
+
+def _in_parts(network: "OnnxNetwork") -> Forward:
+    """ONNX Runtime is fastest while a batch's activations stay in the cache."""
+
+    def forward(images: Tensor) -> Tensor:
+        size = network.fixed_batch or max(1, PIXELS_AT_ONCE // images[0].numel())
+        return torch.cat([network(part) for part in images.split(size)])
+
+    return forward

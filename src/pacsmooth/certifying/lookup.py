@@ -9,10 +9,11 @@ from pydantic import ValidationError
 from pacsmooth.certifying.protocol import Certifier, Task
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import CERTIFIERS, HERE
 from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.stored import earlier_values
 from pacsmooth.settings.validation import validate
-from pacsmooth.store.stage import Stage
 
 DESIGN_FORMAT = 1
 
@@ -38,15 +39,14 @@ def sequential_method(votes: int | None) -> str:
 
 def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
     """A hold-out certificate has no more trials than examples."""
-    own = validate(kind.Settings, settings.model_extra)
+    own = validate(kind.Settings, earlier_values(kind.Settings) | (settings.model_extra or {}))
     capped = settings.subset == "holdout" and n < dict(own)["trials"]
     return own.model_copy(update={"trials": n}) if capped else own
 
 
-def planned_certifier(stage: Stage[TrialSettings], n: int, folder: Path = HERE) -> Certifier[Any]:
-    settings = stage.settings
+def planned_certifier(settings: TrialSettings, stream: Stream, n: int, folder: Path = HERE) -> Certifier[Any]:
     kind = certifier_class(settings.method, folder)
-    task = Task(settings.sigma, settings.radii, n, holdout=settings.subset == "holdout", stream=stage.stream)
+    task = Task(settings.sigma, settings.radii, n, holdout=settings.subset == "holdout", stream=stream)
     return kind(own_settings(kind, settings, n), task)
 
 

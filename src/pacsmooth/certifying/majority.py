@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.sequential import Sequential, SequentialSettings
+from pacsmooth.certifying.scheduled import Scheduled, ScheduleSettings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import OddVotes
@@ -17,14 +17,14 @@ from pacsmooth.stats.schedule import CountRight, Schedule
 CELLS = 2**40
 
 
-class MajoritySettings(SequentialSettings):
-    """The certifier `majority`. It takes the keys of `sequential` too."""
+class MajoritySettings(ScheduleSettings):
+    """The certifier `majority`. It takes the keys of `sequential` too, except `lead`."""
 
     classifier_votes: OddVotes | None = None
     """Certify the classifier that takes this odd number of votes. It turns `sequential` into `majority`."""
 
 
-class Majority(Sequential):
+class Majority(Scheduled[MajoritySettings]):
     Settings = MajoritySettings
 
     def __init__(self, settings: MajoritySettings, task: Task) -> None:
@@ -40,7 +40,7 @@ class Majority(Sequential):
     def schedule(self) -> Schedule:
         """It has a test for each level, in place of each radius."""
         levels, settings = [step * STEP for step in self._steps], self.settings
-        return design_levels(levels, settings.trials, settings.alpha, settings.max_votes)
+        return design_levels(levels, settings.trials, settings.alpha, settings.max_votes, self.vote_scale)
 
     @property
     def trials(self) -> tuple[int, ...]:

@@ -1,113 +1,46 @@
-"""The sequential certifier: each trial draws its own example and weights, and stops voting when it can."""
-
-from functools import cached_property
+"""The sequential certifier, for the smoothed classifier that takes endless votes."""
 
 import numpy as np
 
-from pacsmooth.certifying.protocol import Certifier, CountVotes, Task
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.certifying.protocol import CountVotes
+from pacsmooth.certifying.scheduled import Scheduled, ScheduleSettings
 from pacsmooth.runtime.files import Json
-from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.fields import Chance, Count, Section, Votes
-from pacsmooth.stats.bounds import Bounds, holdout_bounds
-from pacsmooth.stats.design import design
-from pacsmooth.stats.schedule import CountRight, Schedule
+from pacsmooth.stats.lead import Lead
+from pacsmooth.stats.schedule import CountRight
 
 
-class SequentialSettings(Section):
+class SequentialSettings(ScheduleSettings):
     """The certifier `sequential`. Hold-out certificates use it under every method."""
 
-    trials: Count = 20_000
-    """Trials on S. Unless `alpha` or `max_votes` is set, large radii use fewer."""
-    alpha: Chance | None = None
-    """Chance of a false pass in a trial. Unset: chosen for each radius."""
-    max_votes: Votes | None = None
-    """Most votes in a trial. Unset: chosen for each radius."""
+    lead: bool = True
+    """Count the true class's lead over the runner-up. Otherwise it needs more than half of the votes."""
 
 
-class Sequential(Certifier[SequentialSettings]):
+class Sequential(Scheduled[SequentialSettings]):
     Settings = SequentialSettings
-
-    def __init__(self, settings: SequentialSettings, task: Task) -> None:
-        super().__init__(settings, task)
-        if task.holdout and settings.trials > task.n:
-            raise InputError(
-                f"A hold-out certificate needs an example for each trial, but there are {settings.trials:,} "
-                f"trials and {task.n:,} examples. Ask for at most {task.n:,} trials."
-            )
-
-    @cached_property
-    def schedule(self) -> Schedule:
-        task, settings = self.task, self.settings
-        return design(task.sigma, task.radii, settings.trials, settings.alpha, settings.max_votes)
-
-    @property
-    def trials(self) -> tuple[int, ...]:
-        return self.schedule.trials
-
-    @property
-    def alpha(self) -> tuple[float, ...]:
-        return self.schedule.alpha
 
     @property
     def columns(self) -> list[str]:
-        return [f"right_of_{votes}" for votes in self.schedule.looks]
-
-    @property
-    def reachable(self) -> tuple[bool, ...]:
-        return self.schedule.reachable
-
-    def design(self) -> Json:
-        return {"n": self.task.n, "distinct": self.task.holdout, "schedule": self.schedule.to_json()}
-
-    @classmethod
-    def expected_passes(cls, settings: SequentialSettings, n: float) -> float:
-        """A fit to the tuned design on a fair classifier. Good to a factor of about two.
-
-        A change would cut stored trials into other shards.
-        """
-        return settings.trials * settings.max_votes / 3 if settings.max_votes else 2500.0 * settings.trials
-
-    def typical_votes(self) -> float:
-        return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
-
-    def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
-        if self.task.holdout:
-            return np.asarray(stream.child("examples").permutation(self.task.n)[trials])
-        return super().examples(trials, stream)
-
-    def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
-        def count_right(positions: np.ndarray, votes: int) -> np.ndarray:
-            return np.asarray(count(positions, votes)[np.arange(len(positions)), labels[positions]])
-
-        return self.play(trials, count_right)
-
-    def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
-        return self.schedule.run(trials, count_right)
-
-    def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.schedule.losses(trials, rows)
-
-    def forward_passes(self, rows: np.ndarray) -> int:
-        return self.schedule.forward_passes(rows)
-
-    def bounds(self, losses: list[int], kl: float, deltas: dict[str, float], simultaneous: bool) -> Bounds:
-        """The thresholds are not trusted: their chance of a false pass is computed first."""
-        self.schedule.audit()
-        if not self.task.holdout:
-            return super().bounds(losses, kl, deltas, simultaneous)
-        return holdout_bounds(
-            losses=losses,
-            trials=self.trials,
-            alpha=self.alpha,
-            radii=self.task.radii,
-            simultaneous=simultaneous,
-            **deltas,
+        return (
+            [f"lead_of_{votes}" for votes in self.schedule.looks] if self.settings.lead else super().columns
         )
 
-    def replay(self, trial: int, row: np.ndarray, label: int, count: CountVotes) -> np.ndarray:
-        """Take every look that the row claims, wherever the trial would have stopped by itself."""
-        new, taken = row.copy(), np.count_nonzero(row >= 0)
-        steps = np.diff(self.schedule.looks, prepend=0)[:taken].tolist()
-        new[:taken] = np.cumsum([count(np.array([0]), votes)[0, label] for votes in steps])
-        return new
+    def design(self) -> Json:
+        return super().design() | self._rule()
+
+    def summary(self, losses: list[int]) -> Json:
+        return super().summary(losses) | self._rule()
+
+    def scorer(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
+        if not self.settings.lead:
+            return super().scorer(trials, labels, count)
+        pairs = zip(trials.tolist(), labels.tolist(), strict=True)
+        leads = [Lead(label, self.task.stream.child("coins", trial)) for trial, label in pairs]
+
+        def gains(positions: np.ndarray, votes: int) -> list[int]:
+            return [leads[at].add(new) for at, new in zip(positions, count(positions, votes), strict=True)]
+
+        return gains
+
+    def _rule(self) -> Json:
+        return {"lead": True} if self.settings.lead else {}

@@ -63,13 +63,19 @@ class Voter:
         like = self._buffer[:pixels].view(1, *images.shape[1:])
         function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
         self._channels_last = self._takes_channels_last(function)
-        self.engine = start_engine(engine, model, function, images.shape[1:], self._channels_last)
+        self.engine = start_engine(engine, model, function, self._some_noisy(), self._channels_last)
         self._probe()
 
     def for_another_thread(self, abandon: threading.Event) -> Self:
         """It shares the engine, and stops in mid-trial once `abandon` is set."""
         twin = copy.copy(self)
         twin._buffer, twin._abandon = torch.empty_like(self._buffer), abandon
+        return twin
+
+    def on(self, examples: np.ndarray) -> Self:
+        """The same voter, for only these of its images."""
+        twin = copy.copy(self)
+        twin.images = self.images[examples]
         return twin
 
     def open(self, ballots: Sequence[Ballot]) -> None:
@@ -137,6 +143,13 @@ class Voter:
     def _bind(self, draw: Tensor | None) -> Forward:
         weights = self.model.named(draw) if isinstance(self.model, Posterior) and draw is not None else {}
         return self.engine.bind(weights)
+
+    def _some_noisy(self) -> Tensor:
+        chosen = np.linspace(0, len(self.images) - 1, min(32, max(7, self.batch_size))).astype(np.int64)
+        clean = self.images[chosen]
+        clean = unit_range(clean if isinstance(clean, Tensor) else to_device(clean, self.device))
+        source = generator(Stream(("probe",)), self.device)
+        return clean + torch.empty_like(clean).normal_(0, self.sigma, generator=source)
 
     def _takes_channels_last(self, function: PureNetwork) -> bool:
         """The layout decides which pixel gets which noise, so the module is asked, whatever runs it."""

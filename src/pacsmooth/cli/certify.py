@@ -4,6 +4,7 @@ import logging
 import tempfile
 import warnings
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,6 +42,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--sigma", type=float, required=True, help="the smoothing noise, with pixels in [0, 1]")
     add("--radii", type=float, nargs="+", metavar="R", help="L2 radii (default: 0 to 2σ, in steps of σ/4)")
     add("--trials", type=int, help="examples to certify (default: 1,000, or all if there are fewer)")
+    add("--minutes", type=float, help="in place of --trials: choose them to take about this long")
+    add("--passes", metavar="N", help="in place of --trials: choose them to take about N forward passes")
     add("--votes", type=int, metavar="N", help="certify the classifier that takes N votes (default: endless)")
     add("--confidence", type=float, default=0.97, help="for each radius alone (default: %(default)s)")
     add("--seed", type=int, default=0, help="seeds the examples and the noise (default: %(default)s)")
@@ -52,12 +55,14 @@ def run(arguments: Namespace) -> None:
     for suffix in SUFFIXES:
         check_writable(out.with_suffix(suffix))
     model_file = _model_file(arguments)
+    _spare_inputs(out, [model_file, Path(arguments.data)])
     radii = arguments.radii or [float(f"{arguments.sigma * step / 4:.12g}") for step in range(9)]
-    options = {name: getattr(arguments, name) for name in ("sigma", "trials", "seed", "confidence", "votes")}
+    names = ("sigma", "trials", "minutes", "passes", "seed", "confidence", "votes")
+    options = {name: getattr(arguments, name) for name in names}
 
-    from pacsmooth.certifying.api import Arguments, certify
+    from pacsmooth.certifying.api import certify, checked_arguments
 
-    validate(Arguments, options | {"radii": radii})
+    checked_arguments(options | {"radii": radii})
     exported, caveats = (None, []) if arguments.weights else _read_model(model_file, arguments)
     with tempfile.TemporaryDirectory(prefix="pacsmooth-") as scratch:
         data, examples, title = _read_data(arguments, Path(scratch))
@@ -91,6 +96,20 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=next(each for each in path.absolute().parents if each.exists())).close()
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def _spare_inputs(out: Path, inputs: list[Path]) -> None:
+    for written in (out.with_suffix(suffix) for suffix in SUFFIXES):
+        if written.exists() and any(each.exists() and written.samefile(each) for each in inputs):
+            raise InputError(
+                f"The result would overwrite {written}, which is an input. Choose another --out."
+            )
+    with suppress(InputError):
+        is_stored = out.name == CERTIFICATE and "stage" in Certificate.read(out).details.get("provenance", {})
+        if not is_stored:
+            return
+    if out.exists() and out.name == CERTIFICATE:
+        raise InputError(f"{out} belongs to a run or an export, or is no certificate. Choose another --out.")
 
 
 def _model_file(arguments: Namespace) -> Path:

@@ -16,7 +16,7 @@ from pacsmooth.store.store import Store
 
 RECOMPUTED = {
     PAC_BAYES: "the KL follows from the weights, and every bound from the raw counts",
-    SINGLE_DRAW: "the draw's cost follows from the weights and the seed, and every bound from the raw counts",
+    SINGLE_DRAW: "every bound follows from the raw counts and the seed's draw, taken to be the file's",
     HOLD_OUT: "every bound follows from the raw counts",
 }
 

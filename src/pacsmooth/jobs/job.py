@@ -24,6 +24,7 @@ from pacsmooth.runtime.user_code import files_as_first_read, library_file
 from pacsmooth.settings.stages import (
     NetworkSettings,
     OnnxTrialSettings,
+    PilotSettings,
     PosteriorSettings,
     PriorSettings,
     ShardSettings,
@@ -55,7 +56,9 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
             import_module(module)
         code = Code()
         changed = [part.label for part in parts if not code.made(stage, part)]
-        builds_network = stage.has((PriorSettings, PosteriorSettings, NetworkSettings, ShardSettings))
+        builds_network = stage.has(
+            (PriorSettings, PosteriorSettings, PilotSettings, NetworkSettings, ShardSettings)
+        )
         if builds_network and not stage.has(OnnxTrialSettings) and not code.has_network_of(stage):
             changed = [f"model {stage.prior.settings.model}"]
         if changed or stage.revision != revision(stage.kind):

@@ -25,8 +25,8 @@ _RUNTIME_OPERATORS = (
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
 
-def read_onnx(path: Path) -> ModelProto:
-    """With its external weights inside it, so that ONNX Runtime has nothing to open."""
+def read_onnx(path: Path, *, alone: bool = False) -> ModelProto:
+    """With its external weights inside it, so that ONNX Runtime has nothing to open. `alone`: it has none."""
     _check_size(path, size := path.stat().st_size)
     try:
         model = onnx.load_model_from_string(path.read_bytes())
@@ -36,17 +36,19 @@ def read_onnx(path: Path) -> ModelProto:
         raise InputError(f"{path} is damaged, or not an ONNX model. Export it again.")
     _check_operators(path, model)
     for tensor in _all(model, TensorProto):
-        if tensor.data_location == TensorProto.EXTERNAL or tensor.external_data:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            if alone:
+                raise InputError(f"{path} keeps weights in another file, which its hash does not cover.")
             size += _take_in(path, tensor, LARGEST_BYTES - size)
+        tensor.ClearField("external_data")
     return model
 
 
 def _check_operators(path: Path, model: ModelProto) -> None:
     own_functions = {(function.domain, function.name) for function in model.functions}
-    singly = all(
-        each.type.tensor_type.shape.dim[:1] and each.type.tensor_type.shape.dim[0].dim_value == 1
-        for each in model.graph.input[:1]
-    )
+    constants = {tensor.name for tensor in model.graph.initializer}
+    shapes = (each.type.tensor_type.shape for each in model.graph.input if each.name not in constants)
+    singly = all(shape.dim and shape.dim[0].dim_value == 1 for shape in shapes)
     for node in _all(model, NodeProto):
         domain, name = str(node.domain), str(node.op_type)
         known = domain in _STANDARD_DOMAINS or (
@@ -93,7 +95,6 @@ def _take_in(path: Path, tensor: TensorProto, room: int) -> int:
         stream.seek(offset)
         tensor.raw_data = stream.read(length)
     tensor.ClearField("data_location")
-    tensor.ClearField("external_data")
     return length
 
 

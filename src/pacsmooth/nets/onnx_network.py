@@ -14,8 +14,6 @@ from torch import Tensor, nn
 from pacsmooth.runtime.errors import InputError
 
 FLOATS = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
-# ONNX Runtime is fastest while a batch's activations stay in the cache.
-PIXELS_AT_ONCE = 2**16
 _SILENT = 4
 
 
@@ -27,6 +25,7 @@ class OnnxNetwork(nn.Module):
         self.name, self._content = name, model.SerializeToString()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, _SILENT
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # It would guess.
         try:
             self._session = onnxruntime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
         except Exception as error:  # Its errors share no base class.
@@ -40,7 +39,7 @@ class OnnxNetwork(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         batch = np.ascontiguousarray(self._laid_out(images.detach().cpu().numpy()), FLOATS[self._input.type])
-        size = self.fixed_batch or max(1, PIXELS_AT_ONCE // batch[0].size)
+        size = self.fixed_batch or len(batch)
         parts = [self._run(batch[start : start + size]) for start in range(0, len(batch), size)]
         return torch.from_numpy(np.concatenate(parts)).to(images.device)
 
@@ -57,7 +56,7 @@ class OnnxNetwork(nn.Module):
         except Exception as error:
             raise InputError(
                 f"{self.name} fails on a batch of shape {batch.shape}: {_cause(error)}. Check the images' "
-                "size and channels."
+                "size and channels, and that the model was exported for any batch size that it declares."
             ) from None
         if logits.shape[:1] != (len(batch),) or logits.size != len(batch) * max(logits.shape[1:], default=1):
             raise InputError(

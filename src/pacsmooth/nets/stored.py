@@ -77,7 +77,7 @@ def read_model(store: Store, stage: AnyStage, code: Path = HERE) -> nn.Module:
         from pacsmooth.nets.voting_graph import unwrap
 
         path = store.file(stage, MODEL)
-        return OnnxNetwork(unwrap(read_onnx(path), path)[0], str(path))
+        return OnnxNetwork(unwrap(read_onnx(path, alone=True), path)[0], str(path))
     if stage.has(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)

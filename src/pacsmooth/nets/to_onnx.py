@@ -1,8 +1,11 @@
 """From a torch network to an ONNX graph, which is kept only if it gives the same logits."""
 
 import io
+import os
+import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import onnx
@@ -10,7 +13,7 @@ import torch
 from onnx import ModelProto, numpy_helper
 from torch import Tensor, nn
 
-from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.aliases import writes_through_aliases
 from pacsmooth.nets.devices import CPU, global_randomness, inference
 from pacsmooth.nets.graph import quietly
 from pacsmooth.nets.modules import Forward, agree
@@ -19,8 +22,8 @@ from pacsmooth.nets.pure import PureNetwork, Weights
 from pacsmooth.nets.voting_graph import LOGITS, NOISY, OPSET
 from pacsmooth.runtime.streams import Stream
 
-# No layer is likely to have this size, so a constant that equals it is the batch's length.
-TRACED_BATCH = 13
+# A shape that starts with this constant is taken to start with the batch's length.
+TRACED_BATCH = 5
 
 Exporter = Callable[[nn.Module, tuple[Tensor, ...], list[str]], ModelProto]
 
@@ -29,16 +32,21 @@ class Unconvertible(Exception):
     """Why a network has no faithful ONNX graph."""
 
 
-def to_onnx(function: PureNetwork, shape: Shape, drawn: Mapping[str, Tensor]) -> ModelProto:
-    """A graph for batches of any length. The weights named in `drawn` are left as its further inputs."""
+def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -> ModelProto:
+    """A graph for batches of any length. The weights named in `drawn` are left as its further inputs.
+
+    It is traced on random pixels, and then checked on `noisy`, which should be real and more than five.
+    """
     problem = ""
     for export in (_by_tracing, _by_torch_export):
         with global_randomness(Stream(("onnx",))), torch.no_grad(), torch.autocast("cpu", enabled=False):
             try:
-                inputs = (_noisy(TRACED_BATCH, shape), *_near(drawn).values())
+                inputs = (torch.rand(TRACED_BATCH, *noisy.shape[1:]), *_near(drawn).values())
+                if export is _by_tracing and writes_through_aliases(function.copy_with({}), inputs[0][:2]):
+                    continue
                 with quietly():
                     model = export(_Call(function, list(drawn)).eval(), inputs, [NOISY, *map(_input, drawn)])
-                if all(_is_faithful(model, function, _noisy(n, shape), _near(drawn)) for n in (1, 2)):
+                if all(_is_faithful(model, function, batch, _near(drawn)) for batch in (noisy[:1], noisy)):
                     return model
                 problem = problem or "its ONNX graph gives other logits"
             except Exception as error:  # The exporters raise many kinds.
@@ -73,7 +81,7 @@ class _Call(nn.Module):
 def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
     """The older exporter is seconds faster. It would follow just one branch of an `if`, but it warns."""
     file: Any = io.BytesIO()
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with warnings.catch_warnings(record=True, action="always") as caught, _without_stdout():
         torch.onnx.export(
             call,
             inputs,
@@ -85,11 +93,23 @@ def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -
             opset_version=OPSET,
         )
     for warning in caught:
-        if warning.category is torch.jit.TracerWarning and "Using len" not in str(warning.message):  # type: ignore[attr-defined]
-            raise Unconvertible("its Python code depends on the values of tensors")
+        if warning.category.__name__ == "TracerWarning" and "Using len" not in str(warning.message):
+            raise Unconvertible("its Python code reads or makes the values of tensors")
     model = onnx.load_from_string(file.getvalue())
     _free_the_batch(model)
     return model
+
+
+@contextmanager
+def _without_stdout() -> Iterator[None]:
+    """When it fails, the exporter's C++ prints the whole graph."""
+    sys.stdout.flush()
+    with open(os.devnull, "w") as nowhere, os.fdopen(os.dup(1), "w") as saved:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 1)
 
 
 def _free_the_batch(model: ModelProto) -> None:
@@ -129,10 +149,6 @@ def _is_faithful(model: ModelProto, function: PureNetwork, images: Tensor, weigh
 
 def _input(weight: str) -> str:
     return f"drawn/{weight}"
-
-
-def _noisy(count: int, shape: Shape) -> Tensor:
-    return torch.rand(count, *shape) + 0.5 * torch.randn(count, *shape)
 
 
 def _near(weights: Weights) -> dict[str, Tensor]:

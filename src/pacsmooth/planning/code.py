@@ -24,6 +24,7 @@ SCRIPTS = {
     "prior": "train_prior",
     "random_prior": "draw_prior",
     "posterior": "train_posterior",
+    "pilot": "pilot",
     "trials": "certify",
     "network": "convert",
     "onnx_trials": "certify",

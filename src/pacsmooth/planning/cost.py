@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pacsmooth.planning.rates import Measured, Rates
 from pacsmooth.planning.work import HEAVY, Size, forward_passes, network_flops
-from pacsmooth.settings.stages import OnnxTrialSettings, TrialSettings
+from pacsmooth.settings.stages import OnnxTrialSettings, PilotSettings, TrialSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
@@ -48,9 +48,15 @@ class Costs:
         size = self._size(stage)
         passes, flops = forward_passes(stage, size), network_flops(stage, size.shape)
 
-        def seconds(rates: Rates | None, assumed: float) -> float:
-            return passes * ((rates.vote if stage.has(TrialSettings) else rates.train) if rates else assumed)
+        votes = stage.has((TrialSettings, PilotSettings))
 
+        def seconds(rates: Rates | None, assumed: float) -> float:
+            return passes * ((rates.vote if votes else rates.train) if rates else assumed)
+
+        budgets = [each.settings.budget for each in stage.line() if each.has(PilotSettings)]
+        if budgets and budgets[0].minutes:  # It takes that long on any device.
+            own = 60 * budgets[0].minutes / (stage.settings.shards if stage.has(TrialSettings) else 10)
+            return Cost(passes, START_SECONDS + own, own)
         on_core = flops / CORE_FLOPS + math.prod(size.shape) * CORE_SECONDS_A_PIXEL
         core_seconds = START_SECONDS + seconds(self.measured.rates(stage, "cpu"), on_core)
         if stage.kind not in HEAVY:

@@ -2,6 +2,7 @@
 
 from pacsmooth.certifying.majority import MajoritySettings
 from pacsmooth.planning.stager import Stager
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings import stages
 from pacsmooth.settings.sections import Export
 from pacsmooth.settings.stored import stored
@@ -17,6 +18,10 @@ def plan_export(
     """Only settings decide what ships. No result of the run is read, so none can steer the choice."""
     certify, ours = run.settings.settings["certify"], run.find(stages.TrialSettings).settings
     is_prior = options.network == "prior" or (options.network == "auto" and run.prior.kind == "prior")
+    if not is_prior and not any(stage.has(stages.PosteriorSettings) for stage in run.ancestors):
+        raise InputError(
+            "This run took the route holdout, so it has no posterior to draw from. Export its prior."
+        )
     votes = options.votes or certify.get("classifier_votes") or DEFAULT_VOTES
     own = stages.NetworkSettings(sigma=ours.sigma, votes=votes, int8=options.int8)
     name = f"{'prior' if is_prior else 'draw'}-votes{votes}{'-int8' if options.int8 else ''}"
@@ -24,6 +29,7 @@ def plan_export(
 
     def trials(subset: stages.Subset, count: int) -> list[Stage[stages.OnnxTrialSettings]]:
         given = {"trials": count, "alpha": certify["alpha"], "max_votes": certify["max_votes"]}
+        given["vote_scale"] = certify.get("vote_scale", 1)
         whole = stages.OnnxTrialSettings(
             subset=subset,
             sigma=ours.sigma,
@@ -32,7 +38,7 @@ def plan_export(
             precision="float32",
             **stored(validate(MajoritySettings, given | {"classifier_votes": votes})),
         )
-        return stager.sharded(subset, whole, network, shards) if count else []
+        return stager.sharded(subset, whole, shards, network) if count else []
 
     count = options.trials or certify["trials"]
     parents = [

@@ -17,6 +17,7 @@ PARTS = {
     "prior": [*map(code.loss_part, LOSSES)],
     "random_prior": [],
     "posterior": [*map(code.loss_part, LOSSES), *map(code.objective_part, OBJECTIVES)],
+    "pilot": [],
     "trials": [*map(code.trials_part, CERTIFIERS)],
     "network": [],
     "attack": [],

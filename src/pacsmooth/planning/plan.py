@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.certifying.lookup import certifier_class, sequential_method
+from pacsmooth.certifying.scheduled import ScheduleSettings
 from pacsmooth.data.fingerprint import CACHE, fingerprint
 from pacsmooth.planning.export import plan_export
 from pacsmooth.planning.stager import Stager
@@ -17,7 +18,7 @@ from pacsmooth.settings import stages
 from pacsmooth.settings.choices import MODELS
 from pacsmooth.settings.config import Settings
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.sections import Descent, Train
+from pacsmooth.settings.sections import Budget, Descent, Train
 from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage, Stage
@@ -124,12 +125,13 @@ class Plan(Stager):
         return self.stage(name, own, self._bound(settings))
 
     def _bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
-        posterior, certify, attack = self._posterior(settings), settings.certify, settings.attack
-        parents: list[AnyStage] = [*self._trials(settings, "sample", posterior)]
+        weights, certify, attack = self._certified(settings), settings.certify, settings.attack
+        is_holdout = certify.route == "holdout"
+        parents: list[AnyStage] = [*self._trials(settings, "holdout" if is_holdout else "sample", weights)]
         if certify.test_trials:
-            parents += self._trials(settings, "test", posterior, certify.test_trials)
-        if certify.holdout_trials:
-            parents += self._trials(settings, "holdout", posterior.prior, certify.holdout_trials)
+            parents += self._trials(settings, "test", weights, certify.test_trials)
+        if certify.holdout_trials and not is_holdout:
+            parents += self._trials(settings, "holdout", weights.prior, certify.holdout_trials)
         if attack.smoothed:
             smoothed = stages.AttackSettings(
                 subset="test",
@@ -141,8 +143,10 @@ class Plan(Stager):
                 noise_draws=attack.noise_draws,
                 votes=attack.votes,
             )
-            parents += self.sharded("smoothed", smoothed, posterior, certify.shards)
+            parents += self.sharded("smoothed", smoothed, certify.shards, weights)
         deltas = certifier_class(certify.method).deltas(settings.bound)
+        if is_holdout:
+            deltas = {"delta": round(sum(deltas.values()), 15)}
         own = stages.BoundSettings(deltas=deltas, simultaneous=settings.bound.simultaneous)
         return self.stage(_short(certify.method), own, *parents)
 
@@ -157,12 +161,12 @@ class Plan(Stager):
             noise_draws=1,
             votes=1,
         )
-        return self.sharded("pgd", unsmoothed, self._posterior(settings), settings.certify.shards)
+        return self.sharded("pgd", unsmoothed, settings.certify.shards, self._certified(settings))
 
     def _trials(
         self, settings: Settings, subset: stages.Subset, weights: AnyStage, trials: int | None = None
     ) -> list[Stage[stages.TrialSettings]]:
-        """`trials` replaces the certifier's own setting of that name, if it has one."""
+        """Beside a run's main trials, `trials` replaces the certifier's own setting of that name."""
         certify = settings.certify
         method = (
             sequential_method(dict(certify)["classifier_votes"]) if subset == "holdout" else certify.method
@@ -170,6 +174,10 @@ class Plan(Stager):
         own = certifier_settings(certify, method)
         if trials and "trials" in dict(own):
             own = narrowed(own, trials=trials)
+        if is_piloted := not trials and (certify.minutes or certify.passes):
+            own = narrowed(own, "trials")
+        elif subset != "holdout" and isinstance(own, ScheduleSettings):
+            own = narrowed(own, vote_scale=own.vote_scale or 1)
         whole = stages.TrialSettings(
             subset=subset,
             sigma=settings.sigma,
@@ -178,8 +186,14 @@ class Plan(Stager):
             precision=certify.precision,
             **stored(own),
         )
-        shards = certify.shards if subset == "sample" else None
-        return self.sharded(f"{subset}-{_short(method)}", whole, weights, shards)
+        prefix, parents = f"{subset}-{_short(method)}", [weights]
+        if is_piloted:
+            budget = Budget(minutes=certify.minutes, passes=certify.passes)
+            parents.append(self.stage(prefix, stages.PilotSettings(budget=budget, trials=whole), weights))
+        return self.sharded(prefix, whole, None if trials else certify.shards, *parents)
+
+    def _certified(self, settings: Settings) -> AnyStage:
+        return self._prior(settings) if settings.certify.route == "holdout" else self._posterior(settings)
 
     def _posterior(self, settings: Settings) -> Stage[stages.PosteriorSettings]:
         std, posterior = settings.prior.std, settings.posterior

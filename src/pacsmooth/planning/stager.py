@@ -23,10 +23,12 @@ class Stager:
             settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
         )
 
-    def sharded(self, prefix: str, whole: Shard, parent: AnyStage, shards: int | None) -> list[Stage[Shard]]:
+    def sharded(
+        self, prefix: str, whole: Shard, shards: int | None, *parents: AnyStage
+    ) -> list[Stage[Shard]]:
         def shard(number: int, count: int) -> Stage[Shard]:
             settings = whole.model_copy(update={"shard": number, "shards": count})
-            return self.stage(f"{prefix}-{number + 1}of{count}", settings, parent)
+            return self.stage(f"{prefix}-{number + 1}of{count}", settings, *parents)
 
         count = shards or shards_for(shard(0, 1))
         return [shard(number, count) for number in range(count)]

@@ -35,6 +35,7 @@ from pacsmooth.settings.validation import validate
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
+SCHEDULED = ("sequential", "majority")
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ class Study:
         values = reduce(merge, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
-        settings = validate(self._schema.settings, values, where)
+        settings = validate(self._schema.settings, _routed(values, merge(top_level, overrides)), where)
         try:
             _check(settings)
         except InputError as error:
@@ -219,6 +220,18 @@ def _preset(name: str) -> Json:
     return merge(_preset(preset["extends"]), preset) if "extends" in preset else preset
 
 
+def _routed(values: Json, given: Json) -> Json:
+    """Settle the route, from the settings alone. `given` are those that the config itself holds."""
+    certify, own = dict(values.get("certify", {})), given.get("certify", {})
+    if certify.get("route") == "auto":
+        about_posterior = given.get("posterior") or "std" in given.get("prior", {}) or "holdout_trials" in own
+        suits = values.get("prior", {}).get("kind") != "random" and certify.get("method") in SCHEDULED
+        certify["route"] = "holdout" if suits and not about_posterior else "pac-bayes"
+    if certify.get("route") == "holdout" and "trials" not in own:
+        certify.pop("trials", None)  # The preset's number is for PAC-Bayes. All of S is better here.
+    return values | {"certify": certify}
+
+
 def _check(settings: Settings) -> None:
     """Refuse settings that are each valid alone, but name nothing or do not go together."""
     if ":" not in settings.model:  # A user's model is looked for only when a target needs it.
@@ -230,6 +243,13 @@ def _check(settings: Settings) -> None:
         raise InputError(
             "'certify.classifier_votes' goes with the method sequential, and 'majority' needs it."
         )
+    certify = settings.certify
+    if certify.minutes and certify.passes:
+        raise InputError("Give 'certify.minutes' or 'certify.passes', not both.")
+    if (certify.minutes or certify.passes or certify.route == "holdout") and certify.method not in SCHEDULED:
+        raise InputError("A budget, and the route holdout, need 'certify.method' to be sequential.")
+    if certify.route == "holdout" and settings.prior.kind == "random":
+        raise InputError("The route holdout certifies the prior's mean, so the prior cannot be random.")
     if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
         raise InputError("'certify.radii' must increase.")
     if sum(certifier_class(settings.certify.method).deltas(settings.bound).values()) >= 0.5:

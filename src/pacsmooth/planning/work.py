@@ -13,15 +13,18 @@ from pacsmooth.settings.stages import (
     AttackSettings,
     DataSettings,
     LearnedPriorSettings,
+    PilotSettings,
     PosteriorSettings,
     ShardSettings,
     TrialSettings,
 )
 from pacsmooth.store.stage import AnyStage, Stage
 
-HEAVY = ("prior", "posterior", "trials", "attack")
+HEAVY = ("prior", "posterior", "pilot", "trials", "attack")
 # A user's network is taken to be a ResNet-18.
 UNKNOWN_FLOPS_A_PIXEL = 24_000
+# What a minute of a budget is taken to buy, until its pilot has run.
+BUDGET_FLOPS_A_MINUTE = 3e12
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,10 @@ def forward_passes(stage: AnyStage, size: Size) -> float:
     if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
         examples = sample if isinstance(settings, PosteriorSettings) else share
         return float(examples * settings.descent.epochs * passes_an_image(settings.train))
+    if pilots := [each.settings for each in stage.line() if each.has(PilotSettings)]:
+        budget, flops = pilots[0].budget, network_flops(stage, size.shape) + 250 * math.prod(size.shape)
+        passes = budget.passes or (budget.minutes or 0) * BUDGET_FLOPS_A_MINUTE / flops
+        return float(passes / (10 if isinstance(settings, PilotSettings) else settings.shards))
     assert isinstance(settings, TrialSettings | AttackSettings)
     n = size.test if settings.subset == "test" else sample
     if isinstance(settings, AttackSettings):

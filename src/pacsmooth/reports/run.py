@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pacsmooth.certifying.algorithm1 import Algorithm1Settings
-from pacsmooth.certifying.certificate import Certificate, percent
+from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
 from pacsmooth.reports.estimates import proportion
@@ -24,6 +24,7 @@ STEPS = {
     "prior": "Training the prior",
     "random_prior": "Drawing the prior",
     "posterior": "Training the posterior",
+    "pilot": "Choosing the number of trials",
     "sample": "Trials on S",
     "test": "Trials on the test set",
     "holdout": "Hold-out trials of the prior",
@@ -49,6 +50,7 @@ class RunReport(Report[RunSettings]):
             "Preset": labels.preset,
             "Network": f"{labels.settings['model']}, {weights:,} weights",
             "S": f"{certificate.n:,} examples that the {labels.settings['prior']['kind']} prior never saw",
+            "Route": "hold-out, on the prior's mean" if certificate.kind == HOLD_OUT else "PAC-Bayes",
             "KL": show_kl(certificate),
             "Certifier": f"{certificate.certifier}, in {certificate.precision}",
         }
@@ -77,7 +79,7 @@ class RunReport(Report[RunSettings]):
 
     def split(self) -> Block:
         certificate = self.certificate
-        if certificate.kl is None:
+        if certificate.details["diverged"]:
             return paragraphs("Training diverged, so the bound is 1 and has no parts.")
         # A bound for all radii at once may borrow from a larger radius, and so fall below the estimate.
         empirical = np.minimum(certificate.empirical, certificate.sample_bound)
@@ -92,6 +94,8 @@ class RunReport(Report[RunSettings]):
         return chart + folded("Numbers", table(numbers))
 
     def holdout(self) -> Block:
+        if self.certificate.kind == HOLD_OUT:
+            return paragraphs("That is this run's own bound. It trained no posterior.")
         if not (record := self.certificate.details["holdout"]):
             return paragraphs("This run has no hold-out bound. Set certify.holdout_trials to get one.")
         ours, prior = self.certificate, Certificate.from_json(record)
@@ -135,13 +139,11 @@ class RunReport(Report[RunSettings]):
         )
 
     def training(self) -> Block:
-        prior, posterior = self.stage.prior, self.stage.posterior
-        return (
-            heading("Prior", 3)
-            + self._history(prior, ["loss", "error"])
-            + heading("Posterior", 3)
-            + self._history(posterior, ["loss", "error", "kl", "objective"])
-        )
+        prior = heading("Prior", 3) + self._history(self.stage.prior, ["loss", "error"])
+        if self.certificate.kind == HOLD_OUT:
+            return prior
+        metrics = ["loss", "error", "kl", "objective"]
+        return prior + heading("Posterior", 3) + self._history(self.stage.posterior, metrics)
 
     def cost(self) -> Block:
         certificate, paper = self.certificate, Algorithm1Settings()
@@ -192,4 +194,6 @@ class RunReport(Report[RunSettings]):
 
 
 def show_kl(certificate: Certificate) -> str:
+    if certificate.kind == HOLD_OUT:
+        return "none"
     return "diverged" if certificate.kl is None else f"{certificate.kl:,.2f}"

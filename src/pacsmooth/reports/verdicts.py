@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
 from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_radii, mean_over_seeds
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.fields import as_text
@@ -61,6 +61,8 @@ class Selection:
             raise NoEvidence(f"{self.figure} has no run with {self}")
         if len({hash_json(each.details["settings"] | {"seed": 0}) for each in found}) > 1:
             raise NoEvidence(f"{self.figure} has several different runs with {self}")
+        if held_out := [each.details["run"] for each in found if each.kind == HOLD_OUT]:
+            raise NoEvidence(f"{held_out[0]} has no PAC-Bayes bound")
         if diverged := [each.details["run"] for each in found if each.kl is None]:
             raise NoEvidence(f"training diverged in {', '.join(diverged)}")
         return list({each.details["settings"]["seed"]: each for each in found}.values())

@@ -16,6 +16,7 @@ from pacsmooth.settings.stages import (
     BoundSettings,
     NetworkSettings,
     OnnxTrialSettings,
+    PilotSettings,
     PosteriorSettings,
     ShardSettings,
     Subset,
@@ -31,19 +32,23 @@ CONTRADICTION_LEVEL = 1e-4
 
 def compute_certificate(store: Store, bound: Stage[BoundSettings], code: Path = HERE) -> Certificate:
     """`code` is the folder of a user's own certifier."""
-    (_check_file_lineage if _is_export(bound) else _check_lineage)(bound)
-    certificate = (_of_file if _is_export(bound) else _of_run)(store, bound, code)
+    (_check_file_lineage if bound.weights.has(NetworkSettings) else _check_lineage)(bound)
+    certificate = (_of_file if bound.weights.has(NetworkSettings) else _of_run)(store, bound, code)
     return replace(certificate, notes=_notes(store, bound, certificate))
 
 
 def _of_run(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificate:
-    kl, deltas = artifacts.stored_kl(store, bound.posterior), bound.settings.deltas
-    certificate = _certified(store, bound, code, "sample", kl, deltas)
-    details: Json = {"diverged": certificate.kl is None, "test": _test_curve(store, bound, code)}
-    details |= {"holdout": None, "attack": None}
-    if trial_shards(bound, "holdout"):
-        whole = {"delta": round(sum(deltas.values()), 15)}
-        details["holdout"] = _certified(store, bound, code, "holdout", None, whole).to_json()
+    deltas, holdout = bound.settings.deltas, None
+    if trial_shards(bound, "holdout") or not bound.weights.has(PosteriorSettings):
+        holdout = _certified(store, bound, code, "holdout", None, {"delta": round(sum(deltas.values()), 15)})
+    if holdout and not bound.weights.has(PosteriorSettings):
+        certificate, diverged = holdout, artifacts.diverged(store, bound)
+    else:
+        kl = artifacts.stored_kl(store, bound.posterior)
+        certificate = _certified(store, bound, code, "sample", kl, deltas)
+        diverged = certificate.kl is None
+    details: Json = {"diverged": diverged, "test": _test_curve(store, bound, code)}
+    details |= {"holdout": holdout and holdout.to_json(), "attack": None}
     if attacks := bound.parents_with(AttackSettings):
         details["attack"] = attack_errors(store, attacks)
     return replace(certificate, details=details)
@@ -90,13 +95,9 @@ def _test_curve(store: Store, bound: Stage[BoundSettings], code: Path) -> Json |
     """Only its estimate is kept, which neither the KL nor the deltas move."""
     if not (trial_shards(bound, "test") and artifacts.description(store, bound).test):
         return None
-    deltas = Majority.deltas(Bound()) if _is_export(bound) else bound.settings.deltas
+    deltas = bound.settings.deltas if bound.weights.has(PosteriorSettings) else Majority.deltas(Bound())
     test = _certified(store, bound, code, "test", 0.0, deltas).to_json()
     return {key: test[key] for key in ("empirical", "n", "counts", "forward_passes")}
-
-
-def _is_export(bound: AnyStage) -> bool:
-    return any(stage.has(NetworkSettings) for stage in bound.ancestors)
 
 
 def edited_parts(stage: AnyStage) -> list[str]:
@@ -137,13 +138,17 @@ def _contradicts(test: Json, certificate: Certificate) -> bool:
 
 def _check_lineage(bound: Stage[BoundSettings]) -> None:
     """The KL must be that of the very posterior that voted."""
-    posterior = bound.posterior
-    sound = [stage.id for stage in posterior.line()] == [bound.data.id, bound.prior.id, posterior.id]
+    weights = bound.weights
+    line = dict.fromkeys([bound.data.id, bound.prior.id, weights.id])
+    sound = [stage.id for stage in weights.line()] == list(line)
     for shard in bound.parents:
         on_prior = shard.has(ShardSettings) and shard.settings.subset == "holdout"
-        if not sound or [parent.id for parent in shard.parents] != [
-            (bound.prior if on_prior else posterior).id
-        ]:
+        voted = [parent.id for parent in shard.parents if not parent.has(PilotSettings)]
+        if (
+            not sound
+            or voted != [shard.parents[0].id]
+            or voted != [(bound.prior if on_prior else weights).id]
+        ):
             raise InputError(f"{shard.id} does not stem from the prior and posterior of {bound.id}.")
 
 

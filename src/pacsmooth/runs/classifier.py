@@ -26,11 +26,11 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
-from pacsmooth.settings.stages import ExportSettings, NetworkSettings, TrialSettings
+from pacsmooth.settings.stages import ExportSettings, TrialSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
+from pacsmooth.stats.lead import Lead
 from pacsmooth.store import artifacts
-from pacsmooth.store.stage import AnyStage
 
 SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
 
@@ -73,7 +73,7 @@ class Classifier:
         alpha: float = 0.001,
         seed: int | None = None,
     ) -> list[Prediction]:
-        """Cohen's CERTIFY for each image, under a fresh draw of the weights, as the certificate assumes.
+        """A class and a radius for each image, under a fresh draw of the weights, as the certificate assumes.
 
         Except with chance `alpha`, that draw's smoothed network gives this class throughout the radius.
         `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or image files and folders.
@@ -93,7 +93,8 @@ class Classifier:
             group = range(start, min(start + voter.group_size, len(names)))
             voter.open([Ballot(i, stream.child("weights", i), stream.child("noise", i)) for i in group])
             decide = self._by_majority if self.votes else self._with_radius
-            for i, (label, radius) in zip(group, decide(voter, np.arange(len(group)), options), strict=True):
+            answers = decide(voter, [stream.child("coins", i) for i in group], options)
+            for i, (label, radius) in zip(group, answers, strict=True):
                 # A network may have more logits than the data have classes.
                 if label is None or label >= len(self.classes):
                     predictions.append(Prediction(names[i], None, None, 0.0))
@@ -102,15 +103,15 @@ class Classifier:
             progress.advance(len(group))
         return predictions
 
-    def _by_majority(self, voter: Voter, positions: np.ndarray, options: _Options) -> Iterator[Answer]:
-        for counts in voter.count(positions, options.votes):
+    def _by_majority(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
+        for counts in voter.count(np.arange(len(streams)), options.votes):
             yield int(counts.argmax()) if counts.any() else None, 0.0
 
-    def _with_radius(self, voter: Voter, positions: np.ndarray, options: _Options) -> Iterator[Answer]:
-        labels = voter.count(positions, SELECTION_VOTES).argmax(1)
-        agreeing = voter.count(positions, options.votes)[positions, labels]
-        for label, count in zip(labels.tolist(), agreeing.tolist(), strict=True):
-            lower = clopper_pearson_lower(count, options.votes, options.alpha)
+    def _with_radius(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
+        positions = np.arange(len(streams))
+        labels = voter.count(positions, SELECTION_VOTES).argmax(1).tolist()
+        for label, coins, counts in zip(labels, streams, voter.count(positions, options.votes), strict=True):
+            lower = clopper_pearson_lower(Lead(label, coins).add(counts), options.votes, options.alpha)
             yield (label, self.sigma * float(ndtri(lower))) if lower > 0.5 else (None, 0.0)
 
     def _read(self, images: Any) -> tuple[list[str], Array]:
@@ -136,13 +137,12 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     """
     store, run, _ = open_run(Path(run_dir).expanduser())
     certificate = run_certificate(store, run)
-    weights: AnyStage
+    weights = run.prior if prior else run.weights
     if run.has(ExportSettings):
         if prior:
             raise InputError(f"{run_dir} is an export, which holds one network. Leave `prior` out.")
         check_file(store, run)
-        weights = run.find(NetworkSettings)
-    elif store.record(weights := run.prior if prior else run.posterior)["diverged"]:
+    elif store.record(weights)["diverged"]:
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     if prior:
         if not (holdout := certificate.details.get("holdout")):

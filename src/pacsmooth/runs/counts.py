@@ -35,7 +35,7 @@ class StoredTrials:
         first = shards[0]
         on_test = first.settings.subset == "test"
         n = artifacts.description(store, first).test if on_test else artifacts.sample_size(store, first)
-        certifier = planned_certifier(first, n, code)
+        certifier = planned_certifier(artifacts.trial_settings(store, first), first.stream, n, code)
         expected = hash_json(design_record(first.settings, certifier))
         for shard in shards:
             if hash_json(read_json(path := store.file(shard, artifacts.CERTIFIER))) != expected:

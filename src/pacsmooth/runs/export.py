@@ -51,6 +51,8 @@ def export_run(
 
 def _check_free(out: Path) -> None:
     """Only an export is ever replaced."""
+    if out.suffix in (".onnx", ".json"):
+        raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
     if not out.exists() or (out / WORK).is_dir() or (out.is_dir() and not any(out.iterdir())):
         return
     try:

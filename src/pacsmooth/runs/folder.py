@@ -15,7 +15,6 @@ from pacsmooth.settings.stages import (
     BoundSettings,
     DataSettings,
     ExportSettings,
-    NetworkSettings,
     RunSettings,
     TrialSettings,
 )
@@ -54,7 +53,7 @@ def write_folder(store: Store, run: Stage[RunSettings], folder: Path) -> Certifi
         if settings.parent not in current:
             shutil.rmtree(settings.parent)
     if run.has(ExportSettings):
-        _link(store.file(run.find(NetworkSettings), outputs.MODEL), folder / outputs.MODEL)
+        _link(store.file(run.weights, outputs.MODEL), folder / outputs.MODEL)
     certificate.save(folder / outputs.CERTIFICATE)
     return certificate
 
@@ -73,7 +72,11 @@ def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
 
 def open_run(folder: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
     """The folder of a run or an export, wherever it has been moved."""
-    folder = folder.parent if folder.name in (outputs.CERTIFICATE, outputs.MODEL) else folder
+    folder = (
+        folder.parent
+        if folder.name in (outputs.CERTIFICATE, outputs.MODEL) and not folder.is_dir()
+        else folder
+    )
     if not (folder / outputs.CERTIFICATE).is_file():
         raise InputError(
             f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
@@ -82,7 +85,10 @@ def open_run(folder: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
     stage = certificate.details.get("provenance", {}).get("stage")
     if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
         raise InputError(f"The certificate in {folder} does not come from a run of the workflow.")
-    return store, store.stage(stage), certificate
+    run = store.stage(stage)
+    if [parent.kind for parent in run.parents] != [BoundSettings.kind]:
+        raise InputError(f"{stage} in {folder} does not stem from one bound.")
+    return store, run, certificate
 
 
 def _link(file: Path, copy: Path) -> None:

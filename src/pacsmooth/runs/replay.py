@@ -17,13 +17,14 @@ from pacsmooth.nets.stored import read_model
 from pacsmooth.runs.counts import StoredTrials, trial_shards
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import BoundSettings, NetworkSettings, RunSettings
+from pacsmooth.settings.stages import BoundSettings, RunSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 # Another processor, or another batch, rounds differently, which can flip a vote that was all but tied.
-FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02, "int8": 0.02}
+# One flip can move a count of the lead by two.
+FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02}
 
 
 def replay(store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]) -> str:
@@ -47,7 +48,6 @@ def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) ->
     picked = np.random.default_rng().choice(certifier.total, min(count, certifier.total), replace=False)
     examples, model = artifacts.subset(store, first, data), read_model(store, first.parents[0], code)
     precision, replayed, voters = first.settings.precision, 0, dict[object, Voter]()
-    is_int8 = any(each.settings.int8 for each in first.parents_with(NetworkSettings))
     for shard in trials.shards:
         if not np.isin(picked, artifacts.shard_of(shard, certifier.total)).any():
             continue
@@ -66,7 +66,7 @@ def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) ->
             (trial, example), stored = row[:2].tolist(), row[2:]
             voter.open([ballot(certifier, trial, example, shard.stream)])
             new = certifier.replay(trial, stored, examples.labels[example], voter.count)
-            if not _agree(certifier, trial, stored, new, "int8" if is_int8 else precision):
+            if not _agree(certifier, trial, stored, new, precision):
                 hint = (
                     "" if device == CPU else " A GPU that ran out of memory while certifying can cause this."
                 )
@@ -85,7 +85,7 @@ def _agree(
     claimed, found = (certifier.losses(np.array([trial]), row[None]) for row in (stored, new))
     if precision == "float32" and (claimed < found).any():
         return False
-    close = np.abs(stored - new) <= np.maximum(1, FLIPPED_SHARE[precision] * new)
+    close = np.abs(stored - new) <= np.maximum(2, FLIPPED_SHARE[precision] * new)
     return bool(close[certifier.vote_columns].all())
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pacsmooth.planning.code import VOTING, Code, bounds_part
-from pacsmooth.runs.counts import trial_shards
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.user_code import UserCode, split_reference
 from pacsmooth.settings.choices import CERTIFIERS, HERE, MODELS
@@ -39,7 +38,7 @@ def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
 def certifier_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
     """Where to import the run's certifier from. What it calls in the library may have been upgraded."""
     bound = run.find(BoundSettings)
-    if run.has(ExportSettings) or (method := trial_shards(bound, "sample")[0].settings.method) in CERTIFIERS:
+    if (method := bound.find(TrialSettings).settings.method) in CERTIFIERS:
         return HERE
     part = bounds_part(method)
 

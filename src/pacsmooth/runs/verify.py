@@ -18,7 +18,6 @@ from pacsmooth.settings.stages import (
     BoundSettings,
     DataSettings,
     ExportSettings,
-    NetworkSettings,
     RunSettings,
 )
 from pacsmooth.store import artifacts
@@ -39,11 +38,11 @@ def check_file(store: Store, export: Stage[RunSettings]) -> str:
     from pacsmooth.nets.onnx_files import read_onnx
     from pacsmooth.nets.voting_graph import Voting, unwrap
 
-    network, path = export.find(NetworkSettings), store.root / MODEL
+    network, path = export.weights, store.root / MODEL
     if not path.is_file() or hash_file(path) != store.record(network)["files"][MODEL]:
         raise InputError(f"{path} is missing, or is not the file that was certified. Export it again.")
     data, settings = artifacts.description(store, export), network.settings
-    if unwrap(read_onnx(path), path)[1] != Voting(
+    if unwrap(read_onnx(path, alone=True), path)[1] != Voting(
         settings.sigma, settings.votes, data.classes, data.preprocessing
     ):
         raise InputError(f"{path} holds another σ, votes or classes than were certified. Export it again.")
@@ -69,6 +68,8 @@ def check_bounds(
     )
     if run.has(ExportSettings) != ("file" in found.details):
         raise InputError(f"{run.id} does not stem from a bound of its own kind.")
+    if added := claimed.to_json().keys() - found.to_json().keys():
+        raise InputError(f"The certificate has '{min(added)}', which does not follow from the stored files.")
     # A wrong KL also makes the bounds wrong, so it is named first.
     if difference := _difference(claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
         raise InputError(f"The certificate's {difference}.")

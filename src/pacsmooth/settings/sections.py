@@ -93,9 +93,20 @@ class PosteriorTraining(Descent):
     """δ in the objective. The certificate's own is `bound.delta`."""
 
 
-class Certify(Section):
+class Budget(Section):
+    """What the trials may cost, in place of their number."""
+
+    minutes: Positive | None = None
+    """Choose the number of trials on S so that they take about this long, summed over their jobs."""
+    passes: Annotated[Whole, Field(ge=1, le=10**15)] | None = None
+    """Choose it so that they take about this many forward passes."""
+
+
+class Certify(Budget):
     """The certifier, which counts noisy votes."""
 
+    route: Literal["pac-bayes", "holdout", "auto"] = "pac-bayes"
+    """Certify the posterior, or the prior's mean. Your own data get `auto`: see docs/certificate.md."""
     method: str = "algorithm1"
     """A built-in certifier, or `module:Class` for your own. Its own settings go in this section too."""
     radii: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=200)] = tuple(

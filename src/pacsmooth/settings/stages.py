@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field
 
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import Precision, Section
-from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 
 Subset = Literal["sample", "test", "holdout"]
 
@@ -81,6 +81,14 @@ class OnnxTrialSettings(TrialSettings):
     """Trials on the file that ships. They need no GPU."""
 
     kind = "onnx_trials"
+
+
+class PilotSettings(StageSettings):
+    """It chooses the number of these trials."""
+
+    kind = "pilot"
+    budget: Budget
+    trials: TrialSettings
 
 
 class NetworkSettings(StageSettings):
@@ -166,6 +174,7 @@ KINDS: dict[str, type[StageSettings]] = {
         RandomPriorSettings,
         LearnedPriorSettings,
         PosteriorSettings,
+        PilotSettings,
         TrialSettings,
         NetworkSettings,
         OnnxTrialSettings,

@@ -15,6 +15,8 @@ from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, largest_radius, 
 _LADDER = (16, *(step << power for power in range(4, 22) for step in (2, 3)))
 # Beyond this many sigmas, fewer than one vote in 2,000 may be wrong, and a trial costs too much.
 _FARTHEST_Z = 3.3
+# A trial's most votes grow as this power of the number of trials.
+CAP_GROWTH = 0.85
 
 
 def design(
@@ -23,12 +25,13 @@ def design(
     trials: int | Sequence[int],
     alpha: float | Sequence[float] | None = None,
     max_votes: int | Sequence[int] | None = None,
+    vote_scale: float = 1,
 ) -> Schedule:
-    """A schedule for these radii. Each of the last three arguments is one number, or one per radius.
+    """A schedule for these radii. `trials`, `alpha` and `max_votes` are one number, or one per radius.
 
     Given only one number of trials, the design is tuned: the smallest radius gets them all, and radii whose
     trials cost more get fewer. In every other case the trials are as given, and an `alpha` or `max_votes` of
-    None follows from them.
+    None follows from them. `vote_scale` multiplies the vote caps that follow so.
     """
     check_sigma(sigma)
     check_radii(radii)
@@ -44,7 +47,7 @@ def design(
         check_alpha(level)
 
     if max_votes is None:
-        caps = list(map(_vote_cap, zs, counts, alphas))
+        caps = [_vote_cap(*each, vote_scale) for each in zip(zs, counts, alphas, strict=True)]
     else:
         caps = _per_radius("max_votes", max_votes, radii)
         for cap in caps:
@@ -54,13 +57,18 @@ def design(
 
 
 def design_levels(
-    levels: Sequence[float], trials: int, alpha: float | None, max_votes: int | None
+    levels: Sequence[float], trials: int, alpha: float | None, max_votes: int | None, vote_scale: float
 ) -> Schedule:
     """A test for each level, in units of σ. A radius may meet any of them, so they share one alpha."""
     alpha = alpha or _alpha(trials)
     # A level below 0 is easy to pass, and far from most trials, so it gets no more votes than 0 does.
-    caps = [max_votes or _vote_cap(max(z, 0), _trials(z, 0, trials), alpha) for z in levels]
+    caps = [max_votes or _vote_cap(max(z, 0), _trials(z, 0, trials), alpha, vote_scale) for z in levels]
     return _schedule(1.0, levels, [trials] * len(levels), [alpha] * len(levels), caps)
+
+
+def holdout_vote_scale(trials: int) -> float:
+    """With few examples, more trials cannot be had, and only more votes can tighten the bound."""
+    return min(5.0, max(1.0, math.pow(4000 / trials, CAP_GROWTH)))
 
 
 def trials_by_radius(zs: Sequence[float], most: int) -> list[int]:
@@ -110,13 +118,13 @@ def _alpha(trials: int) -> float:
     return min(0.1, 1 / (3 * math.sqrt(trials)))
 
 
-def _vote_cap(z: float, trials: int, alpha: float) -> int:
+def _vote_cap(z: float, trials: int, alpha: float, scale: float) -> int:
     """Enough votes that near misses cost about as much as sampling the trials does. 0 if out of reach."""
     if round(z, 9) > _FARTHEST_Z:
         return 0
     # τ(1−τ)/φ(z)²: the variance of one vote, in units of z.
     variance = ndtr(z) * ndtr(-z) * 2 * math.pi * math.exp(z * z)
-    balanced = 2.2 * (variance * trials) ** 0.85
+    balanced = 2.2 * (variance * trials) ** CAP_GROWTH * scale
     usable = [look for look in _LADDER if look <= MOST_VOTES and z < largest_radius(1.0, look, alpha)]
     return min(usable, key=lambda look: abs(math.log(look / balanced)))
 

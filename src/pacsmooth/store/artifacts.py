@@ -9,8 +9,14 @@ import numpy as np
 from pacsmooth.data.dataset import DESCRIPTION, Dataset, Description, Examples
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import atomic
-from pacsmooth.settings.stages import PosteriorSettings, PriorSettings, ShardSettings
+from pacsmooth.runtime.files import atomic, check_format, read_json
+from pacsmooth.settings.stages import (
+    PilotSettings,
+    PosteriorSettings,
+    PriorSettings,
+    ShardSettings,
+    TrialSettings,
+)
 from pacsmooth.stats.divergence import gaussian_kl
 from pacsmooth.stats.single_draw import draw_weights, log_density_ratio
 from pacsmooth.store.stage import AnyStage, Stage
@@ -24,6 +30,7 @@ HISTORY, CERTIFIER, COUNTS, FALLS, BOUNDS = (
     "falls.csv",
     "bounds.json",
 )
+PILOT, PILOT_FORMAT = "pilot.json", 1
 
 
 def dataset(store: Store, stage: AnyStage) -> Dataset:
@@ -59,6 +66,16 @@ def examples(data: Dataset, indices: np.ndarray) -> Examples:
 def subset(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
     """The examples that a stage of trials or attacks works on."""
     return data.test if stage.settings.subset == "test" else examples(data, split(store, stage)["sample"])
+
+
+def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
+    """With what a pilot chose, if the trials have one."""
+    for pilot in stage.parents_with(PilotSettings):
+        record = read_json(path := store.file(pilot, PILOT))
+        check_format(path, record.get("format"), PILOT_FORMAT)
+        chosen = {key: record["chosen"].get(key) for key in ("trials", "vote_scale")}
+        return stage.settings.model_copy(update=chosen)
+    return stage.settings
 
 
 def diverged(store: Store, stage: AnyStage) -> bool:

@@ -6,7 +6,14 @@ from typing import Any, Generic, TypeVar, cast
 
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.stages import KINDS, DataSettings, PosteriorSettings, PriorSettings, StageSettings
+from pacsmooth.settings.stages import (
+    KINDS,
+    DataSettings,
+    PosteriorSettings,
+    PriorSettings,
+    StageSettings,
+    TrialSettings,
+)
 from pacsmooth.settings.validation import validate
 
 ID_PATTERN = r"[a-z_]+/[\w.+-]+-[0-9a-f]{12}"
@@ -80,6 +87,11 @@ class Stage(Generic[S_co]):
     @property
     def posterior(self) -> "Stage[PosteriorSettings]":
         return self.find(PosteriorSettings)
+
+    @property
+    def weights(self) -> "AnyStage":
+        """What its first trials vote with, and so what a bound, a run or an export certifies."""
+        return self.find(TrialSettings).parents[0]
 
 
 AnyStage = Stage[Any]

@@ -1,0 +1,69 @@
+"""From minutes or forward passes to a number of trials, through a pilot whose votes are then discarded."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting import Voter
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.sections import Budget
+from pacsmooth.stats.design import CAP_GROWTH
+from pacsmooth.store.checkpoint import Checkpoint
+
+PILOT_SHARE, PILOT_ROUND, MOST_PILOT_TRIALS = 0.1, 16, 256
+FEWEST_TRIALS, MOST_TRIALS, MOST_VOTE_SCALE = 10, 10**7, 100
+SIMULATED_TRIALS = 2000
+# Until the pilot has timed the network.
+ASSUMED_PASSES_A_MINUTE = 1e6
+
+
+def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndarray) -> Json:
+    """The settings with which `planned` costs about what the pilot leaves of the budget.
+
+    The pilot runs on the voter's images. For a hold-out certificate, these must be other than its own.
+    """
+    allowed = budget.passes or ASSUMED_PASSES_A_MINUTE * (budget.minutes or 0)
+    effort = _effort(planned, np.linspace(0.5, 1, 50), allowed)
+    task = replace(planned.task, n=len(labels), holdout=False, stream=planned.task.stream.child("pilot"))
+    shares, passes, start = list[float](), 0, time.monotonic()
+    while len(shares) < MOST_PILOT_TRIALS and passes <= PILOT_SHARE * allowed:
+        task = replace(task, stream=task.stream.child("again"))
+        pilot = type(planned)(planned.settings.model_copy(update={"trials": max(effort, PILOT_ROUND)}), task)
+        rows = run_trials(pilot, np.arange(PILOT_ROUND), voter, labels, task.stream, Checkpoint(), "pilot")
+        votes = np.array(pilot.schedule.looks)[(rows >= 0).sum(axis=1) - 1]
+        shares += (rows.max(axis=1).clip(0) / votes).tolist()
+        passes += pilot.forward_passes(rows)
+        if budget.minutes:
+            allowed = 60 * budget.minutes * passes / (time.monotonic() - start)
+            effort = _effort(planned, np.array(shares), allowed) if len(shares) == PILOT_ROUND else effort
+    return _settings(planned, _effort(planned, np.array(shares), allowed - passes))
+
+
+def _settings(planned: Scheduled[Any], effort: int) -> Json:
+    """Once each example of a hold-out certificate has its trial, more effort buys more votes."""
+    trials = min(effort, planned.task.n) if planned.task.holdout else effort
+    scale = min(MOST_VOTE_SCALE, round((effort / trials) ** CAP_GROWTH, 2))
+    return {"trials": trials, "vote_scale": planned.settings.vote_scale or scale}
+
+
+def _effort(planned: Scheduled[Any], shares: np.ndarray, allowed: float) -> int:
+    """The most that fits. Costs grow faster than the trials, since a trial's votes grow with them."""
+    low, high = FEWEST_TRIALS, max(FEWEST_TRIALS, min(MOST_TRIALS, int(allowed / 16)))
+    while high > 1.05 * low + 1:
+        middle = round(math.sqrt(low * high))
+        low, high = (middle, high) if _simulated_passes(planned, middle, shares) <= allowed else (low, middle)
+    return low
+
+
+def _simulated_passes(planned: Scheduled[Any], effort: int, shares: np.ndarray) -> float:
+    certifier = type(planned)(planned.settings.model_copy(update=_settings(planned, effort)), planned.task)
+    trials = np.linspace(0, certifier.total - 1, SIMULATED_TRIALS).astype(np.int64)
+    random = np.random.default_rng(0)
+    chances = random.permutation(np.resize(shares, len(trials)))
+    rows = certifier.play(trials, lambda positions, votes: random.binomial(votes, chances[positions]))
+    return certifier.forward_passes(rows) * certifier.total / len(trials)

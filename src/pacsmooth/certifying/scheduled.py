@@ -1,0 +1,125 @@
+"""Sequential trials: each draws its own example and weights, and stops voting when its schedule says so."""
+
+from functools import cached_property
+from typing import Annotated, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from pacsmooth.certifying.protocol import Certifier, CountVotes, Task
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.fields import Chance, Count, Positive, Section, Votes
+from pacsmooth.stats.bounds import Bounds, holdout_bounds
+from pacsmooth.stats.design import design, holdout_vote_scale
+from pacsmooth.stats.schedule import CountRight, Schedule
+
+
+class ScheduleSettings(Section):
+    trials: Count = 20_000
+    """Trials on S. Unless `alpha` or `max_votes` is set, large radii use fewer."""
+    alpha: Chance | None = None
+    """Chance of a false pass in a trial. Unset: chosen for each radius."""
+    max_votes: Votes | None = None
+    """Most votes in a trial. Unset: chosen for each radius."""
+    vote_scale: Annotated[Positive, Field(le=1000)] | None = None
+    """Multiplies the votes that are chosen so. Unset: 1, but up to 5 in a small hold-out certificate."""
+
+
+S = TypeVar("S", bound=ScheduleSettings)
+
+
+class Scheduled(Certifier[S]):
+    def __init__(self, settings: S, task: Task) -> None:
+        super().__init__(settings, task)
+        if task.holdout and settings.trials > task.n:
+            raise InputError(
+                f"A hold-out certificate needs an example for each trial, but there are {settings.trials:,} "
+                f"trials and {task.n:,} examples. Ask for at most {task.n:,} trials."
+            )
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        task, settings = self.task, self.settings
+        return design(
+            task.sigma, task.radii, settings.trials, settings.alpha, settings.max_votes, self.vote_scale
+        )
+
+    @property
+    def vote_scale(self) -> float:
+        usual = holdout_vote_scale(self.settings.trials) if self.task.holdout else 1
+        return self.settings.vote_scale or usual
+
+    @property
+    def trials(self) -> tuple[int, ...]:
+        return self.schedule.trials
+
+    @property
+    def alpha(self) -> tuple[float, ...]:
+        return self.schedule.alpha
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"right_of_{votes}" for votes in self.schedule.looks]
+
+    @property
+    def reachable(self) -> tuple[bool, ...]:
+        return self.schedule.reachable
+
+    def design(self) -> Json:
+        return {"n": self.task.n, "distinct": self.task.holdout, "schedule": self.schedule.to_json()}
+
+    @classmethod
+    def expected_passes(cls, settings: S, n: float) -> float:
+        """A fit to the tuned design on a fair classifier. Good to a factor of about two.
+
+        A change would cut stored trials into other shards.
+        """
+        return settings.trials * settings.max_votes / 3 if settings.max_votes else 2500.0 * settings.trials
+
+    def typical_votes(self) -> float:
+        return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
+
+    def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
+        if self.task.holdout:
+            return np.asarray(stream.child("examples").permutation(self.task.n)[trials])
+        return super().examples(trials, stream)
+
+    def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
+        return self.play(trials, self.scorer(trials, labels, count))
+
+    def scorer(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
+        """What casts a look's votes, and says how many of them count for each trial."""
+        return lambda positions, votes: count(positions, votes)[np.arange(len(positions)), labels[positions]]
+
+    def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
+        return self.schedule.run(trials, count_right)
+
+    def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.schedule.losses(trials, rows)
+
+    def forward_passes(self, rows: np.ndarray) -> int:
+        return self.schedule.forward_passes(rows)
+
+    def bounds(self, losses: list[int], kl: float, deltas: dict[str, float], simultaneous: bool) -> Bounds:
+        """The thresholds are not trusted: their chance of a false pass is computed first."""
+        self.schedule.audit()
+        if not self.task.holdout:
+            return super().bounds(losses, kl, deltas, simultaneous)
+        return holdout_bounds(
+            losses=losses,
+            trials=self.trials,
+            alpha=self.alpha,
+            radii=self.task.radii,
+            simultaneous=simultaneous,
+            **deltas,
+        )
+
+    def replay(self, trial: int, row: np.ndarray, label: int, count: CountVotes) -> np.ndarray:
+        """Take every look that the row claims, wherever the trial would have stopped by itself."""
+        new, taken = row.copy(), np.count_nonzero(row >= 0)
+        steps = np.diff(self.schedule.looks, prepend=0)[:taken].tolist()
+        score = self.scorer(np.array([trial]), np.array([label]), count)
+        new[:taken] = np.cumsum([score(np.array([0]), votes) for votes in steps])
+        return new
