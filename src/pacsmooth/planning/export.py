@@ -38,13 +38,12 @@ def plan_export(
             precision="float32",
             **stored(validate(MajoritySettings, given | {"classifier_votes": votes})),
         )
-        return stager.sharded(subset, whole, shards, network) if count else []
+        return stager.sharded(subset, whole, shards, network)
 
     count = options.trials or certify["trials"]
-    parents = [
-        *trials("holdout" if is_prior else "sample", count),
-        *trials("test", min(count, certify["test_trials"])),
-    ]
+    parents = trials("holdout" if is_prior else "sample", count)
+    if certify["test_trials"]:
+        parents += trials("test", min(count, certify["test_trials"]))
     chosen = Export(network="prior" if is_prior else "draw", votes=votes, int8=options.int8, trials=count)
     labels = dict(run.settings) | {"settings": run.settings.settings | {"export": chosen.model_dump()}}
     bound = stager.stage("export", _bound(run, is_prior), *parents)
