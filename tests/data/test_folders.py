@@ -78,7 +78,7 @@ def test_val_beside_test_joins_the_training_data(pets, tmp_path, load, caplog):
     ("extra", "message"),
     [
         ("extra/cat/a.png", "'extra' is not one of train"),
-        ("test/a.png", "no class folder holds 'test/a.png'"),
+        ("val/a.png", "no class folder holds 'val/a.png'"),
         ("test/Cat/a.png", "'Cat' has no training examples"),
         ("train/a.png", "no class folder holds 'train/a.png'"),
     ],

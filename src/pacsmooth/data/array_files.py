@@ -87,6 +87,6 @@ def _map(
             fault = "cut short" if copy.tell() < size else "too long"
             raise InputError(f"{name} is {fault} for the shape {shape} in its header. Copy it again.")
         copy.flush()
-        return np.asarray(
-            np.memmap(copy, dtype, "r", shape=shape, order=order) if size else np.empty(shape, dtype)
-        )
+        if not size:  # Beside a 0, a damaged header's other lengths can be past what NumPy takes.
+            return np.empty([min(length, 1) for length in shape], dtype)
+        return np.asarray(np.memmap(copy, dtype, "r", shape=shape, order=order))

@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pacsmooth.data.notes import Notes
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic, read_json, write_json
 
@@ -80,6 +81,7 @@ class Dataset:
     test: Examples
     classes: tuple[str, ...]
     preprocessing: Preprocessing
+    notes: Notes = field(default_factory=Notes)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -99,7 +101,7 @@ class Dataset:
                 )
                 for part in ("train", "test")
             )
-            return cls(train, test, tuple(record["classes"]), preprocessing)
+            return cls(train, test, tuple(record["classes"]), preprocessing, Notes.read(folder))
         except (OSError, EOFError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The data in {folder} are damaged ({error}). {cure}") from None
 
@@ -117,6 +119,7 @@ def write_dataset(
     test: tuple[Iterable[Pixels], Labels],
     classes: tuple[str, ...],
     preprocessing: Preprocessing,
+    notes: Notes | None = None,
 ) -> Dataset:
     """Store each part's images, which may come one by one, and labels. The record comes last."""
     record: Json = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing.to_json()}
@@ -132,6 +135,7 @@ def write_dataset(
                 )
                 file.writelines(image.tobytes() for image in images)
         (folder / DESCRIPTION).unlink(missing_ok=True)
+    (notes or Notes()).write(folder)
     write_json(folder / DESCRIPTION, record)
     return Dataset.open(folder)
 

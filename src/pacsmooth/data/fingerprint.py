@@ -4,9 +4,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pacsmooth.data.manifest import is_manifest, read_manifest
-from pacsmooth.data.names import is_idx
-from pacsmooth.data.sources import example_files, idx_pair, locate, unreadable, walk
+from pacsmooth.data.class_folders import ClassFolders
+from pacsmooth.data.manifest import open_table_file, read_manifest
+from pacsmooth.data.names import is_idx, is_table
+from pacsmooth.data.sources import example_files, holds_batches, holds_idx, idx_pair, locate, unreadable, walk
+from pacsmooth.data.survey import survey, table_names
+from pacsmooth.data.tree import Tree
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
 
@@ -27,12 +30,30 @@ def fingerprint(path: str, cache: Path | None = None) -> str:
 def _files_that_count(path: Path) -> dict[str, Path]:
     """By the name that is hashed with each. The source's own name is left out."""
     if path.is_dir():
-        return example_files(walk(path))
+        return _files_of_folder(path)
     if is_idx(path.name):
         return dict(zip(("", "labels"), idx_pair(path).values(), strict=True))
-    if is_manifest(path):
-        return {"": path} | {str(i): row.path for i, row in enumerate(read_manifest(path).rows)}
-    return {"": path}
+    return {"": path} | (_listed_files(path) if is_table(path.name) else {})
+
+
+def _files_of_folder(folder: Path) -> dict[str, Path]:
+    files = walk(folder)
+    tree = Tree(folder, list(files), files)
+    may_use_tables = table_names(tree) and not holds_idx(files) and not holds_batches(files)
+    if may_use_tables and not isinstance(survey(tree), ClassFolders):
+        return example_files(files) | {name: files[name] for name in table_names(tree)}
+    return example_files(files)
+
+
+def _listed_files(path: Path) -> dict[str, Path]:
+    table, finder, part = open_table_file(path)
+    if table.image_columns:
+        return {}
+    manifest = read_manifest(table, finder, part)
+    # The folder where an image was found can give its part, and the table does not hold that.
+    return {
+        row.file if manifest.searched else str(row.index): path.parent / row.file for row in manifest.rows
+    }
 
 
 def _digest(files: dict[str, Path]) -> str:

@@ -12,10 +12,10 @@ from pacsmooth.data import limits
 from pacsmooth.data.array_files import npz_keys, read_npy, read_npz
 from pacsmooth.data.arrays import image_stack, role_of
 from pacsmooth.data.dataset import Array, Pixels, Preprocessing
-from pacsmooth.data.image_files import read_image_file
 from pacsmooth.data.names import image_order, is_image, some
 from pacsmooth.data.pixels import check_unit_range, decode, quantise, resized, with_channels
-from pacsmooth.data.sources import locate, unreadable, walk
+from pacsmooth.data.sources import locate, read_image_file, unreadable, walk
+from pacsmooth.data.wide_pixels import WideImages
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -50,14 +50,21 @@ def read_unlabelled(paths: Sequence[Path], preprocessing: Preprocessing) -> tupl
     """The names and pixels of images in files, folders and arrays, prepared as the training data were."""
     if not paths:
         raise InputError("No images were given. Name image files, folders of them, or .npy or .npz files.")
-    names, images = [], []
+    names: list[str] = []
+    images, as_bytes, wide = [], {}, WideImages()
     for path in paths:
         try:
             for name, image in _read(locate(str(path)), preprocessing):
+                if wide.may_be_bytes(image):
+                    as_bytes[len(names)] = prepare(name, image.astype(np.uint8), preprocessing)
                 names.append(name)
-                images.append(prepare(name, image, preprocessing))
+                images.append(prepare(name, quantise(image), preprocessing))
         except OSError as error:
             raise unreadable(error, path) from None
+    for note in wide.notes():
+        log.warning(note)
+    if wide.are_bytes:
+        images = [as_bytes.get(index, image) for index, image in enumerate(images)]
     return names, np.stack(images)
 
 
@@ -71,7 +78,7 @@ def prepare(name: str, image: Pixels, preprocessing: Preprocessing) -> Pixels:
     return with_channels(name, resized(image, size), preprocessing.channels)
 
 
-def _read(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Pixels]]:
+def _read(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Array]]:
     if path.is_dir():
         for file in _images_in(path):
             yield str(file), decode(str(file), read_image_file(file))

@@ -35,6 +35,16 @@ def index_labels(source: str, labels: Sequence[str], *, keep_values: bool) -> tu
     return tuple(classes), np.array([index[label] for label in labels], dtype=np.int64)
 
 
+def index_named(source: str, labels: Sequence[str], classes: Sequence[str]) -> Labels:
+    """Each label's index among classes whose order the source gives."""
+    present = set(labels)
+    _check_several(source, sorted(present))
+    if unused := [name for name in classes if name not in present]:
+        log.warning(f"{source}: the classes keep their given indices, but no example has {some(unused)}.")
+    index = {name: i for i, name in enumerate(classes)}
+    return np.array([index[label] for label in labels], dtype=np.int64)
+
+
 def _as_integer(label: str) -> int | None:
     if not _NUMBER.fullmatch(label):
         return None

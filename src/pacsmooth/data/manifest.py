@@ -1,156 +1,193 @@
-"""A CSV that lists image paths and labels, as people and spreadsheets save it. Standard library only."""
+"""The examples in a table: each row's image, label and part. Standard library only."""
 
-import codecs
-import csv
-import io
 import os
-import unicodedata
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pacsmooth.data import limits
-from pacsmooth.data.names import Part, clean, is_image, part_of, some, words
+from pacsmooth.data.image_finder import ImageFinder
+from pacsmooth.data.label_columns import NO_LABEL, Labelling, NoLabels, read_labels
+from pacsmooth.data.names import is_image, some, words
+from pacsmooth.data.parquet import read_parquet
+from pacsmooth.data.parts import Part, part_of
+from pacsmooth.data.split_columns import MOST_VALUES, Split, read_split
+from pacsmooth.data.split_paths import split_of_paths
+from pacsmooth.data.table import Column, NoExamples, Table, names_of
+from pacsmooth.data.text_tables import read_csv, read_jsonl
+from pacsmooth.data.titles import PATH_WORDS, is_image_title, mentions_label
 from pacsmooth.runtime.errors import InputError
 
-SUFFIXES = (".csv", ".tsv", ".txt")
-DELIMITERS = ",;\t| "
-PATH_WORDS = {"path", "file", "filename", "filepath", "image", "img"}
-LABEL_WORDS = ("label", "labels", "class", "category", "target", "y")
-PART_WORDS = ("split", "set", "subset", "part", "partition")
-NO_LABEL = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "-"}
-
-Line = tuple[int, list[str]]
+# The column of the images is judged by this many rows.
+SAMPLE = 1000
 
 
 @dataclass(frozen=True)
 class Row:
-    name: str
-    path: Path
+    # Its place among all of the table's rows.
+    index: int
+    # Its path from the table's folder, or nothing if the table holds the image itself.
+    file: str
     label: str
-    part: Part
+    part: Part | None
 
 
 @dataclass(frozen=True)
 class Manifest:
+    table: Table
     rows: list[Row]
-    # The lines above the first example: a title and a header.
-    passed_over: list[str]
+    labelling: Labelling
+    # Whether the table gives less than each file's path.
+    searched: bool
+    notes: list[str]
 
 
-def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
-
-
-def read_manifest(path: Path) -> Manifest:
-    above, lines = _split_lines(path, _decode(path))
-    first = lines[0][1]
-    header = next((cells for _, cells in reversed(above) if sum(map(bool, cells)) > 1), [])
-    path_column, label_column, part_column = _choose_columns(path, header, first)
-    width = max(len(header or first), path_column + 1, label_column + 1)
-    rows = []
-    first_line: dict[str, int] = {}
-    for number, cells in lines:
-        if cells == header:
-            continue
-        where = f"{path}, line {number}"
-        if len(cells) > width:
-            raise InputError(
-                f"{where} has {len(cells)} cells, not {width}. Quote any that holds a separator."
-            )
-        cells = cells + [""] * (width - len(cells))
-        name, label = cells[path_column].replace("\\", "/"), clean(cells[label_column])
-        image = _find(path.parent, name)
-        if not name:
-            raise InputError(f"{where} has no path. Give it one, or remove the line.")
-        if image is None:
-            raise InputError(f"{where}: there is no image '{name}'. Paths start at the CSV's own folder.")
-        if label in NO_LABEL:
-            raise InputError(f"{where}: '{name}' has no label ('{label}'). Give it one, or remove the line.")
-        if (earlier := first_line.setdefault(os.path.normpath(image), number)) != number:
-            raise InputError(f"{where}: '{name}' is already on line {earlier}. List each image once.")
-        part = "train" if part_column is None else part_of(cells[part_column])
-        if part is None:
-            raise InputError(f"{where}: the split of '{name}' must be train, val or test.")
-        rows.append(Row(clean(name).removeprefix("./"), image, label, part))
-    return Manifest(rows, [", ".join(cells) for _, cells in above])
-
-
-def _decode(path: Path) -> str:
-    limits.check_bytes(f"{path} takes", path.stat().st_size, limits.MAX_CSV_BYTES, "List fewer images.")
-    raw = path.read_bytes()
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
-
-
-def _split_lines(path: Path, text: str) -> tuple[list[Line], list[Line]]:
-    """The lines above the first example, and the rest. The separator is the one that sets a path apart."""
-    attempts = []
-    for delimiter in DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, cells) for row in reader if (cells := _trim(row))]
-        except csv.Error:
-            continue
-        for start, (_, cells) in enumerate(lines):
-            if len(cells) > 1 and any(map(is_image, cells)):
-                if any(is_image(cell) and _find(path.parent, cell) for cell in cells):
-                    return _with_earlier_examples(path, lines, start)
-                attempts.append((lines, start))
-                break
-    if not attempts:
-        raise InputError(
-            f"{path} does not list images and labels. Each line needs both, as in: cats/1.png,cat"
+def open_table(name: str, content: Path | bytes, finder: ImageFinder) -> Table:
+    if name.lower().endswith(".parquet"):
+        return read_parquet(name, content)
+    if isinstance(content, Path):
+        limits.check_bytes(
+            f"{name} takes", content.stat().st_size, limits.MAX_CSV_BYTES, "List fewer images."
         )
-    return _with_earlier_examples(path, *attempts[0])
+        content = content.read_bytes()
+    if name.lower().endswith((".jsonl", ".ndjson")):
+        return read_jsonl(name, content)
+    return read_csv(name, content, finder)
 
 
-def _with_earlier_examples(path: Path, lines: list[Line], start: int) -> tuple[list[Line], list[Line]]:
-    """An example with no label or no extension must not pass for a title."""
-    examples = (cells for _, cells in lines[start:] if any(map(is_image, cells)))
-    values = {(column, cell) for cells in examples for column, cell in enumerate(cells) if cell}
-    for index, (_, cells) in enumerate(lines[:start]):
-        shares_a_label = len(cells) > 1 and not values.isdisjoint(enumerate(cells))
-        if shares_a_label or any(is_image(cell) or _find(path.parent, cell) for cell in cells):
-            return lines[:index], lines[index:]
-    return lines[:start], lines[start:]
+def open_table_file(path: Path) -> tuple[Table, ImageFinder, Part | None]:
+    """What `read_manifest` needs of a table that is the source itself."""
+    finder = ImageFinder.on_disk(path.parent)
+    return open_table(str(path), path, finder), finder, part_of(path.stem)
 
 
-def _trim(row: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in row]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def read_manifest(table: Table, finder: ImageFinder, own_part: Part | None) -> Manifest:
+    """`own_part` is the one in the table's name. It only helps to find the images."""
+    numbers, columns = table.read_columns()
+
+    def where(row: int) -> str:
+        return table.where(numbers[row])
+
+    paths, searched = (None, False) if table.image_columns else _path_column(table, columns, finder)
+    columns = [column for column in columns if column is not paths and (column.title or any(column.cells))]
+    labelling = read_labels(table, columns or [Column(1, "", [""] * len(numbers))], where)
+    columns = [column for column in columns if column not in labelling.columns]
+    split = read_split(columns, where)
+    notes = _choices(table, labelling, split, has_more=bool(columns))
+    parts: Sequence[Part | None] = split.parts if split else [None] * len(numbers)
+    kept = _labelled_rows(table, labelling.labels, parts, paths, where)
+    if len(kept) < len(numbers):
+        notes.append(f"Left out the {len(numbers) - len(kept):,} test row(s), which have no labels.")
+    labels, parts = [labelling.labels[i] for i in kept], [parts[i] for i in kept]
+    files = [""] * len(kept)
+    if paths:
+        cells = [paths.cells[i] for i in kept]
+        found = (
+            finder.search_all(cells, [part or own_part for part in parts], lambda row: where(kept[row]))
+            if searched
+            else [finder.exact(cell) for cell in cells]
+        )
+        files = _each_once(table, [numbers[i] for i in kept], cells, found)
+        cure = "Add a column named 'split' that holds train, val or test."
+        settled = split and (len(set(parts)) > 1 or words(split.columns[0].title) == ["split"])
+        if not settled and (by_path := split_of_paths(table.name, files, labels, cure)):
+            parts = by_path
+            notes.append("The split is the one that the images' paths name.")
+    if unused := [column for column in columns if not split or column not in split.columns]:
+        notes.append(_unused_note(unused, is_split=len(set(parts)) > 1))
+    return Manifest(table, list(map(Row, kept, files, labels, parts)), labelling, searched, notes)
 
 
-def _find(folder: Path, name: str) -> Path | None:
-    name = name.replace("\\", "/")
-    for spelling in (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)):
-        # Unlike Path.is_file, this tolerates text that is too long to be a name.
-        if os.path.isfile(folder / spelling):  # noqa: PTH113
-            return folder / spelling
-    return None
+def _path_column(table: Table, columns: list[Column], finder: ImageFinder) -> tuple[Column, bool]:
+    """The column that names the images, and whether they must be searched for."""
+    # Where one row gives a whole path, a file that is missing from another's is never sought elsewhere.
+    whole = [column for column in columns if finder.exact(column.cells[0])] or [
+        column for column in columns if any(map(finder.exact, filter(is_image, column.values[:SAMPLE])))
+    ]
+    chosen = whole
+    if not whole:
+        # Labels and row numbers can name images by chance.
+        hits = {
+            column: sum(bool(finder.search(value)) for value in column.values[:SAMPLE])
+            for column in columns
+            if not mentions_label(column.title)
+        }
+        found = [column for column, count in hits.items() if count]
+        titled = [c for c in found if is_image_title(c.title) or is_image(c.cells[0])] or found
+        chosen = [column for column in titled if hits[column] == max(map(hits.__getitem__, titled))]
+        listed = [column for column in columns if any(map(is_image, column.cells[:SAMPLE]))]
+        chosen = [column for column in chosen if column in listed] or listed or chosen
+    if not chosen:
+        raise NoExamples(
+            f"{table.name} does not list images and labels: none of {names_of(columns)} holds the paths or "
+            "ids of images in or below its folder. Add a column named 'path'."
+        )
+    if len(chosen) > 1:
+        chosen = [c for c in chosen if words(c.title) and PATH_WORDS.issuperset(words(c.title))] or [
+            column for column in chosen if is_image_title(column.title)
+        ]
+    if len(chosen) != 1:
+        raise InputError(
+            f"{table.name}: several columns hold paths. Name the one to use 'path' in the header."
+        )
+    return chosen[0], not whole
 
 
-def _choose_columns(path: Path, header: list[str], first: list[str]) -> tuple[int, int, int | None]:
-    """The columns of the path, the label and, if there is one, the split."""
-    columns = range(max(len(header), len(first), 2))
-    titles = [words(title) for title in header] + [[] for _ in columns[len(header) :]]
-    images = [i for i, cell in enumerate(first) if is_image(cell)]
-    found = [i for i, cell in enumerate(first) if _find(path.parent, cell)]
-    paths = found or images or [0]
-    if len(paths) > 1:
-        paths = [i for i in paths if PATH_WORDS.issuperset(titles[i]) and titles[i]]
-    if len(paths) != 1:
-        raise InputError(f"{path}: several columns hold paths. Name the one to use 'path' in the header.")
-    part = next((i for i in columns if " ".join(titles[i]) in PART_WORDS), None)
-    others = [i for i in columns if i not in (paths[0], part)]
-    exact = [[i for i in others if titles[i] == [word]] for word in LABEL_WORDS]
-    partial = [i for i in others if set(titles[i]) & set(LABEL_WORDS)]
-    labels = next(filter(None, [*exact, partial, others]), [])
-    if len(labels) != 1:
-        seen = f" (it has {some(header, 6)})" if header else ""
-        raise InputError(f"{path}: which column holds the labels? Name just one 'label' in the header{seen}.")
-    return paths[0], labels[0], part
+def _labelled_rows(
+    table: Table,
+    labels: list[str],
+    parts: Sequence[Part | None],
+    paths: Column | None,
+    where: Callable[[int], str],
+) -> list[int]:
+    """All rows, less a test part that has no labels at all."""
+    if (NO_LABEL | {"-1"}).issuperset(labels):
+        raise NoLabels(f"{where(0)} has no label, nor has any other {table.unit}. Give each image one.")
+    hidden = all(
+        label in NO_LABEL or label == "-1" for label, p in zip(labels, parts, strict=True) if p == "test"
+    )
+    kept = [row for row, part in enumerate(parts) if not (hidden and part == "test")]
+    for row in kept:
+        if paths and not paths.cells[row]:
+            raise InputError(f"{where(row)} has no path. Give it one, or remove the {table.unit}.")
+        if labels[row] in NO_LABEL:
+            image = f"'{paths.cells[row]}'" if paths else "the image"
+            raise InputError(
+                f"{where(row)}: {image} has no label ('{labels[row]}'). Give it one, or remove it."
+            )
+    return kept
+
+
+def _each_once(table: Table, numbers: list[int], cells: list[str], found: list[str | None]) -> list[str]:
+    first: dict[str, int] = {}
+    for number, cell, file in zip(numbers, cells, found, strict=True):
+        where, name = table.where(number), cell.replace("\\", "/")
+        if file is None:
+            raise InputError(f"{where}: there is no image '{name}'. Paths start at the table's own folder.")
+        if (earlier := first.setdefault(os.path.normpath(file), number)) != number:
+            raise InputError(f"{where}: '{name}' is already on {table.unit} {earlier}. List each image once.")
+    return [file for file in found if file]
+
+
+def _choices(table: Table, labelling: Labelling, split: Split | None, *, has_more: bool) -> list[str]:
+    """The columns that were chosen, where there was a choice."""
+    notes = []
+    if len(labelling.columns) > 1:
+        notes.append(f"The labels are the one-hot columns {names_of(labelling.columns)}, in that order.")
+    elif (has_more or table.image_columns) and words(labelling.columns[0].title) != ["label"]:
+        notes.append(f"The labels are in {names_of(labelling.columns)}.")
+    if split and [words(column.title) for column in split.columns] != [["split"]]:
+        notes.append(f"The split is in {names_of(split.columns)}.")
+    return notes
+
+
+def _unused_note(unused: list[Column], *, is_split: bool) -> str:
+    """A column's few values show a reader whether it is a split in words that are not known here."""
+    listed = ", ".join(
+        f"'{column.name}' ({some([value[:20] for value in column.values])})"
+        if len(column.values) <= MOST_VALUES
+        else f"'{column.name}'"
+        for column in unused
+    )
+    advice = "" if is_split else " If one marks training rows, make it a column 'split' of train and test."
+    return f"Left {len(unused):,} column(s) unused: {listed}.{advice}"

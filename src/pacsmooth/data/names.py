@@ -3,9 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Literal
-
-Part = Literal["train", "val", "test"]
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
@@ -13,13 +10,11 @@ IMAGE_SUFFIXES = (
     # These cannot be read, but they are examples, so they must be refused rather than passed over.
     *(".heic", ".heif", ".jxl", ".dcm"),
 )
-PART_WORDS: dict[str, Part] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "t10k"), "test"),
-}
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
 _IDX = re.compile(r"idx\d-(ubyte|int)(\.gz)?$|\.idx(\.gz)?$", re.IGNORECASE)
+_BATCH = re.compile(r"(^|/)(data_batch_\d+|test_batch)(\.bin)?$")
+_BATCH_NAMES = re.compile(r"(^|/)batches\.meta(\.txt)?$")
 
 
 def is_image(name: str) -> bool:
@@ -28,6 +23,18 @@ def is_image(name: str) -> bool:
 
 def is_idx(name: str) -> bool:
     return bool(_IDX.search(name))
+
+
+def is_table(name: str) -> bool:
+    return name.lower().endswith(TABLE_SUFFIXES)
+
+
+def is_batch(name: str) -> bool:
+    return bool(_BATCH.search(name))
+
+
+def is_batch_meta(name: str) -> bool:
+    return bool(_BATCH_NAMES.search(name))
 
 
 def is_junk(component: str) -> bool:
@@ -51,10 +58,10 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def part_of(name: str) -> Part | None:
-    """The part of a data set that a name such as `train`, `x_test` or `Validation set` stands for."""
-    parts = {PART_WORDS[word] for word in words(name) if word in PART_WORDS}
-    return parts.pop() if len(parts) == 1 else None
+def stem(name: str) -> str:
+    """A file's name without its folders and its extension."""
+    base = name.rpartition("/")[2]
+    return base.rpartition(".")[0] or base
 
 
 def image_order(name: str) -> tuple[str, str]:

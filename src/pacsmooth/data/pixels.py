@@ -1,6 +1,7 @@
 """One image: from a file or an array to uint8 (C, H, W), and on to a given size and channel count."""
 
 import io
+import re
 import warnings
 from functools import cache
 
@@ -21,8 +22,11 @@ def _installed_formats() -> list[str]:
     return [name for name in FORMATS if name in Image.OPEN]
 
 
-def decode(name: str, content: bytes) -> Pixels:
-    """An image file as a viewer shows it: upright, and on white where it is transparent."""
+def decode(name: str, content: bytes) -> Array:
+    """An image file as a viewer shows it: upright, and on white where it is transparent.
+
+    It is uint16 if the file is wider than 8 bits, and `WideImages` then judges its scale.
+    """
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(content), formats=_installed_formats())
@@ -30,9 +34,14 @@ def decode(name: str, content: bytes) -> Pixels:
         # The further frames of a camera's MPO file are previews.
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise InputError(f"{name} holds several frames. Save each example as an image of its own.")
+        # Pillow keeps only the high bytes of wide colour, and says so only here.
+        cut = image.mode in ("RGB", "RGBA") and bool(
+            re.search(r";16[BLN]|65535", str([t[3] for t in image.tile]))
+        )
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        return _flatten(name, image)
+        pixels = _flatten(name, image)
+        return pixels.astype(np.uint16) * 257 if cut else pixels
     except InputError:
         raise
     except Image.DecompressionBombError:
@@ -45,7 +54,7 @@ def decode(name: str, content: bytes) -> Pixels:
         raise InputError(f"{name} is corrupt ({error}). Replace or remove it.") from None
 
 
-def _flatten(name: str, image: Image.Image) -> Pixels:
+def _flatten(name: str, image: Image.Image) -> Array:
     if image.mode == "F":
         values = np.asarray(image)[None]
         check_unit_range(name, values)
@@ -54,7 +63,7 @@ def _flatten(name: str, image: Image.Image) -> Pixels:
         values = np.asarray(image)[None]
         if values.min() < 0 or values.max() > 65535:
             raise InputError(f"{name} has values that do not fit in 16 bits. Save it with 8 or 16 bits.")
-        return quantise(values.astype(np.uint16))
+        return values.astype(np.uint16)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode in ("1", "L"):

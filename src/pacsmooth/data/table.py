@@ -1,0 +1,89 @@
+"""A table of examples, whichever format it came in. Standard library only."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pacsmooth.data.names import some
+from pacsmooth.runtime.errors import InputError
+
+# A row's number in its file, and its cells.
+Line = tuple[int, list[str]]
+
+_TRUTHS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y", "wahr", "vrai"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "falsch", "faux"), False),
+}
+
+
+class NoExamples(InputError):
+    """A file that lists no images. In a folder it is some other table, and no fault."""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    index: int
+    title: str
+    cells: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.title or f"column {self.index + 1}"
+
+    @cached_property
+    def values(self) -> list[str]:
+        return list(dict.fromkeys(self.cells))
+
+    @cached_property
+    def truths(self) -> list[bool] | None:
+        """Its cells as booleans, if all are."""
+        if not all(value.lower() in _TRUTHS for value in self.values):
+            return None
+        return [_TRUTHS[cell.lower()] for cell in self.cells]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    # One title for each column, empty where it has none.
+    header: list[str]
+    # Reads the rows afresh, each as wide as the header: a table of pixels is too large to keep as text.
+    lines: Callable[[], Iterator[Line]]
+    unit: str = "line"
+    # Titles above the header, and the header.
+    passed_over: list[str] = field(default_factory=list)
+    # The columns of pixels, in reading order; or the one column of image files that `contents` yields.
+    image_columns: list[int] = field(default_factory=list)
+    contents: Callable[[], Iterator[bytes]] | None = None
+    # The names that the file gives to the integers of a column.
+    value_names: dict[int, list[str]] = field(default_factory=dict)
+
+    def where(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    def read_columns(self) -> tuple[list[int], list[Column]]:
+        """The rows' numbers, and every column that does not hold the images themselves."""
+        taken = set(self.image_columns)
+        columns = [Column(i, title, []) for i, title in enumerate(self.header) if i not in taken]
+        numbers = []
+        for number, cells in self.lines():
+            numbers.append(number)
+            for column in columns:
+                column.cells.append(cells[column.index])
+        if not numbers:
+            raise NoExamples(f"{self.name} has no rows. Give it a row for each example.")
+        return numbers, columns
+
+
+def names_of(columns: Sequence[Column], shown: int = 6) -> str:
+    return some([column.name for column in columns], shown)
+
+
+def as_cell(value: object) -> str:
+    """A value of a typed format as a CSV would hold it."""
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    # JSON can spell half of a surrogate pair, which cannot be printed or stored.
+    return "" if value is None else str(value).encode(errors="replace").decode().strip()
