@@ -19,9 +19,10 @@ from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.status import Status
-from pacsmooth.planning.study import Study, merge, read_yaml
+from pacsmooth.planning.study import Study, merge
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.runtime.progress import Progress
+from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 

@@ -56,6 +56,23 @@ rule draw_prior:
         "{params.step} --log {log:q}"
 
 
+rule take_prior:
+    """Take a trained model as it is, as the mean of a prior."""
+    input:
+        bridge.parents("given_prior"),
+    output:
+        "results/store/given_prior/{name}/done",
+    log:
+        "results/logs/take_prior/{name}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        step=bridge.command("given_prior"),
+    shell:
+        "{params.step} --log {log:q}"
+
+
 rule train_posterior:
     """Train the posterior on S."""
     input:

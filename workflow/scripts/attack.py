@@ -20,7 +20,7 @@ from pacsmooth.store.store import Store
 
 def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -> Json:
     """Examples are dealt among the weight draws, and the draws among the shards."""
-    settings, device = stage.settings, job_device(checkpoint)
+    settings, device = artifacts.in_l2(store, stage), job_device(checkpoint)
     examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
     chosen = stage.stream.child("examples").permutation(len(examples))[: settings.examples]
     draws = np.arange(len(chosen)) % settings.weight_draws

@@ -4,12 +4,14 @@ import numpy as np
 
 from pacsmooth.certifying.engine_choice import fastest_voter
 from pacsmooth.certifying.lookup import design_record, planned_certifier
+from pacsmooth.certifying.notes import unreachable_note
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.stored import job_device, read_model
+from pacsmooth.nets.probes import collapse_warning
+from pacsmooth.nets.stored import job_device, read_model, runs_in_onnx_runtime
 from pacsmooth.runtime.console import log
 from pacsmooth.runtime.files import Json, write_json
-from pacsmooth.settings.stages import OnnxTrialSettings, TrialSettings
+from pacsmooth.settings.stages import GivenPriorSettings, TrialSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
@@ -18,23 +20,29 @@ from pacsmooth.store.store import Store
 
 def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -> Json:
     settings, folder = stage.settings, store.folder(stage)
-    device = job_device(checkpoint, wants_gpu=not stage.has(OnnxTrialSettings))
+    device = job_device(checkpoint, wants_gpu=not runs_in_onnx_runtime(stage))
     examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
     if not len(examples):  # Data without a test set.
         return {}
-    certifier = planned_certifier(artifacts.trial_settings(store, stage), stage.stream, len(examples))
+    planned, shape = artifacts.trial_settings(store, stage), examples.images.shape[1:]
+    certifier = planned_certifier(planned, stage.stream, len(examples), shape, examples.labels)
+    if settings.shard == 0:
+        artifacts.write_table(folder / artifacts.LABELS, ["label"], examples.labels[:, None])
     write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
     trials = artifacts.shard_of(stage, certifier.total)
 
-    facts = {}
+    facts: Json = {}
     if artifacts.diverged(store, stage):
         counts = np.full((len(trials), len(certifier.columns)), -1)
     else:
         model = read_model(store, stage.parents[0])
         voter = fastest_voter(model, examples.images, device, settings.precision, certifier)
-        facts["engine"] = voter.engine.name
-        if voter.engine.note:
-            log.warning(voter.engine.note)
+        notes = [voter.engine.note]
+        if stage.parents[0].has(GivenPriorSettings) and not (settings.shard or settings.by_class):
+            notes.append(collapse_warning(model, examples.images, examples.labels, settings.sigma, device))
+        facts = {"engine": voter.engine.name, "notes": list(filter(None, notes))}
+        for note in filter(None, [*notes, None if settings.shard else unreachable_note(certifier)]):
+            log.warning(f"Warning: {note}")
         with checkpoint.on_signals():
             counts = run_trials(certifier, trials, voter, examples.labels, stage.stream, checkpoint, stage.id)
 

@@ -49,13 +49,13 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
 
 
 def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> torch.Tensor:
-    """From the prior's share. A random prior has none, so random pixels serve."""
-    data, share = artifacts.dataset(store, stage), artifacts.split(store, stage)["share"]
+    """From the prior's share. Where there is none, random pixels serve."""
+    data, share = artifacts.dataset(store, stage), artifacts.outside_sample(store, stage)
     shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)
     count = int(np.clip(CALIBRATION_PIXELS // np.prod(shape), CALIBRATION_BATCH, CALIBRATION_IMAGES))
     chosen = np.resize(share[stage.prior.stream.child("calibration images").permutation(len(share))], count)
     clean = (
-        unit_range(to_device(data.train.images[chosen], CPU))
+        unit_range(to_device(artifacts.examples(data, chosen).images, CPU))
         if len(share)
         else torch.rand(count, *shape, generator=source)
     )

@@ -15,9 +15,10 @@ def download(store: Store, stage: Stage[DataSettings], checkpoint: Checkpoint) -
     settings = stage.settings
     path = stage.context["data_dir" if settings.official else "path"]
     data = convert_data(settings, path, store.folder(stage))
-    if settings.content and fingerprint(path, CACHE) != settings.content:
+    if settings.content and fingerprint(path, CACHE if CACHE.is_dir() else None) != settings.content:
         raise InputError(f"{path} has changed since the workflow started. Run it again.")
-    return {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.shape)}
+    sizes = {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.shape)}
+    return sizes | {"notes": list(data.notes.sentences)}
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from pacsmooth.training.priors import checked_network, store_split
 def draw_prior(store: Store, stage: Stage[RandomPriorSettings], checkpoint: Checkpoint) -> Json:
     data = artifacts.dataset(store, stage)
     _, facts = store_split(store, stage, data)
-    return facts | write_prior(store.folder(stage), checked_network(store, stage, data)) | {"diverged": False}
+    network, _ = checked_network(store, stage, data)
+    return facts | write_prior(store.folder(stage), network) | {"diverged": False}
 
 
 if __name__ == "__main__":

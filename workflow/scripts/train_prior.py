@@ -1,10 +1,9 @@
 """Split the training set, and learn the prior's mean from its share. Nothing here may learn from S."""
 
-import torch
-
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.convnet import Normalize
 from pacsmooth.nets.stored import write_prior
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES
 from pacsmooth.settings.stages import LearnedPriorSettings
@@ -19,13 +18,15 @@ from pacsmooth.training.priors import checked_network, store_split
 
 def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Checkpoint) -> Json:
     settings, data = stage.settings, artifacts.dataset(store, stage)
-    share, facts = store_split(store, stage, data)
-    examples = artifacts.examples(data, share)
+    split, facts = store_split(store, stage, data)
+    examples = artifacts.examples(data, split["share"])
+    if len(examples) < 2:
+        raise InputError("`unseen: test` needs a source with a training part and a test part of its own.")
 
-    network = checked_network(store, stage, data)
+    network, facts["notes"] = checked_network(store, stage, data)
     for layer in network.modules():
-        if isinstance(layer, Normalize):
-            layer.fit(torch.from_numpy(examples.images))
+        if isinstance(layer, Normalize) and not settings.start:
+            layer.fit(examples.images)
 
     learner = PriorLearner(network, settings.descent, LOSSES.load(settings.train.loss))
     facts |= fit(store, stage, checkpoint, learner, examples)

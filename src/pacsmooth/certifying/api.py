@@ -10,26 +10,29 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
+from pacsmooth.certifying.arguments import Arguments, checked_arguments
 from pacsmooth.certifying.budget import spend
 from pacsmooth.certifying.certificate import Certificate, certificate_from_losses
 from pacsmooth.certifying.engine_choice import fastest_voter
+from pacsmooth.certifying.examples import as_examples, on_host
 from pacsmooth.certifying.lookup import sequential_method
 from pacsmooth.certifying.majority import Majority, MajoritySettings
 from pacsmooth.certifying.notes import UNSEEN, copies_note, unreachable_note, unread_note
+from pacsmooth.certifying.per_class import class_bounds, class_notes, trials_for_classes
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.scheduled import Scheduled
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import Voter
 from pacsmooth.data.dataset import count_repeated_images
-from pacsmooth.data.images import as_images
+from pacsmooth.nets.adapters import check_channels, normalised
 from pacsmooth.nets.devices import device_name
 from pacsmooth.nets.modules import device_for, frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
+from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning, for_any_batch
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.provenance import commits, versions
@@ -37,49 +40,22 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.runtime.syntax import fingerprint
 from pacsmooth.runtime.user_code import library_file
 from pacsmooth.settings.fields import (
-    Chance,
-    Count,
-    Natural,
-    NonNegative,
-    OddVotes,
-    Positive,
+    Norm,
     Precision,
-    Votes,
 )
-from pacsmooth.settings.sections import Budget
-from pacsmooth.settings.validation import validate
+from pacsmooth.stats.norms import l2_radii
 from pacsmooth.store.checkpoint import Checkpoint
 
 DEFAULT_TRIALS, MOST_SPARED = 1000, 100
 
 
-class Arguments(Budget):
-    sigma: Positive
-    radii: tuple[NonNegative, ...] = Field(min_length=1)
-    trials: Count | None
-    seed: Natural
-    confidence: float = Field(gt=0.5, lt=1)
-    simultaneous: bool = False
-    alpha: Chance | None = None
-    max_votes: Votes | None = None
-    precision: Precision = "float32"
-    votes: OddVotes | None = None
-
-
-def checked_arguments(given: Json) -> Arguments:
-    arguments = validate(Arguments, given)
-    if sum(each is not None for each in (arguments.trials, arguments.minutes, arguments.passes)) > 1:
-        raise InputError("Give only one of trials, minutes and passes.")
-    return arguments
-
-
 def certify(
     model: nn.Module,
-    images: Tensor | np.ndarray,
-    labels: Tensor | np.ndarray | Sequence[int],
+    images: Tensor | np.ndarray | Dataset[Any] | DataLoader[Any],
+    labels: Tensor | np.ndarray | Sequence[int] | None = None,
     *,
     sigma: float,
-    radii: Sequence[float],
+    radii: Sequence[float | str],
     trials: int | None = None,
     seed: int = 0,
     confidence: float = 0.97,
@@ -90,6 +66,10 @@ def certify(
     votes: int | None = None,
     minutes: float | None = None,
     passes: int | None = None,
+    norm: Norm | None = None,
+    mean: Sequence[float] | float | str | None = None,
+    std: Sequence[float] | float | str | None = None,
+    per_class: bool = False,
 ) -> Certificate:
     """Bound the L2 adversarial risk of `model`, smoothed with Gaussian noise of standard deviation `sigma`.
 
@@ -99,62 +79,92 @@ def certify(
     `trials` defaults to 1,000, or to every example of a smaller hold-out set. Bad input raises ValueError.
     With `votes`, the bound covers the classifier that takes just that odd number of noisy votes.
     `minutes` or `passes` choose the trials from a pilot. A hold-out one spares up to 100 examples for that.
+    `mean` and `std` are the normalisation that the model expects, which then runs inside it.
     """
-    given = {"sigma": sigma, "radii": np.asarray(on_host(radii)).tolist(), "trials": trials, "seed": seed}
-    given |= {"confidence": confidence, "simultaneous": simultaneous, "precision": precision}
-    given |= {"minutes": minutes, "passes": passes}
-    arguments = checked_arguments(given | {"alpha": alpha, "max_votes": max_votes, "votes": votes})
-    pixels = as_images(on_host(images))
-    truth = _as_labels(on_host(labels), len(pixels))
-    distinct = not isinstance(model, Posterior)
+    given: Json = {"sigma": sigma, "radii": radii, "trials": trials, "seed": seed, "confidence": confidence}
+    given |= {"simultaneous": simultaneous, "alpha": alpha, "max_votes": max_votes, "precision": precision}
+    given |= {"votes": votes, "minutes": minutes, "passes": passes, "mean": mean, "std": std}
+    given |= {"per_class": per_class} | ({"norm": norm} if norm else {})
+    arguments = checked_arguments({key: _plain(value) for key, value in given.items()})
+    pixels, truth = as_examples(images, labels)
+    distinct, dimension = not isinstance(model, Posterior), pixels[0].size
     trials = arguments.trials or (min(DEFAULT_TRIALS, len(pixels)) if distinct else DEFAULT_TRIALS)
-    task = Task(arguments.sigma, arguments.radii, len(pixels), distinct, Stream(("certify", arguments.seed)))
+    in_l2 = l2_radii(arguments.radii, arguments.norm, dimension)
+    task = Task(arguments.sigma, in_l2, len(pixels), distinct, Stream(("certify", arguments.seed)))
     certifier = _certifier(arguments, task, {"trials": trials})
 
     device = device_for(model)
-    delta, classes = round(1 - arguments.confidence, 15), int(truth.max()) + 1
-    if isinstance(model, Posterior):
-        model = copy.deepcopy(model).to(device)
-        model.network.eval()
-        kl, caveat = model.exact_kl(), unread_note(check_posterior(model, pixels, classes, device))
-        deltas, unseen = {"delta": delta / 3, "delta_sampling": 2 * delta / 3}, UNSEEN.format("the prior")
-    else:
-        model = _private_copy(model).to(device)
-        check_network(model, pixels, classes, device)
-        kl, caveat = None, collapse_warning(model, pixels, truth, arguments.sigma, device)
-        deltas, unseen = {"delta": delta}, UNSEEN.format("the model")
+    model, kl, caveats = _checked_copy(model, pixels, truth, arguments, device)
     repeats = count_repeated_images(pixels, np.arange(len(pixels)))
-    copies = copies_note(repeats, "images are exact copies of others")
     voter = fastest_voter(model, pixels, device, arguments.precision, certifier)
-    for warning in filter(None, (caveat, copies, unreachable_note(certifier), voter.engine.note)):
+    caveats += filter(None, (copies_note(repeats, "images are exact copies of others"), voter.engine.note))
+    for warning in filter(None, (*caveats, unreachable_note(certifier))):
         warnings.warn(warning, stacklevel=2)
 
-    certified = truth
+    certified, delta = truth, round(1 - arguments.confidence, 15)
     if arguments.minutes or arguments.passes:
         certifier, voter, certified = _within_budget(arguments, task, voter, truth)
-    numbers = np.arange(certifier.total)
-    counts = run_trials(certifier, numbers, voter, certified, task.stream, Checkpoint())
+    deltas = {"delta": delta} if kl is None else {"delta": delta / 3, "delta_sampling": 2 * delta / 3}
+    claim: Json = {"kl": kl, "deltas": deltas, "simultaneous": arguments.simultaneous}
+    rows = _play(certifier, voter, certified)
+    losses, spent = certifier.losses(rows[:, 0], rows[:, 2:]).tolist(), certifier.forward_passes(rows[:, 2:])
+    method = sequential_method(arguments.votes)
     certificate = certificate_from_losses(
-        sequential_method(arguments.votes),
-        certifier,
-        certifier.losses(numbers, counts).tolist(),
-        certifier.forward_passes(counts),
-        kl=kl,
-        deltas=deltas,
-        simultaneous=arguments.simultaneous,
-        precision=arguments.precision,
+        method, certifier, losses, spent, precision=arguments.precision, **claim
     )
+    settings = arguments.model_dump(mode="json") | certifier.settings.model_dump(mode="json")
+
+    if arguments.per_class:
+        certifier = _by_class(arguments, certifier, certified)
+        rows = _play(certifier, voter, certified)
+    names = {label: str(label) for label in np.unique(certified).tolist()}
+    classes = class_bounds(certifier, rows, certified, names, **claim)
+    unseen = UNSEEN.format("the model" if kl is None else "the prior")
     hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
     provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
     provenance |= {"engines": [voter.engine.name], "code": _fingerprint(), "commits": commits()}
+    details = {"dimension": dimension, "norm": arguments.norm, "per_class": classes}
     return replace(
         certificate,
-        notes=[*certificate.notes, *filter(None, (caveat, copies, unseen, voter.engine.note))],
-        details={
-            "settings": arguments.model_dump(mode="json") | certifier.settings.model_dump(mode="json"),
-            "provenance": provenance,
-        },
+        notes=[*certificate.notes, *caveats, *class_notes(classes, in_l2, certificate.bound), unseen],
+        details=details | {"settings": settings, "provenance": provenance},
     )
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(on_host(value)).tolist() if isinstance(value, Tensor | np.ndarray | range) else value
+
+
+def _checked_copy(
+    model: nn.Module, pixels: np.ndarray, labels: np.ndarray, arguments: Arguments, device: torch.device
+) -> tuple[nn.Module, float | None, list[str]]:
+    """What will vote, its KL if it is a posterior, and any caveats."""
+    classes = int(labels.max()) + 1
+    check_channels(arguments.mean, arguments.std, pixels.shape[1])
+    if isinstance(model, Posterior):
+        posterior = copy.deepcopy(model).to(device)
+        posterior.network.eval()
+        if arguments.mean or arguments.std:
+            posterior._normalise(arguments.mean, arguments.std)
+        kl, unread = posterior.exact_kl(), unread_note(check_posterior(posterior, pixels, classes, device))
+        return posterior, kl, [unread] if unread else []
+    network = normalised(for_any_batch(_private_copy(model), pixels.shape[1:]), arguments.mean, arguments.std)
+    notes = check_network(network.to(device), pixels, classes, device)
+    collapse = collapse_warning(network, pixels, labels, arguments.sigma, device)
+    return network, None, [*notes, collapse] if collapse else notes
+
+
+def _play(certifier: Scheduled[Any], voter: Voter, labels: np.ndarray) -> np.ndarray:
+    """Each trial's number, its example and its counts."""
+    trials, stream = np.arange(certifier.total), certifier.task.stream
+    counts = run_trials(certifier, trials, voter, labels, stream, Checkpoint())
+    return np.column_stack([trials, certifier.examples(trials, stream), counts])
+
+
+def _by_class(arguments: Arguments, overall: Scheduled[Any], labels: np.ndarray) -> Scheduled[Any]:
+    task = replace(overall.task, stream=overall.task.stream.child("classes"), labels=labels)
+    trials = trials_for_classes(overall.total, labels)
+    return _certifier(arguments, task, {"trials": min(trials, task.n) if task.holdout else trials})
 
 
 def _certifier(arguments: Arguments, task: Task, size: Json) -> Scheduled[Any]:
@@ -188,27 +198,6 @@ def _private_copy(model: nn.Module) -> nn.Module:
     if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
         raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
     return frozen_copy(model)
-
-
-def on_host(values: Any) -> Any:
-    if not isinstance(values, Tensor):
-        return values
-    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
-
-
-def _as_labels(values: Any, count: int) -> np.ndarray:
-    labels = np.asarray(values)
-    if labels.shape != (count,):
-        raise InputError(
-            f"There are {count} images, so labels must have shape ({count},), not {labels.shape}."
-        )
-    if labels.dtype.kind not in "iuf" or not np.all(np.isfinite(labels) & (labels == np.round(labels))):
-        raise InputError("Labels must be whole numbers: the index of each image's class among the logits.")
-    if labels.min() < 0 or labels.max().item() >= 2**31:
-        raise InputError(
-            f"The labels go from {labels.min()} to {labels.max()}. Number them from 0, as the model does."
-        )
-    return labels.astype(np.int64)
 
 
 def _hash_array(array: np.ndarray) -> str:

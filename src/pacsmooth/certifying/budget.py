@@ -2,11 +2,16 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
+from scipy.special import ndtr
 
+from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
+from pacsmooth.certifying.protocol import CountVotes
 from pacsmooth.certifying.scheduled import Scheduled
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import Voter
@@ -18,6 +23,9 @@ from pacsmooth.store.checkpoint import Checkpoint
 PILOT_SHARE, PILOT_ROUND, MOST_PILOT_TRIALS = 0.1, 16, 256
 FEWEST_TRIALS, MOST_TRIALS, MOST_VOTE_SCALE = 10, 10**7, 100
 SIMULATED_TRIALS = 2000
+PROBE_SECONDS = 0.5
+# The shares of right votes of a fair model, whose examples lie up to 4σ from its boundaries.
+FAIR_SHARES = ndtr(np.linspace(-1, 4, 100))
 # Until the pilot has timed the network.
 ASSUMED_PASSES_A_MINUTE = 1e6
 
@@ -28,7 +36,7 @@ def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndar
     The pilot runs on the voter's images. For a hold-out certificate, these must be other than its own.
     """
     allowed = budget.passes or ASSUMED_PASSES_A_MINUTE * (budget.minutes or 0)
-    effort = _effort(planned, np.linspace(0.5, 1, 50), allowed)
+    effort = _effort(planned, FAIR_SHARES, allowed)
     task = replace(planned.task, n=len(labels), holdout=False, stream=planned.task.stream.child("pilot"))
     shares, passes, start = list[float](), 0, time.monotonic()
     while len(shares) < MOST_PILOT_TRIALS and passes <= PILOT_SHARE * allowed:
@@ -42,6 +50,27 @@ def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndar
             allowed = 60 * budget.minutes * passes / (time.monotonic() - start)
             effort = _effort(planned, np.array(shares), allowed) if len(shares) == PILOT_ROUND else effort
     return _settings(planned, _effort(planned, np.array(shares), allowed - passes))
+
+
+def estimate_cost(certifiers: Sequence[Scheduled[Any]], voter: Voter) -> tuple[float, list[float]]:
+    """The forward passes a second on all cores, and those that each certifier takes on a fair model."""
+    task, threads = (
+        replace(certifiers[0].task, n=len(voter.images), holdout=False, labels=None),
+        torch.get_num_threads(),
+    )
+    start, passes, votes = time.monotonic(), 0, 2
+    while (seconds := time.monotonic() - start) < PROBE_SECONDS:
+        probe = _Probe(Algorithm1Settings(selection_votes=votes), task)
+        run_trials(probe, np.arange(threads), voter, np.zeros(task.n, np.int64), task.stream, Checkpoint())
+        passes, votes = passes + threads * votes, 2 * votes
+    return passes / seconds, [_passes(each, FAIR_SHARES) for each in certifiers]
+
+
+class _Probe(Algorithm1):
+    """Trials of a fixed number of votes."""
+
+    def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
+        return count(np.arange(len(trials)), self.settings.selection_votes)[:, :2]
 
 
 def _settings(planned: Scheduled[Any], effort: int) -> Json:
@@ -62,6 +91,10 @@ def _effort(planned: Scheduled[Any], shares: np.ndarray, allowed: float) -> int:
 
 def _simulated_passes(planned: Scheduled[Any], effort: int, shares: np.ndarray) -> float:
     certifier = type(planned)(planned.settings.model_copy(update=_settings(planned, effort)), planned.task)
+    return _passes(certifier, shares)
+
+
+def _passes(certifier: Scheduled[Any], shares: np.ndarray) -> float:
     trials = np.linspace(0, certifier.total - 1, SIMULATED_TRIALS).astype(np.int64)
     random = np.random.default_rng(0)
     chances = random.permutation(np.resize(shares, len(trials)))

@@ -11,10 +11,12 @@ from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
 from pacsmooth.stats.intervals import round_up
+from pacsmooth.stats.norms import as_linf
 
 # Format 2 adds `votes`, which changes the claim. Other certificates keep format 1, so any version reads them.
 FORMAT = 2
 PAC_BAYES, HOLD_OUT, SINGLE_DRAW = "pac-bayes", "hold-out", "single-draw"
+MOST_CLASSES_PRINTED = 10
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,20 @@ class Certificate:
         except KeyError as error:
             raise InputError(f"{path} is damaged, or not a certificate: it has no {error}.") from None
 
+    @property
+    def linf_radii(self) -> list[str]:
+        """The L∞ radius that each L2 radius covers, as text. Empty if the images' size was not recorded."""
+        dimension = self.details.get("dimension")
+        return [as_linf(radius, dimension) for radius in self.radii] if dimension else []
+
     def meaning(self) -> str:
         """One plain sentence, about the radius nearest to σ."""
-        at = min(range(len(self.radii)), key=lambda i: (self.bound[i] == 1, abs(self.radii[i] - self.sigma)))
+        at = self._headline()
         fixed = f"the network in {file['name']}" if (file := self.details.get("file")) else "this network"
         classifier = "a network drawn from the posterior" if self.kind == PAC_BAYES else fixed
         scope = "for all radii at once" if self.simultaneous else "for each radius alone"
+        linf = self.details.get("norm") == "linf"
+        change = f"{self.linf_radii[at]} in L∞ norm" if linf else f"{self.radii[at]:g} in L2 norm"
         noise = f"noise of σ={self.sigma:g}"
         how = (
             f"taking the commonest of {self.votes:,} votes under {noise}"
@@ -79,7 +89,7 @@ class Certificate:
         )
         return (
             f"With {percent(self.confidence)} confidence ({scope}), the chance that a new image from the "
-            f"same source can be changed by at most {self.radii[at]:g} in L2 norm so that {classifier}, "
+            f"same source can be changed by at most {change} so that {classifier}, "
             f"{how}, gets it wrong is at most "
             f"{round_up(self.bound[at], 3):.1%}."
         )
@@ -88,13 +98,43 @@ class Certificate:
         columns = {"bound": self.bound, "empirical": self.empirical}
         if test := self.details.get("test"):
             columns["test"] = test["empirical"]
-        if holdout := self.details.get("holdout"):
+        if self.kind == PAC_BAYES and (holdout := self.details.get("holdout")):
             columns["prior's hold-out bound"] = holdout["bound"]
         lines = ["radius" + "".join(f"  {name:>6}" for name in columns)]
         for row, radius in enumerate(self.radii):
             cells = (f"  {round_up(values[row], 4):{len(name)}.4f}" for name, values in columns.items())
-            lines.append(f"{radius:6g}" + "".join(cells))
+            lines.append(f"{radius:6.4g}" + "".join(cells))
+        if self.linf_radii:
+            lines = [
+                f"{line}  {linf:>10}" for line, linf in zip(lines, ["in L∞", *self.linf_radii], strict=True)
+            ]
+        lines += self._class_lines()
         return "\n".join([*lines, *(textwrap.fill(text, 100) for text in (self.meaning(), *self.notes))])
+
+    def _class_lines(self) -> list[str]:
+        """The worst classes, at the smallest radius and at the one that `meaning` speaks of."""
+        classes, shown = self.details.get("per_class", []), sorted({0, self._headline()})
+        worst = sorted(classes, key=lambda each: -each["bound"][0])[:MOST_CLASSES_PRINTED]
+        width = max((len(each["name"][:40]) for each in worst), default=0)
+        title = f"{'class':{width}}  examples  trials" + "".join(
+            f"  bound at {self.radii[at]:<6.4g}" for at in shown
+        )
+        lines = [
+            f"{each['name'][:40]:{max(5, width)}}  {each['n']:8,}  {each['trials'][0]:6,}"
+            + "".join(f"  {round_up(each['bound'][at], 4):<15.4f}" for at in shown)
+            for each in worst
+        ]
+        more = (
+            [f"The certificate has {len(classes) - len(worst):,} more, none worse."]
+            if len(classes) > len(worst)
+            else []
+        )
+        return ["", *map(str.rstrip, [title, *lines]), *more, ""] if lines else []
+
+    def _headline(self) -> int:
+        return min(
+            range(len(self.radii)), key=lambda i: (self.bound[i] == 1, abs(self.radii[i] - self.sigma))
+        )
 
 
 def percent(confidence: float) -> str:

@@ -1,17 +1,16 @@
 """Which engine is likely to be fastest. A rule decides and no clock, so a repeated run gets the same one."""
 
-import copy
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from pacsmooth.certifying.engines import ONNX_RUNTIME, TORCH
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.voting import Voter
 from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.flops import count_products
 from pacsmooth.nets.modules import is_onnx
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.fields import Precision
@@ -46,31 +45,13 @@ def choose_engine(
         return TORCH
     network = model.network if isinstance(model, Posterior) else model
     try:
-        counts = _count(network, shape)
+        counts = count_products(network, shape)
     except Exception:  # Layers that are not what their class suggests.
         return TORCH
-    weights = sum(tensor.numel() for tensor in (*network.parameters(), *network.buffers()))
-    a_trial = certifier.typical_votes() * (VOTE + 2 * max(weights, counts["products"]))
+    weights = counts["weights"]
+    a_trial = certifier.typical_votes() * (VOTE + 2 * counts["products"])
     repays = certifier.total * a_trial > CONVERSION + CONVERSION_A_WEIGHT * weights
     if isinstance(model, Posterior):
         repays &= a_trial > SESSION_A_WEIGHT * (weights + SESSION_WEIGHTS)
     suits = counts["convolved"] >= FEWEST_POSITIONS * counts["kernels"]
     return ONNX_RUNTIME if repays and suits else TORCH
-
-
-def _count(network: nn.Module, shape: Shape) -> Counter[str]:
-    """The products for one image, those of them in convolutions, and the kernels' weights."""
-    counts, network = Counter[str](), copy.deepcopy(network).cpu()
-
-    def add(layer: Any, _: object, output: Tensor) -> None:
-        products = output.numel() // 2 * layer.weight[0].numel()
-        counts["products"] += products
-        if isinstance(layer, nn.Conv2d):
-            counts.update(convolved=products, kernels=layer.weight.numel())
-
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            layer.register_forward_hook(add)
-    with torch.no_grad():
-        network(torch.zeros(2, *shape))
-    return counts

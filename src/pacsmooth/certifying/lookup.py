@@ -1,11 +1,15 @@
 """From a method's name and its settings to a certifier."""
 
+import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
+from pacsmooth.certifying.per_class import trials_for_classes
 from pacsmooth.certifying.protocol import Certifier, Task
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
@@ -14,6 +18,7 @@ from pacsmooth.settings.choices import CERTIFIERS, HERE
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.settings.stored import earlier_values
 from pacsmooth.settings.validation import validate
+from pacsmooth.stats.norms import l2_radii
 
 DESIGN_FORMAT = 1
 
@@ -44,9 +49,26 @@ def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) 
     return own.model_copy(update={"trials": n}) if capped else own
 
 
-def planned_certifier(settings: TrialSettings, stream: Stream, n: int, folder: Path = HERE) -> Certifier[Any]:
-    kind = certifier_class(settings.method, folder)
-    task = Task(settings.sigma, settings.radii, n, holdout=settings.subset == "holdout", stream=stream)
+def planned_certifier(
+    settings: TrialSettings,
+    stream: Stream,
+    n: int,
+    shape: Sequence[int],
+    labels: np.ndarray | None = None,
+    folder: Path = HERE,
+) -> Certifier[Any]:
+    """For `n` images of this shape. Only trials by class need their labels."""
+    kind, radii = (
+        certifier_class(settings.method, folder),
+        l2_radii(settings.radii, settings.norm, math.prod(shape)),
+    )
+    if settings.by_class and labels is not None:
+        settings = settings.model_copy(
+            update={"trials": trials_for_classes(dict(settings)["trials"], labels)}
+        )
+    task = Task(
+        settings.sigma, radii, n, settings.subset == "holdout", stream, labels if settings.by_class else None
+    )
     return kind(own_settings(kind, settings, n), task)
 
 

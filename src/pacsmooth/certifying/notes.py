@@ -4,6 +4,8 @@ from typing import Any
 
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.data.names import some
+from pacsmooth.stats.design import FARTHEST_Z
+from pacsmooth.stats.intervals import round_up
 
 DIVERGED = "Training diverged, so the bound is 1. Lower the learning rate."
 TUNING = "This is a tuning run: its S is a slice of the prior's share. Report a run without tuning_examples."
@@ -44,7 +46,10 @@ def unreachable_note(certifier: Certifier[Any]) -> str | None:
     beyond = [radius for radius, ok in zip(certifier.task.radii, certifier.reachable, strict=True) if not ok]
     if not beyond:
         return None
+    sigma, farthest = certifier.task.sigma, max(beyond)
+    cure = "Raise `max_votes`, or use" if farthest <= FARTHEST_Z * sigma else "It is out of reach. Use"
     return (
-        f"The bound is 1 from radius {min(beyond):g}: at σ={certifier.task.sigma:g} a trial has too few "
-        "votes to certify that far, even if all are right. Allow more votes, or use a larger σ."
+        f"The bound is 1 from radius {min(beyond):g}: at σ={sigma:g} a trial has too few votes to certify that "
+        f"far, even if all are right. {cure} a larger σ: radius {farthest:.3g} takes at least "
+        f"{round_up(farthest / FARTHEST_Z, 3):g}, and about {farthest / 2:.2g} for a useful bound."
     )

@@ -31,6 +31,8 @@ class Task:
     holdout: bool = False
     # For any randomness of the certifier's own. Take a child of it for each trial.
     stream: Stream = field(default_factory=lambda: Stream(()))
+    # The examples' labels, if the trials go to each class in turn.
+    labels: np.ndarray | None = None
 
 
 class Certifier(ABC, Generic[S]):

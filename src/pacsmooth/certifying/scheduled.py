@@ -82,6 +82,8 @@ class Scheduled(Certifier[S]):
         return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
+        if self.task.labels is not None:
+            return dealt_to_classes(self.task.labels, trials, self.task.holdout, stream)
         if self.task.holdout:
             return np.asarray(stream.child("examples").permutation(self.task.n)[trials])
         return super().examples(trials, stream)
@@ -123,3 +125,16 @@ class Scheduled(Certifier[S]):
         score = self.scorer(np.array([trial]), np.array([label]), count)
         new[:taken] = np.cumsum([score(np.array([0]), votes) for votes in steps])
         return new
+
+
+def dealt_to_classes(labels: np.ndarray, trials: np.ndarray, distinct: bool, stream: Stream) -> np.ndarray:
+    """The examples of trials that go to the classes in turn. Only labels decide, and never a vote."""
+    order = stream.child("examples").permutation(len(labels))
+    members = [order[labels[order] == label] for label in np.unique(labels)]
+    if distinct:
+        ranks = np.concatenate([np.arange(len(each)) for each in members])
+        return np.asarray(np.concatenate(members)[np.argsort(ranks, kind="stable")][trials])
+    pools = ((trial, members[trial % len(members)]) for trial in trials.tolist())
+    return np.array(
+        [pool[stream.child("example", trial).below(len(pool))] for trial, pool in pools], np.int64
+    )

@@ -1,212 +1,161 @@
 """Make the hold-out certificate of a trained model, on data that it has never seen."""
 
 import logging
-import tempfile
-import warnings
+import shutil
+import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
 
-from pacsmooth.certifying.certificate import Certificate, percent
-from pacsmooth.data import limits
+from pacsmooth.certifying.arguments import checked_arguments
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.cli.out import check_writable, spare
 from pacsmooth.data.catalog import CATALOG
-from pacsmooth.data.convert import convert
-from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
-from pacsmooth.data.official import fetch
-from pacsmooth.data.split import FEWEST_EXAMPLES
+from pacsmooth.runs.folder import evidence_of, write_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import hash_file, write_bytes
-from pacsmooth.settings.choices import MODELS
-from pacsmooth.settings.config import Source
-from pacsmooth.settings.validation import validate
-from pacsmooth.store.outputs import CERTIFICATE
-
-if TYPE_CHECKING:
-    from torch import nn
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import model_form
+from pacsmooth.stats.intervals import round_up
+from pacsmooth.store.outputs import CERTIFICATE, REPORT
+from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".json", ".csv", ".pdf", ".png")
+SUFFIXES = (".csv", ".pdf", ".png")
+TOO_HIGH_STATUS = 3
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--model", required=True, help="module:factory, an .onnx file, or a .pt2 file from torch.export")
-    add("--weights", type=Path, metavar="FILE", help="for a factory: safetensors, or a torch state dict")
-    add("--data", required=True, help=f"a folder, archive, .npz, IDX or CSV file, or {', '.join(CATALOG)}")
-    add("--data-dir", type=Path, metavar="DIR", help="where a named data set is sought (default: data)")
-    add("--resize", type=int, nargs=2, metavar=("H", "W"), help="stretch every image to this size")
+    add = parser.add_argument_group("the model").add_argument
+    add(
+        "--model",
+        required=True,
+        help="module:factory, an .onnx or .pt2 file, or a timm or Hugging Face model",
+    )
+    add("--weights", metavar="FILE", help="for a factory: safetensors, or a torch checkpoint")
+    add("--weights-key", metavar="KEY", help="which of a checkpoint's weights, such as state_dict_ema")
+    add("--mean", nargs="+", metavar="M", help="the normalisation that it expects: numbers, or imagenet")
+    add("--std", nargs="+", metavar="S", help="likewise")
+    add("--classes", nargs="+", metavar="NAME", help="its classes in order, a file of them, or imagefolder")
+    add = parser.add_argument_group("the data").add_argument
+    add("--data", required=True, help=f"a folder, archive, .npz, IDX file or table, or {', '.join(CATALOG)}")
+    add("--data-dir", metavar="DIR", help="where a named data set is sought (default: data)")
+    add("--resize", type=int, nargs="+", metavar="SIDE", help="stretch every image to H W, or to one side")
     add("--channels", type=int, metavar="N", help="1 or 3, to force grey or colour")
-    add("--sigma", type=float, required=True, help="the smoothing noise, with pixels in [0, 1]")
-    add("--radii", type=float, nargs="+", metavar="R", help="L2 radii (default: 0 to 2σ, in steps of σ/4)")
+    add = parser.add_argument_group("the claim").add_argument
+    add(
+        "--sigma",
+        type=float,
+        nargs="+",
+        required=True,
+        help="the noise, for pixels in [0, 1]; of several, the best",
+    )
+    add("--radii", nargs="+", metavar="R", help="such as 0.5 or 8/255 (default: 0 to 2σ, in steps of σ/4)")
+    add("--norm", choices=["l2", "linf"], help="of the radii (default: l2)")
+    add("--votes", type=int, metavar="N", help="certify the classifier that takes N votes (default: endless)")
+    add("--confidence", type=float, default=0.97, help="for each radius alone (default: %(default)s)")
+    add("--per-class", action="store_true", help="add trials so that rare classes get a useful bound too")
+    add = parser.add_argument_group("the work").add_argument
     add("--trials", type=int, help="examples to certify (default: 1,000, or all if there are fewer)")
     add("--minutes", type=float, help="in place of --trials: choose them to take about this long")
     add("--passes", metavar="N", help="in place of --trials: choose them to take about N forward passes")
-    add("--votes", type=int, metavar="N", help="certify the classifier that takes N votes (default: endless)")
-    add("--confidence", type=float, default=0.97, help="for each radius alone (default: %(default)s)")
     add("--seed", type=int, default=0, help="seeds the examples and the noise (default: %(default)s)")
+    add("--dry-run", action="store_true", help="check all, search σ and state the cost, but certify nothing")
+    add("--max-bound", type=float, metavar="B", help=f"exit with {TOO_HIGH_STATUS} if a bound is above B")
     add("--out", type=Path, default="results/holdout", help="a folder or a .json file (default: %(default)s)")
 
 
 def run(arguments: Namespace) -> None:
     out: Path = arguments.out if arguments.out.suffix == ".json" else arguments.out / CERTIFICATE
-    for suffix in SUFFIXES:
-        check_writable(out.with_suffix(suffix))
-    model_file = _model_file(arguments)
-    _spare_inputs(out, [model_file, Path(arguments.data)])
-    radii = arguments.radii or [float(f"{arguments.sigma * step / 4:.12g}") for step in range(9)]
-    names = ("sigma", "trials", "minutes", "passes", "seed", "confidence", "votes")
-    options = {name: getattr(arguments, name) for name in names}
+    report = out.with_name(REPORT) if out.name == CERTIFICATE else out.with_suffix(".html")
+    outputs = [out, report, *map(out.with_suffix, SUFFIXES)]
+    for path in outputs:
+        check_writable(path)
+    settings = _settings(arguments)
+    spare(outputs, [arguments.model, arguments.weights, arguments.data, *(arguments.classes or [])[:1]])
 
-    from pacsmooth.certifying.api import certify, checked_arguments
+    from pacsmooth.jobs.job import build_stages
+    from pacsmooth.runs.standalone import Standalone, state_cost
 
-    checked_arguments(options | {"radii": radii})
-    exported, caveats = (None, []) if arguments.weights else _read_model(model_file, arguments)
-    with tempfile.TemporaryDirectory(prefix="pacsmooth-") as scratch:
-        data, examples, title = _read_data(arguments, Path(scratch))
-        order = ", ".join(f"{index} {name}" for index, name in enumerate(data.classes))
-        notes = [
-            f"Certified on {title}.",
-            f"The model's logits are taken to be, in order: {order}.",
-            *caveats,
-        ]
-        log.info("\n".join(notes))
-        network = exported or _network(arguments, data)
-        with warnings.catch_warnings(action="default", category=UserWarning):
-            warnings.showwarning = lambda message, *_, **__: log.warning(f"Warning: {message}")
-            certificate = certify(network, examples.images, examples.labels, radii=radii, **options)
-    details = {"model": arguments.model, "data": title, "classes": list(data.classes)}
-    details |= {"preprocessing": data.preprocessing.to_json(), **certificate.details}
-    details["provenance"]["hashes"]["file"] = hash_file(model_file)
-    if arguments.weights and arguments.model not in MODELS:
-        details["provenance"]["hashes"]["source"] = MODELS.code(arguments.model).byte_hash
-    certificate = replace(certificate, notes=notes + certificate.notes, details=details)
-    print(certificate)
-    _write(certificate, out, model_file.name)
-    log.info(f"Wrote {out}, with {', '.join(SUFFIXES[1:])} files beside it.")
-
-
-def check_writable(path: Path) -> None:
-    """Find out before the work, and leave nothing behind."""
-    if path.is_dir():
-        raise InputError(f"Cannot write {path}: it is a folder. Choose another --out.")
-    try:
-        tempfile.TemporaryFile(dir=next(each for each in path.absolute().parents if each.exists())).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
-
-
-def _spare_inputs(out: Path, inputs: list[Path]) -> None:
-    for written in (out.with_suffix(suffix) for suffix in SUFFIXES):
-        if written.exists() and any(each.exists() and written.samefile(each) for each in inputs):
-            raise InputError(
-                f"The result would overwrite {written}, which is an input. Choose another --out."
-            )
-    with suppress(InputError):
-        is_stored = out.name == CERTIFICATE and "stage" in Certificate.read(out).details.get("provenance", {})
-        if not is_stored:
+    is_official = arguments.data in CATALOG and (arguments.data_dir or not Path(arguments.data).exists())
+    title = CATALOG[arguments.data].title if is_official else arguments.data
+    job = Standalone(
+        _source(arguments), settings, (arguments.data_dir or "data") if is_official else None, title
+    )
+    unfinished = out.with_name(f".{out.stem}.unfinished")
+    # Until the trials start there is nothing to resume, and a refusal should leave nothing behind.
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch:
+        store = Store(unfinished if unfinished.is_dir() and not arguments.dry_run else Path(scratch, "store"))
+        planned = job.prepare(store, arguments.sigma)
+        log.info(f"Certifying on {job.title}.")
+        state_cost(store, planned)
+        if arguments.dry_run:
             return
-    if out.exists() and out.name == CERTIFICATE:
-        raise InputError(f"{out} belongs to a run or an export, or is no certificate. Choose another --out.")
+        if store.root != unfinished:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(store.root, unfinished)
+    build_stages(store := Store(unfinished), planned.ancestors)
+    certificate = write_folder(store, planned, evidence_of(out), out)
+    _write_beside(certificate, out, report)
+    shutil.rmtree(unfinished)
+    print(certificate)
+    log.info(f"Wrote {out} and {report.name}, with {', '.join(SUFFIXES)} files beside them.")
+    _check_limit(certificate, arguments.max_bound)
 
 
-def _model_file(arguments: Namespace) -> Path:
-    """The file that holds the weights."""
-    model = arguments.model
-    is_factory = model in MODELS or (":" in model and not Path(model).is_file())
+def _settings(arguments: Namespace) -> Json:
+    """As in a run of the config."""
+    is_factory = model_form(arguments.model) in ("built-in", "factory")
     if is_factory and not arguments.weights:
-        raise InputError(f"--model {model} needs its trained weights. Add --weights FILE.")
+        raise InputError(f"--model {arguments.model} needs its trained weights. Add --weights FILE.")
     if arguments.weights and not is_factory:
         raise InputError(
-            f"--weights goes with --model module:factory, such as my_net:build, not with {model}."
+            f"--weights goes with --model module:factory, such as my_net:build, not with {arguments.model}."
         )
-    if not (file := Path(arguments.weights or model)).is_file():
-        raise InputError(
-            f"There is no file {file}. Give --model FILE.onnx or FILE.pt2, or a factory and --weights FILE."
-        )
-    return file
+    if len(arguments.sigma) > 1 and not arguments.radii:
+        raise InputError("To choose among several values of --sigma, give the --radii that matter to you.")
+    if arguments.norm == "linf" and not arguments.radii:
+        raise InputError("--norm linf needs --radii, such as 0 1/255 2/255.")
+    if arguments.max_bound is not None and not 0 <= arguments.max_bound <= 1:
+        raise InputError("--max-bound takes a risk from 0 to 1, such as 0.2.")
+    names = ("trials", "minutes", "passes", "seed", "confidence", "votes", "norm", "mean", "std", "per_class")
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    given["radii"] = arguments.radii or [float(f"{arguments.sigma[0] * step / 4:.12g}") for step in range(9)]
+    asked, *_ = [checked_arguments(given | {"sigma": sigma}) for sigma in arguments.sigma]
+    certify = asked.model_dump(
+        include={"trials", "minutes", "passes", "norm", "per_class"}, exclude_none=True
+    )
+    certify |= {"radii": sorted(set(asked.radii)), "classifier_votes": asked.votes}
+    half = round(1 - asked.confidence, 15) / 2
+    settings = {
+        "model": arguments.model,
+        "checkpoint": arguments.weights,
+        "checkpoint_key": arguments.weights_key,
+    }
+    settings |= asked.model_dump(include={"sigma", "seed", "mean", "std"})
+    return settings | {"certify": certify, "bound": {"delta": half, "delta_sampling": half}}
 
 
-def _read_model(file: Path, arguments: Namespace) -> tuple["nn.Module", list[str]]:
-    """The network in a file, and any notes on it."""
-    if file.suffix.lower() != ".onnx":
-        from pacsmooth.nets.exported import read_exported
+def _source(arguments: Namespace) -> Json:
+    classes = arguments.classes
+    if classes and len(classes) == 1 and Path(classes[0]).is_file():
+        lines = Path(classes[0]).read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        classes = [line.strip() for line in lines if line.strip()]
+    resize = arguments.resize[0] if arguments.resize and len(arguments.resize) == 1 else arguments.resize
+    return {"path": arguments.data, "resize": resize, "channels": arguments.channels, "classes": classes}
 
-        return read_exported(file), []
-    from pacsmooth.nets.onnx_files import read_onnx
-    from pacsmooth.nets.onnx_network import OnnxNetwork
-    from pacsmooth.nets.voting_graph import is_wrapped, unwrap
 
-    model, notes = read_onnx(file), []
-    if is_wrapped(model):
-        model, own = unwrap(model, file)
-        if (own.sigma, own.votes) != (arguments.sigma, arguments.votes):
-            notes.append(
-                f"This covers the network inside {file.name}, but not the file as it runs. For that, give "
-                f"--sigma {own.sigma:g} --votes {own.votes}."
+def _write_beside(certificate: Certificate, out: Path, report: Path) -> None:
+    from pacsmooth.reports.certificate import write_curves, write_report
+
+    write_curves(certificate, *map(out.with_suffix, SUFFIXES))
+    write_report(certificate, report)
+
+
+def _check_limit(certificate: Certificate, limit: float | None) -> None:
+    for radius, bound in zip(certificate.radii, certificate.bound, strict=True):
+        if limit is not None and bound > limit:
+            log.error(
+                f"The bound at radius {radius:g} is {round_up(bound, 4):.4f}, above --max-bound {limit:g}."
             )
-    return OnnxNetwork(model, str(file)), notes
-
-
-def _read_data(arguments: Namespace, scratch: Path) -> tuple[Dataset, Examples, str]:
-    """The data, the part of them to certify on, and what to call that part."""
-    from pacsmooth.runs.classifier import conform
-
-    source = validate(
-        Source, {"path": arguments.data, "resize": arguments.resize, "channels": arguments.channels}
-    )
-    if source.path in CATALOG and (arguments.data_dir or not Path(source.path).exists()):
-        data, name = (
-            fetch(source.path, arguments.data_dir or Path("data"), scratch),
-            CATALOG[source.path].title,
-        )
-        channels, size = data.preprocessing.channels, source.resize or data.preprocessing.shape[1:]
-        limits.check_pixels("--resize", *size)
-        wanted = Preprocessing(source.channels or channels, *size, resize=bool(source.resize))
-        test = Examples(conform(data.test.images, wanted), data.test.labels)
-        data = replace(data, test=test, preprocessing=wanted)
-    else:
-        data = convert(source.path, scratch, resize=source.resize, channels=source.channels, test_share=0)
-        name = source.path
-    examples = data.test or data.train
-    part = "the test part" if data.test else "all"
-    if len(examples) < FEWEST_EXAMPLES:
-        raise InputError(
-            f"Too few examples for a useful bound: {part} of {name} has {len(examples)}, and at least "
-            f"{FEWEST_EXAMPLES} are needed (a thousand for a tight bound). Add data."
-        )
-    return data, examples, f"{part} of {name} ({len(examples):,} images)"
-
-
-def _network(arguments: Namespace, data: Dataset) -> "nn.Module":
-    from pacsmooth.nets.devices import global_randomness
-    from pacsmooth.nets.factory import make_network
-    from pacsmooth.nets.weights import load_weights
-    from pacsmooth.runtime.streams import Stream
-
-    with global_randomness(Stream(("initial weights",))):
-        network = make_network(arguments.model, data.preprocessing.shape, len(data.classes), 0, Path())
-    load_weights(network, arguments.weights)
-    return network
-
-
-def _write(certificate: Certificate, out: Path, model: str) -> None:
-    import pandas as pd
-
-    from pacsmooth.figures.drawing import draw_curves, save_figure
-    from pacsmooth.runtime.tables import to_csv
-
-    certificate.save(out)
-    curves = {"bound": certificate.bound, "empirical": certificate.empirical}
-    table = pd.DataFrame({"radius": certificate.radii, **curves})
-    write_bytes(out.with_suffix(".csv"), to_csv(table).encode())
-    points = table.melt("radius", var_name="curve").assign(panel=1, series="", diverged=False)
-    votes = f"  ·  votes: {certificate.votes:,}" if certificate.votes else ""
-    footer = (
-        f"data: {certificate.details['data']}  ·  σ: {certificate.sigma:g}{votes}  ·  confidence: "
-        f"{percent(certificate.confidence)} for each radius alone  ·  holds only for unseen data"
-    )
-    figure = draw_curves(points, [f"Hold-out certificate of {model}"], footer)
-    save_figure(figure, out.with_suffix(".pdf"), out.with_suffix(".png"))
+            sys.exit(TOO_HIGH_STATUS)

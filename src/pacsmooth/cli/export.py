@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from pacsmooth.cli.certify import check_writable
+from pacsmooth.cli.out import check_writable
 from pacsmooth.reports.certificate import write_report
 from pacsmooth.runs.export import export_run
 from pacsmooth.runs.folder import open_run

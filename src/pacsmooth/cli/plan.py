@@ -9,12 +9,13 @@ from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.status import Status
-from pacsmooth.planning.study import Study, merge, read_yaml
+from pacsmooth.planning.study import Study, merge
 from pacsmooth.planning.summary import summary
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.stages import ShardSettings
+from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store.stage import AnyStage
 
 CONFIG = Path("config.yaml")
@@ -39,7 +40,7 @@ def run(arguments: Namespace) -> None:
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
         return
-    costs = Costs(status.store, Measured())
+    costs = Costs(status.store, Measured(), look=True)
     _print_table(costs, stages)
     print(f"\n{summary(config, status, costs, stages, cores)}")
     print("A training pass counts as three forward passes, and an attack step as two.")

@@ -4,7 +4,8 @@ import math
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from pacsmooth.cli.certify import check_writable
+from pacsmooth.cli.out import check_writable
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
 
 
@@ -23,6 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     if arguments.out:
         check_writable(arguments.out)
+        if arguments.out.exists() and any(
+            each.exists() and each.samefile(arguments.out) for each in arguments.images
+        ):
+            raise InputError(f"{arguments.out} is an input. Choose another --out.")
 
     import pandas as pd
 

@@ -16,7 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     path: Path = arguments.run_dir
     certificate = Certificate.read(path / CERTIFICATE if path.is_dir() else path)
-    if "run" in certificate.details:
+    if certificate.details.get("preset") == "none":
+        print("Model {run} on {data}".format_map(certificate.details))
+    elif "run" in certificate.details:
         print("Run {run} on {data}, preset {preset}".format_map(certificate.details))
     if file := certificate.details.get("file"):
         print("File {name}, SHA-256 {sha256}".format_map(file))

@@ -21,13 +21,13 @@ SETTLE_SECONDS = 2.0
 def fingerprint(path: str, cache: Path | None = None) -> str:
     """The SHA-256 of a source's content, wherever it lies. `cache` is a folder for remembered digests."""
     try:
-        files = _files_that_count(locate(path))
+        files = files_that_count(locate(path))
         return _digest(files) if cache is None else _remembered_digest(files, cache)
     except OSError as error:
         raise unreadable(error, path) from None
 
 
-def _files_that_count(path: Path) -> dict[str, Path]:
+def files_that_count(path: Path) -> dict[str, Path]:
     """By the name that is hashed with each. The source's own name is left out."""
     if path.is_dir():
         return _files_of_folder(path)

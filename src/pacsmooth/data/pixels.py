@@ -83,7 +83,11 @@ def check_unit_range(name: str, array: Array) -> None:
     if np.isnan(low):
         raise InputError(f"{name}: some values are NaN. Mend or remove those images.")
     if low < 0 or high > 1:
-        cure = "Divide by 255." if low >= 0 and 2 < high <= 255 else "Undo any normalisation, or clip them."
+        cure = (
+            "Divide by 255."
+            if low >= 0 and 2 < high <= 255
+            else "Give raw pixels: `mean` and `std` put a normalisation inside the model."
+        )
         raise InputError(f"{name}: floats must lie in [0, 1], but these span [{low:.8g}, {high:.8g}]. {cure}")
 
 

@@ -4,9 +4,32 @@ import numpy as np
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.stages import Split
 
 # With fewer, even a perfect classifier's bound is above one half.
 FEWEST_EXAMPLES = 10
+
+
+def split_of(train: int, test: int, split: Split) -> dict[str, np.ndarray]:
+    """The indices of the prior's `share`, of the `sample` S, and of any that are `spared` from both.
+
+    The test part's examples are numbered after those of the training part.
+    """
+    if not split.unseen:
+        share, sample = split_examples(train, split.seed, split.share, split.tuning_examples)
+        return {"share": share, "sample": sample}
+    seen = train if test else 0
+    order = seen + Stream(("split", split.seed)).permutation(test or train)
+    if len(order) - split.spared < FEWEST_EXAMPLES:
+        raise InputError(
+            f"Too few examples for a useful bound: {len(order)} are unseen, {split.spared} of them are spared, "
+            f"and at least {FEWEST_EXAMPLES} must be left. Add data."
+        )
+    return {
+        "share": np.arange(seen),
+        "sample": np.sort(order[split.spared :]),
+        "spared": np.sort(order[: split.spared]),
+    }
 
 
 def split_examples(

@@ -5,7 +5,7 @@ import logging
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
@@ -67,6 +67,14 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
                 "Undo the edit, or run the workflow again to plan for the new code."
             )
         store.build(stage, _on_a_fitting_device(work), code.of(stage))
+
+
+def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
+    """In this process, parents first. Those that are there already are kept."""
+    for stage in stages:
+        store.write_settings(stage)
+        if not store.is_intact(stage):
+            build_as_planned(store, stage, step_of(stage))
 
 
 def step_of(stage: AnyStage) -> Any:

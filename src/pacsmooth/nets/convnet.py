@@ -3,6 +3,7 @@
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -28,11 +29,12 @@ class Normalize(nn.Module):
         self.register_buffer("scale", torch.ones(channels))
         self.register_buffer("shift", torch.zeros(channels))
 
-    def fit(self, images: Tensor) -> None:
+    def fit(self, images: np.ndarray) -> None:
         """Take each channel's mean and spread from uint8 images."""
-        parts = (part.double() / 255 for part in images.split(max(1, 2**22 // images[0].numel())))
+        step = max(1, 2**22 // images[0].size)
+        parts = (torch.tensor(images[at : at + step]).double() / 255 for at in range(0, len(images), step))
         sums = torch.stack([torch.stack([x.sum((0, 2, 3)), x.square().sum((0, 2, 3))]) for x in parts])
-        mean, square = sums.sum(0) / images[:, 0].numel()
+        mean, square = sums.sum(0) / (len(images) * images[0][0].size)
         std = (square - mean**2).clamp(min=1e-4).sqrt()
         self.scale.copy_(1 / std)
         self.shift.copy_(-mean / std)

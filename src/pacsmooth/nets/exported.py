@@ -6,10 +6,12 @@ and the raw tensors are read, and the graph is interpreted with the operators th
 """
 
 import json
+import math
 import re
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,8 +21,9 @@ from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 from pacsmooth.data import limits
+from pacsmooth.nets.adapters import adapt
+from pacsmooth.nets.checkpoint_files import CURE, refuse_torchscript
 from pacsmooth.nets.operators import find_operator
-from pacsmooth.nets.weights import CURE, refuse_torchscript
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 
@@ -71,9 +74,9 @@ class ExportedNetwork(nn.Module):
             [_decode(spec["arg"]) for kind, spec in specs if kind in ("user_input", "user_output")]
             for specs in (inputs, outputs)
         )
-        if len(given) != 1 or len(returned) != 1:
-            raise _Refused("does not map one tensor of images to one tensor of logits")
-        self.input, self.output = given[0].text, returned[0].text
+        if len(given) != 1 or not returned:
+            raise _Refused("does not map one tensor of images to logits")
+        self.input, self.outputs = given[0].text, [name.text for name in returned if name]
         self.sizes = [size.get("as_int") for size in graph["tensor_values"][self.input]["sizes"]]
         if len(self.sizes) != 4 or not 1 <= (self.sizes[0] or 1) <= 2**16:
             raise _Refused("does not take a batch of shape (n, C, H, W)")
@@ -86,9 +89,11 @@ class ExportedNetwork(nn.Module):
             node for node in graph["nodes"] if not re.search(r"\.(_assert|sym_constrain)", node["target"])
         )
         self.steps = [_step(node) for node in nodes]
+        # vmap has no rule for attention, and says so at every call.
+        self.maps_batches = not any("attention" in node["target"] for node in graph["nodes"])
         self._mark_last_uses({self.input, _DEVICE, *stored})
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         batch, *shape = self.sizes
         if any(size not in (None, found) for size, found in zip(shape, images.shape[1:], strict=True)):
             wanted, found = ("×".join(str(size or "any") for size in s) for s in (shape, images.shape[1:]))
@@ -98,13 +103,14 @@ class ExportedNetwork(nn.Module):
         # Filling up a fixed batch is sound, since a network whose logits depend on the batch is refused.
         filled = torch.arange(len(images) + -len(images) % batch, device=images.device) % len(images)
         batches = images[filled].contiguous().unflatten(0, (-1, batch))
-        try:
-            logits: Tensor = torch.vmap(self._run)(batches)
-        except RuntimeError:
-            logits = torch.stack([self._run(each) for each in batches])
-        return logits.flatten(0, 1)[: len(images)]
+        outputs = None
+        if self.maps_batches:
+            with suppress(RuntimeError):
+                outputs = torch.vmap(self._run)(batches)
+        outputs = outputs or map(torch.stack, zip(*map(self._run, batches), strict=True))
+        return tuple(each.reshape(len(filled), -1)[: len(images)] for each in outputs)
 
-    def _run(self, images: Tensor) -> Tensor:
+    def _run(self, images: Tensor) -> tuple[Tensor, ...]:
         values: Json = dict(zip(self.tensor_names, self._buffers.values(), strict=True))
         values |= {self.input: images, _DEVICE: images.device}
 
@@ -118,8 +124,7 @@ class ExportedNetwork(nn.Module):
             values |= {name.text: value for name, value in zip(step.results, results, strict=False) if name}
             for name in step.last_use_of:
                 del values[name]
-        logits: Tensor = values[self.output]
-        return logits
+        return tuple(values[name] for name in self.outputs)
 
     def _mark_last_uses(self, known: set[str]) -> None:
         """So that activations are freed as they are in an ordinary forward pass."""
@@ -131,13 +136,13 @@ class ExportedNetwork(nn.Module):
             if not known.issuperset(last):
                 raise KeyError(min(last.keys() - known))
             known |= {name.text for name in step.results if name}
-        if self.output not in known:
-            raise KeyError(self.output)
-        for name in last.keys() - {self.output}:
+        if not known.issuperset(self.outputs):
+            raise KeyError(self.outputs)
+        for name in last.keys() - set(self.outputs):
             last[name].last_use_of.append(name)
 
 
-def read_exported(path: Path) -> ExportedNetwork:
+def read_exported(path: Path) -> nn.Module:
     try:
         with path.open("rb") as file:
             refuse_torchscript(path)
@@ -157,6 +162,9 @@ def read_exported(path: Path) -> ExportedNetwork:
         TypeError,
         AttributeError,
         RuntimeError,
+        OverflowError,
+        EOFError,
+        OSError,
     ) as error:
         raise InputError(f"{path} is damaged ({error!r}). Export it again with torch 2.9 or newer.") from None
     raise InputError(
@@ -165,7 +173,7 @@ def read_exported(path: Path) -> ExportedNetwork:
     )
 
 
-def _read_archive(archive: zipfile.ZipFile) -> ExportedNetwork | None:
+def _read_archive(archive: zipfile.ZipFile) -> nn.Module | None:
     members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
     size = sum(member.file_size for member in members.values())
     limits.check_bytes(f"{archive.filename} would unpack to", size, MAX_UNPACKED_BYTES, _INSTEAD)
@@ -187,13 +195,16 @@ def _read_archive(archive: zipfile.ZipFile) -> ExportedNetwork | None:
                 raise _Refused(f"holds {name!r} as a pickle, which can run code")
             content = archive.read(members[f"data/{kind}/{entry['path_name']}"])
             tensors[name] = _tensor(content, entry["tensor_meta"])
-    return ExportedNetwork(program["graph_module"], tensors)
+    return adapt(ExportedNetwork(program["graph_module"], tensors))
 
 
 def _tensor(content: bytes, meta: Json) -> Tensor:
     dtype = _decode({"as_scalar_type": meta["dtype"]})
     flat = torch.frombuffer(bytearray(content), dtype=dtype) if content else torch.empty(0, dtype=dtype)
     sizes, strides = ([each["as_int"] for each in meta[key]] for key in ("sizes", "strides"))
+    limits.check_bytes(
+        "A tensor would take", math.prod(sizes) * flat.element_size(), MAX_UNPACKED_BYTES, _INSTEAD
+    )
     return flat.as_strided(sizes, strides, meta["storage_offset"]["as_int"]).clone()
 
 

@@ -5,12 +5,14 @@ import hashlib
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.utils._pytree import tree_leaves
 
+from pacsmooth.nets.adapters import adapt
 from pacsmooth.nets.devices import CPU, choose_device
 from pacsmooth.runtime.errors import InputError
 
@@ -24,22 +26,30 @@ def frozen_copy(model: nn.Module) -> nn.Module:
     """A private copy in eval mode, so that the caller's model is never touched."""
     if not isinstance(model, nn.Module):
         raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        raise InputError("The model is a DistributedDataParallel, which cannot be copied. Pass model.module.")
     for name, tensor in model.named_parameters():
         if isinstance(tensor, nn.UninitializedParameter):
             raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
         if tensor.is_floating_point() and tensor.dtype != torch.float32:
             raise InputError(f"The model's '{name}' is {tensor.dtype}. Pass model.float().")
     try:
-        network = copy.deepcopy(model).requires_grad_(False)
+        network = copy.deepcopy(model, _computed(model)).requires_grad_(False)
     except (RuntimeError, TypeError) as error:
         raise InputError(
-            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module that "
-            "keeps no computed tensors, such as its outputs or those of the old nn.utils.weight_norm."
+            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module, as "
+            "it is before it has run."
         ) from error
     with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
         network.train()  # This is what clears the caches of timm's networks.
         network.eval()
-    return network
+    return adapt(network)
+
+
+def _computed(model: nn.Module) -> dict[int, Any]:
+    """Copies of the results that layers keep, as the old weight_norm does. torch refuses to copy those."""
+    held = tree_leaves([list(vars(layer).values()) for layer in model.modules()])
+    return {id(each): each.detach().clone() for each in held if isinstance(each, Tensor) and not each.is_leaf}
 
 
 def is_onnx(module: nn.Module) -> "TypeGuard[OnnxNetwork]":

@@ -1,6 +1,8 @@
 """Reading an ONNX file from anyone: nothing outside its folder is opened, and no custom operator runs."""
 
+import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,6 +11,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, NodeProto, TensorProto
 
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import write_bytes
 
 M = TypeVar("M", bound=Message)
 
@@ -42,6 +45,24 @@ def read_onnx(path: Path, *, alone: bool = False) -> ModelProto:
             size += _take_in(path, tensor, LARGEST_BYTES - size)
         tensor.ClearField("external_data")
     return model
+
+
+def digest_with_weights(path: Path) -> str | None:
+    """A hash of the whole model, if some of its weights lie in other files."""
+    whole = _as_one_file(path)
+    return hashlib.sha256(whole).hexdigest() if whole else None
+
+
+def copy_whole(path: Path, copy: Path) -> None:
+    """Byte for byte, unless other files' weights must be taken in."""
+    write_bytes(copy, _as_one_file(path) or path.read_bytes())
+
+
+def _as_one_file(path: Path) -> bytes | None:
+    with suppress(InputError):
+        read_onnx(path, alone=True)
+        return None
+    return read_onnx(path).SerializeToString()
 
 
 def _check_operators(path: Path, model: ModelProto) -> None:

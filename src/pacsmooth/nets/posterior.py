@@ -2,12 +2,14 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pacsmooth.nets.adapters import normalised
 from pacsmooth.nets.modules import Forward, frozen_copy, hash_state
 from pacsmooth.nets.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
@@ -65,6 +67,12 @@ class Posterior(nn.Module):
         self.requires_grad_(False)
         self.mean.copy_(mean)
         self._stored_std = std
+
+    def _normalise(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
+        """From here on it takes raw pixels."""
+        if normalised(self.network, mean, std) is not self.network:
+            raise InputError("A traced model cannot take `mean` and `std`. Make them its first layer.")
+        self._functions = _Functions(self._functions.refusal)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         """One draw of the weights, as a flat and differentiable vector."""

@@ -11,18 +11,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from pacsmooth.data.names import some
+from pacsmooth.nets.adapters import OneAtATime, outputs_of
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
 from pacsmooth.nets.modules import agree, hash_state
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.errors import InputError, is_out_of_memory
 from pacsmooth.runtime.streams import Stream
 
 _STREAM = Stream(("checks",))
 
 
-def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> None:
-    """Refuse a network in eval mode that is not a fixed function from one image to enough logits."""
+def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> list[str]:
+    """Refuse a network in eval mode that is not a fixed function from one image to enough logits.
+
+    Returns notes on how its output is read.
+    """
     network = copy.deepcopy(network)  # Whatever it remembers of these calls goes with the copy.
     state = hash_state(network)
     clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
@@ -39,6 +44,7 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
             )
         in_company = [list(_in_company(network, pair, crowd)) for pair in pairs]
         again = [_logits(network, pair) for pair in pairs]
+        notes = _output_notes(network, torch.cat([clean, 10 * crowd[:4]]), classes)
         drew_numbers = not torch.equal(randomness, _random_state(device))
     if hash_state(network) != state:
         raise InputError(
@@ -55,6 +61,25 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
             "The model's output for an image depends on the rest of the batch, which voids a certificate. "
             "Use running statistics in BatchNorm, and normalise by constants."
         )
+    return notes
+
+
+def for_any_batch(network: nn.Module, shape: Shape) -> nn.Module:
+    """Itself, unless it runs on one image and fails on two."""
+
+    def runs_on(count: int) -> bool:
+        try:
+            with (
+                torch.no_grad(),
+                global_randomness(_STREAM),
+                _only_layers_of(trial := copy.deepcopy(network)),
+            ):
+                _logits(trial.cpu(), torch.zeros(count, *shape))
+        except InputError:
+            return False
+        return True
+
+    return OneAtATime(network).eval() if not runs_on(2) and runs_on(1) else network
 
 
 def check_posterior(
@@ -92,14 +117,36 @@ def collapse_warning(
         return None
     return (
         f"The model collapses under noise: it is right on {noisy_accuracy:.0%} of images at σ={sigma:g}, and "
-        f"on {clean_accuracy:.0%} of clean ones. It gets pixels in [0, 1], so any normalisation must be its "
-        "first layer, and it should be trained with noise of this σ."
+        f"on {clean_accuracy:.0%} of clean ones. It gets pixels in [0, 1], so give any normalisation as "
+        "`mean` and `std`. Then try a smaller σ, or have it trained with noise of this σ."
         + (
             " Check also that it numbers the classes as the labels do."
             if clean_accuracy < guessing + 0.2
             else ""
         )
     )
+
+
+def _output_notes(network: nn.Module, batch: Tensor, classes: int) -> list[str]:
+    raw: list[Tensor] = []
+    with (
+        suppress(Exception),
+        network.register_forward_hook(lambda *seen: raw.extend(outputs_of(seen[2])), prepend=True),
+    ):
+        network(batch)
+    widths, notes = [each.numel() // len(batch) for each in raw], []
+    if len(raw) > 1:
+        if max(2, widths[0]) != classes and classes in widths:
+            raise InputError(
+                f"The model returns outputs of {some([str(width) for width in widths])} values. The first is "
+                f"taken as its logits, but another fits the {classes} classes. Return only the logits."
+            )
+        notes.append(f"The model returns {len(raw)} outputs, and the first is taken as its logits.")
+    if widths[:1] == [1]:
+        if ((raw[0] >= 0) & (raw[0] <= 1)).all():
+            raise InputError("The model's one output looks like a probability. Return it before the sigmoid.")
+        notes.append("The model's one output is taken as a logit: above 0, it answers with class 1.")
+    return notes
 
 
 def _in_company(network: nn.Module, pair: Tensor, crowd: Tensor) -> Iterator[Tensor]:
@@ -143,6 +190,8 @@ def _logits(network: nn.Module, batch: Tensor) -> Tensor:
     except ImportError as error:
         raise InputError(f"The model fails as it runs: {error}. Import at the top of its file.") from error
     except (RuntimeError, AssertionError, ValueError, TypeError, IndexError) as error:
+        if is_out_of_memory(error):
+            raise
         cause = str(error).partition("\n")[0]
         raise InputError(
             f"The model fails on a batch of shape {shape}: {cause}. It must take one batch of any length. "
@@ -151,7 +200,7 @@ def _logits(network: nn.Module, batch: Tensor) -> Tensor:
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(batch) or logits.shape[1] < 2:
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise InputError(
-            f"For a batch of shape {shape} the model returns {found}. It must return one tensor of shape "
-            "(images, classes), with two classes or more."
+            f"For a batch of shape {shape} the model returns {found}. It must return logits of shape "
+            "(images, classes), alone or as its first output."
         )
     return logits.clone()

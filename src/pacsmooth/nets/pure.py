@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from pacsmooth.data.names import some
+from pacsmooth.nets.adapters import is_adapter
 from pacsmooth.nets.devices import global_randomness
 from pacsmooth.nets.graph import Graph
 from pacsmooth.nets.modules import Forward, agree, weight_slots
@@ -55,7 +56,8 @@ class PureNetwork:
         """Whether it runs only layers that are known to keep nothing between calls."""
         return not (_global_forward_hooks or _global_forward_pre_hooks) and all(
             type(layer).__module__.startswith(_PLAIN_MODULES)
-            and not (layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
+            and all(map(is_adapter, [*layer._forward_hooks.values(), *layer._forward_pre_hooks.values()]))
+            and "forward" not in vars(layer)
             for layer in self._pristine.modules()
         )
 

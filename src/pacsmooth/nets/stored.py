@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from pacsmooth.nets.adapters import adapt, normalised
 from pacsmooth.nets.cuda import warn_of_unused_gpu
 from pacsmooth.nets.devices import (
     CPU,
@@ -14,11 +15,19 @@ from pacsmooth.nets.devices import (
     keep_freed_memory,
 )
 from pacsmooth.nets.factory import make_network
+from pacsmooth.nets.model_files import read_model_file
 from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.probes import for_any_batch
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.choices import HERE
-from pacsmooth.settings.stages import LearnedPriorSettings, NetworkSettings, PosteriorSettings, PriorSettings
+from pacsmooth.settings.choices import HERE, MODEL_FILES
+from pacsmooth.settings.stages import (
+    GivenPriorSettings,
+    LearnedPriorSettings,
+    NetworkSettings,
+    PosteriorSettings,
+    PriorSettings,
+)
 from pacsmooth.store.artifacts import POSTERIOR, WEIGHTS, description
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.outputs import MODEL
@@ -35,12 +44,27 @@ def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
     return device
 
 
-def new_network(store: Store, prior: Stage[PriorSettings], code: Path = HERE) -> nn.Module:
+def runs_in_onnx_runtime(stage: AnyStage) -> bool:
+    return stage.parents[0].has(NetworkSettings) or stage.prior.settings.model == MODEL_FILES[".onnx"]
+
+
+def new_network(
+    store: Store, prior: Stage[PriorSettings], code: Path = HERE, hub_weights: Path | None = None
+) -> nn.Module:
     """The prior's network before training. A user's own is imported from `code`."""
     settings, data = prior.settings, description(store, prior)
     dropout = settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0
     with global_randomness(prior.stream.child("initial weights")):
-        return make_network(settings.model, data.preprocessing.shape, len(data.classes), dropout, code)
+        shape, config = data.preprocessing.shape, settings.start and settings.start.config
+        network = make_network(settings.model, shape, len(data.classes), dropout, code, config, hub_weights)
+        if isinstance(settings, GivenPriorSettings):
+            network = for_any_batch(network.eval(), shape)
+    return normalised(network, settings.mean, settings.std)
+
+
+def prior_in_file(settings: PriorSettings, file: Path, alone: bool = False) -> nn.Module:
+    network = read_model_file(file, settings.model == MODEL_FILES[".onnx"], alone)
+    return normalised(adapt(network), settings.mean, settings.std)
 
 
 def write_prior(folder: Path, network: nn.Module) -> Json:
@@ -52,6 +76,8 @@ def write_prior(folder: Path, network: nn.Module) -> Json:
 
 
 def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = HERE) -> nn.Module:
+    if prior.settings.model in MODEL_FILES.values():
+        return prior_in_file(prior.settings, store.file(prior, prior.settings.model), alone=True)
     network = new_network(store, prior, code)
     weights = read_arrays(store.file(prior, WEIGHTS))
     network.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})

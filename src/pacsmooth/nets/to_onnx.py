@@ -13,6 +13,7 @@ import torch
 from onnx import ModelProto, numpy_helper
 from torch import Tensor, nn
 
+from pacsmooth.nets import adapters
 from pacsmooth.nets.aliases import writes_through_aliases
 from pacsmooth.nets.devices import CPU, global_randomness, inference
 from pacsmooth.nets.graph import quietly
@@ -93,7 +94,8 @@ def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -
             opset_version=OPSET,
         )
     for warning in caught:
-        if warning.category.__name__ == "TracerWarning" and "Using len" not in str(warning.message):
+        about_shapes = "Using len" in str(warning.message) or warning.filename == adapters.__file__
+        if warning.category.__name__ == "TracerWarning" and not about_shapes:
             raise Unconvertible("its Python code reads or makes the values of tensors")
     model = onnx.load_from_string(file.getvalue())
     _free_the_batch(model)

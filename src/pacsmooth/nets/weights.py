@@ -1,86 +1,120 @@
-"""Loading a user's weights into a network, from files that are never allowed to run code."""
+"""Finding a network's weights in a checkpoint, under whatever names its wrappers gave them."""
 
 import re
-import warnings
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from os.path import commonprefix
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pacsmooth.data.names import some
+from pacsmooth.nets.checkpoint_files import read_tensors
 from pacsmooth.runtime.errors import InputError
 
-CURE = (
-    "Where you trust it, load it and call torch.save(model.state_dict(), FILE) for "
-    "--model module:factory --weights FILE, or torch.export.save for --model FILE.pt2."
-)
-# Where training scripts put the weights in a checkpoint, and what wrappers put before their names.
-_KEYS = ("state_dict", "model_state_dict", "model", "net")
-_PREFIXES = ("module.", "_orig_mod.", "model.")
+# What DataParallel and torch.compile put into names, at any depth.
+_WRAPPERS = {"module", "_orig_mod"}
+_AVERAGED = re.compile(r"(^|[._])(ema|swa|averaged?|shadow)([._]|$)", re.IGNORECASE)
+# What a training script saves right beside the weights.
+_OF_TRAINING = re.compile(r"loss|criterion|metric|accuracy|averag|optim|sched|epoch|step|rng|best|^ema|_ema")
+# Where it keeps what is not worth a word.
+_ROUTINE = re.compile(r"optim|sched|rng|scaler|loops|callbacks")
 
 
-def load_weights(network: nn.Module, path: Path) -> None:
-    """Every weight of the network must be in the file, and the other way round."""
-    own = network.state_dict(keep_vars=True)
-    weights = _without_prefixes(_unwrap(path, _read(path)), own)
+@dataclass(frozen=True)
+class _Match:
+    """The file's names after `prefix` are the network's after `own_prefix`."""
+
+    prefix: str
+    own_prefix: str
+
+    def source(self, name: str) -> str | None:
+        name = _plain(name)
+        return self.prefix + name.removeprefix(self.own_prefix) if name.startswith(self.own_prefix) else None
+
+    @property
+    def key(self) -> str:
+        return self.prefix.removesuffix(".")
+
+
+def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list[str]:
+    """`key` chooses among several sets of weights. Returns notes on all that was decided."""
+    own, tensors = network.state_dict(keep_vars=True), read_tensors(path)
+    found = {_plain(name): tensor for name, tensor in tensors.items()}
+    if len(found) < len(tensors):
+        raise InputError(f"{path} holds weights both with and without a wrapper's prefix. Save only one set.")
+    needed = [name for name, _ in network.named_parameters()] or list(own)
+    match, notes = _choose(path, _best_matches(own, needed, found), found, own, key)
+
     # safetensors keeps only one name of a tied weight.
-    loaded = {id(own[name]): tensor for name, tensor in weights.items() if name in own}
-    weights = {name: loaded[id(tensor)] for name, tensor in own.items() if id(tensor) in loaded} | weights
+    loaded = {id(own[name]): found[source] for name in own if (source := match.source(name)) in found}
+    absent = [
+        name for name in own if id(own[name]) not in loaded and not name.endswith("num_batches_tracked")
+    ]
+    missing = [name for name in absent if match.source(name)]
+    left = sorted(found.keys() - set(map(match.source, own)))
+    inside = [name.removeprefix(match.prefix) for name in left if name.startswith(match.prefix)]
+    unknown = [name for name in inside if not _OF_TRAINING.search(name.partition(".")[0])]
+    problems = {"lacks": missing, "has the unknown": unknown}
+    if faults := [f"{problem} {some(names)}" for problem, names in problems.items() if names]:
+        raise InputError(f"{path} does not fit the model: it {' and '.join(faults)}. Check --model.")
     try:
-        missing, unexpected = network.load_state_dict(weights, strict=False)
+        network.load_state_dict({name: loaded.get(id(tensor), tensor) for name, tensor in own.items()})
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
         raise InputError(f"{path} does not fit the model: {cause} Check its classes and channels.") from None
-    problems = {"lacks": missing, "has the unknown": unexpected}
-    if found := [f"{problem} {some(names)}" for problem, names in problems.items() if names]:
-        raise InputError(f"{path} does not fit the model: it {' and '.join(found)}. Check --model.")
+    if absent:
+        notes.append(f"{path.name} has no {some(absent)}, so the model keeps its own.")
+    if left := [name for name in left if not (_ROUTINE.search(name) or _AVERAGED.search(name))]:
+        notes.append(f"{path.name} also holds {some(left)}, which the model does not use.")
+    return notes
 
 
-def refuse_torchscript(path: Path) -> None:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if any(name.endswith("/constants.pkl") for name in archive.namelist()):
-                raise InputError(f"{path} is TorchScript, which can run code. {CURE}")
+def _best_matches(own: Mapping[str, Tensor], needed: list[str], found: Mapping[str, Tensor]) -> list[_Match]:
+    """Those that find most of the needed weights, in their shapes if possible."""
+    names = [_plain(name) for name in needed]
+    shared = commonprefix([name.split(".")[:-1] for name in names])
+    candidates = dict.fromkeys(
+        _Match(prefix, own_prefix)
+        for depth in range(len(shared) + 1)
+        for own_prefix in ["".join(f"{part}." for part in shared[:depth])]
+        for name in dict.fromkeys(names[:1] + names[-1:])
+        for prefix in _prefixes_before(name.removeprefix(own_prefix), found)
+    )
+
+    def score(match: _Match) -> tuple[int, int, int]:
+        pairs = [(own[name], found[source]) for name in needed if (source := match.source(name)) in found]
+        return len(pairs), sum(a.shape == b.shape for a, b in pairs), -len(match.own_prefix)
+
+    scores = {match: score(match) for match in candidates}
+    return [match for match in scores if scores[match] == max(scores.values())] or [_Match("", "")]
 
 
-def _read(path: Path) -> object:
-    with path.open("rb") as file:
-        is_safetensors = file.read(9)[8:] == b"{"
-    try:
-        if is_safetensors or path.suffix == ".safetensors":
-            return load_file(path)
-        refuse_torchscript(path)
-        with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except InputError:
-        raise
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged: {error}.") from None
-    except Exception as error:  # The unpickler raises many kinds, and its message suggests the unsafe way.
-        if pickled := re.search(r"GLOBAL (\S+)", str(error)):
-            raise InputError(f"{path} holds a pickled {pickled[1]}, which can run code. {CURE}") from None
-        raise InputError(
-            f"{path} is damaged, or neither safetensors nor a torch state dict. {CURE}"
-        ) from None
+def _prefixes_before(end: str, names: Mapping[str, Tensor]) -> Iterator[str]:
+    return (name.removesuffix(end) for name in names if f".{name}".endswith(f".{end}"))
 
 
-def _unwrap(path: Path, content: object) -> dict[str, Tensor]:
-    if isinstance(content, Mapping) and content:
-        if all(isinstance(name, str) and isinstance(value, Tensor) for name, value in content.items()):
-            return dict(content)
-        for key in _KEYS:
-            if isinstance(content.get(key), Mapping):
-                return _unwrap(path, content[key])
-    raise InputError(f"{path} holds no state dict, neither at its top nor under {some(_KEYS, len(_KEYS))}.")
+def _choose(
+    path: Path, matches: list[_Match], found: Mapping[str, Tensor], own: Mapping[str, Tensor], key: str | None
+) -> tuple[_Match, list[str]]:
+    def are_equal(first: _Match, second: _Match) -> bool:
+        pairs = ((found.get(first.source(name) or ""), found.get(second.source(name) or "")) for name in own)
+        return all(a is b or (a is not None and b is not None and torch.equal(a, b)) for a, b in pairs)
+
+    keys = some([match.key for match in matches], 6)
+    if key is None:
+        chosen = [match for match in matches if not _AVERAGED.search(match.key)] or matches
+    else:
+        exact = [match for match in matches if match.key == _plain(key)]
+        chosen = exact or [match for match in matches if f".{_plain(key)}." in f".{match.prefix}"]
+    if not chosen or not all(are_equal(chosen[0], other) for other in chosen[1:]):
+        raise InputError(f"{path} has weights for this model under {keys}. Name one with --weights-key.")
+    note = f"The weights are those under '{chosen[0].key}' in {path.name}"
+    if others := [match.key for match in matches if match is not chosen[0]]:
+        return chosen[0], [f"{note}. It also has some under {some(others)}, which --weights-key can choose."]
+    return chosen[0], [f"{note}, which are averaged ones."] if _AVERAGED.search(chosen[0].key) else []
 
 
-def _without_prefixes(weights: dict[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    if own.keys().isdisjoint(weights):
-        for prefix in _PREFIXES:
-            if all(name.startswith(prefix) for name in weights):
-                return _without_prefixes({name.removeprefix(prefix): w for name, w in weights.items()}, own)
-    return weights
+def _plain(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)

@@ -15,7 +15,7 @@ from pacsmooth.runtime.files import Json, read_json
 from pacsmooth.runtime.syntax import Definition, File, fingerprint
 from pacsmooth.runtime.user_code import UserCode, library_file, split_reference
 from pacsmooth.settings import stages
-from pacsmooth.settings.choices import CERTIFIERS, HERE, LOSSES, MODELS, OBJECTIVES, Choices
+from pacsmooth.settings.choices import CERTIFIERS, HERE, LOSSES, MODELS, OBJECTIVES, Choices, runs_users_code
 from pacsmooth.store.stage import AnyStage
 
 KNOWN = Path(__file__).with_name("known_code.json")
@@ -23,6 +23,7 @@ SCRIPTS = {
     "data": "download",
     "prior": "train_prior",
     "random_prior": "draw_prior",
+    "given_prior": "take_prior",
     "posterior": "train_posterior",
     "pilot": "pilot",
     "trials": "certify",
@@ -50,7 +51,7 @@ INERT = (
         "data.limits",
     ),
     *(f"runtime.{name}" for name in ("console", "errors", "progress", "provenance", "syntax", "user_code")),
-    *(f"settings.{name}" for name in ("choices", "config", "fields", "stored", "validation")),
+    *(f"settings.{name}" for name in ("choices", "config", "fields", "stored", "validation", "yaml_files")),
     *(f"store.{name}" for name in ("checkpoint", "digests", "locks", "store")),
 )
 
@@ -83,6 +84,8 @@ def reader_part(form: str) -> Part:
 
 
 def model_part(name: str) -> Part:
+    if name not in MODELS and not runs_users_code(name):
+        return Part(f"model {name}", (("pacsmooth.nets.stored", "read_prior"),))
     return _chosen("model", MODELS, name, *([_CONVNET] if name in MODELS else []))
 
 

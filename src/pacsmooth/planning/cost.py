@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pacsmooth.planning.rates import Measured, Rates
+from pacsmooth.planning.sizes import measured_flops, source_size
 from pacsmooth.planning.work import HEAVY, Size, forward_passes, network_flops
 from pacsmooth.settings.stages import OnnxTrialSettings, PilotSettings, TrialSettings
 from pacsmooth.store.stage import AnyStage
@@ -41,12 +42,14 @@ class Costs:
 
     store: Store
     measured: Measured
+    # Whether to look at a user's data and network now, which can take seconds.
+    look: bool = False
 
     def of(self, stage: AnyStage) -> Cost:
         if stage.kind not in HEAVY and not stage.has(OnnxTrialSettings):
             return Cost(core_seconds=1)
         size = self._size(stage)
-        passes, flops = forward_passes(stage, size), network_flops(stage, size.shape)
+        passes, flops = forward_passes(stage, size), measured_flops(stage, size.shape, self.look)
 
         votes = stage.has((TrialSettings, PilotSettings))
 
@@ -93,7 +96,7 @@ class Costs:
 
     def _size(self, stage: AnyStage) -> Size:
         if not (self.store.is_done(stage.data) and self.store.is_recorded(stage.data)):
-            return Size.assumed(stage.data)
+            return source_size(stage.data, self.look)
         record = self.store.record(stage.data)
         return Size(record["train"], record["test"], tuple(record["shape"]))
 

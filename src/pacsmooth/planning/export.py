@@ -4,6 +4,7 @@ from pacsmooth.certifying.majority import MajoritySettings
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings import stages
+from pacsmooth.settings.choices import MODEL_FILES
 from pacsmooth.settings.sections import Export
 from pacsmooth.settings.stored import stored
 from pacsmooth.settings.validation import validate
@@ -17,32 +18,42 @@ def plan_export(
 ) -> Stage[stages.ExportSettings]:
     """Only settings decide what ships. No result of the run is read, so none can steer the choice."""
     certify, ours = run.settings.settings["certify"], run.find(stages.TrialSettings).settings
-    is_prior = options.network == "prior" or (options.network == "auto" and run.prior.kind == "prior")
+    is_prior = options.network == "prior" or (options.network == "auto" and run.prior.kind != "random_prior")
     if not is_prior and not any(stage.has(stages.PosteriorSettings) for stage in run.ancestors):
         raise InputError(
             "This run took the route holdout, so it has no posterior to draw from. Export its prior."
+        )
+    if run.prior.settings.model == MODEL_FILES[".onnx"]:
+        raise InputError(
+            "This model is an ONNX file already. To cover N votes of it, certify it with --votes."
         )
     votes = options.votes or certify.get("classifier_votes") or DEFAULT_VOTES
     own = stages.NetworkSettings(sigma=ours.sigma, votes=votes, int8=options.int8)
     name = f"{'prior' if is_prior else 'draw'}-votes{votes}{'-int8' if options.int8 else ''}"
     network = stager.stage(name, own, run.prior if is_prior else run.posterior)
 
-    def trials(subset: stages.Subset, count: int) -> list[Stage[stages.OnnxTrialSettings]]:
+    def trials(
+        subset: stages.Subset, count: int, by_class: bool = False
+    ) -> list[Stage[stages.OnnxTrialSettings]]:
         given = {"trials": count, "alpha": certify["alpha"], "max_votes": certify["max_votes"]}
         given["vote_scale"] = certify.get("vote_scale", 1)
         whole = stages.OnnxTrialSettings(
             subset=subset,
             sigma=ours.sigma,
             radii=ours.radii,
+            norm=ours.norm,
+            by_class=by_class,
             method="majority",
             precision="float32",
             **stored(validate(MajoritySettings, given | {"classifier_votes": votes})),
         )
-        return stager.sharded(subset, whole, shards, network)
+        return stager.sharded("classes" if by_class else subset, whole, shards, network)
 
     count = options.trials or certify["trials"]
     parents = trials("holdout" if is_prior else "sample", count)
-    if certify["test_trials"]:
+    if certify.get("per_class"):
+        parents += trials(parents[0].settings.subset, count, by_class=True)
+    if certify["test_trials"] and not run.prior.settings.split.unseen:
         parents += trials("test", min(count, certify["test_trials"]))
     chosen = Export(network="prior" if is_prior else "draw", votes=votes, int8=options.int8, trials=count)
     labels = dict(run.settings) | {"settings": run.settings.settings | {"export": chosen.model_dump()}}

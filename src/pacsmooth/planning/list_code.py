@@ -8,14 +8,15 @@ from argparse import ArgumentParser
 
 from pacsmooth.planning import code
 from pacsmooth.runtime.files import write_json
-from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
+from pacsmooth.settings.choices import CERTIFIERS, HUB_LIBRARIES, LOSSES, MODEL_FILES, MODELS, OBJECTIVES
 
 # Stored weights are loaded into these, so they must never change their meaning. Add a new name instead.
-LASTING = [code.VOTING, *map(code.model_part, MODELS)]
+LASTING = [code.VOTING, *map(code.model_part, [*MODELS, *MODEL_FILES.values(), *HUB_LIBRARIES])]
 PARTS = {
     "data": [code.reader_part("official"), code.reader_part("source")],
     "prior": [*map(code.loss_part, LOSSES)],
     "random_prior": [],
+    "given_prior": [],
     "posterior": [*map(code.loss_part, LOSSES), *map(code.objective_part, OBJECTIVES)],
     "pilot": [],
     "trials": [*map(code.trials_part, CERTIFIERS)],

@@ -1,6 +1,7 @@
 """The stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -11,12 +12,13 @@ from pacsmooth.certifying.scheduled import ScheduleSettings
 from pacsmooth.data.fingerprint import CACHE, fingerprint
 from pacsmooth.planning.export import plan_export
 from pacsmooth.planning.stager import Stager
+from pacsmooth.planning.starts import Origin, origin_of
 from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, panels, shown
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages
-from pacsmooth.settings.choices import MODELS
-from pacsmooth.settings.config import Settings
+from pacsmooth.settings.choices import MODELS, runs_users_code
+from pacsmooth.settings.config import Settings, Source
 from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.sections import Budget, Descent, Train
 from pacsmooth.settings.stored import narrowed, stored
@@ -33,14 +35,15 @@ class Plan(Stager):
     def __init__(self, study: Study) -> None:
         super().__init__()
         self.study = study
-        self._fingerprint = cache(lambda path: fingerprint(path, CACHE))
+        self.content_of_source: Callable[[str], str] = cache(lambda path: fingerprint(path, CACHE))
         self.run = cache(self._run)
         self.figure = cache(self._figure)
 
     def default_targets(self) -> list[str]:
         """Every figure, or every run if there are none."""
         config = self.study.config
-        kind, names = ("figure", config.figures) if config.figures else ("run", config.runs)
+        runs = self.study.own_runs or ([] if config.figures else config.runs)
+        kind, names = ("run", runs) if runs else ("figure", config.figures)
         return [outputs.PATTERNS[kind][0].format(name=name) for name in names]
 
     def target(self, target: str) -> AnyStage:
@@ -128,7 +131,11 @@ class Plan(Stager):
         weights, certify, attack = self._certified(settings), settings.certify, settings.attack
         is_holdout = certify.route == "holdout"
         parents: list[AnyStage] = [*self._trials(settings, "holdout" if is_holdout else "sample", weights)]
-        if certify.test_trials:
+        if certify.per_class:
+            parents += self._trials(
+                settings, parents[0].settings.subset, weights, dict(certify)["trials"], by_class=True
+            )
+        if certify.test_trials and settings.unseen != "test":
             parents += self._trials(settings, "test", weights, certify.test_trials)
         if certify.holdout_trials and not is_holdout:
             parents += self._trials(settings, "holdout", weights.prior, certify.holdout_trials)
@@ -137,6 +144,7 @@ class Plan(Stager):
                 subset="test",
                 sigma=settings.sigma,
                 radii=certify.radii,
+                norm=certify.norm,
                 steps=attack.smoothed_steps,
                 examples=attack.smoothed_examples,
                 weight_draws=attack.smoothed_examples,
@@ -155,6 +163,7 @@ class Plan(Stager):
             subset="sample",
             sigma=0,
             radii=settings.certify.radii,
+            norm=settings.certify.norm,
             steps=settings.attack.steps,
             examples=settings.attack.examples,
             weight_draws=settings.attack.weight_draws,
@@ -164,7 +173,12 @@ class Plan(Stager):
         return self.sharded("pgd", unsmoothed, settings.certify.shards, self._certified(settings))
 
     def _trials(
-        self, settings: Settings, subset: stages.Subset, weights: AnyStage, trials: int | None = None
+        self,
+        settings: Settings,
+        subset: stages.Subset,
+        weights: AnyStage,
+        trials: int | None = None,
+        by_class: bool = False,
     ) -> list[Stage[stages.TrialSettings]]:
         """Beside a run's main trials, `trials` replaces the certifier's own setting of that name."""
         certify = settings.certify
@@ -182,15 +196,17 @@ class Plan(Stager):
             subset=subset,
             sigma=settings.sigma,
             radii=certify.radii,
+            norm=certify.norm,
+            by_class=by_class,
             method=method,
             precision=certify.precision,
             **stored(own),
         )
-        prefix, parents = f"{subset}-{_short(method)}", [weights]
+        prefix, parents = f"{'classes' if by_class else subset}-{_short(method)}", [weights]
         if is_piloted:
             budget = Budget(minutes=certify.minutes, passes=certify.passes)
             parents.append(self.stage(prefix, stages.PilotSettings(budget=budget, trials=whole), weights))
-        return self.sharded(prefix, whole, None if trials else certify.shards, *parents)
+        return self.sharded(prefix, whole, None if trials and not by_class else certify.shards, *parents)
 
     def _certified(self, settings: Settings) -> AnyStage:
         return self._prior(settings) if settings.certify.route == "holdout" else self._posterior(settings)
@@ -201,12 +217,21 @@ class Plan(Stager):
         return self.stage(f"std{as_text(std)}-kl{as_text(posterior.kl_weight)}", own, self._prior(settings))
 
     def _prior(self, settings: Settings) -> AnyStage:
-        prior, data, prefix = settings.prior, self._data(settings), _short(settings.model)
-        share = prior.share if prior.kind == "learned" else 0
-        split = stages.Split(seed=settings.split_seed, share=share, tuning_examples=settings.tuning_examples)
-        fields: Json = {"model": settings.model, "source": None, "seed": settings.seed, "split": split}
+        prior, origin = settings.prior, origin_of(settings)
+        data, prefix = self._data(settings, origin), _short(origin.model)
+        fields: Json = {
+            "model": origin.model,
+            "source": None,
+            "seed": settings.seed,
+            "split": _split(settings),
+        }
+        fields |= {"start": origin.start, "mean": settings.mean, "std": settings.std}
+        if origin.hub and not (settings.mean or settings.std):
+            fields |= {"mean": origin.hub.mean, "std": origin.hub.std}
         own: stages.PriorSettings
-        if prior.kind == "learned":
+        if origin.start and not prior.epochs:
+            own = stages.GivenPriorSettings(**fields)
+        elif prior.kind == "learned":
             train, descent = _train(settings), _descent(prior, settings, "kind", "share", "std")
             own = stages.LearnedPriorSettings(**fields, train=train, descent=descent)
             prefix += f"-sigma{as_text(train.sigma)}-radius{as_text(train.radius)}"
@@ -214,27 +239,54 @@ class Plan(Stager):
             raise InputError("'tuning_examples' come from the prior's share, and a random prior has none.")
         else:
             own = stages.RandomPriorSettings(**fields)
-        if settings.model not in MODELS:
+        if runs_users_code(origin.model):
             MODELS.check(settings.model)
             # Format 1 named a user's model by its bytes. What it stored is kept while those are the same.
             source = MODELS.code(settings.model).byte_hash
             earlier = self.stage(prefix, own.model_copy(update={"source": source}), data)
             if (outputs.STORE / earlier.id / RECORD).exists():
                 return earlier
-        return self.stage(prefix, own, data)
+        return self.stage(prefix, own, data, context={"start": str(origin.path)} if origin.path else None)
 
-    def _data(self, settings: Settings) -> Stage[stages.DataSettings]:
-        name, source = settings.data, self.study.source(settings)
-        if source is None:
-            context = {"name": name, "data_dir": self.study.config.data_dir}
-            return self.stage(name, stages.DataSettings(official=name), context=context)
-        own = stages.DataSettings(
-            content=self._fingerprint(source.path),
-            resize=source.resize,
-            channels=source.channels,
-            test_share=source.test_share,
-        )
-        return self.stage("source", own, context={"name": name, "path": source.path})
+    def official_name(self, settings: Settings) -> str | None:
+        return None if self.study.source(settings) else settings.data
+
+    def _data(self, settings: Settings, origin: Origin) -> Stage[stages.DataSettings]:
+        source, official = self.study.source(settings) or Source(path=""), self.official_name(settings)
+        fitted: Json = {"resize": source.resize, "channels": source.channels, "classes": source.classes}
+        if hub := origin.hub:
+            wanted = {
+                "resize": hub.size,
+                "channels": hub.channels,
+                "classes": None if settings.prior.epochs else hub.classes,
+            }
+            fitted = {key: fitted[key] or wanted[key] for key in fitted}
+            if not settings.prior.epochs and len(fitted["classes"]) != len(hub.classes):
+                raise InputError(
+                    f"{settings.model} has {len(hub.classes):,} classes. Name them all, in order."
+                )
+        if official:
+            own = stages.DataSettings(
+                official=official, **{key: value for key, value in fitted.items() if value}
+            )
+            return self.stage(
+                official, own, context={"name": official, "data_dir": self.study.config.data_dir}
+            )
+        # A test part that is held back at random would have been seen.
+        share = 0 if settings.unseen == "test" else source.test_share
+        own = stages.DataSettings(content=self.content_of_source(source.path), test_share=share, **fitted)
+        return self.stage("source", own, context={"name": settings.data, "path": source.path})
+
+
+def _split(settings: Settings) -> stages.Split:
+    unseen, is_taken = settings.unseen == "test", not settings.prior.epochs and settings.unseen
+    return stages.Split(
+        seed=settings.split_seed,
+        share=settings.prior.share if settings.prior.kind == "learned" and not (unseen or is_taken) else 0,
+        tuning_examples=settings.tuning_examples,
+        unseen=unseen,
+        spared=settings.spared_examples,
+    )
 
 
 def _short(choice: str) -> str:

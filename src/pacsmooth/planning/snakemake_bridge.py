@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,11 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.preflight import PASSED, REQUEST, Preflight
 from pacsmooth.planning.rates import Measured, environment
 from pacsmooth.planning.status import Status
-from pacsmooth.planning.study import Study, read_yaml
+from pacsmooth.planning.study import Study
 from pacsmooth.planning.summary import summary
 from pacsmooth.planning.work import HEAVY
 from pacsmooth.runtime.errors import InputError, hopeless_mark
+from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import DONE, Store
@@ -69,6 +71,8 @@ class Bridge:
             if not folders.is_writable(Path()):
                 self._read_only = folders.enter_mirror()
             with _without_traceback():
+                for file in workflow.overwrite_configfiles or ():
+                    read_yaml(Path(file))  # Snakemake has read them, but lets a repeated key pass.
                 self._plan, self._status = Plan(Study(config)), Status()
             atexit.register(self._status.digests.save)
 
@@ -119,10 +123,11 @@ class Bridge:
         self._to_run = [stages[path] for job in jobs for path in job.output if path in stages]
         if self._plan and any(stage.kind in HEAVY for stage in self._to_run):
             cores = None if self._on_cluster else self._workflow.cores
-            print(summary(self._config, self._status, self._costs(), self._to_run, cores), file=sys.stderr)
+            costs = replace(self._costs(), look=True)
+            print(summary(self._config, self._status, costs, self._to_run, cores), file=sys.stderr)
             if cores and not self._plan.study.config.allow_slow:
                 with _without_traceback():
-                    refuse_days_on_cpu(self._costs(), self._to_run, cores)
+                    refuse_days_on_cpu(costs, self._to_run, cores)
         logger.addHandler(_NoRetryIfHopeless(jobs))
         if self._workflow.executor_plugin.name == "slurm":
             self._follow_site_rules()

@@ -8,14 +8,13 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.data.catalog import CATALOG
+from pacsmooth.planning.conflicts import SCHEDULED, check_settings
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
+from pacsmooth.settings.choices import CERTIFIERS
 from pacsmooth.settings.config import (
     Config,
     Figure,
@@ -32,10 +31,10 @@ from pacsmooth.settings.fields import Section, as_text
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.settings.validation import validate
+from pacsmooth.settings.yaml_files import read_yaml
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
-SCHEDULED = ("sequential", "majority")
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class Variant:
 class Study:
     def __init__(self, values: Mapping[str, Any]) -> None:
         values = _plain(values)
+        # With runs of its own and no figures, a config means those runs.
+        self.own_runs = list(values.get("runs") or ()) if "figures" not in values else []
         if "figures" not in values:  # As a module, the workflow is not given its own config.yaml.
             values = merge(read_yaml(BUNDLE / "config.yaml"), values)
         self._schema = config_schema(*_methods_in(values))
@@ -157,7 +158,8 @@ class Study:
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
         settings = validate(self._schema.settings, _routed(values, merge(top_level, overrides)), where)
         try:
-            _check(settings)
+            certifier_settings(settings.certify, settings.certify.method)
+            check_settings(settings)
         except InputError as error:
             raise InputError(where + str(error)) from None
         return settings
@@ -199,16 +201,6 @@ def merge(under: Json, over: Json) -> Json:
     return merged
 
 
-def read_yaml(path: Path) -> Json:
-    try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML. Indent with spaces, and see here: {error}") from None
-    if not isinstance(values, dict):
-        raise InputError(f"{path} must hold settings, as `key: value` lines.")
-    return values
-
-
 @cache
 def _shipped(preset: str) -> Study:
     return Study({"preset": preset})
@@ -230,32 +222,6 @@ def _routed(values: Json, given: Json) -> Json:
     if certify.get("route") == "holdout" and "trials" not in own:
         certify.pop("trials", None)  # The preset's number is for PAC-Bayes. All of S is better here.
     return values | {"certify": certify}
-
-
-def _check(settings: Settings) -> None:
-    """Refuse settings that are each valid alone, but name nothing or do not go together."""
-    if ":" not in settings.model:  # A user's model is looked for only when a target needs it.
-        MODELS.check(settings.model)
-    LOSSES.check(settings.train.loss)
-    OBJECTIVES.check(settings.posterior.objective)
-    certifier_settings(settings.certify, settings.certify.method)
-    if bool(dict(settings.certify)["classifier_votes"]) != (settings.certify.method == "majority"):
-        raise InputError(
-            "'certify.classifier_votes' goes with the method sequential, and 'majority' needs it."
-        )
-    certify = settings.certify
-    if certify.minutes and certify.passes:
-        raise InputError("Give 'certify.minutes' or 'certify.passes', not both.")
-    if (certify.minutes or certify.passes or certify.route == "holdout") and certify.method not in SCHEDULED:
-        raise InputError("A budget, and the route holdout, need 'certify.method' to be sequential.")
-    if certify.route == "holdout" and settings.prior.kind == "random":
-        raise InputError("The route holdout certifies the prior's mean, so the prior cannot be random.")
-    if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
-        raise InputError("'certify.radii' must increase.")
-    if sum(certifier_class(settings.certify.method).deltas(settings.bound).values()) >= 0.5:
-        raise InputError(
-            "The deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
-        )
 
 
 def _methods_in(values: Any) -> Iterator[str]:

@@ -57,6 +57,8 @@ def forward_passes(stage: AnyStage, size: Size) -> float:
     settings, split = stage.settings, stage.prior.settings.split
     share = split.share * size.train - split.tuning_examples
     sample = split.tuning_examples or size.train - share
+    if split.unseen:
+        share, sample = size.train, size.test or size.train
     if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
         examples = sample if isinstance(settings, PosteriorSettings) else share
         return float(examples * settings.descent.epochs * passes_an_image(settings.train))

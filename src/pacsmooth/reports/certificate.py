@@ -1,20 +1,23 @@
-"""The report on one certified file. It needs nothing but the certificate."""
+"""The report on an export, or on a model that came trained. It needs nothing but the certificate."""
 
 from pathlib import Path
 
 import pandas as pd
 
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
+from pacsmooth.figures.drawing import save_figure
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_risk
+from pacsmooth.reports.classes import by_class
 from pacsmooth.reports.page import page
 from pacsmooth.reports.provenance import provenance
 from pacsmooth.runtime.files import write_bytes
+from pacsmooth.runtime.tables import to_csv
 from pacsmooth.settings.curves import CURVES
 
 
 def write_report(certificate: Certificate, path: Path) -> None:
-    title = f"Certificate of {certificate.details['file']['name']}"
+    title = f"Certificate of {_name(certificate)}"
     body = (
         heading(title, 1)
         + paragraphs(certificate.meaning(), style="lead")
@@ -22,6 +25,8 @@ def write_report(certificate: Certificate, path: Path) -> None:
         + _subject(certificate)
         + heading("The bound")
         + _curves(certificate)
+        + heading("Each class")
+        + by_class(certificate)
         + heading("The evidence")
         + _evidence(certificate)
         + heading("Where it came from")
@@ -30,21 +35,42 @@ def write_report(certificate: Certificate, path: Path) -> None:
     write_bytes(path, page(f"{title} · pacsmooth", body.markup).encode())
 
 
-def _subject(certificate: Certificate) -> Block:
-    details, file = certificate.details, certificate.details["file"]
-    network = "the prior's mean" if certificate.kind == HOLD_OUT else "one draw of the posterior"
-    return facts(
-        {
-            "SHA-256": file["sha256"],
-            "Network": f"{details['settings']['model']}: {network} of the run {details['run']}",
-            "Precision": certificate.precision,
-            "Noise": f"σ = {certificate.sigma:g}, with pixels in [0, 1]",
-            "Votes for each answer": f"{certificate.votes:,}",
-            "Data": details["data"],
-            "Classes": ", ".join(file["classes"]),
-            "Confidence": percent(certificate.confidence),
-        }
+def write_curves(certificate: Certificate, numbers: Path, *pictures: Path) -> None:
+    curves = {"bound": certificate.bound, "empirical": certificate.empirical}
+    write_bytes(numbers, to_csv(pd.DataFrame({"radius": certificate.radii, **curves})).encode())
+    votes = f"  ·  votes: {certificate.votes:,}" if certificate.votes else ""
+    footer = (
+        f"model: {_name(certificate)}  ·  data: {certificate.details['data']}  ·  σ: {certificate.sigma:g}{votes}"
+        f"  ·  confidence: {percent(certificate.confidence)} for each radius alone  ·  holds only for unseen data"
     )
+    save_figure(draw_risk(certificate.radii, curves, footer), *pictures)
+
+
+def _name(certificate: Certificate) -> str:
+    details = certificate.details
+    return str(details["file"]["name"] if "file" in details else details["run"])
+
+
+def _subject(certificate: Certificate) -> Block:
+    details, settings = certificate.details, certificate.details["settings"]
+    about = {"Model": settings["model"], "Weights": settings.get("checkpoint")}
+    if file := details.get("file"):
+        network = "the prior's mean" if certificate.kind == HOLD_OUT else "one draw of the posterior"
+        about = {
+            "Network": f"{settings['model']}: {network} of the run {details['run']}",
+            "SHA-256": file["sha256"],
+        }
+    elif origin := details.get("weights_sha256"):
+        about["SHA-256"] = origin
+    about |= {
+        "Precision": certificate.precision,
+        "Noise": f"σ = {certificate.sigma:g}, with pixels in [0, 1]",
+        "Votes for each answer": f"{certificate.votes:,}" if certificate.votes else "endlessly many",
+        "Data": details["data"],
+        "Classes": f"{len(details['classes']):,}",
+        "Confidence": percent(certificate.confidence),
+    }
+    return facts({name: value for name, value in about.items() if value})
 
 
 def _curves(certificate: Certificate) -> Block:
@@ -53,6 +79,7 @@ def _curves(certificate: Certificate) -> Block:
         curves["test"] = test["empirical"]
     chart = draw_risk(certificate.radii, curves, f"data: {certificate.details['data']}")
     numbers = by_radius(certificate.radii, {CURVES[name].label: values for name, values in curves.items()})
+    numbers.insert(1, "Covers in L∞", certificate.linf_radii)
     return (
         paragraphs(
             "R is the most that an attacker may change an image, in L2 norm. The bound is proven. The other "
@@ -82,6 +109,6 @@ def _evidence(certificate: Certificate) -> Block:
     return paragraphs(
         "A trial classifies noisy copies of one example, and passes a radius if enough of them come out "
         f"right. {method} They took {certificate.forward_passes:,} forward passes.",
-        "`pacsmooth verify` on this folder checks the file's hash and recomputes the bound from the raw "
+        "The command pacsmooth verify, on this folder, checks every hash and recomputes the bound from the raw "
         "counts. With --replay, it also runs some of the trials again.",
     ) + folded("Counts", table(rows))

@@ -9,6 +9,7 @@ from pacsmooth.certifying.algorithm1 import Algorithm1Settings
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
+from pacsmooth.reports.classes import by_class
 from pacsmooth.reports.estimates import proportion
 from pacsmooth.reports.provenance import provenance
 from pacsmooth.reports.subject import Report
@@ -23,6 +24,7 @@ STEPS = {
     "data": "Preparing the data",
     "prior": "Training the prior",
     "random_prior": "Drawing the prior",
+    "given_prior": "Taking the trained model",
     "posterior": "Training the posterior",
     "pilot": "Choosing the number of trials",
     "sample": "Trials on S",
@@ -71,11 +73,16 @@ class RunReport(Report[RunSettings]):
         numbers = by_radius(
             certificate.radii, {CURVES[name].label: values for name, values in curves.items()}
         )
+        if certificate.linf_radii:
+            numbers.insert(1, "Covers in L∞", certificate.linf_radii)
         return (
             self._chart(curves)
             + paragraphs("" if test else "This run has no test curve.", style="aside")
             + folded("Numbers", table(numbers))
         )
+
+    def classes(self) -> Block:
+        return by_class(self.certificate)
 
     def split(self) -> Block:
         certificate = self.certificate
@@ -179,6 +186,8 @@ class RunReport(Report[RunSettings]):
     def _history(self, stage: AnyStage, metrics: list[str]) -> Block:
         if stage.kind == "random_prior":
             return paragraphs("The prior is random, so it was not trained.")
+        if stage.kind == "given_prior":
+            return paragraphs("The model came trained.")
         record = self.store.record(stage)
         if artifacts.HISTORY not in record["files"]:
             return paragraphs("It was not trained, because the prior's training diverged.")

@@ -1,11 +1,17 @@
 """From stored counts and weights to a certificate. The bound stage and `verify` both come through here."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from pacsmooth.certifying import notes
-from pacsmooth.certifying.certificate import SINGLE_DRAW, Certificate, certificate_from_losses
+from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate, certificate_from_losses
 from pacsmooth.certifying.majority import Majority
+from pacsmooth.certifying.per_class import class_bounds, class_notes
+from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.data.convert import ONLY_TRAINING
 from pacsmooth.runs.counts import StoredTrials, attack_errors, trial_shards
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
@@ -20,6 +26,7 @@ from pacsmooth.settings.stages import (
     PosteriorSettings,
     ShardSettings,
     Subset,
+    TrialSettings,
 )
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.store import artifacts, outputs
@@ -28,13 +35,43 @@ from pacsmooth.store.store import Store
 
 # How surely the test loss must exceed the bound before the certificate says so.
 CONTRADICTION_LEVEL = 1e-4
+MOST_CLASSES_NAMED = 20
 
 
 def compute_certificate(store: Store, bound: Stage[BoundSettings], code: Path = HERE) -> Certificate:
     """`code` is the folder of a user's own certifier."""
     (_check_file_lineage if bound.weights.has(NetworkSettings) else _check_lineage)(bound)
     certificate = (_of_file if bound.weights.has(NetworkSettings) else _of_run)(store, bound, code)
+    data, norm = artifacts.description(store, bound), bound.find(TrialSettings).settings.norm
+    details = {"classes": data.classes, "dimension": math.prod(data.preprocessing.shape), "norm": norm}
+    if start := bound.prior.settings.start:
+        details["weights_sha256"] = start.content
+    certificate = replace(certificate, details=certificate.details | details)
+    if classes := _per_class(store, bound, certificate, code):
+        certificate.details["per_class"] = classes
     return replace(certificate, notes=_notes(store, bound, certificate))
+
+
+def _per_class(store: Store, bound: Stage[BoundSettings], certificate: Certificate, code: Path) -> list[Json]:
+    subset = bound.find(TrialSettings).settings.subset
+    trials = StoredTrials.open(
+        store, trial_shards(bound, subset, by_class=True) or trial_shards(bound, subset), code
+    )
+    if (
+        trials.labels is None
+        or not isinstance(trials.certifier, Scheduled)
+        or certificate.details["diverged"]
+    ):
+        return []
+    return class_bounds(
+        trials.certifier,
+        np.concatenate([trials.rows(shard) for shard in trials.shards]),
+        trials.labels,
+        certificate.details["classes"],
+        kl=max(0, certificate.details["log_ratio"]) if certificate.kind == SINGLE_DRAW else certificate.kl,
+        deltas=certificate.deltas,
+        simultaneous=certificate.simultaneous,
+    )
 
 
 def _of_run(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificate:
@@ -57,7 +94,6 @@ def _of_run(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificat
 def _of_file(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificate:
     network, deltas = bound.find(NetworkSettings), bound.settings.deltas
     file = {"name": outputs.MODEL, "sha256": store.record(network)["files"][outputs.MODEL]}
-    file["classes"] = artifacts.description(store, bound).classes
     details: Json = {"diverged": False, "test": _test_curve(store, bound, code), "file": file}
     if network.parents[0].has(PosteriorSettings):
         _, details["log_ratio"] = artifacts.shipped_draw(store, bound.posterior)
@@ -113,7 +149,8 @@ def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) 
         notes.DIVERGED: certificate.details["diverged"],
         notes.TUNING: prior.split.tuning_examples,
         notes.CONTRADICTED: test and _contradicts(test, certificate),
-        notes.UNSEEN.format("your model's initial weights"): prior.model not in MODELS,
+        notes.UNSEEN.format("your model's initial weights"): prior.model not in MODELS and not prior.start,
+        notes.UNSEEN.format("the trained model"): prior.start,
         notes.OWN_CERTIFIER.format(certificate.certifier): certificate.certifier not in CERTIFIERS,
         notes.EDITED.format(", ".join(edited)): edited,
     }
@@ -126,7 +163,36 @@ def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) 
             [name for each in bound.ancestors for name in store.record(each).get("unread", [])]
         ),
     ]
-    return [*(note for note in applies if applies[note]), *filter(None, counted), *certificate.notes]
+    recorded = (note for stage in bound.ancestors for note in store.record(stage).get("notes", []))
+    kept = dict.fromkeys(note for note in recorded if prior.start or note != ONLY_TRAINING)
+    classes = certificate.details.get("per_class")
+    hidden = class_notes(classes, certificate.radii, certificate.bound) if classes else []
+    found = [
+        *hidden,
+        *(note for note in applies if applies[note]),
+        *filter(None, counted),
+        *kept,
+        *certificate.notes,
+    ]
+    return [*found, *_subject(certificate, bound)] if prior.start else found
+
+
+def _subject(certificate: Certificate, bound: Stage[BoundSettings]) -> list[str]:
+    """What was tested, and what was assumed about a model that came trained."""
+    classes, prior = certificate.details["classes"], bound.prior.settings
+    order = ", ".join(f"{index} {name}" for index, name in enumerate(classes[:MOST_CLASSES_NAMED]))
+    found = [
+        f"The model's logits are taken to be, in order: {order}{', …' if len(classes) > MOST_CLASSES_NAMED else '.'}"
+    ]
+    if prior.mean or prior.std:
+        found.append(
+            f"Inside the model, pixels are normalised by the mean {list(prior.mean or [0])} and std {list(prior.std or [1])}."
+        )
+    if certificate.kind == HOLD_OUT:
+        found.append(
+            f"Trials tested {max(certificate.counts['trials']):,} of the {certificate.n:,} examples."
+        )
+    return found
 
 
 def _contradicts(test: Json, certificate: Certificate) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import ndtri
 from torch import Tensor, nn
 
-from pacsmooth.certifying.api import on_host
 from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.examples import on_host
 from pacsmooth.certifying.voting import Ballot, Voter
 from pacsmooth.data.dataset import Array, Preprocessing
 from pacsmooth.data.images import as_images, prepare, read_unlabelled

@@ -18,8 +18,12 @@ from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
 
-def trial_shards(bound: AnyStage, subset: Subset) -> list[Stage[TrialSettings]]:
-    return [shard for shard in bound.parents_with(TrialSettings) if shard.settings.subset == subset]
+def trial_shards(bound: AnyStage, subset: Subset, by_class: bool = False) -> list[Stage[TrialSettings]]:
+    return [
+        shard
+        for shard in bound.parents_with(TrialSettings)
+        if (shard.settings.subset, shard.settings.by_class) == (subset, by_class)
+    ]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class StoredTrials:
     store: Store
     shards: Sequence[Stage[TrialSettings]]
     certifier: Certifier[Any]
+    # Of all the examples that the trials draw from. Format 1 stored none.
+    labels: np.ndarray | None
 
     @classmethod
     def open(cls, store: Store, shards: Sequence[Stage[TrialSettings]], code: Path = HERE) -> "StoredTrials":
@@ -35,7 +41,10 @@ class StoredTrials:
         first = shards[0]
         on_test = first.settings.subset == "test"
         n = artifacts.description(store, first).test if on_test else artifacts.sample_size(store, first)
-        certifier = planned_certifier(artifacts.trial_settings(store, first), first.stream, n, code)
+        labels, shape = _labels(store, shards, n), artifacts.description(store, first).preprocessing.shape
+        certifier = planned_certifier(
+            artifacts.trial_settings(store, first), first.stream, n, shape, labels, code
+        )
         expected = hash_json(design_record(first.settings, certifier))
         for shard in shards:
             if hash_json(read_json(path := store.file(shard, artifacts.CERTIFIER))) != expected:
@@ -43,7 +52,7 @@ class StoredTrials:
                     f"{path} is not the design that the settings call for here. If it was made with other "
                     "code or another SciPy, use those, or run the trials again with -R certify."
                 )
-        return cls(store, shards, certifier)
+        return cls(store, shards, certifier, labels)
 
     def rows(self, shard: Stage[TrialSettings]) -> np.ndarray:
         """Each row is a trial's number, its example, and the certifier's columns."""
@@ -82,9 +91,19 @@ def attack_errors(store: Store, shards: Sequence[Stage[AttackSettings]]) -> Json
     )
     if not len(withstood):
         return None
-    radii = list(shards[0].settings.radii)
+    radii = list(artifacts.in_l2(store, shards[0]).radii)
     error = [float(np.mean(withstood <= index)) for index in range(len(radii))]
     return {"radii": radii, "error": error, "n": len(withstood)}
+
+
+def _labels(store: Store, shards: Sequence[Stage[TrialSettings]], n: int) -> np.ndarray | None:
+    first = min(shards, key=lambda shard: shard.settings.shard)
+    if artifacts.LABELS not in store.record(first)["files"] and not first.settings.by_class:
+        return None
+    labels = artifacts.read_integers(path := store.file(first, artifacts.LABELS))[:, 0]
+    if len(labels) != n or not np.isin(labels, range(len(artifacts.description(store, first).classes))).all():
+        raise InputError(f"{path} does not hold a label for each example.")
+    return labels
 
 
 def _check_whole(store: Store, shards: Sequence[Stage[ShardSettings]]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import FILES
-from pacsmooth.jobs.job import build_as_planned, step_of
+from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.export import plan_export
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runs.folder import copy_stages, open_run, write_folder
@@ -41,9 +41,7 @@ def export_run(
             (link := work.folder(run.data) / name).unlink(missing_ok=True)
             link.symlink_to(images / name)
         with chdir(code):
-            for stage in export.ancestors[len(weights.line()) :]:
-                work.write_settings(stage)
-                build_as_planned(work, stage, step_of(stage))
+            build_stages(work, export.ancestors[len(weights.line()) :])
     certificate = write_folder(work, export, out)
     shutil.rmtree(work.root)
     return certificate

@@ -22,6 +22,8 @@ from pacsmooth.store import artifacts, outputs
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import RECORD, SETTINGS, Store
 
+EVIDENCE = ".evidence"
+
 
 def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) -> Certificate:
     """The certificate with the run's names, its settings and where it came from."""
@@ -37,14 +39,18 @@ def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) ->
     if coded := {stage: record for stage, record in records.items() if "code" in record}:
         provenance["code"] = {stage: record["code"] for stage, record in coded.items()}
         provenance["commits"] = {stage: record["commits"] for stage, record in coded.items()}
-    return replace(certificate, details={**run.stored, **certificate.details, "provenance": provenance})
+    labels = {key: value for key, value in run.stored.items() if key != "remarks"}
+    details = {**labels, **certificate.details, "provenance": provenance}
+    return replace(certificate, notes=[*certificate.notes, *run.settings.remarks], details=details)
 
 
 def run_certificate(store: Store, run: Stage[RunSettings]) -> Certificate:
     return labelled(store, run, Certificate.read(store.file(run.find(BoundSettings), artifacts.BOUNDS)))
 
 
-def write_folder(store: Store, run: Stage[RunSettings], folder: Path) -> Certificate:
+def write_folder(
+    store: Store, run: Stage[RunSettings], folder: Path, file: Path | None = None
+) -> Certificate:
     """Make `folder` that of a run or an export: a store of its stages, and of no others."""
     certificate = run_certificate(store, run)
     copy_stages(store, run.line(), folder)
@@ -54,7 +60,7 @@ def write_folder(store: Store, run: Stage[RunSettings], folder: Path) -> Certifi
             shutil.rmtree(settings.parent)
     if run.has(ExportSettings):
         _link(store.file(run.weights, outputs.MODEL), folder / outputs.MODEL)
-    certificate.save(folder / outputs.CERTIFICATE)
+    certificate.save(file or folder / outputs.CERTIFICATE)
     return certificate
 
 
@@ -70,21 +76,24 @@ def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
             _link(file, copies.folder(stage) / file.name)
 
 
-def open_run(folder: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
-    """The folder of a run or an export, wherever it has been moved."""
-    folder = (
-        folder.parent
-        if folder.name in (outputs.CERTIFICATE, outputs.MODEL) and not folder.is_dir()
-        else folder
-    )
-    if not (folder / outputs.CERTIFICATE).is_file():
+def evidence_of(certificate: Path) -> Path:
+    """Where `pacsmooth certify` keeps its stages, apart from whatever else the folder holds."""
+    return certificate.with_suffix(EVIDENCE)
+
+
+def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
+    """The folder of a run, an export or `certify`, wherever it has been moved, or its certificate's file."""
+    folder = path.parent if path.is_file() else path
+    file = path if path.is_file() and path.suffix == ".json" else folder / outputs.CERTIFICATE
+    if not file.is_file():
         raise InputError(
             f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
         )
-    certificate, store = Certificate.read(folder / outputs.CERTIFICATE), Store(folder)
+    certificate = Certificate.read(file)
+    store = Store(evidence_of(file) if evidence_of(file).is_dir() else folder)
     stage = certificate.details.get("provenance", {}).get("stage")
     if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
-        raise InputError(f"The certificate in {folder} does not come from a run of the workflow.")
+        raise InputError(f"The certificate in {folder} has no stored counts, so it can only be shown.")
     run = store.stage(stage)
     if [parent.kind for parent in run.parents] != [BoundSettings.kind]:
         raise InputError(f"{stage} in {folder} does not stem from one bound.")

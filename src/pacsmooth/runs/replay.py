@@ -17,7 +17,7 @@ from pacsmooth.nets.stored import read_model
 from pacsmooth.runs.counts import StoredTrials, trial_shards
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import BoundSettings, RunSettings
+from pacsmooth.settings.stages import BoundSettings, RunSettings, Subset
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -25,6 +25,7 @@ from pacsmooth.store.store import Store
 # Another processor, or another batch, rounds differently, which can flip a vote that was all but tied.
 # One flip can move a count of the lead by two.
 FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02}
+SUBSETS: tuple[Subset, ...] = ("sample", "holdout")
 
 
 def replay(store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]) -> str:
@@ -33,7 +34,8 @@ def replay(store: Store, run: Stage[RunSettings], images: Path, count: int, trus
         raise InputError(problem)
     data, bound, replayed = Dataset.open(images), run.find(BoundSettings), 0
     model_code, certifier_code = model_folder(store, run, trust), certifier_folder(store, run, trust)
-    for shards in filter(None, (trial_shards(bound, "sample"), trial_shards(bound, "holdout"))):
+    kinds = [trial_shards(bound, each, by_class) for each in SUBSETS for by_class in (False, True)]
+    for shards in filter(None, kinds):
         trials = StoredTrials.open(store, shards, certifier_code)
         if not artifacts.diverged(store, shards[0]):
             replayed += _replay_some(trials, data, count, model_code)
@@ -47,6 +49,8 @@ def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) ->
     store, certifier, first = trials.store, trials.certifier, trials.shards[0]
     picked = np.random.default_rng().choice(certifier.total, min(count, certifier.total), replace=False)
     examples, model = artifacts.subset(store, first, data), read_model(store, first.parents[0], code)
+    if trials.labels is not None and not np.array_equal(trials.labels, examples.labels):
+        raise InputError(f"The labels in {store.folder(first)} are not those of the examples.")
     precision, replayed, voters = first.settings.precision, 0, dict[object, Voter]()
     for shard in trials.shards:
         if not np.isin(picked, artifacts.shard_of(shard, certifier.total)).any():

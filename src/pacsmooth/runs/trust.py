@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from pacsmooth.planning.code import VOTING, Code, bounds_part
+from pacsmooth.runs.folder import EVIDENCE
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.user_code import UserCode, split_reference
-from pacsmooth.settings.choices import CERTIFIERS, HERE, MODELS
+from pacsmooth.settings.choices import CERTIFIERS, HERE, runs_users_code
 from pacsmooth.settings.stages import BoundSettings, ExportSettings, TrialSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
@@ -15,7 +16,7 @@ from pacsmooth.store.store import Store
 def edited_classifier(run: AnyStage) -> str | None:
     """Why the library here would make another classifier of the run's weights, if it would."""
     code, model = Code(), run.prior.settings.model
-    if model in MODELS and not run.has(ExportSettings) and not code.has_network_of(run):
+    if not runs_users_code(model) and not run.has(ExportSettings) and not code.has_network_of(run):
         part = f"the built-in network '{model}'"
     elif not code.made(run.find(TrialSettings), VOTING):
         part = "voting"
@@ -29,7 +30,7 @@ def edited_classifier(run: AnyStage) -> str | None:
 
 def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
     """Where to import the run's model from."""
-    if (model := run.prior.settings.model) in MODELS or run.has(ExportSettings):
+    if not runs_users_code(model := run.prior.settings.model) or run.has(ExportSettings):
         return HERE
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
     return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run))
@@ -53,6 +54,7 @@ def _folder_of(
     noun: str, reference: str, store: Store, trust: Collection[str], is_unchanged: Callable[[Path], bool]
 ) -> Path:
     run_dir = store.root.resolve()
+    run_dir = run_dir.parent if run_dir.suffix == EVIDENCE else run_dir
     folders = [Path.cwd()]
     if run_dir.parent.parts[-2:] == ("results", "runs"):
         folders.append(run_dir.parents[2])

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import DESCRIPTION
-from pacsmooth.data.split import split_examples
+from pacsmooth.data.split import split_of
 from pacsmooth.runs.bound import compute_certificate
 from pacsmooth.runs.folder import labelled
 from pacsmooth.runs.trust import certifier_folder
@@ -24,6 +24,9 @@ from pacsmooth.store import artifacts
 from pacsmooth.store.outputs import MODEL
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
+
+# The first certificates had none of these.
+_ADDED_LATER = ("classes", "dimension", "norm")
 
 
 def check_hashes(store: Store, run: Stage[RunSettings]) -> str:
@@ -51,12 +54,16 @@ def check_file(store: Store, export: Stage[RunSettings]) -> str:
 
 def check_split(store: Store, run: Stage[RunSettings]) -> str:
     n, stored = artifacts.sample_size(store, run), artifacts.split(store, run)
-    count, split = artifacts.description(store, run).train, run.prior.settings.split
-    share, sample = split_examples(count, split.seed, split.share, split.tuning_examples)
-    if not (np.array_equal(stored["share"], share) and np.array_equal(stored["sample"], sample)):
+    data, split = artifacts.description(store, run), run.prior.settings.split
+    expected = split_of(data.train, data.test, split)
+    if not all(np.array_equal(stored[part], indices) for part, indices in expected.items()):
         path = store.folder(run.prior) / artifacts.SPLIT
         raise InputError(f"{path} is not the random split that the settings call for.")
-    return f"the prior's share ({len(share):,} examples) and S ({n:,}) are disjoint, and drawn at random"
+    if split.unseen:
+        return (
+            f"S is the part that was named as unseen, less {split.spared:,} spared examples ({n:,} are left)"
+        )
+    return f"the prior's share ({len(stored['share']):,} examples) and S ({n:,}) are disjoint, and drawn at random"
 
 
 def check_bounds(
@@ -71,7 +78,10 @@ def check_bounds(
     if added := claimed.to_json().keys() - found.to_json().keys():
         raise InputError(f"The certificate has '{min(added)}', which does not follow from the stored files.")
     # A wrong KL also makes the bounds wrong, so it is named first.
-    if difference := _difference(claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
+    older = {
+        key: found.details[key] for key in _ADDED_LATER if claimed.details.keys().isdisjoint(_ADDED_LATER)
+    }
+    if difference := _difference(older | claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
         raise InputError(f"The certificate's {difference}.")
     return found
 

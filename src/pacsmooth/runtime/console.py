@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pacsmooth.runtime.errors import InputError, Stopped, is_disk_full
+from pacsmooth.runtime.errors import InputError, Stopped, is_disk_full, is_out_of_memory
 
 log = logging.getLogger("pacsmooth")
 
-STOPPED_STATUS = 143
+STOPPED_STATUS, INTERRUPTED_STATUS = 143, 130
 
 
 def start_logging(file: Path | None = None) -> None:
@@ -34,6 +34,9 @@ def short_errors() -> Iterator[None]:
     except Stopped:
         log.warning("Stopped. The work so far is saved, and the next run resumes it.")
         sys.exit(STOPPED_STATUS)
+    except KeyboardInterrupt:
+        log.warning("Interrupted. Finished steps are kept, and the same command goes on from them.")
+        sys.exit(INTERRUPTED_STATUS)
     except BrokenPipeError:  # As under `| head`. Leaving at once spares a second failure in the final flush.
         os._exit(1)
     except InputError as error:
@@ -42,6 +45,11 @@ def short_errors() -> Iterator[None]:
     except Exception as error:
         if is_disk_full(error):
             log.error(f"Error: the disk is full ({error}). Free some space; the next run resumes.")
+        elif is_out_of_memory(error):
+            log.error(
+                "Error: out of memory. Free some or ask for more (mem_mb on a cluster), or lower `resize` or "
+                "train.batch_size; the next run resumes."
+            )
         elif isinstance(error, OSError) and error.filename:
             log.error(f"Error: {error.filename}: {error.strerror}.")
         else:

@@ -30,7 +30,15 @@ def retry_may_cure(error: BaseException) -> bool:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    # Libraries in other languages pass on only the text.
+    return bool(re.search("No space left on device|Disk quota exceeded|File too large", str(error)))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = re.search("can't allocate memory|out of memory|bad_alloc|Failed to allocate memory", str(error))
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM or bool(said)
 
 
 def hopeless_mark(log: Path) -> Path:

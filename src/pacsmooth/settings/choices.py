@@ -6,7 +6,7 @@ They are listed as text, so that planning imports none of them, and adding one m
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.user_code import UserCode
@@ -58,6 +58,26 @@ MODELS = Choices(
         "generic": "pacsmooth.nets.architectures:generic",
     },
 )
+# What a stage calls a model that is one file, and one that a library builds from its config.
+MODEL_FILES = {".onnx": "model.onnx", ".pt2": "model.pt2"}
+HUB_LIBRARIES = ("timm", "transformers")
+
+
+def model_form(name: str) -> Literal["built-in", "factory", "file", "hub"]:
+    """Of a model as a user names it."""
+    path = Path(name).expanduser()
+    if name in MODELS:
+        return "built-in"
+    if path.is_file() or (":" not in name and path.suffix.lower() in (*MODEL_FILES, ".pt", ".pth")):
+        return "file"
+    return "hub" if ":" not in name and ("/" in name or path.is_dir()) else "factory"
+
+
+def runs_users_code(model: str) -> bool:
+    """Of a model as a stage names it."""
+    return model not in (*MODELS, *MODEL_FILES.values(), *HUB_LIBRARIES)
+
+
 LOSSES = Choices(
     "loss",
     "module:function",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import Count, Fraction, Natural, Positive, Section
+from pacsmooth.settings.fields import Count, Fraction, Mean, Natural, Positive, Section, Std
 from pacsmooth.settings.sections import Attack, Bound, Certify, Export, PosteriorTraining, Prior, Train
 
 NAME_PATTERN = r"\w[\w.+-]{0,149}"
@@ -22,6 +22,14 @@ def _check_name(name: str) -> str:
 
 def _shorthand_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+def _square(size: Any) -> Any:
+    return (size, size) if isinstance(size, int | str) else size
+
+
+def _names(classes: Any) -> Any:
+    return [str(name) for name in classes] if isinstance(classes, list | tuple) else [classes]
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
@@ -42,7 +50,19 @@ class Shared(Section):
     split_seed: Natural = 0
     """Seeds the split into the prior's share and S."""
     model: str = "mnist_paper"
-    """A built-in network, or `module:factory` for your own."""
+    """A built-in network, `module:factory`, an .onnx or .pt2 file, or a timm or Hugging Face model."""
+    checkpoint: str | None = None
+    """A file of trained weights for the prior to start from. With `prior.epochs: 0` they stay as they are."""
+    checkpoint_key: str | None = None
+    """Which of that file's sets of weights to take, such as `state_dict_ema`."""
+    mean: Mean | None = None
+    """Subtracted from the pixels, inside the network: one number, one for each channel, or `imagenet`."""
+    std: Std | None = None
+    """What they are then divided by."""
+    unseen: Literal["train", "test"] | None = None
+    """The part that trained weights never saw. `test`: it is S, and the rest trains the prior."""
+    spared_examples: Natural = 0
+    """Under `unseen: test`, leave this many examples out of S, such as those that chose σ."""
     sigma: Positive = 0.5
     """Standard deviation of the smoothing noise, with pixels in [0, 1]."""
     tuning_examples: Natural = 0
@@ -83,11 +103,13 @@ class Source(Section):
     """Your own data, or a stand-in for a named data set. A bare path is enough."""
 
     path: str
-    """A folder, archive, .npz, IDX or CSV file."""
+    """A folder, an archive, an .npz or IDX file, or a table."""
     title: str | None = None
     """What figures and certificates call it. Unset: its file name."""
-    resize: tuple[Count, Count] | None = None
-    """Height and width to resize every image to."""
+    resize: Annotated[tuple[Count, Count], BeforeValidator(_square)] | None = None
+    """Height and width to resize every image to, or one number for both."""
+    classes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = None
+    """The classes in a trained model's order, or `imagefolder` for the order that torchvision gives them."""
     channels: Count | None = None
     """1 or 3, to force grey or colour."""
     test_share: Fraction = 0.1

@@ -25,6 +25,22 @@ def _odd(value: int) -> int:
     return value
 
 
+def _fraction(value: Any) -> Any:
+    top, slash, bottom = value.partition("/") if isinstance(value, str) else ("", "", "")
+    try:
+        return float(top) / float(bottom) if slash else value
+    except (ValueError, ZeroDivisionError):
+        return value
+
+
+def _by_channel(imagenet: tuple[float, ...]) -> BeforeValidator:
+    def listed(value: Any) -> Any:
+        values = list(value) if isinstance(value, list | tuple) else [value]
+        return imagenet if values == ["imagenet"] else values
+
+    return BeforeValidator(listed)
+
+
 Number = Annotated[float, BeforeValidator(_no_booleans)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -35,6 +51,10 @@ Count = Annotated[Whole, Field(ge=1, le=10**8)]
 Votes = Annotated[Whole, Field(ge=1, le=10**7)]
 OddVotes = Annotated[Votes, AfterValidator(_odd)]
 Natural = Annotated[Whole, Field(ge=0)]
+Radius = Annotated[NonNegative, BeforeValidator(_fraction)]
+Norm = Literal["l2", "linf"]
+Mean = Annotated[tuple[Number, ...], Field(min_length=1), _by_channel((0.485, 0.456, 0.406))]
+Std = Annotated[tuple[Positive, ...], Field(min_length=1), _by_channel((0.229, 0.224, 0.225))]
 Precision = Literal["float32", "bfloat16"]
 
 

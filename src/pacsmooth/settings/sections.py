@@ -1,8 +1,8 @@
 """The sections of a run's settings. The defaults are those in the paper's text, for MNIST."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from pacsmooth.settings.fields import (
     Chance,
@@ -10,10 +10,12 @@ from pacsmooth.settings.fields import (
     Fraction,
     Natural,
     NonNegative,
+    Norm,
     Number,
     OddVotes,
     Positive,
     Precision,
+    Radius,
     Section,
     Whole,
 )
@@ -102,21 +104,35 @@ class Budget(Section):
     """Choose it so that they take about this many forward passes."""
 
 
-class Certify(Budget):
+class Radii(Section):
+    norm: Norm = "l2"
+    """Of `radii`. An L∞ radius ε on d values is certified as the L2 radius ε√d."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_the_norm(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "norm" not in given and "/" in str(given.get("radii")):
+            raise AssertionError("A radius such as 8/255 needs its `norm` beside it: linf, or l2.")
+        return given
+
+
+class Certify(Budget, Radii):
     """The certifier, which counts noisy votes."""
 
     route: Literal["pac-bayes", "holdout", "auto"] = "pac-bayes"
     """Certify the posterior, or the prior's mean. Your own data get `auto`: see docs/certificate.md."""
     method: str = "algorithm1"
     """A built-in certifier, or `module:Class` for your own. Its own settings go in this section too."""
-    radii: Annotated[tuple[NonNegative, ...], Field(min_length=1, max_length=200)] = tuple(
+    radii: Annotated[tuple[Radius, ...], Field(min_length=1, max_length=200)] = tuple(
         tenth / 10 for tenth in range(16)
     )
-    """L2 radii to certify, with pixels in [0, 1]."""
+    """Radii to certify, with pixels in [0, 1]. A fraction such as 8/255 needs `norm` beside it."""
     test_trials: Natural = 5_000
     """Trials for the test curve, under a certifier that has `trials`. 0 leaves the curve out under any."""
     holdout_trials: Natural = 10_000
     """Trials for the prior's hold-out certificate, capped at the size of S. 0 leaves it out."""
+    per_class: bool = False
+    """Add trials that go to each class in turn, so that rare classes get a useful bound too."""
     precision: Precision = "float32"
     """Precision of the certified network. Noise is always float32."""
     shards: Annotated[Whole, Field(ge=1, le=2000)] | None = None

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.fields import Precision, Section
+from pacsmooth.settings.fields import Norm, Precision, Section
 from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 
 Subset = Literal["sample", "test", "holdout"]
@@ -24,21 +24,40 @@ class DataSettings(StageSettings):
     resize: tuple[int, int] | None = None
     channels: int | None = None
     test_share: float = 0
+    classes: tuple[str, ...] | None = None
 
 
 class Split(Section):
     seed: int
     share: int | float
     tuning_examples: int
+    # Whether S is the test part, less so many examples.
+    unseen: bool = False
+    spared: int = 0
+
+
+class Start(Section):
+    """Trained weights: the hash of their file, the key of their set in it, and a hub model's config."""
+
+    content: str
+    key: str | None = None
+    config: Json | None = None
 
 
 class PriorSettings(StageSettings):
-    """What both kinds of prior have. Format 1 hashed the bytes of a user's model into `source`."""
+    """What all kinds of prior have. Format 1 hashed the bytes of a user's model into `source`."""
 
     model: str
     source: str | None
     seed: int
     split: Split
+    start: Start | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+
+class GivenPriorSettings(PriorSettings):
+    kind = "given_prior"
 
 
 class RandomPriorSettings(PriorSettings):
@@ -64,6 +83,7 @@ class ShardSettings(StageSettings):
     subset: Subset
     sigma: int | float
     radii: tuple[float, ...]
+    norm: Norm = "l2"
     shard: int = 0
     shards: int = 1
 
@@ -75,6 +95,7 @@ class TrialSettings(ShardSettings):
     kind = "trials"
     method: str
     precision: Precision
+    by_class: bool = False
 
 
 class OnnxTrialSettings(TrialSettings):
@@ -123,6 +144,7 @@ class RunSettings(StageSettings):
     preset: str
     data: str
     settings: Json
+    remarks: tuple[str, ...] = ()
 
 
 class ExportSettings(RunSettings):
@@ -172,6 +194,7 @@ KINDS: dict[str, type[StageSettings]] = {
     for model in (
         DataSettings,
         RandomPriorSettings,
+        GivenPriorSettings,
         LearnedPriorSettings,
         PosteriorSettings,
         PilotSettings,

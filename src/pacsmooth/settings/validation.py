@@ -31,6 +31,8 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     if error["type"] == "literal_error":
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
         return f"'{name}' cannot be {error['input']!r}. {suggest(str(error['input']), choices)}"
+    if error["type"] == "assertion_error":
+        return error["msg"].removeprefix("Assertion failed, ")
     message = re.sub(r"^(Value error, )?(Input )?| or instance of \w+|, unable to parse .*", "", error["msg"])
     return f"'{name}' cannot be {repr(error['input'])[:80]}: it {message.replace('Tuple ', '')}."
 

@@ -14,7 +14,7 @@ from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, largest_radius, 
 # 16, 32, 48, 64, 96, 128, …: multiples of 16 that grow by about √2.
 _LADDER = (16, *(step << power for power in range(4, 22) for step in (2, 3)))
 # Beyond this many sigmas, fewer than one vote in 2,000 may be wrong, and a trial costs too much.
-_FARTHEST_Z = 3.3
+FARTHEST_Z = 3.3
 # A trial's most votes grow as this power of the number of trials.
 CAP_GROWTH = 0.85
 
@@ -109,7 +109,7 @@ def give_up_thresholds(looks: Sequence[int], final_pass_at: int) -> list[int]:
 
 def _trials(z: float, smallest_z: float, most: int) -> int:
     """All the trials up to z = 2. Beyond, votes are dear and slack is wide anyway, so fewer serve."""
-    excess = min(z, _FARTHEST_Z) - max(2.0, smallest_z)
+    excess = min(z, FARTHEST_Z) - max(2.0, smallest_z)
     return math.ceil(most * math.pow(min(1.0, 200 / most), max(0.0, excess) / 2))
 
 
@@ -120,7 +120,7 @@ def _alpha(trials: int) -> float:
 
 def _vote_cap(z: float, trials: int, alpha: float, scale: float) -> int:
     """Enough votes that near misses cost about as much as sampling the trials does. 0 if out of reach."""
-    if round(z, 9) > _FARTHEST_Z:
+    if round(z, 9) > FARTHEST_Z:
         return 0
     # τ(1−τ)/φ(z)²: the variance of one vote, in units of z.
     variance = ndtr(z) * ndtr(-z) * 2 * math.pi * math.exp(z * z)

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.data.dataset import DESCRIPTION, Dataset, Description, Examples
+from pacsmooth.data.selection import select
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import atomic, check_format, read_json
 from pacsmooth.settings.stages import (
+    AttackSettings,
     PilotSettings,
     PosteriorSettings,
     PriorSettings,
@@ -18,6 +20,7 @@ from pacsmooth.settings.stages import (
     TrialSettings,
 )
 from pacsmooth.stats.divergence import gaussian_kl
+from pacsmooth.stats.norms import l2_radii
 from pacsmooth.stats.single_draw import draw_weights, log_density_ratio
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
@@ -30,6 +33,7 @@ HISTORY, CERTIFIER, COUNTS, FALLS, BOUNDS = (
     "falls.csv",
     "bounds.json",
 )
+LABELS = "labels.csv"
 PILOT, PILOT_FORMAT = "pilot.json", 1
 
 
@@ -48,6 +52,12 @@ def split(store: Store, stage: AnyStage) -> Arrays:
     return read_arrays(store.file(stage.prior, SPLIT))
 
 
+def outside_sample(store: Store, stage: AnyStage) -> np.ndarray:
+    """The indices of examples that may steer what is certified. Spared ones are more typical."""
+    stored = split(store, stage)
+    return stored["spared"] if len(stored.get("spared", ())) else stored["share"]
+
+
 def sample_size(store: Store, stage: AnyStage) -> int:
     stored, path = split(store, stage), store.folder(stage.prior) / SPLIT
     if shared := len(np.intersect1d(stored["share"], stored["sample"])):
@@ -60,7 +70,7 @@ def sample_size(store: Store, stage: AnyStage) -> int:
 
 
 def examples(data: Dataset, indices: np.ndarray) -> Examples:
-    return Examples(data.train.images[indices], data.train.labels[indices])
+    return select(data, indices)
 
 
 def subset(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
@@ -76,6 +86,13 @@ def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
         chosen = {key: record["chosen"].get(key) for key in ("trials", "vote_scale")}
         return stage.settings.model_copy(update=chosen)
     return stage.settings
+
+
+def in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:
+    settings, dimension = stage.settings, math.prod(description(store, stage).preprocessing.shape)
+    return settings.model_copy(
+        update={"radii": l2_radii(settings.radii, settings.norm, dimension), "norm": "l2"}
+    )
 
 
 def diverged(store: Store, stage: AnyStage) -> bool:

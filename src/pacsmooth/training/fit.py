@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pacsmooth.data.dataset import Examples
+from pacsmooth.nets.devices import CPU, to_device
 from pacsmooth.nets.stored import job_device
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings
@@ -29,7 +30,8 @@ def fit(
     """Train the learner's module in place. Returns the facts to record."""
     device = job_device(checkpoint)
     learner.module.to(device)
-    images, labels = (torch.from_numpy(array).to(device) for array in (examples.images, examples.labels))
+    images = examples.images if device == CPU else to_device(examples.images, device)
+    labels = to_device(examples.labels, device)
     trainer = Trainer(learner, images, labels, stage.settings.train, stage.settings.descent, stage.stream)
     with checkpoint.on_signals():
         history = trainer.run(stage.id, checkpoint)

@@ -1,7 +1,7 @@
 """What differs between training a prior and a posterior: the weights of a step, and its objective."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
@@ -43,6 +43,7 @@ class PriorLearner:
     def __init__(self, network: nn.Module, settings: Prior, loss: Loss) -> None:
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
         self._slots, self._loss = weight_slots(network), loss
+        self._frozen_norms = list(_frozen_norms(network))
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
@@ -54,6 +55,8 @@ class PriorLearner:
 
     def trained_forward(self, images: Tensor) -> Tensor:
         self.module.train()
+        for layer in self._frozen_norms:
+            layer.eval()
         logits: Tensor = self.module(images)
         return logits
 
@@ -62,6 +65,15 @@ class PriorLearner:
 
     def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         return loss, torch.zeros_like(loss)
+
+
+def _frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
+    """The BatchNorm layers in parts that have weights, all of them frozen. Their statistics stay as well."""
+    if (weights := list(module.parameters())) and not any(weight.requires_grad for weight in weights):
+        yield from (layer for layer in module.modules() if getattr(layer, "track_running_stats", False))
+    else:
+        for child in module.children():
+            yield from _frozen_norms(child)
 
 
 class PosteriorLearner:

@@ -1,16 +1,24 @@
-"""What a learned and a random prior start with: the split, and a network that can be certified."""
+"""What every prior starts with: the split, and a network that can be certified."""
 
 import logging
+import os
+from pathlib import Path
 
 import numpy as np
 from torch import nn
 
+from pacsmooth.data.class_order import image_folder_note
 from pacsmooth.data.dataset import Dataset, count_repeated_images, count_shared_images
-from pacsmooth.data.split import split_examples
+from pacsmooth.data.split import split_of
+from pacsmooth.nets.adapters import check_channels
+from pacsmooth.nets.model_files import content_of
 from pacsmooth.nets.probes import check_architecture
-from pacsmooth.nets.stored import new_network
-from pacsmooth.runtime.arrays import write_arrays
+from pacsmooth.nets.stored import new_network, prior_in_file
+from pacsmooth.nets.weights import load_weights
+from pacsmooth.runtime.arrays import Arrays, write_arrays
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import HUB_LIBRARIES, MODEL_FILES
 from pacsmooth.settings.stages import PriorSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
@@ -19,21 +27,46 @@ from pacsmooth.store.store import Store
 log = logging.getLogger(__name__)
 
 
-def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[np.ndarray, Json]:
-    """Returns the prior's share, and how many images of S are copies of its images or of each other."""
-    split, images = prior.settings.split, data.train.images
-    share, sample = split_examples(len(images), split.seed, split.share, split.tuning_examples)
-    write_arrays(store.folder(prior) / artifacts.SPLIT, {"share": share, "sample": sample})
-    duplicates, repeats = count_shared_images(images, share, sample), count_repeated_images(images, sample)
+def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
+    """Returns the split, and how many images of S are copies of those in the prior's share or in S."""
+    split = split_of(len(data.train), len(data.test), prior.settings.split)
+    write_arrays(store.folder(prior) / artifacts.SPLIT, split)
+    images = artifacts.examples(data, np.arange(len(data.train) + len(data.test))).images
+    duplicates = count_shared_images(images, split["share"], split["sample"])
+    repeats = count_repeated_images(images, split["sample"])
     if duplicates or repeats:
         log.warning(
             f"Warning: {duplicates:,} images in S are exact copies of images in the prior's share, and "
             f"{repeats:,} of others in S. Unless that is chance, the bound may be too low. Remove them."
         )
-    return share, {"duplicates": duplicates, "repeats": repeats}
+    return split, {"duplicates": duplicates, "repeats": repeats}
 
 
-def checked_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> nn.Module:
-    network = new_network(store, prior)
+def starting_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[nn.Module, list[str]]:
+    """With any trained weights that it starts from, and notes on what was decided about them."""
+    settings, notes = prior.settings, list[str]()
+    check_channels(settings.mean, settings.std, data.preprocessing.channels)
+    if not settings.start:
+        return new_network(store, prior), notes
+    if content_of(path := Path(prior.context["start"])) != settings.start.content:
+        raise InputError(f"{path} has changed since the work was planned. Run it again.")
+    if settings.model in MODEL_FILES.values():
+        network = prior_in_file(settings, path)
+    elif settings.model in HUB_LIBRARIES:
+        network = new_network(store, prior, hub_weights=path)
+    else:
+        notes = load_weights(network := new_network(store, prior), path, settings.start.key)
+    from_folders = (
+        Path(prior.data.context.get("path", os.devnull)).is_dir() and not prior.data.settings.classes
+    )
+    if from_folders and (note := image_folder_note(data.classes)):
+        notes.append(note)
+    for note in notes:
+        log.warning(f"Warning: {note}")
+    return network, notes
+
+
+def checked_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[nn.Module, list[str]]:
+    network, notes = starting_network(store, prior, data)
     check_architecture(network, data.preprocessing.shape, len(data.classes))
-    return network
+    return network, notes

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,14 +36,14 @@ def learning_rate(descent: Descent, epoch: float) -> float:
 
 
 class Trainer:
-    """Trains a learner on images that lie on its device."""
+    """Trains a learner on its labels' device. The images are a tensor there, or on a CPU a memory map."""
 
     def __init__(
-        self, learner: Learner, images: Tensor, labels: Tensor, train: Train, descent: Descent, stream: Stream
+        self, learner: Learner, images: Any, labels: Tensor, train: Train, descent: Descent, stream: Stream
     ) -> None:
         self.learner, self.images, self.labels = learner, images, labels
         self.train, self.descent, self.stream = train, descent, stream
-        self.device = images.device
+        self.device = labels.device
         self.steps_per_epoch = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
         self.steps_done = 0
         self.part_size = train.batch_size
@@ -98,7 +99,7 @@ class Trainer:
 
     def _gradients(self, batch: Tensor, source: torch.Generator) -> Tensor:
         self.optimizer.zero_grad()
-        images, labels = unit_range(self.learner.begin(self.images[batch], source)), self.labels[batch]
+        images, labels = unit_range(self.learner.begin(self._images_at(batch), source)), self.labels[batch]
         sigma = self.train.sigma
         noise = images.new_zeros(len(batch), self.train.noise_draws if sigma else 1, *images.shape[1:])
         if sigma:
@@ -116,6 +117,11 @@ class Trainer:
             totals += torch.stack([loss.detach(), error])
         objective, kl = self.learner.end(totals[0])
         return torch.stack([objective, *totals, kl])
+
+    def _images_at(self, batch: Tensor) -> Tensor:
+        if isinstance(self.images, Tensor):
+            return self.images[batch]
+        return torch.from_numpy(self.images[batch.numpy()])
 
     def _attack(self, images: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
         if not self.train.radius:

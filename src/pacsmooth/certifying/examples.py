@@ -1,0 +1,95 @@
+"""The images and labels that a caller gives: arrays, tensors, a Dataset or a DataLoader."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
+
+from pacsmooth.data.images import as_images
+from pacsmooth.nets.devices import global_randomness
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.streams import Stream
+
+IMAGE_KEYS, LABEL_KEYS = ("pixel_values", "image", "images", "img"), ("label", "labels", "target")
+
+
+def as_examples(images: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(images, Dataset | DataLoader):
+        name, given = type(images).__name__, labels
+        images, labels = _read_all(images)
+        if given is not None and not np.array_equal(
+            _as_labels(given, len(images)), _as_labels(labels, len(images))
+        ):
+            raise InputError(f"`labels` differ from those in the {name}. Leave them out.")
+    elif labels is None:
+        raise InputError("`labels` are missing. Give them, or give a Dataset or a DataLoader as the images.")
+    pixels = as_images(on_host(images))
+    return pixels, _as_labels(labels, len(pixels))
+
+
+def on_host(values: Any) -> Any:
+    if not isinstance(values, Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+
+
+def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """A loader is read through its sampler, since that may be what keeps the training examples out."""
+    name, dataset = type(source).__name__, source.dataset if isinstance(source, DataLoader) else source
+    sampler = getattr(source, "sampler", None)
+    if isinstance(sampler, WeightedRandomSampler) or getattr(sampler, "replacement", False):
+        raise InputError(
+            f"The {name} repeats or weights its examples, which voids a bound. Drop its sampler."
+        )
+    with global_randomness(Stream(("examples",))):
+        if not isinstance(dataset, IterableDataset):
+            first, *again = (_pair(dataset[0], name)[0] for _ in range(12))
+            if not all(np.array_equal(first, each) for each in again):
+                raise InputError(f"The {name} augments its images at random. Give it the plain transform.")
+        items: Iterable[Any] = (
+            source
+            if isinstance(source, DataLoader | IterableDataset)
+            else map(source.__getitem__, range(len(source)))  # type: ignore[arg-type]
+        )
+        pairs = [_pair(item, name) for item in items]
+    join = np.concatenate if isinstance(source, DataLoader) and source.batch_sampler else np.stack
+    try:
+        return join([image for image, _ in pairs]), join([label for _, label in pairs])
+    except ValueError:
+        raise InputError(f"The {name} is empty, or its images differ in size. Resize them to one.") from None
+
+
+def _pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(item, Mapping):
+        item = [next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, LABEL_KEYS)]
+    if not isinstance(item, tuple | list) or len(item) < 2 or item[0] is None or item[1] is None:
+        raise InputError(f"The {name} must give pairs of an image and its label.")
+    image = (
+        np.moveaxis(np.atleast_3d(np.asarray(item[0])), 2, 0) if isinstance(item[0], Image.Image) else item[0]
+    )
+    return np.asarray(on_host(image)), np.asarray(on_host(item[1]))
+
+
+def _as_labels(values: Any, count: int) -> np.ndarray:
+    labels = np.asarray(on_host(values))
+    if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
+        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+            raise InputError("Labels with a column for each class must be one-hot: a single 1 in each row.")
+        return np.asarray(labels.argmax(axis=1))
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"There are {count} images, so labels must have shape ({count},), not {labels.shape}."
+        )
+    if labels.dtype.kind not in "biuf" or not np.all(
+        np.isfinite(labels) & (labels == np.floor(1.0 * labels))
+    ):
+        raise InputError("Labels must be whole numbers: the index of each image's class among the logits.")
+    if labels.min() < 0 or labels.max().item() >= 2**31:
+        raise InputError(
+            f"The labels go from {labels.min()} to {labels.max()}. Number them from 0, as the model does."
+        )
+    return labels.astype(np.int64).ravel()

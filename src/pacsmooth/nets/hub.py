@@ -1,0 +1,65 @@
+"""Classifiers of timm and of Hugging Face's transformers. Only the libraries' own code is ever run."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from pacsmooth.nets.weights import load_weights
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+
+# With these, a model's config could have code or files fetched.
+_FETCHING = re.compile(r"^_|auto_map|implementation|pretrained|checkpoint|cache|kernel_config|^backbone$")
+
+
+def hub_network(library: str, config: Json, classes: int, weights: Path | None) -> nn.Module:
+    """`weights` is the model's own file. Where it has another number of classes, the head is a new one."""
+    try:
+        module = import_module(library)
+    except ImportError:
+        raise InputError(
+            f"This model needs {library}. Install pacsmooth with the extra [{library}]."
+        ) from None
+    return (_timm if library == "timm" else _transformers)(module, config, classes, weights)
+
+
+def _timm(timm: Any, config: Json, classes: int, weights: Path | None) -> nn.Module:
+    name, options = str(config["architecture"]), _harmless(config.get("model_args", {}))
+    if not (re.fullmatch(r"\w+", name) and timm.is_model(name)):
+        raise InputError(f"timm has no architecture '{name}'. Upgrade timm.")
+    own = config.get("num_classes", classes) if weights else classes
+    network: Any = timm.create_model(name, **options | {"num_classes": own})
+    if weights:
+        load_weights(network, weights)
+    if own != classes:
+        network.reset_classifier(classes)
+    assert isinstance(network, nn.Module)
+    return network
+
+
+def _transformers(transformers: Any, config: Json, classes: int, weights: Path | None) -> nn.Module:
+    options = {key: value for key, value in _harmless(config).items() if key not in ("id2label", "label2id")}
+    kinds = transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+    if (kind := options.get("model_type")) not in kinds or kind == "timm_wrapper":
+        raise InputError(
+            f"transformers has no image classifier of the type '{kind}', and no code is run from a model's "
+            "folder. Upgrade transformers, or export the model to ONNX."
+        )
+    settings = transformers.AutoConfig.for_model(**options | {"num_labels": classes})
+    maker, safe = transformers.AutoModelForImageClassification, {"trust_remote_code": False}
+    if weights:
+        transformers.logging.disable_progress_bar()
+        local = {"local_files_only": True, "ignore_mismatched_sizes": True, "attn_implementation": "eager"}
+        network = maker.from_pretrained(weights.parent, config=settings, **local, **safe)
+    else:
+        network = maker.from_config(settings, attn_implementation="eager", **safe)
+    assert isinstance(network, nn.Module)
+    return network.float()
+
+
+def _harmless(config: Json) -> Json:
+    kept = {key: value for key, value in config.items() if not _FETCHING.search(key)}
+    return {key: _harmless(value) if isinstance(value, dict) else value for key, value in kept.items()}

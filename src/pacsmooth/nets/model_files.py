@@ -1,0 +1,41 @@
+"""A model that is one file: ONNX, or a program from torch.export."""
+
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pacsmooth.runtime.files import hash_file, hash_json
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def read_model_file(file: Path, is_onnx: bool, alone: bool) -> "nn.Module":
+    """Of a file that `pacsmooth export` wrote, this is the network inside."""
+    if not is_onnx:
+        from pacsmooth.nets.exported import read_exported
+
+        return read_exported(file)
+    from pacsmooth.nets.onnx_files import read_onnx
+    from pacsmooth.nets.onnx_network import OnnxNetwork
+    from pacsmooth.nets.voting_graph import is_wrapped, unwrap
+
+    model = read_onnx(file, alone=alone)
+    return OnnxNetwork(unwrap(model, file)[0] if is_wrapped(model) else model, str(file))
+
+
+def content_of(path: Path) -> str:
+    """The hash of a file of weights, and of any others that an ONNX file keeps its weights in."""
+    status = path.stat()
+    digest = _hash(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    if path.suffix.lower() != ".onnx":
+        return digest
+    from pacsmooth.nets.onnx_files import digest_with_weights
+
+    whole = digest_with_weights(path)
+    return hash_json([digest, whole]) if whole else digest
+
+
+@cache
+def _hash(path: Path, *state: int) -> str:
+    return hash_file(path)

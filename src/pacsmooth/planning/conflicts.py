@@ -1,0 +1,65 @@
+"""Settings that are each valid alone, but name nothing or do not go together."""
+
+import itertools
+
+from pacsmooth.certifying.lookup import certifier_class
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.choices import LOSSES, MODELS, OBJECTIVES, model_form
+from pacsmooth.settings.config import Settings
+
+SCHEDULED = ("sequential", "majority")
+
+
+def check_settings(settings: Settings) -> None:
+    _check_start(settings)
+    LOSSES.check(settings.train.loss)
+    OBJECTIVES.check(settings.posterior.objective)
+    if bool(dict(settings.certify)["classifier_votes"]) != (settings.certify.method == "majority"):
+        raise InputError(
+            "'certify.classifier_votes' goes with the method sequential, and 'majority' needs it."
+        )
+    certify = settings.certify
+    if certify.minutes and certify.passes:
+        raise InputError("Give 'certify.minutes' or 'certify.passes', not both.")
+    if (
+        certify.minutes or certify.passes or certify.per_class or certify.route == "holdout"
+    ) and certify.method not in SCHEDULED:
+        raise InputError(
+            "A budget, `per_class` and the route holdout need 'certify.method' to be sequential."
+        )
+    if certify.route == "holdout" and settings.prior.kind == "random":
+        raise InputError("The route holdout certifies the prior's mean, so the prior cannot be random.")
+    if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
+        raise InputError("'certify.radii' must increase.")
+    if sum(certifier_class(settings.certify.method).deltas(settings.bound).values()) >= 0.5:
+        raise InputError(
+            "The deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
+        )
+
+
+def _check_start(settings: Settings) -> None:
+    """A user's model is looked for only when a target needs it."""
+    form = model_form(settings.model)
+    if form == "factory" and ":" not in settings.model:
+        MODELS.check(settings.model)
+    is_trained, is_random = (
+        bool(settings.checkpoint) or form in ("file", "hub"),
+        settings.prior.kind == "random",
+    )
+    problems = {
+        "'checkpoint' goes with a built-in model or a factory.": settings.checkpoint
+        and form in ("file", "hub"),
+        "Say which data the trained weights never saw: `unseen: test` for the source's test part alone, or "
+        "`unseen: train` if they saw none of it.": is_trained and not settings.unseen,
+        "A random prior takes no trained weights, and no `unseen: test`.": is_random
+        and (is_trained or settings.unseen == "test"),
+        "A model in one file cannot be trained. Set `prior: {epochs: 0}` and `certify: {route: holdout}`.": form
+        == "file"
+        and (settings.prior.epochs or settings.certify.route != "holdout"),
+        "'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.": settings.tuning_examples
+        and settings.unseen == "test",
+        "'spared_examples' needs `unseen: test`.": settings.spared_examples and settings.unseen != "test",
+    }
+    for problem, applies in problems.items():
+        if applies:
+            raise InputError(problem)

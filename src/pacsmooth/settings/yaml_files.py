@@ -1,0 +1,37 @@
+"""Reading a config file."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML's own keeps the last of two equal keys, and drops the other in silence."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, lines = super().compose_mapping_node(anchor), dict[str, int]()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in lines:
+                    raise InputError(
+                        f"line {key.start_mark.line + 1}: '{key.value}' is given already in line "
+                        f"{lines[key.value]}. Merge the two."
+                    )
+                lines[key.value] = key.start_mark.line + 1
+        return node
+
+
+def read_yaml(path: Path) -> Json:
+    try:
+        values = yaml.load(path.read_bytes(), _Loader) or {}
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from None
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML. Indent with spaces, and see here: {error}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold settings, as `key: value` lines.")
+    return values
