@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pacsmooth.data.names import is_idx, is_image, some, words
 from pacsmooth.data.parts import Part, is_part_name, mentions_split, part_of
-from pacsmooth.data.split_paths import split_of_paths
+from pacsmooth.data.split_paths import SPLIT_BY_PATHS, split_of_paths
 from pacsmooth.runtime.errors import InputError
 
 Components = tuple[str, ...]
@@ -132,20 +132,19 @@ def _entries(
 
 def _with_inner_parts(source: Path, entries: list[Entry], groups: Groups, top: int) -> ClassFolders:
     """The split may still lie inside the classes, as in cat/train/1.png."""
-    paths, labels = [entry.name for entry in entries], [entry.label for entry in entries]
     cure = "Put every image under train/ or test/, as in train/cat/1.png."
-    if parts := split_of_paths(str(source), paths, labels, cure):
-        entries = [
-            replace(entry, part=part, nested=False) for entry, part in zip(entries, parts, strict=True)
-        ]
-        return ClassFolders(entries, ["The split is the one that the images' paths name."])
     shared = sorted(set.intersection(*(_subfolders(group, top) for group in groups.values())))
-    if len(shared) < 2:
-        return ClassFolders(entries, [])
-    for names in (list(groups), shared):
+    for names in (list(groups), shared) if len(shared) > 1 else ():
         if all(mentions_split(name) or _NUMBERED_SET.fullmatch(" ".join(words(name))) for name in names):
             raise InputError(
                 f"{source}: {some(names)} look like a split, but do not say which is which. {cure}"
             )
+    paths, labels = [entry.name for entry in entries], [entry.label for entry in entries]
+    if parts := split_of_paths(str(source), paths, labels, cure):
+        entries = [
+            replace(entry, part=part, nested=entry.name.count("/") > top + 2)
+            for entry, part in zip(entries, parts, strict=True)
+        ]
+        return ClassFolders(entries, [SPLIT_BY_PATHS])
     note = f"The classes are {some(list(groups))}, and not {some(shared)}, which each of them holds."
-    return ClassFolders(entries, [note])
+    return ClassFolders(entries, [note] if len(shared) > 1 else [])

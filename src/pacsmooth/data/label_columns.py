@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pacsmooth.data.names import clean, some, words
 from pacsmooth.data.parts import is_part_name, mentions_split
 from pacsmooth.data.split_columns import SPLIT_TITLES, is_split, names_several_parts
-from pacsmooth.data.table import Column, Table, names_of
+from pacsmooth.data.table import Column, Table, names_of, truth_of
 from pacsmooth.data.titles import LABEL_WORDS, is_image_title, is_label_title, is_never_label, mentions_label
 from pacsmooth.runtime.errors import InputError
 
 NO_LABEL = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?", "-"}
+NO_LABEL |= {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 # From this many rows on, a column that never repeats itself is not taken for labels unless its title says so.
 FEWEST_TO_REPEAT = 20
 
@@ -36,11 +37,13 @@ def read_labels(table: Table, columns: list[Column], where: Callable[[int], str]
     named = _named([c for c in columns if words(c.title) == ["label"] or not names_several_parts(c)])
     others = [column for column in columns if _may_be_labels(column)]
     if len(others) > 1:
-        others = [column for column in others if not _identifies_rows(column)]
+        others = [c for c in others if not (_identifies_rows(c) or is_part_name(c.title))]
     # Among many one-hot columns `y` or `target` is a class, and just two may as well be `male` and `female`.
     rivals = named if len(one_hot) > 2 else named or [c for c in others if len(c.values) < len(c.cells)]
     if one_hot and all(c in one_hot and (len(one_hot) > 2 or not is_label_title(c.title)) for c in rivals):
         return _from_one_hot(table, one_hot)
+    if not named and any(column in binary for column in others):
+        _refuse_stray_cells([column for column in others if column not in binary], where)
     flags = [column for column in others if column in binary]
     if len(flags) > 1 and all(c in flags and not is_label_title(c.title) for c in named):
         _refuse_unless_named(flags, named, where)
@@ -103,6 +106,17 @@ def _one_hot_group(binary: list[Column]) -> list[Column]:
     with_train = [column for column in binary if column in plain or column.title.lower() == "train"]
     groups = (plain, with_train) if plain else ()
     return next((group for group in groups if len(group) > 1 and set(_counts(group)) == {1}), [])
+
+
+def _refuse_stray_cells(columns: list[Column], where: Callable[[int], str]) -> None:
+    """One bad cell would otherwise hide that its column is one of the one-hot ones."""
+    for column in columns:
+        strays = [row for row, cell in enumerate(column.cells) if truth_of(cell) is None]
+        if strays and (4 * len(strays) < len(column.cells) or column.values == [""]):
+            raise InputError(
+                f"{where(strays[0])}: '{column.name}' holds '{column.cells[strays[0]]}', but a one-hot "
+                "column holds 0 or 1. Mend it, or name the column that holds the labels 'label'."
+            )
 
 
 def _refuse_unless_named(flags: list[Column], named: list[Column], where: Callable[[int], str]) -> None:

@@ -8,18 +8,15 @@ from pathlib import Path
 from pacsmooth.data import limits
 from pacsmooth.data.image_finder import ImageFinder
 from pacsmooth.data.label_columns import NO_LABEL, Labelling, NoLabels, read_labels
-from pacsmooth.data.names import is_image, some, words
+from pacsmooth.data.names import some, words
 from pacsmooth.data.parquet import read_parquet
 from pacsmooth.data.parts import Part, part_of
+from pacsmooth.data.path_column import path_column
 from pacsmooth.data.split_columns import MOST_VALUES, Split, read_split
-from pacsmooth.data.split_paths import split_of_paths
-from pacsmooth.data.table import Column, NoExamples, Table, names_of
+from pacsmooth.data.split_paths import SPLIT_BY_PATHS, split_of_paths
+from pacsmooth.data.table import Column, Table, names_of
 from pacsmooth.data.text_tables import read_csv, read_jsonl
-from pacsmooth.data.titles import PATH_WORDS, is_image_title, mentions_label
 from pacsmooth.runtime.errors import InputError
-
-# The column of the images is judged by this many rows.
-SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -68,11 +65,18 @@ def read_manifest(table: Table, finder: ImageFinder, own_part: Part | None) -> M
     def where(row: int) -> str:
         return table.where(numbers[row])
 
-    paths, searched = (None, False) if table.image_columns else _path_column(table, columns, finder)
+    paths, searched = (None, False) if table.image_columns else path_column(table, columns, finder)
     columns = [column for column in columns if column is not paths and (column.title or any(column.cells))]
-    labelling = read_labels(table, columns or [Column(1, "", [""] * len(numbers))], where)
-    columns = [column for column in columns if column not in labelling.columns]
-    split = read_split(columns, where)
+    try:
+        labelling = read_labels(table, columns or [Column(1, "", [""] * len(numbers))], where)
+        columns = [column for column in columns if column not in labelling.columns]
+        split = read_split(columns, where)
+    except InputError as fault:
+        # A line that is no example, such as one of totals, spoils every column: name it as the cause.
+        for row, cell in enumerate(paths.cells if paths and not isinstance(fault, NoLabels) else ()):
+            if not (finder.search(cell) if searched else finder.exact(cell)):
+                raise _no_image(where(row), cell) from None
+        raise
     notes = _choices(table, labelling, split, has_more=bool(columns))
     parts: Sequence[Part | None] = split.parts if split else [None] * len(numbers)
     kept = _labelled_rows(table, labelling.labels, parts, paths, where)
@@ -92,45 +96,10 @@ def read_manifest(table: Table, finder: ImageFinder, own_part: Part | None) -> M
         settled = split and (len(set(parts)) > 1 or words(split.columns[0].title) == ["split"])
         if not settled and (by_path := split_of_paths(table.name, files, labels, cure)):
             parts = by_path
-            notes.append("The split is the one that the images' paths name.")
+            notes.append(SPLIT_BY_PATHS)
     if unused := [column for column in columns if not split or column not in split.columns]:
         notes.append(_unused_note(unused, is_split=len(set(parts)) > 1))
     return Manifest(table, list(map(Row, kept, files, labels, parts)), labelling, searched, notes)
-
-
-def _path_column(table: Table, columns: list[Column], finder: ImageFinder) -> tuple[Column, bool]:
-    """The column that names the images, and whether they must be searched for."""
-    # Where one row gives a whole path, a file that is missing from another's is never sought elsewhere.
-    whole = [column for column in columns if finder.exact(column.cells[0])] or [
-        column for column in columns if any(map(finder.exact, filter(is_image, column.values[:SAMPLE])))
-    ]
-    chosen = whole
-    if not whole:
-        # Labels and row numbers can name images by chance.
-        hits = {
-            column: sum(bool(finder.search(value)) for value in column.values[:SAMPLE])
-            for column in columns
-            if not mentions_label(column.title)
-        }
-        found = [column for column, count in hits.items() if count]
-        titled = [c for c in found if is_image_title(c.title) or is_image(c.cells[0])] or found
-        chosen = [column for column in titled if hits[column] == max(map(hits.__getitem__, titled))]
-        listed = [column for column in columns if any(map(is_image, column.cells[:SAMPLE]))]
-        chosen = [column for column in chosen if column in listed] or listed or chosen
-    if not chosen:
-        raise NoExamples(
-            f"{table.name} does not list images and labels: none of {names_of(columns)} holds the paths or "
-            "ids of images in or below its folder. Add a column named 'path'."
-        )
-    if len(chosen) > 1:
-        chosen = [c for c in chosen if words(c.title) and PATH_WORDS.issuperset(words(c.title))] or [
-            column for column in chosen if is_image_title(column.title)
-        ]
-    if len(chosen) != 1:
-        raise InputError(
-            f"{table.name}: several columns hold paths. Name the one to use 'path' in the header."
-        )
-    return chosen[0], not whole
 
 
 def _labelled_rows(
@@ -143,13 +112,14 @@ def _labelled_rows(
     """All rows, less a test part that has no labels at all."""
     if (NO_LABEL | {"-1"}).issuperset(labels):
         raise NoLabels(f"{where(0)} has no label, nor has any other {table.unit}. Give each image one.")
-    hidden = all(
-        label in NO_LABEL or label == "-1" for label, p in zip(labels, parts, strict=True) if p == "test"
-    )
+    tested = {label for label, part in zip(labels, parts, strict=True) if part == "test"}
+    others = {label for label, part in zip(labels, parts, strict=True) if part != "test"}
+    # -1 stands for no label, unless it is a class of the other parts.
+    hidden = tested <= NO_LABEL | ({"-1"} - others)
     kept = [row for row, part in enumerate(parts) if not (hidden and part == "test")]
     for row in kept:
         if paths and not paths.cells[row]:
-            raise InputError(f"{where(row)} has no path. Give it one, or remove the {table.unit}.")
+            raise _no_image(where(row), "")
         if labels[row] in NO_LABEL:
             image = f"'{paths.cells[row]}'" if paths else "the image"
             raise InputError(
@@ -161,12 +131,18 @@ def _labelled_rows(
 def _each_once(table: Table, numbers: list[int], cells: list[str], found: list[str | None]) -> list[str]:
     first: dict[str, int] = {}
     for number, cell, file in zip(numbers, cells, found, strict=True):
-        where, name = table.where(number), cell.replace("\\", "/")
+        where = table.where(number)
         if file is None:
-            raise InputError(f"{where}: there is no image '{name}'. Paths start at the table's own folder.")
+            raise _no_image(where, cell)
         if (earlier := first.setdefault(os.path.normpath(file), number)) != number:
-            raise InputError(f"{where}: '{name}' is already on {table.unit} {earlier}. List each image once.")
+            raise InputError(f"{where}: '{cell}' is already on {table.unit} {earlier}. List each image once.")
     return [file for file in found if file]
+
+
+def _no_image(where: str, cell: str) -> InputError:
+    if not cell:
+        return InputError(f"{where} has no path. Give it one, or remove it.")
+    return InputError(f"{where}: there is no image '{cell}'. Paths start at the table's own folder.")
 
 
 def _choices(table: Table, labelling: Labelling, split: Split | None, *, has_more: bool) -> list[str]:

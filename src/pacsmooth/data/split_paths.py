@@ -1,24 +1,21 @@
 """A split that only the images' paths show. Standard library only."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 
 from pacsmooth.data.names import stem
 from pacsmooth.data.parts import Part, is_part_name, part_of
 from pacsmooth.runtime.errors import InputError
 
+SPLIT_BY_PATHS = "The split is the one that the images' paths name."
+
 
 def split_of_paths(source: str, paths: Sequence[str], labels: Sequence[str], cure: str) -> list[Part] | None:
     """By their folders, as in images/train/1.png, or else by their names, as in train_1.png."""
     for parts, plain in (_by_folder(paths, labels), _by_name(paths)):
         found = [part for part in parts if part]
-        pairs = set(zip(parts, labels, strict=True))
-        marked = [label for part, label in pairs if part]
-        # A class may be called `train`: then the class and the part always go together.
-        are_classes = len(marked) == len(set(found)) and sum(label in marked for _, label in pairs) == len(
-            set(marked)
-        )
-        if are_classes or not plain or set(parts) == {parts[0]}:
+        if not plain or set(parts) == {parts[0]} or _are_classes(parts, labels):
             continue
         if len(found) == len(parts):
             return found
@@ -28,6 +25,13 @@ def split_of_paths(source: str, paths: Sequence[str], labels: Sequence[str], cur
             f"names none. {cure}"
         )
     return None
+
+
+def _are_classes(parts: Sequence[Part | None], labels: Sequence[str]) -> bool:
+    """A class may be called `train`: then the class and the part always go together."""
+    pairs = set(zip(parts, labels, strict=True))
+    per_part, per_label = Counter(part for part, _ in pairs), Counter(label for _, label in pairs)
+    return all(per_part[part] == per_label[label] == 1 for part, label in pairs if part)
 
 
 def _by_folder(paths: Sequence[str], labels: Sequence[str]) -> tuple[list[Part | None], bool]:

@@ -20,7 +20,14 @@ _TEXT_TABLE_WORDS = {*LABEL_WORDS, "annotations", "list", "metadata"}
 
 def table_names(tree: Tree) -> list[str]:
     """The files that may list examples. A sample submission lists them with made-up labels."""
-    return [name for name in tree.names if is_table(name) and _may_list_examples(name)]
+    return [name for name in _other_files(tree) if is_table(name) and _may_list_examples(name)]
+
+
+def _other_files(tree: Tree) -> list[str]:
+    """All but the images and the files that annotate one image each, of which there can be very many."""
+    files = [name for name in tree.names if not is_image(name) and not name.endswith("/")]
+    images = {stem(name) for name in tree.names if is_image(name)} if files else set()
+    return [name for name in files if stem(name) not in images or stem(name).isalpha()]
 
 
 def _may_list_examples(name: str) -> bool:
@@ -39,6 +46,9 @@ def survey(tree: Tree) -> ClassFolders | dict[str, Table]:
         if tables := _open_tables(tree, table_names(tree)):
             return tables
         raise
+    # One folder of images beside a table is not a class.
+    if len({entry.label for entry in folders.entries}) == 1:
+        return _open_tables(tree, table_names(tree)) or folders
     unsplit = all(entry.part is None for entry in folders.entries)
     contents = tree.tables(table_names(tree))
     against = [
@@ -82,16 +92,17 @@ def _contradicts(tree: Tree, name: str, content: Path | bytes, entries: list[Ent
         files = (posixpath.normpath(posixpath.join(posixpath.dirname(name), r.file)) for r in manifest.rows)
         pairs = {(folder_of[f], r.label) for f, r in zip(files, manifest.rows, strict=True) if f in folder_of}
         folders, labels = {folder for folder, _ in pairs}, {label for _, label in pairs}
-        return manifest.labelling.declared and len(pairs) > max(len(folders), len(labels))
+        # Labels that only divide or join the folders' classes are another view of them.
+        across = len(pairs) > max(len(folders), len(labels)) or len(labels) > len(folders) == 1
+        return manifest.labelling.declared and across
     return False
 
 
 def _lists_of_parts(tree: Tree, contents: dict[str, Path | bytes], entries: list[Entry]) -> list[str]:
     """Files such as splits.json, or a test.txt that names some of the images."""
-    files = [name for name in tree.names if not is_image(name) and not name.endswith("/")]
     found = [
         name
-        for name in files
+        for name in _other_files(tree)
         if mentions_split(stem(name)) and name.lower().endswith((".txt", ".json", ".mat", ".npy", ".pkl"))
     ]
     for name, content in contents.items():

@@ -11,8 +11,8 @@ from pacsmooth.runtime.errors import InputError
 Line = tuple[int, list[str]]
 
 _TRUTHS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y", "wahr", "vrai"), True),
-    **dict.fromkeys(("0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n", "falsch", "faux"), False),
+    **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux"), False),
 }
 
 
@@ -37,9 +37,10 @@ class Column:
     @cached_property
     def truths(self) -> list[bool] | None:
         """Its cells as booleans, if all are."""
-        if not all(value.lower() in _TRUTHS for value in self.values):
+        if any(truth_of(value) is None for value in self.values):
             return None
-        return [_TRUTHS[cell.lower()] for cell in self.cells]
+        true = set(filter(truth_of, self.values))
+        return [cell in true for cell in self.cells]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,13 @@ class Table:
         if not numbers:
             raise NoExamples(f"{self.name} has no rows. Give it a row for each example.")
         return numbers, columns
+
+
+def truth_of(cell: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _TRUTHS.get(cell.lower())
 
 
 def names_of(columns: Sequence[Column], shown: int = 6) -> str:

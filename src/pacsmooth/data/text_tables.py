@@ -49,7 +49,8 @@ def read_csv(name: str, content: bytes, finder: ImageFinder) -> Table:
     open_text = _opener(content)
     readings: list[tuple[Reader, list[Line]]] = []
     for delimiter in DELIMITERS:
-        read, head = partial(_lines, name, open_text, delimiter), list[Line]()
+        read: Reader = partial(_lines, name, open_text, delimiter)
+        head: list[Line] = []
         with suppress(InputError):  # If this is the separator, the fault comes up again.
             head.extend(islice(read(), HEAD))
         readings.append((read, head))
@@ -63,6 +64,10 @@ def read_csv(name: str, content: bytes, finder: ImageFinder) -> Table:
         for read, head in readings:
             if table := attempt(read, head):
                 return table
+    if all(len(cells) == 1 for _, cells in readings[0][1][1:]) and any(
+        is_image(c[0]) for _, c in readings[0][1]
+    ):
+        raise NoExamples(f"{name} lists images but no labels. Each line needs both, as in: cats/1.png,cat")
     raise NoExamples(
         f"{name} does not list images and labels. Each line needs both, as in: cats/1.png,cat. "
         "An id in place of a path must name an image in or below the table's folder."
@@ -85,7 +90,7 @@ def _lines(name: str, open_text: Callable[[], io.TextIOWrapper], delimiter: str)
             cells = list(map(str.strip, row))
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells and not cells[0].startswith("```"):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(f"{name}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
@@ -99,14 +104,21 @@ def _of_files(
     if not examples:
         return None
     # An example with no label, no extension or no file must not pass for a title.
-    values = {value for i in examples if rows[i] != rows[examples[0]] for value in enumerate(rows[i])}
+    by_id, below_header = not any(map(is_image, rows[examples[-1]])), False
     for start, cells in enumerate(rows):
         if any(is_image(cell) or finder.exact(cell) for cell in cells):
             return _table(name, read, head, start)
+        shared = {
+            cell
+            for i in examples
+            if rows[i] != cells
+            for cell, other in zip(cells, rows[i], strict=False)
+            if cell and cell == other
+        }
         # The titles 0, 1, … of one-hot columns look like labels, and like ids.
-        is_header = any(is_image_title(cell) and (i, cell) not in values for i, cell in enumerate(cells))
-        shares_a_label = len(cells) > 1 and any(value[1] and value in values for value in enumerate(cells))
-        if not is_header and (shares_a_label or start in examples):
+        if any(is_image_title(cell) and cell not in shared for cell in cells):
+            below_header = len(cells) == len(rows[examples[-1]])
+        elif len(cells) > 1 and (shared or start in examples or (by_id and below_header)):
             return _table(name, read, head, start)
     return None
 
@@ -129,9 +141,18 @@ def _of_pixels(name: str, read: Reader, head: list[Line]) -> Table | None:
     return None
 
 
+def _header(above: list[list[str]]) -> list[str]:
+    """The last line of several cells, unless that is a row of units below known titles."""
+    lines = [cells for cells in reversed(above) if sum(map(bool, cells)) > 1]
+    titled = (
+        c for c in lines if len(c) >= len(lines[0]) and any(is_image_title(t) or mentions_label(t) for t in c)
+    )
+    return next(titled, lines[0] if lines else [])
+
+
 def _table(name: str, read: Reader, head: list[Line], start: int) -> Table:
     above = [cells for _, cells in head[:start]]
-    header = next((cells for cells in reversed(above) if sum(map(bool, cells)) > 1), [])
+    header = _header(above)
     width = max(len(header or head[start][1]), 2)
 
     def lines() -> Iterator[Line]:

@@ -11,6 +11,7 @@ PATH_WORDS = {"path", "file", "filename", "filepath", "image", "img"}
 _IMAGE_WORDS = PATH_WORDS | {"id", "name", "code", "paths", "files", "filenames", "filepaths", "images"}
 _NEVER_LABELS = {"x", "y", "w", "h", "width", "height", "min", "max", "xmin", "xmax", "ymin", "ymax", "bbox"}
 _NEVER_LABELS |= {"x1", "x2", "y1", "y2", "caption", "description", "prompt", "objects", "unnamed"}
+_NEVER_LABELS |= {"remark", "remarks", "comment", "comments"}
 
 
 def is_label_title(title: str) -> bool:
