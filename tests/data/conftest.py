@@ -69,3 +69,28 @@ def idx_bytes():
     return lambda array: (
         bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
     )
+
+
+@pytest.fixture
+def scatter(tmp_path, save):
+    """Write one-pixel images under tmp_path/set, of which the i-th has the value i, and then text files."""
+
+    def scatter(names, **texts):
+        for value, name in enumerate(names):
+            save(tmp_path / "set" / name, np.full((1, 1), value, np.uint8), format="PNG")
+        for name, text in texts.items():
+            path = tmp_path / "set" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text if isinstance(text, str) else "\n".join(text))
+        return tmp_path / "set"
+
+    return scatter
+
+
+@pytest.fixture
+def seen():
+    """For the training and then the test part: the class of each image, by its first pixel."""
+    return lambda dataset: tuple(
+        {int(x.flat[0]): dataset.classes[y] for x, y in zip(part.images, part.labels, strict=True)}
+        for part in (dataset.train, dataset.test)
+    )

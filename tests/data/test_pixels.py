@@ -6,6 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from pacsmooth.data.dataset import Preprocessing
+from pacsmooth.data.images import read_unlabelled
 
 GREY = np.random.default_rng(1).integers(0, 256, (8, 10), dtype=np.uint8)
 
@@ -119,3 +120,34 @@ def test_a_huge_image_is_refused_by_its_header(pets, refused, side):
     header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
     (pets / "cat/0.png").write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
     refused(pets, r"0\.png.* past the limit of 80,000,000 pixels")
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("png", np.uint16), ("tif", np.int32), ("pgm", np.uint16)])
+def test_wide_integers_that_hold_bytes(tmp_path, save, load, suffix, dtype):
+    for label in "ab":
+        save(tmp_path / "set" / label / f"0.{suffix}", GREY.astype(dtype))
+    dataset = load(tmp_path / "set")
+    np.testing.assert_array_equal(dataset.train.images, np.array([[GREY]] * 2), strict=True)
+    assert "so 255 is white" in dataset.notes.sentences[0]
+    np.testing.assert_array_equal(read_unlabelled([tmp_path / "set"], dataset.preprocessing)[1], [[GREY]] * 2)
+
+
+def test_a_dark_image_among_true_16_bit_ones_stays_dark(tmp_path, save, load):
+    save(tmp_path / "set/a/0.png", GREY.astype(np.uint16))
+    save(tmp_path / "set/b/0.png", GREY.astype(np.uint16) * 257)
+    dataset = load(tmp_path / "set")
+    np.testing.assert_array_equal(dataset.train.images[:, 0], [GREY > 128, GREY])
+    assert dataset.notes.sentences[0].startswith("1 of the 2 images of 16 bits")
+
+
+def test_wide_colour_that_holds_bytes_is_refused(tmp_path, refused):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    pixel = b"IDAT" + zlib.compress(struct.pack(">B3H", 0, 255, 100, 7))
+    for label in "ab":
+        (tmp_path / "set" / label).mkdir(parents=True)
+        png = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixel, b"IEND")))
+        (tmp_path / "set" / label / "0.png").write_bytes(png)
+    refused(tmp_path / "set", "all come out black. Save them with 8 bits")
