@@ -66,7 +66,7 @@ def test_the_fast_image_gradient_is_the_true_one(channels, kernel, stride, paddi
 def test_normalisation_standardises_each_channel():
     images = (torch.rand(50, 3, 4, 5) * torch.tensor([50, 100, 250]).view(3, 1, 1)).byte()
     layer = Normalize(3)
-    layer.fit(images)
+    layer.fit(images.numpy())
     output = layer(images / 255)
     np.testing.assert_allclose(output.mean((0, 2, 3)), 0, atol=1e-4)
     np.testing.assert_allclose(output.std((0, 2, 3)), 1, atol=1e-2)

@@ -1,6 +1,7 @@
 """`pacsmooth.certify` leaves its caller's things alone, and catches the usual mistakes."""
 
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -85,8 +86,8 @@ def counting(self, x):
         (lambda m, x: m.inner(-x if torch.rand(()) < 1e-3 else x), "random numbers"),
         (counting, "different outputs"),
         (lambda m, x: m.inner(x) + 0 * m.seen.add_(1), "changes its own state"),
-        (lambda m, x: (m.inner(x), x), "returns tuple"),
-        (lambda m, x: m.inner(x)[:, :1], "two classes or more"),
+        (lambda m, x: str(x), "returns str"),
+        (lambda m, x: (x.flatten(1), m.inner(x)), "another fits the 3 classes"),
         (lambda m, x: m.inner(x)[:, :2], "only 2 classes"),
         (lambda m, x: m.inner(x[:, :, 1:]), "size and channels"),
     ],
@@ -146,7 +147,7 @@ def test_bad_input_is_refused(reader, bars, change, message):
 
 
 def test_a_model_that_cannot_be_copied_is_refused(reader, bars):
-    reader.last_output = reader(torch.zeros(1, 144))
+    reader.lock = threading.Lock()
     with pytest.raises(ValueError, match="cannot be copied"):
         pacsmooth.certify(reader, *bars, **SMALL)
 
@@ -162,7 +163,9 @@ def test_collapse_under_noise_gives_the_hints(reader, bars):
     def brittle(self, x):
         return self.inner(x) - 100 * x.clamp(max=0).sum((1, 2, 3))[:, None] * torch.tensor([1, 0, 0])
 
-    with pytest.warns(UserWarning, match="100% of clean.*normalisation.*trained with noise of this σ.$"):
+    with pytest.warns(
+        UserWarning, match="100% of clean.*normalisation as `mean`.*smaller σ.*trained with noise of this σ.$"
+    ):
         certificate = pacsmooth.certify(Around(reader, brittle), *bars, **SMALL)
     assert "collapses" in certificate.notes[0]
 

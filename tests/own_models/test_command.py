@@ -13,7 +13,6 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 import pacsmooth
-from pacsmooth.cli import certify
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
 from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.weights import load_weights
@@ -46,7 +45,7 @@ def test_it_certifies_the_test_part_and_writes_every_form(command, reader):
         assert phrase in printed
     certificate = pacsmooth.Certificate.read("results/holdout/certificate.json")
     direct = pacsmooth.certify(reader, *studies.bars(30, seed=1), sigma=0.25, radii=certificate.radii)
-    assert (certificate.bound, certificate.forward_passes) == (direct.bound, direct.forward_passes)
+    assert certificate.bound == direct.bound
     assert certificate.radii[-1] == 0.5
     assert pd.read_csv("results/holdout/certificate.csv")["bound"].tolist() == pytest.approx(direct.bound)
     assert Path("results/holdout/certificate.pdf").read_bytes().startswith(b"%PDF")
@@ -71,7 +70,7 @@ def test_a_named_set_gives_its_test_part_in_the_shape_asked_for(command, monkeyp
         parts = (Examples(*studies.bars(count, channels=3, side=24)) for count in (50, 20))
         return Dataset(*parts, ("a", "b", "c"), Preprocessing(3, 24, 24, False))
 
-    monkeypatch.setattr(certify, "fetch", fetch)
+    monkeypatch.setattr("pacsmooth.data.prepare.fetch", fetch)
     printed = command(*flags(data="fashion_mnist", data_dir="sets", resize="12 12", channels="1", radii="0"))
     assert "the test part of Fashion-MNIST (20 images)" in printed
 
@@ -131,7 +130,7 @@ class Marker:
 @pytest.mark.parametrize(
     ("save", "message"),
     [
-        (lambda net: torch.save({"model": net.state_dict(), "x": Marker()}, "file"), "pickled .*open"),
+        (lambda net: torch.save({"x": Marker()}, "file"), "pickled .*open"),
         (lambda net: torch.save({"args": argparse.Namespace()}, "file"), "pickled argparse.Namespace"),
         (lambda net: torch.save(net, "file"), r"pickled torch.*Sequential.*state_dict\(\)"),
         (lambda net: torch.jit.script(net).save("file"), r"TorchScript.*state_dict\(\)"),

@@ -28,6 +28,13 @@ OTHER = {
     "certify.classifier_votes": 15,
     "certify.precision": "bfloat16",
     "certify.route": "holdout",
+    "certify.norm": "linf",
+    "checkpoint": "other.npz",
+    "checkpoint_key": "ema",
+    "unseen": "train",
+    "mean": 0.5,
+    "std": 0.5,
+    "sources.own.classes": "imagefolder",
     "export.network": "draw",
     "sources.own.path": "other.npz",
     "sources.own.resize": [8, 8],
@@ -38,12 +45,20 @@ OTHER = {
     **{f"{part}.decay_epochs": [3] for part in ("prior", "posterior")},
 }
 # The paper's certifier refuses these.
-SEQUENTIAL_ONLY = [f"certify.{key}" for key in ("classifier_votes", "route", "minutes", "passes")]
+SEQUENTIAL_ONLY = [
+    f"certify.{key}" for key in ("classifier_votes", "route", "minutes", "passes", "per_class")
+]
+OF_TRAINED_WEIGHTS = ["checkpoint", "checkpoint_key", "unseen", "spared_examples"]
 BASE = {
     "sources": {"own": {"path": "bars.npz"}},
     "attack": {"smoothed": True},
     "certify": {"shards": 1, "weight_draws": 2},
-    "runs": {"mnist": {}, "own": {}, "quick": {"data": "mnist", "preset": "paper-fast"}},
+    "runs": {
+        "mnist": {},
+        "own": {},
+        "taken": {"data": "own", "checkpoint": "bars.npz", "unseen": "test"},
+        "quick": {"data": "mnist", "preset": "paper-fast"},
+    },
     "figures": {"all": {"runs": ["mnist", "own", "quick"], "curves": ["bound", "pgd"]}},
 }
 
@@ -63,8 +78,10 @@ def hashes(key=None, value=None):
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
     if key in SEQUENTIAL_ONLY:
         change = {"runs": {"quick": change}}
+    if key in OF_TRAINED_WEIGHTS:
+        change = {"runs": {"taken": change}}
     plan = Plan(Study(merge(BASE, change)))
-    stages = [*plan.figure("all").line(), *plan.named("export", "quick").line()]
+    stages = [*plan.run("taken").line(), *plan.figure("all").line(), *plan.named("export", "quick").line()]
     return {stage.id for stage in stages if not is_named(stage)}
 
 

@@ -212,10 +212,13 @@ def test_it_resumes_and_never_replaces_anything_but_an_export(study, exported, c
 
     with monkeypatch.context() as patch:
         patch.setattr(Progress, "advance", interrupt)
-        with pytest.raises((KeyboardInterrupt, AssertionError)):
-            command("export", study / RUN, "--votes", "7", "--out", study / "out")
+        assert "Interrupted" in command(
+            "export", study / RUN, "--votes", "7", "--out", study / "out", fails=True
+        )
     assert not (study / "out/model.onnx").exists()
-    assert "already built" in command("export", study / RUN, "--votes", "7", "--out", study / "out")
+    converted = next(study.glob("out/.unfinished/network/*/record.json")).read_text()
+    command("export", study / RUN, "--votes", "7", "--out", study / "out")
+    assert next(study.glob("out/network/*/record.json")).read_text() == converted
     assert read(study / "out")["bound"] == read(exported)["bound"]
     command("export", study / RUN, "--votes", "3", "--out", study / "out")
     assert "3 votes" in command("verify", study / "out")

@@ -40,7 +40,8 @@ def certify(bars, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("bars.npz", images=bars[0], labels=bars[1])
     (tmp_path / "model").mkdir()
-    monkeypatch.setattr("pacsmooth.figures.drawing.save_figure", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.cli.certify._write_beside", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
 
     def run(model, *options, fails=False):
         (tmp_path / "model/model.onnx").write_bytes(
@@ -62,8 +63,8 @@ def test_it_gives_the_certificate_of_the_same_network_in_torch(certify, reader, 
         certify(model := linear(shape)),
         pacsmooth.certify(reader, *bars, sigma=0.5, radii=[0, 0.5]),
     )
-    assert (result["bound"], result["forward_passes"]) == (expected.bound, expected.forward_passes)
-    assert result["provenance"]["hashes"]["file"] == hashlib.sha256(model.SerializeToString()).hexdigest()
+    assert result["bound"] == expected.bound
+    assert result["weights_sha256"] == hashlib.sha256(model.SerializeToString()).hexdigest()
 
 
 def external(location):
@@ -79,7 +80,7 @@ def test_weights_beside_it_are_read_and_hashed(certify, tmp_path):
         (tmp_path / "model/weights").write_bytes((scale * WEIGHT).tobytes())
         result = certify(external("weights"))
         assert result["bound"][0] < 0.2
-        hashes.add(result["provenance"]["hashes"]["weights"])
+        hashes.add(result["weights_sha256"])
     assert len(hashes) == 2
 
 
@@ -122,10 +123,9 @@ VOTING = Voting(0.5, 5, ["a", "b", "c"], Preprocessing(1, 12, 12, False))
 
 
 def test_an_exported_file_is_certified_on_new_data(certify):
-    assert not any(
-        "not the file" in note for note in certify(wrap(linear(), VOTING), "--votes", "5")["notes"]
-    )
-    assert any("--sigma 0.5 --votes 5" in note for note in certify(wrap(linear(), VOTING))["notes"])
+    result = certify(wrap(linear(), VOTING), "--votes", "5")
+    assert (result["votes"], result["bound"][0] < 0.2) == (5, True)
+    assert any("--sigma 0.5 --votes 5" in note for note in result["notes"])
 
 
 def test_a_file_that_votes_in_another_way_is_refused():

@@ -49,7 +49,7 @@ def unreachable_note(certifier: Certifier[Any]) -> str | None:
     sigma, farthest = certifier.task.sigma, max(beyond)
     cure = "Raise `max_votes`, or use" if farthest <= FARTHEST_Z * sigma else "It is out of reach. Use"
     return (
-        f"The bound is 1 from radius {min(beyond):g}: at σ={sigma:g} a trial has too few votes to certify that "
-        f"far, even if all are right. {cure} a larger σ: radius {farthest:.3g} takes at least "
+        f"The bound is 1 from radius {min(beyond):g}: at σ={sigma:g} a trial has too few votes to certify "
+        f"that far, even if all are right. {cure} a larger σ: radius {farthest:.3g} takes at least "
         f"{round_up(farthest / FARTHEST_Z, 3):g}, and about {farthest / 2:.2g} for a useful bound."
     )

@@ -27,7 +27,7 @@ def reorder(found: Sequence[str], wanted: Sequence[str], used: Array) -> tuple[t
         indices = [[int(name)] for name in found]
     if unclear := [found[label] for label in used.tolist() if len(indices[label]) != 1]:
         raise InputError(
-            f"The model's classes ({some(wanted)}) do not name {some(unclear)} exactly once. Give the name of "
+            f"The model's classes ({some(wanted)}) do not name {some(unclear)} exactly once. Name "
             "each logit, in order, with --classes (in the config, the source's `classes`)."
         )
     return tuple(wanted), np.array([each[0] if each else 0 for each in indices], np.int64)

@@ -22,7 +22,7 @@ def split_of(train: int, test: int, split: Split) -> dict[str, np.ndarray]:
     order = seen + Stream(("split", split.seed)).permutation(test or train)
     if len(order) - split.spared < FEWEST_EXAMPLES:
         raise InputError(
-            f"Too few examples for a useful bound: {len(order)} are unseen, {split.spared} of them are spared, "
+            f"Too few examples for a useful bound: {len(order)} are unseen, {split.spared} are spared, "
             f"and at least {FEWEST_EXAMPLES} must be left. Add data."
         )
     return {

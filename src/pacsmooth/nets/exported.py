@@ -103,11 +103,11 @@ class ExportedNetwork(nn.Module):
         # Filling up a fixed batch is sound, since a network whose logits depend on the batch is refused.
         filled = torch.arange(len(images) + -len(images) % batch, device=images.device) % len(images)
         batches = images[filled].contiguous().unflatten(0, (-1, batch))
-        outputs = None
+        outputs: tuple[Tensor, ...] = ()
         if self.maps_batches:
             with suppress(RuntimeError):
                 outputs = torch.vmap(self._run)(batches)
-        outputs = outputs or map(torch.stack, zip(*map(self._run, batches), strict=True))
+        outputs = outputs or tuple(map(torch.stack, zip(*map(self._run, batches), strict=True)))
         return tuple(each.reshape(len(filled), -1)[: len(images)] for each in outputs)
 
     def _run(self, images: Tensor) -> tuple[Tensor, ...]:

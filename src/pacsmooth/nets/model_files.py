@@ -39,3 +39,18 @@ def content_of(path: Path) -> str:
 @cache
 def _hash(path: Path, *state: int) -> str:
     return hash_file(path)
+
+
+def notes_on_file(file: Path) -> list[str]:
+    if file.suffix.lower() != ".onnx":
+        return []
+    from pacsmooth.nets.onnx_files import read_onnx
+    from pacsmooth.nets.voting_graph import Voting, is_wrapped
+
+    if not is_wrapped(model := read_onnx(file)):
+        return []
+    own = Voting.of(model)
+    return [
+        f"This covers the network inside {file.name}. It covers the file as it runs only if it was made with "
+        f"--sigma {own.sigma:g} --votes {own.votes}, and no --mean or --std."
+    ]

@@ -55,7 +55,7 @@ def new_network(
     settings, data = prior.settings, description(store, prior)
     dropout = settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0
     with global_randomness(prior.stream.child("initial weights")):
-        shape, config = data.preprocessing.shape, settings.start and settings.start.config
+        shape, config = data.preprocessing.shape, settings.start.config if settings.start else None
         network = make_network(settings.model, shape, len(data.classes), dropout, code, config, hub_weights)
         if isinstance(settings, GivenPriorSettings):
             network = for_any_batch(network.eval(), shape)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -29,9 +29,10 @@ class _Match:
     prefix: str
     own_prefix: str
 
-    def source(self, name: str) -> str | None:
+    def source(self, name: str) -> str:
+        """Empty for a name outside `own_prefix`."""
         name = _plain(name)
-        return self.prefix + name.removeprefix(self.own_prefix) if name.startswith(self.own_prefix) else None
+        return self.prefix + name.removeprefix(self.own_prefix) if name.startswith(self.own_prefix) else ""
 
     @property
     def key(self) -> str:
@@ -74,7 +75,8 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list
 def _best_matches(own: Mapping[str, Tensor], needed: list[str], found: Mapping[str, Tensor]) -> list[_Match]:
     """Those that find most of the needed weights, in their shapes if possible."""
     names = [_plain(name) for name in needed]
-    shared = commonprefix([name.split(".")[:-1] for name in names])
+    columns = zip(*(name.split(".")[:-1] for name in names), strict=False)
+    shared = [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns)]
     candidates = dict.fromkeys(
         _Match(prefix, own_prefix)
         for depth in range(len(shared) + 1)
@@ -99,7 +101,7 @@ def _choose(
     path: Path, matches: list[_Match], found: Mapping[str, Tensor], own: Mapping[str, Tensor], key: str | None
 ) -> tuple[_Match, list[str]]:
     def are_equal(first: _Match, second: _Match) -> bool:
-        pairs = ((found.get(first.source(name) or ""), found.get(second.source(name) or "")) for name in own)
+        pairs = ((found.get(first.source(name)), found.get(second.source(name))) for name in own)
         return all(a is b or (a is not None and b is not None and torch.equal(a, b)) for a, b in pairs)
 
     keys = some([match.key for match in matches], 6)

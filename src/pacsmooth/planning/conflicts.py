@@ -53,8 +53,7 @@ def _check_start(settings: Settings) -> None:
         "`unseen: train` if they saw none of it.": is_trained and not settings.unseen,
         "A random prior takes no trained weights, and no `unseen: test`.": is_random
         and (is_trained or settings.unseen == "test"),
-        "A model in one file cannot be trained. Set `prior: {epochs: 0}` and `certify: {route: holdout}`.": form
-        == "file"
+        "A model file cannot be trained. Set prior.epochs to 0 and certify.route to holdout.": form == "file"
         and (settings.prior.epochs or settings.certify.route != "holdout"),
         "'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.": settings.tuning_examples
         and settings.unseen == "test",

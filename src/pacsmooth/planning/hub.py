@@ -61,7 +61,7 @@ def _of_timm(config: Json, weights: Path) -> HubModel:
     cfg = config["pretrained_cfg"]
     (channels, height, width), count = cfg["input_size"], int(config["num_classes"])
     classes = tuple(config.get("label_names") or map(str, range(count)))
-    kept = {key: config[key] for key in ("architecture", "num_classes", "model_args") if key in config}
+    kept: Json = {key: config[key] for key in ("architecture", "num_classes", "model_args") if key in config}
     return HubModel(
         "timm", kept, weights, tuple(cfg["mean"]), tuple(cfg["std"]), channels, (height, width), classes
     )

@@ -43,8 +43,8 @@ def measured_flops(stage: AnyStage, shape: Shape, look: bool) -> int:
     prior = stage.prior
     if prior.settings.model in MODELS or prior.settings.model in MODEL_FILES.values():
         return network_flops(stage, shape)
-    request = {"model": prior.settings.model, "config": prior.settings.start and prior.settings.start.config}
-    request |= {"shape": shape, "code": prior.code}
+    config = prior.settings.start.config if prior.settings.start else None
+    request = {"model": prior.settings.model, "config": config, "shape": shape, "code": prior.code}
     return int(
         _remembered(request, lambda: _count(request), look).get("flops") or network_flops(stage, shape)
     )

@@ -40,8 +40,9 @@ def write_curves(certificate: Certificate, numbers: Path, *pictures: Path) -> No
     write_bytes(numbers, to_csv(pd.DataFrame({"radius": certificate.radii, **curves})).encode())
     votes = f"  ·  votes: {certificate.votes:,}" if certificate.votes else ""
     footer = (
-        f"model: {_name(certificate)}  ·  data: {certificate.details['data']}  ·  σ: {certificate.sigma:g}{votes}"
-        f"  ·  confidence: {percent(certificate.confidence)} for each radius alone  ·  holds only for unseen data"
+        f"model: {_name(certificate)}  ·  data: {certificate.details['data']}  ·  "
+        f"σ: {certificate.sigma:g}{votes}  ·  confidence: {percent(certificate.confidence)} for each radius "
+        "alone  ·  holds only for unseen data"
     )
     save_figure(draw_risk(certificate.radii, curves, footer), *pictures)
 
@@ -109,6 +110,6 @@ def _evidence(certificate: Certificate) -> Block:
     return paragraphs(
         "A trial classifies noisy copies of one example, and passes a radius if enough of them come out "
         f"right. {method} They took {certificate.forward_passes:,} forward passes.",
-        "The command pacsmooth verify, on this folder, checks every hash and recomputes the bound from the raw "
+        "On this folder, pacsmooth verify checks every hash and recomputes the bound from the raw "
         "counts. With --replay, it also runs some of the trials again.",
     ) + folded("Counts", table(rows))

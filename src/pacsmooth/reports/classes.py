@@ -21,6 +21,6 @@ def by_class(certificate: Certificate) -> Block:
         "for all classes and radii at once" if certificate.simultaneous else "for each class and radius alone"
     )
     return paragraphs(
-        f"The bound on the risk for an image of each class, worst first. The confidence holds {scope}. A class "
-        "with few trials has a loose bound."
+        f"The bound on the risk for an image of each class, worst first. The confidence holds {scope}. "
+        "A class with few trials has a loose bound."
     ) + table(pd.DataFrame(rows))

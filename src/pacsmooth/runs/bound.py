@@ -181,13 +181,11 @@ def _subject(certificate: Certificate, bound: Stage[BoundSettings]) -> list[str]
     """What was tested, and what was assumed about a model that came trained."""
     classes, prior = certificate.details["classes"], bound.prior.settings
     order = ", ".join(f"{index} {name}" for index, name in enumerate(classes[:MOST_CLASSES_NAMED]))
-    found = [
-        f"The model's logits are taken to be, in order: {order}{', …' if len(classes) > MOST_CLASSES_NAMED else '.'}"
-    ]
+    end = ", …" if len(classes) > MOST_CLASSES_NAMED else "."
+    found = [f"The model's logits are taken to be, in order: {order}{end}"]
     if prior.mean or prior.std:
-        found.append(
-            f"Inside the model, pixels are normalised by the mean {list(prior.mean or [0])} and std {list(prior.std or [1])}."
-        )
+        mean, std = list(prior.mean or [0]), list(prior.std or [1])
+        found.append(f"Inside the model, pixels are normalised with the mean {mean} and the std {std}.")
     if certificate.kind == HOLD_OUT:
         found.append(
             f"Trials tested {max(certificate.counts['trials']):,} of the {certificate.n:,} examples."

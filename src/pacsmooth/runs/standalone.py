@@ -144,8 +144,8 @@ def state_cost(store: Store, run: Stage[RunSettings]) -> None:
         passes[0] = budget
     trials = "The trials" if budget else f"{sum(each.total for each in certifiers):,} trials"
     log.info(
-        f"{trials} will take about {sum(passes):.2g} forward passes, or {duration(sum(passes) / rate)} at the "
-        f"{rate:,.0f} a second that were timed here. A very good or very poor model needs fewer."
+        f"{trials} will take about {sum(passes):.2g} forward passes, or {duration(sum(passes) / rate)} at "
+        f"the {rate:,.0f} a second that were timed here. A very good or very poor model needs fewer."
     )
 
 

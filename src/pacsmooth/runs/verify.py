@@ -63,7 +63,8 @@ def check_split(store: Store, run: Stage[RunSettings]) -> str:
         return (
             f"S is the part that was named as unseen, less {split.spared:,} spared examples ({n:,} are left)"
         )
-    return f"the prior's share ({len(stored['share']):,} examples) and S ({n:,}) are disjoint, and drawn at random"
+    share = len(stored["share"])
+    return f"the prior's share ({share:,} examples) and S ({n:,}) are disjoint, and drawn at random"
 
 
 def check_bounds(

@@ -11,7 +11,7 @@ from pacsmooth.data.class_order import image_folder_note
 from pacsmooth.data.dataset import Dataset, count_repeated_images, count_shared_images
 from pacsmooth.data.split import split_of
 from pacsmooth.nets.adapters import check_channels
-from pacsmooth.nets.model_files import content_of
+from pacsmooth.nets.model_files import content_of, notes_on_file
 from pacsmooth.nets.probes import check_architecture
 from pacsmooth.nets.stored import new_network, prior_in_file
 from pacsmooth.nets.weights import load_weights
@@ -29,7 +29,13 @@ log = logging.getLogger(__name__)
 
 def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
     """Returns the split, and how many images of S are copies of those in the prior's share or in S."""
-    split = split_of(len(data.train), len(data.test), prior.settings.split)
+    settings = prior.settings
+    if settings.split.unseen and data.notes.only_training and settings.model not in HUB_LIBRARIES:
+        raise InputError(
+            "Every labelled example is marked as training data, so the model has probably seen them all. "
+            "Give labelled images that it never saw."
+        )
+    split = split_of(len(data.train), len(data.test), settings.split)
     write_arrays(store.folder(prior) / artifacts.SPLIT, split)
     images = artifacts.examples(data, np.arange(len(data.train) + len(data.test))).images
     duplicates = count_shared_images(images, split["share"], split["sample"])
@@ -51,7 +57,7 @@ def starting_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -
     if content_of(path := Path(prior.context["start"])) != settings.start.content:
         raise InputError(f"{path} has changed since the work was planned. Run it again.")
     if settings.model in MODEL_FILES.values():
-        network = prior_in_file(settings, path)
+        network, notes = prior_in_file(settings, path), notes_on_file(path)
     elif settings.model in HUB_LIBRARIES:
         network = new_network(store, prior, hub_weights=path)
     else:
