@@ -1,7 +1,12 @@
 """`pacsmooth certify`, and the weights files that it reads."""
 
 import argparse
+import hashlib
+import html
 import json
+import os
+import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +18,14 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 import pacsmooth
+from pacsmooth.certifying.voting import Voter
+from pacsmooth.data.class_order import image_folder_note, reorder
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
 from pacsmooth.nets.modules import hash_state
+from pacsmooth.nets.stored import read_prior
 from pacsmooth.nets.weights import load_weights
+from pacsmooth.runtime.progress import Progress
+from pacsmooth.store import artifacts
 
 NET = """
 from torch import nn
@@ -152,3 +162,133 @@ def test_votes_reach_the_certificate(command):
     assert "commonest of 15 votes" in command(*flags(votes="15", radii="0"))
     assert pacsmooth.Certificate.read("results/holdout/certificate.json").votes == 15
     assert "odd" in command(*flags(votes="4"), fails=True)
+
+
+def result(path="results/holdout/certificate.json"):
+    return json.loads(Path(path).read_text())
+
+
+def test_its_folder_is_evidence(command):
+    printed = command(*flags(radii="0 0.25", trials="20", max_bound="0.01"), fails=True)
+    assert printed.index("20 trials will take about") < printed.index("Trials tested 20 of the 30 examples")
+    assert "above --max-bound 0.01" in printed
+    assert "run again" in command("verify", "results/holdout", "--replay", "--data", "bars.npz")
+    images, labels = studies.bars(3)
+    found = pacsmooth.load("results/holdout").predict(images, votes=100)
+    assert [each.label for each in found] == labels.tolist()
+    page = Path("results/holdout/report.html").read_text()
+    assert all(html.escape(note) in page for note in result()["notes"])
+    assert hashlib.sha256(Path("weights.pt").read_bytes()).hexdigest() in page
+    assert not list(Path("results").rglob("*.npy"))
+    command("export", "results/holdout", "--data", "bars.npz", "--out", "shipped")
+    assert result("shipped/certificate.json")["bound"][0] < 0.3
+
+
+def test_it_resumes_after_an_interrupt(command, monkeypatch):
+    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.cli.certify._write_beside", lambda *_: None)
+    arguments, played, advance = flags(radii="0", sigma="4"), [], Progress.advance
+
+    def interrupt(progress, n=1):
+        played.append(advance(progress, n))
+        if len(played) == 10:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(Progress, "advance", interrupt)
+    assert "Stopped" in command(*arguments, fails=True)
+    assert "Resuming" in command(*arguments)
+    assert len(played) == 30
+    command(*arguments, "--out", "whole.json")
+    assert result()["forward_passes"] == result("whole.json")["forward_passes"]
+    assert "Verified" in command("verify", "whole.json")
+
+
+def test_sigma_is_searched_on_examples_that_are_then_left_out(command, monkeypatch):
+    seen, open_ballots = {"sigma search": set(), "other": set()}, Voter.open
+
+    def spy(voter, ballots):
+        if (first := ballots[0].noise.path[0]) != "probe":
+            seen.get(first, seen["other"]).add(voter.images[ballots[0].example].tobytes())
+        open_ballots(voter, ballots)
+
+    monkeypatch.setattr(Voter, "open", spy)
+    arguments = flags(sigma="0.01 0.25 30", radii="0 0.25")
+    assert "σ=0.25 was the best" in command(*arguments, "--dry-run")
+    assert not Path("results").exists()
+    command(*arguments)
+    assert (result()["sigma"], result()["n"], len(seen["sigma search"])) == (0.25, 24, 6)
+    assert seen["sigma search"].isdisjoint(seen["other"])
+
+
+def test_the_order_of_classes_can_be_given(command, reader):
+    reader[1].weight.data = reader[1].weight.data[[2, 0, 1]]
+    torch.save(reader.state_dict(), "weights.pt")
+    assert "in order: 0 2, 1 0, 2 1" in command(*flags(classes="2 0 1", radii="0"))
+    assert result()["bound"][0] < 0.2
+    assert "do not name '1' exactly once" in command(*flags(classes="2 0 x"), fails=True)
+
+
+def test_the_order_of_imagefolder():
+    numbered = [str(number) for number in range(12)]
+    classes, indices = reorder(numbered, ["imagefolder"], np.arange(12))
+    assert (classes[:4], indices[[2, 10]].tolist()) == (("0", "1", "10", "11"), [4, 2])
+    assert "--classes imagefolder" in image_folder_note(numbered)
+    assert image_folder_note(numbered[:10]) is None
+
+
+def tiny_timm(folder):
+    import timm
+
+    network = timm.create_model("test_convnext", num_classes=4)
+    config = {"architecture": "test_convnext", "num_classes": 4, "label_names": ["2", "x", "1", "0"]}
+    config["pretrained_cfg"] = {"input_size": [3, 32, 32], "mean": [0.1, 0.2, 0.3], "std": [0.5] * 3}
+    (folder / "config.json").write_text(json.dumps(config))
+    save_model(network, folder / "model.safetensors")
+    return network
+
+
+def tiny_transformer(folder):
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]}
+    network = ResNetForImageClassification(ResNetConfig(id2label=dict(enumerate("2x10")), **sizes))
+    network.config.auto_map = {"AutoModelForImageClassification": "remote.Model"}
+    network.save_pretrained(folder)
+    (folder / "remote.py").write_text("open('marker', 'w')")
+    preprocessor = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.5] * 3, "size": {"shortest_edge": 32}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    return lambda images: network.eval()(images).logits
+
+
+@pytest.mark.parametrize("save", [tiny_timm, tiny_transformer])
+def test_a_hubs_model_brings_its_size_normalisation_and_classes(command, save):
+    (folder := Path("hub")).mkdir()
+    network, images = save(folder), torch.rand(2, 3, 32, 32)
+    command(*flags(model="hub", weights=None, radii="0", trials="2"))
+    shutil.rmtree(folder)
+    classifier = pacsmooth.load("results/holdout")
+    assert (classifier.classes, classifier.preprocessing.shape) == (list("2x10"), (3, 32, 32))
+    expected = network((images - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / 0.5)
+    torch.testing.assert_close(classifier._model(images), expected)
+    assert not Path("marker").exists()
+
+
+def test_a_run_starts_from_a_checkpoint_and_certifies_on_the_unseen_part_alone(tmp_path, reader):
+    run = {"model": "net:build", "checkpoint": "weights.pt", "data": "bars"}
+    run |= {"prior": {"epochs": 1, "learning_rate": 1e-4}, "certify": {"radii": [0], "max_votes": 32}}
+
+    def configure(**more):
+        config = {"sources": {"bars": "bars.npz"}, "runs": {"tuned": run | more}}
+        Path("config.yaml").write_text(json.dumps(config))
+
+    configure()
+    with pytest.raises(ValueError, match="Say which data the trained weights never saw"):
+        studies.plan_of(tmp_path)
+    configure(unseen="test", spared_examples=5)
+    assert studies.plan_of(tmp_path).default_targets() == ["results/runs/tuned/certificate.json"]
+    store, stage = studies.build(tmp_path, "tuned")
+    split, found = artifacts.split(store, stage), studies.certificate(tmp_path, "tuned")
+    assert (split["share"].tolist(), split["sample"].min() >= 200) == (list(range(200)), True)
+    assert (found["n"], found["test"], found["bound"][0] < 0.25) == (25, None, True)
+    moved = (read_prior(store, stage.prior)[1].weight - reader[1].weight).abs().max()
+    assert 0 < moved < 1e-3

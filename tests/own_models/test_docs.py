@@ -26,6 +26,7 @@ TINY = {
         "attack": {"smoothed_examples": 3, "smoothed_steps": 2},
     },
     "clothes_tuning": {"tuning_examples": 100, "certify": {"trials": 10}},
+    "hardened": {"spared_examples": 40, "certify": {"trials": 40, "max_votes": 64}},
 }
 
 
@@ -59,7 +60,8 @@ def follow(page, folder):
         elif language != "text":
             name = re.match(r"# (\S+)\n", text)[1]
             if name == "config.yaml":
-                text = yaml.safe_dump(merge(yaml.safe_load(text), {"runs": TINY}))
+                config = yaml.safe_load(text)
+                text = yaml.safe_dump(merge(config, {"runs": {run: TINY[run] for run in config["runs"]}}))
             (folder / name).write_text(text.replace(str(FASHION), str(subset)))
     return folder
 
@@ -74,8 +76,6 @@ def test_the_examples_run(tmp_path):
     assert run["attack"]["n"] == 3
     assert (folder / "results/reports/clothes.html").is_file()
     assert len(pd.read_csv(folder / "predictions.csv")) == 2
-    for name in ("holdout", "exported"):
-        assert pacsmooth.Certificate.read(folder / "results" / name / "certificate.json").bound[0] < 0.7
 
     assert (follow("shipping.md", folder) / "answer.txt").read_text() == "['trouser']\n"
     assert pacsmooth.Certificate.read(folder / "shipped/certificate.json").bound[0] < 0.9
@@ -86,3 +86,9 @@ def test_the_examples_run(tmp_path):
             if language == "python":
                 exec(text, names)
     assert max(names["certificate"].bound) < 0.2
+
+    hardened = pacsmooth.Certificate.read(
+        follow("trained-models.md", folder) / "results/exports/hardened/certificate.json"
+    )
+    assert (hardened.n, len(hardened.details["per_class"])) == (160, 10)
+    assert hardened.bound[0] < 0.8

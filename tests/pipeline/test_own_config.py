@@ -1,0 +1,67 @@
+"""A config with data and a network of one's own: what is read, what is planned, and how a step fails."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pacsmooth.planning.cost import Costs
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.rates import Measured
+from pacsmooth.planning.study import Study
+from pacsmooth.runtime.console import short_errors
+from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.store.store import Store
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_repeated_key_is_refused_by_line():
+    (path := Path("config.yaml")).write_text("a: &x {b: 1}\nruns:\n  c: {<<: *x, b: 2}\n  d:\n  c: {}\n")
+    with pytest.raises(ValueError, match="line 5: 'c' is given already in line 3"):
+        read_yaml(path)
+    path.write_text("a: &x {b: 1}\nc: {<<: *x, b: 2}\n")
+    assert read_yaml(path)["c"] == {"b": 2}
+
+
+def test_estimates_take_the_real_size_of_data_and_network():
+    for number in range(20):
+        Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((9, 9, 3), number, np.uint8)).save(f"photos/{number % 2}/{number}.png")
+    Path("net.py").write_text("from torch import nn\ndef build(): return nn.Conv2d(3, 1000, 51)")
+    run = {"model": "net:build", "train": {"radius": 0}, "prior": {"epochs": 1, "share": 0.5}}
+    study = Study({"sources": {"photos": {"path": "photos", "resize": 100}}, "runs": {"photos": run}})
+    cost = Costs(Store(Path("store")), Measured("none"), look=True).of(Plan(study).run("photos").prior)
+    assert cost.passes == 9 * 3
+    assert cost.core_seconds == pytest.approx(4 + 27 * 2 * 50**2 * 1000 * 3 * 51**2 / 50e9, rel=0.01)
+
+
+def out_of_memory():
+    torch.empty(2**60, dtype=torch.uint8)
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("fail", "cure"),
+    [
+        (lambda: throw(KeyboardInterrupt()), "the same command goes on"),
+        (lambda: np.empty(2**60, np.uint8), "out of memory"),
+        (out_of_memory, "out of memory"),
+        (lambda: throw(OSError(errno.ENOSPC, "No space left on device")), "Free some space"),
+        (lambda: throw(RuntimeError("I/O error: No space left on device (os error 28)")), "Free some space"),
+    ],
+)
+def test_ordinary_misfortunes_end_in_one_line(fail, cure, caplog):
+    with pytest.raises(SystemExit), short_errors():
+        fail()
+    (record,) = caplog.records
+    assert (cure in record.message, record.exc_info) == (True, None)
