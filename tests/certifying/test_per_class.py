@@ -65,9 +65,7 @@ def test_a_failing_class_is_named_and_per_class_tests_all_of_it(reader, unbalanc
 
 
 def test_a_bound_that_a_constant_answer_beats_says_so(reader, bars):
-    images, labels = (
-        each[np.flatnonzero(bars[1] == 0).tolist() + [np.argmax(bars[1] == 1)]] for each in bars
-    )
+    images, labels = (each[[*np.flatnonzero(bars[1] == 0), np.argmax(bars[1] == 1)]] for each in bars)
     notes = pacsmooth.certify(reader, images, labels, sigma=0.25, radii=[0]).notes
     assert any("worse than always answering '0'" in note for note in notes)
 

@@ -80,8 +80,8 @@ def _unpickle(path: Path) -> tuple[object, list[str]]:
             Exception
         ) as error:  # The unpickler raises many kinds, and its message suggests the unsafe way.
             named = re.search(r"GLOBAL (\S+)", str(error))
-            if named and named[1] not in blanked:
-                blanked.append(named[1])
+            if named and (name := named[1] if "." in named[1] else f"builtins.{named[1]}") not in blanked:
+                blanked.append(name)
             elif blanked and kind is _Blank and not named:
                 kind = _BlankMapping
             else:
