@@ -69,7 +69,7 @@ def test_what_the_release_stored_under_paper_is_found_under_paper_text():
 
 def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():
     assert "posterior/std0.01-kl0.1-762cc7038c9e" in stages()
-    assert "trials/sample-sequential-1of2-573ed7b778c6" in stages()
+    assert "trials/sample-sequential-1of2-573ed7b778c6" in stages(certify={"lead": False})
 
 
 def test_only_the_shards_of_one_stage_share_a_stream(paper):

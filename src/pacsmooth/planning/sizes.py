@@ -1,4 +1,4 @@
-"""The real size of a user's data and network, before any job has run. Estimates use it, and no hash does."""
+"""The real size of a user's data and network, before any job has run."""
 
 import logging
 import subprocess

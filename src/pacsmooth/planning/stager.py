@@ -4,9 +4,10 @@ import re
 from typing import TypeVar
 
 from pacsmooth.planning.code import Code, revision
-from pacsmooth.planning.work import shards_for
+from pacsmooth.planning.sizes import source_size
+from pacsmooth.planning.work import Size, shards_for
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.stages import ShardSettings
+from pacsmooth.settings.stages import OnnxTrialSettings, ShardSettings
 from pacsmooth.settings.stored import stored
 from pacsmooth.store.stage import AnyStage, S, Stage
 
@@ -30,5 +31,11 @@ class Stager:
             settings = whole.model_copy(update={"shard": number, "shards": count})
             return self.stage(f"{prefix}-{number + 1}of{count}", settings, *parents)
 
-        count = shards or shards_for(shard(0, 1))
+        count = shards or shards_for(shard(0, 1), _size_to_shard_by(shard(0, 1)))
         return [shard(number, count) for number in range(count)]
+
+
+def _size_to_shard_by(whole: AnyStage) -> Size:
+    """Trials that format 1 could have stored keep its guess, or they would be cut up anew."""
+    is_newer = whole.has(OnnxTrialSettings) or whole.stored.get("lead")
+    return source_size(whole.data, look=True) if is_newer else Size.assumed(whole.data)

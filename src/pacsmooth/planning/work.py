@@ -76,12 +76,11 @@ def forward_passes(stage: AnyStage, size: Size) -> float:
     return certifier.expected_passes(own_settings(certifier, settings, n), n) / settings.shards
 
 
-def shards_for(whole: Stage[ShardSettings]) -> int:
+def shards_for(whole: Stage[ShardSettings], size: Size) -> int:
     """Up to 8 that are each worth starting on a core, and more where each keeps a GPU busy for hours.
 
     The number is in the shards' hashes. So this counts operations and never time, and must stay as it is.
     """
-    size = Size.assumed(whole.data)
     passes, flops = forward_passes(whole, size), network_flops(whole, size.shape)
     small_jobs = (2e11 + passes * (flops + 250 * math.prod(size.shape))) / 3e12
     large_jobs = passes * (flops + 15e6) / 1.62e17

@@ -83,8 +83,10 @@ def _curves(certificate: Certificate) -> Block:
     numbers.insert(1, "Covers in L∞", certificate.linf_radii)
     return (
         paragraphs(
+            "The certified classifier adds Gaussian noise to copies of an image, and answers with the class "
+            "that the network gives most often. The bound says nothing about the network without that noise.",
             "R is the most that an attacker may change an image, in L2 norm. The bound is proven. The other "
-            "curves are estimates with a sampling error, so they may cross it."
+            "curves are estimates, which may cross it. S stands for the certified examples.",
         )
         + picture(chart, "The bound and its estimates, against the attack radius")
         + table(numbers)
