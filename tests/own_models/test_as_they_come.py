@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections import OrderedDict
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +12,14 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 import pacsmooth
 from pacsmooth.nets.adapters import adapt, normalised
@@ -86,6 +94,17 @@ def test_mean_and_std_act_after_the_noise(reader, bars, wrap):
     assert votes(given, *bars, mean=0.25, std=[2]) == votes(wrap(by_hand), *bars) != votes(given, *bars)
 
 
+class OwnCall(nn.Sequential):
+    def __call__(self, x):
+        return self.forward(x)
+
+
+@pytest.mark.parametrize("wrap", [OwnCall, torch.fx.symbolic_trace, partial(torch.compile, backend="eager")])
+def test_no_kind_of_module_loses_its_normalisation(reader, wrap):
+    network, images = copy.deepcopy(normalised(wrap(reader), [0.5], [2])), torch.rand(2, 1, 12, 12)
+    torch.testing.assert_close(network(images), reader((images - 0.5) / 2))
+
+
 def test_normalising_renames_no_weight_and_must_fit_the_channels(reader, bars):
     assert list(normalised(copy.deepcopy(reader), [0.5], [2]).state_dict()) == list(reader.state_dict())
     with pytest.raises(ValueError, match="3 values, but the images have 1 channel"):
@@ -115,6 +134,9 @@ def test_datasets_loaders_and_one_hot_labels(reader, bars):
 
     for cause, examples in {
         "repeats or weights": (DataLoader(dataset, sampler=WeightedRandomSampler([1] * 60, 60)),),
+        "or weights": (
+            DataLoader(dataset, batch_sampler=BatchSampler(WeightedRandomSampler([1] * 60, 9), 3, False)),
+        ),
         "augments": (Items(bars, lambda x, y: (x[..., ::-1] if torch.rand(()) < 0.5 else x, y)),),
         "differ from those": (dataset, bars[1][::-1]),
         "one-hot": (bars[0], np.full((60, 3), 1 / 3)),

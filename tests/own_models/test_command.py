@@ -203,6 +203,27 @@ def test_it_resumes_after_an_interrupt(command, monkeypatch):
     command(*arguments, "--out", "whole.json")
     assert result()["forward_passes"] == result("whole.json")["forward_passes"]
     assert "Verified" in command("verify", "whole.json")
+    with pytest.raises(ValueError, match="or name it with --trust"):
+        pacsmooth.load("whole.json")
+    assert pacsmooth.load("whole.json", trust="net:build").sigma == 4
+    Path("whole.evidence").rename("moved")
+    Path("whole.evidence").symlink_to("moved")
+    assert "is a link" in command("verify", "whole.json", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("mine", "changes"),
+    [
+        ("x.pdf", {}),
+        ("x.csv", {"data": "~/x.csv"}),
+        ("x.evidence/weights.pt", {"weights": "x.evidence/weights.pt"}),
+    ],
+)
+def test_none_of_the_users_files_is_replaced(command, monkeypatch, tmp_path, mine, changes):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path(mine).parent.mkdir(exist_ok=True)
+    Path(mine).write_text("mine")
+    assert "would overwrite" in command(*flags(out="x.json", **changes), fails=True)
 
 
 def test_sigma_is_searched_on_examples_that_are_then_left_out(command, monkeypatch):
@@ -280,12 +301,16 @@ def test_a_run_starts_from_a_checkpoint_and_certifies_on_the_unseen_part_alone(t
     run |= {"prior": {"epochs": 1, "learning_rate": 1e-4}, "certify": {"radii": [0], "max_votes": 32}}
 
     def configure(**more):
-        config = {"sources": {"bars": "bars.npz"}, "runs": {"tuned": run | more}}
+        config = {"sources": {"bars": "bars.npz", "flat": "flat.npz"}, "runs": {"tuned": run | more}}
         Path("config.yaml").write_text(json.dumps(config))
 
     configure()
     with pytest.raises(ValueError, match="Say which data the trained weights never saw"):
         studies.plan_of(tmp_path)
+    np.savez("flat.npz", **dict(zip("xy", studies.bars(40), strict=True)))
+    configure(unseen="test", data="flat", prior={"epochs": 0})
+    with pytest.raises(ValueError, match="a test part of its own"):
+        studies.build(tmp_path, "tuned")
     configure(unseen="test", spared_examples=5)
     assert studies.plan_of(tmp_path).default_targets() == ["results/runs/tuned/certificate.json"]
     store, stage = studies.build(tmp_path, "tuned")

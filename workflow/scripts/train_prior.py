@@ -21,7 +21,9 @@ def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Ch
     split, facts = store_split(store, stage, data)
     examples = artifacts.examples(data, split["share"])
     if len(examples) < 2:
-        raise InputError("`unseen: test` needs a source with a training part and a test part of its own.")
+        raise InputError(
+            "The source has only a test part, so nothing is left to train on. Add a training part."
+        )
 
     network, facts["notes"] = checked_network(store, stage, data)
     for layer in network.modules():

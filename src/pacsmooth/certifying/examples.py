@@ -40,7 +40,8 @@ def on_host(values: Any) -> Any:
 def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.ndarray]:
     """A loader is read through its sampler, since that may be what keeps the training examples out."""
     name, dataset = type(source).__name__, source.dataset if isinstance(source, DataLoader) else source
-    sampler = getattr(source, "sampler", None)
+    batches = getattr(source, "batch_sampler", None)
+    sampler = getattr(source if batches is None else batches, "sampler", None)
     if isinstance(sampler, WeightedRandomSampler) or getattr(sampler, "replacement", False):
         raise InputError(
             f"The {name} repeats or weights its examples, which voids a bound. Drop its sampler."
@@ -56,7 +57,7 @@ def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.nd
             else map(source.__getitem__, range(len(source)))  # type: ignore[arg-type]
         )
         pairs = [_pair(item, name) for item in items]
-    join = np.concatenate if isinstance(source, DataLoader) and source.batch_sampler else np.stack
+    join = np.concatenate if batches is not None else np.stack
     try:
         return join([image for image, _ in pairs]), join([label for _, label in pairs])
     except ValueError:
@@ -69,9 +70,15 @@ def _pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(item, tuple | list) or len(item) < 2 or item[0] is None or item[1] is None:
         raise InputError(f"The {name} must give pairs of an image and its label.")
     image = (
-        np.moveaxis(np.atleast_3d(np.asarray(item[0])), 2, 0) if isinstance(item[0], Image.Image) else item[0]
+        np.moveaxis(np.atleast_3d(np.asarray(_unpacked(item[0]))), 2, 0)
+        if isinstance(item[0], Image.Image)
+        else item[0]
     )
     return np.asarray(on_host(image)), np.asarray(on_host(item[1]))
+
+
+def _unpacked(image: Image.Image) -> Image.Image:
+    return image.convert({"P": "RGB", "1": "L"}.get(image.mode, image.mode))
 
 
 def _as_labels(values: Any, count: int) -> np.ndarray:

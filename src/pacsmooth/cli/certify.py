@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from pacsmooth.certifying.arguments import checked_arguments
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.cli.out import check_writable, spare
+from pacsmooth.cli.out import check_writable, spare, unfinished_of
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.runs.folder import evidence_of, write_folder
 from pacsmooth.runtime.errors import InputError
@@ -59,6 +59,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--trials", type=int, help="examples to certify (default: 1,000, or all if there are fewer)")
     add("--minutes", type=float, help="in place of --trials: choose them to take about this long")
     add("--passes", metavar="N", help="in place of --trials: choose them to take about N forward passes")
+    add("--spared", type=int, default=0, metavar="N", help="leave out the N examples that chose σ")
     add("--seed", type=int, default=0, help="seeds the examples and the noise (default: %(default)s)")
     add("--dry-run", action="store_true", help="check all, search σ and state the cost, but certify nothing")
     add("--max-bound", type=float, metavar="B", help=f"exit with {TOO_HIGH_STATUS} if a bound is above B")
@@ -66,6 +67,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    arguments.out = arguments.out.expanduser()
     out: Path = arguments.out if arguments.out.suffix == ".json" else arguments.out / CERTIFICATE
     report = out.with_name(REPORT) if out.name == CERTIFICATE else out.with_suffix(".html")
     outputs = [out, report, *map(out.with_suffix, SUFFIXES)]
@@ -82,7 +84,7 @@ def run(arguments: Namespace) -> None:
     job = Standalone(
         _source(arguments), settings, (arguments.data_dir or "data") if is_official else None, title
     )
-    unfinished = out.with_name(f".{out.stem}.unfinished")
+    unfinished = unfinished_of(out)
     # Until the trials start there is nothing to resume, and a refusal should leave nothing behind.
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         store = Store(unfinished if unfinished.is_dir() and not arguments.dry_run else Path(scratch, "store"))
@@ -133,6 +135,7 @@ def _settings(arguments: Namespace) -> Json:
         "checkpoint_key": arguments.weights_key,
     }
     settings |= asked.model_dump(include={"sigma", "seed", "mean", "std"})
+    settings["spared_examples"] = arguments.spared
     return settings | {"certify": certify, "bound": {"delta": half, "delta_sampling": half}}
 
 

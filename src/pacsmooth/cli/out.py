@@ -19,15 +19,20 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
 
 
+def unfinished_of(certificate: Path) -> Path:
+    return certificate.with_name(f".{certificate.stem}.unfinished")
+
+
 def spare(outputs: Sequence[Path], inputs: Sequence[str | Path | None]) -> None:
-    """No input is overwritten, and no JSON file but a certificate that `certify` wrote."""
-    given = [Path(each).resolve() for each in inputs if each and Path(each).exists()]
-    for path in filter(Path.exists, outputs):
-        if any(path.samefile(each) for each in given):
+    """Only what `certify` wrote is replaced, and never an input. The first output is the certificate."""
+    given = [path.resolve() for each in inputs if each and (path := Path(each).expanduser()).exists()]
+    replaced = [*outputs, evidence_of(outputs[0]), unfinished_of(outputs[0])]
+    for path in filter(Path.exists, replaced):
+        if any(path.samefile(each) or each.is_relative_to(path.resolve()) for each in given):
             raise InputError(f"The result would overwrite {path}, which is an input. Choose another --out.")
-        if not _is_own(outputs[0]) and (
-            path.suffix == ".json" or any(map(path.resolve().is_relative_to, given))
-        ):
+    # Work that was stopped as it wrote its results has left some of them.
+    if not (_is_own(outputs[0]) or (unfinished_of(outputs[0]).is_dir() and not outputs[0].exists())):
+        for path in filter(Path.exists, outputs):
             raise InputError(
                 f"The result would overwrite {path}, which is not its own. Choose another --out."
             )

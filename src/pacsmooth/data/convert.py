@@ -31,6 +31,10 @@ Span = tuple[int, int]
 
 # Arbitrary, but changing it changes every data set that has no test part.
 HOLD_BACK_SEED = 132_478_439
+FROM_VALIDATION = (
+    "The test part is the source's validation part. "
+    "A certificate on it is false for a checkpoint that was chosen on it."
+)
 ONLY_TRAINING = (
     "Every labelled example is marked as training data. "
     "A certificate on them is false for a model that was trained on them."
@@ -129,6 +133,12 @@ def _choose_test(path: str, collection: Collection, test_share: float) -> NDArra
 def _notes(path: str, collection: Collection, wide: WideImages, *, has_test: bool) -> Notes:
     only_training = set(collection.parts) == {"train"}
     sentences = collection.notes + wide.notes()
+    if (
+        {"val", "eval"} & set(collection.parts)
+        and "test" not in collection.parts
+        and "train" in collection.parts
+    ):
+        sentences.append(FROM_VALIDATION)
     if only_training and not has_test:
         sentences.append(ONLY_TRAINING)
     for sentence in sentences:

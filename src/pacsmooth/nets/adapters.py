@@ -85,5 +85,7 @@ class OneAtATime(nn.Module):
 
 
 def _keeps_hooks(network: nn.Module) -> bool:
-    """These two drop them when they are copied."""
-    return not isinstance(network, torch.fx.GraphModule | torch.jit.ScriptModule)
+    """A class with its own way to be called or copied may lose them, as compiled and traced models do."""
+    ways = ("__call__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__")
+    is_ordinary = all(getattr(type(network), way, None) is getattr(nn.Module, way, None) for way in ways)
+    return is_ordinary or getattr(type(network), "keeps_hooks", False)

@@ -7,12 +7,16 @@ from typing import Any
 
 from torch import nn
 
+from pacsmooth.data.names import some
 from pacsmooth.nets.weights import load_weights
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 
 # With these, a model's config could have code or files fetched.
-_FETCHING = re.compile(r"^_|auto_map|implementation|pretrained|checkpoint|cache|kernel_config|^backbone$")
+_FETCHING = re.compile(
+    r"_.*|auto_map|\w+_implementation|pretrained(_cfg.*)?|use_pretrained_backbone|checkpoint_path|cache_dir"
+    r"|kernel_config|backbone"
+)
 
 
 def hub_network(library: str, config: Json, classes: int, weights: Path | None) -> nn.Module:
@@ -53,7 +57,10 @@ def _transformers(transformers: Any, config: Json, classes: int, weights: Path |
     if weights:
         transformers.logging.disable_progress_bar()
         local = {"local_files_only": True, "ignore_mismatched_sizes": True, "attn_implementation": "eager"}
-        network = maker.from_pretrained(weights.parent, config=settings, **local, **safe)
+        local |= {"output_loading_info": True}
+        network, found = maker.from_pretrained(weights.parent, config=settings, **local, **safe)
+        if missing := sorted(key for key in found["missing_keys"] if "num_batches_tracked" not in key):
+            raise InputError(f"{weights} lacks {some(missing)}. Give a model that was trained to classify.")
     else:
         network = maker.from_config(settings, attn_implementation="eager", **safe)
     assert isinstance(network, nn.Module)
@@ -61,5 +68,5 @@ def _transformers(transformers: Any, config: Json, classes: int, weights: Path |
 
 
 def _harmless(config: Json) -> Json:
-    kept = {key: value for key, value in config.items() if not _FETCHING.search(key)}
+    kept = {key: value for key, value in config.items() if not _FETCHING.fullmatch(key)}
     return {key: _harmless(value) if isinstance(value, dict) else value for key, value in kept.items()}

@@ -20,6 +20,8 @@ _SILENT = 4
 class OnnxNetwork(nn.Module):
     """It takes batches of any length in (n, C, H, W), whatever length and layout the graph wants."""
 
+    keeps_hooks = True
+
     def __init__(self, model: ModelProto, name: str = "The ONNX model") -> None:
         super().__init__()
         self.name, self._content = name, model.SerializeToString()

@@ -71,7 +71,9 @@ class Posterior(nn.Module):
     def _normalise(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
         """From here on it takes raw pixels."""
         if normalised(self.network, mean, std) is not self.network:
-            raise InputError("A traced model cannot take `mean` and `std`. Make them its first layer.")
+            raise InputError(
+                "A compiled or traced model cannot take `mean` and `std`. Make them its first layer."
+            )
         self._functions = _Functions(self._functions.refusal)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:

@@ -46,18 +46,21 @@ def _check_start(settings: Settings) -> None:
         bool(settings.checkpoint) or form in ("file", "hub"),
         settings.prior.kind == "random",
     )
+    is_part = settings.unseen in ("test", "all")
     problems = {
+        "`unseen: all` certifies a model as it is. Set prior.epochs to 0.": settings.unseen == "all"
+        and settings.prior.epochs,
         "'checkpoint' goes with a built-in model or a factory.": settings.checkpoint
         and form in ("file", "hub"),
         "Say which data the trained weights never saw: `unseen: test` for the source's test part alone, or "
         "`unseen: train` if they saw none of it.": is_trained and not settings.unseen,
         "A random prior takes no trained weights, and no `unseen: test`.": is_random
-        and (is_trained or settings.unseen == "test"),
+        and (is_trained or is_part),
         "A model file cannot be trained. Set prior.epochs to 0 and certify.route to holdout.": form == "file"
         and (settings.prior.epochs or settings.certify.route != "holdout"),
         "'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.": settings.tuning_examples
-        and settings.unseen == "test",
-        "'spared_examples' needs `unseen: test`.": settings.spared_examples and settings.unseen != "test",
+        and is_part,
+        "'spared_examples' needs `unseen: test`.": settings.spared_examples and not is_part,
     }
     for problem, applies in problems.items():
         if applies:

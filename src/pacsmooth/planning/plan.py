@@ -132,10 +132,9 @@ class Plan(Stager):
         is_holdout = certify.route == "holdout"
         parents: list[AnyStage] = [*self._trials(settings, "holdout" if is_holdout else "sample", weights)]
         if certify.per_class:
-            parents += self._trials(
-                settings, parents[0].settings.subset, weights, dict(certify)["trials"], by_class=True
-            )
-        if certify.test_trials and settings.unseen != "test":
+            count = 1 if certify.minutes or certify.passes else dict(certify)["trials"]
+            parents += self._trials(settings, parents[0].settings.subset, weights, count, by_class=True)
+        if certify.test_trials and not _split(settings).unseen:
             parents += self._trials(settings, "test", weights, certify.test_trials)
         if certify.holdout_trials and not is_holdout:
             parents += self._trials(settings, "holdout", weights.prior, certify.holdout_trials)
@@ -273,13 +272,16 @@ class Plan(Stager):
                 official, own, context={"name": official, "data_dir": self.study.config.data_dir}
             )
         # A test part that is held back at random would have been seen.
-        share = 0 if settings.unseen == "test" else source.test_share
+        share = 0 if _split(settings).unseen else source.test_share
         own = stages.DataSettings(content=self.content_of_source(source.path), test_share=share, **fitted)
         return self.stage("source", own, context={"name": settings.data, "path": source.path})
 
 
 def _split(settings: Settings) -> stages.Split:
-    unseen, is_taken = settings.unseen == "test", not settings.prior.epochs and settings.unseen
+    unseen, is_taken = (
+        None if settings.unseen == "train" else settings.unseen,
+        not settings.prior.epochs and settings.unseen,
+    )
     return stages.Split(
         seed=settings.split_seed,
         share=settings.prior.share if settings.prior.kind == "learned" and not (unseen or is_taken) else 0,

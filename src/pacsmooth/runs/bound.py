@@ -11,7 +11,7 @@ from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate,
 from pacsmooth.certifying.majority import Majority
 from pacsmooth.certifying.per_class import class_bounds, class_notes
 from pacsmooth.certifying.scheduled import Scheduled
-from pacsmooth.data.convert import ONLY_TRAINING
+from pacsmooth.data.convert import FROM_VALIDATION, ONLY_TRAINING
 from pacsmooth.runs.counts import StoredTrials, attack_errors, trial_shards
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
@@ -43,8 +43,9 @@ def compute_certificate(store: Store, bound: Stage[BoundSettings], code: Path = 
     (_check_file_lineage if bound.weights.has(NetworkSettings) else _check_lineage)(bound)
     certificate = (_of_file if bound.weights.has(NetworkSettings) else _of_run)(store, bound, code)
     data, norm = artifacts.description(store, bound), bound.find(TrialSettings).settings.norm
-    details = {"classes": data.classes, "dimension": math.prod(data.preprocessing.shape), "norm": norm}
+    details: Json = {"classes": data.classes, "dimension": math.prod(data.preprocessing.shape), "norm": norm}
     if start := bound.prior.settings.start:
+        details |= {"model": bound.prior.settings.model, "preprocessing": data.preprocessing.to_json()}
         details["weights_sha256"] = start.content
     certificate = replace(certificate, details=certificate.details | details)
     if classes := _per_class(store, bound, certificate, code):
@@ -164,7 +165,9 @@ def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) 
         ),
     ]
     recorded = (note for stage in bound.ancestors for note in store.record(stage).get("notes", []))
-    kept = dict.fromkeys(note for note in recorded if prior.start or note != ONLY_TRAINING)
+    kept = dict.fromkeys(
+        note for note in recorded if prior.start or note not in (ONLY_TRAINING, FROM_VALIDATION)
+    )
     classes = certificate.details.get("per_class")
     hidden = class_notes(classes, certificate.radii, certificate.bound) if classes else []
     found = [

@@ -90,6 +90,8 @@ def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
             f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
         )
     certificate = Certificate.read(file)
+    if evidence_of(file).is_symlink():
+        raise InputError(f"{evidence_of(file)} is a link. Put the folder itself there.")
     store = Store(evidence_of(file) if evidence_of(file).is_dir() else folder)
     stage = certificate.details.get("provenance", {}).get("stage")
     if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):

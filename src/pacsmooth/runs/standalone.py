@@ -64,7 +64,7 @@ class Standalone:
         self._fingerprint = cache(fingerprint)
 
     def plan(self) -> Stage[RunSettings]:
-        fixed = {"unseen": "test", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
+        fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
         config = {"sources": {NAME: self.source}, "runs": {NAME: merge(fixed, self.settings)}, "figures": {}}
         plan = _Plan(Study(config | {"data_dir": self.official or "data"}), bool(self.official))
         plan.content_of_source = self._fingerprint
@@ -88,11 +88,14 @@ class Standalone:
             )
         self.title = f"{part} of {self.title} ({n:,} images)"
         has_budget = certify.get("minutes") or certify.get("passes")
-        if len(sigmas) > 1:
-            self.settings["spared_examples"] = min(MOST_SPARED_FOR_SEARCH, n // 5)
-        elif has_budget:
-            self.settings["spared_examples"] = min(MOST_SPARED_FOR_PILOT, n // 10)
-        n -= self.settings.get("spared_examples", 0)
+        if len(sigmas) > 1 or has_budget:
+            usual = (
+                min(MOST_SPARED_FOR_SEARCH, n // 5)
+                if len(sigmas) > 1
+                else min(MOST_SPARED_FOR_PILOT, n // 10)
+            )
+            self.settings["spared_examples"] = self.settings["spared_examples"] or usual
+        n -= self.settings["spared_examples"]
         if not has_budget and certify.setdefault("trials", min(DEFAULT_TRIALS, n)) > n:
             raise InputError(
                 f"There are {n:,} examples, and each serves one trial. Ask for at most {n:,} trials."
@@ -122,7 +125,10 @@ class Standalone:
         self.notes.append(
             f"σ={best:g} was the best of {listed} on {len(spared):,} examples that are left out."
         )
-        log.info(self.notes[-1])
+        log.info(
+            f"{self.notes[-1]} Any other certificate at that σ must leave them out too: give --spared "
+            f"{len(spared)}, or in a config `spared_examples: {len(spared)}`."
+        )
 
 
 def state_cost(store: Store, run: Stage[RunSettings]) -> None:

@@ -54,7 +54,8 @@ def _folder_of(
     noun: str, reference: str, store: Store, trust: Collection[str], is_unchanged: Callable[[Path], bool]
 ) -> Path:
     run_dir = store.root.resolve()
-    run_dir = run_dir.parent if run_dir.suffix == EVIDENCE else run_dir
+    if run_dir.suffix == EVIDENCE and reference not in trust:  # `certify` may write beside its user's code.
+        run_dir = run_dir.parent
     folders = [Path.cwd()]
     if run_dir.parent.parts[-2:] == ("results", "runs"):
         folders.append(run_dir.parents[2])
@@ -68,6 +69,7 @@ def _folder_of(
         places = (place for file in code.files.values() for place in (file.path, *file.path.parents))
         if any(place.resolve().is_relative_to(run_dir) for place in places):
             problem = "lies inside the run's folder, from which no code is run. Read it, and move it out"
+            problem += " or name it with --trust" if store.root.suffix == EVIDENCE else ""
         elif not is_unchanged(folder):
             problem = f"differs from the code that made the run. Restore it in {code.folder}"
         elif code.is_defined_in_folder() or reference in trust:

@@ -59,10 +59,10 @@ class Shared(Section):
     """Subtracted from the pixels, inside the network: one number, one for each channel, or `imagenet`."""
     std: Std | None = None
     """What they are then divided by."""
-    unseen: Literal["train", "test"] | None = None
-    """The part that trained weights never saw. `test`: it is S, and the rest trains the prior."""
+    unseen: Literal["train", "test", "all"] | None = None
+    """What trained weights never saw. Under `test`, and `all` (no training), a test part is S."""
     spared_examples: Natural = 0
-    """Under `unseen: test`, leave this many examples out of S, such as those that chose σ."""
+    """Under those two, leave this many examples out of S, such as those that chose σ."""
     sigma: Positive = 0.5
     """Standard deviation of the smoothing noise, with pixels in [0, 1]."""
     tuning_examples: Natural = 0

@@ -31,8 +31,8 @@ class Split(Section):
     seed: int
     share: int | float
     tuning_examples: int
-    # Whether S is the test part, less so many examples.
-    unseen: bool = False
+    # If set, S is the test part less so many examples. Only under `all` may a source lack one.
+    unseen: Literal["test", "all"] | None = None
     spared: int = 0
 
 

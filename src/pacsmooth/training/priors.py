@@ -30,10 +30,15 @@ log = logging.getLogger(__name__)
 def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
     """Returns the split, and how many images of S are copies of those in the prior's share or in S."""
     settings = prior.settings
-    if settings.split.unseen and data.notes.only_training and settings.model not in HUB_LIBRARIES:
+    if settings.split.unseen == "test" and not len(data.test):
+        raise InputError(
+            "`unseen: test` needs a source with a test part of its own, such as a folder test/. If the model "
+            "saw none of these examples, say `unseen: all`."
+        )
+    if settings.split.unseen and data.notes.only_training:
         raise InputError(
             "Every labelled example is marked as training data, so the model has probably seen them all. "
-            "Give labelled images that it never saw."
+            "Give labelled images that it never saw, in a folder or table that does not mark them so."
         )
     split = split_of(len(data.train), len(data.test), settings.split)
     write_arrays(store.folder(prior) / artifacts.SPLIT, split)
