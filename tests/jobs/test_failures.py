@@ -10,11 +10,11 @@ from pacsmooth.runtime.errors import InputError, Missing, Stopped, retry_may_cur
 # No such card exists, so torch cannot use it.
 PRETEND_GPU = {"CUDA_VISIBLE_DEVICES": "99", "PACSMOOTH_DEVICE": "auto"}
 FLAKY = """
-import pathlib
+import pathlib, sys
 from torch import nn
 
 def build(num_classes):
-    if not (mark := pathlib.Path("failed once")).exists():
+    if "train_prior" in sys.argv[0] and not (mark := pathlib.Path("failed once")).exists():
         mark.touch()
         raise RuntimeError("CUDA error: unspecified launch failure")
     return nn.Sequential(nn.Flatten(), nn.Linear(144, num_classes))

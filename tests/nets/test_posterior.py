@@ -91,5 +91,5 @@ def test_a_bad_width_is_refused(model, std):
 def test_a_layer_used_twice_has_one_draw_and_keeps_its_prior():
     layer = nn.Linear(1, 1, bias=False)
     posterior = Posterior(nn.Sequential(layer, layer), 0.1)
-    assert posterior(torch.ones(1, 1), torch.tensor([3.0])).item() == 9
+    assert posterior(torch.ones(1, 1), torch.tensor([3.0])).tolist() == [[0, 9]]
     assert posterior.exact_kl() < 1e-9

@@ -108,13 +108,14 @@ def test_radii_agree_with_arts():
 
     torch.manual_seed(0)
     np.random.seed(0)  # noqa: NPY002 (ART draws from the global generator)
-    model = nn.Sequential(nn.Flatten(), nn.Linear(144, 16), nn.Tanh(), nn.Linear(16, 3)).eval()
+    # With two classes, our count of the lead is the count of right votes that ART takes.
+    model = nn.Sequential(nn.Flatten(), nn.Linear(144, 16), nn.Tanh(), nn.Linear(16, 2)).eval()
     images, votes = studies.bars(12)[0].astype(np.float32) / 255, 4000
     art = PyTorchRandomizedSmoothing(
         model,
         nn.CrossEntropyLoss(),
         (1, 12, 12),
-        3,
+        2,
         sample_size=100,
         scale=0.5,
         alpha=0.001,

@@ -52,7 +52,7 @@ OF_TRAINED_WEIGHTS = ["checkpoint", "checkpoint_key", "unseen", "spared_examples
 BASE = {
     "sources": {"own": {"path": "bars.npz"}},
     "attack": {"smoothed": True},
-    "certify": {"shards": 1, "weight_draws": 2},
+    "certify": {"shards": 1, "weight_draws": 2, "route": "pac-bayes"},
     "runs": {
         "mnist": {},
         "own": {},
@@ -80,6 +80,8 @@ def hashes(key=None, value=None):
         change = {"runs": {"quick": change}}
     if key in OF_TRAINED_WEIGHTS:
         change = {"runs": {"taken": change}}
+    if key in ("tuning_examples", "prior.kind"):  # Trained weights refuse these.
+        change = {"runs": {"mnist": change}}
     plan = Plan(Study(merge(BASE, change)))
     stages = [*plan.run("taken").line(), *plan.figure("all").line(), *plan.named("export", "quick").line()]
     return {stage.id for stage in stages if not is_named(stage)}

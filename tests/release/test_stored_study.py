@@ -46,7 +46,7 @@ def test_under_its_own_rules_it_is_not_certified_again(released):
     assert set(rules) <= {"bound", "export_run", "plot", "default"}
     for run, old in zip(RUNS, before, strict=True):
         new = certificate(released, run)
-        for key in old.keys() - {"provenance", "settings"}:
+        for key in old.keys() - {"provenance", "settings", "notes"}:
             assert new[key] == (
                 pytest.approx(old[key]) if key in ("bound", "sample_bound", "kl") else old[key]
             )

@@ -123,7 +123,7 @@ class Bridge:
         self._to_run = [stages[path] for job in jobs for path in job.output if path in stages]
         if self._plan and any(stage.kind in HEAVY for stage in self._to_run):
             cores = None if self._on_cluster else self._workflow.cores
-            costs = replace(self._costs(), look=True)
+            costs = replace(self._costs(), look=bool(cores))  # A login node does not run a user's network.
             print(summary(self._config, self._status, costs, self._to_run, cores), file=sys.stderr)
             if cores and not self._plan.study.config.allow_slow:
                 with _without_traceback():
