@@ -60,9 +60,9 @@ def test_a_run_keeps_the_number_that_its_pilot_chose(study, route, monkeypatch):
     ticks = itertools.count()
     monkeypatch.setattr("pacsmooth.certifying.budget.time", type("Clock", (), {"monotonic": ticks.__next__}))
     certify = {"minutes": 0.05, "route": route, "shards": 2, "test_trials": 0}
-    studies.write_config(study, runs={"mnist": {"certify": certify}})
-    store, run = studies.build(study, "mnist")
-    first, pilot = studies.certificate(study, "mnist"), studies.first_of(run, "pilot")
+    studies.write_config(study, runs={"paid": {"base": "mnist", "certify": certify}})
+    store, run = studies.build(study, "paid")
+    first, pilot = studies.certificate(study, "paid"), studies.first_of(run, "pilot")
     chosen = json.loads(store.file(pilot, "pilot.json").read_text())["chosen"]["trials"]
     assert first["counts"]["trials"][0] == chosen
     assert 20 < chosen < 100
@@ -71,7 +71,7 @@ def test_a_run_keeps_the_number_that_its_pilot_chose(study, route, monkeypatch):
     monkeypatch.undo()
     (store.folder(studies.first_of(run, "trials")) / "counts.csv").unlink()
     with chdir(study):
-        assert "pilot" not in {stage.kind for stage in studies.still_to_run(study, "mnist")}
-    studies.build(study, "mnist")
-    assert studies.certificate(study, "mnist")["counts"] == first["counts"]
-    main(["verify", str(study / "results/runs/mnist"), "--replay", "5"])
+        assert "pilot" not in {stage.kind for stage in studies.still_to_run(study, "paid")}
+    studies.build(study, "paid")
+    assert studies.certificate(study, "paid")["counts"] == first["counts"]
+    main(["verify", str(study / "results/runs/paid"), "--replay", "5"])

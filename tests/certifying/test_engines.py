@@ -95,7 +95,8 @@ def always_convert(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "drawn"), [*((name, False) for name in NETWORKS), ("plain", True), ("built-in", True)]
 )
-def test_onnx_runtime_casts_the_votes_that_torch_does(name, drawn):
+def test_onnx_runtime_casts_the_votes_that_torch_does(name, drawn, monkeypatch):
+    monkeypatch.setattr("pacsmooth.nets.to_onnx.LARGEST_CONSTANT_MATRIX", 1000)
     slow, fast = (Voter(made(name, drawn), IMAGES, 2.0, CPU, engine=each) for each in (TORCH, ONNX_RUNTIME))
     assert (fast.engine.name, fast.engine.note) == (ONNX_RUNTIME, None)
     assert np.abs(counts(slow) - counts(fast)).sum() <= 2
@@ -201,3 +202,10 @@ def test_under_bfloat16_short_and_long_looks_run_alike():
     together = counts(voter)
     voter._stacks_weights = False
     assert np.array_equal(together, counts(voter))
+
+
+def test_onnx_runtime_gives_a_vote_with_a_nan_to_no_class():
+    model = Around(lambda net, x: net(x.flatten(1)) + x[:, 0, 0, :5].sqrt())
+    slow, fast = (counts(Voter(model, IMAGES, 0.5, CPU, engine=each)) for each in (TORCH, ONNX_RUNTIME))
+    assert np.abs(slow - fast).sum() <= 2
+    assert 0 < fast.sum() < 1000

@@ -44,11 +44,10 @@ def test_settings_that_do_not_go_together_are_refused(given):
 
 def test_the_hold_out_route_trains_no_posterior_and_does_all_else(study, command):
     attack = {"smoothed": True, "smoothed_examples": 2, "smoothed_steps": 1, "votes": 9}
-    studies.write_config(
-        study, runs={"mnist": {"certify": {"route": "holdout", "trials": 1000}}}, attack=attack
-    )
-    store, run = studies.build(study, "mnist")
-    result, folder = studies.certificate(study, "mnist"), study / "results/runs/mnist"
+    own = {"base": "mnist", "certify": {"route": "holdout", "trials": 1000}}
+    studies.write_config(study, runs={"held": own}, attack=attack)
+    store, run = studies.build(study, "held")
+    result, folder = studies.certificate(study, "held"), study / "results/runs/held"
     assert "posterior" not in {stage.kind for stage in run.line()}
     assert (result["kind"], result["kl"], result["diverged"]) == ("hold-out", None, False)
     assert result["counts"]["trials"][0] == result["n"] == 60

@@ -17,7 +17,7 @@ from pacsmooth.settings.fields import Precision
 
 # Costs, in operations of a forward pass: of a vote whatever its network, and what it takes to repay a
 # conversion, or a session for each draw of the weights.
-VOTE, CONVERSION, CONVERSION_A_WEIGHT, SESSION_A_WEIGHT = 1e6, 1e11, 2e4, 3000
+VOTE, CONVERSION, CONVERSION_A_WEIGHT, SESSION_A_WEIGHT = 1e6, 1e11, 2e4, 2000
 # An empty session costs as much as this many weights.
 SESSION_WEIGHTS = 100_000
 # ONNX Runtime convolves one image at a time, which is slow where a kernel meets fewer positions.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pacsmooth.nets.onnx_network import OnnxNetwork
 
 TORCH, ONNX_RUNTIME = "torch", "onnxruntime"
-PIXELS_AT_ONCE = 2**16
+PIXELS_AT_ONCE, IMAGES_AT_ONCE = 2**18, 128
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,18 @@ def _converted(model: nn.Module, function: PureNetwork, noisy: Tensor) -> Callab
     if not (function.graph or function.is_plain):
         raise Unconvertible("it cannot be traced")
     graph = to_onnx(function, noisy, model.named(model.prior_mean))
-    return lambda weights: _in_parts(OnnxNetwork(with_weights(graph, weights)))
+    return lambda weights: _in_parts(with_weights(graph, weights))
 
 
 def _in_parts(network: "OnnxNetwork") -> Forward:
     """ONNX Runtime is fastest while a batch's activations stay in the cache."""
 
     def forward(images: Tensor) -> Tensor:
-        size = network.fixed_batch or max(1, PIXELS_AT_ONCE // images[0].numel())
-        return torch.cat([network(part) for part in images.split(size)])
+        size = network.fixed_batch or max(1, min(IMAGES_AT_ONCE, PIXELS_AT_ONCE // images.shape[1:].numel()))
+        return (
+            network(images)
+            if len(images) <= size
+            else torch.cat([network(part) for part in images.split(size)])
+        )
 
     return forward

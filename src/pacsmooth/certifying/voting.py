@@ -3,7 +3,7 @@
 import copy
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Self
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.certifying.engines import TORCH, start_engine
+from pacsmooth.certifying.engines import ONNX_RUNTIME, TORCH, start_engine
 from pacsmooth.nets.devices import generator, inference, keep_freed_memory, to_device, unit_range
 from pacsmooth.nets.modules import Forward
 from pacsmooth.nets.posterior import Posterior
@@ -91,8 +91,24 @@ class Voter:
 
     def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
         """`votes` new votes for each of these open ballots, by class. This alone waits for the device."""
+        if self.engine.name == ONNX_RUNTIME:
+            return np.array([self._count_on_host(position, votes) for position in positions.tolist()])
         counts: np.ndarray = self.count_on_device(positions.tolist(), votes).cpu().numpy()
         return counts
+
+    def _count_on_host(self, position: int, votes: int) -> np.ndarray:
+        """Without torch's modes and small operations, which take a small network as long as a short look."""
+        counts = np.zeros(self.classes, np.int64)
+        for size in self._batches(votes):
+            logits = self._logits([position], size).numpy()[0]
+            counts += np.bincount(logits.argmax(1)[~np.isnan(logits).any(1)], minlength=self.classes)
+        return counts
+
+    def _batches(self, votes: int) -> Iterator[int]:
+        for done in range(0, votes, self.batch_size):
+            if self._abandon.is_set():
+                raise CancelledError
+            yield min(self.batch_size, votes - done)
 
     def count_on_device(self, positions: list[int], votes: int) -> Tensor:
         # The extra column takes the votes with NaN logits, which go to no class.
@@ -101,10 +117,8 @@ class Voter:
         with inference(self.device, self.precision):
             for start in range(0, len(positions), together):
                 members = positions[start : start + together]
-                for done in range(0, votes, self.batch_size):
-                    if self._abandon.is_set():
-                        raise CancelledError
-                    top, chosen = self._logits(members, min(self.batch_size, votes - done)).max(2)
+                for size in self._batches(votes):
+                    top, chosen = self._logits(members, size).max(2)
                     chosen.masked_fill_(top.isnan(), self.classes)
                     counts[start : start + together].scatter_add_(1, chosen, torch.ones_like(chosen))
         return counts[:, :-1]

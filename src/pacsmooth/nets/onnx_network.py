@@ -22,8 +22,12 @@ class OnnxNetwork(nn.Module):
 
     keeps_hooks = True
 
-    def __init__(self, model: ModelProto, name: str = "The ONNX model") -> None:
+    def __init__(
+        self, model: ModelProto, name: str = "The ONNX model", fed: dict[str, np.ndarray] | None = None
+    ) -> None:
+        """`fed` are weights that the graph takes as inputs."""
         super().__init__()
+        self._fed = fed or {}
         self.name, self._content = name, model.SerializeToString()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, _SILENT
@@ -54,7 +58,7 @@ class OnnxNetwork(nn.Module):
         if self.fixed_batch and count < self.fixed_batch:
             batch = batch[np.arange(self.fixed_batch) % count]
         try:
-            (logits,) = self._session.run([self._output], {self._input.name: batch})
+            (logits,) = self._session.run([self._output], {self._input.name: batch, **self._fed})
         except Exception as error:
             raise InputError(
                 f"{self.name} fails on a batch of shape {batch.shape}: {_cause(error)}. Check the images' "
@@ -83,7 +87,7 @@ class OnnxNetwork(nn.Module):
         )
 
     def _image_input(self) -> Any:
-        inputs = self._session.get_inputs()
+        inputs = [each for each in self._session.get_inputs() if each.name not in self._fed]
         if len(inputs) != 1 or inputs[0].type not in FLOATS:
             found = ", ".join(f"'{each.name}' of {each.type}" for each in inputs) or "nothing"
             raise InputError(

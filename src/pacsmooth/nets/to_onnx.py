@@ -25,6 +25,7 @@ from pacsmooth.runtime.streams import Stream
 
 # A shape that starts with this constant is taken to start with the batch's length.
 TRACED_BATCH = 5
+LARGEST_CONSTANT_MATRIX = 2**16
 
 Exporter = Callable[[nn.Module, tuple[Tensor, ...], list[str]], ModelProto]
 
@@ -55,14 +56,19 @@ def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -
     raise Unconvertible(problem)
 
 
-def with_weights(model: ModelProto, weights: Weights) -> ModelProto:
-    """As constants, which ONNX Runtime can fold and lay out for speed."""
-    fixed, values = ModelProto(), {_input(name): weight for name, weight in weights.items()}
+def with_weights(model: ModelProto, weights: Weights) -> OnnxNetwork:
+    """ONNX Runtime folds constants and lays them out for speed. For a large matrix that does not repay."""
+    fixed, values = ModelProto(), {_input(name): weight.numpy() for name, weight in weights.items()}
     fixed.CopyFrom(model)
-    for wanted in model.graph.input[1:]:
-        fixed.graph.initializer.append(numpy_helper.from_array(values[wanted.name].numpy(), wanted.name))
     del fixed.graph.input[1:]
-    return fixed
+    fed = {}
+    for wanted in model.graph.input[1:]:
+        if (value := values[wanted.name]).ndim == 2 and value.size > LARGEST_CONSTANT_MATRIX:
+            fixed.graph.input.append(wanted)
+            fed[wanted.name] = value
+        else:
+            fixed.graph.initializer.append(numpy_helper.from_array(value, wanted.name))
+    return OnnxNetwork(fixed, fed=fed)
 
 
 class _Call(nn.Module):
@@ -143,7 +149,7 @@ def _by_torch_export(call: nn.Module, inputs: tuple[Tensor, ...], names: list[st
 
 
 def _is_faithful(model: ModelProto, function: PureNetwork, images: Tensor, weights: Weights) -> bool:
-    converted = OnnxNetwork(with_weights(model, weights))
+    converted = with_weights(model, weights)
     with inference(CPU, "float32"):
         expected = function.copy_with(weights)(images.clone())
     return converted.fixed_batch is None and agree(expected, converted(images))

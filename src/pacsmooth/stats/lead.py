@@ -20,7 +20,8 @@ class Lead:
     def add(self, votes: np.ndarray) -> int:
         """Take a look's new votes by class, and return what the count gains."""
         wrong = np.where(np.arange(len(votes)) == self._label, 0, votes)
-        self._heads = self._heads + heads(wrong, self._coins.child(self._looks))
+        if wrong.any():
+            self._heads = self._heads + heads(wrong, self._coins.child(self._looks))
         self._looks, self._right = self._looks + 1, self._right + int(votes[self._label])
         before, self._count = self._count, self._right + int(self._heads.sum() - self._heads.max())
         return self._count - before
