@@ -30,6 +30,15 @@ def test_a_repeated_key_is_refused_by_line():
     assert read_yaml(path)["c"] == {"b": 2}
 
 
+@pytest.mark.parametrize(
+    ("text", "cure"), [("```\na: 1\n```", "Remove the lines"), ("a:\xa01\nb: 2", "non-breaking")]
+)
+def test_a_pasted_config_gets_its_cure(text, cure):
+    (path := Path("config.yaml")).write_text(text, encoding="utf-8")
+    with pytest.raises(ValueError, match=cure):
+        read_yaml(path)
+
+
 def test_estimates_take_the_real_size_of_data_and_network():
     for number in range(20):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,12 @@ import yaml
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 
+# What comes along when a config is pasted from a page.
+_PASTED = {
+    b"```": "Remove the lines with ```",
+    "\xa0".encode(): "Replace its non-breaking spaces with plain ones",
+}
+
 
 class _Loader(yaml.SafeLoader):
     """YAML's own keeps the last of two equal keys, and drops the other in silence."""
@@ -31,7 +37,10 @@ def read_yaml(path: Path) -> Json:
     except InputError as error:
         raise InputError(f"{path}, {error}") from None
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML. Indent with spaces, and see here: {error}") from None
+        cure = next(
+            (cure for mark, cure in _PASTED.items() if mark in path.read_bytes()), "Indent with spaces"
+        )
+        raise InputError(f"{path} is not valid YAML. {cure}, and see here: {error}") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings, as `key: value` lines.")
     return values
