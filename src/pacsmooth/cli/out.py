@@ -39,9 +39,9 @@ def spare(outputs: Sequence[Path], inputs: Sequence[str | Path | None]) -> None:
 
 
 def _is_own(path: Path) -> bool:
+    """An older result has no evidence, and names no stage as that of a run or an export does."""
     try:
-        return evidence_of(path).is_dir() or "stage" not in Certificate.read(path).details.get(
-            "provenance", {}
-        )
+        provenance = Certificate.read(path).details.get("provenance", {})
     except InputError:
         return False
+    return evidence_of(path).is_dir() or "stage" not in provenance

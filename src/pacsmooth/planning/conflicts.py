@@ -42,26 +42,22 @@ def _check_start(settings: Settings) -> None:
     form = model_form(settings.model)
     if form == "factory" and ":" not in settings.model:
         MODELS.check(settings.model)
-    is_trained, is_random = (
-        bool(settings.checkpoint) or form in ("file", "hub"),
-        settings.prior.kind == "random",
-    )
-    is_part = settings.unseen in ("test", "all")
-    problems = {
-        "`unseen: all` certifies a model as it is. Set prior.epochs to 0.": settings.unseen == "all"
-        and settings.prior.epochs,
-        "'checkpoint' goes with a built-in model or a factory.": settings.checkpoint
-        and form in ("file", "hub"),
-        "Say which data the trained weights never saw: `unseen: test` for the source's test part alone, or "
-        "`unseen: train` if they saw none of it.": is_trained and not settings.unseen,
-        "A random prior takes no trained weights, and no `unseen: test`.": is_random
-        and (is_trained or is_part),
-        "A model file cannot be trained. Set prior.epochs to 0 and certify.route to holdout.": form == "file"
-        and (settings.prior.epochs or settings.certify.route != "holdout"),
-        "'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.": settings.tuning_examples
-        and is_part,
-        "'spared_examples' needs `unseen: test`.": settings.spared_examples and not is_part,
-    }
-    for problem, applies in problems.items():
-        if applies:
-            raise InputError(problem)
+    prior, brings_weights = settings.prior, form in ("file", "hub")
+    is_trained, is_part = settings.checkpoint or brings_weights, settings.unseen in ("test", "all")
+    if settings.checkpoint and brings_weights:
+        raise InputError("'checkpoint' goes with a built-in model or a factory.")
+    if is_trained and not settings.unseen:
+        raise InputError(
+            "Say which data the trained weights never saw: `unseen: test` for the source's test part alone, "
+            "or `unseen: train` if they saw none of it."
+        )
+    if prior.kind == "random" and (is_trained or is_part):
+        raise InputError("A random prior takes no trained weights, and no `unseen: test`.")
+    if settings.unseen == "all" and prior.epochs:
+        raise InputError("`unseen: all` certifies a model as it is. Set prior.epochs to 0.")
+    if form == "file" and (prior.epochs or settings.certify.route != "holdout"):
+        raise InputError("A model file cannot be trained. Set prior.epochs to 0, and the route to holdout.")
+    if settings.tuning_examples and is_part:
+        raise InputError("'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.")
+    if settings.spared_examples and not is_part:
+        raise InputError("'spared_examples' needs `unseen: test`.")
