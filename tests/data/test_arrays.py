@@ -86,7 +86,7 @@ def test_any_channel_count(npz, load, refused):
     ("change", "message"),
     [
         (lambda x: (x * 1.0, LABELS), "Divide by 255"),
-        (lambda x: (x / 128 - 1, LABELS), "Undo any normalisation"),
+        (lambda x: (x / 128 - 1, LABELS), "Give raw pixels"),
         (lambda x: (np.where(x == x.max(), np.nan, x / 255), LABELS), "NaN"),
         (lambda x: (x.astype(int) - 128, LABELS), "scale of int64"),
         (lambda x: (x.astype(np.uint16), LABELS), "scale of uint16"),

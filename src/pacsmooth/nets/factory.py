@@ -36,7 +36,7 @@ def make_network(
         try:
             network = _call(model, factory, offered)
         except (AssertionError, RuntimeError) as error:
-            if not re.search("CUDA|NVIDIA", str(error)):
+            if not re.search("not compiled with CUDA|No CUDA GPUs|NVIDIA driver", str(error)):
                 raise
             raise InputError(
                 f"{model} moves its network to a GPU, and none is usable here. Remove its .cuda() or .to(): "
