@@ -6,6 +6,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from pacsmooth.nets.modules import Forward, call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
@@ -70,7 +71,7 @@ class PriorLearner:
 def _frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
     """The BatchNorm layers in parts that have weights, all of them frozen. Their statistics stay as well."""
     if (weights := list(module.parameters())) and not any(weight.requires_grad for weight in weights):
-        yield from (layer for layer in module.modules() if getattr(layer, "track_running_stats", False))
+        yield from (layer for layer in module.modules() if isinstance(layer, _NormBase))
     else:
         for child in module.children():
             yield from _frozen_norms(child)
