@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks import speed, tightness, votes
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
-from pacsmooth.figures.drawing import PALETTE, STYLE
+from pacsmooth.figures.style import PALETTE, STYLE
 from pacsmooth.runtime.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -11,8 +11,9 @@ from pydantic_core import PydanticUndefined
 from pacsmooth.certifying.lookup import certifier_class
 from pacsmooth.planning.study import MOST_RUNS_IN_A_FIGURE, config_schema
 from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
-from pacsmooth.settings.config import Config, Figure, Panel, Run, Series, Shared, Source
+from pacsmooth.settings.config import Config, Run, Shared, Source
 from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.displays import Figure, Panel, Series, Table
 
 SCHEMA = Path(__file__).parents[1] / "workflow/schemas/config.schema.json"
 
@@ -77,8 +78,9 @@ def reference() -> str:
             section("`runs.<name>`", Run, [name for name in Run.model_fields if name not in defaults]),
             section("`sources.<name>`", Source),
             section("`figures.<name>`", Figure),
+            section("`tables.<name>`", Table),
             section("An item of `panels`", Panel),
-            section("An item of a figure's or panel's `runs`", Series),
+            section("An item of `runs` in a figure, a panel or a table", Series),
         ]
     )
 

@@ -16,10 +16,12 @@ dependencies:
   - papermill=2.7
   - pillow=12.3
   - pydantic=2.14
+  - pylatexenc=2.10
   - pytorch=2.13
   - pyyaml=6.0
   - safetensors=0.8
   - scipy=1.18
+  - seaborn-base=0.13.2
   - torchvision=0.28
   - traitlets=5.16
   # conda-forge's builds of these need another libprotobuf than its torch does.

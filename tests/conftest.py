@@ -21,6 +21,11 @@ def skip_unless(available, reason):
 
 
 @pytest.fixture(scope="session")
+def needs():
+    return skip_unless
+
+
+@pytest.fixture(scope="session")
 def shared_data():
     skip_unless(SHARED_DATA.is_dir(), "needs the real data sets in ../shared/data")
     return SHARED_DATA

@@ -19,9 +19,10 @@ from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.status import Status
-from pacsmooth.planning.study import Study, merge
+from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.runtime.progress import Progress
+from pacsmooth.settings.layers import merge
 from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
@@ -68,7 +69,24 @@ def new_study(folder, **overrides):
 
 def write_config(folder, **overrides):
     config = reduce(merge, [read_yaml(BUNDLE / "config.yaml"), TINY, overrides])
+    save_config(folder, config)
+
+
+def save_config(folder, config):
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+
+def copy_with_links(folder, copy):
+    """Files that are hard links of each other stay so."""
+    subprocess.run(["cp", "-a", folder, copy], check=True)
+
+
+def compile_latex(folder, body):
+    preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}"
+    (folder / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
+    return execute(
+        ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper"], folder, None, True
+    ).stdout
 
 
 def lean_study(folder, **overrides):

@@ -13,10 +13,22 @@ if TYPE_CHECKING:
     from pacsmooth.certifying.certificate import Certificate
     from pacsmooth.certifying.protocol import Certifier
     from pacsmooth.nets.posterior import Posterior
+    from pacsmooth.reports.lookup import report
     from pacsmooth.runs.classifier import load
+    from pacsmooth.runs.results import results
     from pacsmooth.stats.intervals import kl_inverse
 
-__all__ = ["Certificate", "Certifier", "Posterior", "__version__", "certify", "kl_inverse", "load"]
+__all__ = [
+    "Certificate",
+    "Certifier",
+    "Posterior",
+    "__version__",
+    "certify",
+    "kl_inverse",
+    "load",
+    "report",
+    "results",
+]
 
 _HOMES = {
     "Certificate": "certifying.certificate",
@@ -25,6 +37,8 @@ _HOMES = {
     "certify": "certifying.api",
     "kl_inverse": "stats.intervals",
     "load": "runs.classifier",
+    "report": "reports.lookup",
+    "results": "runs.results",
 }
 
 

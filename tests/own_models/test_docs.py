@@ -14,7 +14,7 @@ import yaml
 from conftest import skip_unless
 
 import pacsmooth
-from pacsmooth.planning.study import merge
+from pacsmooth.settings.layers import merge
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 FASHION = Path("/usr/share/datasets/fashion-mnist")

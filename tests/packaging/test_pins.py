@@ -14,6 +14,7 @@ CONDA_NAMES = {
     "jupyter-client": "jupyter_client",
     "matplotlib": "matplotlib-base",
     "nbconvert": "nbconvert-core",
+    "seaborn": "seaborn-base",
     "torch": "pytorch",
 }
 

@@ -10,7 +10,7 @@ import studies
 import yaml
 from cluster.installed import CHECKOUT, call, install_wheel
 
-from pacsmooth.planning.study import merge
+from pacsmooth.settings.layers import merge
 
 FEW_JOBS = merge(studies.TINY, {"certify": {"test_trials": 0, "holdout_trials": 0}})
 IMPORTER = """

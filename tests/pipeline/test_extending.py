@@ -14,7 +14,7 @@ import yaml
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.cli import main
-from pacsmooth.planning.study import merge
+from pacsmooth.settings.layers import merge
 
 BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", (BUNDLE / "docs/extending.md").read_text(), re.M | re.S)
 FIRST_EDIT = [language for language, _ in BLOCKS].index("diff")

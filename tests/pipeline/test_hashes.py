@@ -8,8 +8,9 @@ from studies import write_bars
 
 from pacsmooth.planning import list_code
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.study import Study, config_schema, merge
+from pacsmooth.planning.study import Study, config_schema
 from pacsmooth.settings.config import Source
+from pacsmooth.settings.layers import merge
 from pacsmooth.store.outputs import is_named
 
 # These decide no stored result.

@@ -7,7 +7,7 @@ from studies import bars, build, certificate, first_of, new_study, write_bars, w
 
 from pacsmooth.cli import main
 from pacsmooth.data.split import split_examples
-from pacsmooth.figures.curves import draw_figure
+from pacsmooth.figures.figure import draw_figure
 from pacsmooth.jobs.job import step_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store import artifacts

@@ -11,8 +11,8 @@ from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.reports import claims
-from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_seeds
 from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, deciding
+from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
 from pacsmooth.stats.bounds import sequential_bounds
 
 RADII = [0, 0.5, 1]

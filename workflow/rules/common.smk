@@ -13,7 +13,7 @@ if (SOURCES / "pacsmooth").is_dir():
 from pacsmooth.planning import cost
 from pacsmooth.planning.preflight import PASSED
 from pacsmooth.settings.config import NAME_PATTERN
-from pacsmooth.store.outputs import PATTERNS
+from pacsmooth.store.outputs import ALL_RUNS, PATTERNS
 from pacsmooth.planning.snakemake_bridge import Bridge, reads_config
 
 if reads_config(workflow):

@@ -24,7 +24,7 @@ rule export_run:
 
 
 rule plot:
-    """Draw a figure as PDF and PNG, with its numbers as CSV."""
+    """Draw a figure as PDF and PNG, with its numbers as CSV and its caption."""
     input:
         bridge.parents("figure"),
     output:
@@ -35,8 +35,9 @@ rule plot:
                 category="Figures",
                 labels={"figure": "{name}", "format": Path(pattern).suffix[1:]},
             )
-            for pattern in PATTERNS["figure"]
+            for pattern in PATTERNS["figure"][:3]
         ],
+        PATTERNS["figure"][3:],
     log:
         "results/logs/plot/{name}.log",
     localrule: True
@@ -46,5 +47,43 @@ rule plot:
         # One line of HTML, so that `--report` reads no markup in it.
         caption=bridge.ask("figure", lambda stage: html.escape(" ".join(stage.settings.caption.split()))),
         step=bridge.command("figure"),
+    shell:
+        "{params.step} --log {log:q}"
+
+
+rule write_table:
+    """Write a table as LaTeX and Markdown, with its numbers as CSV."""
+    input:
+        bridge.parents("table"),
+    output:
+        PATTERNS["table"],
+    log:
+        "results/logs/write_table/{name}.log",
+    wildcard_constraints:
+        name=bridge.table_names(),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        step=bridge.command("table"),
+    shell:
+        "{params.step} --log {log:q}"
+
+
+rule collect_runs:
+    """Write the config's runs as one table, with a row for each run at each radius."""
+    input:
+        bridge.parents("results"),
+    output:
+        PATTERNS["results"],
+    log:
+        "results/logs/collect_runs/{name}.log",
+    wildcard_constraints:
+        name=ALL_RUNS,
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        step=bridge.command("results"),
     shell:
         "{params.step} --log {log:q}"

@@ -1,7 +1,8 @@
-"""Draw a figure as PDF and PNG, with its numbers as CSV."""
+"""Draw a figure as PDF and PNG, with its numbers as CSV and its caption."""
 
-from pacsmooth.figures.curves import draw_figure
-from pacsmooth.figures.drawing import save_figure
+from pacsmooth.figures.figure import caption_of, draw_figure
+from pacsmooth.figures.markup import latex
+from pacsmooth.figures.style import save_figure
 from pacsmooth.jobs.job import publish_output
 from pacsmooth.runtime.files import write_bytes
 from pacsmooth.runtime.tables import to_csv
@@ -12,10 +13,13 @@ from pacsmooth.store.store import Store
 
 
 def plot(store: Store, stage: Stage[FigureSettings]) -> None:
-    pdf, png, csv = outputs.paths(stage)
+    pdf, png, csv, text, tex = outputs.paths(stage)
     figure, table = draw_figure(store, stage)
     save_figure(figure, pdf, png)
     write_bytes(csv, to_csv(table).encode())
+    caption = caption_of(store, stage)
+    write_bytes(text, f"{caption}\n".encode())
+    write_bytes(tex, f"\\caption{{{latex(caption)}}}\n".encode())
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ from pacsmooth.store.store import Store
 def report(store: Store, stage: Stage[ReportSettings]) -> None:
     page, executed = outputs.paths(stage)
     template = BUNDLE / "notebooks" / f"{stage.settings.subject}.ipynb"
-    notebook = execute(template, {"store": str(store.root), "stage": stage.id})
+    by_stage = {"store": str(store.root), "stage": stage.id}
+    notebook = execute(
+        template, {"run": stage.settings.name} if stage.settings.subject == "run" else by_stage
+    )
     content = to_html(notebook, f"{stage.settings.name} · pacsmooth")
     write_bytes(executed, nbformat.writes(notebook).encode())  # type: ignore[no-untyped-call]
     write_bytes(page, content.encode())

@@ -11,11 +11,14 @@ COMMANDS = {
     "init": "make a working folder with a config",
     "run": "run Snakemake on the packaged workflow; all arguments pass through",
     "plan": "list the stages still to run, with forward passes and estimated time",
-    "show": "print a run's certificate",
-    "verify": "check a run's certificate without trusting it",
+    "status": "show each run's state, time and disk, and what is running",
+    "show": "print a run's certificate, or compare runs",
+    "verify": "check a run's certificate, or an archive, without trusting it",
     "certify": "make a hold-out certificate for a trained model",
     "export": "write one network of a run as an ONNX file, and certify that file",
     "predict": "classify images with a run's certified classifier",
+    "clean": "list, and on request remove, what the config no longer reaches",
+    "archive": "pack the study into one file that a referee can verify",
 }
 
 

@@ -11,7 +11,7 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
 
-IGNORED = b"/.snakemake/\n/data/\n/figures/\n/results/\n__pycache__/\n"
+IGNORED = b"/.snakemake/\n/archive.tar.gz\n/data/\n/figures/\n/results/\n__pycache__/\n"
 
 
 def add_arguments(parser: ArgumentParser) -> None:

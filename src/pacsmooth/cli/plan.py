@@ -9,16 +9,16 @@ from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.status import Status
-from pacsmooth.planning.study import Study, merge
+from pacsmooth.planning.study import Study
 from pacsmooth.planning.summary import summary
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import duration
+from pacsmooth.settings.layers import merge
 from pacsmooth.settings.stages import ShardSettings
 from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store.stage import AnyStage
-
-CONFIG = Path("config.yaml")
+from pacsmooth.store.studies import CONFIG
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -1,21 +1,76 @@
-"""Print a certificate as a table, and say what it means."""
+"""Print a certificate and say what it means, or set several side by side."""
 
+import logging
+import re
+import textwrap
 from argparse import ArgumentParser, Namespace
+from contextlib import chdir
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.store.outputs import CERTIFICATE
+from pacsmooth.cli.columns import columns
+from pacsmooth.planning.current import standing
+from pacsmooth.runs.compare import INTERVALS, Side, bound_rows, setting_rows
+from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.store.outputs import CERTIFICATE, RUNS
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "run_dir", type=Path, help="the folder of a run or an export, or a certificate's file"
+        "runs",
+        metavar="RUN",
+        nargs="+",
+        help="a run's name, a run's or an export's folder, or a certificate's file; several are compared",
     )
 
 
 def run(arguments: Namespace) -> None:
-    path: Path = arguments.run_dir
-    certificate = Certificate.read(path / CERTIFICATE if path.is_dir() else path)
+    found = [(given, _files(given)) for given in arguments.runs]
+    certificates = {file: Certificate.read(file) for _, files in found for file in files}
+    remarks = {file: remark for file, each in certificates.items() if (remark := _standing(file, each))}
+    sides = []
+    for given, files in found:
+        current = [file for file in files if file not in remarks] or files
+        sides.append(Side(given, [certificates[file] for file in current]))
+    if len(sides) > 1:
+        _compare(sides)
+    else:
+        for certificate in sides[0].seeds:
+            _show(certificate)
+    for remark in remarks.values():
+        print(f"Out of date: {remark}")
+
+
+def _files(given: str) -> list[Path]:
+    """A run's bare name stands for all its seeds."""
+    if (path := Path(given)).exists() and (path.is_file() or (path / CERTIFICATE).exists()):
+        return [path / CERTIFICATE if path.is_dir() else path]
+    names = sorted(file.parent.name for file in RUNS.glob(f"*/{CERTIFICATE}"))
+    seeds = [name for name in names if re.fullmatch(rf"{re.escape(given)}-seed-\d+", name)]
+    if not (chosen := seeds or [name for name in names if name == given]):
+        if path.is_dir() or not names:
+            raise InputError(f"{path / CERTIFICATE if path.is_dir() else path} is missing.")
+        raise InputError(
+            f"{given} is missing: it is no file, and no finished run. {suggest(path.name, names)}"
+        )
+    return [RUNS / name / CERTIFICATE for name in chosen]
+
+
+def _standing(file: Path, certificate: Certificate) -> str | None:
+    runs = (folder := file.absolute().parent).parent
+    if runs.parts[-2:] != RUNS.parts or "settings" not in certificate.details:
+        return None
+    try:
+        with chdir(runs.parents[1]):
+            return standing(folder.name, certificate.details["settings"])
+    except (InputError, OSError) as error:
+        log.warning(f"Warning: cannot tell whether the config still has this run. {error}")
+        return None
+
+
+def _show(certificate: Certificate) -> None:
     if certificate.details.get("preset") == "none":
         print("Model {run} on {data}".format_map(certificate.details))
     elif "run" in certificate.details:
@@ -23,3 +78,10 @@ def run(arguments: Namespace) -> None:
     if file := certificate.details.get("file"):
         print("File {name}, SHA-256 {sha256}".format_map(file))
     print(certificate)
+
+
+def _compare(sides: list[Side]) -> None:
+    bounds = bound_rows(sides)
+    print(columns(setting_rows(sides), words=1 + len(sides)), columns(bounds), sep="\n\n")
+    notes = [f"{side.name}: {note}" for side in sides for note in side.notes]
+    print("", *(textwrap.fill(text, 100) for text in (INTERVALS, *notes)), sep="\n")

@@ -34,6 +34,8 @@ SCRIPTS = {
     "run": "export_run",
     "export": "export",
     "figure": "plot",
+    "table": "write_table",
+    "results": "collect_runs",
     "report": "report",
 }
 # Modules that plan, check, refuse or keep books. They cannot change a result, so they are not followed.
@@ -51,7 +53,10 @@ INERT = (
         "data.limits",
     ),
     *(f"runtime.{name}" for name in ("console", "errors", "progress", "provenance", "syntax", "user_code")),
-    *(f"settings.{name}" for name in ("choices", "config", "fields", "stored", "validation", "yaml_files")),
+    *(
+        f"settings.{name}"
+        for name in ("choices", "config", "fields", "layers", "stored", "validation", "yaml_files")
+    ),
     *(f"store.{name}" for name in ("checkpoint", "digests", "locks", "store")),
 )
 

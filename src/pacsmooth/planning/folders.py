@@ -44,7 +44,7 @@ def _mirror_outputs(real: Path, copy: Path) -> None:
     for folder, _, names in os.walk(real, followlinks=True):
         (inner := copy / Path(folder).relative_to(real)).mkdir()
         for name in names:
-            if name in (DONE, CERTIFICATE) or inner.name in ("figures", "reports"):
+            if name in (DONE, CERTIFICATE) or inner.name in ("figures", "reports", "tables", "results"):
                 shutil.copy2(Path(folder, name), inner)
                 (inner / name).chmod(0o600)
             else:

@@ -1,7 +1,7 @@
 """The stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -10,41 +10,41 @@ from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.certifying.scheduled import ScheduleSettings
 from pacsmooth.data.fingerprint import CACHE, fingerprint
+from pacsmooth.planning.code import Code
+from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export import plan_export
 from pacsmooth.planning.stager import Stager
 from pacsmooth.planning.starts import Origin, origin_of
-from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, panels, shown
-from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, shown
+from pacsmooth.runtime.errors import InputError, located, suggest
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages
 from pacsmooth.settings.choices import MODELS, runs_users_code
 from pacsmooth.settings.config import Settings, Source
+from pacsmooth.settings.displays import Display
 from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.sections import Budget, Descent, Train
 from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.store import outputs
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.stage import AnyStage, S, Stage
 from pacsmooth.store.store import RECORD
 
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
 
+C = TypeVar("C", bound=Display)
 D = TypeVar("D", bound=Descent)
 
 
 class Plan(Stager):
-    def __init__(self, study: Study) -> None:
-        super().__init__()
+    def __init__(self, study: Study, code: Code | None = None) -> None:
+        super().__init__(code)
         self.study = study
         self.content_of_source: Callable[[str], str] = cache(lambda path: fingerprint(path, CACHE))
         self.run = cache(self._run)
         self.figure = cache(self._figure)
 
     def default_targets(self) -> list[str]:
-        """Every figure, or every run if there are none."""
-        config = self.study.config
-        runs = self.study.own_runs or ([] if config.figures else config.runs)
-        kind, names = ("run", runs) if runs else ("figure", config.figures)
-        return [outputs.PATTERNS[kind][0].format(name=name) for name in names]
+        return [outputs.PATTERNS[kind][0].format(name=name) for kind, name in self.study.default_outputs()]
 
     def target(self, target: str) -> AnyStage:
         """The stage behind a named output's path, or behind the bare name of a run or figure."""
@@ -57,7 +57,9 @@ class Plan(Stager):
             return self.figure(target)
         if target in self.study.runs:
             return self.run(target)
-        names = [*self.study.config.figures, *self.study.runs]
+        if target in self.study.tables:
+            return self.named("table", target)
+        names = [*self.study.config.figures, *self.study.tables, *self.study.runs]
         raise InputError(
             f"'{target}' is not a target, a figure or a run. {suggest(Path(target).stem, names)}"
         )
@@ -68,6 +70,16 @@ class Plan(Stager):
         if kind == "export":
             run, settings = self.run(name), self.study.runs[name]
             return plan_export(self, run, settings.export, settings.certify.shards)
+        if kind == "table":
+            return self._display(kind, name, self.study.tables, table_settings)
+        if kind == "results":
+            if name != outputs.ALL_RUNS:
+                raise InputError(
+                    f"There is no results/{name}.csv. All runs are in results/{outputs.ALL_RUNS}.csv."
+                )
+            return self.stage(
+                name, stages.ResultsSettings(name=name), *map(self.run, self.study.wanted_runs())
+            )
         return self.run(name) if kind == "run" else self.figure(name)
 
     def report(self, name: str) -> Stage[stages.ReportSettings]:
@@ -87,11 +99,16 @@ class Plan(Stager):
         return self.stage(name, stages.ReportSettings.model_validate(fields), *parents)
 
     def _figure(self, name: str) -> Stage[stages.FigureSettings]:
-        if (figure := self.study.config.figures.get(name)) is None:
-            raise InputError(f"There is no figure '{name}'. {suggest(name, self.study.config.figures)}")
+        return self._display("figure", name, self.study.config.figures, figure_settings)
+
+    def _display(
+        self, kind: str, name: str, known: Mapping[str, C], settings_of: Callable[[Study, str, C, Locate], S]
+    ) -> Stage[S]:
+        if name not in known:
+            raise InputError(f"There is no {kind} '{name}'. {suggest(name, known)}")
         parents: dict[str, AnyStage] = {}
 
-        def repeat(run: str, curve: str) -> stages.Repeat:
+        def locate(run: str, curve: str) -> stages.Repeat:
             settings = self.study.runs[run]
             holders: list[AnyStage] = [*self._pgd(settings)] if curve == "pgd" else [self.run(run)]
             parents.update({each.id: each for each in holders})
@@ -103,21 +120,8 @@ class Plan(Stager):
                 seed=settings.seed,
             )
 
-        drawn = []
-        for panel in panels(figure):
-            lines = tuple(
-                stages.Line(
-                    base=series.run,
-                    swept=variant.swept,
-                    curve=curve,
-                    seeds=tuple(repeat(run, curve) for run in variant.names),
-                )
-                for series in panel.runs
-                for variant in self.study.variants[name, series.run]
-                for curve in series.curves or figure.curves
-            )
-            drawn.append(stages.Axes(title=panel.title, series=lines))
-        own = stages.FigureSettings(name=name, caption=figure.caption, panels=tuple(drawn))
+        with located(f"{kind} '{name}'"):
+            own = settings_of(self.study, name, known[name], locate)
         return self.stage(name, own, *parents.values())
 
     def _run(self, name: str) -> Stage[stages.RunSettings]:

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ from snakemake.settings.types import DeploymentMethod, RerunTrigger
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.cluster import site_rules
 from pacsmooth.planning import folders
+from pacsmooth.planning.calls import Call, remember
 from pacsmooth.planning.code import SCRIPTS
 from pacsmooth.planning.cost import Costs
 from pacsmooth.planning.guard import has_gpu_driver, refuse_days_on_cpu
@@ -30,10 +32,12 @@ from pacsmooth.planning.study import Study
 from pacsmooth.planning.summary import summary
 from pacsmooth.planning.work import HEAVY
 from pacsmooth.runtime.errors import InputError, hopeless_mark
+from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import DONE, Store
+from pacsmooth.store.studies import CONFIG, sign_in
 
 BENCHMARKS = Path("results/benchmarks")
 PLACING_RESOURCES = ("slurm_partition", "gpu_model", "gres", "constraint", "clusters")
@@ -49,11 +53,10 @@ def _without_traceback() -> Iterator[None]:
 
 def reads_config(workflow: Any) -> bool:
     """Whether to load config.yaml. A queued job must not: it may have been edited since."""
-    path = Path("config.yaml")
-    if workflow.remote_exec or workflow.modifier.skip_configfile or not path.exists():
+    if workflow.remote_exec or workflow.modifier.skip_configfile or not CONFIG.exists():
         return False
     with _without_traceback():
-        return bool(read_yaml(path))
+        return bool(read_yaml(CONFIG))
 
 
 class Bridge:
@@ -114,6 +117,12 @@ class Bridge:
     def default_targets(self) -> list[str]:
         return self._plan.default_targets() if self._plan else []
 
+    def table_names(self) -> str:
+        """A workflow that imports this one may have tables of its own."""
+        if not (self._plan and self._is_module):
+            return NAME_PATTERN
+        return "|".join(map(re.escape, self._plan.study.tables)) or "(?!)"
+
     def before_start(self) -> None:
         """State the cost, refuse work that would take days here, and prepare the jobs."""
         jobs, stages = (
@@ -161,6 +170,9 @@ class Bridge:
     def _register(self, stage: AnyStage) -> None:
         if self._will_run and self._read_only:
             raise InputError(f"{self._read_only} is read-only, so only a dry run works here. Add --dry-run.")
+        if self._will_run and not self._planned:
+            sign_in()
+            remember(self._call())
         # Snakemake's own records would rerun intact stages. An importing workflow needs them for its rules.
         if not self._is_module:
             self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
@@ -169,6 +181,16 @@ class Bridge:
                 self._planned[each.id] = each
                 if self._will_run:
                     self.store.write_settings(each)
+
+    def _call(self) -> Call:
+        if self._is_module:
+            return Call([], dict(self._config))
+        given, here = self._workflow.config_settings, Path.cwd()
+        files = [path.relative_to(here) if path.is_relative_to(here) else path for path in given.configfiles]
+        own = [CONFIG] if CONFIG.exists() and not given.replace_workflow_config else []
+        call = Call(list(dict.fromkeys(map(str, [*own, *files]))), dict(given.config))
+        # A Snakefile that includes this one may have changed the config in code.
+        return call if call.config() == self._config else Call([], dict(self._config))
 
     def _inputs(self, stage: AnyStage) -> list[str]:
         """The store says what is out of date, and those jobs are forced. No timestamp outdates a stage.

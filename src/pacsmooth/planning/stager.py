@@ -15,8 +15,8 @@ Shard = TypeVar("Shard", bound=ShardSettings)
 
 
 class Stager:
-    def __init__(self) -> None:
-        self.code = Code()
+    def __init__(self, code: Code | None = None) -> None:
+        self.code = code or Code()
 
     def stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
         readable, code = re.sub(r"[^\w.+-]", "_", prefix)[:80], self.code.unlisted(settings, parents)

@@ -1,9 +1,7 @@
 """From a config to the complete, validated settings of every run that it names or sweeps over."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
@@ -12,22 +10,21 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.planning.conflicts import SCHEDULED, check_settings
-from pacsmooth.runtime.errors import InputError, suggest
-from pacsmooth.runtime.files import Json
+from pacsmooth.planning.sweeps import Variant, combinations, nested, swept_name, typed
+from pacsmooth.runtime.errors import InputError, located, suggest
+from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.choices import CERTIFIERS
 from pacsmooth.settings.config import (
     Config,
-    Figure,
-    Name,
-    Panel,
-    Run,
     Schema,
     Settings,
     Shared,
     Source,
     schema_with,
 )
-from pacsmooth.settings.fields import Section, as_text
+from pacsmooth.settings.displays import Display, Figure, Series, Table
+from pacsmooth.settings.fields import Section
+from pacsmooth.settings.layers import merge
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.settings.validation import validate
@@ -35,31 +32,27 @@ from pacsmooth.settings.yaml_files import read_yaml
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A run with one combination of a sweep's values, and its name under each of its seeds."""
-
-    swept: Json
-    names: tuple[str, ...]
+SHIPPED = Path(__file__).with_name("shipped_runs.json")
 
 
 class Study:
     def __init__(self, values: Mapping[str, Any]) -> None:
         values = _plain(values)
+        self._has_own_figures = "figures" in values
         # With runs of its own and no figures, a config means those runs.
-        self.own_runs = list(values.get("runs") or ()) if "figures" not in values else []
-        if "figures" not in values:  # As a module, the workflow is not given its own config.yaml.
+        self._own_runs = [] if self._has_own_figures else list(values.get("runs") or ())
+        if not self._has_own_figures:  # As a module, the workflow is not given its own config.yaml.
             values = merge(read_yaml(BUNDLE / "config.yaml"), values)
         self._schema = config_schema(*_methods_in(values))
         self.config = validate(self._schema.config, values)
         self.runs: dict[str, Settings] = {}
-        self.variants: dict[tuple[str, str], list[Variant]] = {}
+        # The base and the swept settings behind each of those names.
+        self._origins: dict[str, tuple[str, Json]] = {}
+        self._variant = cache(self._add)
         for name in self.config.runs:
-            self._add(name, name, {})
-        for name, figure in self.config.figures.items():
-            self._add_figure(name, figure)
+            self._variant(name)
+        self.tables = {name: self._table(name, table) for name, table in self.config.tables.items()}
+        self._add_displays()
         if clashes := {*self.runs, *self.config.figures} & {PAPER_REPORT} | {*self.runs} & {
             *self.config.figures
         }:
@@ -73,13 +66,57 @@ class Study:
         standing_in = _preset(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
 
+    def default_outputs(self) -> list[tuple[str, str]]:
+        """Kinds and names: every figure and table, or every run if there are none."""
+        means_figures = self._has_own_figures or not (self._own_runs or self.tables)
+        displays = [("figure", name) for name in self.config.figures if means_figures]
+        displays += [("table", name) for name in self.tables]
+        return displays or [("run", name) for name in self._own_runs or self.config.runs]
+
+    def has_output(self, kind: str, name: str) -> bool:
+        figures = self.config.figures
+        names: Json = {
+            "figure": figures,
+            "table": self.tables,
+            "report": [PAPER_REPORT, *figures, *self.runs],
+        }
+        return kind == "results" or name in names.get(kind, self.runs)
+
+    def wanted_runs(self) -> list[str]:
+        """Those that the default outputs show, and the others that are more than a base. Each seed once."""
+        by_kind: Json = {"figure": self.config.figures, "table": self.tables}
+        displays = [by_kind[kind][name] for kind, name in self.default_outputs() if kind in by_kind]
+        shown = [
+            variant
+            for display in displays
+            for panel in display.all_panels
+            for series in panel.runs
+            for variant in self.variants(display, series)
+        ]
+        bases = {variant.base for variant in shown}
+        others = [self._variant(name) for name in self._own_runs or self.config.runs if name not in bases]
+        return list(dict.fromkeys(name for variant in (*shown, *others) for name in variant.names))
+
+    def variants(self, display: Display, series: Series) -> list[Variant]:
+        if series.run not in self._origins:
+            raise InputError(f"there is no run '{series.run}'. {suggest(series.run, self.runs)}")
+        base, fixed = self._origins[series.run]
+        fixed = fixed | series.settings
+        free = {key: values for key, values in display.sweep.items() if key not in fixed}
+        swept = (typed(self._schema.run, fixed | each) for each in combinations(free))
+        # In the sweep's order, so that a run has one name however it is asked for.
+        order = list(dict.fromkeys([*display.sweep, *fixed]))
+        return [self._variant(base, *((key, each[key]) for key in order)) for each in swept]
+
     def preset_title(self, name: str) -> str:
         """Marked where a run departs from the shipped one of its name, so that it cannot pass for that."""
-        settings = self.runs[name]
-        shipped = _shipped(settings.preset).runs.get(name.partition("-seed-")[0])
+        preset = self.runs[name].preset
+        return preset if self.signature(name) in _shipped().get(preset, "") else f"{preset} (modified)"
+
+    def signature(self, name: str) -> str:
+        """Of a run's name and its settings, less those that a faithful reproduction may change."""
         free = {"seed": 0, "split_seed": 0, "certify": {"shards": None}, "attack": {"smoothed": False}}
-        same = shipped and merge(shown(shipped), free) == merge(shown(settings), free)
-        return settings.preset if same else f"{settings.preset} (modified)"
+        return hash_json([name.partition("-seed-")[0], merge(shown(self.runs[name]), free)])[:10]
 
     def data_title(self, settings: Settings) -> str:
         source, official = self.source(settings), CATALOG.get(settings.data)
@@ -90,29 +127,48 @@ class Study:
         name = Path(source.path).resolve().name
         return f"{name} (stand-in for {official.title})" if official else name
 
-    def _add_figure(self, name: str, figure: Figure) -> None:
-        where = f"In figure '{name}': "
-        if bool(figure.runs) == bool(figure.panels):
-            raise InputError(f"{where}give either `runs` or `panels`.")
-        bases = [series.run for panel in panels(figure) for series in panel.runs]
-        for base in bases:
-            if base not in self.config.runs:
-                raise InputError(f"{where}there is no run '{base}'. {suggest(base, self.config.runs)}")
-        repeats = sum(len(self._overrides(base).get("seeds", ())) or 1 for base in bases)
-        if (size := repeats * math.prod(map(len, figure.sweep.values()))) > MOST_RUNS_IN_A_FIGURE:
-            raise InputError(
-                f"{where}the sweep makes {size:,} runs, and the limit is {MOST_RUNS_IN_A_FIGURE}. Split it."
-            )
-        combinations = [_typed(self._schema.run, swept, where) for swept in _combinations(figure.sweep)]
-        for base in bases:
-            self.variants[name, base] = [
-                Variant(swept, self._add(_swept_name(base, swept), base, _nested(swept)))
-                for swept in combinations
-            ]
+    def _table(self, name: str, table: Table) -> Table:
+        """With what it takes from its figure."""
+        if table.figure is None:
+            return table
+        if (figure := self.config.figures.get(table.figure)) is None:
+            nearest = suggest(table.figure, self.config.figures)
+            raise InputError(f"In table '{name}': there is no figure '{table.figure}'. {nearest}")
+        runs = tuple(each.model_copy(update={"curves": None}) for p in figure.all_panels for each in p.runs)
+        taken = {"runs": runs, "sweep": figure.sweep, "radii": figure.radii, "labels": figure.labels}
+        return table.model_copy(update={k: v for k, v in taken.items() if k not in table.model_fields_set})
 
-    def _add(self, name: str, base: str, swept: Json) -> tuple[str, ...]:
+    def _add_displays(self) -> None:
+        displays: dict[str, Display] = {
+            f"figure '{name}'": each for name, each in self.config.figures.items()
+        }
+        displays |= {f"table '{name}'": each for name, each in self.tables.items()}
+        listed = []
+        for where, display in displays.items():
+            own = [series for panel in display.all_panels for series in panel.runs]
+            with located(where):
+                self._check_size(display, own)
+            listed += [(where, display, series) for series in own]
+        # A series may name a run that a later sweep makes.
+        for where, display, series in sorted(listed, key=lambda each: each[2].run not in self._origins):
+            with located(where):
+                self.variants(display, series)
+
+    def _check_size(self, display: Display, series: list[Series]) -> None:
+        if not series or (isinstance(display, Figure) and display.runs and display.panels):
+            raise InputError(
+                f"give either `runs` or `{'panels' if isinstance(display, Figure) else 'figure'}`."
+            )
+        repeats = sum(len(self._variant(s.run).names) if s.run in self.config.runs else 1 for s in series)
+        if (size := repeats * math.prod(map(len, display.sweep.values()))) > MOST_RUNS_IN_A_FIGURE:
+            raise InputError(
+                f"the sweep makes {size:,} runs, and the limit is {MOST_RUNS_IN_A_FIGURE}. Split it."
+            )
+
+    def _add(self, base: str, *changes: tuple[str, Any]) -> Variant:
         """Register a run and its repeats. The bare name stands for the first seed."""
-        overrides = merge(self._overrides(base), swept)
+        swept = dict(changes)
+        name, overrides = swept_name(base, swept), merge(self._overrides(base), nested(swept))
         seeds = overrides.pop("seeds", ())
         if len(seeds) > MOST_RUNS_IN_A_FIGURE:
             raise InputError(f"Run '{name}' has {len(seeds):,} seeds; the limit is {MOST_RUNS_IN_A_FIGURE}.")
@@ -121,7 +177,8 @@ class Study:
             settings = self._resolve(each, self._ancestry(base), merge(overrides, seeded))
             if self.runs.setdefault(each, settings) != settings:
                 raise InputError(f"Two different runs would be called '{each}'. Rename the one in `runs`.")
-        return tuple(repeats) or (name,)
+            self._origins.setdefault(each, (base, swept if each == name else swept | seeded))
+        return Variant(base, swept, tuple(repeats) or (name,))
 
     def _ancestry(self, name: str) -> list[str]:
         """The run's bases, the most remote first, and then itself."""
@@ -157,11 +214,9 @@ class Study:
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
         settings = validate(self._schema.settings, _routed(values, merge(top_level, overrides)), where)
-        try:
+        with located(f"run '{name}'"):
             certifier_settings(settings.certify, settings.certify.method)
             check_settings(settings)
-        except InputError as error:
-            raise InputError(where + str(error)) from None
         return settings
 
 
@@ -169,6 +224,11 @@ def config_schema(*methods: str) -> Schema:
     """The config's models, with the settings of the built-in certifiers and of these."""
     models = list(dict.fromkeys(certifier_class(method).Settings for method in (*CERTIFIERS, *methods)))
     return schema_with(*(a for a in models if not any(b is not a and issubclass(b, a) for b in models)))
+
+
+def has_own_certifier(values: Json) -> bool:
+    """Such a config cannot be read without importing the user's code."""
+    return any(method not in CERTIFIERS for method in _methods_in(values))
 
 
 def certifier_settings(certify: Certify, method: str) -> Section:
@@ -189,21 +249,10 @@ def shown(settings: Settings) -> Json:
     return listed
 
 
-def panels(figure: Figure) -> tuple[Panel, ...]:
-    return figure.panels or (Panel(runs=figure.runs),)
-
-
-def merge(under: Json, over: Json) -> Json:
-    merged = dict(under)
-    for key, value in over.items():
-        both = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = merge(under[key], value) if both else value
-    return merged
-
-
 @cache
-def _shipped(preset: str) -> Study:
-    return Study({"preset": preset})
+def _shipped() -> Json:
+    """Listed apart, since in a clone the shipped config and presets are the very files that users edit."""
+    return read_json(SHIPPED)
 
 
 @cache
@@ -243,29 +292,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return None if value in ("null", "None", "~") else value
-
-
-def _combinations(sweep: Mapping[str, tuple[Any, ...]]) -> Iterator[Json]:
-    return (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
-
-
-def _nested(swept: Json) -> Json:
-    nests = (
-        reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) for key, value in swept.items()
-    )
-    return reduce(merge, nests, {})
-
-
-def _typed(model: type[Run], swept: Json, where: str) -> Json:
-    """The values as the schema reads them, so that `1e-3` and 0.001 name one run."""
-    run = validate(model, _nested(swept), where)
-    typed = {key: reduce(getattr, key.split("."), run) for key in swept}
-    for key, value in typed.items():
-        if key == "base" or not isinstance(value, str | int | float | None):
-            raise InputError(f"{where}'{key}' cannot be swept. Sweep settings that take one number or word.")
-    return typed
-
-
-def _swept_name(base: str, swept: Json) -> Name:
-    parts = [f"{key.replace('.', '_')}-{as_text(value).replace(':', '_')}" for key, value in swept.items()]
-    return "-".join([base, *parts])

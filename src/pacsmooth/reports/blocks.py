@@ -6,11 +6,9 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import matplotlib as mpl
 import pandas as pd
-from matplotlib.figure import Figure
 
-from pacsmooth.figures.drawing import STYLE
+from pacsmooth.figures.style import Drawing
 from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE
 from pacsmooth.stats.intervals import round_up
 
@@ -59,9 +57,8 @@ def folded(summary: str, content: Block) -> Block:
     return Block(f"<details>{_element('summary', summary)}{content.markup}</details>")
 
 
-def picture(figure: Figure, description: str) -> Block:
-    with mpl.rc_context(STYLE):
-        figure.savefig(png := io.BytesIO(), format="png", dpi=DOTS_AN_INCH)
+def picture(figure: Drawing, description: str) -> Block:
+    figure.savefig(png := io.BytesIO(), format="png", dpi=DOTS_AN_INCH)
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     width = round(figure.get_figwidth() * PIXELS_AN_INCH)
     return Block(f'<img alt="{html.escape(description)}" width="{width}" src="{source}">')

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
-from pacsmooth.figures.drawing import save_figure
+from pacsmooth.figures.style import save_figure
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
 from pacsmooth.reports.charts import draw_risk
 from pacsmooth.reports.classes import by_class
@@ -44,7 +44,7 @@ def write_curves(certificate: Certificate, numbers: Path, *pictures: Path) -> No
         f"σ: {certificate.sigma:g}{votes}  ·  confidence: {percent(certificate.confidence)} for each radius "
         "alone  ·  holds only for unseen data"
     )
-    save_figure(draw_risk(certificate.radii, curves, footer), *pictures)
+    save_figure(draw_risk(certificate, curves, footer), *pictures)
 
 
 def _name(certificate: Certificate) -> str:
@@ -78,7 +78,7 @@ def _curves(certificate: Certificate) -> Block:
     curves = {"bound": certificate.bound, "empirical": certificate.empirical}
     if test := certificate.details["test"]:
         curves["test"] = test["empirical"]
-    chart = draw_risk(certificate.radii, curves, f"data: {certificate.details['data']}")
+    chart = draw_risk(certificate, curves, f"data: {certificate.details['data']}")
     numbers = by_radius(certificate.radii, {CURVES[name].label: values for name, values in curves.items()})
     numbers.insert(1, "Covers in L∞", certificate.linf_radii)
     return (

@@ -6,12 +6,15 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.figures.curves import draw_figure, figure_table
+from pacsmooth.figures.curves import display_points, word_for
+from pacsmooth.figures.figure import caption_of, draw_figure, panel_titles
+from pacsmooth.figures.style import Drawing
 from pacsmooth.reports.blocks import Block, heading, loss, paragraphs, picture, table
 from pacsmooth.reports.run import show_kl
 from pacsmooth.reports.subject import Report
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.stages import FigureSettings, RunSettings
 
 
@@ -22,10 +25,17 @@ class FigureReport(Report[FigureSettings]):
 
     @cached_property
     def points(self) -> pd.DataFrame:
-        return figure_table(self.store, self.stage)
+        return display_points(self.store, self.stage)
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each point under each seed, as in the figure's CSV file."""
+        return self.points.copy()
+
+    def plot(self) -> Drawing:
+        return draw_figure(self.store, self.stage)[0]
 
     def figure(self, level: int = 1) -> Block:
-        name, caption = self.stage.settings.name, self.stage.settings.caption
+        name, caption = self.stage.settings.name, caption_of(self.store, self.stage)
         drawn, points = draw_figure(self.store, self.stage)
         diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
         note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
@@ -38,15 +48,17 @@ class FigureReport(Report[FigureSettings]):
 
     def numbers(self) -> Block:
         """A table for each panel and curve, with a column for each series."""
-        shown = Block()
-        for number, panel in enumerate(self.stage.settings.panels, 1):
+        shown, x = Block(), self.stage.settings.x
+        along = word_for(x or "radius", self.stage.settings.labels)
+        for number, title in enumerate(panel_titles(self.stage.settings, self.points), 1):
             points = self.points[self.points["panel"] == number]
-            shown += heading(panel.title, 3) if panel.title else Block()
+            points = points.assign(position=points[x or "radius"].map(as_text))
+            shown += heading(title, 3) if title else Block()
             if points["series"].nunique() == 1:
-                shown += _by_radius(points, points["curve"].map(lambda curve: CURVES[curve].label))
+                shown += _along(along, points, points["curve"].map(lambda curve: CURVES[curve].label))
                 continue
             for curve, rows in points.groupby("curve", sort=False):
-                shown += heading(CURVES[str(curve)].label, 4) + _by_radius(rows, rows["series"])
+                shown += heading(CURVES[str(curve)].label, 4) + _along(along, rows, rows["series"])
         return shown
 
     def runs(self) -> Block:
@@ -64,10 +76,10 @@ class FigureReport(Report[FigureSettings]):
         return table(listed, "words") + paragraphs(*notes, style="note")
 
 
-def _by_radius(points: pd.DataFrame, columns: "pd.Series[str]") -> Block:
-    cells = points.assign(column=columns).groupby(["radius", "column"])["value"].agg(_over_seeds)
-    wide = cells.unstack()[list(columns.unique())].fillna("–")
-    wide.insert(0, "R", [f"{radius:g}" for radius in wide.index], allow_duplicates=True)
+def _along(name: str, points: pd.DataFrame, columns: "pd.Series[str]") -> Block:
+    cells = points.assign(column=columns).groupby(["position", "column"])["value"].agg(_over_seeds)
+    wide = cells.unstack().loc[points["position"].unique(), columns.unique()].fillna("–")
+    wide.insert(0, name, list(wide.index), allow_duplicates=True)
     return table(wide)
 
 

@@ -1,12 +1,10 @@
 """The part of a report that says where a certificate came from."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.reports.blocks import Block, facts, folded, table
-from pacsmooth.runtime.files import Json
+from pacsmooth.settings.layers import flat
 
 
 def provenance(certificate: Certificate) -> Block:
@@ -24,18 +22,13 @@ def provenance(certificate: Certificate) -> Block:
     about["Commits"] = ", ".join(sorted(commits)) or "none recorded"
     code = {part: digest for each in origin.get("code", {}).values() for part, digest in each.items()}
     files = [(stage, *file) for stage, hashes in origin["hashes"].items() for file in hashes.items()]
+    settings = flat(certificate.details["settings"])
     hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
     return (
         facts(about)
-        + folded("Settings", facts(dict(_flat(certificate.details["settings"]))))
+        + folded(
+            "Settings", facts({key: "unset" if value is None else value for key, value in settings.items()})
+        )
         + folded("Fingerprints of the code", facts(code))
         + folded("Files and their hashes", table(hashes, "words"))
     )
-
-
-def _flat(settings: Json, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, "unset" if value is None else value

@@ -1,5 +1,6 @@
 """The report on one run."""
 
+from collections.abc import Collection
 from functools import cached_property
 
 import numpy as np
@@ -7,13 +8,15 @@ import pandas as pd
 
 from pacsmooth.certifying.algorithm1 import Algorithm1Settings
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
+from pacsmooth.figures.style import Drawing
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
-from pacsmooth.reports.charts import draw_history, draw_risk, draw_split
+from pacsmooth.reports.charts import draw_history, draw_risk, draw_split, risk_points
 from pacsmooth.reports.classes import by_class
-from pacsmooth.reports.estimates import proportion
 from pacsmooth.reports.provenance import provenance
 from pacsmooth.reports.subject import Report
+from pacsmooth.runs.estimates import proportion
 from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.stages import RunSettings, TrialSettings
@@ -40,6 +43,23 @@ class RunReport(Report[RunSettings]):
     @cached_property
     def certificate(self) -> Certificate:
         return run_certificate(self.store, self.stage)
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each curve at each radius. `low` and `high` are an estimate's 95% interval."""
+        return risk_points(self.certificate, CURVES)
+
+    def plot(self, curves: Collection[str] = ("bound", "empirical", "test", "attack")) -> Drawing:
+        footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.stored)
+        return draw_risk(self.certificate, curves, footer)
+
+    def history(self, of: str = "prior") -> pd.DataFrame:
+        """A row for each epoch of the `prior` or the `posterior`. Empty if that was not trained."""
+        if of not in ("prior", "posterior"):
+            raise InputError(f"There is no history of '{of}'. Ask for 'prior' or 'posterior'.")
+        for stage in self.stage.ancestors:
+            if stage.kind == of and artifacts.HISTORY in self.store.record(stage)["files"]:
+                return pd.read_csv(self.store.file(stage, artifacts.HISTORY))
+        return pd.DataFrame()
 
     def summary(self) -> Block:
         certificate, labels = self.certificate, self.stage.settings
@@ -120,7 +140,7 @@ class RunReport(Report[RunSettings]):
                 f"Each covers only its own classifier, with {percent(ours.confidence)} confidence. If you "
                 f"pick the classifier with the better bound, you pay both their δs, which leaves {both}.",
             )
-            + self._chart({"bound": ours.bound, "holdout": prior.bound})
+            + self._chart(["bound", "holdout"])
             + folded("Numbers", table(numbers.assign(Tighter=tighter)))
         )
 
@@ -141,7 +161,7 @@ class RunReport(Report[RunSettings]):
         return (
             paragraphs(f"PGD attacked {attack['n']:,} test images. {'' if above else outcome}")
             + paragraphs(warning if above else "", style="note")
-            + self._chart({"bound": certificate.bound, "attack": attack["error"]})
+            + self._chart(["bound", "attack"])
             + folded("Numbers", table(numbers))
         )
 
@@ -178,10 +198,9 @@ class RunReport(Report[RunSettings]):
     def provenance(self) -> Block:
         return provenance(self.certificate)
 
-    def _chart(self, curves: dict[str, list[float]]) -> Block:
-        footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.stored)
+    def _chart(self, curves: Collection[str]) -> Block:
         description = f"{', '.join(CURVES[name].label for name in curves)}, against the attack radius"
-        return picture(draw_risk(self.certificate.radii, curves, footer), description)
+        return picture(self.plot(curves), description)
 
     def _history(self, stage: AnyStage, metrics: list[str]) -> Block:
         if stage.kind == "random_prior":
@@ -191,7 +210,7 @@ class RunReport(Report[RunSettings]):
         record = self.store.record(stage)
         if artifacts.HISTORY not in record["files"]:
             return paragraphs("It was not trained, because the prior's training diverged.")
-        history = pd.read_csv(self.store.file(stage, artifacts.HISTORY))
+        history = self.history(stage.kind)
         if history.empty:
             return paragraphs("It was trained for 0 epochs.")
         note = paragraphs(

@@ -6,6 +6,7 @@ from typing import Generic, Self
 from pacsmooth.settings.stages import ReportSettings
 from pacsmooth.store.stage import S, Stage
 from pacsmooth.store.store import Store
+from pacsmooth.store.studies import find_study
 
 
 class Report(Generic[S]):
@@ -16,8 +17,11 @@ class Report(Generic[S]):
 
     @classmethod
     def open(cls, root: str | Path, stage_id: str) -> Self:
-        """On the run or the figure that a report's stage descends from, or on such a stage itself."""
-        store = Store(Path(root))
+        """On the run or the figure that a report's stage descends from, or on such a stage itself.
+
+        A `root` that is not there is sought in the study above, so a notebook runs from where it lies.
+        """
+        store = Store(Path(root) if Path(root).exists() else find_study(Path()) / root)
         stage = store.stage(stage_id)
         has_one_subject = stage.has(ReportSettings) and stage.settings.subject != "paper"
         return cls(store, stage.parents[0] if has_one_subject else stage)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
-from pacsmooth.reports.estimates import Estimate, bound_at, mean_over_radii, mean_over_seeds
+from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_radii, mean_over_seeds
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.fields import as_text
 

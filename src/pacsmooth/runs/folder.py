@@ -59,7 +59,7 @@ def write_folder(
         if settings.parent not in current:
             shutil.rmtree(settings.parent)
     if run.has(ExportSettings):
-        _link(store.file(run.weights, outputs.MODEL), folder / outputs.MODEL)
+        link(store.file(run.weights, outputs.MODEL), folder / outputs.MODEL)
     certificate.save(file or folder / outputs.CERTIFICATE)
     return certificate
 
@@ -73,7 +73,7 @@ def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
         # The images stay behind: a run's folder is made to be passed on.
         files = [store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage)
         for file in (*files, store.folder(stage) / RECORD):
-            _link(file, copies.folder(stage) / file.name)
+            link(file, copies.folder(stage) / file.name)
 
 
 def evidence_of(certificate: Path) -> Path:
@@ -102,7 +102,7 @@ def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
     return store, run, certificate
 
 
-def _link(file: Path, copy: Path) -> None:
+def link(file: Path, copy: Path) -> None:
     """Hard links take no space, and become plain files when the folder is copied."""
     with suppress(OSError):
         if copy.samefile(file):

@@ -20,11 +20,12 @@ from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.modules import device_for
 from pacsmooth.nets.stored import read_prior
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.study import Study, merge
+from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.config import Settings
+from pacsmooth.settings.layers import merge
 from pacsmooth.settings.stages import RunSettings, TrialSettings
 from pacsmooth.stats.norms import l2_radii
 from pacsmooth.store import artifacts

@@ -2,7 +2,8 @@
 
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -19,6 +20,15 @@ class Missing(InputError):
 
 class Stopped(Exception):
     """The job was told to stop, and its checkpoint is saved."""
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say in which part of the config an error lies, unless it says so already."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error) if str(error).startswith("In ") else f"In {where}: {error}") from None
 
 
 def retry_may_cure(error: BaseException) -> bool:

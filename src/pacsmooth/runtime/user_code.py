@@ -102,6 +102,11 @@ class UserCode:
                     found[f"/{path.relative_to(root).as_posix()}"] = file
         return found
 
+    def own_files(self) -> list[Path]:
+        """All that it can run of the user's own."""
+        files = (self.files | self.files_within_reach).values()
+        return [file.path for file in files if not _is_installed(file.path)]
+
     def definition(self) -> ast.FunctionDef | ast.ClassDef | None:
         """None if the module only imports or assigns the name."""
         body = self.files[self.module].parse().body if self.files else []

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import Count, Fraction, Mean, Natural, Positive, Section, Std
+from pacsmooth.settings.displays import Figure, Table
+from pacsmooth.settings.fields import Count, Fraction, Mean, Natural, Positive, Section, Std, shorthand_for
 from pacsmooth.settings.sections import Attack, Bound, Certify, Export, PosteriorTraining, Prior, Train
 
 NAME_PATTERN = r"\w[\w.+-]{0,149}"
@@ -18,10 +18,6 @@ def _check_name(name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError("becomes a file name, so use up to 150 letters, digits and _ . + -")
     return name
-
-
-def _shorthand_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 def _square(size: Any) -> Any:
@@ -34,10 +30,6 @@ def _names(classes: Any) -> Any:
 
 Name = Annotated[str, AfterValidator(_check_name)]
 Preset = Literal["paper", "paper-fast", "paper-text", "laptop", "demo"]
-if TYPE_CHECKING:
-    CurveName = str
-else:
-    CurveName = Literal[tuple(CURVES)]
 
 
 class Shared(Section):
@@ -116,39 +108,6 @@ class Source(Section):
     """Share held back as a test set, if the source has none."""
 
 
-class Series(Section):
-    """A run in a panel. A bare name is enough."""
-
-    run: str
-    """The run, or the base of the sweep."""
-    curves: tuple[CurveName, ...] | None = None
-    """Curves for this run. Unset: the figure's."""
-
-
-class Panel(Section):
-    """One set of axes."""
-
-    title: str = ""
-    """Printed above it."""
-    runs: tuple[Annotated[Series, _shorthand_for("run")], ...] = Field(min_length=1)
-    """The runs that it draws."""
-
-
-class Figure(Section):
-    """A figure: give `runs` for one panel, or `panels`."""
-
-    caption: str = ""
-    """Shown in reports."""
-    runs: tuple[Annotated[Series, _shorthand_for("run")], ...] = ()
-    """The runs of a single panel."""
-    panels: tuple[Panel, ...] = Field((), max_length=8)
-    """Panels, side by side."""
-    curves: tuple[CurveName, ...] = Field(("bound", "empirical"), min_length=1)
-    """What to draw for each run."""
-    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
-    """Settings and their values, as in `prior.std: [0.01, 0.02]`. Each combination gets a colour."""
-
-
 class Config(Shared):
     """The top level of config.yaml."""
 
@@ -158,12 +117,14 @@ class Config(Shared):
     """Start work that would take days on this machine's CPU."""
     preflight: bool = True
     """On a cluster or a local GPU, check and time the device in one short job before the heavy ones."""
-    sources: dict[Name, Annotated[Source, _shorthand_for("path")]] = Field(default_factory=dict)
+    sources: dict[Name, Annotated[Source, shorthand_for("path")]] = Field(default_factory=dict)
     """Data by name."""
     runs: dict[Name, Run] = Field(default_factory=dict)
     """Runs by name."""
     figures: dict[Name, Figure] = Field(default_factory=dict)
     """Figures by name."""
+    tables: dict[Name, Table] = Field(default_factory=dict)
+    """Tables by name."""
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,33 @@ class Curve:
     """`dashes` is the line's style where colour is taken by the series.
 
     `read` takes a certificate as JSON. It gives a value for each radius, or None if there is no such curve.
+    An estimate also has `samples`, which gives for each radius the independent samples that it is worth.
     """
 
     label: str
     colour: str
     dashes: object
     read: Callable[[Json], Sequence[float] | None]
+    samples: Callable[[Json], list[int]] | None = None
+
+
+def independent_trials(counts: Json) -> list[int]:
+    """Trials that share their weights are not independent, so then only the draws count."""
+    return [counts.get("weight_draws", trials) for trials in counts["trials"]]
+
+
+def _on_sample(certificate: Json) -> list[int]:
+    return independent_trials(certificate["counts"])
+
+
+def _on_test_set(certificate: Json) -> list[int]:
+    """The test set is itself a sample, and its error adds to that of the trials."""
+    test = certificate["test"]
+    return [max(1, int(1 / (1 / trials + 1 / test["n"]))) for trials in independent_trials(test["counts"])]
+
+
+def _attacked(certificate: Json) -> list[int]:
+    return [certificate["attack"]["n"]] * len(certificate["radii"])
 
 
 def _of(part: str, key: str) -> Callable[[Json], Sequence[float] | None]:
@@ -28,10 +49,12 @@ def _of(part: str, key: str) -> Callable[[Json], Sequence[float] | None]:
 
 CURVES = {
     "bound": Curve("Risk bound", BLUE, "--", lambda certificate: certificate["bound"]),
-    "empirical": Curve("Empirical (on S)", ORANGE, ":", lambda certificate: certificate["empirical"]),
-    "test": Curve("Test set", GREEN, "-.", _of("test", "empirical")),
+    "empirical": Curve(
+        "Empirical (on S)", ORANGE, ":", lambda certificate: certificate["empirical"], _on_sample
+    ),
+    "test": Curve("Test set", GREEN, "-.", _of("test", "empirical"), _on_test_set),
     "holdout": Curve("Prior's hold-out bound", PURPLE, (0, (5, 1, 1, 1, 1, 1)), _of("holdout", "bound")),
-    "attack": Curve("PGD error, smoothed", RED, "-", _of("attack", "error")),
+    "attack": Curve("PGD error, smoothed", RED, "-", _of("attack", "error"), _attacked),
     # No certificate holds this one: it has stages of its own.
     "pgd": Curve("PGD error, no smoothing", RED, "-", lambda certificate: None),
 }

@@ -41,6 +41,10 @@ def _by_channel(imagenet: tuple[float, ...]) -> BeforeValidator:
     return BeforeValidator(listed)
 
 
+def shorthand_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
 Number = Annotated[float, BeforeValidator(_no_booleans)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Positive = Annotated[Number, Field(gt=0)]

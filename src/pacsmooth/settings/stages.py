@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from pacsmooth.runtime.files import Json
+from pacsmooth.settings.displays import Fact, Look
 from pacsmooth.settings.fields import Norm, Precision, Section
 from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 
@@ -166,18 +167,43 @@ class Line(Section):
     swept: Json
     curve: str
     seeds: tuple[Repeat, ...]
+    # Then `base` is the user's label, and is always shown.
+    is_labelled: bool = False
 
 
 class Axes(Section):
     title: str
     series: tuple[Line, ...]
+    radii: tuple[float, ...] = ()
+    # The setting, or the radius, that has one value in this panel.
+    split_by: str | None = None
 
 
-class FigureSettings(StageSettings):
-    kind = "figure"
+class DisplaySettings(StageSettings):
     name: str
     caption: str
     panels: tuple[Axes, ...]
+    labels: dict[str, str] = Field(default_factory=dict)
+    x: str | None = None
+
+
+class FigureSettings(DisplaySettings):
+    kind = "figure"
+    look: Look = Look()
+    style_sheet: str = ""
+
+
+class TableSettings(DisplaySettings):
+    kind = "table"
+    columns: tuple[Fact, ...]
+    digits: int
+
+
+class ResultsSettings(StageSettings):
+    """The table of all its parents, which are runs."""
+
+    kind = "results"
+    name: str
 
 
 class ReportSettings(StageSettings):
@@ -206,6 +232,8 @@ KINDS: dict[str, type[StageSettings]] = {
         RunSettings,
         ExportSettings,
         FigureSettings,
+        TableSettings,
+        ResultsSettings,
         ReportSettings,
     )
 }

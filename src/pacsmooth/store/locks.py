@@ -1,6 +1,7 @@
 """Locks that a lost node cannot hold for good, on any shared file system."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,12 +38,32 @@ def locked(path: Path) -> Iterator[Callable[[], None]]:
         lease.release()
 
 
-def is_held(path: Path) -> bool:
+@contextmanager
+def if_free(path: Path) -> Iterator[bool]:
+    """Hold the lease if nobody does, and yield whether that is so."""
+    lease = _lease(path)
     try:
-        with _lease(path).acquire(timeout=0):
-            return False
+        lease.acquire(timeout=0)
     except Timeout:
-        return True
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        lease.release()
+
+
+def is_held(path: Path) -> bool:
+    with if_free(path) as free:
+        return not free
+
+
+def looks_held(path: Path) -> bool:
+    """Whether it was renewed lately, by this machine's clock. This writes nothing."""
+    try:
+        return time.time() - path.stat().st_mtime < LEASE_SECONDS
+    except FileNotFoundError:
+        return False
 
 
 def _lease(path: Path) -> SoftFileLease:

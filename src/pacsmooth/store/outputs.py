@@ -1,6 +1,8 @@
 """Named outputs, and receipts that tell which stage each was last made from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from pacsmooth.runtime.errors import InputError
@@ -10,16 +12,64 @@ from pacsmooth.store.locks import locked
 from pacsmooth.store.stage import AnyStage, S, Stage
 from pacsmooth.store.store import Store
 
-STORE, EXPORTS = Path("results/store"), Path("results/exports")
+STORE, RUNS, EXPORTS = Path("results/store"), Path("results/runs"), Path("results/exports")
 CERTIFICATE, MODEL, REPORT = "certificate.json", "model.onnx", "report.html"
 PATTERNS = {
-    "run": [f"results/runs/{{name}}/{CERTIFICATE}"],
+    "run": [f"{RUNS}/{{name}}/{CERTIFICATE}"],
     "export": [f"{EXPORTS}/{{name}}/{file}" for file in (CERTIFICATE, MODEL, REPORT)],
-    "figure": ["figures/{name}.pdf", "figures/{name}.png", "figures/{name}.csv"],
+    "figure": [f"figures/{{name}}.{end}" for end in ("pdf", "png", "csv", "caption.txt", "caption.tex")],
+    "table": [f"results/tables/{{name}}.{end}" for end in ("tex", "md", "csv")],
     "report": ["results/reports/{name}.html", "results/reports/{name}.ipynb"],
+    "results": ["results/{name}.csv"],
 }
+# The one name that the last of those takes.
+ALL_RUNS = "runs"
 
 Write = Callable[[Store, Stage[S]], None]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What was last written for a named output: its stage's id, and its files with their hashes."""
+
+    path: Path
+    kind: str
+    name: str
+    stage: str
+    files: dict[Path, str]
+
+    @property
+    def lock(self) -> Path:
+        return self.path.with_suffix(".lease")
+
+    def unchanged_files(self, store: Store) -> list[Path]:
+        return [
+            path for path, digest in self.files.items() if path.is_file() and store.digest(path) == digest
+        ]
+
+    def remove(self, store: Store) -> None:
+        """Whatever the user has added or changed stays."""
+        files = self.unchanged_files(store)
+        for path in files:
+            path.unlink()
+        for folder in sorted({each for path in files for each in path.parents[:-3]}, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+        self.path.unlink()
+
+
+def receipts(store: Store) -> Iterator[Receipt]:
+    for path in sorted(store.root.glob("receipts/*-*.json")):
+        kind, _, name = path.stem.partition("-")
+        with suppress(InputError, KeyError, AttributeError):  # Such an output is simply made again.
+            record, own = read_json(path), _paths(kind, name)
+            top = own[0].parent if kind in ("run", "export") else None
+            files = {
+                file: digest
+                for file, digest in ((Path(key), value) for key, value in record["outputs"].items())
+                if file in own or (top in file.parents and ".." not in file.parts)
+            }
+            yield Receipt(path, kind, name, record["stage"], files)
 
 
 def is_named(stage: AnyStage) -> bool:
@@ -31,7 +81,7 @@ def name_of(stage: AnyStage) -> str:
 
 
 def paths(stage: AnyStage) -> list[Path]:
-    return [Path(pattern.format(name=name_of(stage))) for pattern in PATTERNS[stage.kind]]
+    return _paths(stage.kind, name_of(stage))
 
 
 def is_current(store: Store, stage: AnyStage) -> bool:
@@ -47,6 +97,10 @@ def publish(store: Store, stage: Stage[S], write: Write[S]) -> None:
     with locked(receipt.with_suffix(".lease")):
         write(store, stage)
         write_json(receipt, _receipt(store, stage))
+
+
+def _paths(kind: str, name: str) -> list[Path]:
+    return [Path(pattern.format(name=name)) for pattern in PATTERNS[kind]]
 
 
 def _receipt_path(store: Store, stage: AnyStage) -> Path:

@@ -1,5 +1,6 @@
 """A stage: one step of the pipeline, named by a hash of all that decides its result."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
@@ -20,6 +21,10 @@ ID_PATTERN = r"[a-z_]+/[\w.+-]+-[0-9a-f]{12}"
 
 S_co = TypeVar("S_co", bound=StageSettings, covariant=True)
 S = TypeVar("S", bound=StageSettings)
+
+
+def is_stage_id(text: str) -> bool:
+    return bool(re.fullmatch(ID_PATTERN, text)) and text.partition("/")[0] in KINDS
 
 
 @dataclass(frozen=True, eq=False)

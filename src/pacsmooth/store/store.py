@@ -1,7 +1,6 @@
 """Stages on disk. Whatever is read from here is first checked against the hashes that its job recorded."""
 
 import logging
-import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,10 +9,9 @@ from pathlib import Path
 from pacsmooth.runtime.errors import InputError, Missing
 from pacsmooth.runtime.files import Json, check_format, hash_file, hash_json, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
-from pacsmooth.settings.stages import KINDS
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.locks import locked
-from pacsmooth.store.stage import ID_PATTERN, AnyStage, S, Stage
+from pacsmooth.store.stage import AnyStage, S, Stage, is_stage_id
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +51,7 @@ class Store:
     def stage(self, stage_id: str) -> AnyStage:
         if stage_id not in self._stages:
             kind, _, name = stage_id.partition("/")
-            if not re.fullmatch(ID_PATTERN, stage_id) or kind not in KINDS:
+            if not is_stage_id(stage_id):
                 raise InputError(f"'{stage_id}' is not a stage. Give a folder such as results/store/prior/….")
             found = _read_settings(path := self.root / stage_id / SETTINGS)
             parents = tuple(map(self.stage, found["parents"]))

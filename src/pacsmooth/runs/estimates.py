@@ -7,7 +7,8 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, Certificate
+from pacsmooth.settings.curves import independent_trials
 from pacsmooth.stats.bounds import pac_bayes_bound
 from pacsmooth.stats.intervals import clopper_pearson_lower, clopper_pearson_upper
 
@@ -49,19 +50,16 @@ def proportion(share: float, trials: int) -> Estimate:
 
 
 def bound_at(certificate: Certificate, index: int) -> Estimate:
-    """The bound at one radius, and where other trials on the same posterior might have put it."""
-    assert certificate.kl is not None
-    counts, bound = certificate.counts, certificate.bound[index]
-    # Trials that share their weights are not independent, so only the draws count.
-    independent = counts.get("weight_draws", counts["trials"][index])
-    loss = proportion(counts["losses"][index] / counts["trials"][index], independent)
-    delta = certificate.deltas["delta"] / (len(certificate.radii) if certificate.simultaneous else 1)
-    low, high = (
-        pac_bayes_bound(
-            min(1, max(0, certificate.sample_bound[index] + shift)), certificate.kl, certificate.n, delta
-        )
-        for shift in (-loss.below, loss.above)
-    )
+    """The bound at one radius, and where other trials on the same weights might have put it."""
+    counts, bound, sampled = certificate.counts, certificate.bound[index], certificate.sample_bound[index]
+    if certificate.kind == PAC_BAYES and certificate.kl is None:  # It diverged.
+        return Estimate(bound, 0, 0)
+    loss = proportion(counts["losses"][index] / counts["trials"][index], independent_trials(counts)[index])
+    low, high = max(0, sampled - loss.below), min(1, sampled + loss.above)
+    if certificate.kind != HOLD_OUT:
+        cost = max(0, certificate.details["log_ratio"]) if certificate.kl is None else certificate.kl
+        delta = certificate.deltas["delta"] / (len(certificate.radii) if certificate.simultaneous else 1)
+        low, high = (pac_bayes_bound(each, cost, certificate.n, delta) for each in (low, high))
     return Estimate(bound, max(0, bound - low), max(0, high - bound))
 
 

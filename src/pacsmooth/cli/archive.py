@@ -1,0 +1,30 @@
+"""Pack the study's config, code, runs, figures, tables and reports into one file, without the images."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from pathlib import Path
+
+from pacsmooth.cli.out import check_writable
+from pacsmooth.planning.usage import as_size
+from pacsmooth.runs.archive import SUFFIX, write_archive
+from pacsmooth.runtime.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default=Path(f"archive{SUFFIX}"), metavar="FILE", help="a new file (%(default)s)"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    out: Path = arguments.out
+    if not re.fullmatch(rf"[^.].*{re.escape(SUFFIX)}", out.name):
+        raise InputError(f"--out takes a name that ends in {SUFFIX}, such as archive{SUFFIX}.")
+    if out.exists():
+        raise InputError(f"{out} is there already. Remove it, or choose another --out.")
+    check_writable(out)
+    kinds = Counter(stage.partition("/")[0] for stage in write_archive(out)["outputs"])
+    held = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
+    print(f"Wrote {out} ({as_size(out.stat().st_size)}; {held}). To check it:")
+    print(f"  tar xf {out.name} && pacsmooth verify {out.name.removesuffix(SUFFIX)}")

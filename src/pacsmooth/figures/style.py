@@ -1,0 +1,138 @@
+"""How drawings look: sizes, colours and fonts, under a user's style sheet if there is one."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib import font_manager
+from matplotlib.figure import Figure
+
+from pacsmooth.runtime.files import atomic
+from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
+from pacsmooth.settings.displays import Look
+
+log = logging.getLogger(__name__)
+
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "#000000")
+STYLE: Any = {
+    "font.size": 8.5,
+    "axes.titlesize": "medium",
+    "axes.prop_cycle": f"cycler(color={[colour[1:] for colour in PALETTE]})",
+    "legend.fontsize": "small",
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "0.9",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 3.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 200,
+    # Names are text, whatever dollar signs they hold.
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+BUNDLED_FONT = "DejaVu Sans"
+
+
+class Drawing(Figure):
+    """A figure that keeps its style when it is saved, or shown in a notebook."""
+
+    style: Any = STYLE
+
+    def savefig(self, fname: Any, **options: Any) -> None:
+        with styled(self.style):
+            super().savefig(fname, **options)
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png", dpi=130)
+        return png.getvalue()
+
+
+def save_figure(figure: Drawing, *paths: Path) -> None:
+    for path in paths:
+        with atomic(path) as scratch:
+            # Without a date, equal figures are equal files.
+            figure.savefig(scratch, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
+
+
+@contextmanager
+def styled(style: Any) -> Iterator[None]:
+    with mpl.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|.* does not support")  # `style_for` has said so.
+        yield
+
+
+def style_for(look: Look, sheet: str, text: str) -> Any:
+    """Matplotlib's settings, with fonts for all of `text`."""
+    style = STYLE | _read_sheet(sheet) | {"text.parse_math": False}
+    if style["text.usetex"]:
+        log.warning("Warning: the style's text.usetex is ignored, since names are not LaTeX. Set `font`.")
+    style |= {"text.usetex": False} | ({"font.size": look.font_size} if look.font_size else {})
+    with mpl.rc_context(style):
+        return style | {"font.family": _fonts_for(text, [look.font] if look.font else None)}
+
+
+def _read_sheet(sheet: str) -> dict[str, Any]:
+    if not sheet:
+        return {}
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "style.mplstyle")).write_text(sheet, encoding="utf-8")
+        return dict(mpl.rc_params_from_file(path, use_default_template=False))  # type: ignore[arg-type]
+
+
+def _fonts_for(text: str, wanted: list[str] | None) -> list[str]:
+    """The wanted font, and after it others for the characters that it lacks."""
+    if not (first := _installed(wanted)):
+        _rescan_fonts()
+        first = _installed(wanted)
+    if not first:
+        name = ", ".join(wanted or mpl.rcParams["font.family"])
+        log.warning(f"Warning: the font '{name}' is not installed, so {BUNDLED_FONT} is used.")
+    fonts, lacking = list[str](), {letter for letter in text if not letter.isspace()}
+    for name in _candidates(first or BUNDLED_FONT):
+        with suppress(RuntimeError, OSError, ValueError):  # Such as a font of bitmaps.
+            face = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[name])))
+            if (held := {letter for letter in lacking if face.get_char_index(ord(letter))}) or not fonts:
+                fonts.append(name)
+                lacking -= held
+        if fonts and not lacking:
+            return fonts
+    log.warning(
+        f"Warning: no installed font has {' '.join(sorted(lacking)[:20])}, so the figure shows boxes there. "
+        "Install one that has, such as Noto Sans, and draw it again with -R plot."
+    )
+    return fonts
+
+
+def _installed(family: list[str] | None) -> str | None:
+    try:
+        path = font_manager.findfont(font_manager.FontProperties(family=family), fallback_to_default=False)
+    except ValueError:
+        return None
+    return font_manager.get_font(path).family_name
+
+
+def _candidates(first: str) -> Iterator[str]:
+    yield from (first, BUNDLED_FONT)
+    _rescan_fonts()
+    # The last resort has a box for every character.
+    yield from sorted(
+        {each.name for each in font_manager.fontManager.ttflist if "Last Resort" not in each.name}
+    )
+
+
+def _rescan_fonts() -> None:
+    """Matplotlib's list is cached, and misses fonts that were installed later."""
+    listed = {each.fname for each in font_manager.fontManager.ttflist}
+    for path in sorted(set(font_manager.findSystemFonts()) - listed):
+        with suppress(RuntimeError, OSError, NotImplementedError):
+            font_manager.fontManager.addfont(path)

@@ -1,0 +1,49 @@
+"""Sweeps: their combinations of settings, and the names of the runs that they make."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.config import Run
+from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.layers import merge
+from pacsmooth.settings.validation import validate
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A run with one combination of a sweep's values, and its name under each of its seeds."""
+
+    base: str
+    swept: Json
+    names: tuple[str, ...]
+
+
+def combinations(sweep: Mapping[str, tuple[Any, ...]]) -> Iterator[Json]:
+    return (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
+
+
+def nested(swept: Json) -> Json:
+    nests = (
+        reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) for key, value in swept.items()
+    )
+    return reduce(merge, nests, {})
+
+
+def typed(model: type[Run], swept: Json) -> Json:
+    """The values as the schema reads them, so that `1e-3` and 0.001 name one run."""
+    run = validate(model, nested(swept))
+    values = {key: reduce(getattr, key.split("."), run) for key in swept}
+    for key, value in values.items():
+        if key == "base" or not isinstance(value, str | int | float | None):
+            raise InputError(f"'{key}' cannot be swept. Sweep settings that take one number or word.")
+    return values
+
+
+def swept_name(base: str, swept: Json) -> str:
+    parts = [f"{key.replace('.', '_')}-{as_text(value).replace(':', '_')}" for key, value in swept.items()]
+    return "-".join([base, *parts])

@@ -1,0 +1,30 @@
+"""`pacsmooth.report`: a run's or a figure's report by its name, to work with in a notebook."""
+
+from pathlib import Path
+
+from pacsmooth.reports.figure import FigureReport
+from pacsmooth.reports.run import RunReport
+from pacsmooth.runs.folder import open_run
+from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.store import outputs
+from pacsmooth.store.store import Store
+from pacsmooth.store.studies import find_study
+
+
+def report(name: str, study: str | Path = ".") -> RunReport | FigureReport:
+    """The report on a finished run or figure of the study at or above this folder.
+
+    Its `frame()` gives the numbers as a DataFrame, and its `plot()` a matplotlib figure. A run's report also
+    has `certificate`, and `history("prior")` and `history("posterior")` for the training curves.
+    """
+    folder = find_study(Path(study))
+    runs = {path.parent.name: path for path in (folder / outputs.RUNS).glob(f"*/{outputs.CERTIFICATE}")}
+    if name in runs:
+        return RunReport(*open_run(runs[name])[:2])
+    store = Store(folder / outputs.STORE)
+    figures = {each.name: each.stage for each in outputs.receipts(store) if each.kind == "figure"}
+    if name not in figures:
+        known = [*runs, *figures]
+        cure = suggest(name, known) if known else "Run the workflow first."
+        raise InputError(f"There is no finished run or figure '{name}' in {folder}. {cure}")
+    return FigureReport(store, store.stage(figures[name]))

@@ -1,0 +1,166 @@
+"""A study in one file, for a referee: all that is needed to check it, and none of the images."""
+
+import logging
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+from pacsmooth.planning.calls import CALLS, Call, write_calls
+from pacsmooth.planning.code import parts_of
+from pacsmooth.planning.current import Current
+from pacsmooth.runs.folder import copy_stages, link, write_folder
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, atomic, check_format, hash_file, read_json, write_json
+from pacsmooth.runtime.provenance import commits, versions
+from pacsmooth.runtime.user_code import UserCode
+from pacsmooth.settings.choices import HERE
+from pacsmooth.settings.stages import FigureSettings, RunSettings
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import AnyStage
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+MANIFEST, SUFFIX = "archive.json", ".tar.gz"
+README = """# An archived pacsmooth study
+
+To check it, install pacsmooth and run `pacsmooth verify` on this folder. That checks every file against
+archive.json, recomputes each bound from its raw counts, and recomputes the numbers of each figure and table.
+
+- results/runs/ holds each run's certificate, weights and counts. `pacsmooth show` prints one.
+- figures/, results/tables/ and results/reports/ hold what was made from them.
+- The config and the Python files are the authors' own. Read any code before you let it run.
+- requirements.txt lists what was installed when this was packed. Each certificate names its own versions.
+
+The images are not here. With them, `pacsmooth verify results/runs/NAME --replay --data PATH` reruns trials.
+"""
+
+
+def write_archive(out: Path) -> Json:
+    """Of the study in the working folder. Returns the manifest."""
+    current = Current()
+    named = _named_outputs(current)
+    # On the store's own file system, its files are linked and not copied.
+    with atomic(out) as scratch, TemporaryDirectory(prefix=".archive-", dir=current.store.root) as folder:
+        top = Path(folder)
+        _add_results(current, named, top)
+        _add_sources(current, named, top)
+        (top / "README.md").write_text(README)
+        (top / "requirements.txt").write_text(_installed())
+        files = {path.relative_to(top).as_posix(): hash_file(path) for path in _files(top)}
+        manifest = {"format": FORMAT, "versions": versions(), "commits": commits()}
+        manifest |= {"outputs": [stage.id for stage in named], "files": files}
+        write_json(top / MANIFEST, manifest)
+        with tarfile.open(scratch, "w:gz", compresslevel=1) as archive:
+            archive.add(top, out.name.removesuffix(SUFFIX), filter=_anonymous)
+    return manifest
+
+
+def check_files(folder: Path) -> Json:
+    """Returns the manifest of an unpacked archive, once each file matches it."""
+    manifest = read_json(path := folder / MANIFEST)
+    check_format(path, manifest.get("format"), FORMAT)
+    for name, digest in manifest["files"].items():
+        if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+            raise InputError(f"{path} lists {name}, which is outside the archive.")
+        if not (folder / name).is_file() or hash_file(folder / name) != digest:
+            raise InputError(
+                f"{folder / name} is missing, or is not the file that was packed. Unpack it again."
+            )
+    return manifest
+
+
+def check_listing(folder: Path, named: list[AnyStage]) -> None:
+    """No result may lie in the archive, or behind one of its figures, without being checked."""
+    listed = {folder / path for stage in named for path in outputs.paths(stage)}
+    patterns = (pattern.format(name="*") for own in outputs.PATTERNS.values() for pattern in own)
+    if unlisted := {path for pattern in patterns for path in folder.glob(pattern)} - listed:
+        raise InputError(
+            f"{min(unlisted)} is not listed in {MANIFEST}, so nothing vouches for it. Remove it."
+        )
+    behind = {each.id for stage in named for each in stage.ancestors if each.has(RunSettings)}
+    if unchecked := behind - {stage.id for stage in named}:
+        raise InputError(f"{MANIFEST} does not list {min(unchecked)}, on which one of its outputs rests.")
+
+
+def _named_outputs(current: Current) -> list[AnyStage]:
+    named: list[AnyStage] = [run for name in current.folders if (run := current.run(name))]
+    if not named:
+        raise InputError(
+            "No run of this config has finished, so there is nothing to archive. Run the workflow."
+        )
+    runs = {run.id for run in named}
+    outdated = [f"run {name}" for name in current.outdated_runs()]
+    for receipt in outputs.receipts(current.store):
+        if receipt.kind != RunSettings.kind and any(map(Path.exists, receipt.files)):
+            stage = current.output(receipt.kind, receipt.name)
+            if stage and {each.id for each in stage.ancestors if each.has(RunSettings)} <= runs:
+                named.append(stage)
+            else:
+                outdated.append(f"{receipt.kind} {receipt.name}")
+    if outdated:
+        log.warning(f"Warning: left out as out of date: {', '.join(outdated)}. The workflow makes them anew.")
+    return named
+
+
+def _add_results(current: Current, named: list[AnyStage], top: Path) -> None:
+    stages = {stage.id: stage for each in named for stage in each.line()}
+    copy_stages(current.store, list(stages.values()), top / outputs.STORE)
+    for stage in named:
+        if stage.has(RunSettings):
+            write_folder(current.store, stage, top / outputs.paths(stage)[0].parent)
+        for path in outputs.paths(stage):
+            if not (top / path).exists():
+                link(path, top / path)
+
+
+def _add_sources(current: Current, named: list[AnyStage], top: Path) -> None:
+    """Files from outside the study go into outside/."""
+
+    def add(path: Path) -> str:
+        whole, here = Path.cwd() / path.expanduser(), Path.cwd()
+        inside = whole.is_relative_to(here) and ".." not in whole.parts
+        place = whole.relative_to(here) if inside else Path("outside", hash_file(whole)[:8], whole.name)
+        (top / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(whole, top / place)
+        return place.as_posix()
+
+    made = [Call([add(Path(file)) for file in call.files], call.values) for call, _ in current.plans_in_use]
+    write_calls(made, top / CALLS)
+    for path in {*_own_code(named), *_style_sheets(named)}:
+        add(path)
+
+
+def _own_code(named: list[AnyStage]) -> Iterator[Path]:
+    stages = {stage.id: stage for each in named for stage in each.line()}.values()
+    references = {part.reference for stage in stages for part in parts_of(stage.settings, stage.parents)}
+    references |= {stage.settings.model for stage in stages if stage.stored.get("source")}
+    for reference in filter(None, references):
+        yield from UserCode(reference, HERE).own_files()
+
+
+def _style_sheets(named: list[AnyStage]) -> list[Path]:
+    return [Path(s.settings.look.style) for s in named if s.has(FigureSettings) and s.settings.look.style]
+
+
+def _installed() -> str:
+    found = set()
+    for each in metadata.distributions():
+        with suppress(KeyError):
+            found.add(f"{each.name}=={each.version}\n")
+    return "".join(sorted(found, key=str.casefold))
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """A referee may have to be blind to the authors' names."""
+    return member.replace(
+        deep=False, uid=0, gid=0, uname="", gname="", mode=0o755 if member.isdir() else 0o644
+    )

@@ -1,0 +1,65 @@
+"""Runs side by side: the settings in which they differ, and their bounds' differences with intervals."""
+
+from dataclasses import dataclass
+
+from pacsmooth.certifying.certificate import Certificate, percent
+from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.layers import flat, varying
+from pacsmooth.stats.intervals import round_up
+
+INTERVALS = (
+    "The brackets are approximate 95% intervals, for each radius alone. They cover the luck of the trials, "
+    "and that of training only where a run has several seeds. A difference is no certificate."
+)
+
+
+@dataclass(frozen=True)
+class Side:
+    """A run, under one seed or several."""
+
+    name: str
+    seeds: list[Certificate]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for each in self.seeds for note in each.notes))
+
+    def about(self) -> Json:
+        first, settings = self.seeds[0], [each.details.get("settings", {}) for each in self.seeds]
+        about = {"run": self.name, **flat(settings[0])}
+        about["seed"] = " ".join(as_text(each.get("seed")) for each in settings)
+        about |= {"kind": first.kind, "confidence": percent(first.confidence), "n": first.n}
+        return about | {"images": first.details.get("data")}
+
+    def bound(self, radius: float) -> Estimate:
+        return mean_over_seeds([bound_at(each, each.radii.index(radius)) for each in self.seeds])
+
+
+def setting_rows(sides: list[Side]) -> list[list[str]]:
+    listed = [side.about() for side in sides]
+    keys = ["run", *(key for key in varying(listed) if key != "run")]
+    rows = [
+        [key, *("unset" if each.get(key) is None else as_text(each[key]) for each in listed)] for key in keys
+    ]
+    return [["", *_letters(sides)], *rows]
+
+
+def bound_rows(sides: list[Side]) -> list[list[str]]:
+    """At the radii that all have. Each side is set against the first."""
+    radii = set.intersection(*({*each.radii} for side in sides for each in side.seeds))
+    if not radii:
+        raise InputError("These runs have no radius in common. Show them one by one.")
+    first, *others = letters = _letters(sides)
+    rows = [["radius", *(f"bound {each}" for each in letters), *(f"{each} − {first}" for each in others)]]
+    for radius in sorted(radii):
+        bounds = [side.bound(radius) for side in sides]
+        shown = [f"{round_up(each.value, 4):.4f}" for each in bounds]
+        rows.append([f"{radius:.4g}", *shown, *(str(each - bounds[0]) for each in bounds[1:])])
+    return rows
+
+
+def _letters(sides: list[Side]) -> list[str]:
+    return [chr(ord("A") + index) if len(sides) <= 26 else f"#{index + 1}" for index in range(len(sides))]

@@ -1,0 +1,70 @@
+"""Runs as one tidy table: a row for each run at each radius."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import chdir
+from pathlib import Path
+
+import pandas as pd
+
+from pacsmooth.planning.current import Current
+from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.layers import flat, varying
+from pacsmooth.settings.stages import DataSettings, RunSettings
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+from pacsmooth.store.studies import find_study
+
+log = logging.getLogger(__name__)
+
+MEASURES = ("bound", "empirical", "test", "holdout", "attack")
+FACTS = ("kind", "confidence", "kl", "n", "passes", "seconds", "diverged")
+
+
+def results(study: str | Path = ".") -> pd.DataFrame:
+    """The finished runs of the study in this folder, with a row for each run at each radius.
+
+    It has a column for each setting that varies. Runs that the config no longer has, or now gives other
+    settings, stay out. Nothing is trained. Like the workflow, it imports a certifier that the config names.
+    """
+    with chdir(find_study(Path(study))):
+        current = Current()
+        if outdated := current.outdated_runs():
+            log.warning(f"Left out, since the config no longer gives them: {', '.join(outdated)}.")
+        return runs_table(current.store, current.finished_runs())
+
+
+def runs_table(store: Store, runs: Sequence[Stage[RunSettings]]) -> pd.DataFrame:
+    settings = [flat(run.settings.settings) for run in runs]
+    keys, rows = varying(settings), []
+    for run, own in zip(runs, settings, strict=True):
+        certificate = run_certificate(store, run).to_json()
+        about = {"run": run.settings.run, **{key: _cell(own.get(key)) for key in keys}}
+        about |= facts_of(store, run)
+        curves = {name: values for name in MEASURES if (values := CURVES[name].read(certificate))}
+        for index, radius in enumerate(certificate["radii"]):
+            rows.append(about | {"radius": radius} | {name: values[index] for name, values in curves.items()})
+    table = pd.DataFrame(rows, columns=["run", *keys, "radius", *MEASURES, *FACTS])
+    return table.astype(dict.fromkeys([*MEASURES, "kl"], float))
+
+
+def facts_of(store: Store, run: Stage[RunSettings]) -> Json:
+    """`seconds` are those of all its jobs but the data's, also where other runs share them."""
+    certificate = run_certificate(store, run)
+    seconds = sum(store.record(stage)["seconds"] for stage in run.ancestors if not stage.has(DataSettings))
+    return {
+        "kind": certificate.kind,
+        "confidence": certificate.confidence,
+        "kl": certificate.kl,
+        "n": certificate.n,
+        "passes": certificate.forward_passes,
+        "seconds": round(seconds, 2),
+        "diverged": certificate.details["diverged"],
+    }
+
+
+def _cell(value: object) -> object:
+    """A list could not be grouped by."""
+    return " ".join(map(str, value)) if isinstance(value, list) else value

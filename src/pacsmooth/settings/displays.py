@@ -1,0 +1,129 @@
+"""The config's figures and tables. Both are displays: they show curves of runs, perhaps over a sweep."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from pacsmooth.settings.curves import CURVES
+from pacsmooth.settings.fields import Number, Radius, Section, Whole, shorthand_for
+
+if TYPE_CHECKING:
+    CurveName = str
+else:
+    CurveName = Literal[tuple(CURVES)]
+
+# Inches across one column, and across both, of a two-column paper.
+WIDTHS = {"column": 3.25, "page": 6.75}
+
+
+def _width_and_height(size: Any) -> Any:
+    if isinstance(size, str) and size not in WIDTHS:
+        raise ValueError(f"should be {' or '.join(WIDTHS)}, a width in inches, or [width, height]")
+    return size if isinstance(size, list | tuple) else (WIDTHS.get(size, size), None)
+
+
+Inches = Annotated[Number, Field(ge=1.5, le=50)]
+Limits = tuple[Number | None, Number | None]
+Place = Literal["auto", "right", "below", "none", "upper left", "upper right", "lower left", "lower right"]
+
+
+class Series(Section):
+    """A run in a panel or a table. A bare name is enough."""
+
+    run: str
+    """The run, the base of the sweep, or one run that another figure's sweep makes."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """Changes to it, written as in a sweep: `{prior.std: 0.01}`."""
+    label: str | None = None
+    """What the legend or the table calls it. Unset: its name and those changes."""
+    curves: tuple[CurveName, ...] | None = None
+    """Curves for this run. Unset: the figure's."""
+
+
+Runs = tuple[Annotated[Series, shorthand_for("run")], ...]
+
+
+class Panel(Section):
+    """One set of axes."""
+
+    title: str = ""
+    """Printed above it."""
+    runs: Runs = Field(min_length=1)
+    """The runs that it draws."""
+
+
+class Display(Section):
+    caption: str = ""
+    """Its caption, as plain text."""
+    runs: Runs = ()
+    """The runs that it shows."""
+    curves: tuple[CurveName, ...] = Field(("bound", "empirical"), min_length=1)
+    """What to show of each run."""
+    sweep: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
+    """Settings and their values, as in `prior.std: [0.01, 0.02]`. Each combination is a run."""
+    radii: tuple[Radius, ...] = ()
+    """Show only these of the certified radii."""
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Other words for settings, curves and runs, as in `{prior.std: width, bound: Ours}`."""
+
+    @property
+    def all_panels(self) -> tuple[Panel, ...]:
+        return (Panel(runs=self.runs),) if self.runs else ()
+
+
+class Look(Section):
+    """How a figure looks."""
+
+    size: Annotated[tuple[Inches, Inches | None], BeforeValidator(_width_and_height)] | None = None
+    """`column` (3.25 inches wide), `page` (6.75), a width in inches, or `[width, height]`."""
+    font: str | None = None
+    """The name of an installed font, or a family such as `serif`."""
+    font_size: Annotated[Number, Field(ge=4, le=40)] | None = None
+    """In points."""
+    xlim: Limits | None = None
+    """The ends of the x axis. Either may be null."""
+    ylim: Limits | None = None
+    """The ends of the y axis."""
+    xscale: Literal["linear", "log"] = "linear"
+    """The scale of the x axis."""
+    xlabel: str | None = None
+    """Its label. Here, in `ylabel` and in `labels`, text between dollar signs is maths."""
+    ylabel: str | None = None
+    """The label of the y axis."""
+    legend: Place = "auto"
+    """The legend's place. `auto` is to the right, or below a narrow figure."""
+    style: str | None = None
+    """A matplotlib style file. The keys above win over it."""
+    footer: Literal["figure", "caption"] = "figure"
+    """Where to name the preset, data and confidence: under the panels, or at the end of the caption."""
+
+
+class Figure(Look, Display):
+    """A figure: give `runs` for one panel, or `panels`."""
+
+    panels: tuple[Panel, ...] = Field((), max_length=8)
+    """Panels, side by side."""
+    x: str | None = None
+    """A swept setting for the x axis, in place of the radius. It needs `radii`."""
+    panels_by: str | None = None
+    """A swept setting, or `radius`, whose values each get a panel. What else varies gets a colour."""
+
+    @property
+    def all_panels(self) -> tuple[Panel, ...]:
+        return self.panels or super().all_panels
+
+
+Fact = Literal["kl", "n", "passes", "seconds"]
+
+
+class Table(Display):
+    """A table, with a row for each run and a column for each radius. Give `runs` or `figure`."""
+
+    figure: str | None = None
+    """Take the runs, the sweep, the radii and the labels of this figure, unless they are given here."""
+    curves: tuple[CurveName, ...] = Field(("bound",), min_length=1)
+    """What to show of each run."""
+    columns: tuple[Fact, ...] = ()
+    """More columns, out of `kl`, `n`, `passes` and `seconds`."""
+    digits: Annotated[Whole, Field(ge=1, le=6)] = 3
+    """Decimal places, to which values are rounded up."""

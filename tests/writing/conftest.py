@@ -1,0 +1,46 @@
+import shutil
+
+import pytest
+import studies
+
+from pacsmooth.settings.layers import merge
+
+SWEEP = {"sigma": [0.25, 0.5], "bound.delta": [0.001, 0.01]}
+CONFIG = {
+    "preset": "demo",
+    "sources": {"bars": "bars.npz"},
+    "prior": {"epochs": 2},
+    "train": {"batch_size": 32},
+    "certify": {"radii": [0, 0.25, 0.5], "trials": 40, "test_trials": 20, "max_votes": 64},
+    "runs": {"own": {"data": "bars", "seeds": [0, 1]}},
+    "figures": {"grid": {"runs": ["own"], "sweep": SWEEP}},
+}
+
+
+@pytest.fixture(scope="session")
+def built_sweep(tmp_path_factory):
+    """Two settings over two seeds. One of them moves only the bound, so little is trained."""
+    folder = tmp_path_factory.mktemp("sweep")
+    studies.write_bars(folder / "bars.npz")
+    studies.save_config(folder, CONFIG)
+    studies.build(folder, "grid", "figure")
+    return folder
+
+
+@pytest.fixture
+def sweep(built_sweep, tmp_path, monkeypatch):
+    folder = tmp_path / "study"
+    studies.copy_with_links(built_sweep, folder)
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def configure(sweep):
+    return lambda **changes: studies.save_config(sweep, merge(CONFIG, changes))
+
+
+@pytest.fixture
+def pdflatex(needs):
+    needs(shutil.which("pdflatex"), "needs pdflatex")
+    return studies.compile_latex

@@ -1,0 +1,19 @@
+"""Write the config's runs as one table, with a row for each run at each radius."""
+
+from pacsmooth.jobs.job import publish_output
+from pacsmooth.runs.results import runs_table
+from pacsmooth.runtime.files import write_bytes
+from pacsmooth.runtime.tables import to_csv
+from pacsmooth.settings.stages import ResultsSettings, RunSettings
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def collect_runs(store: Store, stage: Stage[ResultsSettings]) -> None:
+    (csv,) = outputs.paths(stage)
+    write_bytes(csv, to_csv(runs_table(store, stage.parents_with(RunSettings))).encode())
+
+
+if __name__ == "__main__":
+    publish_output(ResultsSettings, collect_runs)

@@ -1,0 +1,24 @@
+"""Write a table as LaTeX and Markdown, with its numbers as CSV."""
+
+from pacsmooth.figures.curves import display_points
+from pacsmooth.figures.markup import latex_table, markdown_table
+from pacsmooth.figures.tables import table_cells
+from pacsmooth.jobs.job import publish_output
+from pacsmooth.runtime.files import write_bytes
+from pacsmooth.runtime.tables import to_csv
+from pacsmooth.settings.stages import TableSettings
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+
+def write_table(store: Store, stage: Stage[TableSettings]) -> None:
+    tex, markdown, csv = outputs.paths(stage)
+    cells, labels = table_cells(store, stage), list(stage.settings.labels.values())
+    write_bytes(tex, latex_table(cells, labels).encode())
+    write_bytes(markdown, markdown_table(cells, labels).encode())
+    write_bytes(csv, to_csv(display_points(store, stage)).encode())
+
+
+if __name__ == "__main__":
+    publish_output(TableSettings, write_table)
