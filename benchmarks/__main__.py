@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from benchmarks import speed, tightness, votes
+from benchmarks import recipes, speed, tightness, votes
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
 from pacsmooth.figures.style import PALETTE, STYLE
@@ -120,13 +120,20 @@ def _machine() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--vote-logs", type=Path, default=Path("../shared/data/vote-logs"))
+    parser.add_argument("--cifar10", type=Path, default=Path("../shared/data/cifar10-jpeg.tar.xz"))
     parser.add_argument("--runs", type=Path, default=Path("results/runs"), help=f"may hold {', '.join(RUNS)}")
-    parser.add_argument("--only", nargs="+", choices=["saving", "slack", "votes", "speed", "growth"])
+    parser.add_argument(
+        "--only", nargs="+", choices=["saving", "slack", "votes", "speed", "growth", "recipes"]
+    )
     arguments = parser.parse_args()
     logs = {
         TITLES[name]: Model(tightness.read_vote_log(path), n)
         for name, n in tightness.VOTE_LOGS.items()
         if (path := arguments.vote_logs / f"{name}.csv").exists()
+    }
+    others = {
+        f"`{path.stem}`": Model(tightness.read_vote_log(path), 15_000 if "cifar" in path.stem else 30_000)
+        for path in sorted(arguments.vote_logs.glob("others/*.csv"))
     }
     runs = {
         f"our run `{name}`": read_run(arguments.runs / name)
@@ -135,12 +142,16 @@ def main() -> None:
     }
     tables = {"votes": votes.rows(), "speed": speed_rows(), "growth": growth_rows()}
     if len(logs) == len(TITLES):
-        tables |= {"saving": saving_rows(logs | runs), "slack": slack_rows(logs | runs)}
+        tables |= {"saving": saving_rows(logs | others), "slack": slack_rows(logs | runs)}
     else:
         print(f"{arguments.vote_logs} lacks mnist.csv or cifar10.csv, so their tables stay as they are.")
+    if arguments.cifar10.exists():
+        tables["recipes"] = recipes.rows(arguments.cifar10)
+    else:
+        print(f"{arguments.cifar10} is missing, so the table of recipes stays as it is.")
     page = DOCS / "performance.md"
     for name in (name for name in tables if name in (arguments.only or tables)):
-        table = _table(tables[name]) + (f"\n\n{_machine()}" if name in ("votes", "speed") else "")
+        table = _table(tables[name]) + (f"\n\n{_machine()}" if name in ("votes", "speed", "recipes") else "")
         print(table, end="\n\n", flush=True)
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
         text = page.read_text()

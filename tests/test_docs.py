@@ -5,21 +5,35 @@ import sys
 
 import pytest
 
+import pacsmooth
 from pacsmooth.bundle import BUNDLE, PACKAGE
 
+REFERENCES = str(BUNDLE / "docs/make_references.py")
 PAGES = [BUNDLE / "README.md", *sorted((BUNDLE / "docs").glob("*.md"))]
 
 
 def test_the_config_reference_is_the_schemas():
-    reference = runpy.run_path(BUNDLE / "docs/make_config_reference.py")["reference"]()
-    assert (BUNDLE / "docs/config.md").read_text() == reference, "run docs/make_config_reference.py"
+    reference = runpy.run_path(REFERENCES)["reference"]()
+    assert (BUNDLE / "docs/config.md").read_text() == reference, "run docs/make_references.py"
     assert "| None" not in reference
+
+
+def test_the_python_reference_is_the_docstrings_and_has_every_public_name():
+    api = runpy.run_path(REFERENCES)["api"]()
+    assert (BUNDLE / "docs/api.md").read_text() == api, "run docs/make_references.py"
+    assert [name for name in pacsmooth.__all__ if f"`{name}`" not in api] == ["__version__"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], (
+                file
+            )
 
 
 def test_statistics_planning_and_verifying_need_no_torch():
@@ -37,7 +51,7 @@ def test_statistics_planning_and_verifying_need_no_torch():
 
 
 def test_the_json_schema_is_current():
-    schema = runpy.run_path(BUNDLE / "docs/make_config_reference.py")["json_schema"]()
+    schema = runpy.run_path(REFERENCES)["json_schema"]()
     assert (BUNDLE / "workflow/schemas/config.schema.json").read_text() == schema
 
 

@@ -39,8 +39,9 @@ def test_the_planned_cost_is_the_counted_one(name):
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 5, 90), (3, 224, 224)])
-def test_the_generic_network_takes_any_image(shape):
-    assert ConvNet(architecture("generic", shape), shape, 7).eval()(torch.rand(2, *shape)).shape == (2, 7)
+@pytest.mark.parametrize("name", ["generic", "silu_small", "silu_medium"])
+def test_the_generic_networks_take_any_image(name, shape):
+    assert ConvNet(architecture(name, shape), shape, 7).eval()(torch.rand(2, *shape)).shape == (2, 7)
 
 
 def test_random_weights_are_truncated_normals_with_zero_biases():

@@ -1,22 +1,16 @@
 """The examples in the docs run as written, on a few of the images and with tiny settings."""
 
 import gzip
-import os
-import re
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
+import pages
 import pandas as pd
 import studies
-import yaml
 from conftest import skip_unless
 
 import pacsmooth
-from pacsmooth.settings.layers import merge
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 IMAGES = {"train": 800, "t10k": 200}
 TINY = {
@@ -30,10 +24,6 @@ TINY = {
 }
 
 
-def blocks(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```$", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
-
-
 def write_subset(folder):
     for prefix, count in IMAGES.items():
         for kind, size in {"images-idx3": 16 + count * 784, "labels-idx1": 8 + count}.items():
@@ -42,28 +32,10 @@ def write_subset(folder):
 
 
 def follow(page, folder):
-    """Save the blocks that start with a file's name, and run those for the shell. Returns where that ends."""
-    subset = folder
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, text in blocks(page):
-        if language == "sh":
-            text = text.replace("-c all", "-c 1")  # Threads on a busy machine wait for each other.
-            done = subprocess.run(
-                ["bash", "-ec", f"{text}pwd"],
-                cwd=folder,
-                env=os.environ | path,
-                text=True,
-                capture_output=True,
-            )
-            assert done.returncode == 0, text + done.stdout + done.stderr
-            folder = Path(done.stdout.splitlines()[-1])
-        elif language != "text":
-            name = re.match(r"# (\S+)\n", text)[1]
-            if name == "config.yaml":
-                config = yaml.safe_load(text)
-                text = yaml.safe_dump(merge(config, {"runs": {run: TINY[run] for run in config["runs"]}}))
-            (folder / name).write_text(text.replace(str(FASHION), str(subset)))
-    return folder
+    def tiny(config):
+        return {"runs": {run: TINY[run] for run in config["runs"]}}
+
+    return pages.follow(page, folder, tiny, replace=(str(FASHION), str(folder)))
 
 
 def test_the_examples_run(tmp_path):
@@ -82,7 +54,7 @@ def test_the_examples_run(tmp_path):
 
     names = {}
     with chdir(folder):
-        for language, text in blocks("python.md"):
+        for language, text in pages.blocks("python.md"):
             if language == "python":
                 exec(text, names)
     assert max(names["certificate"].bound) < 0.2

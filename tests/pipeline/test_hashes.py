@@ -1,26 +1,31 @@
 """Every setting either moves a hash or is declared inert, and the release lists its own code."""
 
+import shutil
 from functools import reduce
 
 import pytest
 from pydantic import BaseModel
-from studies import write_bars
+from studies import save_config, write_bars
 
+from pacsmooth.bundle import BUNDLE
 from pacsmooth.planning import list_code
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.study import Study, config_schema
+from pacsmooth.planning.study import SHIPPED, Study, config_schema
+from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.config import Source
 from pacsmooth.settings.layers import merge
+from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store.outputs import is_named
 
 # These decide no stored result.
 INERT = {"data_dir": "elsewhere", "allow_slow": True, "preflight": False, "sources.own.title": "A title"}
 # These hold other settings, or name runs and figures.
-CONTAINERS = {"sources", "runs", "figures"}
+CONTAINERS = {"sources", "runs", "figures", "tables"}
 # A value other than the default, where doubling a number or flipping a flag will not do.
 OTHER = {
     "preset": "laptop",
     "model": "generic",
+    "recipe": "plain",
     "train.loss": "ideas:loss",
     "posterior.objective": "kl",
     "prior.kind": "random",
@@ -113,6 +118,18 @@ def test_a_setting_moves_a_hash_or_is_declared_inert(unchanged, key):
 def test_a_later_setting_at_its_default_moves_none(unchanged):
     for key in ("train.loss", "posterior.objective"):
         assert hashes(key, SETTINGS[key]) == unchanged
+
+
+def test_the_release_lists_its_runs():
+    assert list_code.shipped_runs() == read_json(SHIPPED), "Run `python -m pacsmooth.planning.list_code`."
+
+
+def test_an_edit_to_a_clones_own_config_marks_the_preset(tmp_path, monkeypatch):
+    shutil.copytree(BUNDLE / "workflow", tmp_path / "workflow")
+    edited = merge(read_yaml(BUNDLE / "config.yaml"), {"runs": {"mnist": {"sigma": 0.4}}})
+    save_config(tmp_path, edited)
+    monkeypatch.setattr("pacsmooth.planning.study.BUNDLE", tmp_path)
+    assert [Study(edited).preset_title(run) for run in ("mnist", "cifar10")] == ["paper (modified)", "paper"]
 
 
 def test_the_release_lists_its_code():

@@ -9,6 +9,7 @@ from studies import certificate, snakemake, still_to_run
 
 import pacsmooth
 from pacsmooth.cli import main
+from pacsmooth.planning.study import Study
 
 RUNS = ["mnist", "grid", "own", "random"]
 AS_RELEASED = "certify={lead: false, vote_scale: 1}"
@@ -52,3 +53,11 @@ def test_under_its_own_rules_it_is_not_certified_again(released):
             )
         main(["verify", f"results/runs/{run}"])
     pd.testing.assert_frame_equal(pd.read_csv("figures/all.csv")[plotted.columns], plotted)
+
+
+def test_own_data_keep_their_recipe_in_such_a_store(released):
+    config = {
+        "sources": {"shop": "bars.npz"},
+        "runs": {"shop": {}, "new": {"data": "shop", "recipe": "tuned"}},
+    }
+    assert [Study(config).runs[run].model for run in ("shop", "new")] == ["generic", "silu_small"]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.stats import kstest
 from studies import bars
 from torch import nn
 from torch.distributions import Categorical, kl_divergence
@@ -15,6 +16,7 @@ from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.augment import augment
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
+from pacsmooth.training.muon import hidden_matrices, orthogonalised
 from pacsmooth.training.objectives import quadratic
 from pacsmooth.training.trainer import METRICS, Trainer, learning_rate
 
@@ -114,6 +116,50 @@ def test_learning_rates_follow_their_schedules():
     assert learning_rate(Descent(learning_rate=1, decay_factor=0.5), 45) == 0.25
     rates = [learning_rate(Descent(learning_rate=1, schedule="cosine"), epoch) for epoch in (0, 50, 100)]
     assert rates == pytest.approx([0.1, 0.5, 0])
+    rates = [learning_rate(Descent(learning_rate=1, schedule="linear"), epoch) for epoch in (0, 25, 100)]
+    assert rates == pytest.approx([0.1, 0.75, 0])
+
+
+@pytest.mark.parametrize("draws", [2, 3])
+def test_paired_noise_is_gaussian_and_comes_in_opposites(linear, draws):
+    inputs, descent = [], Prior(epochs=1)
+    linear.register_forward_pre_hook(lambda network, given: inputs.append(given[0]))
+    train = Train(sigma=0.5, radius=0, noise_draws=draws, paired_noise=True)
+    learner = PriorLearner(linear, descent, cross_entropy)
+    Trainer(learner, 0 * IMAGES, LABELS, train, descent, Stream((0,))).run("test", Checkpoint())
+    noise = inputs[0].view(96, draws, -1)
+    assert torch.equal(noise[:, 0], -noise[:, 1])
+    assert kstest(noise[:, ::2].flatten(), "norm", (0, 0.5)).pvalue > 0.01
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muons_direction_keeps_the_singular_vectors_and_evens_out_the_values(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    values = left.T @ orthogonalised(left * torch.logspace(0, -1.3, 8) @ right) @ right.T
+    torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
+    assert 0.6 < values.diag().min() < values.diag().max() < 1.3
+
+
+def test_muon_trains_the_hidden_matrices_and_resumes_bit_for_bit(tmp_path, monkeypatch):
+    def trained(checkpoint):
+        torch.manual_seed(0)
+        layers = [nn.Conv2d(1, 4, 3), nn.Conv2d(4, 4, 3).requires_grad_(False), nn.Flatten()]
+        network = nn.Sequential(*layers, nn.Linear(256, 8), nn.ReLU(), nn.Linear(8, 3))
+        assert list(map(id, hidden_matrices(network))) == [id(network[0].weight), id(network[3].weight)]
+        # At this rate, the rest cannot learn the task.
+        descent = Prior(epochs=8, optimizer="adam", learning_rate=1e-9, muon_rate=0.1, schedule="linear")
+        learner, train = (
+            PriorLearner(network, descent, cross_entropy),
+            Train(sigma=0.5, radius=0, batch_size=32),
+        )
+        history = Trainer(learner, IMAGES, LABELS, train, descent, Stream((0,))).run("test", checkpoint)
+        return network.state_dict(), history[-1, METRICS.index("error")]
+
+    monkeypatch.setenv("PACSMOOTH_CHECKPOINT_SECONDS", "0")
+    (whole, error), (resumed, _) = (trained(Checkpoint(tmp_path / "checkpoint")) for _ in range(2))
+    assert error < 0.1
+    torch.testing.assert_close(whole, resumed, atol=0, rtol=0)
 
 
 def test_augmentation_gives_every_crop_and_flip_and_nothing_else():

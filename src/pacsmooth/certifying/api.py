@@ -74,12 +74,24 @@ def certify(
     """Bound the L2 adversarial risk of `model`, smoothed with Gaussian noise of standard deviation `sigma`.
 
     A `Posterior` gets a PAC-Bayes certificate: it may be trained on these examples, but its prior must not
-    have seen them. Any other module gets a hold-out certificate, and must not have seen them at all.
-    `images` has shape (n, C, H, W), and is uint8 or float in [0, 1]. `model` is left as it is.
-    `trials` defaults to 1,000, or to every example of a smaller hold-out set. Bad input raises ValueError.
-    With `votes`, the bound covers the classifier that takes just that odd number of noisy votes.
-    `minutes` or `passes` choose the trials from a pilot. A hold-out one spares up to 100 examples for that.
-    `mean` and `std` are the normalisation that the model expects, which then runs inside it.
+    have seen them. Any other module gets a hold-out certificate, and must not have seen them at all. The work
+    is done on a copy in eval mode, so the model and torch's random state stay as they are.
+
+    - `model`: a float32 module from pixels in [0, 1] to logits, or a `Posterior`.
+    - `images`: an array of shape (n, C, H, W), uint8 or float in [0, 1]. Or a `Dataset` or `DataLoader` of
+      such images and their labels, with no random augmentation.
+    - `labels`: for each image, the index of its class among the logits, or a one-hot row.
+    - `radii`, `norm`: radii in "l2" or "linf". A fraction such as "8/255" needs `norm`.
+    - `trials`: more give a tighter bound. The default is 1,000, or every example of a smaller hold-out set.
+    - `minutes`, `passes`: a budget in place of `trials`. Its pilot spares up to 100 hold-out examples.
+    - `seed`: seeds the examples, the draws of the weights and the noise.
+    - `confidence`, `simultaneous`: the chance that the bound is true, at each radius alone or at all at once.
+    - `alpha`, `max_votes`: a trial's chance of a false pass, and its most votes. Unset: chosen by radius.
+    - `precision`: "float32" or "bfloat16". The certificate covers the network in that precision.
+    - `votes`: cover the classifier that takes just this odd number of votes, rather than endlessly many.
+    - `mean`, `std`: the normalisation that the model expects, which then runs inside it. A number, one for
+      each channel, or "imagenet".
+    - `per_class`: add trials so that each class gets enough for a bound of its own.
     """
     given: Json = {"sigma": sigma, "radii": radii, "trials": trials, "seed": seed, "confidence": confidence}
     given |= {"simultaneous": simultaneous, "alpha": alpha, "max_votes": max_votes, "precision": precision}

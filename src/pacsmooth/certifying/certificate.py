@@ -21,7 +21,17 @@ MOST_CLASSES_PRINTED = 10
 
 @dataclass(frozen=True)
 class Certificate:
-    """With probability `confidence`, the smoothed classifier's risk at `radii[i]` is at most `bound[i]`."""
+    """With probability `confidence`, the smoothed classifier's risk at `radii[i]` is at most `bound[i]`.
+
+    - `simultaneous`: whether that holds for all radii at once, or for each alone.
+    - `empirical`: the certified loss as measured on the examples. It is an estimate, and no bound.
+    - `kind`: "pac-bayes", "hold-out", or for an exported draw "single-draw".
+    - `sigma`, `n`, `kl`: the noise, the number of examples, and the KL, which only "pac-bayes" has.
+    - `votes`: the votes that the certified classifier takes, or None for endlessly many.
+    - `details["per_class"]`: for each class, its `name`, `n`, `trials`, `losses` and `bound`.
+    - `forward_passes`: the votes spent.
+    - `notes`: conditions and warnings.
+    """
 
     kind: str
     certifier: str
@@ -43,6 +53,7 @@ class Certificate:
     votes: int | None = None
 
     def to_json(self) -> Json:
+        """With all the counts behind the bounds."""
         record = asdict(self)
         details = record.pop("details")
         if self.votes is None:
@@ -50,6 +61,7 @@ class Certificate:
         return {"format": 1 if self.votes is None else FORMAT, **record, **details}
 
     def save(self, path: str | Path) -> None:
+        """As JSON."""
         write_json(Path(path), self.to_json())
 
     @classmethod
@@ -60,6 +72,7 @@ class Certificate:
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
+        """From a file that `save` or the workflow wrote."""
         record = read_json(Path(path))
         check_format(Path(path), record.get("format"), FORMAT)
         try:

@@ -32,6 +32,8 @@ class Architecture:
     normalize: bool = False
     batch_norm: bool = False
     channel_dropout: bool = False
+    # BatchNorm and then SiLU after each hidden layer, and dropout only after the dense ones.
+    silu: bool = False
 
     def flops(self, shape: Shape) -> int:
         """Floating-point operations in one forward pass, leaving out the small last layer."""
@@ -69,11 +71,31 @@ def cifar10_small(shape: Shape) -> Architecture:
     return Architecture((Conv(32, 4, 4, 0), Conv(64, 3, 2)), (128,), normalize=True, batch_norm=True)
 
 
-def generic(shape: Shape) -> Architecture:
-    """Fits any image: its first layer cuts the image into about 8 × 8 patches."""
+def mnist_silu(shape: Shape) -> Architecture:
+    return Architecture(
+        (Conv(32, 6, 3), Conv(48, padding=0), Conv(64, 3, 2)), (256,), normalize=True, silu=True
+    )
+
+
+def _patches(channels: int, shape: Shape) -> Conv:
+    """A first layer that fits any image, which it cuts into about 8 × 8 patches."""
     patch = max(1, min(round((shape[1] * shape[2]) ** 0.5 / 8), *shape[1:]))
-    convs = (Conv(32, patch, patch, 0), Conv(48), Conv(64, 3, 2))
-    return Architecture(convs, (256,), normalize=True, batch_norm=True)
+    return Conv(channels, patch, patch, 0)
+
+
+def generic(shape: Shape) -> Architecture:
+    return Architecture(
+        (_patches(32, shape), Conv(48), Conv(64, 3, 2)), (256,), normalize=True, batch_norm=True
+    )
+
+
+def silu_small(shape: Shape) -> Architecture:
+    return Architecture((_patches(32, shape), Conv(48), Conv(64, 3, 2)), (256,), normalize=True, silu=True)
+
+
+def silu_medium(shape: Shape) -> Architecture:
+    convs = (_patches(48, shape), Conv(72), Conv(96, 3, 2), Conv(96))
+    return Architecture(convs, (256,), normalize=True, silu=True)
 
 
 @cache

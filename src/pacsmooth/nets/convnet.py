@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pacsmooth.nets.architectures import Architecture, Shape
+from pacsmooth.nets.architectures import Architecture, Conv, Shape
 from pacsmooth.runtime.errors import InputError
 
 
@@ -98,22 +98,13 @@ class ConvNet(nn.Module):
         for index, conv in enumerate(architecture.convs):
             kind = nn.Conv2d if index else ImageConv
             self.features.append(kind(shape[0], conv.channels, conv.kernel, conv.stride, conv.padding))
-            self.features.append((nn.Dropout2d if architecture.channel_dropout else Dropout)(dropout))
-            activation: list[nn.Module] = [nn.ReLU(inplace=True)]
-            if architecture.batch_norm:
-                activation.append(nn.BatchNorm2d(conv.channels, affine=False))
-            if conv.pool:
-                # Pooling commutes with a bare ReLU, and leaves it a quarter of the work.
-                activation.insert(len(activation) if architecture.batch_norm else 0, nn.MaxPool2d(2))
-            self.features.extend(activation)
+            self.features.extend(_after_conv(architecture, conv, dropout))
             shape = conv.output(shape)
             if min(shape) < 1:
                 raise InputError(f"Images of {size} are too small for this model. Resize them, or change it.")
         width = prod(shape)
         for index, hidden in enumerate(architecture.dense):
-            self.head.extend([nn.Linear(width, hidden), Dropout(dropout), nn.ReLU(inplace=True)])
-            if architecture.batch_norm and index == 0:
-                self.head.append(nn.BatchNorm1d(hidden, affine=False))
+            self.head.extend([nn.Linear(width, hidden), *_after_dense(architecture, index, dropout)])
             width = hidden
         self.head.append(nn.Linear(width, classes))
         draw_random_weights(self)
@@ -122,6 +113,25 @@ class ConvNet(nn.Module):
         features = self.features(channels_last(self.normalize(channels_last(images))))
         logits: Tensor = self.head(features.permute(0, 2, 3, 1).flatten(1))
         return logits
+
+
+def _after_conv(architecture: Architecture, conv: Conv, dropout: float) -> list[nn.Module]:
+    pool: list[nn.Module] = [nn.MaxPool2d(2)] if conv.pool else []
+    if architecture.silu:
+        return [*pool, nn.BatchNorm2d(conv.channels), nn.SiLU()]
+    drop = (nn.Dropout2d if architecture.channel_dropout else Dropout)(dropout)
+    if architecture.batch_norm:
+        return [drop, nn.ReLU(inplace=True), nn.BatchNorm2d(conv.channels, affine=False), *pool]
+    # Pooling commutes with a bare ReLU, and leaves it a quarter of the work.
+    return [drop, *pool, nn.ReLU(inplace=True)]
+
+
+def _after_dense(architecture: Architecture, index: int, dropout: float) -> list[nn.Module]:
+    width = architecture.dense[index]
+    if architecture.silu:
+        return [nn.BatchNorm1d(width), nn.SiLU(), Dropout(dropout)]
+    norm = [nn.BatchNorm1d(width, affine=False)] if architecture.batch_norm and index == 0 else []
+    return [Dropout(dropout), nn.ReLU(inplace=True), *norm]
 
 
 def draw_random_weights(network: nn.Module) -> None:

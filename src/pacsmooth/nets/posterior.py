@@ -35,7 +35,8 @@ class Posterior(nn.Module):
 
     It starts equal to its prior, N(the model's weights, std²). The model is copied, and everything else in
     it, BatchNorm statistics included, stays frozen. The model must not have seen the examples that the
-    posterior is certified on.
+    posterior is certified on, and `std` must be chosen without them. Train its `parameters()`, which are the
+    means and the widths. If the model has layers of your own, the first call takes seconds to trace it.
     """
 
     prior_mean: Tensor
@@ -101,7 +102,7 @@ class Posterior(nn.Module):
         return functions.made[key]
 
     def kl(self) -> Tensor:
-        """The KL from the prior, differentiable, for training. Bounds take `exact_kl`."""
+        """The KL from the prior, differentiable, for training. `certify` computes it again in float64."""
         log_ratio = torch.log(self.std / self.prior_std)
         shift = (self.mean - self.prior_mean) / self.prior_std
         return 0.5 * (shift.square() + torch.expm1(2 * log_ratio) - 2 * log_ratio).sum()

@@ -303,7 +303,7 @@ def _train(settings: Settings) -> Train:
     train = settings.train
     sigma = settings.sigma if train.sigma is None else train.sigma
     draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
-    unused = {"steps": not train.radius, "noise_draws": not sigma}
+    unused = {"steps": not train.radius, "noise_draws": not sigma, "paired_noise": not sigma or draws < 2}
     return narrowed(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 

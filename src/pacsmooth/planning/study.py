@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,11 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.lookup import certifier_class, sequential_method
 from pacsmooth.data.catalog import CATALOG
 from pacsmooth.planning.conflicts import SCHEDULED, check_settings
+from pacsmooth.planning.presets import own_data_layers, preset_named, store_is_of_format_1
 from pacsmooth.planning.sweeps import Variant, combinations, nested, swept_name, typed
 from pacsmooth.runtime.errors import InputError, located, suggest
 from pacsmooth.runtime.files import Json, hash_json, read_json
-from pacsmooth.settings.choices import CERTIFIERS
+from pacsmooth.settings.choices import CERTIFIERS, model_form
 from pacsmooth.settings.config import (
     Config,
     Schema,
@@ -63,7 +64,7 @@ class Study:
 
     def source(self, settings: Settings) -> Source | None:
         """Where a run's data come from, unless they are the official set."""
-        standing_in = _preset(settings.preset).get("sources", {}).get(settings.data)
+        standing_in = preset_named(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
 
     def default_outputs(self) -> list[tuple[str, str]]:
@@ -198,22 +199,32 @@ class Study:
         given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in line)
         return reduce(merge, given, {"data": line[0]})
 
+    def _is_tuned(self, given: Json) -> bool:
+        recipe = given.get("recipe", "auto")
+        return not self._has_old_store if recipe == "auto" else bool(recipe == "tuned")
+
+    @cached_property
+    def _has_old_store(self) -> bool:
+        return store_is_of_format_1()
+
     def _resolve(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
         where = f"In run '{name}': "
         top_level = self.config.model_dump(exclude_unset=True, include=set(Shared.model_fields))
-        preset = _preset(overrides.get("preset", self.config.preset))
+        preset = preset_named(overrides.get("preset", self.config.preset))
         data = overrides["data"]
         if data not in (known := [*CATALOG, *self.config.sources]):
             nearest = suggest(str(data), known)
             raise InputError(f"{where}there are no data '{data}'. Set `data`, or add to `sources`. {nearest}")
-        layers = (
-            [preset.get("all", {}), preset["data"][data]] if data in preset["data"] else [_preset("other")]
-        )
+        given = merge(top_level, overrides)
+        if data in preset["data"]:
+            layers = [preset.get("all", {}), preset["data"][data]]
+        else:
+            layers = own_data_layers(given, self._is_tuned(given) and _learns_from_scratch(given))
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
         values = reduce(merge, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
-        settings = validate(self._schema.settings, _routed(values, merge(top_level, overrides)), where)
+        settings = validate(self._schema.settings, _routed(values, given), where)
         with located(f"run '{name}'"):
             certifier_settings(settings.certify, settings.certify.method)
             check_settings(settings)
@@ -255,10 +266,9 @@ def _shipped() -> Json:
     return read_json(SHIPPED)
 
 
-@cache
-def _preset(name: str) -> Json:
-    preset = read_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
-    return merge(_preset(preset["extends"]), preset) if "extends" in preset else preset
+def _learns_from_scratch(given: Json) -> bool:
+    is_trained = given.get("checkpoint") or model_form(given.get("model", "generic")) in ("file", "hub")
+    return not is_trained and given.get("prior", {}).get("kind") != "random"
 
 
 def _routed(values: Json, given: Json) -> Json:

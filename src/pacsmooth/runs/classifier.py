@@ -41,7 +41,11 @@ Answer = tuple[int | None, float]
 
 @dataclass(frozen=True)
 class Prediction:
-    """`label` and `name` are None, and `radius` is 0, where the classifier abstains."""
+    """The answer for one `image`, which is a file's name or an index as text.
+
+    `label` and `name` are None, and `radius` is 0, where the classifier abstains. The radius is measured
+    after any resizing.
+    """
 
     image: str
     label: int | None
@@ -57,6 +61,8 @@ class _Options(Section):
 
 @dataclass(frozen=True)
 class Classifier:
+    """What `load` returns. It has the run's `classes`, `sigma`, `preprocessing` and `certificate`."""
+
     classes: list[str]
     sigma: float
     preprocessing: Preprocessing
@@ -76,7 +82,8 @@ class Classifier:
         """A class and a radius for each image, under a fresh draw of the weights, as the certificate assumes.
 
         Except with chance `alpha`, that draw's smoothed network gives this class throughout the radius.
-        `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or image files and folders.
+        `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or one or more paths of
+        images, folders, .npy or .npz files. `votes` defaults to 10,000.
         Give a `seed` only to repeat a result: the certificate assumes draws that nobody can foresee.
         If the certificate is for N votes, the answer is simply the commonest of N, and its radius is 0.
         """
@@ -130,8 +137,9 @@ def conform(images: Array, preprocessing: Preprocessing) -> Array:
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:
-    """The classifier that a run's or an export's certificate covers. With `prior`, a run's hold-out one.
+    """The classifier that the certificate of a run, of an export or of `pacsmooth certify` covers.
 
+    With `prior`, it is the prior's mean instead, and its `certificate` is the hold-out one.
     A network of your own is imported from the working folder, or from the study folder that holds results/,
     if its code is as it was in training. An installed factory runs only if `trust` names it.
     """

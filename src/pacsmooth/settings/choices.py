@@ -55,7 +55,10 @@ MODELS = Choices(
         "mnist_small": "pacsmooth.nets.architectures:mnist_small",
         "mnist_medium": "pacsmooth.nets.architectures:mnist_medium",
         "cifar10_small": "pacsmooth.nets.architectures:cifar10_small",
+        "mnist_silu": "pacsmooth.nets.architectures:mnist_silu",
         "generic": "pacsmooth.nets.architectures:generic",
+        "silu_small": "pacsmooth.nets.architectures:silu_small",
+        "silu_medium": "pacsmooth.nets.architectures:silu_medium",
     },
 )
 # What a stage calls a model that is one file, and one that a library builds from its config.

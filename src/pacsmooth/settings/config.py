@@ -37,6 +37,8 @@ class Shared(Section):
 
     preset: Preset = "paper"
     """The networks, schedules and certifier that the other settings start from."""
+    recipe: Literal["auto", "tuned", "plain"] = "auto"
+    """How your own data are trained. `auto` is `tuned`, except in a store of format 1."""
     seed: Natural = 0
     """Seeds training and trials."""
     split_seed: Natural = 0

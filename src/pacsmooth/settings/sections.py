@@ -32,6 +32,8 @@ class Train(Section):
     """PGD steps of the attack."""
     noise_draws: Count = 4
     """Noise vectors for each image (M). The consistency loss takes at least 2."""
+    paired_noise: bool = False
+    """Make every second noise vector the negative of the one before, which steadies the gradient."""
     consistency: NonNegative = 0
     """Weight λ of the consistency loss; 0 is off. With `radius: 0` this is plain consistency training."""
     loss: str = "cross_entropy"
@@ -51,8 +53,8 @@ class Descent(Section):
     """The highest learning rate."""
     momentum: Fraction = 0.9
     """SGD's momentum, or Adam's β₁."""
-    schedule: Literal["steps", "cosine"] = "steps"
-    """`steps` follows `decay_epochs`; `cosine` rises briefly, then falls to 0."""
+    schedule: Literal["steps", "cosine", "linear"] = "steps"
+    """`steps` follows `decay_epochs`; the others rise briefly, then fall to 0."""
     decay_epochs: tuple[Count, ...] = (20, 40, 60, 80)
     """Epochs at which `steps` multiplies the rate by `decay_factor`."""
     decay_factor: Annotated[Number, Field(gt=0, le=1)] = 0.1
@@ -70,6 +72,8 @@ class Prior(Descent):
     """Standard deviation s₀ of each weight. Changing it retrains no prior."""
     dropout: Fraction = 0.5
     """Dropout while the mean is trained."""
+    muon_rate: NonNegative = 0
+    """Train the hidden convolutions and dense layers with Muon at this rate, such as 0.08. 0 is off."""
     weight_decay: NonNegative = 0
     """Weight decay (decoupled under Adam)."""
     crop_padding: Natural = 0

@@ -14,16 +14,18 @@ from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Descent, Train
+from pacsmooth.settings.sections import Descent, Prior, Train
 from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import Learner
+from pacsmooth.training.muon import Muon, hidden_matrices
 
 log = logging.getLogger(__name__)
 
 METRICS = ("objective", "loss", "error", "kl")
 # A CPU attacks fastest while the activations of one pass stay in its cache.
 CPU_ATTACK_PASSES = 128
-COSINE_RISE = 0.05
+# The share of the epochs over which the rate rises.
+RISE = 0.05
 
 
 def learning_rate(descent: Descent, epoch: float) -> float:
@@ -32,7 +34,25 @@ def learning_rate(descent: Descent, epoch: float) -> float:
             epoch >= start for start in descent.decay_epochs
         )
     done = epoch / descent.epochs
-    return descent.learning_rate * min(1, 0.1 + done / COSINE_RISE) * (1 + math.cos(math.pi * done)) / 2
+    risen = descent.learning_rate * min(1, 0.1 + done / RISE)
+    return risen * (1 - done) if descent.schedule == "linear" else risen * (1 + math.cos(math.pi * done)) / 2
+
+
+def _optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
+    """By their names in a checkpoint, each with its rate as a multiple of the descent's."""
+    found: dict[str, tuple[torch.optim.Optimizer, float]] = {}
+    others = dict.fromkeys(weight for weight in learner.module.parameters() if weight.requires_grad)
+    if isinstance(descent, Prior) and descent.muon_rate and (matrices := hidden_matrices(learner.module)):
+        found["muon"] = Muon(matrices), descent.muon_rate / descent.learning_rate
+        for matrix in matrices:
+            del others[matrix]
+    group, decay = [{"params": list(others)}], learner.weight_decay
+    optimizer = (
+        torch.optim.SGD(group, momentum=descent.momentum, weight_decay=decay)
+        if descent.optimizer == "sgd"
+        else torch.optim.AdamW(group, betas=(descent.momentum, 0.99), weight_decay=decay)
+    )
+    return found | {"optimizer": (optimizer, 1)}
 
 
 class Trainer:
@@ -48,13 +68,7 @@ class Trainer:
         self.steps_done = 0
         self.part_size = train.batch_size
         self.history = torch.zeros(descent.epochs, len(METRICS), device=self.device)
-        self.weights = [weight for weight in learner.module.parameters() if weight.requires_grad]
-        decay = learner.weight_decay
-        self.optimizer = (
-            torch.optim.SGD(self.weights, momentum=descent.momentum, weight_decay=decay)
-            if descent.optimizer == "sgd"
-            else torch.optim.AdamW(self.weights, betas=(descent.momentum, 0.99), weight_decay=decay)
-        )
+        self.optimizers = _optimizers(learner, descent)
 
     def run(self, label: str, checkpoint: Checkpoint) -> np.ndarray:
         """Return the METRICS of each epoch. They end early, on a row that is not finite, if it diverges."""
@@ -81,9 +95,10 @@ class Trainer:
         while (metrics := self._gradients_if_they_fit(batch)) is None:
             self.part_size = math.ceil(self.part_size / 2)
             log.warning(f"Out of memory: taking each batch in parts of {self.part_size} images.")
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(self.descent, self.steps_done / self.steps_per_epoch)
-        self.optimizer.step()
+        rate = learning_rate(self.descent, self.steps_done / self.steps_per_epoch)
+        for optimizer, factor in self.optimizers.values():
+            optimizer.param_groups[0]["lr"] = factor * rate
+            optimizer.step()
         self.steps_done += 1
         return metrics
 
@@ -98,11 +113,14 @@ class Trainer:
             return None
 
     def _gradients(self, batch: Tensor, source: torch.Generator) -> Tensor:
-        self.optimizer.zero_grad()
+        self.learner.module.zero_grad()
         images, labels = unit_range(self.learner.begin(self._images_at(batch), source)), self.labels[batch]
         sigma = self.train.sigma
         noise = images.new_zeros(len(batch), self.train.noise_draws if sigma else 1, *images.shape[1:])
-        if sigma:
+        if sigma and self.train.paired_noise:
+            drawn = torch.empty_like(noise[:, ::2]).normal_(0, sigma, generator=source)
+            noise[:, ::2], noise[:, 1::2] = drawn, -drawn[:, : noise.shape[1] // 2]
+        elif sigma:
             noise.normal_(0, sigma, generator=source)
         totals = images.new_zeros(2)
         parts = math.ceil(len(batch) / self.part_size)
@@ -135,21 +153,26 @@ class Trainer:
 
     def _state(self) -> Arrays:
         tensors = {f"module/{name}": value for name, value in self.learner.module.state_dict().items()}
-        for index, slots in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{name}": value for name, value in slots.items()}
+        for owner, (optimizer, _) in self.optimizers.items():
+            for index, slots in optimizer.state_dict()["state"].items():
+                tensors |= {f"{owner}/{index}/{name}": value for name, value in slots.items()}
         tensors |= {"history": self.history, "steps_done": torch.tensor(self.steps_done)}
         return {name: value.detach().cpu().numpy() for name, value in tensors.items()}
 
     def _restore(self, saved: Arrays) -> None:
-        module, optimizer = {}, self.optimizer.state_dict()
+        module, states = (
+            {},
+            {owner: optimizer.state_dict() for owner, (optimizer, _) in self.optimizers.items()},
+        )
         for key, array in saved.items():
             owner, _, name = key.partition("/")
             if owner == "module":
                 module[name] = torch.from_numpy(array)
-            elif owner == "optimizer":
+            elif owner in states:
                 index, slot = name.split("/")
-                optimizer["state"].setdefault(int(index), {})[slot] = torch.from_numpy(array)
+                states[owner]["state"].setdefault(int(index), {})[slot] = torch.from_numpy(array)
         self.learner.module.load_state_dict(module)
-        self.optimizer.load_state_dict(optimizer)
+        for owner, (optimizer, _) in self.optimizers.items():
+            optimizer.load_state_dict(states[owner])
         self.history = to_device(saved["history"], self.device)
         self.steps_done = int(saved["steps_done"])

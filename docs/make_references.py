@@ -1,15 +1,20 @@
-"""Write docs/config.md and the JSON schema: `python docs/make_config_reference.py`."""
+"""Write docs/config.md, docs/api.md and the JSON schema: `python docs/make_references.py`."""
 
+import inspect
 import json
+import textwrap
 from collections.abc import Iterable
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
+import pacsmooth
 from pacsmooth.certifying.lookup import certifier_class
 from pacsmooth.planning.study import MOST_RUNS_IN_A_FIGURE, config_schema
+from pacsmooth.runs.classifier import Classifier, Prediction
 from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
 from pacsmooth.settings.config import Config, Run, Shared, Source
 from pacsmooth.settings.curves import CURVES
@@ -24,7 +29,7 @@ def listed(names: Iterable[str]) -> str:
 
 INTRODUCTION = f"""# Config reference
 
-<!-- Written by docs/make_config_reference.py. -->
+<!-- Written by docs/make_references.py. -->
 
 Settings come from `config.yaml`, from `--configfile`, or from `--config 'posterior={{kl_weight: 0}}'`. Put
 `--` between `--config` and the targets. All runs are validated before any job starts.
@@ -35,7 +40,7 @@ sweep. Data other than MNIST and CIFAR-10 start from `workflow/presets/other.yam
 
 | Setting | Built-in choices |
 | --- | --- |
-| `model` | {listed(MODELS)}, of which the last takes images of any size |
+| `model` | {listed(MODELS)}, of which the last three take images of any size |
 | `train.loss` | {listed(LOSSES)} |
 | `posterior.objective` | {listed(OBJECTIVES)} |
 | `certify.method` | {listed(CERTIFIERS)} |
@@ -44,8 +49,17 @@ sweep. Data other than MNIST and CIFAR-10 start from `workflow/presets/other.yam
 [Extending](extending.md) shows how to add your own. `workflow/schemas/config.schema.json` describes the same
 keys to an editor.
 
-A figure can have up to {MOST_RUNS_IN_A_FIGURE} runs. Names of runs, figures and sources are made of letters,
-digits and `_ . + -`.
+A figure can have up to {MOST_RUNS_IN_A_FIGURE} runs. Names of runs, figures, tables and sources are made of
+letters, digits and `_ . + -`.
+"""
+
+API_INTRODUCTION = """# Python reference
+
+<!-- Written by docs/make_references.py. -->
+
+These are the package's public names, beside `Certifier`, which is for
+[a certifier of your own](extending.md#a-certifier). [The Python page](python.md) has examples. Bad input
+raises `ValueError`. Work runs on a GPU if there is one; `PACSMOOTH_DEVICE=cpu` or `cuda` decides otherwise.
 """
 
 
@@ -85,6 +99,35 @@ def reference() -> str:
     )
 
 
+def api() -> str:
+    members: dict[Any, tuple[str, ...]] = {
+        pacsmooth.certify: (),
+        pacsmooth.Certificate: ("meaning", "save", "read", "to_json"),
+        pacsmooth.Posterior: ("sample", "forward", "kl"),
+        pacsmooth.load: (),
+        Classifier: ("predict",),
+        Prediction: (),
+        pacsmooth.results: (),
+        pacsmooth.report: (),
+        pacsmooth.kl_inverse: (),
+    }
+    parts = [API_INTRODUCTION]
+    for item, names in members.items():
+        parts.append(entry("##", item.__name__, item))
+        parts += [entry("###", f"{item.__name__}.{name}", getattr(item, name)) for name in names]
+    return "\n".join(parts)
+
+
+def entry(level: str, name: str, item: Any) -> str:
+    """Its call is shown without types, unless it is a record that nobody calls."""
+    call = ""
+    if not is_dataclass(item):
+        given = [each for each in inspect.signature(item).parameters.values() if each.name != "self"]
+        bare = inspect.Signature([each.replace(annotation=each.empty) for each in given])
+        call = f"```python\n{textwrap.fill(f'{name}{bare}', 110, subsequent_indent='    ')}\n```\n\n"
+    return f"{level} `{name}`\n\n{call}{inspect.getdoc(item)}\n"
+
+
 def json_schema() -> str:
     return json.dumps(config_schema().config.model_json_schema(), indent=1, ensure_ascii=False) + "\n"
 
@@ -92,3 +135,4 @@ def json_schema() -> str:
 if __name__ == "__main__":
     SCHEMA.write_text(json_schema())
     Path(__file__).with_name("config.md").write_text(reference())
+    Path(__file__).with_name("api.md").write_text(api())
