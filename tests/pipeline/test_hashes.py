@@ -44,7 +44,9 @@ OTHER = {
     "export.network": "draw",
     "sources.own.path": "other.npz",
     "sources.own.resize": [8, 8],
-    **dict.fromkeys(["prior.share", "prior.dropout", "prior.momentum", "posterior.momentum"], 0.3),
+    **dict.fromkeys(
+        ["prior.share", "prior.warp", "prior.dropout", "prior.momentum", "posterior.momentum"], 0.3
+    ),
     **dict.fromkeys(["certify.alpha", "bound.delta_sampling"], 0.03),
     **{f"{part}.optimizer": "adam" for part in ("prior", "posterior")},
     **{f"{part}.schedule": "cosine" for part in ("prior", "posterior")},

@@ -13,7 +13,7 @@ from pacsmooth import Posterior
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Train
 from pacsmooth.store.checkpoint import Checkpoint
-from pacsmooth.training.augment import augment
+from pacsmooth.training.augment import augment, warp
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.muon import hidden_matrices, orthogonalised
@@ -170,3 +170,13 @@ def test_augmentation_gives_every_crop_and_flip_and_nothing_else():
     expected = {each.numpy().tobytes() for crop in crops for each in (crop, crop.flip(2))}
     augmented = augment(image.expand(400, -1, -1, -1), 1, True, torch.Generator().manual_seed(0))
     assert {each.numpy().tobytes() for each in augmented} == expected
+
+
+def test_a_warp_moves_the_centre_by_up_to_its_share_of_half_the_side():
+    image = torch.zeros(1, 1, 41, 41, dtype=torch.uint8)
+    image[..., 19:22, 19:22] = 255
+    warped = warp(image.expand(500, -1, -1, -1), 0.1, torch.Generator().manual_seed(0))[:, 0]
+    moves = (warped.sum(1) @ (torch.arange(41.0) - 20)) / warped.sum((1, 2))
+    assert 1.9 < moves.abs().max() < 2.6
+    assert abs(moves.mean()) < 0.2
+    assert warped.max() == pytest.approx(1)

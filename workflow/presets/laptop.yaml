@@ -29,16 +29,33 @@ runs:
   cifar10_ablation:
     certify: {trials: 1000, test_trials: 100, holdout_trials: 200}
 
-  # Consistency training, with more of the data for the prior, and a posterior that stays close to it.
+  # The tuned runs: consistency training with Muon, and a hold-out certificate on all of S.
   mnist_best:
-    model: mnist_medium
-    train: {radius: 0, noise_draws: 2, consistency: 5}
-    prior: {share: 0.75, epochs: 30, std: 0.003, weight_decay: 0.05, crop_padding: 1}
+    model: mnist_silu
+    train: {radius: 0, noise_draws: 2, paired_noise: true, consistency: 5, batch_size: 256}
+    prior:
+      share: 0.75
+      epochs: 70
+      std: 0.003
+      muon_rate: 0.05
+      learning_rate: 5.0e-3
+      schedule: linear
+      weight_decay: 0.05
+      warp: 0.07
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {trials: 5000, test_trials: 1000, holdout_trials: 2500}
+    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], test_trials: 500}
   cifar10_best:
-    model: generic
-    train: {radius: 0, noise_draws: 2, consistency: 5}
-    prior: {share: 0.8, epochs: 24, std: 0.002, dropout: 0, learning_rate: 5.0e-3, weight_decay: 0.05, crop_padding: 2}
+    model: silu_medium
+    train: {radius: 0, noise_draws: 2, paired_noise: true, consistency: 2, batch_size: 256}
+    prior:
+      share: 0.8
+      epochs: 22
+      std: 0.002
+      dropout: 0
+      muon_rate: 0.08
+      learning_rate: 5.0e-3
+      schedule: linear
+      weight_decay: 0.05
+      crop_padding: 2
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {trials: 4000, test_trials: 1000, holdout_trials: 2000}
+    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], vote_scale: 0.5, test_trials: 500}

@@ -30,9 +30,10 @@ from pacsmooth.certifying.voting import Voter
 from pacsmooth.data.dataset import count_repeated_images
 from pacsmooth.nets.adapters import check_channels, normalised
 from pacsmooth.nets.devices import device_name
+from pacsmooth.nets.factory import for_any_batch
 from pacsmooth.nets.modules import device_for, frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning, for_any_batch
+from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.provenance import commits, versions

@@ -150,6 +150,16 @@ class Certificate:
         )
 
 
+def training_cost(certificate: Certificate) -> float | None:
+    """What the bound pays for training on its examples: the KL, or what a single draw has in its place."""
+    return draw_cost(certificate.details["log_ratio"]) if certificate.kind == SINGLE_DRAW else certificate.kl
+
+
+def draw_cost(log_ratio: float) -> float:
+    """A NaN stays one, and so gives no bound."""
+    return 0.0 if log_ratio < 0 else log_ratio
+
+
 def percent(confidence: float) -> str:
     """Rounded down, if at all."""
     return f"{math.floor(round(confidence * 1e8, 4)) / 1e6:.8g}%"

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from torch import nn
 
-from pacsmooth.nets.adapters import adapt
+from pacsmooth.nets.adapters import OneAtATime, adapt
 from pacsmooth.nets.architectures import Shape, architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.hub import hub_network
+from pacsmooth.nets.probes import runs_on
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.user_code import UserCode
@@ -60,3 +61,9 @@ def _call(model: str, factory: Callable[..., object], offered: Json) -> object:
     except TypeError as error:
         raise InputError(f"{model} cannot be called: {error}. It may take {', '.join(offered)}.") from None
     return factory(**arguments)
+
+
+def for_any_batch(network: nn.Module, shape: Shape) -> nn.Module:
+    """Itself, unless it runs on one image and fails on two."""
+    takes_only_one = not runs_on(network, shape, 2) and runs_on(network, shape, 1)
+    return OneAtATime(network).eval() if takes_only_one else network

@@ -16,12 +16,20 @@ def read_model_file(file: Path, is_onnx: bool, alone: bool) -> "nn.Module":
         from pacsmooth.nets.exported import read_exported
 
         return read_exported(file)
+    return _read_onnx_network(file, alone, must_be_shipped=False)
+
+
+def read_shipped(file: Path) -> "nn.Module":
+    return _read_onnx_network(file, alone=True, must_be_shipped=True)
+
+
+def _read_onnx_network(file: Path, alone: bool, must_be_shipped: bool) -> "nn.Module":
     from pacsmooth.nets.onnx_files import read_onnx
     from pacsmooth.nets.onnx_network import OnnxNetwork
     from pacsmooth.nets.voting_graph import is_wrapped, unwrap
 
     model = read_onnx(file, alone=alone)
-    return OnnxNetwork(unwrap(model, file)[0] if is_wrapped(model) else model, str(file))
+    return OnnxNetwork(unwrap(model, file)[0] if must_be_shipped or is_wrapped(model) else model, str(file))
 
 
 def content_of(path: Path) -> str:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from pacsmooth.data.names import some
-from pacsmooth.nets.adapters import OneAtATime, outputs_of
+from pacsmooth.nets.adapters import outputs_of
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
 from pacsmooth.nets.modules import agree, hash_state
@@ -64,22 +64,13 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
     return notes
 
 
-def for_any_batch(network: nn.Module, shape: Shape) -> nn.Module:
-    """Itself, unless it runs on one image and fails on two."""
-
-    def runs_on(count: int) -> bool:
-        try:
-            with (
-                torch.no_grad(),
-                global_randomness(_STREAM),
-                _only_layers_of(trial := copy.deepcopy(network)),
-            ):
-                _logits(trial.cpu(), torch.zeros(count, *shape))
-        except InputError:
-            return False
-        return True
-
-    return OneAtATime(network).eval() if not runs_on(2) and runs_on(1) else network
+def runs_on(network: nn.Module, shape: Shape, count: int) -> bool:
+    try:
+        with torch.no_grad(), global_randomness(_STREAM), _only_layers_of(trial := copy.deepcopy(network)):
+            _logits(trial.cpu(), torch.zeros(count, *shape))
+    except InputError:
+        return False
+    return True
 
 
 def check_posterior(

@@ -14,10 +14,9 @@ from pacsmooth.nets.devices import (
     global_randomness,
     keep_freed_memory,
 )
-from pacsmooth.nets.factory import make_network
-from pacsmooth.nets.model_files import read_model_file
+from pacsmooth.nets.factory import for_any_batch, make_network
+from pacsmooth.nets.model_files import read_model_file, read_shipped
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.probes import for_any_batch
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import HERE, MODEL_FILES
@@ -98,12 +97,7 @@ def write_posterior(folder: Path, posterior: Posterior) -> None:
 def read_model(store: Store, stage: AnyStage, code: Path = HERE) -> nn.Module:
     """What a stage's trials vote with: a posterior, a prior's mean, or the network in a shipped file."""
     if stage.has(NetworkSettings):
-        from pacsmooth.nets.onnx_files import read_onnx
-        from pacsmooth.nets.onnx_network import OnnxNetwork
-        from pacsmooth.nets.voting_graph import unwrap
-
-        path = store.file(stage, MODEL)
-        return OnnxNetwork(unwrap(read_onnx(path, alone=True), path)[0], str(path))
+        return read_shipped(store.file(stage, MODEL))
     if stage.has(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)

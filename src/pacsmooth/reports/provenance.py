@@ -21,7 +21,9 @@ def provenance(certificate: Certificate) -> Block:
     }
     about["Commits"] = ", ".join(sorted(commits)) or "none recorded"
     code = {part: digest for each in origin.get("code", {}).values() for part, digest in each.items()}
-    files = [(stage, *file) for stage, hashes in origin["hashes"].items() for file in hashes.items()]
+    # Beside the stages, `file` is the hash of a model that came trained.
+    by_stage = {stage: hashes for stage, hashes in origin["hashes"].items() if stage != "file"}
+    files = [(stage, *file) for stage, hashes in by_stage.items() for file in hashes.items()]
     settings = flat(certificate.details["settings"])
     hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
     return (

@@ -7,7 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.certifying import notes
-from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate, certificate_from_losses
+from pacsmooth.certifying.certificate import (
+    HOLD_OUT,
+    SINGLE_DRAW,
+    Certificate,
+    certificate_from_losses,
+    draw_cost,
+    training_cost,
+)
 from pacsmooth.certifying.majority import Majority
 from pacsmooth.certifying.per_class import class_bounds, class_notes
 from pacsmooth.certifying.scheduled import Scheduled
@@ -69,17 +76,17 @@ def _per_class(store: Store, bound: Stage[BoundSettings], certificate: Certifica
         np.concatenate([trials.rows(shard) for shard in trials.shards]),
         trials.labels,
         certificate.details["classes"],
-        kl=max(0, certificate.details["log_ratio"]) if certificate.kind == SINGLE_DRAW else certificate.kl,
+        kl=training_cost(certificate),
         deltas=certificate.deltas,
         simultaneous=certificate.simultaneous,
     )
 
 
 def _of_run(store: Store, bound: Stage[BoundSettings], code: Path) -> Certificate:
-    deltas, holdout = bound.settings.deltas, None
-    if trial_shards(bound, "holdout") or not bound.weights.has(PosteriorSettings):
+    deltas, holdout, on_prior = bound.settings.deltas, None, not bound.weights.has(PosteriorSettings)
+    if on_prior or trial_shards(bound, "holdout"):
         holdout = _certified(store, bound, code, "holdout", None, {"delta": round(sum(deltas.values()), 15)})
-    if holdout and not bound.weights.has(PosteriorSettings):
+    if holdout and on_prior:
         certificate, diverged = holdout, artifacts.diverged(store, bound)
     else:
         kl = artifacts.stored_kl(store, bound.posterior)
@@ -98,7 +105,7 @@ def _of_file(store: Store, bound: Stage[BoundSettings], code: Path) -> Certifica
     details: Json = {"diverged": False, "test": _test_curve(store, bound, code), "file": file}
     if network.parents[0].has(PosteriorSettings):
         _, details["log_ratio"] = artifacts.shipped_draw(store, bound.posterior)
-        cost = 0.0 if details["log_ratio"] < 0 else details["log_ratio"]
+        cost = draw_cost(details["log_ratio"])
         certificate = replace(
             _certified(store, bound, code, "sample", cost, deltas), kind=SINGLE_DRAW, kl=None
         )

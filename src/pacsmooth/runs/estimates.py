@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, Certificate
+from pacsmooth.certifying.certificate import PAC_BAYES, Certificate, training_cost
 from pacsmooth.settings.curves import independent_trials
 from pacsmooth.stats.bounds import pac_bayes_bound
 from pacsmooth.stats.intervals import clopper_pearson_lower, clopper_pearson_upper
@@ -56,8 +56,7 @@ def bound_at(certificate: Certificate, index: int) -> Estimate:
         return Estimate(bound, 0, 0)
     loss = proportion(counts["losses"][index] / counts["trials"][index], independent_trials(counts)[index])
     low, high = max(0, sampled - loss.below), min(1, sampled + loss.above)
-    if certificate.kind != HOLD_OUT:
-        cost = max(0, certificate.details["log_ratio"]) if certificate.kl is None else certificate.kl
+    if (cost := training_cost(certificate)) is not None:
         delta = certificate.deltas["delta"] / (len(certificate.radii) if certificate.simultaneous else 1)
         low, high = (pac_bayes_bound(each, cost, certificate.n, delta) for each in (low, high))
     return Estimate(bound, max(0, bound - low), max(0, high - bound))

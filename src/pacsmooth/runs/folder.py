@@ -34,6 +34,8 @@ def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) ->
         "devices": sorted({record["device"] for record in records.values() if "device" in record}),
         "versions": records[run.find(TrialSettings).id]["versions"],
     }
+    if start := run.prior.settings.start:
+        provenance["hashes"]["file"] = start.content
     if engines := {record["engine"] for record in records.values() if "engine" in record}:
         provenance["engines"] = sorted(engines)
     if coded := {stage: record for stage, record in records.items() if "code" in record}:

@@ -80,6 +80,8 @@ class Prior(Descent):
     """Augment by random crops after this much zero padding."""
     flip: bool = False
     """Augment by horizontal flips."""
+    warp: Annotated[Number, Field(ge=0, le=0.5)] = 0
+    """Augment by stretching, turning and shifting each image by up to this share, such as 0.07."""
 
 
 class PosteriorTraining(Descent):

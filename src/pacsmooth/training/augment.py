@@ -1,8 +1,10 @@
-"""Random crops and flips, for a whole batch at once and on its device."""
+"""Random crops, flips and warps, for a whole batch at once and on its device."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from pacsmooth.nets.devices import unit_range
 
 
 def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator) -> Tensor:
@@ -19,3 +21,13 @@ def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator
     pixels = (rows[:, :, None] * (width + 2 * padding) + columns[:, None, :]).view(n, 1, -1)
     padded = F.pad(images, [padding] * 4).flatten(2)
     return padded.gather(2, pixels.expand(-1, channels, -1)).view(n, channels, height, width)
+
+
+def warp(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
+    """An affine map for each image, whose six numbers are each within `strength` of the identity's."""
+    if not strength:
+        return images
+    change = torch.rand(len(images), 2, 3, generator=generator, device=images.device).mul_(2).sub_(1)
+    maps = torch.eye(2, 3, device=images.device) + strength * change
+    grid = F.affine_grid(maps, list(images.shape), align_corners=False)
+    return F.grid_sample(unit_range(images), grid, padding_mode="border", align_corners=False)

@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from pacsmooth.nets.modules import Forward, call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
-from pacsmooth.training.augment import augment
+from pacsmooth.training.augment import augment, warp
 
 # See losses.py and objectives.py.
 Loss = Callable[[Tensor, Tensor, Train, float], Tensor]
@@ -48,7 +48,8 @@ class PriorLearner:
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
-        return augment(images, self.settings.crop_padding, self.settings.flip, generator)
+        images = augment(images, self.settings.crop_padding, self.settings.flip, generator)
+        return warp(images, self.settings.warp, generator)
 
     def attacked_forward(self, images: Tensor) -> Tensor:
         self.module.eval()
