@@ -20,6 +20,9 @@ from pacsmooth.cli import main
 from pacsmooth.nets.aliases import writes_through_aliases
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.factory import make_network
+from pacsmooth.nets.pure import PureNetwork
+from pacsmooth.nets.quantise import quantise
+from pacsmooth.nets.to_onnx import to_onnx
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.checkpoint import Checkpoint
@@ -101,6 +104,33 @@ def test_onnx_runtime_casts_the_votes_that_torch_does(name, drawn, monkeypatch):
     assert (fast.engine.name, fast.engine.note) == (ONNX_RUNTIME, None)
     assert np.abs(counts(slow) - counts(fast)).sum() <= 2
     assert counts(slow).max(axis=1).min() < 190
+
+
+@pytest.mark.parametrize("votes", [16, 21, 192])
+def test_trials_that_share_batches_get_the_counts_that_they_get_alone(votes):
+    torch.manual_seed(0)
+    network = Around(lambda net, x: net(x.flatten(1)) / (x.flatten(1)[:, :1] + 3).sqrt())  # Some are NaN.
+    voter = Voter(network.eval(), IMAGES, 2.0, CPU, engine=ONNX_RUNTIME)
+    ballots = [Ballot(i % 4, Stream(("w", i)), Stream(("n", i))) for i in range(voter.group_size)]
+    voter.open(ballots)
+    together = voter.count(np.arange(len(ballots)), votes)
+    assert len(ballots) > 1
+    assert together.sum(1).min() < votes
+    for ballot, row in zip(ballots, together, strict=True):
+        voter.open([ballot])
+        assert voter.count(np.arange(1), votes)[0].tolist() == row.tolist()
+
+
+def test_layers_with_equal_weights_are_quantised_too():
+    layers = [
+        each for _ in range(3) for each in (nn.Conv2d(3, 3, 1, bias=False), nn.BatchNorm2d(3), nn.ReLU())
+    ]
+    noisy = torch.rand(8, 3, 4, 4)
+    floats = to_onnx(PureNetwork(nn.Sequential(*layers, nn.Flatten()).eval()), noisy, {})
+    assert "Identity" in [node.op_type for node in floats.graph.node]
+    nodes = quantise(floats, [noisy.numpy()]).graph.node
+    in_integers = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    assert [in_integers.issuperset(node.input) for node in nodes if node.op_type == "Conv"] == [True] * 3
 
 
 @pytest.mark.parametrize("name", ["len", "data"])

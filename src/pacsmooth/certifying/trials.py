@@ -20,7 +20,7 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.checkpoint import Checkpoint
 
 # Trials differ a thousandfold in length, so the other threads must be able to get far ahead of one.
-TRIALS_AHEAD = 1000
+GROUPS_AHEAD = 1000
 
 # Plays the trials at some positions, and returns their rows.
 Play = Callable[[Certifier[Any], Voter, slice], np.ndarray]
@@ -81,7 +81,7 @@ def _in_turn(play: Play, certifier: Certifier[Any], voter: Voter, positions: ran
 
 
 def _side_by_side(play: Play, certifier: Certifier[Any], voter: Voter, positions: range) -> Rows:
-    """A trial for each of torch's threads, which is faster than all threads on each batch."""
+    """A group of trials for each of torch's threads, which is faster than all threads on each batch."""
     threads, own, abandon = torch.get_num_threads(), threading.local(), threading.Event()
 
     def start() -> None:
@@ -90,14 +90,14 @@ def _side_by_side(play: Play, certifier: Certifier[Any], voter: Voter, positions
         own.certifier, own.voter = copy.deepcopy(certifier), voter.for_another_thread(abandon)
 
     def play_one(position: int) -> np.ndarray:
-        return play(own.certifier, own.voter, slice(position, position + 1))
+        return play(own.certifier, own.voter, slice(position, position + voter.group_size))
 
     pool = ThreadPoolExecutor(threads, initializer=start)
-    submitted = (pool.submit(play_one, position) for position in positions)
+    submitted = (pool.submit(play_one, position) for position in positions[:: voter.group_size])
     # The precision is set for the whole process, so one thread must not restore it under another.
     with inference(voter.device, voter.precision):
         try:
-            ahead = deque(islice(submitted, TRIALS_AHEAD))
+            ahead = deque(islice(submitted, GROUPS_AHEAD))
             while ahead:
                 yield ahead.popleft().result()
                 ahead.extend(islice(submitted, 1))

@@ -22,6 +22,10 @@ from pacsmooth.settings.fields import Precision
 
 log = logging.getLogger(__name__)
 
+SHORTEST_LOOK = 16
+# Trials that ONNX Runtime serves together. A small network takes half as long again in batches of one look.
+HOST_GROUP = 16
+
 
 @dataclass(frozen=True)
 class Ballot:
@@ -64,6 +68,8 @@ class Voter:
         function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
         self._channels_last = self._takes_channels_last(function)
         self.engine = start_engine(engine, model, function, self._some_noisy(), self._channels_last)
+        if self.engine.name == ONNX_RUNTIME and not self._gaussian and self._may_share_batches():
+            self.group_size = HOST_GROUP
         self._probe()
 
     def for_another_thread(self, abandon: threading.Event) -> Self:
@@ -92,17 +98,25 @@ class Voter:
     def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
         """`votes` new votes for each of these open ballots, by class. This alone waits for the device."""
         if self.engine.name == ONNX_RUNTIME:
-            return np.array([self._count_on_host(position, votes) for position in positions.tolist()])
+            return self._count_on_host(positions.tolist(), votes)
         counts: np.ndarray = self.count_on_device(positions.tolist(), votes).cpu().numpy()
         return counts
 
-    def _count_on_host(self, position: int, votes: int) -> np.ndarray:
+    def _count_on_host(self, positions: list[int], votes: int) -> np.ndarray:
         """Without torch's modes and small operations, which take a small network as long as a short look."""
-        counts = np.zeros(self.classes, np.int64)
-        for size in self._batches(votes):
-            logits = self._logits([position], size).numpy()[0]
-            counts += np.bincount(logits.argmax(1)[~np.isnan(logits).any(1)], minlength=self.classes)
-        return counts
+        counts = np.zeros((len(positions), self.classes + 1), np.int64)
+        shares = self._stacks_weights and votes % SHORTEST_LOOK == 0
+        together = max(1, self.batch_size // votes) if shares else 1
+        for start in range(0, len(positions), together):
+            own = counts[start : start + together]
+            for size in self._batches(votes):
+                logits = self._logits(positions[start : start + together], size).numpy()
+                chosen = logits.argmax(2)
+                if np.isnan(logits).any():
+                    chosen[np.isnan(logits).any(2)] = self.classes
+                chosen += np.arange(0, own.size, own.shape[1])[:, None]
+                own += np.bincount(chosen.ravel(), minlength=own.size).reshape(own.shape)
+        return counts[:, :-1]
 
     def _batches(self, votes: int) -> Iterator[int]:
         for done in range(0, votes, self.batch_size):
@@ -174,6 +188,14 @@ class Voter:
         except RuntimeError:  # Typically a `view` of the activations.
             return False
         return True
+
+    def _may_share_batches(self) -> bool:
+        """Trials may fill each other's short looks only if company changes no bit of an image's logits."""
+        if self.batch_size < 4 * SHORTEST_LOOK:
+            return False
+        forward, look = self._bind(None), self._some_noisy()[:SHORTEST_LOOK]
+        alone, together = forward(look), forward(look.repeat(4, 1, 1, 1))
+        return np.array_equal(alone.repeat(4, 1), together, equal_nan=True)
 
     def _probe(self) -> None:
         """Find the number of classes, and whether one call can serve several trials."""

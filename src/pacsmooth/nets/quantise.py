@@ -25,7 +25,7 @@ def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelP
     """The ranges are learned from these batches, so they must hold no example that is certified on."""
     with TemporaryDirectory(prefix="pacsmooth-") as scratch, quietly():
         before, after = Path(scratch, "float32.onnx"), Path(scratch, "int8.onnx")
-        onnx.save(network, before)
+        onnx.save(_with_own_constants(network), before)
         quantization.quantize_static(
             before,
             after,
@@ -36,3 +36,17 @@ def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelP
             reduce_range=True,
         )
         return onnx.load(after)
+
+
+def _with_own_constants(network: ModelProto) -> ModelProto:
+    """The exporter shares equal weights through Identity nodes. A layer behind one would stay in floats."""
+    copy = ModelProto()
+    copy.CopyFrom(network)
+    constants = {tensor.name: tensor for tensor in copy.graph.initializer}
+    for node in list(copy.graph.node):
+        if node.op_type == "Identity" and node.input[0] in constants:
+            own = copy.graph.initializer.add()
+            own.CopyFrom(constants[node.input[0]])
+            own.name = node.output[0]
+            copy.graph.node.remove(node)
+    return copy
