@@ -32,6 +32,8 @@ CASES = {
     "two": shares(2, 1, (1 - GAP) / 2),
     "ten, one rival": shares(10, 1, 0.13),
     "ten, all tied": shares(10, 9, (1 - GAP) / 10),
+    # A first look often mistakes a weaker rival for the runner-up.
+    "ten, nearly tied": shares(10, 1, (1 - GAP) / 5),
     "a thousand, one rival": shares(1000, 1, 0.02),
     "a thousand, three tied": shares(1000, 3, 0.1),
 }
