@@ -1,6 +1,7 @@
 """A config with data and a network of one's own: what is read, what is planned, and how a step fails."""
 
 import errno
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import short_errors
+from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store.store import Store
 
@@ -88,3 +90,13 @@ def test_own_data_get_the_tuned_recipe_where_it_overrules_nothing():
     plain, trained = own_run(recipe="plain"), own_run(checkpoint="w.pt", unseen="test")
     assert (trained.model, trained.train, trained.prior) == (plain.model, plain.train, plain.prior)
     assert (plain.model, plain.prior.muon_rate, plain.train.radius) == ("generic", 0, 0.5)
+
+
+def test_a_figure_that_mixes_recipes_draws_a_warning_and_any_swept_value_names_a_run(caplog):
+    sweep = {"checkpoint": ["m/a.pt", 200 * "b"], "unseen": ["test"]}
+    config = {"sources": {"own": "bars.npz"}, "runs": {"own": {}}}
+    study = Study(config | {"figures": {"f": {"runs": ["own"], "sweep": sweep}}})
+    assert all(re.fullmatch(NAME_PATTERN, name) for name in study.runs)
+    assert not caplog.text
+    Study(config | {"figures": {"f": {"runs": ["own"], "sweep": {"prior.kind": ["learned", "random"]}}}})
+    assert "different parts of the tuned recipe" in caplog.text

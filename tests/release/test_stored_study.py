@@ -9,6 +9,8 @@ from studies import certificate, snakemake, still_to_run
 
 import pacsmooth
 from pacsmooth.cli import main
+from pacsmooth.planning.calls import PLAIN, remember
+from pacsmooth.planning.presets import store_is_of_format_1
 from pacsmooth.planning.study import Study
 
 RUNS = ["mnist", "grid", "own", "random"]
@@ -61,3 +63,11 @@ def test_own_data_keep_their_recipe_in_such_a_store(released):
         "runs": {"shop": {}, "new": {"data": "shop", "recipe": "tuned"}},
     }
     assert [Study(config).runs[run].model for run in ("shop", "new")] == ["generic", "silu_small"]
+
+
+def test_clean_frees_its_hard_links_and_keeps_its_recipe(released, command):
+    (released / "config.yaml").write_text((released / "config.yaml").read_text() + "seed: 7\n")
+    remember(PLAIN)
+    command("clean", "--delete")
+    assert not [*released.glob("results/runs/*"), *released.glob("results/store/prior/*")]
+    assert store_is_of_format_1()

@@ -3,6 +3,7 @@ import shutil
 import pytest
 import studies
 
+from pacsmooth.planning.calls import CALLS, PLAIN, write_calls
 from pacsmooth.settings.layers import merge
 
 SWEEP = {"sigma": [0.25, 0.5], "bound.delta": [0.001, 0.01]}
@@ -24,6 +25,7 @@ def built_sweep(tmp_path_factory):
     studies.write_bars(folder / "bars.npz")
     studies.save_config(folder, CONFIG)
     studies.build(folder, "grid", "figure")
+    write_calls([PLAIN], folder / CALLS)
     return folder
 
 

@@ -28,7 +28,9 @@ def files(folder):
 def test_clean_lists_and_only_then_removes_with_all_hard_links(sweep, configure, command):
     assert "Nothing else" in command("clean", "--delete")
     prior = sweep / "results/store" / plan_of(sweep).run(DROPPED).prior.id
-    (notes := sweep / "results/runs" / DROPPED / "notes.txt").write_text("mine")
+    (notes := sweep / "results/runs" / DROPPED / "notes/plots/a.txt").parent.mkdir(parents=True)
+    notes.write_text("mine")
+    build(sweep, DROPPED)
     (mine := sweep / "mine").hardlink_to(prior / "weights.safetensors")
     configure(figures=ONE_SIGMA)
     before = files(sweep)
@@ -57,6 +59,24 @@ def test_clean_keeps_what_was_made_under_config_flags(sweep, configure, command)
     remember(Call(["config.yaml"], {"figures": {"grid": {"sweep": {"sigma": [0.25, 0.5]}}}}))
     remember(Call(["config.yaml"], {"seed": 7}))
     assert "Nothing else" in command("clean", "--delete")
+    command("clean", "--forget", "--delete")
+    assert not (sweep / "results/runs" / DROPPED).exists()
+
+
+def test_clean_removes_nothing_that_an_unknown_config_may_need(sweep, configure, command):
+    configure(figures=ONE_SIGMA)
+    (sweep / "results/calls.json").unlink()
+    assert "no record of the --config" in command("clean", "--delete", fails=True)
+    remember(Call(["config.yaml", "moved.yaml"], {}))
+    assert "moved.yaml cannot be read" in command("clean", "--delete", fails=True)
+    assert (sweep / "results/runs" / DROPPED / "certificate.json").exists()
+
+
+def test_a_manifest_does_not_excuse_a_run_from_its_checks(sweep, command):
+    (folder := sweep / "results/runs" / DROPPED).joinpath("archive.json").write_text(
+        json.dumps({"format": 1, "files": {}, "outputs": []})
+    )
+    assert "not that of an archive" in command("verify", folder, fails=True)
 
 
 @pytest.mark.parametrize("linked", ["results", "results/store"])

@@ -3,10 +3,11 @@ from statistics import mean, stdev
 
 import pandas as pd
 import pytest
-from studies import build, certificate
+from studies import build, certificate, plan_of
 
 import pacsmooth
 from pacsmooth.planning.calls import Call, remember
+from pacsmooth.store.studies import sign_in
 
 RUN = "own-sigma-0.25-bound_delta-0.01"
 
@@ -84,8 +85,6 @@ def test_show_compares_runs_over_their_seeds(sweep, command):
 
 
 def test_a_report_opens_by_name_from_a_linked_results_folder(sweep, tmp_path, monkeypatch):
-    from pacsmooth.store.studies import sign_in
-
     (sweep / "results").rename(tmp_path / "scratch")
     (sweep / "results").symlink_to(tmp_path / "scratch")
     sign_in()
@@ -97,3 +96,23 @@ def test_a_report_opens_by_name_from_a_linked_results_folder(sweep, tmp_path, mo
     assert len(pacsmooth.report("grid").frame()) == 8 * 2 * 3
     with pytest.raises(ValueError, match="Did you mean 'grid'"):
         pacsmooth.report("gird")
+
+
+def test_runs_with_one_label_keep_their_own_rows(sweep, configure):
+    runs = [{"run": "own", "settings": {"sigma": sigma}, "label": "Ours"} for sigma in (0.25, 0.5)]
+    configure(tables={"t": {"runs": runs}}, figures={"f": {"runs": runs}})
+    build(sweep, "t", "table")
+    assert (sweep / "results/tables/t.md").read_text().count("| Ours (own-sigma-") == 2
+    with pytest.raises(ValueError, match="same label"):
+        plan_of(sweep).figure("f")
+
+
+def test_show_takes_the_current_run_and_imports_nothing(sweep, configure, command):
+    configure(runs={"own": {"seeds": []}})
+    build(sweep, RUN)
+    said = command("show", RUN)
+    assert (said.count("Run "), f"Run {RUN} on" in said, "Out of date" in said) == (1, True, False)
+    (sweep / "mine.py").write_text("open('ran', 'w')\nclass C: ...")
+    configure(figures={"f": {"runs": [{"run": "own", "settings": {"certify.method": "mine:C"}}]}})
+    command("show", RUN)
+    assert not (sweep / "ran").exists()

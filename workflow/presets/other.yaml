@@ -23,4 +23,4 @@ tuned:
   - set: {train: {radius: 0, consistency: 2, noise_draws: 2, paired_noise: true}}
     unless: [train.radius, train.steps, train.loss, train.sigma]
   - set: {prior: {muon_rate: 0.08, schedule: linear}}
-    unless: [prior.optimizer, prior.learning_rate, prior.momentum, prior.weight_decay]
+    unless: [prior.optimizer, prior.learning_rate]

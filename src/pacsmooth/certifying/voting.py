@@ -194,8 +194,8 @@ class Voter:
         if self.batch_size < 4 * SHORTEST_LOOK:
             return False
         forward, look = self._bind(None), self._some_noisy()[:SHORTEST_LOOK]
-        alone, together = forward(look), forward(look.repeat(4, 1, 1, 1))
-        return np.array_equal(alone.repeat(4, 1), together, equal_nan=True)
+        together = forward(torch.cat([2 * look, look, 1 - look, look])).view(4, SHORTEST_LOOK, -1)
+        return np.array_equal(forward(look).expand(2, -1, -1), together[1::2], equal_nan=True)
 
     def _probe(self) -> None:
         """Find the number of classes, and whether one call can serve several trials."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pacsmooth.planning import calls
 from pacsmooth.planning.current import Current
+from pacsmooth.planning.presets import keep_recipe
 from pacsmooth.planning.usage import Leftovers, as_size, disk_bytes, files_of_stage, leftovers
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store.locks import if_free
@@ -18,18 +19,22 @@ WORKFLOW_LOCKS = Path(".snakemake/locks")
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--delete", action="store_true", help="remove what it lists; this cannot be undone")
+    parser.add_argument(
+        "--forget", action="store_true", help="also let go of what only an earlier --config reaches"
+    )
 
 
 def run(arguments: Namespace) -> None:
-    current = Current()
-    store, in_use = current.store, [call for call, _ in current.plans_in_use]
+    made = calls.calls()
+    current = Current([call for call in made if call in (made[0], calls.PLAIN)] if arguments.forget else made)
+    store = current.store
     if others := sharers():
         raise InputError(
             f"{others[0]} may use this store too, so nothing is cleaned. If it no longer does, remove its "
             f"link to the store, and its file in {store.root / USERS}."
         )
     left = leftovers(current)
-    print(f"Keeping all that is reached by: {'; '.join(map(str, in_use))}.")
+    print(f"Keeping all that is reached by: {'; '.join(str(call) for call, _ in current.plans)}.")
     if not (left.receipts or left.stages):
         print("Nothing else is stored.")
         return
@@ -41,16 +46,30 @@ def run(arguments: Namespace) -> None:
         print(f"{as_size(disk_bytes(own)):>10}  {store.root / stage}")
     size = as_size(disk_bytes(files, only_freed=True))
     if not arguments.delete:
-        print(f"`pacsmooth clean --delete` would remove these, and free {size}.")
+        print(f"Adding --delete would remove these, and free {size}.")
         return
+    _check_may_delete(current)
+    keep_recipe()
+    _remove(store, left)
+    if arguments.forget:
+        calls.write_calls(current.calls)
+    print(f"Removed these, which freed {size}.")
+
+
+def _check_may_delete(current: Current) -> None:
     if any(WORKFLOW_LOCKS.glob("*")):
         raise InputError(
             "A workflow is running here, and may still need these. Wait for it. If it was killed, run "
             "`pacsmooth run --unlock` first."
         )
-    _remove(store, left)
-    calls.forget([call for call, _ in current.plans if call not in in_use])
-    print(f"Removed these, which freed {size}.")
+    if not calls.CALLS.exists():
+        raise InputError(
+            "There is no record of the --config that these were made with. Run the workflow once with each "
+            "that you want to keep."
+        )
+    for call in current.calls:
+        if call not in [readable for readable, _ in current.plans]:
+            raise InputError(f"{call} cannot be read, and may need these. Mend it, or add --forget.")
 
 
 def _remove(store: Store, left: Leftovers) -> None:

@@ -33,14 +33,16 @@ def run(arguments: Namespace) -> None:
     sides = []
     for given, files in found:
         current = [file for file in files if file not in remarks] or files
-        sides.append(Side(given, [certificates[file] for file in current]))
+        # Beside its seeds, the bare name is only a copy of the first.
+        seeds = [file for file in current if file.parent.name != given] or current
+        sides.append(Side(given, [certificates[file] for file in seeds]))
     if len(sides) > 1:
         _compare(sides)
     else:
         for certificate in sides[0].seeds:
             _show(certificate)
-    for remark in remarks.values():
-        print(f"Out of date: {remark}")
+    for file in (file for _, files in found if remarks.keys() >= set(files) for file in files):
+        print(f"Out of date: {remarks[file]}")
 
 
 def _files(given: str) -> list[Path]:
@@ -49,7 +51,7 @@ def _files(given: str) -> list[Path]:
         return [path / CERTIFICATE if path.is_dir() else path]
     names = sorted(file.parent.name for file in RUNS.glob(f"*/{CERTIFICATE}"))
     seeds = [name for name in names if re.fullmatch(rf"{re.escape(given)}-seed-\d+", name)]
-    if not (chosen := seeds or [name for name in names if name == given]):
+    if not (chosen := [name for name in names if name == given or name in seeds]):
         if path.is_dir() or not names:
             raise InputError(f"{path / CERTIFICATE if path.is_dir() else path} is missing.")
         raise InputError(

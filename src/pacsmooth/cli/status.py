@@ -23,7 +23,10 @@ def run(arguments: Namespace) -> None:
     current = Current()
     store, (call, plan) = current.store, current.plans[0]
     busy = running(store)
-    runs = {name: plan.run(name) for name in plan.study.runs}
+    runs = {}
+    for name in plan.study.runs:
+        with suppress(InputError):  # Such as one whose data are not here yet.
+            runs[name] = plan.run(name)
     runs |= {name: run for name in current.folders if (run := current.run(name))}
     wanted, rows, waiting = set(plan.study.wanted_runs()), [], 0
     for name, stage in runs.items():
@@ -43,8 +46,11 @@ def run(arguments: Namespace) -> None:
         print(f"{waiting} more runs have not been asked for.")
     time, disk = _cost(store, stored_ids(store))
     print(f"\nIn all, with the data and with shared stages counted once: {time} of jobs, and {disk}.")
-    if unreached := leftovers(current).stages:
-        print(f"Of that, {_cost(store, unreached)[1]} is no longer reached. `pacsmooth clean` lists it.")
+    try:
+        if unreached := leftovers(current).stages:
+            print(f"Of that, {_cost(store, unreached)[1]} is no longer reached. `pacsmooth clean` lists it.")
+    except InputError as error:
+        print(f"Part of the config cannot be planned: {error}")
     print(*(f"Running: {stage}" for stage in busy) if busy else ["No job is running."], sep="\n")
 
 

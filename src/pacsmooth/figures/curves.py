@@ -1,5 +1,6 @@
 """The numbers behind a figure or a table, and the line that says where they came from."""
 
+import logging
 import math
 from collections.abc import Iterable
 
@@ -19,6 +20,8 @@ from pacsmooth.stats.norms import l2_radii
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
+
+log = logging.getLogger(__name__)
 
 COLUMNS = ["panel", "series", "curve", "run", "seed", "diverged", "radius", "value", "low", "high"]
 SEPARATOR = "  ·  "
@@ -59,6 +62,8 @@ def points_of(store: Store, repeat: Repeat, curve: str, radii: tuple[float, ...]
         points = _with_intervals(errors["radii"], errors["error"], [errors["n"]] * len(errors["radii"]))
     else:
         points = curve_points(run_certificate(store, stages[0]).to_json(), curve)
+    if not points:
+        log.warning(f"Warning: the run {repeat.run} has no curve '{curve}'. See `certify` and `attack`.")
     about = {"curve": curve, "run": repeat.run, "seed": repeat.seed}
     about["diverged"] = artifacts.diverged(store, stages[0])
     chosen = _in_l2(store, stages[0], radii)

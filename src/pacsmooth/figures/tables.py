@@ -39,7 +39,7 @@ def table_cells(store: Store, table: Stage[TableSettings]) -> Cells:
     settings, (panel,) = table.settings, table.settings.panels
     runs = dict[str, list[Line]]()
     for line in panel.series:
-        runs.setdefault(hash_json([line.base, line.swept]), []).append(line)
+        runs.setdefault(hash_json([line.base, [repeat.run for repeat in line.seeds]]), []).append(line)
     names = _names([lines[0] for lines in runs.values()], settings.labels)
     values = [_values(store, lines, settings) for lines in runs.values()]
     curves = list(dict.fromkeys(line.curve for line in panel.series))
@@ -62,7 +62,10 @@ def _names(lines: list[Line], labels: dict[str, str]) -> dict[str, list[str]]:
     """The columns that tell the rows apart."""
     swept = dict.fromkeys(key for line in lines for key in line.swept)
     named = not swept or len({line.base for line in lines}) > 1 or lines[0].is_labelled
-    found = {labels.get("run", "Run"): [labels.get(line.base, line.base) for line in lines]} if named else {}
+    runs = [labels.get(line.base, line.base) for line in lines]
+    if len({hash_json([run, line.swept]) for run, line in zip(runs, lines, strict=True)}) < len(lines):
+        runs = [f"{run} ({line.seeds[0].run})" for run, line in zip(runs, lines, strict=True)]
+    found = {labels.get("run", "Run"): runs} if named else {}
     for key in swept:
         found[word_for(key, labels)] = [as_text(line.swept.get(key, EMPTY)) for line in lines]
     return found

@@ -36,11 +36,10 @@ PLAIN = Call([str(CONFIG)], {})
 
 def calls() -> list[Call]:
     """The latest first, and at the end config.yaml alone, unless the workflow has only run as a module."""
-    recorded = _recorded()
-    found = [call for call in recorded if all(Path(file).exists() for file in call.files)]
-    if CONFIG.exists() and (not recorded or any(call.files for call in recorded)):
+    found = _recorded()
+    if CONFIG.exists() and PLAIN not in found and (not found or any(call.files for call in found)):
         found.append(PLAIN)
-    return [call for index, call in enumerate(found) if call not in found[:index]]
+    return found
 
 
 def remember(call: Call) -> None:
@@ -48,11 +47,6 @@ def remember(call: Call) -> None:
     if (recorded := _recorded())[:1] != [call]:
         # A module's config has no file, so its earlier values are just an outdated config.
         write_calls([call, *(each for each in recorded if each != call and (each.files or call.files))])
-
-
-def forget(unused: list[Call]) -> None:
-    if kept := [call for call in _recorded() if call not in unused]:
-        write_calls(kept)
 
 
 def _recorded() -> list[Call]:

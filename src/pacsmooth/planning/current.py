@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from functools import cache, cached_property
+from pathlib import Path
 
 from pacsmooth.planning.calls import PLAIN, Call, calls
 from pacsmooth.planning.code import Code
@@ -22,15 +23,11 @@ log = logging.getLogger(__name__)
 class Current:
     """A run is current if the config gives its stages, alone or under a `--config` that the workflow got."""
 
-    def __init__(self) -> None:
-        self.status = Status()
+    def __init__(self, made: list[Call] | None = None) -> None:
+        self.calls, self.status, code = calls() if made is None else made, Status(), Code()
         self.store = self.status.store
+        self.plans = [(call, Plan(study, code)) for call, study in _studies(self.calls)]
         self.run = cache(self._run)
-
-    @cached_property
-    def plans(self) -> list[tuple[Call, Plan]]:
-        code = Code()
-        return [(call, Plan(study, code)) for call, study in _studies(calls())]
 
     @cached_property
     def folders(self) -> list[str]:
@@ -86,7 +83,7 @@ class Current:
 
 def standing(name: str, settings: Json) -> str | None:
     """Why the config no longer gives a stored run, by its settings alone. No code of the study is run."""
-    usable = calls()
+    usable = [call for call in calls() if all(Path(file).exists() for file in call.files)]
     if not usable or any(has_own_certifier(call.config()) for call in usable):
         return None
     now = [flat(shown(study.runs[name])) for _, study in _studies(usable) if name in study.runs]
@@ -97,15 +94,17 @@ def standing(name: str, settings: Json) -> str | None:
 
 
 def _studies(made: list[Call]) -> list[tuple[Call, Study]]:
-    """The latest call must still work. An earlier one may have lost its sense."""
+    """The latest call that has its files must still work. An earlier one may have lost its sense."""
     if not made:
         raise InputError(
             "There is no config.yaml here. Go to the study's folder, the one that holds results/."
         )
-    found = [(made[0], Study(made[0].config()))]
-    for call in made[1:]:
+    found: list[tuple[Call, Study]] = []
+    for call in made:
         try:
             found.append((call, Study(call.config())))
-        except InputError as error:
+        except (InputError, OSError) as error:
+            if not found and (isinstance(error, InputError) or call is made[-1]):
+                raise
             log.warning(f"Warning: passing over {call}. {error}")
     return found

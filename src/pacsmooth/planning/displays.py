@@ -73,6 +73,11 @@ def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]
                     f"{lacking[0]:g} is not among the radii of run '{run}': "
                     f"{', '.join(map(as_text, certified))}. Choose from those, or add it to certify.radii."
                 )
+        named = {(line.base, line.curve, repr(line.swept)): line.seeds for line in lines}
+        if isinstance(display, Figure) and len(named) < len(
+            {(line.base, line.curve, line.seeds) for line in lines}
+        ):
+            raise InputError("two different runs in a panel have the same label. Give each its own.")
         drawn.append(stages.Axes(title=panel.title, series=lines, radii=display.radii))
     return drawn
 

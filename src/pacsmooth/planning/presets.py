@@ -1,6 +1,7 @@
 """The layers of settings that lie under a config's own."""
 
 from functools import cache
+from pathlib import Path
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
@@ -9,6 +10,8 @@ from pacsmooth.settings.layers import flat, merge
 from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store.outputs import STORE
 from pacsmooth.store.store import RECORD
+
+WAS_OF_FORMAT_1 = "was-of-format-1"
 
 
 @cache
@@ -26,6 +29,8 @@ def own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
 
 def store_is_of_format_1() -> bool:
     """Its priors were trained before there was a tuned recipe."""
+    if (STORE / WAS_OF_FORMAT_1).exists():
+        return True
     for path in STORE.glob(f"prior/*/{RECORD}"):
         try:
             if read_json(path).get("format") == 1:
@@ -33,3 +38,9 @@ def store_is_of_format_1() -> bool:
         except InputError:
             continue
     return False
+
+
+def keep_recipe(store: Path = STORE) -> None:
+    """Leave a mark in this store or a copy of it, so that `recipe: auto` outlives the priors of format 1."""
+    if store_is_of_format_1():
+        (store / WAS_OF_FORMAT_1).touch()

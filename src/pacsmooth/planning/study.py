@@ -1,5 +1,6 @@
 """From a config to the complete, validated settings of every run that it names or sweeps over."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, reduce
@@ -31,6 +32,8 @@ from pacsmooth.settings.stored import narrowed, stored
 from pacsmooth.settings.validation import validate
 from pacsmooth.settings.yaml_files import read_yaml
 
+log = logging.getLogger(__name__)
+
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
 SHIPPED = Path(__file__).with_name("shipped_runs.json")
@@ -49,6 +52,8 @@ class Study:
         self.runs: dict[str, Settings] = {}
         # The base and the swept settings behind each of those names.
         self._origins: dict[str, tuple[str, Json]] = {}
+        # Of the runs on the user's own data, a hash of the layers that were chosen for them.
+        self._recipes: dict[str, str] = {}
         self._variant = cache(self._add)
         for name in self.config.runs:
             self._variant(name)
@@ -151,9 +156,16 @@ class Study:
                 self._check_size(display, own)
             listed += [(where, display, series) for series in own]
         # A series may name a run that a later sweep makes.
+        recipes = {where: set[str]() for where in displays}
         for where, display, series in sorted(listed, key=lambda each: each[2].run not in self._origins):
             with located(where):
-                self.variants(display, series)
+                names = [variant.names[0] for variant in self.variants(display, series)]
+            recipes[where] |= {self._recipes[name] for name in names if name in self._recipes}
+        for where in (where for where in recipes if len(recipes[where]) > 1):
+            log.warning(
+                f"Warning: the runs of {where} start from different parts of the tuned recipe, so they "
+                "differ in more than the config says. Give the same keys for each, or set `recipe: plain`."
+            )
 
     def _check_size(self, display: Display, series: list[Series]) -> None:
         if not series or (isinstance(display, Figure) and display.runs and display.panels):
@@ -220,6 +232,8 @@ class Study:
             layers = [preset.get("all", {}), preset["data"][data]]
         else:
             layers = own_data_layers(given, self._is_tuned(given) and _learns_from_scratch(given))
+            if "recipe" not in given:
+                self._recipes[name] = hash_json(layers)
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
         values = reduce(merge, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
@@ -283,15 +297,18 @@ def _routed(values: Json, given: Json) -> Json:
     return values | {"certify": certify}
 
 
-def _methods_in(values: Any) -> Iterator[str]:
+def _methods_in(config: Json) -> Iterator[str]:
     """The certifiers that a config names, before it can be validated."""
-    for key, value in values.items() if isinstance(values, dict) else ():
-        if key in ("method", "certify.method"):
-            yield from (
-                each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)
-            )
-        if key != "sources":
-            yield from _methods_in(value)
+
+    def within(value: Any, key: str = "") -> Iterator[str]:
+        if isinstance(value, dict):
+            yield from (found for inner, each in value.items() for found in within(each, inner))
+        elif isinstance(value, list | tuple):
+            yield from (found for each in value for found in within(each, key))
+        elif isinstance(value, str) and key in ("method", "certify.method"):
+            yield value
+
+    return within({key: value for key, value in config.items() if key != "sources"})
 
 
 def _plain(value: Any) -> Any:

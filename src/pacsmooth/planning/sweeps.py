@@ -1,14 +1,15 @@
 """Sweeps: their combinations of settings, and the names of the runs that they make."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json
-from pacsmooth.settings.config import Run
+from pacsmooth.runtime.files import Json, hash_json
+from pacsmooth.settings.config import NAME_PATTERN, Run
 from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.layers import merge
 from pacsmooth.settings.validation import validate
@@ -45,5 +46,6 @@ def typed(model: type[Run], swept: Json) -> Json:
 
 
 def swept_name(base: str, swept: Json) -> str:
-    parts = [f"{key.replace('.', '_')}-{as_text(value).replace(':', '_')}" for key, value in swept.items()]
-    return "-".join([base, *parts])
+    parts = [f"{key.replace('.', '_')}-{as_text(value)}" for key, value in swept.items()]
+    name = re.sub(r"[^\w.+-]", "_", "-".join([base, *parts]))
+    return name if re.fullmatch(NAME_PATTERN, name) else f"{name[:110]}-{hash_json(name)[:12]}"

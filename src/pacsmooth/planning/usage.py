@@ -36,7 +36,7 @@ def running(store: Store) -> list[str]:
 
 
 def leftovers(current: Current) -> Leftovers:
-    store, plans = current.store, [plan for _, plan in current.plans_in_use]
+    store, plans = current.store, [plan for _, plan in current.plans]
     reached = {stage.id for plan in plans for target in current.targets(plan) for stage in target.line()}
     for stage in running(store):
         reached |= {stage, *_line(store, stage)}

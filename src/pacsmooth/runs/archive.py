@@ -12,15 +12,16 @@ from tempfile import TemporaryDirectory
 from pacsmooth.planning.calls import CALLS, Call, write_calls
 from pacsmooth.planning.code import parts_of
 from pacsmooth.planning.current import Current
+from pacsmooth.planning.presets import keep_recipe
 from pacsmooth.runs.folder import copy_stages, link, write_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic, check_format, hash_file, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.runtime.user_code import UserCode
 from pacsmooth.settings.choices import HERE
-from pacsmooth.settings.stages import FigureSettings, RunSettings
+from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings
 from pacsmooth.store import outputs
-from pacsmooth.store.stage import AnyStage
+from pacsmooth.store.stage import AnyStage, Stage
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,10 @@ def check_files(folder: Path) -> Json:
 
 def check_listing(folder: Path, named: list[AnyStage]) -> None:
     """No result may lie in the archive, or behind one of its figures, without being checked."""
+    if (folder / outputs.CERTIFICATE).exists() or not any(stage.has(RunSettings) for stage in named):
+        raise InputError(f"{folder / MANIFEST} is not that of an archive of runs. Remove it.")
+    for display in (stage for stage in named if stage.has(DisplaySettings)):
+        _check_rests_on_parents(display)
     listed = {folder / path for stage in named for path in outputs.paths(stage)}
     patterns = (pattern.format(name="*") for own in outputs.PATTERNS.values() for pattern in own)
     if unlisted := {path for pattern in patterns for path in folder.glob(pattern)} - listed:
@@ -85,6 +90,14 @@ def check_listing(folder: Path, named: list[AnyStage]) -> None:
     behind = {each.id for stage in named for each in stage.ancestors if each.has(RunSettings)}
     if unchecked := behind - {stage.id for stage in named}:
         raise InputError(f"{MANIFEST} does not list {min(unchecked)}, on which one of its outputs rests.")
+
+
+def _check_rests_on_parents(display: Stage[DisplaySettings]) -> None:
+    parents = {parent.id: parent for parent in display.parents}
+    for repeat in (each for panel in display.settings.panels for line in panel.series for each in line.seeds):
+        for stage in map(parents.get, repeat.stages):
+            if stage is None or not (stage.has(AttackSettings) or outputs.name_of(stage) == repeat.run):
+                raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
 
 
 def _named_outputs(current: Current) -> list[AnyStage]:
@@ -110,6 +123,7 @@ def _named_outputs(current: Current) -> list[AnyStage]:
 def _add_results(current: Current, named: list[AnyStage], top: Path) -> None:
     stages = {stage.id: stage for each in named for stage in each.line()}
     copy_stages(current.store, list(stages.values()), top / outputs.STORE)
+    keep_recipe(top / outputs.STORE)
     for stage in named:
         if stage.has(RunSettings):
             write_folder(current.store, stage, top / outputs.paths(stage)[0].parent)

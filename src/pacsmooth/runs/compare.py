@@ -29,6 +29,8 @@ class Side:
 
     def about(self) -> Json:
         first, settings = self.seeds[0], [each.details.get("settings", {}) for each in self.seeds]
+        if mixed := [key for key in varying(list(map(flat, settings))) if key != "seed"]:
+            raise InputError(f"The seeds of {self.name} differ in {mixed[0]}. Run them under one config.")
         about = {"run": self.name, **flat(settings[0])}
         about["seed"] = " ".join(as_text(each.get("seed")) for each in settings)
         about |= {"kind": first.kind, "confidence": percent(first.confidence), "n": first.n}

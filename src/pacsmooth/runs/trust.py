@@ -39,7 +39,13 @@ def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
 def certifier_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
     """Where to import the run's certifier from. What it calls in the library may have been upgraded."""
     bound = run.find(BoundSettings)
-    if (method := bound.find(TrialSettings).settings.method) in CERTIFIERS:
+    method = bound.find(TrialSettings).settings.method
+    if others := {each.settings.method for each in run.ancestors if each.has(TrialSettings)} - {
+        method,
+        *CERTIFIERS,
+    }:
+        raise InputError(f"Some trials of {run.id} name {min(others)!r}, which is not the run's certifier.")
+    if method in CERTIFIERS:
         return HERE
     part = bounds_part(method)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
-from pacsmooth.settings.stages import RunSettings
+from pacsmooth.settings.stages import ExportSettings, RunSettings
 from pacsmooth.store.locks import locked
-from pacsmooth.store.stage import AnyStage, S, Stage
+from pacsmooth.store.stage import AnyStage, S, Stage, is_stage_id
 from pacsmooth.store.store import Store
 
 STORE, RUNS, EXPORTS = Path("results/store"), Path("results/runs"), Path("results/exports")
@@ -37,15 +37,20 @@ class Receipt:
     name: str
     stage: str
     files: dict[Path, str]
+    # The files of the stages in a run's folder.
+    copies: list[Path]
 
     @property
     def lock(self) -> Path:
         return self.path.with_suffix(".lease")
 
     def unchanged_files(self, store: Store) -> list[Path]:
-        return [
+        """No file of a folder that another command has written over, as `pacsmooth export` may."""
+        same = [
             path for path, digest in self.files.items() if path.is_file() and store.digest(path) == digest
         ]
+        is_replaced = self.copies and any(path.exists() and path not in same for path in self.files)
+        return [] if is_replaced else [*same, *self.copies]
 
     def remove(self, store: Store) -> None:
         """Whatever the user has added or changed stays."""
@@ -63,13 +68,12 @@ def receipts(store: Store) -> Iterator[Receipt]:
         kind, _, name = path.stem.partition("-")
         with suppress(InputError, KeyError, AttributeError):  # Such an output is simply made again.
             record, own = read_json(path), _paths(kind, name)
-            top = own[0].parent if kind in ("run", "export") else None
-            files = {
-                file: digest
-                for file, digest in ((Path(key), value) for key, value in record["outputs"].items())
-                if file in own or (top in file.parents and ".." not in file.parts)
-            }
-            yield Receipt(path, kind, name, record["stage"], files)
+            hashes = record["outputs"]
+            if record["format"] == 1:
+                hashes = dict(zip(map(str, own), hashes, strict=False))
+            files = {file: hashes[str(file)] for file in own if str(file) in hashes}
+            copies = _copies(own[0].parent) if kind in (RunSettings.kind, ExportSettings.kind) else []
+            yield Receipt(path, kind, name, record["stage"], files, copies)
 
 
 def is_named(stage: AnyStage) -> bool:
@@ -103,13 +107,18 @@ def _paths(kind: str, name: str) -> list[Path]:
     return [Path(pattern.format(name=name)) for pattern in PATTERNS[kind]]
 
 
+def _copies(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("*/*/*") if path.is_file())
+    return sorted(path for path in found if is_stage_id(path.parent.relative_to(folder).as_posix()))
+
+
 def _receipt_path(store: Store, stage: AnyStage) -> Path:
     return store.root / "receipts" / f"{stage.kind}-{name_of(stage)}.json"
 
 
 def _receipt(store: Store, stage: AnyStage) -> Json:
     """A receipt of another format never matches, so its output is simply made again."""
-    copies = sorted(paths(stage)[0].parent.glob("*/*/*")) if stage.has(RunSettings) else []
+    copies = _copies(paths(stage)[0].parent) if stage.has(RunSettings) else []
     return {
         "format": 2,
         "stage": stage.id,

@@ -41,7 +41,9 @@ def learning_rate(descent: Descent, epoch: float) -> float:
 def _optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
     """By their names in a checkpoint, each with its rate as a multiple of the descent's."""
     found: dict[str, tuple[torch.optim.Optimizer, float]] = {}
-    others = dict.fromkeys(weight for weight in learner.module.parameters() if weight.requires_grad)
+    others: dict[Tensor, None] = dict.fromkeys(
+        weight for weight in learner.module.parameters() if weight.requires_grad
+    )
     if isinstance(descent, Prior) and descent.muon_rate and (matrices := hidden_matrices(learner.module)):
         found["muon"] = Muon(matrices), descent.muon_rate / descent.learning_rate
         for matrix in matrices:
