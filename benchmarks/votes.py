@@ -53,8 +53,8 @@ CASES = (
         ("float32", "posterior", "int8"),
     ),
     Case("a 1 MFLOP network", networks.small, (1, 28, 28), 3000, (128, 256, 512), ("float32",)),
-    Case("ResNet-18, 96 px", networks.resnet18, (3, 96, 96), 24, (16, 64), ("float32", "int8")),
-    Case("ResNet-18, 224 px", networks.resnet18, (3, 224, 224), 10, (4, 16), ("float32", "int8")),
+    Case("ResNet-18, 96 px", networks.resnet18, (3, 96, 96), 100, (16, 64), ("float32", "int8")),
+    Case("ResNet-18, 224 px", networks.resnet18, (3, 224, 224), 40, (4, 16), ("float32", "int8")),
 )
 
 

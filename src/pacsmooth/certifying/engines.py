@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pacsmooth.nets.onnx_network import OnnxNetwork
 
 TORCH, ONNX_RUNTIME = "torch", "onnxruntime"
-PIXELS_AT_ONCE, IMAGES_AT_ONCE = 2**18, 128
+PIXELS_AT_ONCE, IMAGES_AT_ONCE, CACHED_BYTES = 2**18, 128, 2**23
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,11 @@ def _converted(model: nn.Module, function: PureNetwork, noisy: Tensor) -> Callab
 
 
 def _in_parts(network: "OnnxNetwork") -> Forward:
-    """ONNX Runtime is fastest while a batch's activations stay in the cache."""
+    """A batch should fit the cache. But weights that overflow it are read anew for each batch."""
+    pixels = PIXELS_AT_ONCE * (4 if network.nbytes > CACHED_BYTES else 1)
 
     def forward(images: Tensor) -> Tensor:
-        size = network.fixed_batch or max(1, min(IMAGES_AT_ONCE, PIXELS_AT_ONCE // images.shape[1:].numel()))
+        size = network.fixed_batch or max(1, min(IMAGES_AT_ONCE, pixels // images.shape[1:].numel()))
         return (
             network(images)
             if len(images) <= size

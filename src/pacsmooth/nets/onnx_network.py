@@ -40,6 +40,10 @@ class OnnxNetwork(nn.Module):
         self._sizes = [size if isinstance(size, int) and size > 0 else None for size in self._input.shape]
         self.fixed_batch = self._sizes[0] if self._sizes else None
 
+    @property
+    def nbytes(self) -> int:
+        return len(self._content) + sum(weight.nbytes for weight in self._fed.values())
+
     def digest(self) -> str:
         return hashlib.sha256(self._content).hexdigest()
 
