@@ -120,7 +120,7 @@ def _machine() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--vote-logs", type=Path, default=Path("../shared/data/vote-logs"))
-    parser.add_argument("--cifar10", type=Path, default=Path("../shared/data/cifar10-jpeg.tar.xz"))
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="MNIST and CIFAR-10")
     parser.add_argument("--runs", type=Path, default=Path("results/runs"), help=f"may hold {', '.join(RUNS)}")
     parser.add_argument(
         "--only", nargs="+", choices=["saving", "slack", "votes", "speed", "growth", "recipes"]
@@ -145,10 +145,10 @@ def main() -> None:
         tables |= {"saving": saving_rows(logs | others), "slack": slack_rows(logs | runs)}
     else:
         print(f"{arguments.vote_logs} lacks mnist.csv or cifar10.csv, so their tables stay as they are.")
-    if arguments.cifar10.exists():
-        tables["recipes"] = recipes.rows(arguments.cifar10)
+    if (arguments.data / recipes.CIFAR10).exists():
+        tables["recipes"] = recipes.rows(arguments.data)
     else:
-        print(f"{arguments.cifar10} is missing, so the table of recipes stays as it is.")
+        print(f"{arguments.data} lacks {recipes.CIFAR10}, so the table of recipes stays as it is.")
     page = DOCS / "performance.md"
     for name in (name for name in tables if name in (arguments.only or tables)):
         table = _table(tables[name]) + (f"\n\n{_machine()}" if name in ("votes", "speed", "recipes") else "")

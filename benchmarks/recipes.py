@@ -1,10 +1,11 @@
-"""What each part of the tuned recipe gains at equal training time, on CIFAR-10, within the prior's share."""
+"""What each part of the tuned recipe gains at equal training time, within the prior's share."""
 
 import math
 import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -32,41 +33,57 @@ from pacsmooth.training.learners import PriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.trainer import Trainer
 
-SECONDS, SHARE, HELD_OUT, RADII = 90, 0.8, 4000, [0, 0.5, 1]
+CIFAR10 = "cifar10-jpeg.tar.xz"
+SECONDS, HELD_OUT, RADII = 60, 5000, [0, 0.5, 1]
+# As in the tuned runs, so that nothing here meets their S.
+SHARES = {"cifar10": 0.8, "mnist": 0.75}
+PLAIN: Json = {
+    "model": "generic",
+    "train": {"sigma": SIGMA, "radius": 0.5, "steps": 1, "noise_draws": 1, "batch_size": 128},
+    "prior": {"optimizer": "adam", "learning_rate": 3e-3, "schedule": "cosine", "warmup_epochs": 1},
+}
 # Each changes the one before it.
-STEPS: dict[str, Json] = {
-    "`plain`: `generic`, Adam, one attack step": {
-        "model": "generic",
-        "train": {"sigma": SIGMA, "radius": 0.5, "steps": 1, "noise_draws": 1, "batch_size": 128},
-        "prior": {"optimizer": "adam", "learning_rate": 3e-3, "schedule": "cosine", "warmup_epochs": 1}
-        | {"crop_padding": 2, "flip": True},
+STEPS: dict[str, dict[str, Json]] = {
+    "cifar10": {
+        "`plain`, with crops and flips": merge(PLAIN, {"prior": {"crop_padding": 2, "flip": True}}),
+        "consistency in place of the attack": {"train": {"radius": 0, "noise_draws": 2, "consistency": 2}},
+        "and Muon": {"prior": {"muon_rate": 0.08}},
+        "and paired noise": {"train": {"paired_noise": True}},
+        "and the linear schedule": {"prior": {"schedule": "linear"}},
+        "and `silu_small`, which makes `tuned`": {"model": "silu_small"},
     },
-    "consistency in place of the attack": {"train": {"radius": 0, "noise_draws": 2, "consistency": 2}},
-    "and Muon": {"train": {"batch_size": 256}, "prior": {"muon_rate": 0.08}},
-    "and paired noise": {"train": {"paired_noise": True}},
-    "and the linear schedule": {"prior": {"schedule": "linear"}},
-    "and `silu_small`, which is `tuned`": {"model": "silu_small"},
+    "mnist": {
+        "`plain`": PLAIN,
+        "`tuned`": {
+            "model": "silu_small",
+            "train": {"radius": 0, "noise_draws": 2, "consistency": 2, "paired_noise": True},
+            "prior": {"muon_rate": 0.08, "schedule": "linear"},
+        },
+        "and warps": {"prior": {"warp": 0.07}},
+    },
 }
 
 
-def rows(source: Path) -> Iterator[tuple[str, ...]]:
-    study = Study({"preset": "laptop", "sources": {"cifar10": str(source)}})
-    store, data = Store(outputs.STORE), Plan(study).run("cifar10").data
-    build_stages(store, [data])
-    yield "Recipe", "Epochs", "Seconds", *(f"R = {radius:g}" for radius in RADII)
-    with ThreadPoolExecutor(CORES) as pool:
-        recipes = accumulate(STEPS.values(), merge)
-        measured = pool.map(lambda recipe: apart(measure, store.folder(data), recipe), recipes)
-        for title, (epochs, seconds, losses) in zip(STEPS, measured, strict=True):
-            yield title, f"{epochs:.1f}", f"{seconds:.0f}", *(f"{loss:.3f}" for loss in losses)
+def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
+    sources = {"cifar10": str(data_dir / CIFAR10)}
+    plan = Plan(Study({"preset": "laptop", "data_dir": str(data_dir), "sources": sources}))
+    store = Store(outputs.STORE)
+    yield "Data", "Recipe", "Epochs", "Seconds", *(f"R = {radius:g}" for radius in RADII)
+    for name, steps in STEPS.items():
+        build_stages(store, [data := plan.run(name).data])
+        with ThreadPoolExecutor(CORES) as pool:
+            one = partial(apart, measure, store.folder(data), SHARES[name])
+            measured = pool.map(one, accumulate(steps.values(), merge))
+            for title, (epochs, seconds, losses) in zip(steps, measured, strict=True):
+                yield name, title, f"{epochs:.1f}", f"{seconds:.0f}", *(f"{loss:.3f}" for loss in losses)
 
 
-def measure(folder: Path, recipe: Json) -> tuple[float, float, list[float]]:
+def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, list[float]]:
     """The epochs and seconds of training on one thread, and the certified loss on held-out examples."""
     torch.set_num_threads(1)
     keep_freed_memory()
     data = Dataset.open(folder).train
-    share, held_out = split_examples(len(data), 0, SHARE, HELD_OUT)
+    share, held_out = split_examples(len(data), 0, fraction, HELD_OUT)
 
     def trained(examples: np.ndarray, epochs: int) -> tuple[ConvNet, float]:
         torch.manual_seed(0)

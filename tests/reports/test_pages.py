@@ -45,14 +45,15 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pages(folder, tmp_path_factory):
-    """Made side by side, with no torch, no PATH, no config, no named outputs and a broken user's kernel."""
+    """Made side by side, with no torch, no PATH, no config, no figures and a broken user's kernel."""
     store, _ = studies.build(folder, REPORTS["run"])
     with chdir(folder):
         stages = [studies.plan_of(folder).report(name) for name in REPORTS.values()]
     for stage in stages:
         store.write_settings(stage)
     bare = tmp_path_factory.mktemp("bare")
-    shutil.copytree(store.root, bare / "results/store")
+    for name in ("results/store", "results/runs"):
+        shutil.copytree(folder / name, bare / name)
     for name in ("long" * 30, "shadows", "jupyter/kernels/python3"):
         (bare / name).mkdir(parents=True)
     (bare / "jupyter/kernels/python3/kernel.json").write_text(json.dumps({"argv": ["false"]}))
@@ -111,9 +112,9 @@ def test_the_paper_report_judges_what_it_has_and_says_what_it_rests_on(pages):
     assert "does not refute the paper" in page.text
 
 
-def test_a_users_error_in_the_kernel_stays_one_message(tmp_path):
-    with pytest.raises(InputError, match=r"settings\.json is missing"):
-        execute(BUNDLE / "notebooks/run.ipynb", {"store": str(tmp_path), "stage": "report/a-0123456789ab"})
+def test_a_users_error_in_the_kernel_stays_one_message(folder):
+    with chdir(folder), pytest.raises(InputError, match="no finished run or figure 'absent'"):
+        execute(BUNDLE / "notebooks/run.ipynb", {"run": "absent"})
 
 
 def test_snakemakes_own_report_has_captions_and_categories(folder):

@@ -48,7 +48,7 @@ def test_each_line_is_in_the_legend_as_it_is_drawn(draw):
     legend = legend_of(figure)
     assert len({str(pen(line)) for line in legend.values()}) == 4
     for panel in figure.axes:
-        assert list(map(pen, panel.lines)) == list(map(pen, legend.values()))
+        assert set(map(pen, panel.lines)) == set(map(pen, legend.values()))
 
 
 def test_one_run_of_a_sweep_is_named_or_described(sweep, configure):

@@ -33,4 +33,5 @@ def test_from_init_to_a_verified_archive(tmp_path, pdflatex):
     assert re.search(
         r"train\.consistency +0 +2\n.*\(-?0\.\d+ to ", (folder / "comparison.txt").read_text(), re.S
     )
+    assert (folder / "comparison.txt").read_text().count("sigma-0.5: ") <= 8
     assert (tmp_path / "referee/archive/results/tables/bounds.tex").exists()

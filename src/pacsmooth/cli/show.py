@@ -16,6 +16,8 @@ from pacsmooth.store.outputs import CERTIFICATE, RUNS
 
 log = logging.getLogger(__name__)
 
+MOST_NOTES = 3
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -85,5 +87,11 @@ def _show(certificate: Certificate) -> None:
 def _compare(sides: list[Side]) -> None:
     bounds = bound_rows(sides)
     print(columns(setting_rows(sides), words=1 + len(sides)), columns(bounds), sep="\n\n")
-    notes = [f"{side.name}: {note}" for side in sides for note in side.notes]
+    notes = [f"{side.name}: {note}" for side in sides for note in _first_notes(side)]
     print("", *(textwrap.fill(text, 100) for text in (INTERVALS, *notes)), sep="\n")
+
+
+def _first_notes(side: Side) -> list[str]:
+    """Each seed may have a note for each class, and they would bury the comparison."""
+    first, rest = side.notes[:MOST_NOTES], side.notes[MOST_NOTES:]
+    return [*first, f"Further notes: {len(rest)}. Show a run alone to read them."] if rest else first

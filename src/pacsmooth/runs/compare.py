@@ -1,6 +1,7 @@
 """Runs side by side: the settings in which they differ, and their bounds' differences with intervals."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from pacsmooth.certifying.certificate import Certificate, percent
 from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
@@ -25,7 +26,9 @@ class Side:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for each in self.seeds for note in each.notes))
+        """Each seed's gravest come first."""
+        ranked = zip_longest(*(each.notes for each in self.seeds))
+        return list(dict.fromkeys(note for rank in ranked for note in rank if note))
 
     def about(self) -> Json:
         first, settings = self.seeds[0], [each.details.get("settings", {}) for each in self.seeds]
