@@ -124,7 +124,7 @@ def entry(level: str, name: str, item: Any) -> str:
     if not is_dataclass(item):
         given = [each for each in inspect.signature(item).parameters.values() if each.name != "self"]
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in given])
-        call = f"```python\n{textwrap.fill(f'{name}{bare}', 110, subsequent_indent='    ')}\n```\n\n"
+        call = f"```\n{textwrap.fill(f'{name}{bare}', 110, subsequent_indent='    ')}\n```\n\n"
     return f"{level} `{name}`\n\n{call}{inspect.getdoc(item)}\n"
 
 

@@ -178,9 +178,9 @@ def _notes(store: Store, bound: Stage[BoundSettings], certificate: Certificate) 
     classes = certificate.details.get("per_class")
     hidden = class_notes(classes, certificate.radii, certificate.bound) if classes else []
     found = [
-        *hidden,
         *(note for note in applies if applies[note]),
         *filter(None, counted),
+        *hidden,
         *kept,
         *certificate.notes,
     ]
