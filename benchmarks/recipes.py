@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -69,13 +68,17 @@ def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
     plan = Plan(Study({"preset": "laptop", "data_dir": str(data_dir), "sources": sources}))
     store = Store(outputs.STORE)
     yield "Data", "Recipe", "Epochs", "Seconds", *(f"R = {radius:g}" for radius in RADII)
-    for name, steps in STEPS.items():
-        build_stages(store, [data := plan.run(name).data])
-        with ThreadPoolExecutor(CORES) as pool:
-            one = partial(apart, measure, store.folder(data), SHARES[name])
-            measured = pool.map(one, accumulate(steps.values(), merge))
-            for title, (epochs, seconds, losses) in zip(steps, measured, strict=True):
-                yield name, title, f"{epochs:.1f}", f"{seconds:.0f}", *(f"{loss:.3f}" for loss in losses)
+    data = {name: plan.run(name).data for name in STEPS}
+    build_stages(store, data.values())
+    with ThreadPoolExecutor(CORES) as pool:
+        jobs = {
+            (name, title): pool.submit(apart, measure, store.folder(data[name]), SHARES[name], recipe)
+            for name, steps in STEPS.items()
+            for title, recipe in zip(steps, accumulate(steps.values(), merge), strict=True)
+        }
+        for names, job in jobs.items():
+            epochs, seconds, losses = job.result()
+            yield *names, f"{epochs:.1f}", f"{seconds:.0f}", *(f"{loss:.3f}" for loss in losses)
 
 
 def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, list[float]]:
@@ -84,6 +87,8 @@ def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, 
     keep_freed_memory()
     data = Dataset.open(folder).train
     share, held_out = split_examples(len(data), 0, fraction, HELD_OUT)
+    # Only a part may be affordable, and the data may be sorted by class.
+    share = np.random.default_rng(0).permutation(share)
 
     def trained(examples: np.ndarray, epochs: int) -> tuple[ConvNet, float]:
         torch.manual_seed(0)

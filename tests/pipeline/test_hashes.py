@@ -119,7 +119,7 @@ def test_a_setting_moves_a_hash_or_is_declared_inert(unchanged, key):
 
 def test_a_later_setting_at_its_default_moves_none(unchanged):
     for key in ("train.loss", "posterior.objective"):
-        assert hashes(key, SETTINGS[key]) == unchanged
+        assert hashes(f"runs.mnist.{key}", SETTINGS[key]) == unchanged
 
 
 def test_the_release_lists_its_runs():
