@@ -20,6 +20,17 @@ def skip_unless(available, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def reset_logging():
+    """A command's handler would go on writing to the captured stream of its test, which is then closed."""
+    logger = logging.getLogger("pacsmooth")
+    logger.handlers = []
+    logger.setLevel(logging.NOTSET)
+
+
+def pytest_runtest_call():
+    reset_logging()
+
+
 @pytest.fixture(scope="session")
 def needs():
     return skip_unless
@@ -49,15 +60,13 @@ def command(capsys):
     """Run `pacsmooth` in this process, and return all that it printed."""
 
     def run(*arguments, fails=False):
-        logger = logging.getLogger("pacsmooth")
-        handlers, level, status = logger.handlers, logger.level, 0
+        status = 0
         try:
             main([str(each) for each in arguments])
         except SystemExit as stop:
             status = stop.code
         finally:
-            logger.handlers = handlers
-            logger.setLevel(level)
+            reset_logging()
         printed = "".join(capsys.readouterr())
         assert bool(status) == fails, printed
         assert "Traceback" not in printed, printed
