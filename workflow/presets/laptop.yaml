@@ -32,7 +32,7 @@ runs:
   # The tuned runs: consistency training with Muon, and a hold-out certificate on all of S.
   mnist_best:
     model: mnist_silu
-    train: {radius: 0, noise_draws: 2, paired_noise: true, consistency: 5, batch_size: 256}
+    train: {radius: 0.2, steps: 1, noise_draws: 2, paired_noise: true, consistency: 3, batch_size: 256}
     prior:
       share: 0.75
       epochs: 70
@@ -41,15 +41,15 @@ runs:
       learning_rate: 5.0e-3
       schedule: linear
       weight_decay: 0.05
-      warp: 0.07
+      warp: 0.06
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], test_trials: 500}
+    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], vote_scale: 2, test_trials: 500}
   cifar10_best:
     model: silu_medium
-    train: {radius: 0, noise_draws: 2, paired_noise: true, consistency: 2, batch_size: 256}
+    train: {radius: 0, noise_draws: 2, paired_noise: true, consistency: 7, batch_size: 256}
     prior:
       share: 0.8
-      epochs: 22
+      epochs: 56
       std: 0.002
       dropout: 0
       muon_rate: 0.08
@@ -58,4 +58,5 @@ runs:
       weight_decay: 0.05
       crop_padding: 2
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], vote_scale: 0.5, test_trials: 500}
+    # With `max_votes` set, every example of S counts at every radius.
+    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], max_votes: 16384, test_trials: 500}
