@@ -33,7 +33,9 @@ from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.trainer import Trainer
 
 CIFAR10 = "cifar10-jpeg.tar.xz"
-SECONDS, HELD_OUT, RADII = 60, 5000, [0, 0.5, 1]
+SECONDS, HELD_OUT = 60, 5000
+# Radii, with their trials and most votes. A pass at 1.5 takes thousands of votes, so fewer examples count.
+TESTS = [([0, 0.5, 1], HELD_OUT, 512), ([1.5], 2000, 4096)]
 # As in the tuned runs, so that nothing here meets their S.
 SHARES = {"cifar10": 0.8, "mnist": 0.75}
 PLAIN: Json = {
@@ -50,6 +52,7 @@ STEPS: dict[str, dict[str, Json]] = {
         "and paired noise": {"train": {"paired_noise": True}},
         "and the linear schedule": {"prior": {"schedule": "linear"}},
         "and `silu_small`, which makes `tuned`": {"model": "silu_small"},
+        "and a consistency weight of 7": {"train": {"consistency": 7}},
     },
     "mnist": {
         "`plain`": PLAIN,
@@ -58,7 +61,8 @@ STEPS: dict[str, dict[str, Json]] = {
             "train": {"radius": 0, "noise_draws": 2, "consistency": 2, "paired_noise": True},
             "prior": {"muon_rate": 0.08, "schedule": "linear"},
         },
-        "and warps": {"prior": {"warp": 0.07}},
+        "and warps": {"prior": {"warp": 0.06}},
+        "and an attack of radius 0.2": {"train": {"radius": 0.2}},
     },
 }
 
@@ -67,7 +71,13 @@ def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
     sources = {"cifar10": str(data_dir / CIFAR10)}
     plan = Plan(Study({"preset": "laptop", "data_dir": str(data_dir), "sources": sources}))
     store = Store(outputs.STORE)
-    yield "Data", "Recipe", "Epochs", "Seconds", *(f"R = {radius:g}" for radius in RADII)
+    yield (
+        "Data",
+        "Recipe",
+        "Epochs",
+        "Seconds",
+        *(f"R = {radius:g}" for radii, *_ in TESTS for radius in radii),
+    )
     data = {name: plan.run(name).data for name in STEPS}
     build_stages(store, data.values())
     with ThreadPoolExecutor(CORES) as pool:
@@ -108,15 +118,17 @@ def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, 
     affordable = SECONDS * 8192 / trained(share[:8192], 1)[1]
     epochs = math.ceil(affordable / len(share))
     network, seconds = trained(share[: round(affordable / epochs)], epochs)
-    with warnings.catch_warnings(action="ignore"):
-        certificate = pacsmooth.certify(
-            network,
-            data.images[held_out],
-            data.labels[held_out],
-            sigma=SIGMA,
-            radii=RADII,
-            trials=HELD_OUT,
-            max_votes=512,
-            alpha=0.05,
-        )
-    return affordable / len(share), seconds, certificate.empirical
+    losses: list[float] = []
+    for radii, trials, max_votes in TESTS:
+        with warnings.catch_warnings(action="ignore"):
+            losses += pacsmooth.certify(
+                network,
+                data.images[held_out],
+                data.labels[held_out],
+                sigma=SIGMA,
+                radii=radii,
+                trials=trials,
+                max_votes=max_votes,
+                alpha=0.05,
+            ).empirical
+    return affordable / len(share), seconds, losses
