@@ -1,29 +1,46 @@
 PYTHON ?= python3
 BIN := .venv/bin
+REPORT := results/gpu.md
+SIZE := full
+# Tests run side by side. Those of one file stay together, since they share costly fixtures.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+	echo "pacsmooth needs Python 3.11 or newer, and '$(PYTHON)' is not. Name one: make PYTHON=python3.12" >&2; \
+	exit 1; }
 
-.PHONY: install demo test bench
+.PHONY: install demo test lint pytest test-method bench gpu
 
 install: .venv/.requirements
 
 demo: install
-	$(BIN)/snakemake -c all --quiet rules host reason --config preset=demo -- figures/fig1.pdf results/reports/mnist.html
+	@$(BIN)/pacsmooth run -c all --config preset=demo -- figures/fig1.pdf results/reports/mnist.html
 	@echo
 	@$(BIN)/pacsmooth show results/runs/mnist
-	@echo
-	@echo "Figure        figures/fig1.pdf"
-	@echo "Report        results/reports/mnist.html"
-	@echo "Certificates  results/runs/*/certificate.json"
 
-# Tests run side by side. Those of one file stay together, since they share costly fixtures.
-test: .venv/.requirements-dev
+test: lint pytest
+
+lint: .venv/.requirements-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+
+pytest: .venv/.requirements-dev
+	$(PYTEST)
+
+test-method: .venv/.requirements-dev
+	$(PYTEST) tests/certifying tests/stats tests/training
 
 bench: .venv/.requirements-dev
 	$(BIN)/python -m benchmarks
+
+# It installs nothing. It takes .venv if that is installed, unless PYTHON is given.
+ifeq ($(origin PYTHON) $(wildcard .venv/.requirements),file .venv/.requirements)
+gpu: PYTHON := $(BIN)/python
+endif
+gpu:
+	@$(CHECK_PYTHON)
+	@$(PYTHON) -m benchmarks.gpu --report "$(REPORT)" --size $(SIZE)
 
 # An empty file records that envs/NAME.txt is installed.
 .venv/.requirements .venv/.requirements-dev: .venv/.%: envs/%.txt envs/requirements.txt pyproject.toml | $(BIN)/pip
@@ -31,8 +48,6 @@ bench: .venv/.requirements-dev
 	@touch $@ .venv/.requirements
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
-		echo "pacsmooth needs Python 3.11 or newer, and '$(PYTHON)' is not. Name one: make PYTHON=python3.12" >&2; \
-		exit 1; }
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv .venv
 	@echo "The first install takes a few minutes: torch is several GB."

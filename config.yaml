@@ -25,9 +25,9 @@ runs:
   cifar10_sigma025_no_kl: {base: cifar10_sigma025, posterior: {kl_weight: 0}}
   cifar10_unsmoothed: {base: cifar10_sigma025, train: {sigma: 0}}
 
-  # Tuned for a CPU, in workflow/presets/laptop.yaml.
-  mnist_best: {data: mnist, preset: laptop}
-  cifar10_best: {data: cifar10, preset: laptop}
+  # Tuned for a CPU, in workflow/presets/laptop.yaml. Their hold-out route has only this certifier.
+  mnist_best: {data: mnist, preset: laptop, certify: {method: sequential}}
+  cifar10_best: {data: cifar10, preset: laptop, certify: {method: sequential}}
 
 # Each figure is a target: figures/<figure>.pdf and results/reports/<figure>.html.
 figures:
@@ -75,7 +75,11 @@ figures:
     caption: The effect of dropout in the prior's training.
     sweep: {prior.dropout: [0, 0.1, 0.2, 0.3, 0.5]}
     runs: [cifar10_radius05]
+    size: column
+    ylim: auto
   fig9:
     caption: The effect of the prior's width.
     sweep: {prior.std: [0.005, 0.01, 0.015, 0.02, 0.03]}
     runs: [cifar10_radius05]
+    size: column
+    ylim: auto

@@ -9,7 +9,7 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from benchmarks import recipes, speed, tightness, votes
+from benchmarks import copies, recipes, speed, tightness, votes, whole_job
 from benchmarks.tightness import Model, Outcome
 from benchmarks.trained import read_run
 from pacsmooth.figures.style import PALETTE, STYLE
@@ -17,6 +17,7 @@ from pacsmooth.runtime.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = ("mnist", "cifar10", "mnist_best", "cifar10_best")
+SECTIONS = ("saving", "slack", "whole_job", "votes", "speed", "growth", "recipes", "copies")
 TITLES = {"mnist": "MNIST vote log", "cifar10": "CIFAR-10 vote log"}
 Row = tuple[str, ...]
 
@@ -122,9 +123,7 @@ def main() -> None:
     parser.add_argument("--vote-logs", type=Path, default=Path("../shared/data/vote-logs"))
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="MNIST and CIFAR-10")
     parser.add_argument("--runs", type=Path, default=Path("results/runs"), help=f"may hold {', '.join(RUNS)}")
-    parser.add_argument(
-        "--only", nargs="+", choices=["saving", "slack", "votes", "speed", "growth", "recipes"]
-    )
+    parser.add_argument("--only", nargs="+", choices=SECTIONS)
     arguments = parser.parse_args()
     logs = {
         TITLES[name]: Model(tightness.read_vote_log(path), n)
@@ -145,13 +144,21 @@ def main() -> None:
         tables |= {"saving": saving_rows(logs | others), "slack": slack_rows(logs | runs)}
     else:
         print(f"{arguments.vote_logs} lacks mnist.csv or cifar10.csv, so their tables stay as they are.")
+    if (arguments.data / "mnist").is_dir():
+        tables["whole_job"] = whole_job.rows(arguments.data)
+    else:
+        print(f"{arguments.data} lacks the folder mnist, so the table of the whole job stays as it is.")
     if (arguments.data / recipes.CIFAR10).exists():
         tables["recipes"] = recipes.rows(arguments.data)
+        tables["copies"] = copies.rows(arguments.data)
     else:
-        print(f"{arguments.data} lacks {recipes.CIFAR10}, so the table of recipes stays as it is.")
+        print(
+            f"{arguments.data} lacks {recipes.CIFAR10}, so the tables of recipes and copies stay as they are."
+        )
     page = DOCS / "performance.md"
     for name in (name for name in tables if name in (arguments.only or tables)):
-        table = _table(tables[name]) + (f"\n\n{_machine()}" if name in ("votes", "speed", "recipes") else "")
+        timed = name in ("whole_job", "votes", "speed", "recipes", "copies")
+        table = _table(tables[name]) + (f"\n\n{_machine()}" if timed else "")
         print(table, end="\n\n", flush=True)
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
         text = page.read_text()

@@ -11,9 +11,11 @@ def paper() -> nn.Module:
     return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), _sure(128))
 
 
-def small() -> nn.Module:
+def small(sure: bool = True) -> nn.Module:
+    """Unless it is `sure`, it is an ordinary network to train."""
     convolutions = [nn.Conv2d(1, 16, 5, 2, 2), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU()]
-    return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(1568, 128), nn.ReLU(), _sure(128))
+    dense = [nn.Flatten(), nn.Linear(1568, 128), nn.ReLU()]
+    return nn.Sequential(*convolutions, *dense, _sure(128) if sure else nn.Linear(128, 10))
 
 
 def resnet18() -> nn.Module:

@@ -14,19 +14,20 @@ import torch
 import pacsmooth
 from benchmarks.speed import CORES, SIGMA, apart
 from pacsmooth.data.dataset import Dataset
-from pacsmooth.data.split import split_examples
+from pacsmooth.data.split import split_of
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet, Normalize
 from pacsmooth.nets.devices import keep_freed_memory
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.layers import merge
 from pacsmooth.settings.sections import Prior, Train
+from pacsmooth.settings.split import Split
 from pacsmooth.store import outputs
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.store import Store
 from pacsmooth.training.learners import PriorLearner
 from pacsmooth.training.losses import cross_entropy
@@ -96,7 +97,8 @@ def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, 
     torch.set_num_threads(1)
     keep_freed_memory()
     data = Dataset.open(folder).train
-    share, held_out = split_examples(len(data), 0, fraction, HELD_OUT)
+    split = split_of(len(data), 0, Split(seed=0, share=fraction, tuning_examples=HELD_OUT))
+    share, held_out = split["share"], split["sample"]
     # Only a part may be affordable, and the data may be sorted by class.
     share = np.random.default_rng(0).permutation(share)
 

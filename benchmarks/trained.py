@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks.tightness import Model
 from pacsmooth.certifying.sequential import Sequential
-from pacsmooth.runs.counts import StoredTrials, trial_shards
 from pacsmooth.runs.folder import open_run
 from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.steps.counts import StoredTrials, trial_shards
 
 
 def read_run(folder: Path) -> Model:
@@ -16,7 +16,7 @@ def read_run(folder: Path) -> Model:
     store, run, certificate = open_run(folder)
     trials = StoredTrials.open(store, trial_shards(run.parents[0], run.find(TrialSettings).settings.subset))
     certifier = trials.certifier
-    if not isinstance(certifier, Sequential) or certificate.details["diverged"] or certificate.sigma != 0.5:
+    if not isinstance(certifier, Sequential) or certificate.diverged or certificate.sigma != 0.5:
         raise SystemExit(f"{folder} is not a finished sequential run at σ=0.5.")
     rows = np.concatenate([trials.rows(shard) for shard in trials.shards])
     counts = rows[rows[:, 0] < min(certifier.trials), 2:]

@@ -120,7 +120,9 @@ def build_run(case: Case, folder: Path) -> None:
 def exported(case: Case, folder: Path) -> Timing:
     with chdir(folder), _silently():
         start = time.perf_counter()
-        main(["export", "results/runs/own", "--int8", "--trials", str(case.trials), "--out", "out"])
+        # The bound for many attempts takes far more votes, among which the set-up would vanish.
+        options = ["--int8", "--attempts", "1", "--trials", str(case.trials), "--out", "out"]
+        main(["export", "results/runs/own", *options])
         return _timing(pacsmooth.Certificate.read("out/certificate.json"), start)
 
 

@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 import pacsmooth
-from pacsmooth.certifying.lookup import certifier_class
 from pacsmooth.planning.study import MOST_RUNS_IN_A_FIGURE, config_schema
 from pacsmooth.runs.classifier import Classifier, Prediction
 from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
 from pacsmooth.settings.config import Config, Run, Shared, Source
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.displays import Figure, Panel, Series, Table
+from pacsmooth.steps.certifiers import certifier_class
 
 SCHEMA = Path(__file__).parents[1] / "workflow/schemas/config.schema.json"
 
@@ -79,7 +79,7 @@ def reference() -> str:
     defaults = {name: field.default for name, field in Shared.model_fields.items()}
     own = {name: certifier_class(name).Settings for name in CERTIFIERS}
     keys = {name: list(model.model_fields) for name, model in own.items()} | {
-        "majority": ["classifier_votes"]
+        "majority": ["classifier_votes", "attempts"]
     }
     nested = {name: type(value) for name, value in defaults.items() if isinstance(value, BaseModel)}
     return "\n".join(
@@ -103,7 +103,8 @@ def api() -> str:
     members: dict[Any, tuple[str, ...]] = {
         pacsmooth.certify: (),
         pacsmooth.Certificate: ("meaning", "save", "read", "to_json"),
-        pacsmooth.Posterior: ("sample", "forward", "kl"),
+        pacsmooth.write_report: (),
+        pacsmooth.Posterior: ("sample", "forward", "kl", "layers"),
         pacsmooth.load: (),
         Classifier: ("predict",),
         Prediction: (),
@@ -121,7 +122,7 @@ def api() -> str:
 def entry(level: str, name: str, item: Any) -> str:
     """Its call is shown without types, unless it is a record that nobody calls."""
     call = ""
-    if not is_dataclass(item):
+    if not (is_dataclass(item) or item is pacsmooth.Certificate):
         given = [each for each in inspect.signature(item).parameters.values() if each.name != "self"]
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in given])
         call = f"```\n{textwrap.fill(f'{name}{bare}', 110, subsequent_indent='    ')}\n```\n\n"

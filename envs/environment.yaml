@@ -4,6 +4,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.12
+  - charset-normalizer=3.4
   - filelock=4.2
   - ipykernel=7.4
   - jupyter_client=8.10
@@ -19,14 +20,20 @@ dependencies:
   - pylatexenc=2.10
   - pytorch=2.13
   - pyyaml=6.0
+  - requests=2.32
+  - rich=14.1
   - safetensors=0.8
   - scipy=1.18
   - seaborn-base=0.13.2
+  - tabulate=0.9
+  - tenacity=9.1
   - torchvision=0.28
   - traitlets=5.16
+  - urllib3=2.5
   # conda-forge's builds of these need another libprotobuf than its torch does.
   - pip
   - pip:
+      - ml-dtypes==0.6.0
       - onnx==1.24.0
       - onnxruntime==1.32.0
       - onnxscript==0.7.2

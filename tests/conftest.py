@@ -1,10 +1,13 @@
+import gc
 import logging
 import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import studies
+from forks.environment import FRESH, serving
 
 from pacsmooth.cli import main
 
@@ -12,6 +15,38 @@ from pacsmooth.cli import main
 os.environ["OMP_NUM_THREADS"] = "1"
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def pytest_configure(config):
+    if not hasattr(
+        config, "workerinput"
+    ):  # xdist's workers share the server of the process that starts them.
+        stack = ExitStack()
+        stack.enter_context(serving())
+        config.add_cleanup(stack.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries' million objects live to the end, so the garbage collector need never look at them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """One for each core. The whole suite gets two more, since two files mostly wait for SLURM."""
+    return len(os.sched_getaffinity(0)) + (0 if config.option.file_or_dir else 2)
+
+
+def pytest_collection_modifyitems(items):
+    """The tests that wait start first, so that there is other work for the cores meanwhile."""
+    items.sort(key=lambda item: item.path.parent.name != "cluster")
 
 
 def skip_unless(available, reason):
@@ -29,6 +64,19 @@ def reset_logging():
 
 def pytest_runtest_call():
     reset_logging()
+
+
+@pytest.fixture(autouse=True)
+def own_ledger(tmp_path, monkeypatch):
+    """A command that runs from the checkout must not count its tries there, or those of other tests."""
+    if Path.cwd() == Path(__file__).resolve().parents[1]:
+        monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def fresh_interpreters(monkeypatch):
+    """No program is a fork, so each must work with nothing but its own imports."""
+    monkeypatch.setenv(FRESH, ".")
 
 
 @pytest.fixture(scope="session")

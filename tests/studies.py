@@ -12,13 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from forks.environment import forking
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.job import build_as_planned, step_of
-from pacsmooth.planning.cost import Costs
+from pacsmooth.planning.cost.estimates import Costs
+from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.rates import Measured
-from pacsmooth.planning.status import Status
+from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.runtime.progress import Progress
@@ -27,6 +28,7 @@ from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
+FAINT = 0.4
 TINY = {
     "preset": "demo",
     "sources": {"mnist": "bars.npz", "cifar10": "colour-bars.npz"},
@@ -44,25 +46,30 @@ TINY = {
 }
 
 
-def bars(count, channels=1, side=12, seed=0):
-    """An easy task: the class says which third of the image is bright."""
+def bars(count, channels=1, side=12, seed=0, faint=0):
+    """An easy task: the class says which third of the image is bright.
+
+    In a share `faint` of the images that third hardly stands out, so that votes under noise disagree.
+    """
     rng = np.random.default_rng(seed)
     labels = rng.integers(3, size=count)
     bright = np.arange(side) * 3 // side == labels[:, None]
-    images = rng.integers(40, size=(count, channels, side, side)) + 200 * bright[:, None, :, None]
+    background = rng.integers(40, size=(count, channels, side, side))
+    contrast = np.where(rng.random(count) < faint, rng.integers(22, 70, size=count), 200)
+    images = background + (contrast[:, None] * bright)[:, None, :, None]
     return images.astype(np.uint8), labels
 
 
-def write_bars(path, count=200, **shape):
-    (x_train, y_train), (x_test, y_test) = bars(count, **shape), bars(30, seed=1, **shape)
+def write_bars(path, count=200, **options):
+    (x_train, y_train), (x_test, y_test) = bars(count, **options), bars(30, seed=1, **options)
     np.savez(path, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
 
 
 def new_study(folder, **overrides):
-    """The shipped runs and figures at a tiny size, on generated stand-ins."""
+    """The shipped runs and figures at a tiny size, on generated stand-ins whose votes are in doubt."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_bars(folder / "bars.npz")
-    write_bars(folder / "colour-bars.npz", channels=3)
+    write_bars(folder / "bars.npz", faint=FAINT)
+    write_bars(folder / "colour-bars.npz", channels=3, faint=FAINT)
     write_config(folder, **overrides)
     return folder
 
@@ -130,7 +137,7 @@ def build_until_signal(store_root, stage_id, number, after):
 
     Progress.advance = advance_or_signal
     os.environ["PACSMOOTH_CHECKPOINT_SECONDS"] = "0" if number == signal.SIGKILL else "3600"
-    store = Store(store_root)
+    store = Store(Path(store_root))
     with short_errors():
         store.build(store.stage(stage_id), step_of(store.stage(stage_id)))
 
@@ -145,9 +152,9 @@ def certificate(folder, run):
 
 
 def execute(command, folder, env, check):
-    """Returns the finished process, with stderr in its stdout."""
+    """Returns the finished process, with stderr in its stdout. The project's programs in it are forks."""
     output = {"text": True, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    done = subprocess.run(command, cwd=folder, env=env, timeout=2400, **output)
+    done = subprocess.run(command, cwd=folder, env=forking(env or os.environ), timeout=2400, **output)
     assert not check or done.returncode == 0, done.stdout
     return done
 
@@ -158,4 +165,4 @@ def snakemake(folder, *arguments, check=True, env=None):
 
 
 def still_to_run(folder, target):
-    return Status().still_to_run([plan_of(folder).target(target)])
+    return Completion().still_to_run([plan_of(folder).target(target)])

@@ -7,9 +7,11 @@ import pytest
 
 import pacsmooth
 from pacsmooth.bundle import BUNDLE, PACKAGE
+from pacsmooth.fingerprints.syntax import imported_by
+from pacsmooth.fingerprints.user_code import library_file
 
 REFERENCES = str(BUNDLE / "docs/make_references.py")
-PAGES = [BUNDLE / "README.md", *sorted((BUNDLE / "docs").glob("*.md"))]
+PAGES = [BUNDLE / "README.md", BUNDLE / "CHANGELOG.md", *sorted((BUNDLE / "docs").glob("*.md"))]
 
 
 def test_the_config_reference_is_the_schemas():
@@ -40,7 +42,7 @@ def test_statistics_planning_and_verifying_need_no_torch():
     modules = [
         "stats.design",
         "stats.bounds",
-        "planning.snakemake_bridge",
+        "jobs.snakemake.bridge",
         "figures.curves",
         "cli.verify",
         "cli.plan",
@@ -58,13 +60,36 @@ def test_the_json_schema_is_current():
 def test_imports_run_the_way_that_the_architecture_page_says():
     table = (BUNDLE / "docs/architecture.md").read_text().partition("## Layers")[2].partition("\n## ")[0]
     order = ["bundle", *re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", table, re.M)))]
-    for path in PACKAGE.glob("[a-z]*/*.py"):
+    for path in PACKAGE.glob("[a-z]*/**/*.py"):
         imported = set(re.findall(r"^ *from pacsmooth\.(\w+)", path.read_text(), re.M))
-        assert imported <= set(order[: order.index(path.parent.name) + 1]), path
+        assert imported <= set(order[: order.index(path.relative_to(PACKAGE).parts[0]) + 1]), path
+
+
+def test_the_method_knows_nothing_of_the_store_the_configs_files_or_snakemake():
+    """Through any chain of imports, also those inside functions."""
+    method = [
+        path for package in ("stats", "training", "certifying") for path in (PACKAGE / package).rglob("*.py")
+    ]
+    waiting = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in method]
+    reached = set()
+    while waiting:
+        module = waiting.pop()
+        if module not in reached and (file := library_file(module)):
+            waiting += [
+                f"{origin}{end}"
+                for origin, name in imported_by(module, file, file.parse())
+                for end in ("", f".{name}")
+                if name
+            ]
+        reached.add(module)
+    assert "pacsmooth.nets.posterior" in reached
+    config = r"settings\.(config|stages|stored|layers|yaml_files)"
+    foreign = rf"snakemake|yaml|pacsmooth\.(store|steps|planning|jobs|{config})\b"
+    assert not [module for module in reached if re.match(foreign, module)]
 
 
 def test_one_file_of_the_library_touches_snakemakes_workflow():
     files = [
         path.name for path in PACKAGE.rglob("*.py") if re.search(r"workflow\.[a-z]\w+[.(]", path.read_text())
     ]
-    assert files == ["snakemake_bridge.py"]
+    assert files == ["bridge.py"]

@@ -6,13 +6,15 @@ The names in `__all__` are the public interface. They load on first use, since t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pacsmooth.runtime.garbage import without_collecting
 from pacsmooth.runtime.provenance import VERSION as __version__
 
 if TYPE_CHECKING:
-    from pacsmooth.certifying.api import certify
+    from pacsmooth.api.call import certify
     from pacsmooth.certifying.certificate import Certificate
     from pacsmooth.certifying.protocol import Certifier
     from pacsmooth.nets.posterior import Posterior
+    from pacsmooth.reports.certificate import write_report
     from pacsmooth.reports.lookup import report
     from pacsmooth.runs.classifier import load
     from pacsmooth.runs.results import results
@@ -28,21 +30,24 @@ __all__ = [
     "load",
     "report",
     "results",
+    "write_report",
 ]
 
 _HOMES = {
     "Certificate": "certifying.certificate",
     "Certifier": "certifying.protocol",
     "Posterior": "nets.posterior",
-    "certify": "certifying.api",
+    "certify": "api.call",
     "kl_inverse": "stats.intervals",
     "load": "runs.classifier",
     "report": "reports.lookup",
     "results": "runs.results",
+    "write_report": "reports.certificate",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pacsmooth' has no attribute '{name}'")
-    return getattr(import_module(f"pacsmooth.{_HOMES[name]}"), name)
+    with without_collecting():
+        return getattr(import_module(f"pacsmooth.{_HOMES[name]}"), name)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import pacsmooth
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
 
 OPTIONS = {"sigma": 0.5, "radii": [0, 0.25, 0.5]}

@@ -1,5 +1,7 @@
 """The certifiers, from pixels to bound, on a linear model whose true risk is known in closed form."""
 
+from queue import SimpleQueue
+
 import numpy as np
 import pytest
 import torch
@@ -8,16 +10,15 @@ from torch import nn
 
 import pacsmooth
 from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
-from pacsmooth.certifying.certificate import certificate_from_losses
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.nets.devices import CPU
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.store.checkpoint import Checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model collapses", "ignore:.*exact copies")
+pytestmark = pytest.mark.filterwarnings("ignore:The model collapses")
 
 SIGMA = 0.5
 
@@ -35,7 +36,7 @@ class Halfspace(nn.Module):
 
 
 def at_distances(distances):
-    images = np.zeros((len(distances), 1, 2, 2), np.float32)
+    images = np.random.default_rng(0).random((len(distances), 1, 2, 2), np.float32)
     images[:, 0, 0, 0] = distances
     return images, np.ones(len(distances), np.int64)
 
@@ -63,18 +64,19 @@ def test_one_weight_draw_serves_all_votes_of_a_trial():
 
 
 def test_the_weights_stay_through_every_batch_and_look():
-    seen = []
+    queue = SimpleQueue()  # A list would be put back as it was before each call.
 
     class Spy(Halfspace):
         def forward(self, images):
-            seen.append(float(self.edge))
+            queue.put(float(self.edge))
             return super().forward(images)
 
     certifier = sequential([1.5], 3, 0.01, 4096, n=1)
     images, labels = at_distances([1.0])
     voter = Voter(pacsmooth.Posterior(Spy(-5.0), std=0.1), images, SIGMA, CPU)
-    seen.clear()
+    probes = queue.qsize()
     run_trials(certifier, np.arange(3), voter, labels, Stream((0,)), Checkpoint())
+    seen = [queue.get() for _ in range(queue.qsize())][probes:]
     assert len(seen) > 30
     assert len(set(seen)) == 3
 
@@ -110,12 +112,9 @@ def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
 
     deltas = {"delta": 0.01, "delta_sampling": 0.01, "delta_votes": 0.01}
     losses = certifier.losses(np.arange(600), counts).tolist()
-    certificate = certificate_from_losses(
-        "algorithm1", certifier, losses, 0, kl=0.0, deltas=deltas, simultaneous=False, precision="float32"
-    )
     truth = norm.cdf((np.array([0, 0.5]) - 0.26) / 0.5)
     assert np.array(losses) / 600 == pytest.approx(truth + 0.04, abs=0.1)
-    assert np.all(truth <= certificate.sample_bound)
+    assert np.all(truth <= certifier.bounds(losses, 0.0, deltas, False).sample)
     assert certifier.forward_passes(counts) == 600 * 20 + 500 * np.count_nonzero(counts[:, 1] >= 0)
 
 
@@ -153,12 +152,6 @@ def test_a_certificate_survives_its_file(tmp_path):
     certificate.save(path := tmp_path / "certificate.json")
     assert pacsmooth.Certificate.read(path) == certificate
     assert certificate.confidence == pytest.approx(0.97, abs=1e-12)
-    path.write_text(path.read_text().replace('"format": 1', '"format": 3'))
+    path.write_text(path.read_text().replace('"format": 3', '"format": 4'))
     with pytest.raises(ValueError, match="Upgrade"):
         pacsmooth.Certificate.read(path)
-
-
-def test_repeated_images_draw_a_warning_and_a_note():
-    with pytest.warns(UserWarning, match="18 images are exact copies"):
-        certificate = pacsmooth.certify(Halfspace(), *at_distances([1, 0.9] * 10), sigma=SIGMA, radii=[0])
-    assert "18 images" in certificate.notes[0]

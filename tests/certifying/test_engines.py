@@ -10,22 +10,23 @@ import torch
 from torch import nn
 
 import pacsmooth
-from pacsmooth.certifying import engine_choice
-from pacsmooth.certifying.engines import ONNX_RUNTIME, TORCH
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting import Ballot, Voter
+from pacsmooth.certifying.voting import engine_choice
+from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH
+from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.cli import main
-from pacsmooth.nets.aliases import writes_through_aliases
 from pacsmooth.nets.devices import CPU
-from pacsmooth.nets.factory import make_network
-from pacsmooth.nets.pure import PureNetwork
-from pacsmooth.nets.quantise import quantise
-from pacsmooth.nets.to_onnx import to_onnx
+from pacsmooth.nets.loading.built_in import BuiltIn
+from pacsmooth.nets.loading.form import Blueprint
+from pacsmooth.nets.onnx.conversion import to_onnx
+from pacsmooth.nets.onnx.quantise import quantise
+from pacsmooth.nets.purity.aliases import writes_through_aliases
+from pacsmooth.nets.purity.pure import PureNetwork
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.store.checkpoint import Checkpoint
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4, 3, 8, 8), dtype=np.uint8)
 
@@ -62,7 +63,7 @@ def flips_through_a_view(net, x):
 NETWORKS = {
     "view": lambda: Around(flips_through_a_view),
     "plain": plain,
-    "built-in": lambda: make_network("generic", (3, 8, 8), 5, 0, None),
+    "built-in": lambda: BuiltIn().make(Blueprint("generic", (3, 8, 8), 5)),
     "len": lambda: Around(lambda net, x: net(x.view(len(x), -1))),
     "assert": lambda: Around(checks_its_shape),
     "data": lambda: Around(lambda net, x: x.flatten(1) @ net.weight.data.T),
@@ -99,7 +100,7 @@ def always_convert(monkeypatch):
     ("name", "drawn"), [*((name, False) for name in NETWORKS), ("plain", True), ("built-in", True)]
 )
 def test_onnx_runtime_casts_the_votes_that_torch_does(name, drawn, monkeypatch):
-    monkeypatch.setattr("pacsmooth.nets.to_onnx.LARGEST_CONSTANT_MATRIX", 1000)
+    monkeypatch.setattr("pacsmooth.nets.onnx.conversion.LARGEST_CONSTANT_MATRIX", 1000)
     slow, fast = (Voter(made(name, drawn), IMAGES, 2.0, CPU, engine=each) for each in (TORCH, ONNX_RUNTIME))
     assert (fast.engine.name, fast.engine.note) == (ONNX_RUNTIME, None)
     assert np.abs(counts(slow) - counts(fast)).sum() <= 2
@@ -174,6 +175,7 @@ def test_the_choice_follows_the_work_and_the_network():
 
     tiny_maps = nn.Sequential(nn.Conv2d(3, 64, 7), nn.Flatten()).eval()
     assert [chosen(made("plain", False), trials) for trials in (10, 5000)] == [TORCH, ONNX_RUNTIME]
+    assert chosen(made("plain", False), 5000, "tf32") == ONNX_RUNTIME
     assert chosen(made("plain", False), 5000, "bfloat16") == chosen(tiny_maps, 5000) == TORCH
 
 
@@ -230,7 +232,7 @@ def test_under_bfloat16_short_and_long_looks_run_alike():
     voter.group_size = 6
     voter._probe()
     together = counts(voter)
-    voter._stacks_weights = False
+    voter.group_size = 1
     assert np.array_equal(together, counts(voter))
 
 

@@ -10,7 +10,7 @@ from torch import nn
 import pacsmooth
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.stats.lead import Lead, heads
 
@@ -95,13 +95,12 @@ class Brightest(nn.Module):
     """Each class is one pixel, so the nearest boundary lies (x₀ − x₁)/√2 away."""
 
     def forward(self, x):
-        return x.flatten(1)
+        return x[:, 0, 0]
 
 
-@pytest.mark.filterwarnings("ignore:299 images are exact copies")
 def test_bounds_cover_the_true_risk_of_ten_classes():
-    images = torch.zeros(300, 1, 1, 10)
-    images[:, 0, 0, 0] = 0.6
+    images = torch.rand(300, 1, 2, 10)  # The second row only keeps them from being copies.
+    images[:, 0, 0] = 0.6 * torch.eye(10)[0]
     result = pacsmooth.certify(Brightest(), images, [0] * 300, sigma=SIGMA, radii=[0.05, 0.43])
     assert result.counts["lead"]
     assert (result.bound[0] < 0.05, result.bound[1] > 0.98) == (True, True)
@@ -110,7 +109,7 @@ def test_bounds_cover_the_true_risk_of_ten_classes():
 def test_predict_gives_a_radius_to_a_lead_and_never_more_than_it_has(built_study, monkeypatch):
     rng, probabilities = np.random.default_rng(0), [0.48, 0.26, 0.26]
     monkeypatch.setattr(Voter, "count", lambda _, at, votes: rng.multinomial(votes, probabilities, len(at)))
-    classifier = pacsmooth.load(built_study / "results/runs/mnist")
+    classifier = pacsmooth.load(built_study / "results/runs/mnist", prior=True)
     found = classifier.predict(studies.bars(200)[0], votes=2000, alpha=0.1, seed=0)
     radii, most = np.array([each.radius for each in found]), SIGMA * norm.ppf((1 + 0.48 - 0.26) / 2)
     assert np.median(radii) > 0.75 * most

@@ -10,7 +10,7 @@ from torch import nn
 import pacsmooth
 from pacsmooth.certifying.majority import Majority, MajoritySettings
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
@@ -70,10 +70,11 @@ def test_one_vote_errs_where_endless_votes_never_do(tmp_path):
     assert np.all((endless.bound < truth) & (truth < single.bound) & (single.bound < truth + 0.17))
 
     assert "commonest of 1 votes" in single.meaning()
-    assert any("fresh" in note and "one attempt" in note for note in single.notes)
+    assert any("fresh" in note for note in single.notes)
+    assert "for one attempt" in single.meaning()
     single.save(tmp_path / "one.json")
     assert pacsmooth.Certificate.read(tmp_path / "one.json") == single
-    assert [(each.to_json()["format"], each.votes) for each in (endless, single)] == [(1, None), (2, 1)]
+    assert [(each.to_json()["format"], each.votes) for each in (endless, single)] == [(3, None), (3, 1)]
     for votes in (0, 4):
         with pytest.raises(ValueError, match="'votes' cannot be"):
             pacsmooth.certify(**arguments, votes=votes)

@@ -7,10 +7,12 @@ from scipy.stats import beta, binom
 
 import pacsmooth
 from pacsmooth.certifying.per_class import class_bounds
+from pacsmooth.certifying.played import Played
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.cli import main
 from pacsmooth.runtime.streams import Stream
+from pacsmooth.stats.claim import Claim
 
 RISKS, DELTA = np.array([0.1, 0.3, 0.8]), 0.1
 
@@ -29,12 +31,11 @@ def test_each_bound_covers_its_own_class(holdout, dealt):
         certifier.task = Task(1, (0,), 600, holdout, labels=labels if dealt else None)
         examples = certifier.examples(trials, Stream((repeat,)))
         rows = np.column_stack([trials, examples, 16 * is_right[examples]])
-        found = class_bounds(
-            certifier, rows, labels, "abc", kl=None if holdout else 0, deltas=deltas, simultaneous=False
-        )
-        bounds.append([each["bound"][0] for each in found])
+        played = Played.of("sequential", certifier, rows, labels)
+        found = class_bounds(played, "abc", None if holdout else 0, Claim(deltas), share=1)
+        bounds.append([each.bound[0] for each in found])
         assert not holdout or len(set(examples)) == 150
-        assert not dealt or found[2]["trials"] == [min(50, found[2]["n"]) if holdout else 50]
+        assert not dealt or found[2].trials == [min(50, found[2].n) if holdout else 50]
     assert (np.array(bounds) < RISKS).sum(axis=0).max() <= binom.isf(1e-3, 60, DELTA)
     assert np.mean(bounds, axis=0)[0] < 0.3
 
@@ -58,10 +59,10 @@ def test_a_failing_class_is_named_and_per_class_tests_all_of_it(reader, unbalanc
     assert (
         plain.details["per_class"][2]["trials"][0] < rare["trials"][0] == rare["losses"][0] == rare["n"] == 12
     )
-    assert 0 < first["bound"][0] - beta.ppf(0.97, 1, first["n"]) < 0.002
+    assert 0 < first["bound"][0] - beta.ppf(1 - 0.03 * 0.1 / 3, 1, first["n"]) < 0.002
     assert any("The class '2' fails: 12 of its 12" in note for note in result.notes)
     assert not any("worse than always" in note for note in result.notes)
-    assert "\n2            12      12  1.0000" in str(result)
+    assert ["2", "12", "12", "1.0000"] in map(str.split, str(result).splitlines())
 
 
 def test_a_bound_that_a_constant_answer_beats_says_so(reader, bars):
@@ -77,7 +78,9 @@ def test_a_run_deals_trials_to_its_classes_and_verifies(study):
     assert [each["trials"] for each in result["per_class"]] == [[200]] * 3
     assert sum(each["n"] for each in result["per_class"]) == result["n"]
     first = result["per_class"][0]
-    on_sample = beta.ppf(0.98, first["losses"][0] + 1, 200 - first["losses"][0]) / (1 - 1 / (3 * 600**0.5))
-    cost = (result["kl"] + np.log(2 * first["n"] ** 0.5 / 0.01)) / first["n"]
+    on_sample = beta.ppf(1 - 0.02 / 30, first["losses"][0] + 1, 200 - first["losses"][0]) / (
+        1 - 1 / (3 * 600**0.5)
+    )
+    cost = (result["kl"] + np.log(2 * first["n"] ** 0.5 / (0.01 / 30))) / first["n"]
     assert first["bound"][0] == pytest.approx(pacsmooth.kl_inverse(on_sample, cost))
     main(["verify", str(study / "results/runs/mnist"), "--replay", "5"])

@@ -1,4 +1,4 @@
-"""A real one-node SLURM with four pretend GPUs, in a network namespace that has only loopback."""
+"""A real SLURM with four pretend GPUs a node, in a network namespace that has only loopback."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cluster.installed import unactivated
+from forks.environment import FRESH, forking
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "unshare", "nsenter", "setpriv")
 ACCOUNTING_PROGRAMS = ("slurmdbd", "sacctmgr", "mariadbd", "mariadb-install-db")
@@ -25,9 +26,9 @@ SlurmUser=root
 AuthType=auth/munge
 AuthInfo=socket={folder}/munge.socket
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/pgid
 TaskPlugin=task/none
 MpiDefault=none
@@ -41,9 +42,10 @@ MinJobAge=3600
 JobRequeue=0
 GresTypes=gpu
 NodeName={host} NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:{gpu}:4 Features=fast
-PartitionName=main Nodes=ALL Default=YES
+{more_nodes}PartitionName=main Nodes=ALL Default=YES
 PartitionName=other Nodes=ALL
 """
+SECOND_NODE = "NodeName=second NodeAddr=127.0.0.1 Port=6820 CPUs=16 RealMemory=64000 Gres=gpu:{gpu}:4\n"
 ACCOUNTING = """
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
@@ -76,9 +78,11 @@ class Slurm:
         self._inside, self._watched = [], {}
         self.env = {k: v for k, v in unactivated().items() if not k.startswith(("SLURM_", "PACSMOOTH_"))}
         self.env["SLURM_CONF"] = str(folder / "slurm.conf")  # No command works without it.
+        self.env.setdefault(FRESH, "--profile")  # Tests stop and interrupt Snakemake. Its jobs are forks.
 
-    def boot(self, settings, gpu, accounting):
-        self._configure(CONFIG + ACCOUNTING * accounting + settings, gpu)
+    def boot(self, settings, gpu, accounting, second_node):
+        config = CONFIG.replace("{more_nodes}", SECOND_NODE * second_node)
+        self._configure(config + ACCOUNTING * accounting + settings, gpu)
         # The second address lets getaddrinfo resolve where it would otherwise see no network.
         script = "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && touch ready && exec sleep infinity"
         holder = self.start("unshare", "--net", "sh", "-c", script, log=self.folder / "namespace.log")
@@ -91,7 +95,11 @@ class Slurm:
             self._start_accounting()
         self.start_controller()
         self._daemon("slurmd", "-D")
-        self.wait_until(lambda: "idle" in self.call("sinfo", check=False))
+        if second_node:
+            self.start("slurmd", "-D", "-N", "second", log=self.folder / "second.log")
+        self.wait_until(
+            lambda: self.call("sinfo", "--noheader", "--format=%T", check=False).split() == ["idle"]
+        )
 
     def start_controller(self):
         self._controller = self._daemon("slurmctld", "-D")
@@ -106,7 +114,7 @@ class Slurm:
             process = subprocess.Popen(
                 ["setpriv", "--pdeathsig", "TERM", *self._inside, *command],
                 cwd=log.parent,
-                env=self.env | (env or {}),
+                env=forking(self.env | (env or {})),
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=subprocess.STDOUT,
@@ -200,12 +208,12 @@ class Slurm:
 
 
 @contextmanager
-def running(settings="", gpu="pretend", accounting=False):
+def running(settings="", gpu="pretend", accounting=False, second_node=False):
     """`settings` are more lines of slurm.conf. Of two that set one key, the later holds."""
     # Not pytest's folder, whose path can be too long for a socket.
     with TemporaryDirectory(prefix="slurm-") as folder, ExitStack() as processes:
         slurm = Slurm(Path(folder), processes)
-        slurm.boot(settings, gpu, accounting)
+        slurm.boot(settings, gpu, accounting, second_node)
         try:
             yield slurm
         finally:

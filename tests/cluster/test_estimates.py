@@ -5,7 +5,6 @@ from studies import assumed_costs
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
-from pacsmooth.planning.work import HEAVY
 
 
 def stages(plan, figures):
@@ -16,7 +15,7 @@ def row(title, figures, plans):
     cells = [title]
     for plan in plans:
         total = assumed_costs().total(stages(plan, figures))
-        jobs = sum(stage.kind in HEAVY for stage in stages(plan, figures))
+        jobs = sum(stage.row.is_heavy for stage in stages(plan, figures))
         hours = total.gpu_seconds / 3600
         cells += [f"{jobs:,}", f"{total.passes:.1e}".replace("e+0", "e").replace("e+", "e")]
         cells += [f"{hours:,.{int(hours < 10)}f}"]

@@ -11,8 +11,8 @@ from cluster import sandbox
 from cluster.installed import CHECKOUT
 from conftest import skip_unless
 
-from pacsmooth.cluster import status
-from pacsmooth.cluster.ledger import Ledger
+from pacsmooth.jobs.slurm import job_states
+from pacsmooth.jobs.slurm.job_book import JobBook
 
 NEEDS = "needs root, and Debian's slurmctld, slurmd, slurmdbd, mariadb-server, munge and iproute2"
 SNAKEFILE = (
@@ -26,8 +26,9 @@ rule job:
 """
 )
 JOB = """
-echo "$CUDA_VISIBLE_DEVICES" >> $1.runs
+echo "$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES" | grep ':.' >> $1.runs
 while [ -e $1.hold ]; do sleep 0.2; done
+if [ -e "bad-card-$(tail -n 1 $1.runs)" ]; then touch "$PACSMOOTH_BAD_CARD_MARK"; exit 1; fi
 if [ -e $1.fail ]; then rm $1.fail; exit 1; fi
 touch $1.done
 """
@@ -101,21 +102,21 @@ def test_jobs_that_slurm_has_forgotten_count_as_what_they_were(tmp_path):
         output = workflow.finish(status=1)
     assert [path.name for path in tmp_path.glob("*.done")] == ["good.done"]
     assert output.count("SLURM status is: 'FAILED'") == 1
-    assert not list(tmp_path.glob(".snakemake/pacsmooth/*"))
+    assert not list(tmp_path.glob(".snakemake/pacsmooth/*/"))
 
 
 def test_a_forgotten_jobs_mark_may_arrive_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(status, "queue", lambda *_: {})
-    ledger = Ledger(tmp_path, os.getpid(), latency_seconds=600)
-    ledger.successes.mkdir()
+    monkeypatch.setattr(job_states, "queue", lambda *_: {})
+    book = JobBook(tmp_path, os.getpid(), latency_seconds=600)
+    book.successes.mkdir()
     for job in "12":
-        ledger.add("submitted", f"{job}|")
-    assert status.states(ledger) == status.states(ledger) == {}
-    (ledger.successes / "1").touch()
-    assert status.states(ledger) == {"1": "COMPLETED"}
+        book.add("submitted", f"{job}|")
+    assert job_states.states(book) == job_states.states(book) == {}
+    (book.successes / "1").touch()
+    assert job_states.states(book) == {"1": "COMPLETED"}
     later = time.monotonic() + 600
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert status.states(ledger) == {"1": "COMPLETED", "2": "FAILED"}
+    assert job_states.states(book) == {"1": "COMPLETED", "2": "FAILED"}
 
 
 def test_jobs_outlive_the_controller_and_come_back_after_a_cancelling_preemption(tmp_path):
@@ -159,6 +160,38 @@ def test_a_site_that_needs_slurm_conf_gres_and_a_constraint(tmp_path):
     assert (job["TresPerNode"], job["Features"]) == ("gres:gpu:a100-80gb:1", "fast")
     assert "TresPerJob" not in job
     assert workflow.runs() == {"one": 1}
+
+
+def cards_of(folder):
+    return {path.stem: path.read_text().split() for path in folder.glob("*.runs")}
+
+
+def test_on_one_node_a_bad_card_is_held_while_its_job_is_retried_on_another(tmp_path):
+    with site() as slurm:
+        workflow = Workflow(slurm, tmp_path, "a", "--retries=1")
+        (card,) = slurm.wait_until(lambda: cards_of(tmp_path).get("a"))
+        (tmp_path / f"bad-card-{card}").touch()
+        workflow.release()
+        assert "no other node can take its jobs" in workflow.finish()
+        slurm.wait_until(lambda: not slurm.call("squeue", "--noheader"))
+        assert [job["JobState"] for job in slurm.jobs()] == ["CANCELLED", "COMPLETED"]
+    assert len(set(cards_of(tmp_path)["a"])) == 2
+
+
+def test_a_bad_cards_node_is_avoided_by_the_retry_and_by_jobs_that_are_queued(tmp_path):
+    """Each job fills a node's memory, so two run and one waits."""
+    with site(second_node=True) as slurm:
+        workflow = Workflow(slurm, tmp_path, "abc", "--retries=1", "--set-resources=job:mem_mb=40000")
+        slurm.wait_until(lambda: sum(workflow.runs().values()) == 2 and len(slurm.jobs()) == 3)
+        (unlucky,) = (name for name, cards in cards_of(tmp_path).items() if cards == ["second:0"])
+        (tmp_path / "bad-card-second:0").touch()
+        workflow.release(unlucky)
+        slurm.wait_until(lambda: len(slurm.jobs()) == 4)
+        assert [job["ExcNodeList"] for job in slurm.jobs()[2:]] == ["second"] * 2
+        slurm.wait_until(lambda: not slurm.call("squeue", "--noheader", "--nodelist=second"))
+        workflow.release()
+        assert "now avoid that node" in workflow.finish()
+    assert workflow.runs() == dict.fromkeys("abc", 1) | {unlucky: 2}
 
 
 def test_jobs_wait_under_a_submit_limit_and_use_no_attempts(accounted, tmp_path):

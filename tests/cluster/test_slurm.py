@@ -13,9 +13,10 @@ import torch
 from cluster import sandbox
 from cluster.installed import CHECKOUT, call, install_wheel
 from conftest import skip_unless
+from forks.environment import FRESH
 
-from pacsmooth.planning import cost
-from pacsmooth.planning.rates import Measured
+from pacsmooth.planning.cost import estimates
+from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
@@ -44,7 +45,7 @@ def minutes_asked(folder, stage):
     """At the rates that the preflight measured."""
     with chdir(folder):
         assert Measured().covers([stage])
-        return cost.Costs(Store(outputs.STORE), Measured()).minutes(stage)
+        return estimates.Costs(Store(outputs.STORE), Measured()).minutes(stage)
 
 
 def rule_of(job):
@@ -74,7 +75,8 @@ def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp
         *[sys.executable, "-m", "snakemake", "-s", CHECKOUT / "Snakefile", "--profile", CHECKOUT / "slurm"],
         *[*QUICK, "--max-threads=1", "figures/one.pdf"],
         log=folder / "workflow.log",
-        env={"PACSMOOTH_CHECKPOINT_SECONDS": "1e9"},  # So only a SIGTERM can cause a checkpoint.
+        # Only a SIGTERM can cause a checkpoint, and it must find its own way through the job's processes.
+        env={"PACSMOOTH_CHECKPOINT_SECONDS": "1e9", FRESH: "--profile|train_prior"},
     )
     slurm.call("scancel", paused_job())
 
@@ -103,7 +105,7 @@ def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp
     ]
     for job, kind in ((jobs[1], "prior"), (jobs[4], "posterior"), (jobs[5], "trials")):
         assert (job["Partition"], job["TresPerJob"]) == ("main", "gres:gpu:1")
-        assert job["MinMemoryNode"] == f"{cost.megabytes(stages[kind])}M"
+        assert job["MinMemoryNode"] == f"{estimates.megabytes(stages[kind])}M"
         assert minutes_of(job) == minutes_asked(folder, stages[kind])
     assert "The work so far is saved" in output
     assert "Resuming from" in log.read_text()

@@ -14,19 +14,19 @@ import subprocess
 import sys
 import threading
 import time
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import pytest
+import urllib3
 
-from pacsmooth.data import download
-from pacsmooth.data.download import DownloadError
+from pacsmooth.data.official import download
+from pacsmooth.data.official.download import DownloadError
 from pacsmooth.runtime import progress
 
 CONTENT = random.Random(0).randbytes(10_000)
 OTHER = random.Random(1).randbytes(12_000)
+BAD_CERTIFICATE = ssl.SSLCertVerificationError(1, "[SSL: CERTIFICATE_VERIFY_FAILED] certificate has expired")
 ALL_WAITS = [1, 2, 4, 8, 16, 32, 60]
 
 
@@ -195,17 +195,17 @@ def test_no_network_fails_in_seconds(target, waits):
 
 @pytest.mark.parametrize(
     ("answers", "reason", "expected"),
-    [(0, TimeoutError(), []), (1, TimeoutError(), ALL_WAITS), (1, ssl.SSLCertVerificationError(), [1])],
+    [(0, TimeoutError(), []), (1, TimeoutError(), ALL_WAITS), (1, BAD_CERTIFICATE, [1])],
 )
 def test_failures_to_connect(get, server, waits, monkeypatch, answers, reason, expected):
-    urlopen = urllib.request.urlopen
+    connect = urllib3.util.connection.create_connection
 
     def failing(*arguments, **options):
         if len(server.starts) < answers:
-            return urlopen(*arguments, **options)
-        raise urllib.error.URLError(reason)
+            return connect(*arguments, **options)
+        raise reason
 
-    monkeypatch.setattr(urllib.request, "urlopen", failing)
+    monkeypatch.setattr(urllib3.util.connection, "create_connection", failing)
     with pytest.raises(DownloadError, match="no connection"):
         get(Reply(503))
     assert waits == expected
@@ -281,7 +281,7 @@ def test_abandoned_pieces_do_not_pile_up(get, target):
 def test_the_next_run_resumes_after_a_signal(get, server, target, number):
     server.script = [Reply(cut=1234, stall=True)]
     program = (
-        "import pathlib, signal, sys; from pacsmooth.data.download import download;"
+        "import pathlib, signal, sys; from pacsmooth.data.official.download import download;"
         "signal.signal(signal.SIGHUP, signal.SIG_DFL);"  # Under nohup it would be ignored.
         "download([sys.argv[1]], pathlib.Path(sys.argv[2]), bool)"
     )

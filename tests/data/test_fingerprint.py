@@ -54,7 +54,7 @@ def test_idx_images_cover_their_labels(tmp_path):
 
 
 def test_the_cache_spares_reading_and_never_goes_stale(pets, tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr("pacsmooth.fingerprints.digests.SETTLE_SECONDS", 0)
     cache, path = tmp_path / "cache", pets / "cat/0.png"
     first = fingerprint(str(pets), cache)
     with monkeypatch.context() as patch:
@@ -68,7 +68,7 @@ def test_the_cache_spares_reading_and_never_goes_stale(pets, tmp_path, monkeypat
 
 
 def test_a_broken_cache_is_harmless(pets, tmp_path, monkeypatch):
-    monkeypatch.setattr(module, "SETTLE_SECONDS", 0)
+    monkeypatch.setattr("pacsmooth.fingerprints.digests.SETTLE_SECONDS", 0)
     expected = fingerprint(str(pets), tmp_path / "cache")
     (entry,) = (tmp_path / "cache").iterdir()
     entry.write_text("{")
@@ -83,7 +83,7 @@ def test_missing_path(tmp_path):
 
 def test_parsing_the_workflow_needs_only_the_standard_library():
     code = (
-        "import sys, pacsmooth.data.catalog, pacsmooth.data.fingerprint;"
+        "import sys, pacsmooth.data.official.catalog, pacsmooth.data.fingerprint;"
         "assert not {'numpy', 'PIL', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

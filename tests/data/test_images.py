@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.data.images import as_images, read_unlabelled
+from pacsmooth.data.images.in_memory import as_images, read_unlabelled
 from pacsmooth.runtime.errors import InputError
 
 COLOUR = Preprocessing(3, 8, 10, resize=False)
@@ -40,7 +40,7 @@ def test_prediction_sees_what_training_saw(pets, pixels, tmp_path, save, load, o
     np.savez(tmp_path / "set.npz", images=pixels, labels=np.arange(6))
     dataset = load(pets, **options)
     for paths in ([pets], sorted(pets.glob("*/*")), [tmp_path / "last.npy"], [tmp_path / "set.npz"]):
-        names, images = read_unlabelled(paths, dataset.preprocessing)
+        names, images, _ = read_unlabelled(paths, dataset.preprocessing)
         np.testing.assert_array_equal(images, dataset.train.images, strict=True)
         assert len(set(names)) == 6
 
@@ -48,7 +48,7 @@ def test_prediction_sees_what_training_saw(pets, pixels, tmp_path, save, load, o
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 2, 0)])
 def test_names_and_a_single_array(pets, pixels, tmp_path, axes):
     np.save(tmp_path / "one.npy", pixels[0].transpose(axes))
-    names, images = read_unlabelled([pets / "dog/5.png", tmp_path / "one.npy"], COLOUR)
+    names, images, _ = read_unlabelled([pets / "dog/5.png", tmp_path / "one.npy"], COLOUR)
     assert names == [str(pets / "dog/5.png"), f"{tmp_path / 'one.npy'}[0]"]
     np.testing.assert_array_equal(images, pixels[[5, 0]])
 

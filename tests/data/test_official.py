@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pacsmooth.data import cifar, download
-from pacsmooth.data.catalog import CATALOG
 from pacsmooth.data.dataset import FILES
-from pacsmooth.data.official import fetch
+from pacsmooth.data.official import cifar, download
+from pacsmooth.data.official.catalog import CATALOG
+from pacsmooth.data.official.fetching import fetch
 from pacsmooth.runtime.errors import InputError
 
 RANDOM = np.random.default_rng(0)

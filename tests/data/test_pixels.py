@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.data.images import read_unlabelled
+from pacsmooth.data.images.in_memory import read_unlabelled
 
 GREY = np.random.default_rng(1).integers(0, 256, (8, 10), dtype=np.uint8)
 

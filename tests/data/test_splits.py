@@ -5,6 +5,7 @@ import pytest
 
 from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.notes import Notes
+from pacsmooth.data.seen_parts import ONLY_TRAINING
 
 NAMES = [f"{i}.png" for i in range(6)]
 TRAIN, TEST = {0: "a", 1: "b", 2: "a", 3: "b"}, {4: "a", 5: "b"}
@@ -86,7 +87,7 @@ def test_a_plain_source_has_no_notes(table, tmp_path, load):
 
 def test_training_rows_alone_are_marked(table, load):
     notes = load(table("phase", "train", "train")).notes
-    assert notes.only_training
+    assert ONLY_TRAINING in notes.sentences
     assert "false for a model that was trained on them" in notes.sentences[-1]
 
 
@@ -155,7 +156,7 @@ def test_classes_that_mention_a_part(scatter, load, seen):
 def test_an_unlabelled_test_folder(scatter, load, seen, folder):
     dataset = load(scatter(names("train/{c}/", f"{folder}/")))
     assert seen(dataset) == (TRAIN, {})
-    assert dataset.notes.only_training
+    assert ONLY_TRAINING in dataset.notes.sentences
     assert dataset.notes.sentences[0].startswith(f"Left out the 2 image(s) in '{folder.split('/')[0]}'")
 
 

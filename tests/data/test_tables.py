@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from pacsmooth.data.fingerprint import fingerprint
+from pacsmooth.data.seen_parts import ONLY_TRAINING
 
 ALL = {0: "a", 1: "b", 2: "a", 3: "b"}
 
@@ -99,7 +100,7 @@ def test_a_competitions_folder(scatter, load, seen, packed):
     folder = scatter(images("train_images/{i}.png") + images("test_images/{i}.png", [4, 5]), **tables)
     dataset = load(shutil.make_archive(folder, "zip", folder.parent, folder.name) if packed else folder)
     assert seen(dataset) == (ALL, {})
-    assert dataset.notes.only_training
+    assert ONLY_TRAINING in dataset.notes.sentences
     assert "Left out 2 image(s) that no table labels" in " ".join(dataset.notes.sentences)
 
 
@@ -107,7 +108,7 @@ def test_test_rows_without_labels(scatter, load, seen):
     lines = [*rows("file,label,split", "{i}.png,{c},train"), "4.png,,test"]
     dataset = load(scatter(images("{i}.png", range(5)), **{"t.csv": lines}) / "t.csv")
     assert seen(dataset) == (ALL, {})
-    assert dataset.notes.only_training
+    assert ONLY_TRAINING in dataset.notes.sentences
 
 
 def test_hugging_faces_metadata(scatter, load, seen, refused):

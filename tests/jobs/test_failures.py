@@ -1,10 +1,14 @@
 """A job that cannot succeed stops at once and for good. One that may succeed is tried again."""
 
 import errno
+import os
 
 import pytest
+import torch
 from studies import lean_study, snakemake
 
+from pacsmooth.jobs.bad_card import is_bad_card
+from pacsmooth.jobs.slurm.bad_cards import MARK_VARIABLE
 from pacsmooth.runtime.errors import InputError, Missing, Stopped, retry_may_cure
 
 # No such card exists, so torch cannot use it.
@@ -18,6 +22,20 @@ def build(num_classes):
         mark.touch()
         raise RuntimeError("CUDA error: unspecified launch failure")
     return nn.Sequential(nn.Flatten(), nn.Linear(144, num_classes))
+"""
+# Python runs it as each job starts.
+BAD_AT_FIRST = """
+import pathlib, sys
+
+if "train_prior" in sys.orig_argv[1] and not (mark := pathlib.Path("failed once")).exists():
+    mark.touch()
+    import torch
+    from pacsmooth.nets import cuda
+
+    def fail():
+        raise torch.cuda.DeferredCudaCallError("CUDA call failed lazily at initialization with error: 999")
+
+    cuda._run_a_kernel = fail
 """
 
 
@@ -34,6 +52,38 @@ def test_short_work_runs_without_its_gpu_and_a_passing_fault_is_retried(tmp_path
     output = snakemake(folder, "-c1", "--retries=1", "--until", "train_prior", env=PRETEND_GPU).stdout
     assert output.count("localrule train_prior:") == 2
     assert "WAS GIVEN A GPU" in output
+
+
+@pytest.mark.parametrize("when", ["start", "middle"])
+def test_a_job_on_a_bad_card_reports_it_and_is_retried(tmp_path, when):
+    folder = lean_study(tmp_path, model="flaky:build")
+    (folder / "flaky.py").write_text(FLAKY.replace("unspecified launch failure", "uncorrectable ECC error"))
+    env = PRETEND_GPU | {MARK_VARIABLE: str(folder / "mark")}
+    if when == "start":
+        (folder / "hook").mkdir()
+        (folder / "hook/sitecustomize.py").write_text(BAD_AT_FIRST)
+        env["PYTHONPATH"] = os.pathsep.join([str(folder / "hook"), os.environ.get("PYTHONPATH", "")])
+    output = snakemake(folder, "-c1", "--retries=1", "--until", "train_prior", env=env).stdout
+    assert output.count("localrule train_prior:") == 2
+    assert ("cannot use the GPU" in output) == (when == "start")
+    assert (folder / "mark").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "is_the_card"),
+    [
+        (RuntimeError("CUDA error: uncorrectable ECC error encountered"), True),
+        (RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"), True),
+        (torch.cuda.DeferredCudaCallError("CUDA call failed lazily at initialization with error: x"), True),
+        (RuntimeError("CUDA error: device-side assert triggered"), False),
+        (RuntimeError("CUDA error: no kernel image is available for execution on the device"), False),
+        (torch.OutOfMemoryError("CUDA out of memory"), False),
+    ],
+)
+def test_which_errors_are_the_cards_even_behind_another(error, is_the_card):
+    wrapper = InputError("The model fails on its images.")
+    wrapper.__context__ = error
+    assert is_bad_card(error) == is_bad_card(wrapper) == is_the_card
 
 
 @pytest.mark.parametrize(

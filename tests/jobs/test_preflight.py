@@ -3,43 +3,53 @@
 import json
 import os
 import re
+from functools import partial
 
+import numpy as np
 import pytest
+import timm
 import torch
-from studies import lean_study, snakemake
+from cluster.trained import study_of_trained
+from safetensors.torch import save_model
+from studies import first_of, lean_study, plan_of, snakemake
 
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
-from pacsmooth.jobs import file_system, rehearsal
+from pacsmooth.jobs.job import _step, build_stages
+from pacsmooth.jobs.preflight import agreement, file_system, rehearsal, request
 from pacsmooth.nets import cuda
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device
-from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Train
+from pacsmooth.planning.cost.estimates import Costs
+from pacsmooth.planning.cost.rates import Measured, activity_of
+from pacsmooth.store.outputs import STORE
+from pacsmooth.store.store import Store
 
 SHAPE = (1, 12, 12)
+IMAGE = np.random.default_rng(0).integers(256, size=SHAPE, dtype=np.uint8)
 
 
 @pytest.fixture
 def trial():
     torch.manual_seed(0)
     network = ConvNet(architecture("mnist_small", SHAPE), SHAPE, 3)
-    return rehearsal.Rehearsal(network, SHAPE, Train(sigma=0.5, steps=1, batch_size=8), "float32")
+    return agreement.Agreement(network, IMAGE)
 
 
 def test_it_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(folder := lean_study(tmp_path, prior={"epochs": 1000}))
     output = snakemake(folder, "-c1", "preflight").stdout
     assert re.findall(r"^localrule (\w+):", output, re.M) == ["download", "preflight"]
-    assert "votes a second" in output
+    assert "passes a second" in output
     assert "Nothing to be done" in snakemake(folder, "-c1", "preflight").stdout
     assert "rule preflight" in snakemake(folder, "-c1", "--config", "model=generic", "--", "preflight").stdout
 
     (path,) = folder.glob("results/store/preflight/*.json")
     report = json.loads(path.read_text())
-    assert [name.split()[0] for name in report["networks"]] == ["mnist_small", "generic"]
-    for rates in report["networks"].values():
-        rates["gpu"] = {"train": 0.01, "vote": 0}
+    assert [name.split()[0] for name in report["seconds"]] == ["mnist_small"] * 3 + ["generic"] * 3
+    for name in list(report["seconds"]):
+        report["seconds"][name.replace(", cpu", ", gpu")] = 0.01 if "training" in name else 0
     path.write_text(json.dumps(report))
     main(["plan"])
     # Each image takes 10 passes: 1,000 epochs of the prior's 140, and one of the other 60.
@@ -47,36 +57,114 @@ def test_it_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypat
     assert "rates that a preflight measured" in printed
 
 
+def rehearsed(folder, monkeypatch):
+    """Run the preflight for the folder's run in this process. Returns the stages that it was for."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(rehearsal, "SECONDS", 0.02)
+    run, store = plan_of(folder).run("mnist"), Store(STORE)
+    build_stages(store, [run.data])
+    heavy = [stage for stage in run.line() if stage.row.is_heavy]
+    due = request.Preflight(Costs(store, Measured("here")), heavy, on_cluster=False)
+    assert due.is_due
+    Measured("here").add(_step("preflight")(store, due.stages, False))
+    assert not request.Preflight(Costs(store, Measured("here")), heavy, on_cluster=False).is_due
+    return due.stages
+
+
+def test_it_casts_the_planned_certifiers_looks_in_their_precision(tmp_path, monkeypatch):
+    certify = {"method": "algorithm1", "precision": "bfloat16", "selection_votes": 3, "votes": 21}
+    folder = lean_study(tmp_path, certify=certify | {"weight_draws": 2})
+    looks, count = set(), Voter.count
+    monkeypatch.setattr(rehearsal, "seconds_a_pass", lambda work: 1 / work(240))
+
+    def watched(voter, positions, votes):
+        looks.add((type(voter.model).__name__, voter.precision, votes))
+        return count(voter, positions, votes)
+
+    monkeypatch.setattr(Voter, "count", watched)
+    (trials,) = (stage for stage in rehearsed(folder, monkeypatch) if stage.kind == "trials")
+    assert {("Posterior", "bfloat16", 3), ("Posterior", "bfloat16", 21)} <= looks
+    assert len(looks) <= 3  # The last may be cut short.
+    assert Measured().seconds_a_pass(trials, "cpu") == 1 / 240
+    for other in ({}, certify | {"precision": "float32"}, {"precision": "bfloat16"}):
+        unmeasured = first_of(plan_of(lean_study(tmp_path, certify=other)).run("mnist"), "trials")
+        assert Measured().seconds_a_pass(unmeasured, "cpu") is None
+
+
+def test_each_activity_gets_a_rate_and_adds_to_the_jobs_time(tmp_path, monkeypatch):
+    stages = rehearsed(
+        lean_study(tmp_path, certify={"holdout_trials": 20}, attack={"smoothed": True}), monkeypatch
+    )
+    assert sorted(map(activity_of, stages)) == [
+        "attacking the smoothed posterior",
+        "sequential with the posterior in float32",
+        "sequential with the prior in float32",
+        "training the posterior",
+        "training the prior",
+    ]
+    asked = [request.resources(*each)["runtime"] for each in [(stages[:1], 1), (stages, 1), (stages, 2)]]
+    assert asked == [17, 25, 50]
+
+
+@pytest.mark.parametrize("form", ["onnx", "pt2", "checkpoint", "hub"])
+def test_a_model_that_is_a_file_is_timed(tmp_path, monkeypatch, reader, form):
+    batch = torch.rand(2, *SHAPE)
+    if form == "onnx":
+        torch.onnx.export(reader.eval(), (batch,), tmp_path / "m.onnx", dynamic_shapes=[{0: "n"}])
+        given = {"model": "m.onnx"}
+    elif form == "pt2":
+        program = torch.export.export(reader, (batch,), dynamic_shapes=[{0: torch.export.Dim("n")}])
+        torch.export.save(program, tmp_path / "m.pt2")
+        given = {"model": "m.pt2"}
+    elif form == "checkpoint":
+        torch.save(ConvNet(architecture("mnist_small", SHAPE), SHAPE, 3).state_dict(), tmp_path / "m.pt")
+        given = {"checkpoint": "m.pt"}
+    else:
+        (tmp_path / "hub").mkdir()
+        save_model(timm.create_model("test_convnext", num_classes=3), tmp_path / "hub/model.safetensors")
+        config = {"architecture": "test_convnext", "num_classes": 3, "input_size": [3, 32, 32]}
+        (tmp_path / "hub/config.json").write_text(json.dumps(config))
+        given = {"model": "hub"}
+    (stage,) = rehearsed(study_of_trained(tmp_path, **given), monkeypatch)
+    assert Measured().seconds_a_pass(stage, "cpu") > 0
+    assert request.resources([stage], 1)["gpu"] == (form != "onnx")
+
+
+@pytest.mark.parametrize(("pass_seconds", "first_call"), [(1e-6, 0), (1e-6, 30), (0.7, 0), (20, 0)])
+def test_timing_takes_seconds_or_twice_the_least_work(pass_seconds, first_call):
+    calls = []
+
+    def work(amount):
+        calls.append(amount * pass_seconds + (0 if calls else first_call))
+        return amount
+
+    assert rehearsal.seconds_a_pass(work, clock=lambda: sum(calls)) == pytest.approx(pass_seconds)
+    assert sum(calls) - first_call <= max(6 * rehearsal.SECONDS, 4 * pass_seconds)
+
+
 def test_an_honest_device_passes_and_its_votes_are_spread(trial):
-    trial.compare_with_cpu(choose_device())
-    assert (trial._votes(trial._voter(CPU, "float32"), 1) > 5).all()
+    trial.check(choose_device())
+    assert (trial._votes(CPU) > 20).all()
 
 
-def test_a_network_with_vanishing_logits_passes(trial, monkeypatch):
-    """Each device has other random numbers."""
+def test_a_network_with_vanishing_logits_passes(trial):
     with torch.no_grad():
         for weight in trial.network.head[-1].parameters():
             weight *= 1e-10
-    faint, votes = rehearsal.Rehearsal(trial.network, SHAPE, trial.train, "float32"), []
-    for name in "ab":
-        monkeypatch.setattr(rehearsal, "_STREAM", Stream((name,)))
-        votes.append(faint._votes(faint._voter(CPU, "float32"), 4).sum(0))
-    assert votes[0] == pytest.approx(votes[1], abs=60)
+    agreement.Agreement(trial.network, IMAGE).check(choose_device())
 
 
 def test_wrong_logits_are_caught(trial, monkeypatch):
     errors, logits = iter([0, 0.05]), trial._logits
-    monkeypatch.setattr(trial, "_logits", lambda device: logits(device) + next(errors))
+    monkeypatch.setattr(trial, "_logits", lambda *given: logits(*given) + next(errors))
     with pytest.raises(ValueError, match="Logits on CPU"):
-        trial.compare_with_cpu(CPU)
+        trial.check(CPU)
 
 
 def test_noise_that_is_not_added_is_caught(trial, monkeypatch):
-    voters = [trial._voter(CPU, "float32") for _ in range(2)]
-    voters[0].sigma = 1e-9
-    monkeypatch.setattr(trial, "_voter", lambda *_: voters.pop())
+    monkeypatch.setattr(trial, "_votes", partial(trial._votes, sigma=1e-9))
     with pytest.raises(ValueError, match="shares of votes"):
-        trial.compare_with_cpu(CPU)
+        trial.check(CPU)
 
 
 @pytest.mark.parametrize(

@@ -3,27 +3,31 @@
 import numpy as np
 import pytest
 import torch
-from studies import bars
 
 import pacsmooth
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting import Ballot, Voter
+from pacsmooth.certifying.voting.tuning import tune
+from pacsmooth.certifying.voting.voter import Ballot, Voter
+from pacsmooth.nets import adapters, devices
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
-from pacsmooth.nets.devices import CPU, choose_device, generator, inference
-from pacsmooth.nets.stored import job_device
+from pacsmooth.nets.devices import CPU, choose_device, generator, has_tf32, inference, precision_on
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
-from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.steps.networks import job_device
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.objectives import quadratic
 from pacsmooth.training.trainer import Trainer
 
-META = torch.device("meta")
-IMAGES, LABELS = bars(64, channels=3)
+# An easy task: the class says which third of the image is bright. Nothing here imports the workflow.
+_random = np.random.default_rng(0)
+LABELS = _random.integers(3, size=64)
+_bright = np.arange(12) // 4 == LABELS[:, None]
+IMAGES = (_random.integers(40, size=(64, 3, 12, 12)) + 200 * _bright[:, None, :, None]).astype(np.uint8)
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_no_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 
@@ -56,22 +60,9 @@ def counts_of(voter):
 
 def several_at_once(model):
     voter = Voter(model, IMAGES, 0.5, CPU)
-    voter.group_size, voter._stacks_weights = 8, True
+    voter.group_size = 8
+    voter._probe()
     return voter
-
-
-# A tensor on `meta` has no values. Waiting for one fails, and so does mixing it with a stray CPU tensor.
-@pytest.mark.parametrize("posterior", [False, True])
-def test_a_training_step_stays_on_its_device_and_never_waits_for_it(network, posterior):
-    assert trainer_on(META, network, posterior).step(torch.arange(16, device=META)).device == META
-
-
-@pytest.mark.parametrize("votes", [16, 5000])
-def test_votes_stay_on_their_device_and_never_wait_for_it(network, votes):
-    voter = Voter(pacsmooth.Posterior(network, 0.01), IMAGES, 0.5, META)
-    voter.open([Ballot(i, Stream((i,)), Stream((i, 1))) for i in range(3)])
-    counts = voter.count_on_device([0, 1, 2], votes)
-    assert (counts.device, counts.shape, voter._stacks_weights) == (META, (3, 3), True)
 
 
 @pytest.mark.parametrize("stochastic", [False, True])
@@ -123,6 +114,57 @@ def test_float32_means_float32_whatever_the_caller_has_turned_on(network):
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"
 
 
+def switches():
+    backends = torch.backends
+    kernels = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul)
+    return [kernel.fp32_precision for kernel in kernels]
+
+
+@pytest.mark.parametrize(
+    ("precision", "card_has_it", "inside"),
+    [("tf32", True, "tf32"), ("tf32", False, "ieee"), ("float32", True, "ieee")],
+)
+def test_tf32_is_on_only_where_it_is_asked_for_and_at_hand(precision, card_has_it, inside, monkeypatch):
+    monkeypatch.setattr(devices, "has_tf32", lambda _: card_has_it)
+    before = switches()
+    with inference(CPU, precision):
+        assert switches() == [inside, inside, inside, "ieee"]
+        for _ in range(2):
+            with torch.backends.cudnn.flags(enabled=False):  # As a model may. It raises on mixed switches.
+                pass
+        assert switches() == [inside, inside, inside, "ieee"]
+    assert switches() == before
+    assert torch.backends.cudnn.allow_tf32
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+def test_a_callers_mixed_switches_come_back():
+    with inference(CPU, "float32"):  # It undoes the caller's changes too.
+        torch.backends.cudnn.rnn.fp32_precision = torch.backends.cuda.matmul.fp32_precision = "tf32"
+        before = switches()
+        with inference(CPU, "float32"):
+            assert set(switches()) == {"ieee"}
+        assert switches() == before
+
+
+def test_a_normalisation_has_the_same_numbers_on_any_device():
+    mean = (0.485, 0.456, 0.406)
+    assert torch.equal(
+        adapters._filled_in(mean, choose_device()).cpu(), adapters.Normalisation(mean, (1,)).mean
+    )
+
+
+def test_on_a_cpu_tf32_is_float32_and_says_so(network, monkeypatch):
+    monkeypatch.setenv("PACSMOOTH_DEVICE", "cpu")
+    posterior, options = pacsmooth.Posterior(network, 0.05), {"sigma": 0.5, "radii": [0], "trials": 20}
+    asked, plain = (
+        pacsmooth.certify(posterior, IMAGES, LABELS, precision=each, **options)
+        for each in ("tf32", "float32")
+    )
+    assert asked.precision == "float32"
+    assert (asked.counts, asked.forward_passes) == (plain.counts, plain.forward_passes)
+
+
 def test_a_cpu_generator_takes_its_whole_state_from_the_stream():
     twister = np.random.MT19937()
     key = np.frombuffer(Stream((7,)).entropy(4 * 624), "<u4")
@@ -142,7 +184,7 @@ def test_a_gpu_that_cannot_be_used_is_reported(monkeypatch, caplog):
 
 
 @needs_cuda
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
 def test_cuda_trains_and_certifies_as_the_cpu_does(network, precision, monkeypatch):
     trainer_on(choose_device(), network, posterior=False).run("prior", Checkpoint())
     trainer = trainer_on(choose_device(), network, posterior=True)
@@ -153,9 +195,54 @@ def test_cuda_trains_and_certifies_as_the_cpu_does(network, precision, monkeypat
     on_cpu = pacsmooth.certify(trainer.learner.module, IMAGES, LABELS, **options)
     assert on_gpu.empirical == pytest.approx(on_cpu.empirical, abs=0.12)
     assert on_gpu.empirical[0] < 0.5
+    assert on_cpu.precision == precision_on(CPU, precision)
+    assert on_gpu.precision == precision_on(torch.device("cuda"), precision)
 
 
 @needs_cuda
 def test_cuda_trials_replay(network):
     voter = Voter(pacsmooth.Posterior(network, 0.05), IMAGES, 0.5, choose_device())
     assert np.array_equal(counts_of(voter), counts_of(voter))
+
+
+def long_looks(voter):
+    voter.open([Ballot(i, Stream((i // 2,)), Stream(("noise", i))) for i in range(4)])
+    return np.stack([voter.count(np.arange(4), votes) for votes in (100, 10_000)])
+
+
+@needs_cuda
+def test_cuda_noise_does_not_depend_on_what_was_measured(network):
+    voter = Voter(pacsmooth.Posterior(network, 0.05), IMAGES, 2.0, choose_device())
+    expected = long_looks(voter)
+    assert expected[1].max(1).min() < 9500  # So other noise would move a count by dozens.
+    assert tune(voter).votes_a_second > 0
+    assert np.abs(long_looks(voter) - expected).max() <= 3
+    for channels_last in (False, True):
+        voter.arrange(300, channels_last)
+        assert np.abs(long_looks(voter) - expected).max() <= 3
+
+
+@needs_cuda
+def test_cuda_rounds_to_tf32_only_when_asked():
+    device = choose_device()
+    matrix = torch.randn(512, 512, device=device, generator=generator(Stream((0,)), device))
+    exact = matrix.double() @ matrix.double()
+
+    def error(precision):
+        with inference(device, precision):
+            return float((matrix @ matrix - exact).std() / exact.std())
+
+    assert error("float32") < 1e-5
+    assert (error("tf32") > 1e-5) == has_tf32(device)
+
+
+@needs_cuda
+def test_cuda_never_waits_within_a_look(network):
+    voter = Voter(pacsmooth.Posterior(network, 0.05), IMAGES, 0.5, choose_device(), "tf32")
+    long_looks(voter)  # The search for kernels waits.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        counts = [voter.count_on_device([0, 1, 2, 3], votes) for votes in (100, 10_000)]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert [int(each.sum()) for each in counts] == [400, 40_000]

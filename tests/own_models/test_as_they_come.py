@@ -26,7 +26,7 @@ from pacsmooth.nets.adapters import adapt, normalised
 from pacsmooth.settings.sections import Prior
 from pacsmooth.training.learners import PriorLearner
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model", "ignore:.*weight_norm")
+pytestmark = pytest.mark.filterwarnings("ignore:The model", "ignore:.*weight_norm", "ignore:.*torch.jit")
 # So much noise that the counts tell networks apart.
 OPTIONS = {"sigma": 3, "radii": [0, 3], "trials": 12, "max_votes": 64}
 
@@ -60,6 +60,9 @@ FORMS = {
     "unsqueezed": lambda net: Around(net, lambda net, x: net(x)[..., None, None]),
     "only one image": lambda net: Around(net, lambda net, x: net(x.reshape(1, 144))),
     "parallel": nn.DataParallel,
+    "compiled": torch.compile,
+    "scripted": torch.jit.script,
+    "program": lambda net: torch.export.export(net, (torch.rand(2, 1, 12, 12),)).module(),
     "weight_norm": lambda net: normed(net, nn.utils.weight_norm),
     "spectral_norm": lambda net: normed(net, nn.utils.spectral_norm),
 }
@@ -76,8 +79,10 @@ def test_one_logit_speaks_for_two_classes(reader, bars):
     for shape in ((-1,), (-1, 1)):
         one = Around(two, lambda net, x, shape=shape: net(x).diff().view(shape))
         assert votes(one, images, labels) == votes(two, images, labels)
+    probability = Around(one, lambda net, x: net(x).sigmoid())
+    assert votes(probability, images, labels) == votes(two, images, labels)
     with pytest.raises(ValueError, match="before the sigmoid"):
-        votes(Around(one, lambda net, x: net(x).sigmoid()), images, labels)
+        votes(pacsmooth.Posterior(probability), images, labels)
 
 
 def test_training_takes_the_first_of_several_heads(reader):

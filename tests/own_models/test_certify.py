@@ -87,7 +87,6 @@ def counting(self, x):
         (counting, "different outputs"),
         (lambda m, x: m.inner(x) + 0 * m.seen.add_(1), "changes its own state"),
         (lambda m, x: str(x), "returns str"),
-        (lambda m, x: (x.flatten(1), m.inner(x)), "another fits the 3 classes"),
         (lambda m, x: m.inner(x)[:, :2], "only 2 classes"),
         (lambda m, x: m.inner(x[:, :, 1:]), "size and channels"),
     ],
@@ -99,6 +98,14 @@ def test_a_model_that_is_no_fixed_classifier_is_refused(reader, bars, function, 
     with pytest.raises(ValueError, match=message):
         pacsmooth.certify(model, *bars, **SMALL)
     assert torch.equal(torch.get_rng_state(), randomness)
+
+
+def test_a_posterior_needs_float32_and_its_logits_first(reader, bars):
+    features_first = Around(reader, lambda m, x: (x.flatten(1), m.inner(x)))
+    with pytest.raises(ValueError, match="another fits the 3 classes"):
+        pacsmooth.certify(pacsmooth.Posterior(features_first), *bars, **SMALL)
+    with pytest.raises(ValueError, match=r"model\.float\(\)"):
+        pacsmooth.Posterior(reader.double())
 
 
 def test_a_layer_that_escapes_the_copy_is_refused_before_it_runs(reader, bars):
@@ -137,7 +144,6 @@ def test_a_model_may_refuse_nan(reader, bars):
         ({"images": np.full((60, 1, 12, 12), 2.0)}, r"\[0, 1\]"),
         ({"images": np.zeros((60, 12, 12))}, "shape"),
         ({"model": torch.relu}, "nn.Module"),
-        ({"model": nn.Linear(2, 2).double()}, "float"),
         ({"model": nn.Sequential(pacsmooth.Posterior(nn.Linear(2, 2)))}, "wraps a Posterior"),
     ],
 )

@@ -12,10 +12,11 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
-from pacsmooth.nets.exported import read_exported
+from pacsmooth.nets.interface.search import as_classifier
+from pacsmooth.nets.loading.pt2_reader import read_exported
+from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.probes import check_network
-from pacsmooth.nets.weights import load_weights
 from pacsmooth.runtime.errors import InputError
 
 
@@ -158,9 +159,8 @@ def test_a_damaged_program_runs_or_is_refused(tmp_path):
     for content in files:
         (tmp_path / "file").write_bytes(content)
         try:
-            check_network(
-                read_exported(tmp_path / "file"), np.zeros((2, 1, 4, 4), np.uint8), 3, torch.device("cpu")
-            )
+            program = as_classifier(read_exported(tmp_path / "file"), (1, 4, 4), 3, is_normalised=False)
+            check_network(program, np.zeros((2, 1, 4, 4), np.uint8), 3, torch.device("cpu"))
         except InputError:
             refused += 1
     assert 30 < refused < len(files)

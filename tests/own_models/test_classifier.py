@@ -1,5 +1,7 @@
 """`pacsmooth.load` and `pacsmooth predict`."""
 
+import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -20,9 +22,12 @@ from torch import nn
 import pacsmooth
 from pacsmooth.cli import main
 from pacsmooth.data.dataset import Preprocessing
+from pacsmooth.data.images.in_memory import prepare
+from pacsmooth.data.images.original import Original, resize_norm
+from pacsmooth.data.images.pixels import quantise
+from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.runs.classifier import Classifier
 from pacsmooth.runs.trust import model_folder
-from pacsmooth.runtime.user_code import UserCode
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -47,8 +52,17 @@ def own_run(tmp_path_factory):
     return folder / "results/runs/own"
 
 
-def classifier_of(model, sigma=0.5):
-    return Classifier(["a", "b", "c"], sigma, Preprocessing(1, 12, 12, False), None, model.eval(), "float32")
+def classifier_of(model, sigma=0.5, shape=(1, 12, 12), resize=False):
+    return Classifier(["a", "b", "c"], sigma, Preprocessing(*shape, resize), None, model.eval(), "float32")
+
+
+def by_brightness(shape, threshold):
+    """Class 1 where the mean is above `threshold`, so the worst change moves all pixels alike."""
+    model = nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 2))
+    with torch.no_grad():
+        model[1].weight[0], model[1].weight[1] = 0, 1 / np.prod(shape)
+        model[1].bias.copy_(torch.tensor([threshold, 0]))
+    return model
 
 
 def test_it_gives_the_runs_classifier(own_run, bars):
@@ -85,8 +99,121 @@ def test_abstentions_are_printed_and_written(built_study, command, tmp_path, bar
     np.save(tmp_path / "x.npy", bars[0][:2])
     arguments = ["predict", built_study / "results/runs/mnist", tmp_path / "x.npy", "--votes", 1]
     assert command(*arguments, "--out", tmp_path / "out.csv").count("(abstains)") == 2
-    assert (tmp_path / "out.csv").read_text().endswith("x.npy[1],,,0.0\n")
+    assert (tmp_path / "out.csv").read_text().endswith("x.npy[1],,,\n")
     assert "Cannot write" in command(*arguments, "--out", tmp_path, fails=True)
+
+
+def test_only_a_fixed_network_gets_a_radius(built_study, command, tmp_path, bars):
+    np.save(tmp_path / "x.npy", bars[0][:1])
+    out, run = tmp_path / "out.csv", built_study / "results/runs/mnist"
+    arguments = ["predict", run, tmp_path / "x.npy", "--votes", 100, "--seed", 0, "--out", out]
+    assert f"radius class image - {bars[1][0]} " in command(*arguments)
+    assert out.read_text().endswith(f"x.npy[0],{bars[1][0]},{bars[1][0]},\n")
+    # The earlier table is replaced.
+    printed = command(*arguments, "--prior").partition("radius class image ")[2]
+    assert 0 < float(printed.split()[0]) <= pd.read_csv(out).radius[0] < float(printed.split()[0]) + 0.001
+    command(*arguments)
+
+
+TABLE = b"image,label,name,radius\na.png,1,b,0.5\n"
+OTHER_FILES = {
+    "config": lambda path: path.write_text("seed: 1\n"),
+    "empty": lambda path: path.touch(),
+    "binary": lambda path: path.write_bytes(bytes(range(255, 0, -1))),
+    "manifest": lambda path: path.write_text("image,label\na.png,1\n"),
+    "manifest with the same columns": lambda path: path.write_bytes(TABLE + b"b.png,benign,mole,3\n"),
+    "table with a further column": lambda path: path.write_bytes(TABLE.replace(b"\n", b",seen\n")),
+    "link to a table": lambda path: path.symlink_to("table.csv"),
+    "broken link": lambda path: path.symlink_to("absent.csv"),
+    "pipe": os.mkfifo,
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_FILES)
+def test_another_file_is_spared_before_any_work(command, tmp_path, kind):
+    (tmp_path / "table.csv").write_bytes(TABLE)
+    OTHER_FILES[kind](out := tmp_path / "out.csv")
+    before = out.lstat()
+    assert "not an earlier table" in command("predict", "no-run", "no-image", "--out", out, fails=True)
+    assert (out.lstat().st_ino, out.lstat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+
+
+def test_the_files_of_the_run_are_spared(study, command):
+    run = study / "results/runs/mnist"
+    for file in (run / "certificate.json", next(run.glob("trials/*/counts.csv")), study / "bars.npz"):
+        assert "not an earlier" in command("predict", run, study / "bars.npz", "--out", file, fails=True)
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 4), (4, 1), (8, 32), (11, 12), (12, 11), (50, 12), (300, 7)])
+def test_the_norm_of_a_resize_is_that_of_pillows_matrix(old, new):
+    matrix = Image.fromarray(np.eye(old, dtype=np.float32)).resize((new, old), Image.Resampling.BILINEAR)
+    assert resize_norm(old, new) == pytest.approx(np.linalg.norm(np.asarray(matrix), 2), rel=1e-6)
+
+
+@pytest.mark.parametrize("form", ["uint8", "float", "png"])
+@pytest.mark.parametrize(
+    ("given", "shape"),
+    [
+        ((1, 6, 6), (1, 12, 12)),
+        ((1, 24, 24), (1, 12, 12)),
+        ((1, 6, 12), (1, 12, 12)),
+        ((1, 8, 8), (3, 8, 8)),
+        ((3, 12, 12), (1, 12, 12)),
+        ((1, 5, 5), (3, 10, 10)),
+    ],
+)
+def test_the_radius_stops_short_of_a_change_that_flips_the_class(tmp_path, given, shape, form):
+    def answer(values):
+        image = np.broadcast_to(np.reshape(values, (-1, 1, 1)), given)
+        images = image[None] / 255 if form == "float" else image[None].astype(np.uint8)
+        if form == "png":
+            Image.fromarray(images[0].transpose(1, 2, 0).squeeze()).save(images := tmp_path / "image.png")
+        return classifier.predict(images, votes=3000, seed=0)[0]
+
+    # Levels up to 125 are dark. Floats start and end as near to that boundary as rounding lets them.
+    classifier = classifier_of(by_brightness(shape, 125.5 / 255), 0.8, shape, resize=True)
+    clean = np.full(given[0], 100.49 if form == "float" else 100)
+    change = np.array([17, 35, 7]) if given[0] == 3 else np.array([25.02 if form == "float" else 26])
+    prepared = prepare(
+        "", quantise(np.broadcast_to((clean + change)[:, None, None] / 255, given)), classifier.preprocessing
+    )
+    assert prepared.mean() > 125.5
+    distance = np.linalg.norm(change) * np.sqrt(given[1] * given[2]) / 255
+    found = answer(clean)
+    assert found.label == 0
+    assert 0.65 * distance < found.radius < distance
+
+
+@pytest.mark.parametrize("given", [(1, 4, 4), (1, 3, 7), (1, 9, 9), (3, 4, 4), (3, 6, 5), (3, 12, 12)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_no_change_that_rounding_magnifies_gets_past_the_radius(given, channels):
+    """Changes of a level or less are those that rounding magnifies most."""
+    rng, preprocessing = np.random.default_rng(0), Preprocessing(channels, 4, 4, resize=True)
+    for step, _ in itertools.product((0.002, 0.3, 1, 2, 40), range(20)):
+        clean = rng.integers(200, size=given) + (0.499 if step < 1 else 0)
+        changed = clean + step * (rng.random(given) < rng.random())
+        pair = [x / 255 if step < 1 else x.astype(np.uint8) for x in (clean, changed)]
+        first, second = (prepare("", quantise(x), preprocessing) / 255 for x in pair)
+        radius = Original.of(pair[0]).radius(np.linalg.norm(first - second), preprocessing)
+        assert 0 <= radius <= np.linalg.norm(changed - clean) / 255 + 1e-12
+
+
+def test_a_file_pays_only_for_what_is_done_to_it(tmp_path):
+    def radius(image, name="image.png", channels=1):
+        image.save(tmp_path / name)
+        classifier = classifier_of(by_brightness((channels, 12, 12), 2), shape=(channels, 12, 12))
+        return classifier.predict(tmp_path / name, votes=100, seed=0)[0].radius
+
+    grey, whole = np.full((12, 12), 200, np.uint8), 0.5 * norm.ppf(0.001 ** (1 / 100))
+    image, rounded = Image.fromarray(grey), (whole - 12 / 255) * 256 / 257
+    assert radius(image) == radius(image.convert("RGB"), channels=3) == pytest.approx(whole)
+    assert radius(image.convert("RGB")) >= radius(image)
+    assert radius(image.convert("LA"), channels=3) == pytest.approx(whole / np.sqrt(3))
+    assert radius(Image.fromarray(grey.astype(np.uint16))) == pytest.approx(whole)
+    assert radius(Image.fromarray(grey.astype(np.uint16) * 257)) == pytest.approx(rounded)
+    assert radius(Image.fromarray(grey / np.float32(255)), "image.tif") == pytest.approx(rounded)
+    # One less in each pixel, and this black image would be read as a white one.
+    assert radius(Image.fromarray(np.full((12, 12), 256, np.uint16))) == pytest.approx(12 / 65535)
 
 
 def test_radii_match_the_closed_form_of_a_linear_model(reader):
@@ -131,12 +258,12 @@ def test_radii_agree_with_arts():
 
 
 def test_each_image_has_one_fresh_draw_for_all_its_votes(reader):
-    """The biases are so uncertain that a draw decides the class, and all its votes agree."""
+    """The biases are so uncertain that a draw decides the class, so its votes agree and none abstains."""
     reader[1].weight.requires_grad_(False)
     classifier, images = classifier_of(pacsmooth.Posterior(reader, std=100)), np.zeros((40, 1, 12, 12))
     predictions = classifier.predict(images, votes=600, seed=0)
     assert {each.label for each in predictions} == {0, 1, 2}
-    assert all(each.radius == pytest.approx(0.5 * norm.ppf(0.001 ** (1 / 600))) for each in predictions)
+    assert {each.radius for each in predictions} == {0}
     assert classifier.predict(images, votes=600, seed=0) == predictions
     assert classifier.predict(images, votes=50) != classifier.predict(images, votes=50)
 

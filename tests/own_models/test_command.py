@@ -18,13 +18,13 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 import pacsmooth
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.class_order import image_folder_note, reorder
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
+from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
-from pacsmooth.nets.stored import read_prior
-from pacsmooth.nets.weights import load_weights
 from pacsmooth.runtime.progress import Progress
+from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts
 
 NET = """
@@ -54,8 +54,9 @@ def test_it_certifies_the_test_part_and_writes_every_form(command, reader):
     for phrase in ("the test part of bars.npz (30 images)", "in order: 0 0, 1 1, 2 2", "never saw"):
         assert phrase in printed
     certificate = pacsmooth.Certificate.read("results/holdout/certificate.json")
-    direct = pacsmooth.certify(reader, *studies.bars(30, seed=1), sigma=0.25, radii=certificate.radii)
-    assert certificate.bound == direct.bound
+    claim = {"sigma": 0.25, "radii": certificate.radii, "confidence": 0.985}  # A first try gets half of δ.
+    direct = pacsmooth.certify(reader, *studies.bars(30, seed=1), **claim)
+    assert certificate.bound == pytest.approx(direct.bound)
     assert certificate.radii[-1] == 0.5
     assert pd.read_csv("results/holdout/certificate.csv")["bound"].tolist() == pytest.approx(direct.bound)
     assert Path("results/holdout/certificate.pdf").read_bytes().startswith(b"%PDF")
@@ -80,7 +81,7 @@ def test_a_named_set_gives_its_test_part_in_the_shape_asked_for(command, monkeyp
         parts = (Examples(*studies.bars(count, channels=3, side=24)) for count in (50, 20))
         return Dataset(*parts, ("a", "b", "c"), Preprocessing(3, 24, 24, False))
 
-    monkeypatch.setattr("pacsmooth.data.prepare.fetch", fetch)
+    monkeypatch.setattr("pacsmooth.data.official.fetching.fetch", fetch)
     printed = command(*flags(data="fashion_mnist", data_dir="sets", resize="12 12", channels="1", radii="0"))
     assert "the test part of Fashion-MNIST (20 images)" in printed
 
@@ -187,7 +188,7 @@ def test_its_folder_is_evidence(command):
 
 def test_it_resumes_after_an_interrupt(command, monkeypatch):
     monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
-    monkeypatch.setattr("pacsmooth.cli.certify._write_beside", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
     arguments, played, advance = flags(radii="0", sigma="4"), [], Progress.advance
 
     def interrupt(progress, n=1):
@@ -286,12 +287,13 @@ def tiny_transformer(folder):
 @pytest.mark.parametrize("save", [tiny_timm, tiny_transformer])
 def test_a_hubs_model_brings_its_size_normalisation_and_classes(command, save):
     (folder := Path("hub")).mkdir()
-    network, images = save(folder), torch.rand(2, 3, 32, 32)
+    network, images = save(folder), torch.rand(2, 1, 12, 12)
     command(*flags(model="hub", weights=None, radii="0", trials="2"))
     shutil.rmtree(folder)
     classifier = pacsmooth.load("results/holdout")
-    assert (classifier.classes, classifier.preprocessing.shape) == (list("2x10"), (3, 32, 32))
-    expected = network((images - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / 0.5)
+    assert (classifier.classes, classifier.preprocessing.shape) == (list("2x10"), (1, 12, 12))
+    enlarged = nn.functional.interpolate(images, 32, mode="bilinear")
+    expected = network((enlarged - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) / 0.5)
     torch.testing.assert_close(classifier._model(images), expected)
     assert not Path("marker").exists()
 

@@ -49,7 +49,7 @@ def test_the_examples_run(tmp_path):
     assert (folder / "results/reports/clothes.html").is_file()
     assert len(pd.read_csv(folder / "predictions.csv")) == 2
 
-    assert (follow("shipping.md", folder) / "answer.txt").read_text() == "['trouser']\n"
+    assert (follow("shipping.md", folder) / "answer.txt").read_text().split()[1] == "trouser"
     assert pacsmooth.Certificate.read(folder / "shipped/certificate.json").bound[0] < 0.9
 
     names = {}

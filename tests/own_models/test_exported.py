@@ -12,7 +12,8 @@ import torchvision
 from torch import nn
 
 import pacsmooth
-from pacsmooth.nets.exported import read_exported
+from pacsmooth.nets.interface.search import as_classifier
+from pacsmooth.nets.loading.pt2_reader import read_exported
 
 GRAPH, WEIGHTS = "models/model.json", "data/weights/model_weights_config.json"
 CONSTANTS = "data/constants/model_constants_config.json"
@@ -51,6 +52,10 @@ def original(tmp_path_factory):
     return export(Varied().eval(), tmp_path_factory.mktemp("exported") / "model.pt2")
 
 
+def classifier(path, shape=(1, 12, 12)):
+    return as_classifier(read_exported(path), shape, 3, is_normalised=False)
+
+
 def tampered(original, change):
     """A copy of the archive, whose members `change` has edited. JSON members are given to it parsed."""
     with zipfile.ZipFile(original) as archive:
@@ -80,7 +85,7 @@ def nodes(members):
 @pytest.mark.parametrize(("batch", "decompose"), [(None, False), (None, True), (1, False), (4, False)])
 def test_it_equals_the_model_at_any_batch_size(batch, decompose):
     model = Varied().eval()
-    network = read_exported(export(model, "model.pt2", batch, decompose=decompose))
+    network = classifier(export(model, "model.pt2", batch, decompose=decompose))
     for size in (1, 4, 7):
         images = torch.rand(size, 1, 12, 12)
         torch.testing.assert_close(network(images), model(images))
@@ -97,7 +102,7 @@ def test_torchvisions_layers_are_admitted(make):
     model, images = make().eval(), torch.rand(3, 3, 16, 16)
     nn.init.normal_(list(model.parameters())[-2])
     torch.testing.assert_close(
-        read_exported(export(model, "m.pt2", shape=(3, 16, 16)))(images), model(images)
+        classifier(export(model, "m.pt2", shape=(3, 16, 16)), (3, 16, 16))(images), model(images)
     )
 
 
@@ -127,8 +132,8 @@ def test_an_export_in_training_mode_is_refused(reader, bars, layer, batch, messa
 
 
 def test_images_of_another_shape_are_refused(original):
-    with pytest.raises(ValueError, match="takes images of 1×12×12, not 3×12×12"):
-        read_exported(original)(torch.rand(2, 3, 12, 12))
+    with pytest.raises(ValueError, match=r"but the images are 3 × 12 × 12.*--resize 12 12 --channels 1"):
+        classifier(original, (3, 12, 12))
 
 
 def pickled(listing, folder):
@@ -173,5 +178,5 @@ def test_sample_inputs_guards_sizes_and_names_are_never_evaluated(original):
         )
 
     images = torch.rand(3, 1, 12, 12)
-    assert torch.equal(read_exported(tampered(original, change))(images), read_exported(original)(images))
+    assert torch.equal(classifier(tampered(original, change))(images), classifier(original)(images))
     assert not Path("marker").exists()

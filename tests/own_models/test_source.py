@@ -7,9 +7,10 @@ from types import ModuleType
 
 import pytest
 
-from pacsmooth.nets.factory import make_network
+from pacsmooth.fingerprints.user_code import files_as_first_read
+from pacsmooth.nets.loading.form import Blueprint
+from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.planning.code import Code, model_part
-from pacsmooth.runtime.user_code import files_as_first_read
 
 NET = "from torch import nn\n{imports}\ndef build():\n    return nn.Linear(1, WIDTH)\n"
 LAYOUTS = {
@@ -36,7 +37,7 @@ def hash_source(model, folder):
 
 
 def make(model, folder):
-    return make_network(model, (1, 12, 12), 3, 0.1, folder)
+    return form_named(model).make(Blueprint(model, (1, 12, 12), 3, 0.1, code=folder))
 
 
 @pytest.mark.parametrize("model", LAYOUTS)

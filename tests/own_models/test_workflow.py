@@ -9,7 +9,7 @@ import torch
 
 import pacsmooth
 from pacsmooth.jobs.job import build_as_planned, step_of
-from pacsmooth.nets.stored import read_model, read_prior
+from pacsmooth.steps.networks import read_model, read_prior
 from pacsmooth.store.store import Store
 
 AWKWARD = """
@@ -77,6 +77,7 @@ def awkward(tmp_path_factory):
     files = {"net.py": AWKWARD, "widths.py": "WIDTH = 64"}
     run = {"data": "cifar10", "model": "net:Net", "sigma": 0.25, "prior": {"epochs": 12}}
     folder = own_study(tmp_path_factory.mktemp("awkward"), files, **run)
+    studies.write_bars(folder / "colour-bars.npz", channels=3)
     return folder, *studies.build(folder, "own")
 
 

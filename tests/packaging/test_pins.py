@@ -4,6 +4,7 @@ import tomllib
 
 import yaml
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.provenance import VERSION
@@ -33,6 +34,15 @@ def test_every_dependency_is_pinned_within_its_range():
         version, extras = pinned[each.name]
         assert version in each.specifier
         assert extras == each.extras
+
+
+def test_snakemake_and_its_plugins_are_promised_only_in_the_tested_minor_release():
+    pinned, ranges = pins("requirements.txt"), [each for each in RANGES if each.name.startswith("snakemake")]
+    assert len(ranges) == 3
+    for each in ranges:
+        tested = Version(pinned[each.name][0])
+        assert f"{tested.major}.{tested.minor + 1}" not in each.specifier
+        assert f"{tested.major}.{tested.minor - 1}.99" not in each.specifier
 
 
 def test_the_dev_pins_only_add():

@@ -68,8 +68,10 @@ def test_an_editable_install_gets_no_copy_of_the_workflow(tmp_path):
         assert not [name for name in archive.namelist() if name.startswith("pacsmooth/")]
 
 
+@pytest.mark.usefixtures("fresh_interpreters")
 def test_the_command_that_init_prints_builds_figure_1(programs, tmp_path):
-    *_, change, first_run = call(programs / "pacsmooth", "init", "my study", cwd=tmp_path).stdout.splitlines()
+    printed = call(programs / "pacsmooth", "init", "--paper", "my study", cwd=tmp_path).stdout
+    *_, change, first_run = printed.splitlines()
     assert shlex.split(change) == ["cd", "my study"]
     folder = tmp_path / "my study"
     with (folder / "config.yaml").open("a") as config:
@@ -111,7 +113,7 @@ def test_another_workflow_uses_the_checkout_as_a_module(tmp_path):
 
 def test_a_module_is_guarded_when_its_importer_asks(tmp_path, monkeypatch):
     monkeypatch.setenv("PACSMOOTH_DEVICE", "cpu")
-    paper = {"preset": "paper", "sources": studies.TINY["sources"]}
+    paper = {"preset": "paper", "sources": studies.TINY["sources"], "posterior": {"epochs": 10**7}}
     done = run_importer(sys.executable, tmp_path, config=paper, check=False)
     assert done.returncode == 1
     assert "allow_slow" in done.stdout

@@ -26,7 +26,7 @@ def pacsmooth(clone, *arguments, check=True):
 
 
 def rules_run(clone):
-    return Counter(re.findall(r"^(?:local)?rule (\w+):", pacsmooth(clone, "run", "-c2").stdout, re.M))
+    return Counter(re.findall(r"^(?:local)?rule (\w+):", pacsmooth(clone, "run", "-pc2").stdout, re.M))
 
 
 def planned(clone, *arguments):
@@ -68,24 +68,28 @@ def clone(built, tmp_path):
         ("self.mean + self.std *", "self.mean - self.std *", {"posterior", "trials", *AFTER_TRIALS}),
         ("balanced = 2.2", "balanced = 3", {"trials", *AFTER_TRIALS}),
         ("(float(kl) + math.log(2", "(float(kl) + math.log(4", AFTER_TRIALS),
-        ("Attack radius R (L2)", "Radius", {"figure"}),
-        ("import math\n", "# A comment.\nimport math\n", set()),
-        ('"""Turn raw counts', '"""Now turn raw counts', set()),
-        ("INTERVAL_VARIABLE, 120", "INTERVAL_VARIABLE, 60", set()),
-        ("Conv(32, 4, 4, 0)", "Conv(48, 4, 4, 0)", set()),  # Another network,
-        ("HALVINGS = 40", "HALVINGS = 30", set()),  # another objective,
-        ("trial // self.task.n", "trial // (self.task.n + 0)", set()),  # and another certifier.
-        ("    flip: bool = False\n", "    flip: bool = False\n    brand_new: float = 0.5\n", set()),
-        (
-            "    max_votes: Votes | None = None\n",
-            "    max_votes: Votes | None = None\n    knob: int = 1\n",
-            set(),
-        ),
+        ('else "Attack radius R (L2)"', 'else "Radius"', {"run", "figure"}),  # A run can draw its curves.
+        ('"95% sampling intervals', '"95% intervals', {"figure"}),
     ],
 )
 def test_an_edit_replans_just_the_stages_that_it_can_affect(clone, old, new, redone):
     edit(clone, old, new)
     assert {stage.partition("/")[0] for stage in planned(clone)} == redone
+
+
+def test_edits_that_cannot_affect_a_run_replan_none_of_it(clone):
+    for old, new in [
+        ("import math\n", "# A comment.\nimport math\n"),
+        ('"""Turn raw counts', '"""Now turn raw counts'),
+        ("INTERVAL_VARIABLE, 120", "INTERVAL_VARIABLE, 60"),
+        ("Conv(32, 4, 4, 0)", "Conv(48, 4, 4, 0)"),  # Another network,
+        ("HALVINGS = 40", "HALVINGS = 30"),  # another objective,
+        ('stream.child("pair", i)', 'stream.child("cell", i)'),  # and another certifier.
+        ("    flip: bool = False\n", "    flip: bool = False\n    brand_new: float = 0.5\n"),
+        ("    max_votes: Votes | None = None\n", "    max_votes: Votes | None = None\n    knob: int = 1\n"),
+    ]:
+        edit(clone, old, new)
+    assert planned(clone) == []
 
 
 def test_a_timing_constant_moves_no_hash(clone):

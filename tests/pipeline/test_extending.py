@@ -123,7 +123,8 @@ def test_a_curve_and_a_setting_are_a_few_lines_in_a_clone(folder):
         shutil.copytree(BUNDLE / name, name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(BUNDLE / "Snakefile", folder)
     printed = follow(BLOCKS[FIRST_EDIT:], folder)
-    assert set(re.findall(r"rule (\w+):", printed)) == {"export_run", "plot"}
+    log = max(folder.glob(".snakemake/log/*.log")).read_text()
+    assert set(re.findall(r"rule (\w+):", log)) == {"export_run", "plot"}
     assert re.search(r"^prior/", printed, re.M)
     assert pd.read_csv("figures/new.csv")["value"].tolist() == pytest.approx(
         studies.certificate(folder, "mine")["sample_bound"]

@@ -10,7 +10,8 @@ from itertools import pairwise
 
 import pytest
 from conftest import skip_unless
-from studies import certificate, execute, lean_study, snakemake
+from forks.environment import FRESH
+from studies import certificate, execute, lean_study, snakemake, write_bars
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.cli import main
@@ -84,12 +85,13 @@ def test_the_plan_notices_damage(folder, pattern, monkeypatch, capsys):
 def test_a_bound_follows_its_grandparents_even_if_the_counts_stay(tmp_path):
     """Another processor trains another prior. On an easy task every vote is still right."""
     folder = lean_study(tmp_path, sigma=0.05, certify={"radii": [0]})
+    write_bars(folder / "bars.npz")
     snakemake(folder, "-c2", RUN)
     before = certificate(folder, "mnist")
     (weights,) = folder.glob("results/store/prior/*/weights.safetensors")
     first = weights.read_bytes()
     shutil.rmtree(weights.parent)
-    snakemake(folder, "-c2", RUN, env={"ATEN_CPU_CAPABILITY": "default"})
+    snakemake(folder, "-c2", RUN, env={"ATEN_CPU_CAPABILITY": "default", FRESH: "train_prior"})
     skip_unless(weights.read_bytes() != first, "needs a processor with vector instructions")
     after = certificate(folder, "mnist")
     main(["verify", str(folder / RUN)])
@@ -150,8 +152,9 @@ def test_a_dry_run_works_in_a_read_only_folder(folder):
             "--config",
             "sources={mnist: ../bars.npz}",
         ]
+        fresh = os.environ | {FRESH: "."}  # A fork would not see the mount.
         return execute(
-            [*private, "sh", "-c", script, "-", *command, "bound={delta: 0.02}"], folder, os.environ, False
+            [*private, "sh", "-c", script, "-", *command, "bound={delta: 0.02}"], folder, fresh, False
         )
 
     dry, real = read_only("-n"), read_only("-c1")

@@ -28,6 +28,10 @@ OTHER = {
     "recipe": "plain",
     "train.loss": "ideas:loss",
     "posterior.objective": "kl",
+    "train.loss_settings": {"gamma": 2},
+    "prior.layer_std": {"head": 0.1},
+    "bound.inequality": "catoni",
+    "certify.paired": False,
     "prior.kind": "random",
     "certify.method": "sequential",
     "certify.radii": [0],
@@ -40,6 +44,7 @@ OTHER = {
     "unseen": "train",
     "mean": 0.5,
     "std": 0.5,
+    "sources.own.group": "none",
     "sources.own.classes": "imagefolder",
     "export.network": "draw",
     "sources.own.path": "other.npz",
@@ -57,6 +62,10 @@ SEQUENTIAL_ONLY = [
     f"certify.{key}" for key in ("classifier_votes", "route", "minutes", "passes", "per_class")
 ]
 OF_TRAINED_WEIGHTS = ["checkpoint", "checkpoint_key", "unseen", "spared_examples"]
+GOES_WITH = {
+    "train.loss_settings": {"train": {"loss": "ideas:loss"}},
+    "bound.catoni_c": {"bound": {"inequality": "catoni"}},
+}
 BASE = {
     "sources": {"own": {"path": "bars.npz"}},
     "attack": {"smoothed": True},
@@ -84,7 +93,11 @@ SETTINGS = dict([*settings_of(config_schema().config), *settings_of(Source, "sou
 
 def hashes(key=None, value=None):
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
-    if key in SEQUENTIAL_ONLY:
+    if key in GOES_WITH:
+        change = merge(change, GOES_WITH[key])
+    if key == "certify.attempts":
+        change["certify"]["classifier_votes"] = 15
+    if key in (*SEQUENTIAL_ONLY, "certify.attempts"):
         change = {"runs": {"quick": change}}
     if key in OF_TRAINED_WEIGHTS:
         change = {"runs": {"taken": change}}
@@ -101,7 +114,7 @@ def unchanged(tmp_path_factory):
         patch.chdir(folder := tmp_path_factory.mktemp("hashes"))
         write_bars("bars.npz")
         write_bars("other.npz", 50)
-        (folder / "ideas.py").write_text("def loss(log_probs, labels, train, p_min): ...")
+        (folder / "ideas.py").write_text("def loss(log_probs, labels, train, p_min, gamma=1): ...")
         yield hashes()
 
 
@@ -115,6 +128,15 @@ def test_a_setting_moves_a_hash_or_is_declared_inert(unchanged, key):
         assert hashes(key, other) != unchanged, (
             "Pass it to its stage in planning/plan.py, or declare it inert."
         )
+
+
+def test_attempts_move_a_hash_beyond_the_votes_that_they_need(unchanged):
+    assert hashes("certify.attempts", 5) != hashes("certify.classifier_votes", 15)
+
+
+def test_a_losss_settings_and_catonis_constant_move_a_hash_beyond_what_they_go_with(unchanged):
+    assert hashes("train.loss_settings", {"gamma": 2}) != hashes("train.loss_settings", {"gamma": 3})
+    assert hashes("bound.catoni_c", 1) != hashes("bound.catoni_c", 2)
 
 
 def test_a_later_setting_at_its_default_moves_none(unchanged):

@@ -9,9 +9,9 @@ import pytest
 import torch
 from PIL import Image
 
-from pacsmooth.planning.cost import Costs
+from pacsmooth.planning.cost.estimates import Costs
+from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.rates import Measured
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.settings.config import NAME_PATTERN

@@ -6,7 +6,6 @@ from studies import assumed_costs
 from pacsmooth.cli import main
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
-from pacsmooth.planning.work import HEAVY
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +31,7 @@ def test_the_nine_figures_need_26_posteriors_on_15_trained_priors(paper):
 def test_a_shard_is_planned_to_fit_four_hours(paper):
     costs = assumed_costs()
     assert max(costs.of(stage).gpu_seconds for stage in paper if "shard" in stage.stored) <= 3 * 3600
-    assert max(costs.minutes(stage) for stage in paper if stage.kind in HEAVY) == 240
+    assert max(costs.minutes(stage) for stage in paper if stage.row.is_heavy) == 240
 
 
 @pytest.mark.parametrize(
@@ -41,10 +40,10 @@ def test_a_shard_is_planned_to_fit_four_hours(paper):
         ({"posterior": {"kl_weight": 0}}, {"posterior", "trials", "bound"}),
         ({"prior": {"std": 0.02}}, {"posterior", "trials", "bound"}),
         ({"bound": {"delta": 0.005}}, {"bound"}),
-        ({"bound": {"simultaneous": True}}, {"bound"}),
+        ({"bound": {"simultaneous": False}}, {"bound"}),
         ({"sigma": 0.25, "train": {"sigma": 0.5}}, {"trials", "bound"}),
-        ({"seed": 1}, {"prior", "posterior", "trials", "bound"}),
-        ({"split_seed": 1}, {"prior", "posterior", "trials", "bound"}),
+        ({"seed": 1}, {"prior", "sample", "posterior", "trials", "bound"}),
+        ({"split_seed": 1}, {"prior", "sample", "posterior", "trials", "bound"}),
         ({"data_dir": "elsewhere", "allow_slow": True}, set()),
         ({"certify": {"weight_draws": 5}, "prior": {"decay_epochs": [3]}}, set()),
     ],
@@ -69,22 +68,32 @@ def test_what_the_release_stored_under_paper_is_found_under_paper_text():
 
 def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():
     assert "posterior/std0.01-kl0.1-762cc7038c9e" in stages()
-    assert "trials/sample-sequential-1of2-573ed7b778c6" in stages(certify={"lead": False})
+    as_released = {"lead": False, "paired": False, "shards": 2}
+    assert "trials/sample-sequential-1of2-573ed7b778c6" in stages(certify=as_released)
 
 
-def test_only_the_shards_of_one_stage_share_a_stream(paper):
-    owners = {}
-    for stage in (each for each in paper if each.kind in HEAVY):
+def test_unless_paired_only_the_shards_of_one_stage_share_a_stream():
+    plan, owners = Plan(Study({"certify": {"paired": False}})), {}
+    for stage in (each for name in PAPER_FIGURES for each in plan.figure(name).line() if each.row.is_heavy):
         whole = {key: value for key, value in stage.stored.items() if key != "shard"}
         assert owners.setdefault(stage.stream, (whole, stage.parents[0].id)) == (whole, stage.parents[0].id)
     assert len(owners) > 100
 
 
+def test_pairing_shares_streams_among_trials_alone(paper):
+    of_trials = {stage.stream for stage in paper if stage.kind == "trials"}
+    others = [stage for stage in paper if stage.row.is_heavy and stage.kind != "trials"]
+    streams = [stage.stream for stage in others if not stage.stored.get("shard")]
+    assert len(set(streams) - of_trials) == len(streams) > 40
+
+
 def test_plan_shows_the_work_and_what_paper_fast_saves(capsys):
     main(["plan", "results/runs/mnist/certificate.json"])
     printed = capsys.readouterr().out
-    assert "9.1e+10" in next(line for line in printed.splitlines() if "sample-algorithm1" in line)
+    assert "3.0e+08" in next(line for line in printed.splitlines() if "sample-algorithm1" in line)
     assert "With preset=paper-fast" in printed
+    main(["plan", "--config", "certify={pairs: all}", "--", "results/runs/mnist/certificate.json"])
+    assert "9.1e+10" in capsys.readouterr().out
 
 
 def test_plan_leaves_out_what_is_stored(study, monkeypatch, capsys):

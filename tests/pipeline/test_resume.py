@@ -1,6 +1,5 @@
 """Killing each long stage at several points, and comparing with the unbroken result."""
 
-import multiprocessing
 import resource
 import shutil
 import signal
@@ -8,11 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from studies import build, build_until_signal, first_of, new_study
+from studies import build, execute, first_of, new_study
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.job import step_of
-from pacsmooth.store.store import CHECKPOINT, SETTINGS, Store
+from pacsmooth.store.formats import SETTINGS
+from pacsmooth.store.store import CHECKPOINT, Store
 
 KINDS = ["prior", "posterior", "trials", "attack"]
 
@@ -28,13 +28,6 @@ def unbroken(tmp_path_factory):
         yield build(folder, "cifar10")
 
 
-@pytest.fixture(scope="module")
-def processes():
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "torch._dynamo", "scipy.special"])
-    return context
-
-
 @pytest.fixture
 def emptied(unbroken, tmp_path, kind):
     """A copy of the store in which one stage is still to do, and the hashes that it should come to."""
@@ -46,12 +39,13 @@ def emptied(unbroken, tmp_path, kind):
     return store, stage, original.record(stage)["files"]
 
 
-def kill(processes, store, stage, number, after):
-    process = processes.Process(target=build_until_signal, args=(store.root, stage.id, number, after))
-    process.start()
-    process.join()
-    assert not store.is_done(stage)
-    return process.exitcode
+def kill(store, stage, number, after):
+    arguments = (str(store.root), stage.id, int(number), after)
+    program = f"import sys; sys.path.append('.'); import studies; studies.build_until_signal{arguments}"
+    job = execute([sys.executable, "-P", "-c", program], BUNDLE / "tests", None, check=False)
+    assert not store.is_done(stage), job.stdout
+    assert "Traceback" not in job.stdout, job.stdout
+    return job.returncode
 
 
 def finish(store, stage):
@@ -61,11 +55,11 @@ def finish(store, stage):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_stage_killed_three_times_ends_bit_for_bit_the_same(emptied, processes, caplog):
+def test_a_stage_killed_three_times_ends_bit_for_bit_the_same(emptied, caplog):
     store, stage, expected = emptied
-    assert kill(processes, store, stage, signal.SIGTERM, after=2) == 143
-    assert kill(processes, store, stage, signal.SIGKILL, after=4) == -signal.SIGKILL
-    assert kill(processes, store, stage, signal.SIGTERM, after=2) == 143
+    assert kill(store, stage, signal.SIGTERM, after=2) == 143
+    assert kill(store, stage, signal.SIGKILL, after=4) == -signal.SIGKILL
+    assert kill(store, stage, signal.SIGTERM, after=2) == 143
     with caplog.at_level("INFO", "pacsmooth"):
         assert finish(store, stage) == expected
     assert "Resuming from" in caplog.text
@@ -73,9 +67,9 @@ def test_a_stage_killed_three_times_ends_bit_for_bit_the_same(emptied, processes
 
 @pytest.mark.parametrize("kind", ["prior"])
 @pytest.mark.parametrize("damage", [lambda content: content[:-50], lambda content: content[:-1] + b"\x55"])
-def test_a_damaged_checkpoint_is_named_and_ignored(emptied, processes, damage, caplog):
+def test_a_damaged_checkpoint_is_named_and_ignored(emptied, damage, caplog):
     store, stage, expected = emptied
-    kill(processes, store, stage, signal.SIGTERM, after=2)
+    kill(store, stage, signal.SIGTERM, after=2)
     path = store.folder(stage) / CHECKPOINT
     path.write_bytes(damage(path.read_bytes()))
     assert finish(store, stage) == expected
@@ -83,9 +77,9 @@ def test_a_damaged_checkpoint_is_named_and_ignored(emptied, processes, damage, c
 
 
 @pytest.mark.parametrize("kind", ["posterior"])
-def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(emptied, processes):
+def test_a_full_disk_is_reported_and_keeps_the_last_checkpoint(emptied):
     store, stage, expected = emptied
-    kill(processes, store, stage, signal.SIGTERM, after=3)
+    kill(store, stage, signal.SIGTERM, after=3)
     saved = (store.folder(stage) / CHECKPOINT).read_bytes()
     job = subprocess.run(
         [sys.executable, "-B", BUNDLE / "workflow/scripts/train_posterior.py", store.folder(stage)],

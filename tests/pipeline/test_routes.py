@@ -52,7 +52,8 @@ def test_the_hold_out_route_trains_no_posterior_and_does_all_else(study, command
     assert (result["kind"], result["kl"], result["diverged"]) == ("hold-out", None, False)
     assert result["counts"]["trials"][0] == result["n"] == 60
     losses, alpha = result["counts"]["losses"][0], result["counts"]["alpha"][0]
-    assert result["bound"][0] == pytest.approx(beta.ppf(0.97, losses + 1, 60 - losses) / (1 - alpha))
+    delta = 0.03 * 0.9 / 3  # The classes take a tenth, and three radii share the rest.
+    assert result["bound"][0] == pytest.approx(beta.ppf(1 - delta, losses + 1, 60 - losses) / (1 - alpha))
     assert (result["holdout"]["bound"], result["attack"]["n"]) == (result["bound"], 2)
     assert result["test"]["empirical"][0] < 0.3
 

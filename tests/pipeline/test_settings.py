@@ -1,8 +1,8 @@
 import pytest
 
-from pacsmooth.certifying.lookup import certifier_class
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.steps.certifiers import certifier_class
 
 
 def deltas(run):
@@ -56,6 +56,45 @@ def test_bad_settings_are_refused_by_name(config, words):
         Study(config if "figures" not in config else {"runs": {"mnist": None}, **config})
     assert all(word in str(refusal.value) for word in words), refusal.value
     assert len(str(refusal.value)) < 250
+
+
+def in_figure(**figure):
+    return {"runs": {"mnist": None}, "figures": {"f": {"runs": ["mnist"], **figure}}}
+
+
+@pytest.mark.parametrize(
+    ("config", "answer"),
+    [
+        ({"prior": {"sdt": 1}}, "'std'? Its place is 'prior.std'."),
+        ({"kl_wieght": 0}, "'posterior.kl_weight'?"),
+        ({"prior": {"kl_weight": 0}}, "'posterior.kl_weight'?"),
+        ({"train": {"seed": 1}}, "'seed' (outside 'train')?"),
+        ({"train": {"epochs": 1}}, "'prior.epochs' or 'posterior.epochs'?"),
+        ({"certify": {"radius": 1}}, "'train.radius' or 'certify.radii'?"),
+        ({"posterior.dropout": 0}, "'prior.dropout'? Nest it, as in `prior: {dropout: …}`."),
+        ({"runs": {"prior": {"flip": 1}}}, "'runs.prior.prior.flip'?"),
+        ({"runs": {"a": {"prior": {"model": "generic"}}}}, "'runs.a.model' (outside 'prior')?"),
+        ({"runs": {"a": {"test_share": 0}}}, "'sources.<name>.test_share'?"),
+        ({"sources": {"a": {"pth": "x"}}}, "'path'? Its place is 'sources.a.path'."),
+        ({"tables": {"t": {"figure": "fig1", "digts": 1}}}, "'digits'? Its place is 'tables.t.digits'."),
+        (in_figure(**{"prior.std": [1]}), "'figures.f.sweep.prior.std'?"),
+        (in_figure(sweep={"posterior.dropout": [0]}), "'prior.dropout'?"),
+        (in_figure(sweep={"posterior.layer_std.head.1": [1]}), "'prior.layer_std'?"),
+        (in_figure(runs=[{"run": "mnist", "settings": {"kl_wieght": 1}}]), "'posterior.kl_weight'?"),
+        (in_figure(runs=[{"run": "mnist", "seed": 1}]), "'figures.f.runs.0.settings.seed'?"),
+        (in_figure(runs=[{"run": "mnist", "ylim": [0, 1]}]), "'figures.f.ylim' (outside 'runs')?"),
+    ],
+)
+def test_a_mistyped_or_misplaced_setting_gets_its_name_and_its_place(config, answer):
+    with pytest.raises(InputError) as refusal:
+        Study(config)
+    assert str(refusal.value).endswith(f"Did you mean {answer}")
+
+
+def test_a_dotted_key_on_the_command_line_gets_its_name_and_its_form(command):
+    said = command("plan", "--config", "prior.stdd=0.01", fails=True)
+    assert "Did you mean 'prior.std'?" in said
+    assert "'prior={std: 0.01}'" in said
 
 
 def test_values_are_read_as_yaml_and_the_command_line_give_them():
@@ -128,3 +167,9 @@ def test_a_stand_in_cannot_pass_for_the_real_data(title):
 def test_a_changed_run_cannot_pass_for_the_presets():
     study = Study({"seed": 3, "runs": {"cifar10": {"prior": {"epochs": 1}}}})
     assert [study.preset_title(run) for run in ("mnist", "cifar10")] == ["paper", "paper (modified)"]
+
+
+def test_a_users_own_run_is_called_neither_a_preset_nor_a_change_to_one():
+    runs = {"pets": {}, "mine": {"data": "mnist"}, "mnist": {"data": "pets"}, "wider": {"base": "cifar10"}}
+    study = Study({"sources": {"pets": "pets.npz"}, "runs": runs})
+    assert [study.preset_title(run) for run in runs] == ["custom", "custom", "custom", "paper (modified)"]

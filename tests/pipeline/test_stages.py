@@ -6,15 +6,27 @@ import pytest
 from studies import bars, build, certificate, first_of, new_study, write_bars, write_config
 
 from pacsmooth.cli import main
-from pacsmooth.data.split import split_examples
+from pacsmooth.data.split import split_of
 from pacsmooth.figures.figure import draw_figure
 from pacsmooth.jobs.job import step_of
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.stages import Split
 from pacsmooth.store import artifacts
 
 
 def content(store, stage, name):
     return store.file(stage, name).read_bytes()
+
+
+def test_the_shared_studys_votes_are_in_doubt(built_study):
+    """Were all votes right, most wrong counts would change no result, and no test would notice them."""
+    result = certificate(built_study, "mnist")
+    for each in (result, result["holdout"]):
+        assert (np.diff([0, *each["counts"]["losses"], each["counts"]["trials"][0] / 2]) > 0).all()
+        assert (np.diff([0, *each["bound"], 0.9]) > 0).all()
+    assert not result["notes"]
+    for path in built_study.glob("results/runs/mnist/trials/*/counts.csv"):
+        assert len(np.unique(artifacts.read_integers(path)[:, 2:], axis=0)) > 3
 
 
 def test_the_prior_never_sees_s(tmp_path):
@@ -37,6 +49,11 @@ def test_the_prior_never_sees_s(tmp_path):
     _, other_prior, _ = trained(tmp_path / "c", split["share"][:1])
     assert same_prior == prior != other_prior
     assert other_posterior != posterior
+
+
+def split_examples(count, seed, share, tuning_examples):
+    split = split_of(count, 0, Split(seed=seed, share=share, tuning_examples=tuning_examples))
+    return split["share"], split["sample"]
 
 
 def test_a_tuning_slice_never_lands_in_s():
@@ -116,7 +133,7 @@ def test_seeds_give_a_spread_and_names_stay_text(study):
         "preset: demo (modified)",
         f"data: {title}",
         "certifier: sequential",
-        "97% for each radius alone",
+        "97% for all radii at once",
     ):
         assert part in drawing.get_supxlabel()
 
@@ -126,7 +143,8 @@ def test_the_smoothed_attack_lies_under_the_bound_and_bites(study):
     write_config(study, attack=attack, certify={"radii": [0, 0.5, 8]})
     build(study, "mnist")
     result = certificate(study, "mnist")
-    assert result["attack"]["error"] == [0, 0, 1]
+    clean, attacked, overwhelmed = result["attack"]["error"]
+    assert 0 == clean < attacked < result["bound"][1] < overwhelmed == 1
     assert result["bound"][2] == 1
     assert "too few votes" in result["notes"][0]
 
@@ -140,20 +158,20 @@ def test_duplicates_across_the_split_are_counted(tmp_path, caplog):
     np.savez(tmp_path / "bars.npz", x_train=images, y_train=labels, x_test=images[:3], y_test=labels[:3])
     build(tmp_path, "mnist")
     assert "7 images in S are exact copies" in caplog.text
-    assert [note[:13] for note in certificate(tmp_path, "mnist")["notes"]] == [
+    assert [note[:13] for note in certificate(tmp_path, "mnist")["notes"][:2]] == [
         "7 images in S",
         "3 images in S",
     ]
 
 
-def test_a_test_set_that_contradicts_the_bound_and_a_tuning_run_are_flagged(tmp_path, capsys):
+def test_a_test_set_that_contradicts_the_bound_and_a_tuning_run_are_flagged(tmp_path, command):
     new_study(tmp_path, tuning_examples=60, certify={"test_trials": 30}, figures={"one": {"runs": ["mnist"]}})
+    write_bars(tmp_path / "bars.npz")  # Without faint images, the bound is low enough to be contradicted.
     arrays = dict(np.load(tmp_path / "bars.npz"))
     np.savez(tmp_path / "bars.npz", **arrays | {"y_test": (arrays["y_test"] + 1) % 3})
     drawing, _ = draw_figure(*build(tmp_path, "one", "figure"))
-    assert "tuning run, contradicted by the test set" in drawing.get_supxlabel()
-    main(["verify", str(tmp_path / "results/runs/mnist")])
-    assert "The test set contradicts this bound" in capsys.readouterr().out
+    assert "tuning run, a bound is withheld" in " ".join(drawing.get_supxlabel().split())
+    assert "The test part contradicts it" in command("verify", tmp_path / "results/runs/mnist", fails=True)
 
 
 def test_data_without_a_test_set_get_no_test_curve(tmp_path):

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from studies import build, write_config
 
+import pacsmooth
 from pacsmooth.cli import main
 from pacsmooth.jobs.job import step_of
-from pacsmooth.runs.bound import compute_certificate
 from pacsmooth.runs.folder import labelled, open_run
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
+from pacsmooth.steps.bound import compute_certificate
 from pacsmooth.store import artifacts
 
 
@@ -178,7 +179,9 @@ def test_only_a_replay_catches_counts_forged_throughout(run, refusal, built_stud
     alter_votes(run)
     forge_hashes(run)
     store, stage, _ = open_run(run)
-    labelled(store, stage, compute_certificate(store, stage.parents[0])).save(run / "certificate.json")
+    forged = labelled(store, stage, compute_certificate(store, stage.parents[0]))
+    forged.save(run / "certificate.json")
+    pacsmooth.write_report(forged, run / "report.html")
     main(["verify", str(run)])
     assert "taking the raw counts as given" in capsys.readouterr().out
     assert "does not replay" in refusal("--replay", "--data", str(built_study / "bars.npz"))
@@ -204,6 +207,7 @@ def test_a_replay_catches_looks_invented_after_a_trial_gave_up(study, capsys):
     forged = labelled(store, stage, compute_certificate(store, stage.parents[0]))
     assert forged.bound[0] < honest.bound[0]
     forged.save(run / "certificate.json")
+    pacsmooth.write_report(forged, run / "report.html")
     with pytest.raises(SystemExit):
         main(["verify", str(run), "--replay", "40"])
     assert "does not replay" in capsys.readouterr().err

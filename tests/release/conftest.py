@@ -4,10 +4,20 @@ from pathlib import Path
 import pytest
 
 
+def unpack_and_enter(commit, folder, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(f"study-{commit}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    monkeypatch.chdir(folder)
+    return folder
+
+
 @pytest.fixture
 def released(tmp_path, monkeypatch):
     """The working folder is a study that 7a97cd0 stored, through store_study.py."""
-    with tarfile.open(Path(__file__).with_name("study-7a97cd0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+    return unpack_and_enter("7a97cd0", tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def released_601e881(tmp_path, monkeypatch):
+    """The working folder is a study that 601e881 stored, through store_whole_study.py."""
+    return unpack_and_enter("601e881", tmp_path, monkeypatch)

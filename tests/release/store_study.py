@@ -45,6 +45,7 @@ class Net(nn.Module):
 def build(num_classes):
     return Net(num_classes)
 """
+KEPT = ("*.*", "figures/*.csv", "results/store/**/*", "results/runs/**/*")
 
 
 def store(checkout, folder):
@@ -60,13 +61,13 @@ def store(checkout, folder):
     )
 
 
-def pack(folder, archive):
+def pack(folder, archive, kept):
     """With Snakemake's own records, less the commands in them, which name this machine's folders."""
     for record in folder.glob(".snakemake/metadata/*"):
         record.write_text(json.dumps(json.loads(record.read_text()) | {"shellcmd": None}))
-    kept = ("*.*", "figures/*.csv", "results/store/**/*", "results/runs/**/*", ".snakemake/metadata/*")
+    patterns = (*kept, ".snakemake/metadata/*")
     with tarfile.open(archive, "w:xz") as tar:
-        for path in sorted(path for pattern in kept for path in folder.glob(pattern) if path.is_file()):
+        for path in sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()):
             entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
             entry.size = len(content := path.read_bytes())
             tar.addfile(entry, io.BytesIO(content))
@@ -75,4 +76,4 @@ def pack(folder, archive):
 if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         store(Path(sys.argv[1]).resolve(), Path(scratch))
-        pack(Path(scratch), sys.argv[2])
+        pack(Path(scratch), sys.argv[2], KEPT)

@@ -18,6 +18,15 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.cli import main
 from pacsmooth.reports.paper import PaperReport
 
+CLAIMS = (
+    "Adversarial training helps",
+    "A learned prior helps",
+    "Without KL the bound is vacuous",
+    "Smaller σ collapses at large R",
+    "Smoothing during training is needed",
+    "Dropout near 0.2 is best",
+    "A wide prior fails",
+)
 RULES = "download train_prior draw_prior train_posterior certify attack bound export_run plot write_report"
 KEYS = """format kind certifier sigma precision radii bound empirical sample_bound confidence deltas
 simultaneous kl n counts diverged forward_passes test holdout attack run preset data settings
@@ -118,7 +127,7 @@ def test_commands_and_flags(examples, model, capsys):
         "--out p.csv"
     )
     assert pd.read_csv("p.csv").columns.tolist() == ["image", "label", "name", "radius"]
-    command("init new")
+    command("init --paper new")
     command("plan --cores 2 --configfile new/config.yaml --config preset=laptop -- figures/fig5.pdf")
     assert "posterior/" in capsys.readouterr().out
 
@@ -135,8 +144,8 @@ def test_config_keys_targets_and_rules(released):
     assert set(RULES.split()) <= set(re.findall(r"^\w+", workflow("--list-rules"), re.M))
 
     (paper,) = Path("results/store").glob("report/paper-*")
-
-    assert len(PaperReport.open("results/store", f"report/{paper.name}").claims_table()) == 7
+    judged = PaperReport.open("results/store", f"report/{paper.name}").claims_table()
+    assert set(CLAIMS) <= set(judged["Claim"])
 
 
 @pytest.mark.parametrize("preset", ["paper", "paper-fast", "laptop", "demo"])

@@ -9,12 +9,10 @@ from studies import certificate, snakemake, still_to_run
 
 import pacsmooth
 from pacsmooth.cli import main
-from pacsmooth.planning.calls import PLAIN, remember
-from pacsmooth.planning.presets import store_is_of_format_1
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.invocations import PLAIN, remember
 
 RUNS = ["mnist", "grid", "own", "random"]
-AS_RELEASED = "certify={lead: false, vote_scale: 1}"
+AS_RELEASED = "certify={lead: false, vote_scale: 1, pairs: all, paired: false}", "bound={simultaneous: false}"
 
 
 @pytest.mark.parametrize("run", RUNS)
@@ -38,18 +36,24 @@ def test_it_predicts(released, run, prior):
 
 def test_todays_defaults_certify_it_again_but_train_nothing(released):
     kinds = {stage.kind for stage in still_to_run(released, "figures/all.pdf")}
-    assert kinds == {"trials", "bound", "run", "figure"}
+    assert kinds == {"sample", "trials", "bound", "run", "figure"}
 
 
-def test_under_its_own_rules_it_is_not_certified_again(released):
+def test_under_its_own_rules_only_its_hold_out_trials_are_run_again(released):
     before, plotted = [certificate(released, run) for run in RUNS], pd.read_csv("figures/all.csv")
+    trials = set(released.glob("results/store/trials/*"))
     rules = re.findall(
-        r"^(?:local)?rule (\w+):", snakemake(released, "-c2", "--config", AS_RELEASED).stdout, re.M
+        r"^(?:local)?rule (\w+):", snakemake(released, "-c2", "--config", *AS_RELEASED).stdout, re.M
     )
-    assert set(rules) <= {"bound", "export_run", "plot", "default"}
+    assert set(rules) <= {"sample", "certify", "bound", "export_run", "plot", "default"}
+    redone = {path.name.split("-")[0] for path in set(released.glob("results/store/trials/*")) - trials}
+    assert redone == {"holdout"}
     for run, old in zip(RUNS, before, strict=True):
         new = certificate(released, run)
-        for key in old.keys() - {"provenance", "settings", "notes"}:
+        if new["test"]:
+            del new["test"]["outcomes"]  # The release did not record each trial's.
+        assert new["preset"] in (old["preset"], "custom")
+        for key in old.keys() - {"provenance", "settings", "notes", "format", "holdout", "preset"}:
             assert new[key] == (
                 pytest.approx(old[key]) if key in ("bound", "sample_bound", "kl") else old[key]
             )
@@ -57,17 +61,14 @@ def test_under_its_own_rules_it_is_not_certified_again(released):
     pd.testing.assert_frame_equal(pd.read_csv("figures/all.csv")[plotted.columns], plotted)
 
 
-def test_own_data_keep_their_recipe_in_such_a_store(released):
-    config = {
-        "sources": {"shop": "bars.npz"},
-        "runs": {"shop": {}, "new": {"data": "shop", "recipe": "tuned"}},
-    }
-    assert [Study(config).runs[run].model for run in ("shop", "new")] == ["generic", "silu_small"]
-
-
-def test_clean_frees_its_hard_links_and_keeps_its_recipe(released, command):
-    (released / "config.yaml").write_text((released / "config.yaml").read_text() + "seed: 7\n")
+def test_clean_keeps_all_of_it_until_its_runs_leave_the_config(released, command):
+    before = set(released.glob("results/store/*/*/record.json"))
     remember(PLAIN)
     command("clean", "--delete")
-    assert not [*released.glob("results/runs/*"), *released.glob("results/store/prior/*")]
-    assert store_is_of_format_1()
+    assert set(released.glob("results/store/*/*/record.json")) == before
+    (released / "config.yaml").write_text(
+        "sources: {mnist: bars.npz}\nruns: {other: {data: mnist}}\nfigures: {}"
+    )
+    remember(PLAIN)
+    command("clean", "--delete")
+    assert not list(released.glob("results/store/prior/*"))

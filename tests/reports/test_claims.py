@@ -7,11 +7,11 @@ import pytest
 from scipy.stats import t as student
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.certificate import Certificate, Estimates
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.reports import claims
-from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, deciding
+from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Attacked, FigureRun, check, deciding
 from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
 from pacsmooth.stats.bounds import sequential_bounds
 
@@ -19,13 +19,16 @@ RADII = [0, 0.5, 1]
 DELTAS = {"delta": 0.01, "delta_sampling": 0.02}
 
 
-def run(loss, *, trials=5000, kl=10, seed=0, sigma=0.5, radius=1, radii=RADII, **prior):
+def run(loss, *, trials=5000, kl=10, seed=0, sigma=0.5, radius=1, radii=RADII, test=None, **prior):
     losses = [round(each * trials) for each in np.broadcast_to(loss, len(radii))]
     counts = {"losses": losses, "trials": [trials] * len(radii), "alpha": [0.005] * len(radii)}
     bounds = sequential_bounds(**counts, kl=kl, n=15_000, radii=radii, simultaneous=False, **DELTAS)
     prior = {"kind": "learned", "dropout": 0.2, "std": 0.01} | prior
     settings = {"seed": seed, "sigma": sigma, "train": {"radius": radius}, "prior": prior}
+    if test is not None:
+        test = Estimates(empirical=[test] * len(radii), n=10_000, counts=counts, forward_passes=0)
     return Certificate(
+        format=3,
         kind="pac-bayes",
         certifier="sequential",
         sigma=sigma,
@@ -42,7 +45,9 @@ def run(loss, *, trials=5000, kl=10, seed=0, sigma=0.5, radius=1, radii=RADII, *
         deltas=DELTAS,
         counts=counts,
         notes=[],
-        details={"run": "some_run", "settings": settings},
+        run="some_run",
+        settings=settings,
+        test=test,
     )
 
 
@@ -79,7 +84,35 @@ def widths(widest):
     return {"fig9": [run(loss, std=std) for std, loss in {0.01: 0.5, 0.02: 0.6, 0.03: widest}.items()]}
 
 
-# A rule, its figures as a function of one loss, and that loss where it holds, fails and is too close to call.
+def main_panels(loss=0.5, *, test=0.5, adversarial_kl=10, cifar10_kl=10):
+    mnist = [run(0.1, test=0.12, kl=adversarial_kl), run(0.1, test=0.12, radius=0)]
+    return {"fig1": mnist, "fig2": [run(loss, test=test, kl=cifar10_kl, radius=each) for each in (1, 0)]}
+
+
+def attacked(error, radius):
+    return Attacked(
+        "some_run", {"seed": 0, "train": {"radius": radius}}, False, RADII, [0, error, error], 1000
+    )
+
+
+def under_pgd(error):
+    return {"fig3": [*sweep(0.6, 0.5), *(attacked(error, radius) for radius in (0, 0.5, 1))]}
+
+
+def attacks(strong):
+    losses = {0: [0.3, 0.6, 0.8], 1: strong}
+    return {"fig5": [run(losses[each], sigma=sigma, radius=each) for sigma in (0.25, 0.5) for each in losses]}
+
+
+def no_kl_term(loss=0.5, kl=10):
+    return no_kl(0.5) | {"fig6": sweep(loss, 0.25, kl=kl) + sweep(loss, 0.5, kl=kl)}
+
+
+def narrowest(loss):
+    return {"fig9": [run(0.5), run(loss, std=0.005)]}
+
+
+# A rule, its figures as a function of one number, and where it holds, fails and is too close to call.
 CASES = [
     (claims.adversarial_training_helps, adversarial, (0.6, 0.4, 0.51)),
     (claims.learned_prior_helps, priors, (0.4, 0.2, 0.31)),
@@ -88,6 +121,36 @@ CASES = [
     (claims.training_needs_smoothing, unsmoothed, (0.9, 0.55, 0.6)),
     (claims.dropout_near_a_fifth_is_best, dropouts, (0.6, 0.4, 0.51)),
     (claims.wide_prior_fails, widths, (0.8, 0.55, 0.6)),
+    (claims.bounds_are_not_vacuous, main_panels, (0.8, 0.95, 0.865)),
+    (claims.bound_is_close_to_the_test_curve, lambda test: main_panels(test=test), (0.53, 0.4, 0.49)),
+    (claims.adversarial_training_keeps_the_gap, lambda kl: main_panels(adversarial_kl=kl), (20, 1000, 249.5)),
+    (claims.deeper_network_keeps_the_gap, lambda kl: main_panels(cifar10_kl=kl), (10, 1000, 126.3)),
+    (claims.smoothing_beats_pgd_error, under_pgd, (0.7, 0.5, 0.61)),
+    (
+        claims.learned_prior_lowers_gap_and_loss,
+        lambda loss: {"fig4": [run(0.3), run(loss, kind="random", kl=500)]},
+        (0.4, 0.2, 0.31),
+    ),
+    (
+        claims.learned_prior_lowers_gap_and_loss,
+        lambda kl: {"fig4": [run(0.3, kl=100), run(0.4, kind="random", kl=kl)]},
+        (500, 10, 91.4),
+    ),
+    (claims.stronger_attack_trades_small_radii_for_large, lambda at: attacks([0.4, at, at]), (0.6, 0.8, 0.7)),
+    (
+        claims.stronger_attack_trades_small_radii_for_large,
+        lambda at: attacks([at, 0.5, 0.6]),
+        (0.4, 0.2, 0.3),
+    ),
+    (
+        claims.small_sigma_helps_at_small_radii,
+        lambda loss: {"fig5": sweep([loss, 1, 1], 0.25) + sweep(0.5, 0.5)},
+        (0.4, 0.6, 0.49),
+    ),
+    (claims.no_kl_lowers_the_loss, lambda loss: no_kl_term(loss, kl=5000), (0.4, 0.6, 0.49)),
+    (claims.no_kl_widens_the_gap, lambda kl: no_kl_term(kl=kl), (5000, 50, 487.2)),
+    (claims.narrow_prior_changes_nothing, narrowest, (0.51, 0.6, 0.55)),
+    (claims.narrow_prior_changes_nothing, narrowest, (0.49, 0.4, 0.45)),
 ]
 each_rule = pytest.mark.parametrize(("rule", "figures", "losses"), CASES)
 
@@ -106,15 +169,41 @@ def test_what_is_missing_or_diverged_is_named_even_if_another_check_fails(rule, 
     whole = figures(losses[1])
     name = list(whole)[-1]
     *others, last = whole[name]
+    diverged = replace(last, diverged=True) if isinstance(last, Attacked) else last.but(kl=None)
     damaged = {
         f"there is no figure {name}": {key: runs for key, runs in whole.items() if key != name},
         f"{name} has no run with": whole | {name: others},
-        "training diverged in some_run": whole | {name: [*others, replace(last, kl=None)]},
+        "training diverged in some_run": whole | {name: [*others, diverged]},
     }
     for reason, partial in damaged.items():
         decided = deciding(rule(partial))
         assert decided.verdict == INCONCLUSIVE
         assert reason in str(decided)
+
+
+def test_every_claim_has_a_case():
+    assert {claim.checks for claim in claims.CLAIMS} == {rule for rule, *_ in CASES}
+
+
+def test_a_withheld_bound_is_no_evidence():
+    *others, widest = widths(1)["fig9"]
+    decided = deciding(claims.wide_prior_fails({"fig9": [*others, widest.but(withheld="contradicted")]}))
+    assert (decided.verdict, decided.numbers) == (INCONCLUSIVE, "the bound of some_run is withheld")
+
+
+def test_a_run_without_test_trials_is_named():
+    assert "no test curve" in str(deciding(claims.bound_is_close_to_the_test_curve(adversarial(0.5))))
+
+
+def test_the_gaps_interval_covers_the_gap_at_the_true_loss_and_is_far_narrower_than_the_bounds():
+    def found(loss, curve):
+        figures = {"fig": [run(loss, trials=1000, kl=300, radii=[0])]}
+        return check(figures, "", claims.ALL, FigureRun("fig", {}, curve)).estimate
+
+    truth = found(0.1, "gap").value
+    gaps = [found(loss, "gap") for loss in np.random.default_rng(0).binomial(1000, 0.1, 100) / 1000]
+    assert np.mean([each.low <= truth <= each.high for each in gaps]) >= 0.9
+    assert found(0.1, "gap").above < found(0.1, "bound").above / 2
 
 
 def test_more_trials_settle_a_close_comparison():
@@ -124,7 +213,7 @@ def test_more_trials_settle_a_close_comparison():
 
 def test_algorithm1_counts_only_its_weight_draws():
     grid = priors(0.31, trials=500_000)["fig4"]
-    shared = [replace(each, counts=each.counts | {"weight_draws": 300}) for each in grid]
+    shared = [each.but(counts=each.counts | {"weight_draws": 300}) for each in grid]
     assert prior_check({"fig4": shared}).verdict == INCONCLUSIVE
 
 
@@ -171,18 +260,25 @@ def test_ambiguous_runs_and_missing_radii_are_named():
 def test_the_table_gives_each_claim_with_its_numbers():
     figures = priors(0.4)
     table = claims.claims_table(figures | widths(0.55)).set_index("Claim")
-    assert list(table["Verdict"]) == [INCONCLUSIVE, HOLDS, *[INCONCLUSIVE] * 4, FAILS]
+    judged = table["Verdict"][["A learned prior helps", "A wide prior fails", "Dropout near 0.2 is best"]]
+    assert list(judged) == [HOLDS, FAILS, INCONCLUSIVE]
     learned, random = (each.bound[0] for each in figures["fig4"])
     assert f"{random:.3f} − {learned:.3f}" in table.loc["A learned prior helps", "Deciding check"]
 
 
 @pytest.mark.parametrize("preset", ["paper", "laptop"])
 def test_the_shipped_figures_have_every_run_that_the_rules_need(preset):
-    plan, certificate = Plan(Study({"preset": preset})), run(0.5)
+    plan, certificate = Plan(Study({"preset": preset})), run(0.5, test=0.5)
     figures = {
-        name: [replace(certificate, details=s.stored) for s in plan.figure(name).parents if s.kind == "run"]
+        name: [
+            certificate.but(settings=s.stored["settings"])
+            for s in plan.figure(name).parents
+            if s.kind == "run"
+        ]
         for name in PAPER_FIGURES
     }
+    shards = [each for each in plan.figure("fig3").parents if each.kind == "attack"]
+    figures["fig3"] += [replace(attacked(0.5, 0), settings=s.parents[0].stored | {"seed": 0}) for s in shards]
     checks = [each for claim in claims.CLAIMS for each in claim.checks(figures)]
     assert [str(each) for each in checks if each.estimate is None] == []
 

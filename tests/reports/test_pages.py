@@ -15,7 +15,8 @@ import studies
 import yaml
 from bs4 import BeautifulSoup
 
-from pacsmooth.bundle import BUNDLE
+from pacsmooth.bundle import BUNDLE, PACKAGE
+from pacsmooth.reports.claims import CLAIMS
 from pacsmooth.reports.execute import execute
 from pacsmooth.runtime.errors import InputError
 
@@ -61,6 +62,7 @@ def pages(folder, tmp_path_factory):
     (bare / "pandas.py").write_text(SHADOW)
     paths = {"PATH": "none", "JUPYTER_PATH": "jupyter", "PYTHONPATH": "shadows", "TMPDIR": "long" * 30}
     env = os.environ | {key: str(bare / name) for key, name in paths.items()}
+    env["PYTHONPATH"] += f"{os.pathsep}{PACKAGE.parent}"
     script = [sys.executable, BUNDLE / "workflow/scripts/report.py"]
     jobs = [subprocess.Popen([*script, f"results/store/{each.id}"], cwd=bare, env=env) for each in stages]
     assert [job.wait(600) for job in jobs] == [0, 0, 0]
@@ -107,7 +109,7 @@ def test_the_run_report_has_its_names_and_the_attack(pages):
 def test_the_paper_report_judges_what_it_has_and_says_what_it_rests_on(pages):
     page = parsed(pages["paper"])
     rows = [row.text for row in page.table.select("tbody tr")]
-    assert ["there is no figure" in row for row in rows] == [True, False, *[True] * 5]
+    assert ["there is no figure" in row for row in rows] == [claim.figures != "4" for claim in CLAIMS]
     assert page.dd.text == "demo (modified)"
     assert "does not refute the paper" in page.text
 

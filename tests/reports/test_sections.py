@@ -1,7 +1,7 @@
 """The cells of the reports, without a kernel."""
 
 import json
-from dataclasses import replace
+from contextlib import chdir
 
 import numpy as np
 import pytest
@@ -9,7 +9,9 @@ import studies
 from bs4 import BeautifulSoup
 
 from pacsmooth.bundle import BUNDLE
+from pacsmooth.reports.claims import smoothing_beats_pgd_error
 from pacsmooth.reports.figure import FigureReport
+from pacsmooth.reports.paper import PaperReport
 from pacsmooth.reports.run import RunReport
 
 WILD = {"learning_rate": 1e30, "optimizer": "sgd", "epochs": 2}
@@ -64,7 +66,7 @@ def test_the_better_bound_is_named_with_its_price(report):
     rows = cells(section := report.holdout())
     for _, ours, holdout, tighter in rows:
         assert tighter == ("neither" if ours == holdout else "PAC-Bayes" if ours < holdout else "hold-out")
-    assert "both their δs, which leaves 94%" in parsed(section).text
+    assert "Both hold together with 97% confidence" in parsed(section).text
 
 
 def test_the_cost_is_set_against_the_papers(report):
@@ -76,8 +78,21 @@ def test_the_cost_is_set_against_the_papers(report):
 def test_an_attack_that_beats_the_bound_draws_a_warning(report):
     attack = {"radii": report.certificate.radii, "error": [0.21, 0.5, 0.1], "n": 200}
     beaten = RunReport(report.store, report.stage)
-    beaten.certificate = replace(report.certificate, bound=[0.2] * 3, details={"attack": attack})
+    beaten.certificate = report.certificate.but(bound=[0.2] * 3, attack=attack)
     assert parsed(beaten.attack()).select_one(".note").text.startswith("At R = 0.25 the attack")
+
+
+def test_the_paper_report_sets_figure_3s_pgd_error_against_its_empirical_loss(study):
+    studies.write_config(study)
+    store, figure = studies.build(study, "fig3", "figure")
+    with chdir(study):
+        report = PaperReport(store, studies.plan_of(study).report("paper"))
+    report.parts = [FigureReport(store, figure)]
+    points = report.parts[0].frame().query("radius == 0.5")
+    attacked, certified = (points.loc[points["curve"] == each, "value"] for each in ("pgd", "empirical"))
+    found = [each.estimate.value for each in smoothing_beats_pgd_error(report.results)]
+    assert found == pytest.approx(attacked.to_numpy() - certified.to_numpy())
+    assert any(found)
 
 
 def test_a_figure_shows_its_seeds_and_names_what_diverged(study):

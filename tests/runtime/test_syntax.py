@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pacsmooth.runtime.syntax import File, fingerprint
+from pacsmooth.fingerprints.syntax import File, fingerprint
 
 MAIN = '''
 """A module."""

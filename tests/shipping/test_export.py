@@ -17,13 +17,13 @@ import torch
 from scipy.stats import beta, norm
 
 import pacsmooth
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
-from pacsmooth.nets.onnx_files import read_onnx
-from pacsmooth.nets.stored import read_prior
+from pacsmooth.nets.onnx.files import read_onnx
 from pacsmooth.runs.folder import open_run
 from pacsmooth.runtime.arrays import read_arrays
 from pacsmooth.runtime.progress import Progress
+from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts
 
 RUN = "results/runs/mnist"
@@ -39,7 +39,8 @@ def build(num_classes): return Net(144, num_classes)
 @pytest.fixture(scope="module")
 def exported(built_study, tmp_path_factory):
     out = tmp_path_factory.mktemp("exported") / "shipped"
-    main(["export", str(built_study / RUN), "--votes", "7", "--out", str(out)])
+    with chdir(out.parent):
+        main(["export", str(built_study / RUN), "--votes", "7", "--out", str(out)])
     return out
 
 
@@ -83,12 +84,11 @@ def test_its_certificate_names_the_file(exported):
     assert result["file"]["sha256"] == hashlib.sha256((exported / "model.onnx").read_bytes()).hexdigest()
     assert (result["kind"], result["votes"], result["confidence"]) == ("hold-out", 7, 0.97)
     losses, trials, alpha = (result["counts"][key][0] for key in ("losses", "trials", "alpha"))
-    assert result["bound"][0] == pytest.approx(beta.ppf(0.97, losses + 1, trials - losses) / (1 - alpha))
+    delta = 0.03 / 2 * 0.6 / 3  # For the first try, the main column, and one of three radii.
+    assert result["bound"][0] == pytest.approx(beta.ppf(1 - delta, losses + 1, trials - losses) / (1 - alpha))
     assert result["bound"][0] < 0.3
     page = (exported / "report.html").read_text()
-    assert all(
-        text in page for text in (result["file"]["sha256"], "fresh for every answer", "data:image/png")
-    )
+    assert all(text in page for text in (result["file"]["sha256"], "fresh for every answer", "<svg"))
 
 
 def test_the_file_runs_without_torch(exported):
@@ -123,8 +123,10 @@ def test_another_file_in_its_place_is_refused(received, command):
 
 
 def test_a_claim_that_was_added_is_refused(received, command):
-    (received / "certificate.json").write_text(json.dumps(read(received) | {"holdout": {"bound": [0, 0, 0]}}))
-    assert "has 'holdout', which does not follow" in command("verify", received, fails=True)
+    (received / "certificate.json").write_text(
+        json.dumps(read(received) | {"endorsed": {"bound": [0, 0, 0]}})
+    )
+    assert "has 'endorsed', which does not follow" in command("verify", received, fails=True)
 
 
 def test_a_decoy_beside_the_bound_is_refused(received, command):
@@ -152,6 +154,7 @@ def test_certify_leaves_an_exports_certificate_alone(received, built_study, comm
 def test_a_draw_pays_its_own_log_ratio(study, command):
     """It fails if the KL stands in for the ratio, or if the file holds other weights than were paid for."""
     (study / "net.py").write_text(OWN_NETWORK)
+    studies.write_bars(study / "bars.npz")  # From a random prior, faint images would leave no useful bound.
     studies.write_config(study, model="net:build", posterior={"epochs": 10}, attack={"smoothed": False})
     store, run = studies.build(study, "mnist_random_prior")
     for out, options in {"a": [], "b": ["--votes", "3", "--trials", "10"]}.items():
@@ -172,7 +175,8 @@ def test_a_draw_pays_its_own_log_ratio(study, command):
     assert (result["kind"], result["votes"], result["kl"]) == ("single-draw", 15, None)
     assert result["log_ratio"] == pytest.approx(ratio, abs=1e-3) == read(study / "b")["log_ratio"]
     assert abs(ratio - studies.certificate(study, "mnist_random_prior")["kl"]) > 0.1
-    cost = (ratio + np.log(2 * np.sqrt(result["n"]) / 0.01)) / result["n"]
+    delta = 0.01 / 2 * 0.6 / 3  # For the first try, the main column, and one of three radii.
+    cost = (ratio + np.log(2 * np.sqrt(result["n"]) / delta)) / result["n"]
     assert result["bound"][0] == pytest.approx(
         pacsmooth.kl_inverse(result["sample_bound"][0], cost), abs=1e-5
     )
@@ -200,10 +204,20 @@ def test_the_workflows_target_is_the_same_export(study, exported):
     output = studies.snakemake(study, "-c1", "results/exports/mnist/model.onnx").stdout
     assert "train_posterior" not in output
     built, by_command = read(study / "results/exports/mnist"), read(exported)
-    assert all(built[key] == by_command[key] for key in ("file", "bound", "counts", "forward_passes"))
+    assert all(built[key] == by_command[key] for key in ("file", "counts", "forward_passes"))
+    assert (built["try_number"], by_command["try_number"]) == (None, 1)
     main(["verify", str(study / "results/exports/mnist"), "--replay"])
     with chdir(study):
         assert not studies.still_to_run(study, "results/exports/mnist/report.html")
+
+
+def test_the_workflow_does_not_overwrite_the_commands_export(study, exported):
+    folder = shutil.copytree(exported, study / "results/exports/mnist")
+    done = studies.snakemake(study, "-c1", "results/exports/mnist/model.onnx", check=False)
+    assert done.returncode == 1
+    assert "an export that this workflow did not make" in done.stdout
+    assert read(folder) == read(exported)
+    main(["verify", str(folder)])
 
 
 def test_it_resumes_and_never_replaces_anything_but_an_export(study, exported, command, monkeypatch):

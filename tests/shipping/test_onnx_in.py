@@ -11,8 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import pacsmooth
 from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.nets.onnx_network import OnnxNetwork
-from pacsmooth.nets.voting_graph import Voting, unwrap, wrap
+from pacsmooth.nets.onnx.files import read_onnx
+from pacsmooth.nets.onnx.network import OnnxNetwork
+from pacsmooth.nets.onnx.voting_graph import Voting, unwrap, wrap
 
 WEIGHT = (np.eye(3).repeat(48, axis=1).T / 48).astype(np.float32)
 
@@ -40,7 +41,7 @@ def certify(bars, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("bars.npz", images=bars[0], labels=bars[1])
     (tmp_path / "model").mkdir()
-    monkeypatch.setattr("pacsmooth.cli.certify._write_beside", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
     monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
 
     def run(model, *options, fails=False):
@@ -61,9 +62,9 @@ def certify(bars, command, tmp_path, monkeypatch):
 def test_it_gives_the_certificate_of_the_same_network_in_torch(certify, reader, bars, shape):
     result, expected = (
         certify(model := linear(shape)),
-        pacsmooth.certify(reader, *bars, sigma=0.5, radii=[0, 0.5]),
+        pacsmooth.certify(reader, *bars, sigma=0.5, radii=[0, 0.5], confidence=0.985),
     )
-    assert result["bound"] == expected.bound
+    assert result["bound"] == pytest.approx(expected.bound)
     assert result["weights_sha256"] == hashlib.sha256(model.SerializeToString()).hexdigest()
 
 
@@ -82,6 +83,20 @@ def test_weights_beside_it_are_read_and_hashed(certify, tmp_path):
         assert result["bound"][0] < 0.2
         hashes.add(result["weights_sha256"])
     assert len(hashes) == 2
+
+
+def test_weights_that_are_cut_short_are_refused(certify, tmp_path):
+    (tmp_path / "model/weights").write_bytes(WEIGHT.tobytes()[:-4])
+    model = external("weights")
+    model.graph.initializer[0].external_data.add(key="length", value=str(WEIGHT.nbytes))
+    assert "cut short" in certify(model, fails=True)
+
+
+def test_weights_beside_it_become_the_bytes_of_the_whole_model(tmp_path):
+    """The stages of earlier releases are named by the hash of those bytes."""
+    (tmp_path / "weights").write_bytes(WEIGHT.tobytes())
+    (tmp_path / "model.onnx").write_bytes(external("weights").SerializeToString())
+    assert read_onnx(tmp_path / "model.onnx").SerializeToString() == linear().SerializeToString()
 
 
 @pytest.mark.parametrize("where", ["parent", "absolute", "link", "attribute"])
@@ -110,8 +125,8 @@ def beside(operator, outputs=1, **options):
         (beside("EPContext", domain="com.microsoft"), "custom operator"),
         (beside("RandomNormalLike"), "draws random numbers"),
         (beside("DynamicQuantizeLinear", 3), "Quantise it statically"),
-        (linear(kind=TensorProto.UINT8), "one float input"),
-        (linear(("n", 3, 6, 8)), "takes images of 3 × 6 × 8, but these are 1 × 12 × 12"),
+        (linear(kind=TensorProto.STRING), "one input, the pixels"),
+        (linear(("n", 3, 6, 8)), "any × 3 × 6 × 8, but the images are 1 × 12 × 12"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -10,9 +10,9 @@ from torch import nn
 from torch.distributions import Categorical, kl_divergence
 
 from pacsmooth import Posterior
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Train
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.augment import augment, warp
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import studies
 
-from pacsmooth.planning.calls import CALLS, PLAIN, write_calls
+from pacsmooth.planning.invocations import CALLS, PLAIN, write_calls
 from pacsmooth.settings.layers import merge
 
 SWEEP = {"sigma": [0.25, 0.5], "bound.delta": [0.001, 0.01]}

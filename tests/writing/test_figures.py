@@ -1,13 +1,16 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 from PIL import Image
 from scipy.stats import binomtest
-from studies import build, certificate, plan_of
+from studies import build, certificate, plan_of, still_to_run
 
+from pacsmooth.figures.drawing import Words, draw_curves
 from pacsmooth.figures.figure import draw_figure
+from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.displays import Look
 
 
 @pytest.fixture
@@ -25,12 +28,20 @@ def mean_bound(folder, sigma, delta, index):
 
 
 def legend_of(figure):
-    (legend,) = figure.legends
+    (legend,) = figure.subfigs[0].legends
     return {text.get_text(): line for text, line in zip(legend.texts, legend.legend_handles, strict=True)}
 
 
 def pen(line):
     return to_hex(line.get_color()), line._unscaled_dash_pattern, line.get_marker()
+
+
+def assert_apart(figure, parts):
+    boxes = [part.get_tightbbox() for part in parts]
+    for index, box in enumerate(boxes):
+        assert figure.bbox.padded(1).contains(*box.min)
+        assert figure.bbox.padded(1).contains(*box.max)
+        assert not box.padded(-1).count_overlaps(boxes[:index])
 
 
 def test_a_setting_on_x_and_another_over_panels(sweep, draw):
@@ -43,12 +54,132 @@ def test_a_setting_on_x_and_another_over_panels(sweep, draw):
             assert line.get_xydata() == pytest.approx(np.array(expected))
 
 
-def test_each_line_is_in_the_legend_as_it_is_drawn(draw):
+@pytest.mark.parametrize("x", [None, "sigma"])
+def test_between_two_radii_a_bound_and_its_band_are_those_of_the_larger(x):
+    starts = {"test": 0.0, "holdout": 0.2, "empirical": 0.1, "bound": 0.3}
+    points = pd.DataFrame(
+        {"curve": curve, "radius": at, "sigma": at, "value": start + at / 4 + seed / 50}
+        for curve, start in starts.items()
+        for at in (1, 0, 2)
+        for seed in (-1, 1)
+    )
+    points = points.assign(low=points["value"], high=points["value"], panel=1, series="", diverged=False)
+    (panel,) = draw_curves(points, Words(), x).axes
+    for (curve, start), line, band in zip(starts.items(), panel.lines, panel.collections, strict=True):
+        line.recache_always()  # Drawing the markers leaves their path in place of the line's.
+        for between, larger in ((0.25, 1), (1.5, 2)):
+            expected = start + (larger if curve in ("bound", "holdout") and not x else between) / 4
+            assert np.interp(between, *line.get_path().vertices.T) == pytest.approx(expected)
+            heights = [(between, expected + shift) for shift in (-0.021, -0.019, 0.019, 0.021)]
+            assert band.get_paths()[0].contains_points(heights).tolist() == [False, True, True, False]
+        assert to_hex(band.get_facecolor()[0]) == to_hex(line.get_color())
+
+
+def test_the_legend_gives_each_line_its_colour_and_its_dashes(draw):
     figure = draw(panels_by="sigma", curves=["bound", "test"])
-    legend = legend_of(figure)
-    assert len({str(pen(line)) for line in legend.values()}) == 4
+    legend = {name: pen(line) for name, line in legend_of(figure).items()}
+    assert len(set(map(str, legend.values()))) == 4
     for panel in figure.axes:
-        assert set(map(pen, panel.lines)) == set(map(pen, legend.values()))
+        drawn = iter(panel.lines)
+        for colour, _, marker in (legend[f"bound.delta = {delta}"] for delta in (0.001, 0.01)):
+            for curve, steps in (("Risk bound", "steps-pre"), ("Test set", "default")):
+                line = next(drawn)
+                assert (pen(line), line.get_drawstyle()) == ((colour, legend[curve][1], marker), steps)
+
+
+@pytest.mark.parametrize(("count", "curves"), [(5, ["bound", "empirical"]), (10, ["bound"])])
+def test_ten_curves_in_a_column_have_a_legend_beside_them_in_the_sweeps_order(count, curves):
+    widths = [round(0.005 * (count - index), 3) for index in range(count)]
+    points = pd.DataFrame(
+        {
+            "series": f"s₀ = {width}",
+            "curve": curve,
+            "prior.std": width,
+            "radius": at,
+            "value": 9 * width + at / 2,
+        }
+        for width in widths
+        for curve in curves
+        for at in (0, 0.5, 1)
+    )
+    points = points.assign(low=points["value"], high=points["value"], panel=1, diverged=False)
+    figure = draw_curves(points, Words(footer="preset: demo"), look=Look(size="column", ylim="auto"))
+    samples = list(legend_of(figure).items())[:count]
+    assert [name for name, _ in samples] == [f"s₀ = {width}" for width in widths]
+    lightness = [np.dot(to_rgb(line.get_color()), [0.3, 0.59, 0.11]) for _, line in samples]
+    assert min(np.diff(lightness)) > 0.02
+    (panel,), (legend,) = figure.axes, figure.subfigs[0].legends
+    assert_apart(figure, [panel, legend, figure._supxlabel])
+    assert legend.texts[0].get_fontsize() >= 7
+    assert panel.bbox.height / figure.dpi > 1.5
+    assert panel.get_ylim()[1] < points["value"].max() + 0.05
+
+
+@pytest.mark.parametrize(("curve", "sign"), [("bound", 1), ("accuracy", -1)])
+def test_differences_along_a_setting_are_from_each_runs_own_baseline(sweep, configure, curve, sign):
+    shown = {"x": "sigma", "radii": [0.25], "panels_by": "bound.delta", "curves": [curve]}
+    configure(figures={"grid": shown | {"baseline": {"sigma": 0.25}}})
+    store, stage = build(sweep, "grid", "figure", plot=False)
+    figure, points = draw_figure(store, stage)
+    for panel, delta in zip(figure.axes, (0.001, 0.01), strict=True):
+        change = sign * (mean_bound(sweep, 0.5, delta, 1) - mean_bound(sweep, 0.25, delta, 1))
+        assert panel.lines[0].get_xydata() == pytest.approx(np.array([[0.25, 0], [0.5, change]]))
+        assert panel.get_ylim()[0] < min(0, change)
+        assert len(panel.collections) == 1
+    assert ((points["low"] < points["value"]) & (points["value"] < points["high"])).tolist() == [
+        False,
+        True,
+    ] * 2
+    said = " ".join(figure.get_supxlabel().split())
+    for part in ("from σ = 0.25, and no certificate", "mean over seeds, from paired trials"):
+        assert part in said
+    assert "97%" not in said
+    assert f"{change:z.4f} (" in FigureReport(store, stage).numbers()._repr_html_()
+
+
+def test_a_baseline_that_nothing_else_names_is_built_and_kept_and_may_be_unpaired(sweep, configure, command):
+    baseline = {"certify.trial_seed": 1, "seed": 1}
+    figure = {"sweep": {"sigma": [0.5], "bound.delta": [0.01]}, "baseline": baseline}
+    configure(figures={"grid": figure | {"curves": ["empirical"]}})
+    drawn, points = draw_figure(*build(sweep, "grid", "figure"))
+    assert "trials that are not paired" in " ".join(drawn.get_supxlabel().split())
+    assert drawn.axes[0].lines[0].get_drawstyle() == "default"
+    assert set(points["baseline"][0].split()) < set(plan_of(sweep).study.wanted_runs())
+    command("clean", "--delete")
+    assert not still_to_run(sweep, "grid")
+
+
+def test_formulas_of_the_config_are_maths_and_names_are_text(sweep, configure):
+    configure(
+        sources={"bars": {"path": "bars.npz", "title": r"$\nothing$"}},
+        figures={
+            "grid": {
+                "caption": r"At $\ell_2$, for $5 or $10_a.",
+                "labels": {"sigma": r"$\sigma_0$"},
+                "best_of": "sigma",
+            }
+        },
+    )
+    figure, _ = draw_figure(*build(sweep, "grid", "figure"))
+    assert figure._supxlabel.get_parse_math()
+    assert r"data: \$\nothing\$" in figure.get_supxlabel()
+    assert r"over $\sigma_0$" in " ".join(figure.get_supxlabel().split())
+    assert (
+        sweep / "figures/grid.caption.tex"
+    ).read_text() == r"\caption{At $\ell_2$, for \$5 or \$10\_a.}" + "\n"
+
+
+def test_words_on_x_stand_in_the_sweeps_order_and_a_panel_may_be_empty():
+    points = pd.DataFrame(
+        {"way": ["kl", "catoni", None], "value": [0.3, 0.2, 0.1], "radius": 0.5, "panel": 1}
+    )
+    points = points.assign(
+        low=points["value"], high=points["value"], series="", curve="bound", diverged=False
+    )
+    panel, empty = draw_curves(points, Words(titles=["", ""]), "way").axes
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["kl", "catoni", "unset"]
+    assert (panel.lines[0].get_ydata().tolist(), len(empty.lines)) == ([0.3, 0.2, 0.1], 0)
+    assert not draw_curves(points[:0], Words()).axes[0].lines
 
 
 def test_one_run_of_a_sweep_is_named_or_described(sweep, configure):
@@ -82,13 +213,8 @@ def test_estimates_carry_their_sampling_interval_and_bounds_none(sweep):
 )
 def test_nothing_overlaps_or_leaves_the_page(draw, look):
     figure = draw(**look)
-    parts = [*figure.axes, *figure.legends, figure._supxlabel]
-    boxes = [part.get_tightbbox() for part in parts]
     assert figure.get_figwidth() == {"column": 3.25, "page": 6.75}.get(str(look["size"]), 6)
-    for index, box in enumerate(boxes):
-        assert figure.bbox.padded(1).contains(*box.min)
-        assert figure.bbox.padded(1).contains(*box.max)
-        assert not box.padded(-1).count_overlaps(boxes[:index])
+    assert_apart(figure, [*figure.axes, *figure.subfigs[0].legends, figure._supxlabel])
 
 
 def test_a_style_file_applies_and_an_edit_to_it_draws_again(sweep, configure):
@@ -97,11 +223,11 @@ def test_a_style_file_applies_and_an_edit_to_it_draws_again(sweep, configure):
     (sweep / "paper.mplstyle").write_text("lines.linewidth: 3\nsavefig.dpi: 50\n")
     figure, _ = draw_figure(*(built := build(sweep, "grid", "figure")))
     panel = figure.axes[0]
-    assert (panel.lines[0].get_linewidth(), panel.get_ylim(), figure.legends) == (3, (0.1, 1), [])
+    assert (panel.lines[0].get_linewidth(), panel.get_ylim(), figure.subfigs[0].legends) == (3, (0.1, 1), [])
     assert Image.open(sweep / "figures/grid.png").size == (200, 150)
     assert not figure.get_supxlabel()
     assert (
-        (sweep / "figures/grid.caption.tex").read_text().startswith(r"\caption{50\% of it. Preset: demo (mod")
+        (sweep / "figures/grid.caption.tex").read_text().startswith(r"\caption{50\% of it. Preset: custom.")
     )
     (sweep / "paper.mplstyle").write_text("lines.linewidth: 2\n")
     assert plan_of(sweep).figure("grid").id != built[1].id
@@ -109,7 +235,7 @@ def test_a_style_file_applies_and_an_edit_to_it_draws_again(sweep, configure):
 
 def test_letters_that_the_font_lacks_get_another_or_a_warning(draw, caplog):
     figure = draw(font="cmss10", labels={"sigma": "шум"})
-    assert figure.legends[0].texts[0].get_fontfamily() == ["cmss10", "DejaVu Sans"]
+    assert figure.subfigs[0].legends[0].texts[0].get_fontfamily() == ["cmss10", "DejaVu Sans"]
     assert "no installed font" not in caplog.text
     draw(font="No Such Font", labels={"sigma": "\U0010fffd"})
     assert "'No Such Font' is not installed" in caplog.text
@@ -127,6 +253,16 @@ def test_letters_that_the_font_lacks_get_another_or_a_warning(draw, caplog):
         ({"size": "colum"}, "column or page"),
         ({"runs": ["own-sigma-3"]}, "there is no run"),
         ({"xlabel": r"$\sgima$"}, "maths"),
+        ({"curves": ["accuracy", "test"]}, "cannot share an axis"),
+        ({"curves": ["acr"]}, "needs a setting on `x`"),
+        ({"best_of": "sgima"}, "Did you mean 'sigma'"),
+        ({"best_of": "sigma", "panels_by": "sigma"}, "'sigma' is none"),
+        ({"best_of": "all", "curves": ["pgd"]}, "pgd has none"),
+        ({"baseline": "onw"}, "Did you mean 'own'"),
+        ({"baseline": {"sgima": 1}}, "Did you mean 'sigma'"),
+        ({"baseline": {"run": "own"}}, "its own `baseline`"),
+        ({"baseline": "own", "best_of": "all"}, "goes with neither"),
+        ({"baseline": "own", "curves": ["pgd"]}, "no interval"),
     ],
 )
 def test_a_bad_figure_is_refused_before_any_work(sweep, configure, figure, message):

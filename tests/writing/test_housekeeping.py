@@ -1,13 +1,17 @@
 import json
+import re
 import shutil
 import tarfile
 from contextlib import chdir
+from pathlib import Path
 
 import pytest
-from studies import build, plan_of, still_to_run
+import yaml
+from studies import build, copy_with_links, plan_of, save_config, still_to_run
 
-from pacsmooth.planning.calls import Call, remember
-from pacsmooth.runtime.files import hash_file
+from pacsmooth.planning.invocations import PLAIN, Invocation, remember
+from pacsmooth.runtime.files import hash_file, hash_json, write_json
+from pacsmooth.runtime.new_files import new_file
 from pacsmooth.store.locks import locked
 from pacsmooth.store.studies import sign_in
 
@@ -56,8 +60,8 @@ def test_clean_spares_a_locked_stage_and_what_it_reads(sweep, configure, command
 
 def test_clean_keeps_what_was_made_under_config_flags(sweep, configure, command):
     configure(figures=ONE_SIGMA)
-    remember(Call(["config.yaml"], {"figures": {"grid": {"sweep": {"sigma": [0.25, 0.5]}}}}))
-    remember(Call(["config.yaml"], {"seed": 7}))
+    remember(Invocation(["config.yaml"], {"figures": {"grid": {"sweep": {"sigma": [0.25, 0.5]}}}}))
+    remember(Invocation(["config.yaml"], {"seed": 7}))
     assert "Nothing else" in command("clean", "--delete")
     command("clean", "--forget", "--delete")
     assert not (sweep / "results/runs" / DROPPED).exists()
@@ -67,7 +71,7 @@ def test_clean_removes_nothing_that_an_unknown_config_may_need(sweep, configure,
     configure(figures=ONE_SIGMA)
     (sweep / "results/calls.json").unlink()
     assert "no record of the --config" in command("clean", "--delete", fails=True)
-    remember(Call(["config.yaml", "moved.yaml"], {}))
+    remember(Invocation(["config.yaml", "moved.yaml"], {}))
     assert "moved.yaml cannot be read" in command("clean", "--delete", fails=True)
     assert (sweep / "results/runs" / DROPPED / "certificate.json").exists()
 
@@ -94,6 +98,238 @@ def test_clean_refuses_a_shared_store_from_both_sides(sweep, configure, command,
     assert before <= files(sweep)
 
 
+def priors():
+    return len(list(Path("results/store/prior").glob("*/weights.safetensors")))
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def cut_before(path, text):
+    path.write_text(path.read_text().partition(text)[0])
+
+
+def refusal(command, *flags):
+    before = files(Path.cwd())
+    said = command("clean", "--delete", *flags, fails=True)
+    assert files(Path.cwd()) == before
+    return said
+
+
+@pytest.mark.parametrize("has_run_since", [False, True])
+@pytest.mark.parametrize("has_text", [False, True])
+@pytest.mark.parametrize(
+    "left", ["", "# My study\n", "preset: demo\n", "preset: demo\nsources:\n  bars: bars.npz\nruns:\n"]
+)
+def test_clean_spares_training_when_the_config_falls_back_to_the_shipped_runs(
+    sweep, command, left, has_text, has_run_since
+):
+    if has_text:
+        remember(PLAIN)
+    (sweep / "config.yaml").write_text(left)
+    if has_run_since:
+        remember(PLAIN)
+    assert "`runs: {}`" in refusal(command, "--forget")
+
+
+@pytest.mark.parametrize("is_missing", [False, True])
+def test_clean_removes_all_once_the_config_says_that_it_has_no_runs(sweep, command, is_missing):
+    remember(Invocation(["config.yaml"], {"seed": 0}))
+    (sweep / "config.yaml").write_text("")
+    if is_missing:
+        (sweep / "config.yaml").unlink()
+        remember(Invocation([], {}))
+    cure = re.findall(r"`(.*?)`", refusal(command, "--forget"))
+    (sweep / "config.yaml").write_text("\n".join(cure))
+    command("clean", "--delete")
+    assert priors() == 0
+
+
+def test_clean_spares_a_stand_ins_training_when_the_config_has_lost_its_sources(study, command, monkeypatch):
+    monkeypatch.chdir(study)
+    remember(PLAIN)
+    config = yaml.safe_load((study / "config.yaml").read_text())
+    save_config(study, config | {"sources": None})
+    assert "has no sources" in refusal(command)
+
+
+@pytest.mark.parametrize("lost", ["figures:", "    sweep:", "5\n      - 0.5"])
+def test_clean_spares_training_when_the_config_has_lost_its_end(sweep, command, lost):
+    remember(PLAIN)
+    cut_before(sweep / "config.yaml", lost)
+    assert "add a comment" in refusal(command)
+    append(sweep / "config.yaml", "\n# Shorter on purpose.\n")
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+def test_clean_takes_a_shorter_config_that_the_workflow_has_run(sweep, command):
+    remember(PLAIN)
+    cut_before(sweep / "config.yaml", "figures:")
+    remember(PLAIN)
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_clean_removes_the_training_of_a_run_that_was_taken_off_the_end(sweep, command, encoding):
+    config = yaml.safe_load((sweep / "config.yaml").read_text())
+    del config["figures"]
+    kept = yaml.safe_dump(config, sort_keys=False)
+    (sweep / "config.yaml").write_text(kept + "  other: {base: own, sigma: 0.25}\n", encoding)
+    remember(PLAIN)
+    (sweep / "config.yaml").write_text(kept, encoding)
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+def test_clean_removes_the_training_of_an_earlier_seed(sweep, configure, command):
+    remember(PLAIN)
+    configure(runs={"own": {"seeds": [1, 2]}})
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+@pytest.mark.parametrize("is_missing", [False, True])
+def test_clean_spares_what_a_lost_configfile_made_until_it_is_forgotten(
+    sweep, configure, command, is_missing
+):
+    shutil.copy("config.yaml", more := sweep / "more.yaml")
+    configure(figures=ONE_SIGMA)
+    remember(Invocation(["config.yaml", "more.yaml"], {}))
+    more.write_text("")
+    if is_missing:
+        more.unlink()
+    assert "more.yaml" in refusal(command, "--forget")
+    remember(PLAIN)
+    assert "more.yaml" in refusal(command)
+    command("clean", "--delete", "--forget")
+    assert priors() == 2
+    assert "more.yaml" not in command("clean")
+
+
+@pytest.fixture
+def edited(sweep, configure):
+    """The study no longer reaches two of its four priors."""
+    configure(figures=ONE_SIGMA)
+    return sweep
+
+
+def move_out(study, linked):
+    (scratch := study.parent / "scratch/of/mine").parent.mkdir(parents=True)
+    (study / linked).rename(scratch)
+    (study / linked).symlink_to(scratch)
+
+
+def sharer_of(study, linked):
+    (other := study.with_name("other")).joinpath(linked).parent.mkdir(parents=True)
+    (other / linked).symlink_to((study / linked).resolve())
+    return other
+
+
+def sign_in_with_format_1():
+    folder = str(Path.cwd())
+    write_json(Path(f"results/store/studies/{hash_json(folder)[:12]}.json"), {"format": 1, "folder": folder})
+
+
+def remove_named_records(said):
+    for path in re.findall(r"results/store/studies/\w+\.json", said):
+        Path(path).unlink()
+
+
+@pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
+@pytest.mark.parametrize("is_outside", [False, True])
+@pytest.mark.parametrize("linked", ["results", "results/store"])
+@pytest.mark.parametrize("in_its_place", ["", "results/store"])
+def test_clean_refuses_a_store_whose_sharer_has_moved(
+    edited, command, sign, is_outside, linked, in_its_place
+):
+    if is_outside:
+        move_out(edited, linked)
+    sign()
+    with chdir(other := sharer_of(edited, linked)):
+        sign()
+    other.rename(other.with_name("elsewhere"))
+    if in_its_place:
+        (other / in_its_place).mkdir(parents=True)
+    sign_in()
+    said = refusal(command, "--forget")
+    assert str(other) in said
+    remove_named_records(said)
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+@pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
+def test_a_renamed_holder_spares_the_sharer_whose_link_it_broke(edited, command, monkeypatch, sign):
+    sign()
+    with chdir(other := sharer_of(edited, "results/store")):
+        sign()
+    monkeypatch.chdir(edited.rename(edited.with_name("renamed")))
+    sign_in()
+    assert str(other) in refusal(command)
+
+
+@pytest.mark.parametrize("has_run_since", [False, True])
+@pytest.mark.parametrize(
+    ("linked", "sign"),
+    [("", sign_in), ("", sign_in_with_format_1), ("results", sign_in), ("results/store", sign_in)],
+)
+def test_a_renamed_study_cleans_its_own_store(edited, command, monkeypatch, linked, sign, has_run_since):
+    if linked:
+        move_out(edited, linked)
+    sign()
+    monkeypatch.chdir(edited.rename(edited.with_name("renamed")))
+    if has_run_since:
+        sign_in()
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+def test_a_study_cleans_the_store_that_it_moved_behind_a_link(edited, command):
+    sign_in()
+    move_out(edited, "results")
+    command("clean", "--delete")
+    assert priors() == 2
+
+
+@pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
+def test_a_copy_with_a_store_of_its_own_cleans_only_that(edited, command, sign):
+    sign()
+    copy_with_links(edited, copy := edited.with_name("copy"))
+    with chdir(copy):
+        command("clean", "--delete")
+        assert priors() == 2
+    assert priors() == 4
+
+
+@pytest.mark.parametrize("has_run_since", [False, True])
+@pytest.mark.parametrize("name", ["copy", "study"])
+def test_a_copy_of_a_linked_study_is_another_study(edited, command, monkeypatch, name, has_run_since):
+    move_out(edited, "results")
+    sign_in()
+    copy_with_links(edited.rename(edited.with_name("original")), edited.with_name(name))
+    monkeypatch.chdir(edited.with_name(name))
+    if has_run_since:
+        sign_in()
+    assert "may use this store too" in refusal(command)
+
+
+def test_a_sharer_cleans_once_it_has_a_copy_of_the_store(edited, command, monkeypatch):
+    sign_in()
+    monkeypatch.chdir(other := sharer_of(edited, "results"))
+    for name in ("config.yaml", "bars.npz"):
+        shutil.copy(edited / name, other)
+    sign_in()
+    assert "replace the link results with a copy" in refusal(command)
+    Path("results").unlink()
+    shutil.copytree(edited / "results", "results")
+    shutil.rmtree("results/store/studies")
+    command("clean", "--delete")
+    assert priors() == 2
+
+
 def test_clean_removes_nothing_when_the_config_cannot_be_planned(sweep, command):
     (sweep / "bars.npz").unlink()
     before = files(sweep)
@@ -105,10 +341,10 @@ def test_status_names_each_runs_state(sweep, configure, command):
     configure(figures=ONE_SIGMA)
     said = command("status")
     assert f"{DROPPED} not in the config" in said
-    assert "own-sigma-0.5-bound_delta-0.01-seed-1 finished 4 of 4" in said
+    assert "own-sigma-0.5-bound_delta-0.01-seed-1 finished 5 of 5" in said
     assert "no longer reached" in said
     configure(certify={"trials": 41})
-    assert f"{DROPPED} out of date 2 of 4" in command("status")
+    assert f"{DROPPED} out of date 3 of 5" in command("status")
 
 
 @pytest.fixture
@@ -153,3 +389,41 @@ def test_a_forged_archive_fails_even_with_a_matching_manifest(unpacked, command,
     ]
     (unpacked / "archive.json").write_text(json.dumps(manifest))
     assert "nothing vouches for it" in command("verify", unpacked, fails=True)
+
+
+def test_archive_leaves_a_dangling_link_alone(sweep, command):
+    Path("archive.tar.gz").symlink_to("unmounted.tar.gz")
+    assert "is there already" in command("archive", fails=True)
+    assert Path("archive.tar.gz").is_symlink()
+    assert not Path("unmounted.tar.gz").exists()
+
+
+def test_archive_spares_a_file_that_appears_while_it_works(sweep, command, monkeypatch):
+    def hash_and_intrude(path):
+        Path("archive.tar.gz").write_text("mine")
+        return hash_file(path)
+
+    monkeypatch.setattr("pacsmooth.runs.archive.hash_file", hash_and_intrude)
+    assert "is there already" in command("archive", fails=True)
+    assert Path("archive.tar.gz").read_text() == "mine"
+
+
+def test_init_spares_a_dangling_link_and_a_file_that_appears_while_it_works(tmp_path, command, monkeypatch):
+    make_folder = Path.mkdir
+
+    def make_and_intrude(path, **options):
+        make_folder(path, **options)
+        (tmp_path / "config.yaml").write_text("mine")
+
+    (tmp_path / ".gitignore").symlink_to("unmounted")
+    monkeypatch.setattr(Path, "mkdir", make_and_intrude)
+    assert command("init", tmp_path).count("Kept") == 2
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+    assert (tmp_path / ".gitignore").is_symlink()
+    assert not (tmp_path / "unmounted").exists()
+
+
+def test_a_new_file_that_fails_leaves_nothing_in_the_way(tmp_path):
+    with pytest.raises(KeyboardInterrupt), new_file(tmp_path / "half"):
+        raise KeyboardInterrupt
+    assert not (tmp_path / "half").exists()

@@ -6,7 +6,7 @@ import pytest
 from studies import build, certificate, plan_of
 
 import pacsmooth
-from pacsmooth.planning.calls import Call, remember
+from pacsmooth.planning.invocations import Invocation, remember
 from pacsmooth.store.studies import sign_in
 
 RUN = "own-sigma-0.25-bound_delta-0.01"
@@ -39,8 +39,8 @@ def test_runs_that_the_config_no_longer_has_stay_out(sweep, configure, command):
 
 def test_runs_made_under_config_flags_count(sweep, configure):
     configure(certify={"trials": 41})
-    remember(Call(["config.yaml"], {"certify": {"trials": 40}}))
-    remember(Call(["config.yaml"], {"seed": 5}))
+    remember(Invocation(["config.yaml"], {"certify": {"trials": 40}}))
+    remember(Invocation(["config.yaml"], {"seed": 5}))
     assert pacsmooth.results(sweep / "results/runs")["run"].nunique() == 8
 
 

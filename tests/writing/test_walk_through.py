@@ -1,37 +1,46 @@
 """docs/ablations.md, as written but for its size."""
 
 import re
-from contextlib import chdir
+from pathlib import Path
 
 import pandas as pd
 from pages import follow
-from studies import plan_of
-
-from pacsmooth.jobs.job import build_stages
-from pacsmooth.store import outputs
-from pacsmooth.store.store import Store
+from studies import build
 
 TINY = {
-    "runs": {"digits": {"prior": {"epochs": 1, "share": 0.1}, "certify": {"trials": 30, "max_votes": 64}}},
-    "figures": {"consistency": {"sweep": {"train.consistency": [0, 2]}}},
+    "runs": {
+        "clothes": {
+            "tuning_examples": 300,
+            "train": {"batch_size": 32},
+            "prior": {"epochs": 1, "share": 0.02},
+            "certify": {"trials": 40, "max_votes": 64},
+        }
+    }
 }
 
 
-def train_here(folder):
-    """Each job of the workflow would spend longer importing torch than on its work."""
-    with chdir(folder):
-        stages = plan_of(folder).figure("consistency").ancestors
-        build_stages(Store(outputs.STORE), [stage for stage in stages if not outputs.is_named(stage)])
+def build_here(folder):
+    """Each job of the workflow would spend longer on its imports than on its work."""
+    build(folder, "accuracy", "table", plot=False)
 
 
-def test_from_init_to_a_verified_archive(tmp_path, pdflatex):
-    folder = follow("ablations.md", tmp_path, lambda config: TINY, train_here)
+def test_from_init_to_a_paper_and_a_verified_archive(tmp_path, pdflatex, needs):
+    needs(Path("/usr/share/datasets/fashion-mnist").is_dir(), "needs Debian's dataset-fashion-mnist")
+    folder = follow("ablations.md", tmp_path, lambda config: TINY, build_here)
     runs = pd.read_csv(folder / "results/runs.csv")
-    assert len(runs.groupby(["seed", "sigma", "train.consistency"])) == 12
-    assert b"/MediaBox [ 0 0 234 " in (folder / "figures/consistency.pdf").read_bytes()
-    assert "Overfull" not in (folder / "paper.log").read_text()
-    assert re.search(
-        r"train\.consistency +0 +2\n.*\(-?0\.\d+ to ", (folder / "comparison.txt").read_text(), re.S
-    )
-    assert (folder / "comparison.txt").read_text().count("sigma-0.5: ") <= 8
-    assert (tmp_path / "referee/archive/results/tables/bounds.tex").exists()
+    assert len(runs.groupby(["seed", "train.loss_settings.gamma", "bound.inequality"])) == 12
+    assert len(list(folder.glob("results/store/trials/*/done"))) == 6
+    assert b"/MediaBox [ 0 0 234 " in (folder / "figures/effect.pdf").read_bytes()
+    assert "from paired trials" in (folder / "figures/effect.caption.tex").read_text()
+    assert not re.search("Overfull|undefined", (folder / "paper.log").read_text())
+    table = (folder / "results/tables/accuracy.tex").read_text()
+    for part in (
+        r"97\% for all 12 runs and all radii at once",
+        r"\textbf{0.",
+        r"\cite{catrs}} & 0.862",
+    ):
+        assert part in table
+    assert re.search(r"gamma +0 +2\n.*\(-?0\.\d+ to ", (folder / "comparison.txt").read_text(), re.S)
+    assert (folder / "comparison.txt").read_text().count("inequality-kl: ") <= 8
+    for name in ("results/tables/best.tex", "published.csv", "ideas.py"):
+        assert (tmp_path / "referee/archive" / name).exists()

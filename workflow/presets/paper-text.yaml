@@ -1,4 +1,9 @@
 # The settings in the paper's text. What is not listed is the schema's default, the text's for MNIST.
+# Under its own certifier, each radius holds alone, as in the paper.
+algorithm1:
+  bound: {simultaneous: false}
+all:
+  certify: {precision: tf32}  # What the authors' code runs its convolutions in. On a CPU this is float32.
 data:
   mnist:
     model: mnist_paper

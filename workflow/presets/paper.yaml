@@ -1,5 +1,5 @@
 # The paper's networks and certifier, trained as in the commands that its authors publish. The settings in its
-# text differ, and are in paper-text.yaml: see the errata in docs/certificate.md.
+# text differ, and are in paper-text.yaml: see docs/errata.md.
 # A preset's layers apply in the order `all`, `data`, `runs`. Data that it does not name get other.yaml.
 extends: paper-text
 all:

@@ -1,3 +1,20 @@
+rule sample:
+    """Settle which examples are certified: one of each group that the prior never saw."""
+    input:
+        bridge.parents("sample"),
+    output:
+        "results/store/sample/{name}/done",
+    log:
+        "results/logs/sample/{name}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        step=bridge.command("sample"),
+    shell:
+        "{params.step} --log {log:q}"
+
+
 rule pilot:
     """Choose the number of trials that a budget buys."""
     input:
@@ -10,10 +27,10 @@ rule pilot:
         "results/benchmarks/pilot/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("pilot", cost.threads)
+    threads: bridge.ask("pilot", estimates.threads)
     resources:
-        gpu=1,
-        mem_mb=bridge.ask("pilot", cost.megabytes),
+        gpu=bridge.ask("pilot", placement.gpus),
+        mem_mb=bridge.ask("pilot", estimates.megabytes),
         runtime=bridge.minutes("pilot"),
     params:
         step=bridge.command("pilot"),
@@ -33,10 +50,10 @@ rule certify:
         "results/benchmarks/certify/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("trials", cost.threads)
+    threads: bridge.ask("trials", estimates.threads)
     resources:
-        gpu=1,
-        mem_mb=bridge.ask("trials", cost.megabytes),
+        gpu=bridge.ask("trials", placement.gpus),
+        mem_mb=bridge.ask("trials", estimates.megabytes),
         runtime=bridge.minutes("trials"),
     params:
         step=bridge.command("trials"),
@@ -56,10 +73,10 @@ rule attack:
         "results/benchmarks/attack/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("attack", cost.threads)
+    threads: bridge.ask("attack", estimates.threads)
     resources:
-        gpu=1,
-        mem_mb=bridge.ask("attack", cost.megabytes),
+        gpu=bridge.ask("attack", placement.gpus),
+        mem_mb=bridge.ask("attack", estimates.megabytes),
         runtime=bridge.minutes("attack"),
     params:
         step=bridge.command("attack"),

@@ -10,17 +10,13 @@ SOURCES = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).resol
 if (SOURCES / "pacsmooth").is_dir():
     sys.path.insert(0, str(SOURCES))
 
-from pacsmooth.planning import cost
-from pacsmooth.planning.preflight import PASSED
+from pacsmooth.jobs.preflight.request import PASSED
+from pacsmooth.jobs.snakemake.bridge import Bridge
+from pacsmooth.planning.cost import estimates, placement
 from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.store.outputs import ALL_RUNS, PATTERNS
-from pacsmooth.planning.snakemake_bridge import Bridge, reads_config
 
-if reads_config(workflow):
-
-    configfile: "config.yaml"
-
-
+# It also reads config.yaml into `config`.
 bridge = Bridge(workflow, config)
 ENVIRONMENT = "../../envs/environment.yaml"
 

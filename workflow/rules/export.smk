@@ -14,7 +14,7 @@ rule convert:
     resources:
         gpu_model=None,
         gres=None,
-        mem_mb=bridge.ask("network", cost.megabytes),
+        mem_mb=bridge.ask("network", estimates.megabytes),
         runtime=bridge.minutes("network"),
     params:
         step=bridge.command("network"),
@@ -35,7 +35,7 @@ rule certify_onnx:
     resources:
         gpu_model=None,
         gres=None,
-        mem_mb=bridge.ask("onnx_trials", cost.megabytes),
+        mem_mb=bridge.ask("onnx_trials", estimates.megabytes),
         runtime=bridge.minutes("onnx_trials"),
     params:
         step=bridge.command("onnx_trials"),

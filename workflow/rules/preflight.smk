@@ -9,9 +9,9 @@ rule preflight:
     conda:
         ENVIRONMENT
     resources:
-        gpu=1,
-        mem_mb=10_000,
-        runtime=20,
+        gpu=bridge.preflight_needs("gpu"),
+        mem_mb=bridge.preflight_needs("mem_mb"),
+        runtime=bridge.preflight_needs("runtime"),
     params:
         step=bridge.preflight_command,
     shell:

@@ -28,10 +28,10 @@ rule train_prior:
         "results/benchmarks/train_prior/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("prior", cost.threads)
+    threads: bridge.ask("prior", estimates.threads)
     resources:
         gpu=1,
-        mem_mb=bridge.ask("prior", cost.megabytes),
+        mem_mb=bridge.ask("prior", estimates.megabytes),
         runtime=bridge.minutes("prior"),
     params:
         step=bridge.command("prior"),
@@ -85,10 +85,10 @@ rule train_posterior:
         "results/benchmarks/train_posterior/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("posterior", cost.threads)
+    threads: bridge.ask("posterior", estimates.threads)
     resources:
         gpu=1,
-        mem_mb=bridge.ask("posterior", cost.megabytes),
+        mem_mb=bridge.ask("posterior", estimates.megabytes),
         runtime=bridge.minutes("posterior"),
     params:
         step=bridge.command("posterior"),

@@ -1,19 +1,18 @@
 """Attack one shard of examples: for each, find the smallest listed radius at which PGD fools it."""
 
-from functools import partial
-
 import numpy as np
 
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.attack import PASSES_AT_ONCE, radii_withstood
 from pacsmooth.nets.devices import generator, to_device, unit_range
+from pacsmooth.nets.modules import Forward
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.stored import job_device, read_model
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.settings.stages import AttackSettings
-from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.steps.networks import job_device, read_model
+from pacsmooth.store import artifacts, samples
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -21,7 +20,7 @@ from pacsmooth.store.store import Store
 def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -> Json:
     """Examples are dealt among the weight draws, and the draws among the shards."""
     settings, device = artifacts.in_l2(store, stage), job_device(checkpoint)
-    examples = artifacts.subset(store, stage, artifacts.dataset(store, stage))
+    examples = samples.examples_for(store, stage, artifacts.dataset(store, stage))
     chosen = stage.stream.child("examples").permutation(len(examples))[: settings.examples]
     draws = np.arange(len(chosen)) % settings.weight_draws
     own_draws = artifacts.shard_of(stage, min(len(chosen), settings.weight_draws))
@@ -37,9 +36,10 @@ def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -
                 if checkpoint.due():
                     checkpoint.save({"withstood": withstood, "done": np.array(done)})
                 source = generator(stage.stream.child("draw", draw), device)
-                forward = (
-                    partial(model, weights=model.sample(source)) if isinstance(model, Posterior) else model
-                )
+                forward: Forward = model
+                if isinstance(model, Posterior):
+                    like = unit_range(to_device(examples.images[:1], device))
+                    forward = model.bind(model.sample(source), like)
                 members = np.flatnonzero(draws == draw)
                 for part in np.array_split(members, -(-len(members) // PASSES_AT_ONCE)):
                     images = unit_range(to_device(examples.images[chosen[part]], device))

@@ -1,17 +1,20 @@
 """Turn raw counts and the KL into bounds. `pacsmooth verify` repeats the same computation."""
 
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.runs.bound import compute_certificate
+from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.runtime.console import log
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import BoundSettings
+from pacsmooth.steps.bound import compute_certificate
 from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def bound(store: Store, stage: Stage[BoundSettings], checkpoint: Checkpoint) -> Json:
     certificate = compute_certificate(store, stage)
+    if certificate.withheld:
+        log.warning(f"Warning: the bound is withheld. {certificate.withheld}")
     certificate.save(store.folder(stage) / artifacts.BOUNDS)
     return {}
 

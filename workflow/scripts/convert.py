@@ -4,17 +4,20 @@ import numpy as np
 import onnx
 import torch
 
+from pacsmooth.certifying.notes import ENLARGED
+from pacsmooth.data.prepare import was_enlarged
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU, generator, to_device, unit_range
-from pacsmooth.nets.pure import PureNetwork
-from pacsmooth.nets.stored import read_prior
-from pacsmooth.nets.to_onnx import Unconvertible, to_onnx
-from pacsmooth.nets.voting_graph import Voting, wrap
+from pacsmooth.nets.interface.wrapper import interface_of
+from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
+from pacsmooth.nets.onnx.voting_graph import Voting, wrap
+from pacsmooth.nets.purity.pure import PureNetwork
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic
 from pacsmooth.settings.stages import NetworkSettings, PosteriorSettings
+from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.outputs import MODEL
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -25,8 +28,11 @@ CALIBRATION_IMAGES, CALIBRATION_PIXELS, CALIBRATION_BATCH = 512, 2**23, 8
 def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint) -> Json:
     if artifacts.diverged(store, stage):
         raise InputError("Training diverged, so there is no network to export. Lower the learning rate.")
+    if was_enlarged(stage.data.settings, stage.data.context.get("path", "")):
+        raise InputError(f"This run is not exported. {ENLARGED}")
     settings, data = stage.settings, artifacts.description(store, stage)
-    function = PureNetwork(read_prior(store, stage.prior))
+    prior = read_prior(store, stage.prior)
+    function, interface = PureNetwork(prior), interface_of(prior)
     if stage.parents[0].has(PosteriorSettings):
         draw, _ = artifacts.shipped_draw(store, stage.posterior)
         function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))
@@ -34,12 +40,18 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
     try:
         network = to_onnx(function, noisy[:16], {})
     except Unconvertible as error:
+        if interface and interface.feed.batch:
+            raise InputError(
+                f"The model takes {interface.feed.batch} image(s) a call, and a shipped file must take "
+                "any number. Make it take any, and certify that. For a .pt2 file, export it on two images "
+                "with dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)."
+            ) from None
         raise InputError(
             f"The model cannot be written as ONNX: {error}. It must take a batch of any length, with "
             "operators that torch.onnx.export knows, and no `if` on a tensor's values."
         ) from None
     if settings.int8:
-        from pacsmooth.nets.quantise import quantise
+        from pacsmooth.nets.onnx.quantise import quantise
 
         network = quantise(network, (batch.numpy() for batch in noisy.split(CALIBRATION_BATCH)))
     with atomic(store.folder(stage) / MODEL) as scratch:
@@ -52,7 +64,8 @@ def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) ->
     """From the prior's share. Where there is none, random pixels serve."""
     data, share = artifacts.dataset(store, stage), artifacts.outside_sample(store, stage)
     shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)
-    count = int(np.clip(CALIBRATION_PIXELS // np.prod(shape), CALIBRATION_BATCH, CALIBRATION_IMAGES))
+    values = np.prod(data.preprocessing.network_shape)
+    count = int(np.clip(CALIBRATION_PIXELS // values, CALIBRATION_BATCH, CALIBRATION_IMAGES))
     chosen = np.resize(share[stage.prior.stream.child("calibration images").permutation(len(share))], count)
     clean = (
         unit_range(to_device(artifacts.examples(data, chosen).images, CPU))

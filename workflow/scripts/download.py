@@ -1,12 +1,13 @@
 """Find or download a data set, or convert your own."""
 
-from pacsmooth.data.fingerprint import CACHE, fingerprint
+from pacsmooth.data.fingerprint import fingerprint
 from pacsmooth.data.prepare import convert_data
+from pacsmooth.fingerprints.digests import CACHE
 from pacsmooth.jobs.job import build_stage
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import DataSettings
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -15,9 +16,14 @@ def download(store: Store, stage: Stage[DataSettings], checkpoint: Checkpoint) -
     settings = stage.settings
     path = stage.context["data_dir" if settings.official else "path"]
     data = convert_data(settings, path, store.folder(stage))
-    if settings.content and fingerprint(path, CACHE if CACHE.is_dir() else None) != settings.content:
+    cache = CACHE if CACHE.is_dir() else None
+    if settings.content and fingerprint(path, cache, settings.group or "none") != settings.content:
         raise InputError(f"{path} has changed since the workflow started. Run it again.")
-    sizes = {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.shape)}
+    sizes = {
+        "train": len(data.train),
+        "test": len(data.test),
+        "shape": list(data.preprocessing.network_shape),
+    }
     return sizes | {"notes": list(data.notes.sentences)}
 
 

@@ -1,14 +1,14 @@
 """Draw the mean of a random prior. It has no share, so S is the whole training set."""
 
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.stored import write_prior
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import RandomPriorSettings
+from pacsmooth.steps.networks import write_prior
+from pacsmooth.steps.priors import checked_network, store_split
 from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
-from pacsmooth.training.priors import checked_network, store_split
 
 
 def draw_prior(store: Store, stage: Stage[RandomPriorSettings], checkpoint: Checkpoint) -> Json:

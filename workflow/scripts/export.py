@@ -1,17 +1,20 @@
 """Write model.onnx, its certificate and its report, beside all that is needed to check them."""
 
 from pacsmooth.jobs.job import publish_output
-from pacsmooth.reports.certificate import write_report
-from pacsmooth.runs.folder import write_folder
+from pacsmooth.reports.companions import write_result
+from pacsmooth.runs.exporting import check_not_withheld
+from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.stages import ExportSettings
 from pacsmooth.store import outputs
+from pacsmooth.store.locks import in_use
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def export(store: Store, stage: Stage[ExportSettings]) -> None:
-    folder = outputs.paths(stage)[0].parent
-    write_report(write_folder(store, stage, folder), folder / outputs.REPORT)
+    check_not_withheld(run_certificate(store, stage), "the exported file")
+    with in_use(file := outputs.paths(stage)[0]):
+        write_result(store, stage, file)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Write a run's certificate, beside all that is needed to check and use it."""
+"""Write a run's certificate and its report, beside all that is needed to check and use it."""
 
 from pacsmooth.jobs.job import publish_output
-from pacsmooth.runs.folder import write_folder
+from pacsmooth.reports.companions import write_result
 from pacsmooth.settings.stages import RunSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import Stage
@@ -9,7 +9,7 @@ from pacsmooth.store.store import Store
 
 
 def export_run(store: Store, run: Stage[RunSettings]) -> None:
-    write_folder(store, run, outputs.paths(run)[0].parent)
+    write_result(store, run, outputs.paths(run)[0])
 
 
 if __name__ == "__main__":

@@ -1,37 +1,34 @@
 """Choose the number of trials that a budget buys, from a few trials that count for nothing."""
 
 from pacsmooth.certifying.budget import spend
-from pacsmooth.certifying.engine_choice import fastest_voter
-from pacsmooth.certifying.lookup import planned_certifier
 from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.stored import job_device, read_model, runs_in_onnx_runtime
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, write_json
+from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import PilotSettings
-from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.steps.certifiers import planned_certifier
+from pacsmooth.steps.networks import job_device, read_model, votes_on_gpu
+from pacsmooth.store import artifacts, samples
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def pilot(store: Store, stage: Stage[PilotSettings], checkpoint: Checkpoint) -> Json:
-    settings, device = stage.settings.trials, job_device(checkpoint, not runs_in_onnx_runtime(stage))
+    settings, device = stage.settings.trials, job_device(checkpoint, votes_on_gpu(stage))
+    certified = samples.indices_for(store, stage, settings)
     planned = planned_certifier(
         settings,
         stage.stream,
-        artifacts.sample_size(store, stage),
+        len(certified),
         artifacts.description(store, stage).preprocessing.shape,
     )
     assert isinstance(planned, Scheduled)
     chosen: Json = {"trials": 1}
     if not artifacts.diverged(store, stage):
         # The number of hold-out trials must not depend on the examples that they then run on.
-        indices = (
-            artifacts.outside_sample(store, stage)
-            if planned.task.holdout
-            else artifacts.split(store, stage)["sample"]
-        )
+        indices = artifacts.outside_sample(store, stage) if planned.task.holdout else certified
         if not len(indices):
             raise InputError(
                 "A budget needs examples for its pilot. Set spared_examples, with `unseen: test`."
@@ -40,8 +37,7 @@ def pilot(store: Store, stage: Stage[PilotSettings], checkpoint: Checkpoint) -> 
         model = read_model(store, stage.parents[0])
         voter = fastest_voter(model, examples.images, device, settings.precision, planned)
         chosen = spend(stage.settings.budget, planned, voter, examples.labels)
-    write_json(store.folder(stage) / artifacts.PILOT, {"format": artifacts.PILOT_FORMAT, "chosen": chosen})
-    return {}
+    return artifacts.write_pilot(store, stage, chosen)
 
 
 if __name__ == "__main__":

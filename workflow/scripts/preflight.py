@@ -1,61 +1,57 @@
 """Check, and time, the device and the file system that the heavy jobs are about to use."""
 
 import logging
-from dataclasses import asdict
 
 import torch
 
-from pacsmooth.jobs.device import refuse_long_work_on_cpu
-from pacsmooth.jobs.file_system import check_file_system
+from pacsmooth.jobs.device import refuse_unusable_gpu
 from pacsmooth.jobs.job import run_preflight
-from pacsmooth.jobs.rehearsal import Rehearsal
+from pacsmooth.jobs.preflight.agreement import Agreement
+from pacsmooth.jobs.preflight.file_system import check_file_system
+from pacsmooth.jobs.preflight.rehearsal import Rehearsal
 from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.nets.probes import check_architecture
-from pacsmooth.nets.stored import job_device, new_network
-from pacsmooth.planning.rates import network_of
-from pacsmooth.runtime.files import Json
-from pacsmooth.settings.fields import Precision
-from pacsmooth.settings.sections import Train
-from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings, TrialSettings
+from pacsmooth.planning.cost.placement import runs_on_gpu
+from pacsmooth.planning.cost.rates import activity_of, entry, network_of, uses_posterior
+from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.settings.stages import LearnedPriorSettings
+from pacsmooth.steps.networks import job_device
+from pacsmooth.steps.priors import checked_network, starting_network
 from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 log = logging.getLogger("pacsmooth")
 
 
-def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> Json:
-    """`stages` are the longest of each kind, for each network. Returns the rates of each network."""
+def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[str, float]:
+    """`stages` are one for each network and activity. Returns the seconds that a pass takes in each."""
     check_file_system(store.root)
     for stage in stages if on_cluster else ():
-        refuse_long_work_on_cpu(store, stage)
-    device, networks = job_device(Checkpoint()), {}
+        refuse_unusable_gpu(store, stage)
     torch.set_num_threads(1)
+    seconds: dict[str, float] = {}
     for name in dict.fromkeys(map(network_of, stages)):
-        rehearsal = rehearse(store, [stage for stage in stages if network_of(stage) == name])
-        rates = {"cpu": rehearsal.rates(CPU)}
-        if device != CPU:
-            rehearsal.compare_with_cpu(device)
-            rates["gpu"] = rehearsal.rates(device)
-        here = rates.get("gpu", rates["cpu"])
+        seconds |= rehearse(store, [stage for stage in stages if network_of(stage) == name])
+    return seconds
+
+
+def rehearse(store: Store, stages: list[AnyStage]) -> dict[str, float]:
+    """These stages share a network. It is timed only on the device that they will use."""
+    device, data = job_device(Checkpoint(), runs_on_gpu(stages[0])), artifacts.dataset(store, stages[0])
+    is_trained = any(stage.has(LearnedPriorSettings) or uses_posterior(stage) for stage in stages)
+    network, _ = (checked_network if is_trained else starting_network)(store, stages[0].prior, data)
+    rehearsal = Rehearsal(network, data.preprocessing.shape, len(data.labels), device)
+    if device != CPU:
+        Agreement(network, rehearsal.images[0]).check(device)
+    seconds = {}
+    for stage in stages:
+        each = rehearsal.seconds_a_pass(stage)
+        seconds[entry(stage, "cpu" if device == CPU else "gpu")] = each
         log.info(
-            f"{name}: {1 / here.train:,.0f} training passes and {1 / here.vote:,.0f} votes a second, on "
+            f"{network_of(stage)}, {activity_of(stage)}: {1 / each:,.0f} passes a second, on "
             f"{device_name(device)}."
         )
-        networks[name] = {kind: asdict(each) for kind, each in rates.items()}
-    return networks
-
-
-def rehearse(store: Store, stages: list[AnyStage]) -> Rehearsal:
-    trained = (each for each in stages if each.has((LearnedPriorSettings, PosteriorSettings)))
-    train: Train = next((each.settings.train for each in trained), Train(sigma=0.5, steps=1))
-    precision: Precision = next(
-        (each.settings.precision for each in stages if each.has(TrialSettings)), "float32"
-    )
-    network, data = new_network(store, stages[0].prior), artifacts.description(store, stages[0])
-    check_architecture(network, data.preprocessing.shape, len(data.classes))
-    return Rehearsal(network, data.preprocessing.shape, train, precision)
+    return seconds
 
 
 if __name__ == "__main__":

@@ -4,17 +4,16 @@ import math
 
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU
-from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.probes import check_posterior
-from pacsmooth.nets.stored import read_prior, write_posterior
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.stages import PosteriorSettings
+from pacsmooth.steps.fit import fit
+from pacsmooth.steps.networks import posterior_over, read_prior, write_posterior
 from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
-from pacsmooth.training.fit import fit
 from pacsmooth.training.learners import PosteriorLearner
 
 
@@ -24,7 +23,7 @@ def train_posterior(store: Store, stage: Stage[PosteriorSettings], checkpoint: C
     settings, data = stage.settings, artifacts.dataset(store, stage)
     sample = artifacts.examples(data, artifacts.split(store, stage)["sample"])
 
-    posterior = Posterior(read_prior(store, stage.prior), settings.std)
+    posterior = posterior_over(read_prior(store, stage.prior), settings)
     unread = check_posterior(posterior, sample.images, len(data.classes), CPU)
 
     loss, objective = LOSSES.load(settings.train.loss), OBJECTIVES.load(settings.descent.objective)

@@ -2,18 +2,19 @@
 
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.convnet import Normalize
-from pacsmooth.nets.stored import write_prior
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES
 from pacsmooth.settings.stages import LearnedPriorSettings
+from pacsmooth.steps.fit import fit
+from pacsmooth.steps.networks import write_prior
+from pacsmooth.steps.priors import checked_network, store_split
 from pacsmooth.store import artifacts
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
-from pacsmooth.training.fit import fit
+from pacsmooth.training.batch_norm import regather
 from pacsmooth.training.learners import PriorLearner
-from pacsmooth.training.priors import checked_network, store_split
 
 
 def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Checkpoint) -> Json:
@@ -32,6 +33,8 @@ def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Ch
 
     learner = PriorLearner(network, settings.descent, LOSSES.load(settings.train.loss))
     facts |= fit(store, stage, checkpoint, learner, examples)
+    if settings.descent.regather:
+        regather(network, examples.images, settings.train, stage.stream.child("regather"))
     return facts | write_prior(store.folder(stage), network)
 
 

@@ -1,7 +1,8 @@
 """Write a table as LaTeX and Markdown, with its numbers as CSV."""
 
-from pacsmooth.figures.curves import display_points
+from pacsmooth.figures.latex import latex_file
 from pacsmooth.figures.markup import latex_table, markdown_table
+from pacsmooth.figures.points import display_points
 from pacsmooth.figures.tables import table_cells
 from pacsmooth.jobs.job import publish_output
 from pacsmooth.runtime.files import write_bytes
@@ -14,10 +15,11 @@ from pacsmooth.store.store import Store
 
 def write_table(store: Store, stage: Stage[TableSettings]) -> None:
     tex, markdown, csv = outputs.paths(stage)
-    cells, labels = table_cells(store, stage), list(stage.settings.labels.values())
-    write_bytes(tex, latex_table(cells, labels).encode())
-    write_bytes(markdown, markdown_table(cells, labels).encode())
-    write_bytes(csv, to_csv(display_points(store, stage)).encode())
+    points = display_points(store, stage)
+    cells = table_cells(store, stage, points)
+    write_bytes(tex, latex_file(latex_table(cells, stage.settings), str(tex)).encode())
+    write_bytes(markdown, markdown_table(cells, stage.settings).encode())
+    write_bytes(csv, to_csv(points).encode())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The paper's certifier: Cohen's CERTIFY for every pair of a weight draw and an example."""
+"""The paper's certifier: Cohen's CERTIFY for pairs of a weight draw and an example."""
 
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -13,16 +14,23 @@ from pacsmooth.stats.bounds import Bounds, algorithm1_bounds, algorithm1_losses,
 
 
 class Algorithm1Settings(Section):
-    """The certifier `algorithm1`. The defaults are the paper's."""
+    """The certifier `algorithm1`. The defaults are the paper's, except for `pairs`."""
 
     weight_draws: Count = 300
     """Weight vectors (m)."""
+    pairs: Count | Literal["all"] = 30_000
+    """Pairs of a draw and an example to sample. `all`, or a smaller grid, takes every pair once."""
     selection_votes: Count = 100
     """Votes that pick a class (N₀)."""
     votes: Votes = 10_000
     """Votes that bound its probability (N)."""
     vote_alpha: Chance = 0.001
     """Level of that bound (α)."""
+
+    def pairs_taken(self, n: float) -> float:
+        """How many pairs are certified, of the grid of all draws and `n` examples."""
+        grid = self.weight_draws * n
+        return grid if self.pairs == "all" else min(grid, self.pairs)
 
 
 class Algorithm1(Certifier[Algorithm1Settings]):
@@ -31,7 +39,16 @@ class Algorithm1(Certifier[Algorithm1Settings]):
 
     @property
     def trials(self) -> list[int]:
-        return [self.settings.weight_draws * self.task.n] * len(self.task.radii)
+        return [int(self.settings.pairs_taken(self.task.n))] * len(self.task.radii)
+
+    @property
+    def grid(self) -> int:
+        """The number of all pairs."""
+        return self.settings.weight_draws * self.task.n
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.total < self.grid
 
     @property
     def alpha(self) -> list[float]:
@@ -41,11 +58,14 @@ class Algorithm1(Certifier[Algorithm1Settings]):
     def columns(self) -> list[str]:
         return ["selected_class", f"right_of_{self.settings.votes}"]
 
-    @cached_property
+    @property
     def reachable(self) -> list[bool]:
-        votes, task = self.settings.votes, self.task
-        thresholds = algorithm1_thresholds(votes, task.sigma, task.radii, self.settings.vote_alpha)
-        return [threshold <= votes for threshold in thresholds]
+        return [threshold <= self.settings.votes for threshold in self._thresholds]
+
+    @cached_property
+    def _thresholds(self) -> list[int]:
+        task, settings = self.task, self.settings
+        return algorithm1_thresholds(settings.votes, task.sigma, task.radii, settings.vote_alpha)
 
     def design(self) -> Json:
         task, settings = self.task, self.settings
@@ -57,30 +77,50 @@ class Algorithm1(Certifier[Algorithm1Settings]):
             "selection_votes": settings.selection_votes,
             "votes": settings.votes,
             "level": settings.vote_alpha,
-        }
+        } | ({"pairs": self.total} if self.is_sampled else {})
 
     @classmethod
     def expected_passes(cls, settings: Algorithm1Settings, n: float) -> float:
-        return float(n * settings.weight_draws * (settings.selection_votes + settings.votes))
+        return float(settings.pairs_taken(n) * (settings.selection_votes + settings.votes))
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
-        return np.asarray(trials % self.task.n)
+        return np.asarray(self._cells(trials) % self.task.n)
 
     def weight_draw(self, trial: int) -> int:
-        return trial // self.task.n
+        return int(self._cells(np.array(trial)) // self.task.n)
+
+    def shard(self, number: int, shards: int) -> np.ndarray:
+        """A sample's draws are dealt whole, so that each is drawn once."""
+        if not self.is_sampled:
+            return super().shard(number, shards)
+        return np.flatnonzero(self._sampled_cells // self.task.n % shards == number)
+
+    def _cells(self, trials: np.ndarray) -> np.ndarray:
+        """Each trial's place in the grid, which has a row for each draw."""
+        return self._sampled_cells[trials] if self.is_sampled else trials
+
+    @cached_property
+    def _sampled_cells(self) -> np.ndarray:
+        """The sampled places, uniform and with replacement. They are sorted, to keep a draw's together."""
+        grid, stream = self.grid, self.task.stream
+        return np.sort([stream.child("pair", i).below(grid) for i in range(self.total)])
 
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
         rows = np.full((len(trials), 2), -1, np.int32)
         if any(self.reachable):
             rows[:, 0] = count(np.arange(len(trials)), self.settings.selection_votes).argmax(1)
         # A wrong selection is a loss whatever the other votes say, so they are saved.
-        if len(right := np.flatnonzero(rows[:, 0] == labels)):
+        right = np.flatnonzero(rows[:, 0] == labels)
+        if len(right):
             rows[right, 1] = count(right, self.settings.votes)[np.arange(len(right)), labels[right]]
         return rows
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
         task, settings = self.task, self.settings
         return algorithm1_losses(rows[:, 1], settings.votes, task.sigma, task.radii, settings.vote_alpha)
+
+    def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(rows[:, 1:] < self._thresholds)
 
     def forward_passes(self, rows: np.ndarray) -> int:
         selections, estimates = np.count_nonzero(rows >= 0, axis=0).tolist()
@@ -96,6 +136,7 @@ class Algorithm1(Certifier[Algorithm1Settings]):
             losses=losses,
             draws=self.settings.weight_draws,
             n=self.task.n,
+            sampled_pairs=self.total if self.is_sampled else None,
             alpha=self.settings.vote_alpha,
             kl=kl,
             radii=self.task.radii,
@@ -104,4 +145,5 @@ class Algorithm1(Certifier[Algorithm1Settings]):
         )
 
     def summary(self, losses: list[int]) -> Json:
-        return super().summary(losses) | {"weight_draws": self.settings.weight_draws}
+        sampled = {"grid": self.grid} if self.is_sampled else {}
+        return super().summary(losses) | {"weight_draws": self.settings.weight_draws} | sampled

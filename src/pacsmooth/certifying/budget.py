@@ -11,19 +11,21 @@ import torch
 from scipy.special import ndtr
 
 from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
-from pacsmooth.certifying.protocol import CountVotes
+from pacsmooth.certifying.protocol import CountVotes, Task
 from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.trial_counts import at_most
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.voter import Voter
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.sections import Budget
 from pacsmooth.stats.design import CAP_GROWTH
-from pacsmooth.store.checkpoint import Checkpoint
 
 PILOT_SHARE, PILOT_ROUND, MOST_PILOT_TRIALS = 0.1, 16, 256
 FEWEST_TRIALS, MOST_TRIALS, MOST_VOTE_SCALE = 10, 10**7, 100
 SIMULATED_TRIALS = 2000
-PROBE_SECONDS = 0.5
+# A probe doubles its votes until one round takes this long.
+PROBE_SECONDS = 0.1
 # The shares of right votes of a fair model, whose examples lie up to 4σ from its boundaries.
 FAIR_SHARES = ndtr(np.linspace(-1, 4, 100))
 # Until the pilot has timed the network.
@@ -54,16 +56,21 @@ def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndar
 
 def estimate_cost(certifiers: Sequence[Scheduled[Any]], voter: Voter) -> tuple[float, list[float]]:
     """The forward passes a second on all cores, and those that each certifier takes on a fair model."""
-    task, threads = (
-        replace(certifiers[0].task, n=len(voter.images), holdout=False, labels=None),
-        torch.get_num_threads(),
-    )
-    start, passes, votes = time.monotonic(), 0, 2
-    while (seconds := time.monotonic() - start) < PROBE_SECONDS:
-        probe = _Probe(Algorithm1Settings(selection_votes=votes), task)
-        run_trials(probe, np.arange(threads), voter, np.zeros(task.n, np.int64), task.stream, Checkpoint())
-        passes, votes = passes + threads * votes, 2 * votes
-    return passes / seconds, [_passes(each, FAIR_SHARES) for each in certifiers]
+    return _passes_a_second(certifiers[0].task, voter), [_passes(each, FAIR_SHARES) for each in certifiers]
+
+
+def _passes_a_second(planned: Task, voter: Voter) -> float:
+    """Of the last round, in which each core has a group of trials. The earlier ones warm up."""
+    task = replace(planned, n=len(voter.images), holdout=False, labels=None)
+    groups = torch.get_num_threads() if voter.device.type == "cpu" else 1
+    trials, labels = np.arange(groups * voter.group_size), np.zeros(task.n, np.int64)
+    votes, seconds = 1, 0.0
+    while seconds < PROBE_SECONDS:
+        votes *= 2
+        probe, start = _Probe(Algorithm1Settings(selection_votes=votes, pairs="all"), task), time.monotonic()
+        run_trials(probe, trials, voter, labels, task.stream, Checkpoint())
+        seconds = time.monotonic() - start
+    return len(trials) * votes / seconds
 
 
 class _Probe(Algorithm1):
@@ -75,7 +82,7 @@ class _Probe(Algorithm1):
 
 def _settings(planned: Scheduled[Any], effort: int) -> Json:
     """Once each example of a hold-out certificate has its trial, more effort buys more votes."""
-    trials = min(effort, planned.task.n) if planned.task.holdout else effort
+    trials = at_most(effort, planned.task.n, planned.task.holdout)
     scale = min(MOST_VOTE_SCALE, round((effort / trials) ** CAP_GROWTH, 2))
     return {"trials": trials, "vote_scale": planned.settings.vote_scale or scale}
 

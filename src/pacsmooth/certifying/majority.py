@@ -1,6 +1,8 @@
 """The sequential certifier, for a classifier that answers with the commonest of N fresh noisy votes."""
 
+import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -8,13 +10,15 @@ from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.scheduled import Scheduled, ScheduleSettings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.fields import OddVotes
+from pacsmooth.settings.fields import Count, OddVotes
 from pacsmooth.stats.design import design_levels, trials_by_radius
 from pacsmooth.stats.levels import HIGHEST, STEP, level_steps
 from pacsmooth.stats.schedule import CountRight, Schedule
 
 # Uniform numbers are the upper ends of this many equal cells. That too rounds a level up.
 CELLS = 2**40
+# Unless a number of attempts is named, the bound for this many stands beside that for one.
+MANY_ATTEMPTS = 1000
 
 
 class MajoritySettings(ScheduleSettings):
@@ -22,6 +26,8 @@ class MajoritySettings(ScheduleSettings):
 
     classifier_votes: OddVotes | None = None
     """Certify the classifier that takes this odd number of votes. It turns `sequential` into `majority`."""
+    attempts: Count | None = None
+    """The attacker's attempts on one image. Unset: one, with the bound for 1,000 beside it."""
 
 
 class Majority(Scheduled[MajoritySettings]):
@@ -33,12 +39,25 @@ class Majority(Scheduled[MajoritySettings]):
             raise InputError("The certifier 'majority' needs certify.classifier_votes, such as 15.")
         self.classifier_votes = self._votes = settings.classifier_votes
         self._zs = [radius / task.sigma for radius in task.radii]
-        ends = level_steps(self._zs, self._votes, [1 / CELLS, 1 - 1 / CELLS])
+        self.attempts = settings.attempts or 1
+        # The trials serve two numbers of attempts at once, unless both are one.
+        self._all_attempts = sorted({1, settings.attempts or MANY_ATTEMPTS})
+        extremes = [1 / CELLS, 1 - 1 / CELLS]
+        ends = np.array([level_steps(self._zs, self._votes, extremes, each) for each in self._all_attempts])
         self._steps = range(min(ends.min(), HIGHEST), min(ends.max(), HIGHEST) + 1)
+
+    def for_other_attempts(self) -> Self | None:
+        """A certifier that judges the same trials for their other number of attempts, if they have one."""
+        others = [each for each in self._all_attempts if each != self.attempts]
+        if not others:
+            return None
+        twin = copy.copy(self)
+        twin.attempts = others[0]
+        return twin
 
     @cached_property
     def schedule(self) -> Schedule:
-        """It has a test for each level, in place of each radius."""
+        """A schedule with a test for each level, in place of each radius."""
         levels, settings = [step * STEP for step in self._steps], self.settings
         return design_levels(levels, settings.trials, settings.alpha, settings.max_votes, self.vote_scale)
 
@@ -54,7 +73,7 @@ class Majority(Scheduled[MajoritySettings]):
 
     @property
     def reachable(self) -> tuple[bool, ...]:
-        lowest = level_steps(self._zs, self._votes, [1 / CELLS])[0] - self._steps.start
+        lowest = level_steps(self._zs, self._votes, [1 / CELLS], self.attempts)[0] - self._steps.start
         return tuple(any(self.schedule.reachable[test:]) for test in lowest)
 
     def design(self) -> Json:
@@ -63,15 +82,31 @@ class Majority(Scheduled[MajoritySettings]):
     def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
         wanted = np.zeros((len(trials), len(self._steps) + 1), bool)
         rows, columns = np.nonzero(trials[:, None] < self.trials)
-        wanted[rows, self._tests(trials)[rows, columns]] = True
+        for attempts in self._all_attempts:
+            wanted[rows, self._tests(trials, attempts)[rows, columns]] = True
         return self.schedule.play(wanted[:, :-1], count_right)
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        passed = np.pad(self.schedule.passed(rows), ((0, 0), (0, 1)))
-        lost = ~np.take_along_axis(passed, self._tests(trials), axis=1)
-        return np.asarray((lost & (trials[:, None] < self.trials)).sum(axis=0))
+        return self._among(trials, self.lost(trials, rows))
 
-    def _tests(self, trials: np.ndarray) -> np.ndarray:
+    def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return ~self._at_own_levels(trials, self.schedule.passed(rows))
+
+    def clear_losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self._among(trials, self._at_own_levels(trials, self.schedule.fell_short(rows)))
+
+    def _at_own_levels(self, trials: np.ndarray, by_test: np.ndarray) -> np.ndarray:
+        """For each trial and radius, the entry of its test. False where that is out of reach."""
+        padded = np.pad(by_test, ((0, 0), (0, 1)))
+        return np.take_along_axis(padded, self._tests(trials, self.attempts), axis=1)
+
+    def _tests(self, trials: np.ndarray, attempts: int) -> np.ndarray:
         """For each trial and radius, its test in the schedule. One past the last is out of reach."""
         uniforms = [(self.task.stream.child("level", i).below(CELLS) + 1) / CELLS for i in trials.tolist()]
-        return np.minimum(level_steps(self._zs, self._votes, uniforms) - self._steps.start, len(self._steps))
+        steps = level_steps(self._zs, self._votes, uniforms, attempts)
+        return np.minimum(steps - self._steps.start, len(self._steps))
+
+
+def sequential_method(votes: int | None) -> str:
+    """The method for a classifier that takes so many votes. Only these make hold-out certificates."""
+    return "majority" if votes else "sequential"

@@ -1,5 +1,6 @@
 """Caveats that travel with a certificate."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pacsmooth.certifying.protocol import Certifier
@@ -9,28 +10,38 @@ from pacsmooth.stats.intervals import round_up
 
 DIVERGED = "Training diverged, so the bound is 1. Lower the learning rate."
 TUNING = "This is a tuning run: its S is a slice of the prior's share. Report a run without tuning_examples."
+# Earlier releases stored this note where a bound is now withheld, so its wording is part of their format.
+CONTRADICTED = (
+    "The test set contradicts this bound. Either the prior has seen S (pretrained weights?), the examples "
+    "are not independent, or the test set comes from another source. Do not rely on it."
+)
+ENLARGED = (
+    "Its images were enlarged or made colour before the noise, so on your files each radius is smaller than "
+    "it reads. Certify trained weights again, or set another seed to train a run on the files' own pixels."
+)
 UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
 EDITED = (
     "This was made by code that no release of pacsmooth lists, in: {}. Its fingerprints are in `provenance`."
 )
 OWN_CERTIFIER = "The certifier {} is not pacsmooth's. The bound is only as sound as its author's proof."
-FRESH_NOISE = (
-    "The votes' noise must be fresh for every answer, and secret from the attacker. The bound is for one "
-    "attempt: an attacker who may try again gets that chance each time."
-)
-CONTRADICTED = (
-    "The test set contradicts this bound. Either the prior has seen S (pretrained weights?), the examples "
-    "are not independent, or the test set comes from another source. Do not rely on it."
-)
+FRESH_NOISE = "The votes' noise must be fresh for every answer, and secret from the attacker."
 
 
 def copies_note(count: int, what: str) -> str | None:
+    """A warning of exact copies, for images that were not grouped."""
     if not count:
         return None
     return (
         f"{count:,} {what}. If they were copied, rather than drawn twice by chance, the examples are not "
         "independent and the bound may be too low. Remove them."
     )
+
+
+def left_out_note(counts: Mapping[str, int], listed_in: str) -> str | None:
+    if not counts:
+        return None
+    reasons = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
+    return f"Images that were left out: {reasons}. They are listed in {listed_in}."
 
 
 def unread_note(names: list[str]) -> str | None:

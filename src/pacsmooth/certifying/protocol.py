@@ -23,7 +23,7 @@ S = TypeVar("S", bound=Section)
 
 @dataclass(frozen=True)
 class Task:
-    """What is to be certified, on `n` examples. A hold-out certificate may use each of them only once."""
+    """What is to be certified, on `n` independent examples. A hold-out certificate uses each only once."""
 
     sigma: float
     radii: tuple[float, ...]
@@ -33,6 +33,8 @@ class Task:
     stream: Stream = field(default_factory=lambda: Stream(()))
     # The examples' labels, if the trials go to each class in turn.
     labels: np.ndarray | None = None
+    # Whether the examples come in the split's random order, which hold-out trials then follow.
+    shuffled: bool = False
 
 
 class Certifier(ABC, Generic[S]):
@@ -85,7 +87,7 @@ class Certifier(ABC, Generic[S]):
         """The forward passes that it will take, roughly. This decides the number of shards."""
 
     def typical_votes(self) -> float:
-        """In a trial, roughly. This only decides which engine runs the network."""
+        """The votes in a trial, roughly. This only decides which engine runs the network."""
         return self.expected_passes(self.settings, self.task.n) / self.total
 
     # Voting.
@@ -98,6 +100,10 @@ class Certifier(ABC, Generic[S]):
         """Trials with the same number here share their weights."""
         return trial
 
+    def shard(self, number: int, shards: int) -> np.ndarray:
+        """The trials of one job among several. They are dealt in turn, since the first cost the most."""
+        return np.arange(number, self.total, shards)
+
     @abstractmethod
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
         """Play a group of trials, and return a row for each."""
@@ -107,6 +113,10 @@ class Certifier(ABC, Generic[S]):
     @abstractmethod
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """For each radius, how many of these trials count for it and did not pass it."""
+
+    def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Whether each of these trials (row) is a loss at each radius (column) that it counts for."""
+        return np.array([self.losses(trials[[at]], rows[[at]]) for at in range(len(trials))], bool)
 
     @abstractmethod
     def forward_passes(self, rows: np.ndarray) -> int:
@@ -139,5 +149,5 @@ class Certifier(ABC, Generic[S]):
 
 
 # The methods that only read counts or estimate work, and so are no part of the trials' code.
-AFTER_VOTING = ("losses", "forward_passes", "deltas", "bounds", "summary", "replay")
+AFTER_VOTING = ("losses", "lost", "clear_losses", "forward_passes", "deltas", "bounds", "summary", "replay")
 ESTIMATES = ("expected_passes", "typical_votes")

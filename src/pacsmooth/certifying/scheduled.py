@@ -82,11 +82,13 @@ class Scheduled(Certifier[S]):
         return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
-        if self.task.labels is not None:
-            return dealt_to_classes(self.task.labels, trials, self.task.holdout, stream)
-        if self.task.holdout:
-            return np.asarray(stream.child("examples").permutation(self.task.n)[trials])
-        return super().examples(trials, stream)
+        task = self.task
+        if task.labels is None and not task.holdout:
+            return super().examples(trials, stream)
+        order = np.arange(task.n) if task.shuffled else stream.child("examples").permutation(task.n)
+        if task.labels is None:
+            return np.asarray(order[trials])
+        return dealt_to_classes(task.labels, order, trials, task.holdout, stream)
 
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
         return self.play(trials, self.scorer(trials, labels, count))
@@ -100,6 +102,17 @@ class Scheduled(Certifier[S]):
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.schedule.losses(trials, rows)
+
+    def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return ~self.schedule.passed(rows)
+
+    def clear_losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The losses, less those whose share of votes would have passed with more of them."""
+        return self._among(trials, self.schedule.fell_short(rows))
+
+    def _among(self, trials: np.ndarray, lost: np.ndarray) -> np.ndarray:
+        """For each radius (column), how many of the trials (rows) that count for it are marked."""
+        return np.asarray((lost & (trials[:, None] < self.trials)).sum(axis=0))
 
     def forward_passes(self, rows: np.ndarray) -> int:
         return self.schedule.forward_passes(rows)
@@ -127,9 +140,10 @@ class Scheduled(Certifier[S]):
         return new
 
 
-def dealt_to_classes(labels: np.ndarray, trials: np.ndarray, distinct: bool, stream: Stream) -> np.ndarray:
+def dealt_to_classes(
+    labels: np.ndarray, order: np.ndarray, trials: np.ndarray, distinct: bool, stream: Stream
+) -> np.ndarray:
     """The examples of trials that go to the classes in turn. Only labels decide, and never a vote."""
-    order = stream.child("examples").permutation(len(labels))
     members = [order[labels[order] == label] for label in np.unique(labels)]
     if distinct:
         ranks = np.concatenate([np.arange(len(each)) for each in members])

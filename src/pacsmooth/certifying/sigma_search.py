@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from torch import nn
 
-from pacsmooth.certifying.engine_choice import fastest_voter
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.dataset import Examples
 from pacsmooth.nets.modules import device_for
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.store.checkpoint import Checkpoint
 
 
 def estimate_losses(

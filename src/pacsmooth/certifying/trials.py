@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from pacsmooth.certifying.protocol import Certifier
-from pacsmooth.certifying.voting import Ballot, Voter
+from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets.devices import inference
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.store.checkpoint import Checkpoint
 
 # Trials differ a thousandfold in length, so the other threads must be able to get far ahead of one.
 GROUPS_AHEAD = 1000
@@ -49,6 +49,9 @@ def run_trials(
     if saved := checkpoint.load():
         done = len(saved["counts"])
         counts[:done] = saved["counts"]
+        if done and "precisions" in saved:
+            voter.precisions_used |= set(saved["precisions"].tobytes().decode().split())
+    precisions = np.frombuffer(" ".join(voter.precisions_used).encode(), np.uint8)
 
     def play(certifier: Certifier[Any], voter: Voter, group: slice) -> np.ndarray:
         pairs = zip(trials[group].tolist(), examples[group].tolist(), strict=True)
@@ -61,7 +64,7 @@ def run_trials(
     with closing(playing(play, certifier, voter, range(done, len(trials)))) as groups:
         while done < len(trials):
             if checkpoint.due():
-                checkpoint.save({"counts": counts[:done]})
+                checkpoint.save({"counts": counts[:done], "precisions": precisions})
             rows = next(groups)
             counts[done : done + len(rows)] = rows
             done += len(rows)

@@ -5,10 +5,11 @@ import sys
 from importlib import import_module
 
 from pacsmooth.runtime.console import short_errors, start_logging
+from pacsmooth.runtime.garbage import lasting_imports
 from pacsmooth.runtime.provenance import VERSION
 
 COMMANDS = {
-    "init": "make a working folder with a config",
+    "init": "make a working folder with a short config, or with the paper's study",
     "run": "run Snakemake on the packaged workflow; all arguments pass through",
     "plan": "list the stages still to run, with forward passes and estimated time",
     "status": "show each run's state, time and disk, and what is running",
@@ -32,7 +33,8 @@ def main(argv: list[str] | None = None) -> None:
     subparsers = {name: commands.add_parser(name, help=summary) for name, summary in COMMANDS.items()}
     # Only the chosen command is imported: some need torch, which takes seconds.
     name = parser.parse_args(argv[:1]).command
-    command = import_module(f"pacsmooth.cli.{name}")
+    with lasting_imports():
+        command = import_module(f"pacsmooth.cli.{name}")
     start_logging()
     with short_errors():
         if name == "run":

@@ -1,12 +1,14 @@
 """Pack the study's config, code, runs, figures, tables and reports into one file, without the images."""
 
+import os
 import re
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
 from pacsmooth.cli.out import check_writable
-from pacsmooth.planning.usage import as_size
+from pacsmooth.planning.disk import as_size
+from pacsmooth.reports.companions import write_result
 from pacsmooth.runs.archive import SUFFIX, write_archive
 from pacsmooth.runtime.errors import InputError
 
@@ -21,10 +23,16 @@ def run(arguments: Namespace) -> None:
     out: Path = arguments.out
     if not re.fullmatch(rf"[^.].*{re.escape(SUFFIX)}", out.name):
         raise InputError(f"--out takes a name that ends in {SUFFIX}, such as archive{SUFFIX}.")
-    if out.exists():
-        raise InputError(f"{out} is there already. Remove it, or choose another --out.")
+    taken = InputError(f"{out} is there already. Remove it, or choose another --out.")
+    if os.path.lexists(out):
+        raise taken
     check_writable(out)
-    kinds = Counter(stage.partition("/")[0] for stage in write_archive(out)["outputs"])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        manifest = write_archive(out, write_result)
+    except FileExistsError:
+        raise taken from None
+    kinds = Counter(stage.partition("/")[0] for stage in manifest["outputs"])
     held = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
     print(f"Wrote {out} ({as_size(out.stat().st_size)}; {held}). To check it:")
     print(f"  tar xf {out.name} && pacsmooth verify {out.name.removesuffix(SUFFIX)}")

@@ -5,14 +5,15 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from pacsmooth.planning import calls
-from pacsmooth.planning.current import Current
-from pacsmooth.planning.presets import keep_recipe
-from pacsmooth.planning.usage import Leftovers, as_size, disk_bytes, files_of_stage, leftovers
+from pacsmooth.planning import invocations
+from pacsmooth.planning.disk import as_size, disk_bytes, files_of_stage
+from pacsmooth.planning.state import Current, Leftovers, leftovers
+from pacsmooth.runtime.columns import columns
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.store.formats import RECORD
 from pacsmooth.store.locks import if_free
-from pacsmooth.store.store import LOCK, RECORD, Store
-from pacsmooth.store.studies import USERS, sharers
+from pacsmooth.store.store import LOCK, Store
+from pacsmooth.store.studies import CONFIG, check_unshared
 
 WORKFLOW_LOCKS = Path(".snakemake/locks")
 
@@ -25,35 +26,50 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    made = calls.calls()
-    current = Current([call for call in made if call in (made[0], calls.PLAIN)] if arguments.forget else made)
+    made = invocations.calls()
+    check_unshared()
+    if arguments.delete:
+        _check_files_are_there(made)
+    current = Current(
+        [call for call in made if call in (made[0], invocations.PLAIN)] if arguments.forget else made
+    )
     store = current.store
-    if others := sharers():
-        raise InputError(
-            f"{others[0]} may use this store too, so nothing is cleaned. If it no longer does, remove its "
-            f"link to the store, and its file in {store.root / USERS}."
-        )
     left = leftovers(current)
     print(f"Keeping all that is reached by: {'; '.join(str(call) for call, _ in current.plans)}.")
     if not (left.receipts or left.stages):
         print("Nothing else is stored.")
         return
     files = [path for receipt in left.receipts for path in receipt.unchanged_files(store)]
-    for receipt in left.receipts:
-        print(f"{'':>10}  {receipt.kind} {receipt.name}")
+    rows = [("", f"{receipt.kind} {receipt.name}") for receipt in left.receipts]
     for stage in left.stages:
-        files += (own := list(files_of_stage(store, stage)))
-        print(f"{as_size(disk_bytes(own)):>10}  {store.root / stage}")
+        own = list(files_of_stage(store, stage))
+        files += own
+        rows.append((as_size(disk_bytes(own)), str(store.root / stage)))
+    print(columns(rows, left=(1,)))
     size = as_size(disk_bytes(files, only_freed=True))
     if not arguments.delete:
         print(f"Adding --delete would remove these, and free {size}.")
         return
     _check_may_delete(current)
-    keep_recipe()
     _remove(store, left)
     if arguments.forget:
-        calls.write_calls(current.calls)
+        invocations.forget_all_but(current.calls)
     print(f"Removed these, which freed {size}.")
+
+
+def _check_files_are_there(made: list[invocations.Invocation]) -> None:
+    """Refuse without config.yaml or a file of the latest call, which not even --forget lets go of."""
+    if str(CONFIG) in invocations.files_of(made) and not CONFIG.exists():
+        raise InputError(
+            f"{CONFIG} is missing, so nothing is removed. Restore it. If it is meant so, make one that holds "
+            "`runs: {}` and `sources: {}`."
+        )
+    for file in invocations.files_of(made[:1]):
+        if not Path(file).exists():
+            raise InputError(
+                f"{file} cannot be read, so nothing is removed. Restore it, or run the workflow without it "
+                "and then add --forget."
+            )
 
 
 def _check_may_delete(current: Current) -> None:
@@ -62,14 +78,17 @@ def _check_may_delete(current: Current) -> None:
             "A workflow is running here, and may still need these. Wait for it. If it was killed, run "
             "`pacsmooth run --unlock` first."
         )
-    if not calls.CALLS.exists():
+    if not invocations.CALLS.exists():
         raise InputError(
             "There is no record of the --config that these were made with. Run the workflow once with each "
             "that you want to keep."
         )
+    readable = [call for call, _ in current.plans]
     for call in current.calls:
-        if call not in [readable for readable, _ in current.plans]:
-            raise InputError(f"{call} cannot be read, and may need these. Mend it, or add --forget.")
+        if call not in readable:
+            cure = "Mend it" if call == invocations.PLAIN else "Mend it, or add --forget"
+            raise InputError(f"{call} cannot be read, and may need these. {cure}.")
+    invocations.check_undamaged(current.calls)
 
 
 def _remove(store: Store, left: Leftovers) -> None:

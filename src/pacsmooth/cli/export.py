@@ -1,16 +1,24 @@
 """Write one network of a run as model.onnx, with a certificate whose trials ran on that file."""
 
 import logging
+import shutil
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.cli.out import check_writable
-from pacsmooth.reports.certificate import write_report
-from pacsmooth.runs.export import export_run
-from pacsmooth.runs.folder import open_run
+from pacsmooth.cli.premises import add_premises, unseen_parts
+from pacsmooth.reports.companions import check_own, write_result
+from pacsmooth.runs.exporting import WORK, ExportRequest, build_export, check_not_withheld
+from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import hash_file
 from pacsmooth.settings.sections import Export
+from pacsmooth.settings.stages import ExportSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.store import outputs
+from pacsmooth.store.locks import in_use
+from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -20,20 +28,74 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("run_dir", type=Path, help="a run's folder, such as results/runs/mnist")
     add("--out", type=Path, metavar="DIR", help="a new folder (default: results/exports/RUN)")
     add("--votes", type=int, metavar="N", help="noisy votes for each answer (default: the run's, or 15)")
+    add(
+        "--attempts",
+        type=int,
+        metavar="K",
+        help="the attacker's attempts (default: one, and 1,000 beside it)",
+    )
     add("--network", choices=["prior", "draw"], help="default: the prior's mean if learned, else one draw")
     add("--int8", action="store_true", help="quantise the network, and certify the quantised one")
     add("--trials", type=int, help="default: the run's")
     add("--data", help="away from the results folder: the run's data_dir, or its source's path")
     add("--trust", metavar="MODULE:FACTORY", help="let the run call this installed factory")
+    add_premises(parser.add_argument_group("for a run that was stored without groups").add_argument)
 
 
 def run(arguments: Namespace) -> None:
     given = {key: value for key in Export.model_fields if (value := getattr(arguments, key)) is not None}
-    options, name = validate(Export, given), open_run(arguments.run_dir)[1].settings.run
-    out: Path = arguments.out or outputs.EXPORTS / Path(name).name
-    check_writable(out / outputs.CERTIFICATE)
-    trust = [arguments.trust] if arguments.trust else []
-    certificate = export_run(arguments.run_dir, out, options, arguments.data, trust)
-    write_report(certificate, out / outputs.REPORT)
+    request = ExportRequest(
+        arguments.run_dir,
+        validate(Export, given),
+        arguments.data,
+        [arguments.trust] if arguments.trust else [],
+        arguments.group or "auto",
+        unseen_parts(arguments),
+    )
+    out: Path = arguments.out or outputs.EXPORTS / Path(open_run(arguments.run_dir)[1].settings.run).name
+    if out.suffix in (".onnx", ".json"):
+        raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
+    check_writable(file := out / outputs.CERTIFICATE)
+    with in_use(file):
+        _check_free(out)
+        work = Store(out.absolute() / WORK)
+        try:
+            export = build_export(request, work)
+            check_not_withheld(run_certificate(work, export), "the exported file")
+        except InputError:
+            if not any(work.root.glob("onnx_trials/*/checkpoint.*")):  # There is nothing to resume.
+                shutil.rmtree(work.root, ignore_errors=True)
+            raise
+        certificate = write_result(work, export, file)
+        shutil.rmtree(work.root)
     print(certificate)
-    log.info(f"Wrote {out / outputs.MODEL}, with its {outputs.CERTIFICATE} and {outputs.REPORT}.")
+    log.info(
+        f"Wrote {out / outputs.MODEL}, with {outputs.SERVER}, {outputs.CERTIFICATE} and {outputs.REPORT}."
+    )
+
+
+def _check_free(out: Path) -> None:
+    """Only an export is ever replaced."""
+    if (out / outputs.CERTIFICATE).exists():
+        try:
+            _, earlier, certificate = open_run(out)
+        except InputError:
+            is_free = (out / WORK).is_dir() and (out / outputs.CONTENTS).exists()
+        else:
+            is_free = earlier.has(ExportSettings)
+            _check_model_is_own(out, certificate)
+    else:
+        is_free = (out / WORK).is_dir() or all(path.name.endswith(".lock") for path in out.iterdir())
+    if not is_free:
+        raise InputError(f"{out} exists, and is not an earlier export. Give --out a new or empty folder.")
+    check_own([out / name for name in (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT)], out)
+
+
+def _check_model_is_own(out: Path, earlier: Certificate) -> None:
+    """Work that was stopped as it wrote its results may have left the new file already."""
+    model, own = out / outputs.MODEL, [earlier.file and earlier.file.sha256]
+    own += map(hash_file, out.glob(f"{WORK}/network/*/{outputs.MODEL}"))
+    if earlier.file and model.is_file() and hash_file(model) not in own:
+        raise InputError(
+            f"{model} is not the file that was exported there. Move it away, or choose another --out."
+        )

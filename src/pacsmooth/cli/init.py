@@ -1,4 +1,4 @@
-"""Make a working folder with a config and a SLURM profile to edit. No file is ever overwritten."""
+"""Make a working folder with a short config and a SLURM profile to edit. No file is ever overwritten."""
 
 import os
 import shlex
@@ -9,33 +9,41 @@ from pathlib import Path
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import write_bytes
+from pacsmooth.runtime.new_files import new_file
 
 IGNORED = b"/.snakemake/\n/archive.tar.gz\n/data/\n/figures/\n/results/\n__pycache__/\n"
+STARTER = Path(__file__).with_name("starter.yaml")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=Path, help="a new folder, or one without a config.yaml")
+    parser.add_argument("--paper", action="store_true", help="write the paper's study: its runs and figures")
 
 
 def run(arguments: Namespace) -> None:
     folder: Path = arguments.folder
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Name a folder.")
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} is a file, or a link to no folder. Name a folder.")
     if os.path.lexists(folder / "config.yaml"):
         raise InputError(f"{folder} already has a config.yaml. Use it as it is, or name another folder.")
     # The config comes last, so that an attempt that fails can be repeated.
-    copied = {name: (BUNDLE / name).read_bytes() for name in ("slurm/config.yaml", "config.yaml")}
+    config = BUNDLE / "config.yaml" if arguments.paper else STARTER
+    originals = {"slurm/config.yaml": BUNDLE / "slurm/config.yaml", "config.yaml": config}
+    copied = {name: path.read_bytes() for name, path in originals.items()}
     for name, content in {".gitignore": IGNORED, **copied}.items():
-        if os.path.lexists(path := folder / name):
-            print(f"Kept  {path}")
-        else:
-            write_bytes(path, content)
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with new_file(path) as file:
+                file.write(content)
             print(f"Wrote {path}")
+        except FileExistsError:
+            print(f"Kept  {path}")
     print("\nFor a first run, which needs pacsmooth's `demo` extra:")
     if not folder.samefile("."):
         print(f"  cd {shlex.quote(str(folder))}")
-    print(f"  {_own_command()} run -c all --config preset=demo -- figures/fig1.pdf")
+    first_figure = " --config preset=demo -- figures/fig1.pdf" if arguments.paper else ""
+    print(f"  {_own_command()} run -c all{first_figure}")
 
 
 def _own_command() -> str:

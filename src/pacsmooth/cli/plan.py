@@ -5,14 +5,15 @@ from argparse import ArgumentParser, Namespace
 from functools import reduce
 from pathlib import Path
 
-from pacsmooth.planning.cost import Costs
+from pacsmooth.planning.cost.estimates import Costs
+from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.summary import summary
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.rates import Measured
-from pacsmooth.planning.status import Status
+from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.planning.summary import summary
+from pacsmooth.runtime.columns import columns
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.layers import merge
 from pacsmooth.settings.stages import ShardSettings
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> None:
     targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
     files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
     config = reduce(merge, [*map(read_yaml, files), _overrides(arguments.config)])
-    plan, status = Plan(Study(config)), Status()
+    plan, status = Plan(Study(config)), Completion()
     stages = status.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
@@ -49,19 +50,20 @@ def run(arguments: Namespace) -> None:
 def _overrides(items: list[str]) -> Json:
     if not (settings := [item for item in items if "=" in item]):
         return {}
-    from snakemake.cli import parse_config
+    from pacsmooth.jobs.snakemake.configs import config_values  # Snakemake takes a second to import.
 
-    return dict(parse_config(settings))
+    return config_values(settings)
 
 
 def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
     """One row for all the shards of a stage."""
     groups = dict[object, list[AnyStage]]()
     for stage in stages:
-        groups.setdefault(stage.stream if stage.has(ShardSettings) else stage.id, []).append(stage)
-    width = max(len(stage.id) for stage in stages)
-    print(f"{'stage':{width}}  {'jobs':>5}  {'passes':>8}  {'one core':>11}  {'one GPU':>9}")
+        whole = hash_json([stage.kind, stage.stored | {"shard": 0}, [each.id for each in stage.parents]])
+        groups.setdefault(whole if stage.has(ShardSettings) else stage.id, []).append(stage)
+    rows = [["stage", "jobs", "passes", "one core", "one GPU"]]
     for group in groups.values():
         total = costs.total(group)
-        work = f"{total.passes:8.1e}  {duration(total.core_seconds):>11}  {duration(total.gpu_seconds):>9}"
-        print(f"{group[0].id:{width}}  {len(group):5}  {work if total.passes else ''}".rstrip())
+        work = [f"{total.passes:.1e}", duration(total.core_seconds), duration(total.gpu_seconds)]
+        rows.append([group[0].id, str(len(group)), *(work if total.passes else [])])
+    print(columns(rows))

@@ -1,12 +1,17 @@
-"""Classify images with a run's certified classifier: a class or an abstention, and a radius, for each."""
+"""Classify images with a run's certified classifier: a class or an abstention, and any radius, for each."""
 
+import csv
 import math
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.cli.out import check_writable
+from pacsmooth.runtime.columns import columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
+
+HEADER = "image,label,name,radius\n"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,11 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if arguments.out:
-        check_writable(arguments.out)
-        if arguments.out.exists() and any(
-            each.exists() and each.samefile(arguments.out) for each in arguments.images
-        ):
-            raise InputError(f"{arguments.out} is an input. Choose another --out.")
+        _check_out(arguments.out)
 
     import pandas as pd
 
@@ -40,10 +41,35 @@ def run(arguments: Namespace) -> None:
     )
     rows = [("radius", "class", "image")]
     for each in predictions:
-        radius = "-" if classifier.votes else f"{math.floor(each.radius * 1000) / 1000:.3f}"
+        radius = f"{math.floor(each.radius * 1000) / 1000:.3f}" if classifier.gives_radii else "-"
         rows.append(("-", "(abstains)", each.image) if each.name is None else (radius, each.name, each.image))
-    width = max(len(name) for _, name, _ in rows)
-    print("\n".join(f"{radius:>6}  {name:<{width}}  {image}" for radius, name, image in rows))
+    print(columns(rows, left=(1, 2)))
     if arguments.out:
         table = pd.DataFrame(predictions).astype({"label": "Int64"})
+        if not classifier.gives_radii:
+            table["radius"] = None
+        # The votes may have taken hours.
+        _check_out(arguments.out)
         write_bytes(arguments.out, to_csv(table).encode())
+
+
+def _check_out(path: Path) -> None:
+    check_writable(path)
+    if path.is_symlink() or (path.exists() and not _holds_predictions(path)):
+        raise InputError(f"{path} exists, and is not an earlier table of predictions. Choose another --out.")
+
+
+def _holds_predictions(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        if file.readline(len(HEADER)) != HEADER:
+            return False
+        try:
+            return all(map(_is_prediction, csv.reader(file)))
+        except csv.Error:
+            return False
+
+
+def _is_prediction(row: list[str]) -> bool:
+    return len(row) == 4 and bool(re.fullmatch(r"\d*,[\d.e-]*", f"{row[1]},{row[3]}"))

@@ -3,13 +3,10 @@
 import os
 import sys
 
-from pacsmooth.bundle import BUNDLE
-
 
 def run(argv: list[str]) -> None:
     """Snakemake replaces this process, so that signals and the exit status are its own.
 
     `-P` keeps the folder's own Python files from shadowing what Snakemake imports.
     """
-    snakefile = str(BUNDLE / "Snakefile")
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", "--snakefile", snakefile, *argv])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "pacsmooth.jobs.snakemake.command", *argv])

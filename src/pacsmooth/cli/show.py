@@ -8,9 +8,9 @@ from contextlib import chdir
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.cli.columns import columns
-from pacsmooth.planning.current import standing
+from pacsmooth.planning.state import why_outdated
 from pacsmooth.runs.compare import INTERVALS, Side, bound_rows, setting_rows
+from pacsmooth.runtime.columns import columns
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.store.outputs import CERTIFICATE, RUNS
 
@@ -64,29 +64,29 @@ def _files(given: str) -> list[Path]:
 
 def _standing(file: Path, certificate: Certificate) -> str | None:
     runs = (folder := file.absolute().parent).parent
-    if runs.parts[-2:] != RUNS.parts or "settings" not in certificate.details:
+    if runs.parts[-2:] != RUNS.parts or not certificate.settings:
         return None
     try:
         with chdir(runs.parents[1]):
-            return standing(folder.name, certificate.details["settings"])
+            return why_outdated(folder.name, certificate.settings)
     except (InputError, OSError) as error:
         log.warning(f"Warning: cannot tell whether the config still has this run. {error}")
         return None
 
 
 def _show(certificate: Certificate) -> None:
-    if certificate.details.get("preset") == "none":
-        print("Model {run} on {data}".format_map(certificate.details))
-    elif "run" in certificate.details:
-        print("Run {run} on {data}, preset {preset}".format_map(certificate.details))
-    if file := certificate.details.get("file"):
-        print("File {name}, SHA-256 {sha256}".format_map(file))
+    if certificate.preset == "none":
+        print(f"Model {certificate.run} on {certificate.data}")
+    elif certificate.run:
+        print(f"Run {certificate.run} on {certificate.data}, preset {certificate.preset}")
+    if certificate.file:
+        print(f"File {certificate.file.name}, SHA-256 {certificate.file.sha256}")
     print(certificate)
 
 
 def _compare(sides: list[Side]) -> None:
     bounds = bound_rows(sides)
-    print(columns(setting_rows(sides), words=1 + len(sides)), columns(bounds), sep="\n\n")
+    print(columns(setting_rows(sides), left=range(1 + len(sides))), columns(bounds), sep="\n\n")
     notes = [f"{side.name}: {note}" for side in sides for note in _first_notes(side)]
     print("", *(textwrap.fill(text, 100) for text in (INTERVALS, *notes)), sep="\n")
 

@@ -3,16 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from pacsmooth.cli.columns import columns
-from pacsmooth.planning.current import Current
-from pacsmooth.planning.usage import as_size, disk_bytes, files_in, leftovers, running, stored_ids
+from pacsmooth.planning.disk import as_size, disk_bytes, files_in, running, stored_ids
+from pacsmooth.planning.state import Current, leftovers
+from pacsmooth.runtime.columns import columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import read_json
 from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.stages import DataSettings
 from pacsmooth.store import outputs
+from pacsmooth.store.formats import RECORD
 from pacsmooth.store.stage import AnyStage
-from pacsmooth.store.store import CHECKPOINT, RECORD, Store
+from pacsmooth.store.store import CHECKPOINT, Store
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def run(arguments: Namespace) -> None:
         if name not in runs:
             rows.append([name, "not in the config", "", *_cost_of_folder(name)])
     print(f"Under {call}:")
-    print(columns([["run", "state", "stages", "time", "disk"], *rows], words=2))
+    print(columns([["run", "state", "stages", "time", "disk"], *rows], left=(0, 1)))
     if waiting and not arguments.all:
         print(f"{waiting} more runs have not been asked for.")
     time, disk = _cost(store, stored_ids(store))

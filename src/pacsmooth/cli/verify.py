@@ -5,13 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, SINGLE_DRAW, Certificate
-from pacsmooth.runs.archive import MANIFEST, SUFFIX, check_files, check_listing
-from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.certifying.premises import ESTABLISHED
+from pacsmooth.cli.gate import add_gate, check_limits, gate
+from pacsmooth.cli.premises import add_premises, unseen_parts
+from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.reports.companions import check_companions
+from pacsmooth.runs.archive import MANIFEST, SUFFIX, check_files, check_joint_bounds, check_listing
+from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
 from pacsmooth.runs.images import certified_images
+from pacsmooth.runs.older import check_premises, with_older_premises
 from pacsmooth.runs.trust import edited_classifier
-from pacsmooth.runs.verify import check_bounds, check_file, check_hashes, check_split
-from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.choices import CERTIFIERS, MODELS
+from pacsmooth.runs.verify import check_bounds, check_file, check_hashes, check_no_other_file, check_split
+from pacsmooth.runtime.errors import InputError, located
+from pacsmooth.settings.choices import CERTIFIERS
 from pacsmooth.settings.stages import (
     DisplaySettings,
     ExportSettings,
@@ -19,6 +25,7 @@ from pacsmooth.settings.stages import (
     RunSettings,
     TrialSettings,
 )
+from pacsmooth.steps.bound import is_older
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -28,6 +35,7 @@ RECOMPUTED = {
     SINGLE_DRAW: "every bound follows from the raw counts and the seed's draw, taken to be the file's",
     HOLD_OUT: "every bound follows from the raw counts",
 }
+WITHOUT_REPLAY = "Verified, taking the raw counts as given (--replay reruns trials)."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -47,7 +55,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="MODULE:NAME",
-        help="let the run call this installed model or certifier",
+        help="let the run call this inequality, or this installed model or certifier",
+    )
+    add_gate(parser.add_argument)
+    add_premises(
+        parser.add_argument_group("for the gate, on a result that was stored without groups").add_argument
     )
 
 
@@ -61,26 +73,54 @@ def run(arguments: Namespace) -> None:
         if (folder / MANIFEST).exists():
             _verify_archive(folder, arguments)
         else:
-            recomputed = _verify_run(folder, arguments, lambda line: print("ok:", line))
-            print(_verdict(arguments), recomputed.meaning(), *recomputed.notes, sep="\n")
+            certificate, verdict = _verify_run(folder, arguments, lambda line: print("ok:", line))
+            print(verdict, certificate.meaning(), *_caveats(certificate), sep="\n")
+            gate(certificate, arguments.max_bound)
     except (KeyError, IndexError, TypeError, AttributeError, StopIteration) as error:
         raise InputError(f"A record in {folder} is malformed ({error!r}).") from None
 
 
-def _verify_run(folder: Path, arguments: Namespace, passed: Callable[[str], object]) -> Certificate:
+def _verify_run(
+    folder: Path, arguments: Namespace, passed: Callable[[str], object]
+) -> tuple[Certificate, str]:
+    """The certificate under today's rules, and the verdict."""
     store, stage, certificate = open_run(folder)
+    check_limits(arguments.max_bound, certificate.radii)
+    file = certificate_file(folder)
     passed(check_hashes(store, stage))
     if stage.has(ExportSettings):
-        passed(check_file(store, stage))
+        passed(check_file(store, stage, file.parent))
+    elif file.name == outputs.CERTIFICATE:
+        check_no_other_file(stage, file.parent)
     passed(check_split(store, stage))
     recomputed = check_bounds(store, stage, certificate, arguments.trust)
     passed("no shard or trial is missing or repeated")
     passed(RECOMPUTED[recomputed.kind])
+    if companions := check_companions(store, stage, certificate, file):
+        passed(f"what lies beside the certificate agrees with it: {', '.join(companions)}")
+    if recomputed.withheld and (arguments.max_bound or not is_older(stage)):
+        raise InputError(f"The bound of {folder} is withheld. {recomputed.withheld}")
+    if is_older(stage):
+        recomputed = _under_todays_rules(store, stage, recomputed, arguments)
+        passed("an earlier release made this, so from here on its counts are read under today's rules")
     if arguments.replay:
-        passed(_replay(store, stage, arguments.replay, arguments.data, arguments.trust))
-    elif caveat := edited_classifier(stage) or _untraced(store, stage):
+        return recomputed, _replay(store, stage, arguments, passed)
+    if caveat := edited_classifier(stage) or _untraced(store, stage):
         print("Warning:", caveat)
-    return recomputed
+    return recomputed, WITHOUT_REPLAY
+
+
+def _under_todays_rules(
+    store: Store, run: Stage[RunSettings], certificate: Certificate, arguments: Namespace
+) -> Certificate:
+    """An older certificate with the premises that were not checked. The gate checks those that it can."""
+    is_grouped = False
+    if arguments.max_bound:
+        with located(f"the result {run.settings.run}"):
+            is_grouped = check_premises(
+                store, run, arguments.data, arguments.group or "auto", unseen_parts(arguments)
+            )
+    return with_older_premises(certificate, run, is_grouped)
 
 
 def _verify_archive(folder: Path, arguments: Namespace) -> None:
@@ -98,16 +138,18 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
         if stage.has(RunSettings):
             own = folder / outputs.paths(stage)[0].parent
             _check_own_certifier(stage, arguments.trust)
-            recomputed = _verify_run(own, arguments, lambda line: None)
+            recomputed, _ = _verify_run(own, arguments, lambda line: None)
             # Figures are recomputed from the archive's store, so that must hold this very certificate.
             if open_run(own)[2].to_json() != run_certificate(store, stage).to_json():
                 raise InputError(f"{own} is not the run that {store.root} holds.")
+            check_joint_bounds(store, stage, named, own, arguments.trust)
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: {RECOMPUTED[recomputed.kind]}")
-            print(*(f"    Note: {note}\n" for note in recomputed.notes), sep="", end="")
+            print(*(f"    {line}\n" for line in _caveats(recomputed)), sep="", end="")
+            gate(recomputed, arguments.max_bound)
         elif stage.has((DisplaySettings, ResultsSettings)):
             check_numbers(folder, store, stage)
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: its CSV file follows from the runs")
-    print(_verdict(arguments))
+    print(WITHOUT_REPLAY)
 
 
 def _check_own_certifier(run: Stage[RunSettings], trust: list[str]) -> None:
@@ -119,14 +161,18 @@ def _check_own_certifier(run: Stage[RunSettings], trust: list[str]) -> None:
         )
 
 
-def _verdict(arguments: Namespace) -> str:
-    return (
-        f"Verified{'' if arguments.replay else ', taking the raw counts as given (--replay reruns trials)'}."
-    )
+def _caveats(certificate: Certificate) -> list[str]:
+    """The notes, and each premise that was not established."""
+    open_ones = [each for each in certificate.premises if each.standing != ESTABLISHED]
+    return [
+        *certificate.notes,
+        *(f"{each.standing.capitalize()}: {each.name}. {each.detail}" for each in open_ones),
+    ]
 
 
 def _untraced(store: Store, run: Stage[RunSettings]) -> str | None:
-    if run.prior.settings.model in MODELS or store.record(run.find(TrialSettings))["format"] > 1:
+    is_own = form_named(run.prior.settings.model).runs_users_code
+    if not is_own or store.record(run.find(TrialSettings))["format"] > 1:
         return None
     return (
         "These trials were stored in format 1, when a network that caches values computed from its weights "
@@ -134,8 +180,17 @@ def _untraced(store: Store, run: Stage[RunSettings]) -> str | None:
     )
 
 
-def _replay(store: Store, run: Stage[RunSettings], count: int, data: str | None, trust: list[str]) -> str:
+def _replay(
+    store: Store, run: Stage[RunSettings], arguments: Namespace, passed: Callable[[str], object]
+) -> str:
+    """Returns the verdict."""
     from pacsmooth.runs.replay import replay
 
-    with certified_images(store, run, data) as images:
-        return replay(store, run, images, count, trust)
+    with certified_images(store, run, arguments.data) as images:
+        replayed = replay(store, run, images, arguments.replay, arguments.trust)
+    passed(f"{replayed.trials:,} trials, picked at random and run again, gave their stored counts")
+    for shards in replayed.left_out:
+        print(f"Not replayed: {shards}.")
+    if replayed.left_out:
+        return "Verified, taking as given the raw counts of the shards that this machine cannot replay."
+    return "Verified."

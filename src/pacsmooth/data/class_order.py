@@ -25,7 +25,8 @@ def reorder(found: Sequence[str], wanted: Sequence[str], used: Array) -> tuple[t
     indices = [exact.get(name) or places.get(_loosely(name), []) for name in found]
     if all(name.isdecimal() and int(name) < len(wanted) for name in found) and not any(indices):
         indices = [[int(name)] for name in found]
-    if unclear := [found[label] for label in used.tolist() if len(indices[label]) != 1]:
+    unclear = [found[label] for label in used.tolist() if len(indices[label]) != 1]
+    if unclear:
         raise InputError(
             f"The model's classes ({some(wanted)}) do not name {some(unclear)} exactly once. Name "
             "each logit, in order, with --classes (in the config, the source's `classes`)."

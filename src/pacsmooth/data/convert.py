@@ -1,44 +1,36 @@
 """Convert a user's own data, in any of its forms, to a `Dataset` on disk."""
 
 import logging
-import math
-import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pacsmooth.data import archives, arrays, cifar_batches, image_files, limits
+from pacsmooth.data import limits
 from pacsmooth.data.collection import Collection
-from pacsmooth.data.dataset import Dataset, Pixels, Preprocessing, write_dataset
-from pacsmooth.data.names import is_batch, is_idx, is_table, some
+from pacsmooth.data.dataset import Dataset, Shape, write_dataset
+from pacsmooth.data.files import archives, arrays, cifar_batches, image_files
+from pacsmooth.data.files.tree import Tree
+from pacsmooth.data.groups.copies import copy_groups
+from pacsmooth.data.groups.groups import GROUPS, Groups, group_places
+from pacsmooth.data.groups.relations import named_groups
+from pacsmooth.data.images.pixel_space import Wanted
+from pacsmooth.data.images.selection import select
+from pacsmooth.data.images.spool import Spool
+from pacsmooth.data.names import ARRAY_CURE, is_array, is_batch, is_idx, is_table, some
 from pacsmooth.data.notes import Notes
 from pacsmooth.data.parts import PARTS
-from pacsmooth.data.pixels import quantise, resized, with_channels
+from pacsmooth.data.seen_parts import as_unseen, mark_of, with_wrapper
 from pacsmooth.data.sources import MLXTEND, holds_batches, holds_idx, idx_pair, locate, unreadable
-from pacsmooth.data.tree import Tree
-from pacsmooth.data.wide_pixels import WideImages
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 
-# Where an image starts in the spool, and its length.
-Span = tuple[int, int]
-
 # Arbitrary, but changing it changes every data set that has no test part.
 HOLD_BACK_SEED = 132_478_439
-FROM_VALIDATION = (
-    "The test part is the source's validation part. "
-    "A certificate on it is false for a checkpoint that was chosen on it."
-)
-ONLY_TRAINING = (
-    "Every labelled example is marked as training data. "
-    "A certificate on them is false for a model that was trained on them."
-)
 
 
 def convert(
@@ -48,31 +40,65 @@ def convert(
     resize: tuple[int, int] | None = None,
     channels: int | None = None,
     test_share: float = 0.1,
+    own_pixels: bool = False,
+    group: str | None = None,
+    unseen: Sequence[str] = (),
 ) -> Dataset:
-    """Convert the source at `path` into `folder`. `resize` is (height, width)."""
+    """Convert the source at `path` into `folder`. The options are those of `DataSettings`."""
     _check_options(resize, channels, test_share)
-    size = None if resize is None else (int(resize[0]), int(resize[1]))
+    wanted = Wanted(resize and (int(resize[0]), int(resize[1])), channels, own_pixels)
     try:
         source = locate(path)
         folder.mkdir(parents=True, exist_ok=True)
         collection = _read(path, source, channels, folder)
-        in_test = _choose_test(path, collection, test_share)
+        collection = replace(
+            collection, parts=as_unseen(with_wrapper(collection.parts, collection.files), unseen)
+        )
+        named_test = _named_test_part(path, collection)
+        relation = named_groups(path, collection, group) if group else None
         with tempfile.TemporaryFile(dir=folder) as file:
-            spool = _Spool(file, len(in_test))
-            preprocessing, wide = _decode_all(path, collection, spool, size, channels, folder)
-            notes = _notes(path, collection, wide, has_test=bool(in_test.any()))
-            train, test = (
-                (spool.read(np.flatnonzero(chosen), preprocessing), collection.labels[chosen])
-                for chosen in (~in_test, in_test)
-            )
-            dataset = write_dataset(folder, train, test, collection.classes, preprocessing, notes)
+            spool = Spool(file, path, collection, wanted, folder)
+            groups = Groups.of(spool.copies(), collection.names, relation) if group else None
+            ids = groups.ids if groups else np.arange(len(spool))
+            in_test = _hold_back(path, ids, test_share) if named_test is None else named_test
+            sentences = [*(relation.notes if relation else collection.notes), *spool.wide.notes()]
+            for sentence in sentences:
+                log.warning(f"{path}: {sentence}")
+            notes = Notes(tuple(filter(None, [*sentences, mark_of(collection.parts)])))
+            parts = np.flatnonzero(~in_test), np.flatnonzero(in_test)
+            if groups:
+                groups.reordered(np.concatenate(parts)).write(folder / GROUPS)
+            train, test = ((spool.read(part), collection.labels[part]) for part in parts)
+            dataset = write_dataset(folder, train, test, collection.classes, spool.preprocessing, notes)
     except OSError as error:
         raise unreadable(error, f"Converting {path} into {folder}") from None
     log.info(
         f"{path}: {len(dataset.train):,} training and {len(dataset.test):,} test images of "
-        f"{'×'.join(map(str, preprocessing.shape))}, in the classes {some(dataset.classes, 10)}."
+        f"{'×'.join(map(str, dataset.preprocessing.shape))}, in the classes {some(dataset.classes, 10)}."
     )
+    if groups and (count := len(np.unique(groups.ids))) < len(groups.ids):
+        related = f", and images with the same {groups.title}," if groups.title else ""
+        log.info(f"{path}: copies{related} count once, which leaves {count:,} groups.")
     return dataset
+
+
+def groups_of_converted(
+    data: Dataset, path: str, scratch: Path, *, channels: int | None, test_share: float, group: str
+) -> Groups:
+    """The groups of data that were converted from the source at `path` without any."""
+    collection = _read(path, locate(path), channels, scratch)
+    relation = named_groups(path, collection, group)
+    count = len(collection.labels)
+    named_test = _named_test_part(path, collection)
+    in_test = _hold_back(path, np.arange(count), test_share) if named_test is None else named_test
+    stored_order = np.concatenate([np.flatnonzero(~in_test), np.flatnonzero(in_test)])
+    copies = copy_groups(select(data, np.argsort(stored_order)).images)
+    return Groups.of(copies, collection.names, relation).reordered(stored_order)
+
+
+def file_shapes(path: str, channels: int | None, scratch: Path) -> set[Shape]:
+    """The shapes that a source's images have in their files."""
+    return {image.shape for _, _, image in _read(path, locate(path), channels, scratch).images}
 
 
 def _check_options(resize: tuple[int, int] | None, channels: int | None, test_share: float) -> None:
@@ -98,6 +124,8 @@ def _read(path: str, source: Path, channels: int | None, scratch: Path) -> Colle
             return cifar_batches.read_batch_file(source)
         if source.suffix.lower() == ".npz":
             return arrays.read_npz_file(source, channels, scratch)
+        if is_array(source.name):
+            raise InputError(f"{path} is one array, with no labels. {ARRAY_CURE}.")
         if source.suffix.lower() in (".xlsx", ".ods", ".pt", ".pth") or not archives.is_archive(source):
             raise InputError(
                 f"{path} is not in a known form. Give a folder with a subfolder for each class, a table of "
@@ -110,11 +138,11 @@ def _read(path: str, source: Path, channels: int | None, scratch: Path) -> Colle
     return cifar_batches.read_batches(tree) if holds_batches(tree.names) else image_files.read_tree(tree)
 
 
-def _choose_test(path: str, collection: Collection, test_share: float) -> NDArray[np.bool_]:
-    """Which examples form the test part."""
+def _named_test_part(path: str, collection: Collection) -> NDArray[np.bool_] | None:
+    """Which examples form the test part, if the source has one."""
     present = [part for part in PARTS if part in collection.parts]
     if len(present) < 2:
-        return _hold_back(path, len(collection.parts), test_share)
+        return None
     parts = np.array(collection.parts)
     for part, title in (("val", "validation"), ("eval", "evaluation")):
         if part in present:
@@ -130,98 +158,15 @@ def _choose_test(path: str, collection: Collection, test_share: float) -> NDArra
     return in_test
 
 
-def _notes(path: str, collection: Collection, wide: WideImages, *, has_test: bool) -> Notes:
-    only_training = set(collection.parts) == {"train"}
-    sentences = collection.notes + wide.notes()
-    if (
-        {"val", "eval"} & set(collection.parts)
-        and "test" not in collection.parts
-        and "train" in collection.parts
-    ):
-        sentences.append(FROM_VALIDATION)
-    if only_training and not has_test:
-        sentences.append(ONLY_TRAINING)
-    for sentence in sentences:
-        log.warning(f"{path}: {sentence}")
-    return Notes(tuple(sentences), only_training)
-
-
-def _hold_back(path: str, count: int, share: float) -> NDArray[np.bool_]:
-    """A choice that depended on labels or pixels would make the examples that remain dependent."""
-    held = min(round(count * share), count - 1)
-    if share:
-        log.info(f"{path} has no test part, so {held:,} of its {count:,} examples are held back at random.")
+def _hold_back(path: str, groups: np.ndarray, share: float) -> NDArray[np.bool_]:
+    """Whole groups, at random. A choice that depended on labels would make the rest dependent."""
     # RandomState, unlike Generator, gives the same stream in every version of NumPy.
-    return np.random.RandomState(HOLD_BACK_SEED).permutation(count) < held
-
-
-class _Spool:
-    """Decoded images wait on disk, because the channel count is known only after the last of them."""
-
-    def __init__(self, file: IO[bytes], count: int) -> None:
-        self._file = file
-        self._spans = np.zeros((count, 2), dtype=np.int64)
-
-    def write(self, image: Pixels) -> Span:
-        span = self._file.tell(), image.size
-        self._file.write(image.tobytes())
-        return span
-
-    def place(self, position: int, span: Span) -> None:
-        self._spans[position] = span
-
-    def read(self, positions: NDArray[np.intp], preprocessing: Preprocessing) -> Iterator[Pixels]:
-        for start, length in self._spans[positions].tolist():
-            self._file.seek(start)
-            image = np.frombuffer(self._file.read(length), dtype=np.uint8)
-            yield with_channels(
-                "An image", image.reshape(-1, *preprocessing.shape[1:]), preprocessing.channels
-            )
-
-
-def _decode_all(
-    path: str,
-    collection: Collection,
-    spool: _Spool,
-    resize: tuple[int, int] | None,
-    channels: int | None,
-    folder: Path,
-) -> tuple[Preprocessing, WideImages]:
-    def conformed(name: str, image: Pixels) -> Pixels:
-        image = resized(image, resize) if resize else image
-        return with_channels(name, image, channels) if channels else image
-
-    count = len(collection.labels)
-    progress = Progress(f"Converting {path}", count)
-    free = shutil.disk_usage(folder).free
-    first_name, shape = "", (0, 0, 0)
-    wide, as_bytes = WideImages(), {}
-    for position, name, decoded in collection.images:
-        image = conformed(name, quantise(decoded))
-        if first_name and image.shape[1:] != shape[1:]:
-            raise InputError(
-                f"{name} is {image.shape[1]}×{image.shape[2]}, but {first_name} is {shape[1]}×{shape[2]}. "
-                "Give them one size with `resize: [H, W]` (on the command line, --resize H W)."
-            )
-        if len(image) > shape[0]:
-            first_name, shape = name, (len(image), image.shape[1], image.shape[2])
-            _check_room(path, count * math.prod(shape), free, folder)
-        spool.place(position, spool.write(image))
-        if wide.may_be_bytes(decoded):
-            as_bytes[position] = spool.write(conformed(name, decoded.astype(np.uint8)))
-        progress.advance()
-    if wide.are_black:
-        raise InputError(f"{path}: its images of 16 bits all come out black. Save them with 8 bits.")
-    for position, span in as_bytes.items() if wide.are_bytes else ():
-        spool.place(position, span)
-    return Preprocessing(*shape, resize=resize is not None), wide
-
-
-def _check_room(path: str, size: int, free: int, folder: Path) -> None:
-    cure = "Make the images smaller with `resize`."
-    limits.check_bytes(f"{path} would convert to", size, limits.MAX_CONVERTED_BYTES, cure)
-    if 2 * size > free:
-        raise InputError(
-            f"Converting {path} needs {2 * size / limits.GIB:,.1f} GiB, "
-            f"but {folder} has {free / limits.GIB:,.1f} GiB free. {cure}"
+    places = group_places(groups, np.random.RandomState(HOLD_BACK_SEED).permutation(len(groups)))
+    count = int(places.max()) + 1
+    held: NDArray[np.bool_] = places < min(round(count * share), count - 1)
+    if share:
+        log.info(
+            f"{path} has no test part, so {held.sum():,} of its {len(held):,} examples are held back "
+            "at random."
         )
+    return held

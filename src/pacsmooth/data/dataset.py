@@ -9,16 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import TypeAdapter, ValidationError
 
 from pacsmooth.data.notes import Notes
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic, read_json, write_json
+from pacsmooth.runtime.files import Json, atomic, check_format, read_json, write_json
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
 Array = NDArray[Any]
+Shape = tuple[int, int, int]
 
-FORMAT = 1
+# Format 2 is that of data which the network enlarges. All others are still written in format 1.
+FORMAT = 2
 DESCRIPTION = "dataset.json"
 FILES = (DESCRIPTION, "train-images.npy", "train-labels.npy", "test-images.npy", "test-labels.npy")
 CHUNK_BYTES = 2**24
@@ -26,27 +29,37 @@ CHUNK_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The shape of the network's input, and whether images of another size are resized or refused."""
+    """The shape in which images get their noise, and whether those of another size are resized or refused."""
 
     channels: int
     height: int
     width: int
     resize: bool
+    # The shape that the network enlarges them to, after the noise.
+    enlarged: Shape | None = None
+    # What was done to the files before the noise, such as "shrunk".
+    changed: str | None = None
+    # The value of white in files of 16 bits, if there were any.
+    white: int | None = None
 
     @property
-    def shape(self) -> tuple[int, int, int]:
+    def shape(self) -> Shape:
         return self.channels, self.height, self.width
 
+    @property
+    def network_shape(self) -> Shape:
+        """The shape that the network's first layer takes."""
+        return self.enlarged or self.shape
+
     def to_json(self) -> Json:
-        return asdict(self)
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        return given | ({"enlarged": list(self.enlarged)} if self.enlarged else {})
 
     @classmethod
     def from_json(cls, record: Json) -> Self:
         try:
-            return cls(
-                int(record["channels"]), int(record["height"]), int(record["width"]), bool(record["resize"])
-            )
-        except (KeyError, TypeError, ValueError):
+            return TypeAdapter(cls).validate_python(record)
+        except ValidationError:
             raise InputError(f"The stored preprocessing is damaged: {record}.") from None
 
 
@@ -83,15 +96,17 @@ class Dataset:
     preprocessing: Preprocessing
     notes: Notes = field(default_factory=Notes)
 
+    @property
+    def labels(self) -> Labels:
+        """Those of the training part, and then those of the test part."""
+        return np.concatenate([self.train.labels, self.test.labels])
+
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Memory-map, read-only, what `write_dataset` wrote."""
         record = read_json(folder / DESCRIPTION)
         cure = f"Delete {folder} to convert the data again."
-        if record.get("format") != FORMAT:
-            raise InputError(
-                f"{folder / DESCRIPTION} has format {record.get('format')}, not {FORMAT}. {cure}"
-            )
+        check_format(folder / DESCRIPTION, record.get("format"), FORMAT)
         try:
             preprocessing = Preprocessing.from_json(record["preprocessing"])
             train, test = (
@@ -122,7 +137,8 @@ def write_dataset(
     notes: Notes | None = None,
 ) -> Dataset:
     """Store each part's images, which may come one by one, and labels. The record comes last."""
-    record: Json = {"format": FORMAT, "classes": classes, "preprocessing": preprocessing.to_json()}
+    version = FORMAT if preprocessing.enlarged else 1
+    record: Json = {"format": version, "classes": classes, "preprocessing": preprocessing.to_json()}
     with ExitStack() as stack:
         for part, (images, labels) in {"train": train, "test": test}.items():
             record[part] = len(labels)

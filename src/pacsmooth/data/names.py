@@ -11,6 +11,10 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif", ".jxl", ".dcm"),
 )
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".parquet")
+ARRAY_CURE = (
+    "Save images and labels in one .npz, as in np.savez('data.npz', images=np.load('images.npy'), "
+    "labels=np.load('labels.npy')), and give that file"
+)
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "icon\r"}
 _IDX = re.compile(r"idx\d-(ubyte|int)(\.gz)?$|\.idx(\.gz)?$", re.IGNORECASE)
 _BATCH = re.compile(r"(^|/)(data_batch_\d+|test_batch)(\.bin)?$")
@@ -23,6 +27,10 @@ def is_image(name: str) -> bool:
 
 def is_idx(name: str) -> bool:
     return bool(_IDX.search(name))
+
+
+def is_array(name: str) -> bool:
+    return name.lower().endswith((".npy", ".npz"))
 
 
 def is_table(name: str) -> bool:

@@ -15,16 +15,14 @@ NOTES = "notes.json"
 @dataclass(frozen=True)
 class Notes:
     sentences: tuple[str, ...] = ()
-    # Whether the source marks every example as training data, so that a model of its own has seen them.
-    only_training: bool = False
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         if not (path := folder / NOTES).exists():
             return cls()
         match read_json(path):
-            case {"format": 1, "sentences": list() as sentences, "only_training": bool() as only_training}:
-                return cls(tuple(sentences), only_training)
+            case {"format": 1, "sentences": list() as sentences}:
+                return cls(tuple(sentences))
         raise InputError(f"{path} is damaged. Delete {folder} to convert the data again.")
 
     def write(self, folder: Path) -> None:

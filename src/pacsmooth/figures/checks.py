@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pacsmooth.figures.curves import display_points
+from pacsmooth.figures.points import display_points
 from pacsmooth.runs.results import runs_table
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.tables import to_csv

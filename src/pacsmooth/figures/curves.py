@@ -1,140 +1,131 @@
-"""The numbers behind a figure or a table, and the line that says where they came from."""
+"""The points of a run's curve, of its difference from a baseline, and of a published row."""
 
 import logging
 import math
 from collections.abc import Iterable
+from functools import cache
 
-import pandas as pd
-
-from pacsmooth.certifying.certificate import percent
-from pacsmooth.certifying.notes import CONTRADICTED, TUNING
-from pacsmooth.runs.bound import edited_parts
-from pacsmooth.runs.counts import attack_errors
-from pacsmooth.runs.estimates import proportion
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.runs.differences import are_paired, difference
+from pacsmooth.runs.estimates import Estimate, proportion
+from pacsmooth.runs.folder import labelled, run_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.stages import Axes, DisplaySettings, Line, Repeat, RunSettings, ShardSettings
+from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, Repeat, RunSettings, ShardSettings
+from pacsmooth.stats.bounds import confidence_of
 from pacsmooth.stats.norms import l2_radii
+from pacsmooth.steps.counts import attack_errors
+from pacsmooth.steps.joint import joint_bounds
 from pacsmooth.store import artifacts
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ["panel", "series", "curve", "run", "seed", "diverged", "radius", "value", "low", "high"]
-SEPARATOR = "  ·  "
-SYMBOLS = {
-    "radius": "R",
-    "sigma": "σ",
-    "train.sigma": "training σ",
-    "train.radius": "training radius",
-    "prior.dropout": "dropout",
-    "prior.std": "s₀",
-    "posterior.kl_weight": "KL weight",
-}
+# Before the name of a curve whose values come from a user's file.
+PUBLISHED = "published "
 
 
-def word_for(name: str, labels: dict[str, str]) -> str:
-    """What a setting or a curve is called in print."""
-    return labels.get(name) or (CURVES[name].label if name in CURVES else SYMBOLS.get(name, name))
+class Curves:
+    """Reads the curves of a figure or a table. `radii` are some of the config's, or empty for all."""
 
+    def __init__(self, store: Store, display: Stage[DisplaySettings]) -> None:
+        self.store, self.display = store, display
+        self.joint = joint_bounds(display.settings, display.parents_with(RunSettings))
+        self.certificate = cache(self._certificate)
 
-def display_points(store: Store, display: Stage[DisplaySettings]) -> pd.DataFrame:
-    """One row for each point under each seed, with a column for each swept setting. `panel` counts from 1."""
-    rows, swept = [], dict[str, None]()
-    for number, panel in enumerate(display.settings.panels, 1):
-        for line in panel.series:
-            swept |= dict.fromkeys(key for key in line.swept if key not in COLUMNS)
-            for repeat in line.seeds:
-                for point in points_of(store, repeat, line.curve, panel.radii):
-                    series = _series(display.settings, panel, line, point["radius"])
-                    rows.append(line.swept | point | {"panel": number, "series": series})
-    return pd.DataFrame(rows, columns=[*COLUMNS, *swept])
+    def joint_claim(self) -> tuple[int, float]:
+        """Where the best is picked: the number of runs, and the confidence that all their bounds hold."""
+        bounds = {bound.id: bound.settings.deltas for bound in self.joint.values()}
+        return len(bounds), confidence_of(delta=math.fsum(sum(each.values()) for each in bounds.values()))
 
+    def of_run(self, repeat: Repeat, curve: str, radii: tuple[float, ...]) -> list[Json]:
+        """Empty where a run lacks the curve, as without a test set."""
+        stages = [self.store.stage(each) for each in repeat.stages]
+        if curve == "pgd":
+            errors = attack_errors(self.store, stages) or {"radii": [], "error": [], "n": 0}
+            points = _with_intervals(errors["radii"], errors["error"], [errors["n"]] * len(errors["radii"]))
+        else:
+            points = curve_points(self.certificate(stages[0].id).to_json(), curve)
+        if not points:
+            log.warning(f"Warning: the run {repeat.run} has no curve '{curve}'. See `certify` and `attack`.")
+        about = {"curve": curve, "run": repeat.run, "seed": repeat.seed}
+        about["diverged"] = artifacts.diverged(self.store, stages[0])
+        chosen = (None, *self._in_l2(repeat, radii))
+        return [about | point for point in points if not radii or point["radius"] in chosen]
 
-def points_of(store: Store, repeat: Repeat, curve: str, radii: tuple[float, ...]) -> list[Json]:
-    """At these of the config's radii, or at all. None where a run lacks the curve, as without a test set."""
-    stages = [store.stage(each) for each in repeat.stages]
-    if curve == "pgd":
-        errors = attack_errors(store, stages) or {"radii": [], "error": [], "n": 0}
-        points = _with_intervals(errors["radii"], errors["error"], [errors["n"]] * len(errors["radii"]))
-    else:
-        points = curve_points(run_certificate(store, stages[0]).to_json(), curve)
-    if not points:
-        log.warning(f"Warning: the run {repeat.run} has no curve '{curve}'. See `certify` and `attack`.")
-    about = {"curve": curve, "run": repeat.run, "seed": repeat.seed}
-    about["diverged"] = artifacts.diverged(store, stages[0])
-    chosen = _in_l2(store, stages[0], radii)
-    return [about | point for point in points if not chosen or point["radius"] in chosen]
+    def of_difference(self, line: Line, radii: tuple[float, ...]) -> list[Json]:
+        """The line less its baseline at each radius that both have, with a 95% interval over all seeds."""
+        own, others = (self.of_run(seeds[0], line.curve, radii) for seeds in (line.seeds, line.baseline))
+        run, baseline = (
+            [self.certificate(repeat.stages[0]) for repeat in seeds] for seeds in (line.seeds, line.baseline)
+        )
+        is_itself = self._bounds(line.seeds) == self._bounds(line.baseline)
+        curve = "bound" if line.curve == "accuracy" else line.curve
+        # What the bound gains, the accuracy loses.
+        first, second = (baseline, run) if line.curve == "accuracy" else (run, baseline)
+        about = {
+            "curve": line.curve,
+            "run": " ".join(each.run for each in run),
+            "diverged": any(each.diverged for each in (*run, *baseline)),
+            "baseline": " ".join(each.run for each in baseline),
+            "paired": None if is_itself else are_paired(run, baseline, curve),
+        }
+        points = []
+        for radius in sorted({point["radius"] for point in own} & {point["radius"] for point in others}):
+            found = Estimate(0, 0, 0) if is_itself else difference(first, second, [radius], curve)
+            points.append(
+                about | {"radius": radius, "value": found.value, "low": found.low, "high": found.high}
+            )
+        return points
+
+    def of_published(self, row: PublishedRow) -> list[Json]:
+        """With each value also as it was `given`. The file's radii are in the norm of the first run's."""
+        radii = self._in_l2(self.display.settings.repeats[0], tuple(radius for radius, _ in row.accuracy))
+        values: list[tuple[str, float | None, str]] = [("acr", None, row.acr)] if row.acr else []
+        values += [("accuracy", radius, text) for radius, (_, text) in zip(radii, row.accuracy, strict=True)]
+        about = {"series": row.name, "cite": row.cite, "diverged": False}
+        return [
+            about | {"curve": PUBLISHED + curve, "radius": radius, "value": float(text), "given": text}
+            for curve, radius, text in values
+        ]
+
+    def _certificate(self, run_id: str) -> Certificate:
+        """A withheld one stays so, even if the test part does not contradict the higher joint bounds."""
+        run = self.store.stage(run_id)
+        own = run_certificate(self.store, run)
+        if run_id not in self.joint:
+            return own
+        if own.withheld:
+            return own.but(simultaneous=True)
+        return labelled(
+            self.store, run, Certificate.read(self.store.file(self.joint[run_id], artifacts.BOUNDS))
+        )
+
+    def _bounds(self, seeds: Iterable[Repeat]) -> set[str]:
+        return {self.store.stage(repeat.stages[0]).parents[0].id for repeat in seeds}
+
+    def _in_l2(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
+        stage = self.store.stage(repeat.stages[0])
+        dimension = math.prod(artifacts.description(self.store, stage).preprocessing.shape)
+        return l2_radii(radii, stage.find(ShardSettings).settings.norm, dimension)
 
 
 def curve_points(certificate: Json, curve: str) -> list[Json]:
-    """`low` and `high` are an estimate's 95% interval. A bound has none, so they equal its value."""
-    if not (values := CURVES[curve].read(certificate)):
+    """`low` and `high` are an estimate's 95% interval. A proof has none, so they equal its value."""
+    values, samples = CURVES[curve].read(certificate), CURVES[curve].samples
+    if not values:
         return []
-    samples = CURVES[curve].samples
-    return _with_intervals(certificate["radii"], values, samples(certificate) if samples else None)
+    radii = [None] if CURVES[curve].quantity == "radius" else certificate["radii"]
+    return _with_intervals(radii, values, samples(certificate) if samples else None)
 
 
-def footer(store: Store, display: Stage[DisplaySettings], **more: str) -> str:
-    """Names the preset, data and confidence, so that a small run cannot pass for the paper's."""
-    repeats = [repeat for panel in display.settings.panels for line in panel.series for repeat in line.seeds]
-    certificates = [run_certificate(store, run) for run in display.parents_with(RunSettings)]
-    scopes = {True: "for all radii at once", False: "for each radius alone"}
-    parts = {
-        "preset": _distinct(repeat.preset for repeat in repeats),
-        "data": _distinct(repeat.data for repeat in repeats),
-        "certifier": _distinct(each.certifier for each in certificates),
-        "votes": _distinct(f"{each.votes:,}" for each in certificates if each.votes),
-        "confidence": _distinct(
-            f"{percent(each.confidence)} {scopes[each.simultaneous]}" for each in certificates
-        ),
-        **more,
-    }
-    warnings = {TUNING: "tuning run", CONTRADICTED: "contradicted by the test set"}
-    found = [warnings[note] for each in certificates for note in each.notes if note in warnings]
-    if edited_parts(display):
-        found.append("edited code")
-    parts["warning"] = _distinct(found)
-    return SEPARATOR.join(f"{name}: {value}" for name, value in parts.items() if value)
-
-
-def with_footer(caption: str, footer: str) -> str:
-    sentences = (f"{part[0].upper()}{part[1:]}." for part in footer.split(SEPARATOR))
-    return " ".join([*caption.split(), *sentences])
-
-
-def has_seeds(display: DisplaySettings) -> bool:
-    return any(len(line.seeds) > 1 for panel in display.panels for line in panel.series)
-
-
-def _series(display: DisplaySettings, panel: Axes, line: Line, radius: float) -> str:
-    """All that sets a line apart from the others of its curve in the panel."""
-    # Runs need naming only where the curves do not tell them apart.
-    runs = {(each.base, each.curve) for each in panel.series}
-    named = line.is_labelled or len(runs) > len({curve for _, curve in runs})
-    apart = {key: value for key, value in line.swept.items() if key not in (display.x, panel.split_by)}
-    if display.x and len(panel.radii) > 1:
-        apart["radius"] = float(f"{radius:.4g}")
-    parts = [f"{word_for(key, display.labels)} = {as_text(value)}" for key, value in apart.items()]
-    return ", ".join([display.labels.get(line.base, line.base), *parts] if named else parts)
-
-
-def _with_intervals(radii: list[float], values: Iterable[float], samples: list[int] | None) -> list[Json]:
+def _with_intervals(
+    radii: Iterable[float | None], values: Iterable[float], samples: list[int] | None
+) -> list[Json]:
     points = []
     for index, (radius, value) in enumerate(zip(radii, values, strict=True)):
         interval = proportion(value, samples[index]) if samples else None
         low, high = (interval.low, interval.high) if interval else (value, value)
         points.append({"radius": radius, "value": value, "low": low, "high": high})
     return points
-
-
-def _in_l2(store: Store, stage: AnyStage, radii: tuple[float, ...]) -> tuple[float, ...]:
-    dimension = math.prod(artifacts.description(store, stage).preprocessing.shape)
-    return l2_radii(radii, stage.find(ShardSettings).settings.norm, dimension)
-
-
-def _distinct(values: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(values))

@@ -1,29 +1,28 @@
-"""Drawing risk curves with seaborn, fit for a paper."""
+"""Drawing curves, fit for a paper."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib as mpl
 import pandas as pd
-import seaborn as sns
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from pacsmooth.figures.curves import SEPARATOR, word_for
+from pacsmooth.figures.lettering import letter, wrapped
 from pacsmooth.figures.margins import fit_margins
-from pacsmooth.figures.style import Drawing, style_for, styled
+from pacsmooth.figures.pens import Name, Pen, key_for, pens_for
+from pacsmooth.figures.style import STYLE, Drawing, style_for, styled
+from pacsmooth.figures.words import word_for
 from pacsmooth.settings.curves import CURVES, RED
 from pacsmooth.settings.displays import Look
 from pacsmooth.settings.fields import as_text
 
-MARKERS = "os^Dv<>"
-DASHES: Any = {"-": "", "--": (4, 1.6), ":": (1, 1.4), "-.": (3, 1.2, 1, 1.2)}
 # In inches: a panel, the least width of one, and the room for the y axis.
 PANEL_WIDTH, PANEL_HEIGHT, NARROWEST_PANEL, Y_AXIS = 2.7, 2.5, 1.7, 0.6
 MOST_MARKERS, MOST_TICKS = 9, 7
+# A panel with more lines draws them finer, by this factor.
+MOST_THICK_LINES, FINER = 6, 0.7
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,9 @@ class Words:
     titles: Sequence[str] = ("",)
     footer: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    # The parts of all these that are maths, and the letter of each winner.
+    formulas: tuple[str, ...] = ()
+    marks: dict[str, str] = field(default_factory=dict)
 
 
 def draw_curves(
@@ -39,31 +41,40 @@ def draw_curves(
     """A panel for each title, from rows like those of `display_points`. `x` is a column, or the radius.
 
     Rows that differ only in their seed are drawn as their mean, in a band from the lowest to the highest.
+    Against the radius a proof is drawn as steps, since between two radii only that of the larger one holds.
     """
-    look = look or Look()
-    points = points.assign(x=_positions(points[x or "radius"]))
-    points["line"] = points.groupby(["series", "curve"], sort=False).ngroup().astype(str)
-    lines = points.drop_duplicates("line").set_index("line")[["series", "curve"]]
-    names, axis_labels = _line_names(lines, words.labels), _axis_labels(points, x, look, words.labels)
-    text = [*words.titles, words.footer, *names.values(), *axis_labels, *map(str, points["x"].unique())]
+    look, formulas = look or Look(), words.formulas
+    positions, is_difference = _positions(points[x or "radius"]), "baseline" in points
+    axis_labels = _axis_labels(points, x, look, words.labels)
+    names = [
+        *points["series"].unique(),
+        *(word_for(curve, words.labels) for curve in points["curve"].unique()),
+    ]
+    text = [*words.titles, words.footer, *names, *axis_labels, *map(str, positions.unique())]
     style = style_for(look, sheet, "".join(text))
     with styled(style):
         figure, panels = _new_figure(len(words.titles), look.size or style.get("figure.figsize"))
-        figure.style, handles = style, dict[str, Artist]()
+        figure.style, pens = style, pens_for(points)
+        points = points.assign(x=positions, mark=points.get("winner", pd.Series()).map(words.marks))
         for number, (panel, title) in enumerate(zip(panels, words.titles, strict=True), 1):
             rows = points[points["panel"] == number]
-            if len(rows):
-                handles |= _draw_panel(panel, rows, _pens(lines), clip=bool(look.xlim or look.ylim))
-            panel.set_title(textwrap.fill(title, 42), parse_math=any(each in title for each in _maths(words)))
-            _mark_divergence(panel, rows)
-        _set_axes(panels, points, x, look, axis_labels)
-        key = [(handles[line], name) for line, name in names.items()]
-        fit_margins(figure, key, words.footer.split(SEPARATOR), look)
+            _draw_panel(
+                panel,
+                rows,
+                pens,
+                not (x or is_difference),
+                clip=bool(look.xlim) or isinstance(look.ylim, tuple),
+            )
+            letter(panel.set_title(wrapped(title, 42, formulas)), formulas)
+            letter(panel.set_xlabel(axis_labels[0]), formulas)
+            letter(panel.set_ylabel(axis_labels[1]), formulas)
+            _mark_divergence(panel, rows, formulas)
+            _set_x_axis(panel, positions, x, look)
+        _set_y_axis(panels, points, x, look)
+        key = key_for(pens, words.labels)
+        repeats_axis = len(key) == 1 and key[0][1] in axis_labels[1]
+        fit_margins(figure, [] if repeats_axis else key, words.footer, look, formulas)
     return figure
-
-
-def _maths(words: Words) -> list[str]:
-    return [label for label in words.labels.values() if "$" in label]
 
 
 def _positions(values: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -73,43 +84,18 @@ def _positions(values: "pd.Series[Any]") -> "pd.Series[Any]":
     return values.map(lambda value: "unset" if pd.isna(value) else as_text(value))
 
 
-def _line_names(lines: pd.DataFrame, labels: dict[str, str]) -> dict[str, str]:
-    """Curve by curve, as the legend lists them."""
-    one_curve = lines["curve"].nunique() == 1
-    return {
-        line: series if series and one_curve else ", ".join(filter(None, [word_for(curve, labels), series]))
-        for _, own in lines.groupby("curve", sort=False)
-        for line, series, curve in own.itertuples()
-    }
-
-
 def _axis_labels(points: pd.DataFrame, x: str | None, look: Look, labels: dict[str, str]) -> tuple[str, str]:
-    curves, radii = points["curve"].unique(), points["radius"].unique()
-    loss = word_for(curves[0], labels) if len(curves) == 1 else "0-1 loss"
+    curves, radii = (
+        [each for each in points["curve"].unique() if each in CURVES],
+        points["radius"].dropna().unique(),
+    )
+    height = word_for(curves[0], labels) if len(curves) == 1 else "0-1 loss"
+    if "baseline" in points:
+        height = f"Δ {height}"
     if x and len(radii) == 1:
-        loss += f" at R = {radii[0]:.4g}"
+        height += f" at R = {radii[0]:.4g}"
     along = word_for(x, labels) if x else "Attack radius R (L2)"
-    return along if look.xlabel is None else look.xlabel, loss if look.ylabel is None else look.ylabel
-
-
-def _pens(lines: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """Colour tells the series apart and dashes the curves, unless there is only one series."""
-    series, curves = list(lines["series"].unique()), list(lines["curve"].unique())
-    colours = sns.color_palette()
-    if len(series) > len(colours):
-        colours = sns.color_palette("viridis", len(series))
-    # With no bound to draw, the dashes go to the empirical curve, as in the paper's Figure 3.
-    dashes: dict[str, Any] = {name: CURVES[name].dashes for name in curves}
-    dashes |= {} if "bound" in curves else {"empirical": "--"}
-    pens: dict[str, dict[str, Any]] = {"palette": {}, "dashes": {}, "markers": {}}
-    for line, name, curve in lines.itertuples():
-        index = series.index(name) if len(series) > 1 else curves.index(curve)
-        pattern = dashes[curve] if len(series) > 1 and len(curves) > 1 else "-"
-        has_own_colour = len(series) == 1 and colours[0] == mpl.colors.to_rgb(CURVES["bound"].colour)
-        pens["palette"][line] = CURVES[curve].colour if has_own_colour else colours[index % len(colours)]
-        pens["dashes"][line] = DASHES[pattern] if isinstance(pattern, str) else pattern[1]
-        pens["markers"][line] = MARKERS[index % len(MARKERS)]
-    return pens
+    return along if look.xlabel is None else look.xlabel, height if look.ylabel is None else look.ylabel
 
 
 def _new_figure(count: int, size: Sequence[float | None] | None) -> tuple[Drawing, list[Axes]]:
@@ -119,65 +105,96 @@ def _new_figure(count: int, size: Sequence[float | None] | None) -> tuple[Drawin
     rows = math.ceil(count / columns)
     columns = math.ceil(count / rows)
     width = width or Y_AXIS + PANEL_WIDTH * columns
-    figure = Drawing((width, height or rows * min(PANEL_HEIGHT, 0.5 + 0.5 * width)), layout="constrained")
-    panels = list(figure.subplots(rows, columns, sharey=True, squeeze=False).flat)
+    figure = Drawing((width, height or rows * min(PANEL_HEIGHT, 0.6 + 0.55 * width)), layout="constrained")
+    body = figure.add_subfigure(figure.add_gridspec()[0])
+    panels = list(body.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.05}).flat)
     for spare in panels[count:]:
         spare.remove()
     return figure, panels[:count]
 
 
-def _draw_panel(panel: Axes, rows: pd.DataFrame, pens: dict[str, Any], clip: bool) -> dict[str, Artist]:
-    """Returns seaborn's sample of each line, for the legend."""
-    shared = {"x": "x", "hue": "line", "palette": pens["palette"], "ax": panel}
-    reach = rows.groupby(["line", "x"], sort=False).agg({"low": "min", "high": "max"}).reset_index()
-    banded = reach[reach["line"].isin(reach.loc[reach["low"] < reach["high"], "line"])]
+def _draw_panel(panel: Axes, rows: pd.DataFrame, pens: dict[Name, Pen], has_steps: bool, clip: bool) -> None:
+    panel.xaxis.update_units(rows["x"].to_numpy())  # type: ignore[no-untyped-call]
+    rows = rows.assign(x=panel.convert_xunits(rows["x"].to_numpy()))  # type: ignore[no-untyped-call]
     every = 1 + (rows["x"].nunique() - 1) // MOST_MARKERS
-    marks = {"markevery": every, "markeredgewidth": 0, "clip_on": clip, "zorder": 3}
-    sns.lineplot(rows, y="value", style="line", errorbar=None, **pens | shared | marks)
-    samples, lines = panel.get_legend_handles_labels()
-    drawn = list(panel.lines)
-    if len(banded):
-        ends = banded.melt(["line", "x"], ["low", "high"])
-        sns.lineplot(ends, y="value", errorbar=("pi", 100), err_kws={"linewidth": 0}, legend=False, **shared)
-    # Only the bands of that second call are wanted.
-    for extra in [line for line in panel.lines if line not in drawn or line in samples]:
-        extra.remove()
-    if panel.legend_:
-        panel.legend_.remove()
-    return dict(zip(lines, samples, strict=True))
+    scale = FINER if rows.groupby(["series", "curve"]).ngroups > MOST_THICK_LINES else 1
+    sizes = {"lw": _scaled("lines.linewidth", scale), "ms": _scaled("lines.markersize", scale)}
+    for (series, curve), pen in pens.items():
+        own = rows[(rows["series"] == series) & (rows["curve"] == curve)]
+        if own.empty:
+            continue
+        line = own.groupby("x").agg({"value": "mean", "low": "min", "high": "max", "mark": "first"})
+        is_proven = curve in CURVES and CURVES[curve].is_proven
+        step: Any = "pre" if has_steps and is_proven else None
+        options: Any = {"markevery": every if curve in CURVES else 1, "clip_on": clip, "zorder": 3}
+        panel.plot(line["value"], drawstyle="steps-pre" if step else "default", **vars(pen) | sizes | options)
+        if (line["low"] < line["high"]).any():
+            band = {"color": pen.color, "alpha": 0.2 * scale**2, "linewidth": 0}
+            panel.fill_between(line.index, line["low"], line["high"], step=step, **band)
+        if is_proven:
+            _mark_winners(panel, line, pen, is_loss=CURVES[curve].quantity == "loss")
 
 
-def _set_axes(
-    panels: list[Axes], points: pd.DataFrame, x: str | None, look: Look, labels: tuple[str, str]
-) -> None:
-    positions = points["x"].unique()
-    is_number = pd.api.types.is_numeric_dtype(points["x"])
-    for panel in panels:
-        panel.set_xlabel(labels[0], parse_math=True)
-        panel.set_ylabel(labels[1], parse_math=True)
-        if is_number and look.xscale == "log":
-            if least := positions[positions > 0].min(initial=math.inf) if 0 in positions else None:
-                panel.set_xscale("symlog", linthresh=min(least, 1), linscale=0.5)  # So that 0 has a place.
-            else:
-                panel.set_xscale("log")
-        elif is_number:
-            panel.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
-        if x and is_number and len(positions) <= (MOST_TICKS if look.xscale == "log" else 3):
-            panel.set_xticks(positions, [f"{each:g}" for each in positions])
-            panel.minorticks_off()
-        panel.margins(x=0.05 if x else 0)
-        panel.autoscale_view()
-        if look.xlim:
-            panel.set_xlim(*look.xlim)
-    # Along a setting the differences are small, so the axis follows the values.
-    low, high = panels[0].get_ylim() if x else (0, 1)
-    panels[0].set_ylim(max(0, low), min(1, high))
-    if look.ylim:
+def _mark_winners(panel: Axes, line: pd.DataFrame, pen: Pen, is_loss: bool) -> None:
+    """Each letter goes on the side of its point that the next step leaves free."""
+    offset, edge = ((2, -2), "top") if is_loss else ((2, 2), "bottom")
+    for position, value, mark in line[["value", "mark"]].dropna().itertuples():
+        panel.annotate(
+            mark,
+            (position, value),
+            offset,
+            textcoords="offset points",
+            va=edge,
+            color=pen.color,
+            size="small",
+        )
+
+
+def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: Look) -> None:
+    places, is_number = positions.unique(), pd.api.types.is_numeric_dtype(positions)
+    if is_number and look.xscale == "log":
+        if 0 in places:  # So that 0 has a place.
+            panel.set_xscale(
+                "symlog", linthresh=places[places > 0].astype(float).min(initial=1), linscale=0.5
+            )
+        else:
+            panel.set_xscale("log")
+    elif is_number:
+        panel.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    if x and is_number and len(places) <= (MOST_TICKS if look.xscale == "log" else 3):
+        panel.set_xticks(places, [f"{each:g}" for each in places])
+        panel.minorticks_off()
+    panel.margins(x=0.05 if x else 0)
+    panel.autoscale_view()
+    if look.xlim:
+        panel.set_xlim(*look.xlim)
+
+
+def _set_y_axis(panels: list[Axes], points: pd.DataFrame, x: str | None, look: Look) -> None:
+    """Along a setting the values differ little, so there the axis follows them."""
+    panels[0].locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
+    if "baseline" in points:
+        for panel in panels:
+            panel.axhline(0, color="0.4", linewidth=0.6)
+    else:
+        low, high = panels[0].get_ylim() if x or look.ylim == "auto" else (0, 1)
+        panels[0].set_ylim(max(0, low), high if points["radius"].isna().all() else min(1, high))
+    if isinstance(look.ylim, tuple):
         panels[0].set_ylim(*look.ylim)
 
 
-def _mark_divergence(panel: Axes, rows: pd.DataFrame) -> None:
-    if len(broken := rows[rows["diverged"].astype(bool)]):
+def _mark_divergence(panel: Axes, rows: pd.DataFrame, formulas: tuple[str, ...]) -> None:
+    broken = rows[rows["diverged"].astype(bool)]
+    if len(broken):
         names = dict.fromkeys(broken["series"].where(broken["series"] != "", broken["run"]))
-        note = textwrap.fill(f"Training diverged: {'; '.join(names)}", 44)
-        panel.text(0.03, 0.96, note, transform=panel.transAxes, va="top", fontsize="small", color=RED)
+        note = wrapped(f"Training diverged: {'; '.join(names)}", 44, formulas)
+        letter(
+            panel.text(0.03, 0.96, note, transform=panel.transAxes, va="top", size="small", color=RED),
+            formulas,
+        )
+
+
+def _scaled(setting: Literal["lines.linewidth", "lines.markersize"], scale: float) -> float:
+    """Our own size times `scale`. One that a user's style file sets stays as it is."""
+    size: float = mpl.rcParams[setting]
+    return scale * size if size == STYLE[setting] else size

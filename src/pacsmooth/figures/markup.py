@@ -1,90 +1,159 @@
-"""Tables and captions as LaTeX and as Markdown, with all text escaped."""
+"""A table as LaTeX that fits its width, and as Markdown."""
 
-import logging
+import math
 import re
 from itertools import groupby
 
-from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
+from pacsmooth.figures.latex import commands_of, latex
+from pacsmooth.figures.tables import Cell, Cells
+from pacsmooth.settings.displays import WIDTHS
+from pacsmooth.settings.maths import split_at
+from pacsmooth.settings.stages import TableSettings
 
-from pacsmooth.figures.tables import Cells
-
-log = logging.getLogger(__name__)
-
-# What the library lacks, or writes in a way that needs a package or another font encoding.
-_OWN_RULES = {chr(ord("₀") + digit): f"$_{digit}$" for digit in range(10)} | {
-    "|": r"\textbar{}",
-    '"': "''",
-    "[": "{[}",  # At the start of a row, these two would belong to the line break before them.
-    "*": "{*}",
-}
-
-
-def latex(text: str) -> str:
-    def kept(letter: str) -> str:
-        log.warning(f"Warning: LaTeX has no command for {letter}. It needs LuaLaTeX or XeLaTeX, and a font.")
-        return letter
-
-    own = UnicodeToLatexConversionRule(RULE_DICT, {ord(key): value for key, value in _OWN_RULES.items()})
-    encoder = UnicodeToLatexEncoder(
-        conversion_rules=[own, "defaults"], unknown_char_policy=kept, unknown_char_warning=False
-    )
-    return str(encoder.unicode_to_latex(" ".join(text.split())))
+PUBLISHED_HEADING = "Published estimates, which are no proofs"
+# In points of 10-point type: the width of a letter, and the room on each side of a column.
+LETTER, PADDING = 4.7, 3.5
+# A table that would have to shrink further is laid out more narrowly first.
+LEAST_SCALE = 0.65
+# The lines of a table that a page holds.
+MOST_LINES = 40
+# A column's title with more letters takes two lines, where it can.
+LONGEST_TITLE = 12
 
 
-def latex_table(table: Cells, maths: list[str]) -> str:
-    """`maths` are the user's labels that hold some between dollar signs, and stay as they are."""
-
-    def cell(text: str) -> str:
-        parts = re.split(r"(\$[^$]+\$)", text) if text in maths else [text]
-        return "".join(part if index % 2 else _spaced(part) for index, part in enumerate(parts))
-
-    def row(cells: list[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    shared, rules, start = [], [], 1
-    for heading, group in groupby(table.columns, key=lambda column: column[0]):
-        span = len(list(group))
-        shared.append(rf"\multicolumn{{{span}}}{{c}}{{{cell(heading)}}}")
-        if heading:
-            rules.append(rf"\cmidrule(lr){{{start}-{start + span - 1}}}")
-        start += span
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
+def latex_table(cells: Cells, table: TableSettings) -> list[str]:
+    """Its lines. The layout follows a rough measure, and LaTeX shrinks what is still too wide."""
+    commands, room = commands_of(table), 72 * WIDTHS[table.size] / LEAST_SCALE
+    is_stacked = sum(_widths(cells, is_stacked=False)) > room
+    blocks = _blocks(cells, is_stacked, room)
+    numbers = len(blocks[0]) - cells.words
+    facts = cells.facts if len(blocks) == 1 else 0
+    environment = "table*" if table.size == "page" else "table"
+    return [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        rf"\begin{{{environment}}}",
         r"\centering",
-        rf"\caption{{{latex(table.caption)}}}",
+        rf"\caption{{{latex(cells.caption, commands)}}}",
         rf"\label{{tab:{re.sub(r'[^A-Za-z0-9_.+-]', '-', table.name)}}}",
-        rf"\begin{{tabular}}{{{'l' * table.words}{'r' * (len(table.columns) - table.words)}}}",
-        r"\toprule",
-        row(shared),
-        *rules,
-        row([cell(name) for _, name in table.columns]),
-        r"\midrule",
-        *(row(list(map(cell, cells))) for cells in table.rows),
+        r"\smallskip",
+        rf"\setlength{{\tabcolsep}}{{{PADDING}pt}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        # Aligned to the left, the decimal points stand in line whatever follows them.
+        rf"\begin{{tabular}}{{{'l' * (cells.words + numbers - facts)}{'r' * facts}}}",
+        *(line for block in blocks for line in _block(cells, block, is_stacked, commands)),
         r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
+        r"\end{tabular}}",
+        rf"\end{{{environment}}}",
     ]
-    return "\n".join(lines) + "\n"
 
 
-def markdown_table(table: Cells, maths: list[str]) -> str:
-    def row(cells: list[str]) -> str:
-        return f"| {' | '.join(cells)} |"
+def markdown_table(cells: Cells, table: TableSettings) -> str:
+    def text(plain: str) -> str:
+        parts = split_at(" ".join(plain.split()), commands_of(table))
+        parts[::2] = [re.sub(r"([\\`*_\[\]<>$&~#])", r"\\\1", part) for part in parts[::2]]
+        return "".join(parts).replace("|", r"\|")
 
-    def cell(text: str) -> str:
-        return text.replace("|", r"\|") if text in maths else _markdown(text)
+    def cell(each: Cell) -> str:
+        number = f"**{each.text}**" if each.is_bold else text(each.text)
+        return " ".join(
+            filter(
+                None, [number, each.spread and f"± {each.spread}", each.mark and f"({each.mark})", each.note]
+            )
+        )
 
-    head = [", ".join(map(cell, filter(None, column))) for column in table.columns]
-    rule = ["---" if index < table.words else "---:" for index in range(len(head))]
-    body = [row(list(map(cell, cells))) for cells in table.rows]
-    return "\n".join([row(head), row(rule), *body, "", _markdown(table.caption)]) + "\n"
+    rows = [
+        [", ".join(map(text, filter(None, column))) for column in cells.columns],
+        ["---" if index < cells.words else "---:" for index in range(len(cells.columns))],
+        *(list(map(cell, row)) for row in cells.rows),
+    ]
+    if cells.published:
+        rows.append([f"*{PUBLISHED_HEADING}*", *[""] * (len(cells.columns) - 1)])
+        rows += [list(map(cell, row)) for row in cells.published]
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", text(cells.caption)]) + "\n"
 
 
-def _spaced(text: str) -> str:
-    """As LaTeX, with any space at its ends kept."""
-    return latex(f"x{text}x")[1:-1] if text != text.strip() else latex(text)
+def _widths(cells: Cells, is_stacked: bool) -> list[float]:
+    """Of each column, in points. A stacked cell has its spread and its note in small type below it."""
+
+    def letters(cell: Cell) -> float:
+        below = len(_below(cell))
+        return (
+            max(len(cell.text + cell.mark), 0.7 * below) if is_stacked else len(cell.text + cell.mark) + below
+        )
+
+    widths = []
+    for index, (heading, own) in enumerate(cells.columns):
+        line = max(_title_lines(own.removeprefix("R = ") if heading else own), key=len)
+        title = re.sub(r"\\[a-zA-Z]+|[${}_^]", "", line)
+        widest = max(len(title), *(letters(row[index]) for row in cells.rows))
+        widths.append(LETTER * widest + 2 * PADDING)
+    return widths
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", " ".join(text.split()))
+def _blocks(cells: Cells, is_stacked: bool, room: float) -> list[list[int]]:
+    """The columns of each part of a table that must be cut. The parts stand one above the other."""
+    widths = _widths(cells, is_stacked)
+    words, numbers = list(range(cells.words)), list(range(cells.words, len(widths)))
+    lines = 2 + len(cells.published) + sum(1 + (is_stacked and any(map(_below, row))) for row in cells.rows)
+    left = max(room - sum(widths[: cells.words]), room / 2)
+    count = max(1, min(math.ceil(sum(widths[cells.words :]) / left), MOST_LINES // lines))
+    size = max(1, math.ceil(len(numbers) / count))
+    return [words + numbers[start : start + size] for start in range(0, max(1, len(numbers)), size)]
+
+
+def _block(cells: Cells, block: list[int], is_stacked: bool, commands: dict[str, str]) -> list[str]:
+    def number(cell: Cell) -> str:
+        text = rf"\textbf{{{cell.text}}}" if cell.is_bold else latex(cell.text, commands)
+        text += rf"\textsuperscript{{{cell.mark}}}" if cell.mark else ""
+        return text if is_stacked else f"{text} {latex(_below(cell), commands)}".strip()
+
+    lines = [r"\toprule", *_head([cells.columns[index] for index in block], commands), r"\midrule"]
+    for row in cells.rows:
+        own = [row[index] for index in block]
+        lines.append(_row(list(map(number, own))))
+        if is_stacked and any(map(_below, own)):
+            lines[-1] += "[-3pt]"
+            lines.append(
+                _row([rf"\footnotesize {latex(_below(cell).replace('± 0', '±'), commands)}" for cell in own])
+            )
+    if cells.published:
+        lines += [r"\midrule", _row([rf"\multicolumn{{{len(block)}}}{{l}}{{\emph{{{PUBLISHED_HEADING}}}}}"])]
+    for row in cells.published:
+        name = rf"\multicolumn{{{cells.words}}}{{l}}{{{latex(row[0].text, commands)}}}"
+        lines.append(_row([name, *(number(row[index]) for index in block[cells.words :])]))
+    return lines
+
+
+def _head(columns: list[tuple[str, str]], commands: dict[str, str]) -> list[str]:
+    """Under a shared heading, only the first column repeats that it is a radius."""
+    shared, rules, titles = [], [], list[str]()
+    for heading, group in groupby(columns, key=lambda column: column[0]):
+        first, *others = (own for _, own in group)
+        shared.append(rf"\multicolumn{{{1 + len(others)}}}{{c}}{{{latex(heading, commands)}}}")
+        if heading:
+            rules.append(rf"\cmidrule(lr){{{len(titles) + 1}-{len(titles) + 1 + len(others)}}}")
+            others = [own.removeprefix("R = ") for own in others]
+        titles += [first, *others]
+    return [*([_row(shared), *rules] if rules else []), _row([_title(each, commands) for each in titles])]
+
+
+def _title(title: str, commands: dict[str, str]) -> str:
+    first, *second = (latex(line, commands) for line in _title_lines(title))
+    return rf"\shortstack[l]{{{first}\\{second[0]}}}" if second else first
+
+
+def _title_lines(title: str) -> list[str]:
+    """A long title is cut after the space or the dot that is nearest to its middle. Maths is never cut."""
+    cuts = [found.end() for found in re.finditer(r"[ .](?=[^\W\d])", title)]
+    if len(title) <= LONGEST_TITLE or "$" in title or not cuts:
+        return [title]
+    cut = min(cuts, key=lambda place: abs(2 * place - len(title)))
+    return [title[:cut], title[cut:]]
+
+
+def _below(cell: Cell) -> str:
+    return f"± {cell.spread} {cell.note}".strip() if cell.spread else cell.note
+
+
+def _row(cells: list[str]) -> str:
+    return " & ".join(cells) + r" \\"

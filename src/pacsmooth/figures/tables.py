@@ -1,13 +1,20 @@
 """A table of the config: a row for each run, and a column for each curve at each radius."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
-from pacsmooth.figures.curves import footer, has_seeds, points_of, with_footer, word_for
+import pandas as pd
+
+from pacsmooth.figures.curves import PUBLISHED, Curves
+from pacsmooth.figures.footer import footer, has_seeds, winners, with_footer
+from pacsmooth.figures.points import Shown, best_among, by_radius, shown_in, winner_marks
+from pacsmooth.figures.words import citation, word_for
 from pacsmooth.runs.results import facts_of
 from pacsmooth.runtime.files import Json, hash_json
+from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.stages import Line, RunSettings, TableSettings
+from pacsmooth.settings.stages import Line, PublishedRow, RunSettings, TableSettings
+from pacsmooth.stats.accuracy import round_down
 from pacsmooth.stats.intervals import round_up
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -22,40 +29,71 @@ FACTS = {
 
 # The heading that a column shares with its neighbours, if any, and its own.
 Column = tuple[str, str]
+# A curve and a radius, which the average radius lacks.
+Place = tuple[str, float | None]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    # Over the seeds.
+    spread: str = ""
+    # The winner's letter.
+    mark: str = ""
+    note: str = ""
+    is_bold: bool = False
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A table as plain text. Its first `words` columns say which run a row is."""
+    """A table as plain text. Its first `words` columns say which run a row is, and its last `facts` more."""
 
-    name: str
     caption: str
     columns: list[Column]
-    rows: list[list[str]]
+    rows: list[list[Cell]]
+    published: list[list[Cell]]
     words: int
+    facts: int
 
 
-def table_cells(store: Store, table: Stage[TableSettings]) -> Cells:
-    settings, (panel,) = table.settings, table.settings.panels
-    runs = dict[str, list[Line]]()
-    for line in panel.series:
-        runs.setdefault(hash_json([line.base, [repeat.run for repeat in line.seeds]]), []).append(line)
-    names = _names([lines[0] for lines in runs.values()], settings.labels)
-    values = [_values(store, lines, settings) for lines in runs.values()]
-    curves = list(dict.fromkeys(line.curve for line in panel.series))
-    places = sorted({key for row in values for key in row}, key=lambda key: (curves.index(key[0]), key[1]))
-    rows = [
-        [
-            *(column[index] for column in names.values()),
-            *(_over_seeds(own.get(place, []), settings.digits) for place in places),
-            *(_fact(store, lines, fact) for fact in settings.columns),
-        ]
-        for index, (lines, own) in enumerate(zip(runs.values(), values, strict=True))
+def table_cells(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> Cells:
+    """`points` are those of `display_points`."""
+    settings, curves = table.settings, Curves(store, table)
+    runs = dict[str, list[Shown]]()
+    for each in shown_in(curves, settings.panels[0]):
+        identity = [repeat.run for repeat in each.line.seeds] or each.line.swept
+        runs.setdefault(hash_json([each.line.base, identity]), []).append(each)
+    lines = [[each.line for each in run] for run in runs.values()]
+    values = list(map(_by_place, runs.values()))
+    places = sorted(
+        {place for row in values for place in row}, key=lambda p: (settings.curves.index(p[0]), p[1])
+    )
+    names, marks = _names([own[0] for own in lines], settings.labels), winner_marks(settings, points)
+    cells = [
+        *([Cell(name) for name in column] for column in names.values()),
+        *(_column([row.get(place, []) for row in values], place[0], settings, marks) for place in places),
+        *([Cell(_fact(store, own, fact)) for own in lines] for fact in settings.columns),
     ]
-    columns = [("", name) for name in names]
-    columns += [(word_for(curve, settings.labels), f"R = {radius:.4g}") for curve, radius in places]
+    columns = [("", name) for name in names] + [_heading(place, settings.labels) for place in places]
     columns += [("", settings.labels.get(fact, FACTS[fact][0])) for fact in settings.columns]
-    return Cells(settings.name, _caption(store, table), columns, rows, len(names))
+    return Cells(
+        caption=_caption(store, table, points),
+        columns=columns,
+        rows=list(map(list, zip(*cells, strict=True))),
+        published=[
+            _published(curves, row, len(names), places, len(settings.columns)) for row in settings.published
+        ],
+        words=len(names),
+        facts=len(settings.columns),
+    )
+
+
+def printed(values: list[float], curve: str, digits: int) -> str:
+    """Their mean, rounded to the side that claims less."""
+    # A float's mean of equal values may lie beside them.
+    mean = min(max(fmean(values), min(values)), max(values))
+    rounded = round_up(mean, digits) if CURVES[curve].quantity == "loss" else round_down(mean, digits)
+    return f"{rounded:.{digits}f}"
 
 
 def _names(lines: list[Line], labels: dict[str, str]) -> dict[str, list[str]]:
@@ -71,22 +109,50 @@ def _names(lines: list[Line], labels: dict[str, str]) -> dict[str, list[str]]:
     return found
 
 
-def _values(store: Store, lines: list[Line], table: TableSettings) -> dict[tuple[str, float], list[Json]]:
-    """By curve and radius, the point of each seed."""
-    found = dict[tuple[str, float], list[Json]]()
-    for line in {line.curve: line for line in lines}.values():
-        for repeat in line.seeds:
-            for point in points_of(store, repeat, line.curve, table.panels[0].radii):
-                found.setdefault((line.curve, point["radius"]), []).append(point)
-    return found
+def _heading(place: Place, labels: dict[str, str]) -> Column:
+    curve, radius = place
+    return ("", word_for(curve, labels)) if radius is None else (word_for(curve, labels), f"R = {radius:.4g}")
 
 
-def _over_seeds(points: list[Json], digits: int) -> str:
-    if not (values := [point["value"] for point in points]):
-        return EMPTY
-    spread = f" ± {stdev(values):.{digits}f}" if len(values) > 1 else ""
-    diverged = " (diverged)" if any(point["diverged"] for point in points) else ""
-    return f"{round_up(min(fmean(values), max(values)), digits):.{digits}f}{spread}{diverged}"
+def _by_place(run: list[Shown]) -> dict[Place, list[Json]]:
+    """The point of each seed."""
+    return {
+        (each.line.curve, radius): points for each in run for radius, points in by_radius(each.points).items()
+    }
+
+
+def _column(rows: list[list[Json]], curve: str, table: TableSettings, marks: dict[str, str]) -> list[Cell]:
+    """From each row's points at one place. All that print as the best proof are bold."""
+    cells = [_cell(points, curve, table.digits, marks) for points in rows]
+    if not (table.bold and CURVES[curve].is_proven):
+        return cells
+    best = best_among([float(cell.text) for cell in cells if cell.text != EMPTY], curve)
+    return [replace(cell, is_bold=cell.text != EMPTY and float(cell.text) == best) for cell in cells]
+
+
+def _cell(points: list[Json], curve: str, digits: int, marks: dict[str, str]) -> Cell:
+    if not points:
+        return Cell(EMPTY)
+    values = [point["value"] for point in points]
+    return Cell(
+        text=printed(values, curve, digits),
+        spread=f"{stdev(values):.{digits}f}" if len(values) > 1 else "",
+        mark=marks.get(points[0].get("winner", ""), ""),
+        note="(diverged)" if any(point["diverged"] for point in points) else "",
+    )
+
+
+def _published(curves: Curves, row: PublishedRow, words: int, places: list[Place], facts: int) -> list[Cell]:
+    given = {
+        (each["curve"].removeprefix(PUBLISHED), each["radius"]): each["given"]
+        for each in curves.of_published(row)
+    }
+    texts = [
+        f"{row.name} {citation(row)}",
+        *[""] * (words - 1),
+        *(given.get(place, EMPTY) for place in places),
+    ]
+    return list(map(Cell, [*texts, *[EMPTY] * facts]))
 
 
 def _fact(store: Store, lines: list[Line], fact: str) -> str:
@@ -96,6 +162,14 @@ def _fact(store: Store, lines: list[Line], fact: str) -> str:
     return format(fmean(values), FACTS[fact][1]) if values and None not in values else EMPTY
 
 
-def _caption(store: Store, table: Stage[TableSettings]) -> str:
-    seeds = ", as the mean ± the standard deviation over seeds" if has_seeds(table.settings) else ""
-    return with_footer(table.settings.caption, footer(store, table, values=f"rounded up{seeds}"))
+def _caption(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> str:
+    settings = table.settings
+    are_losses = frozenset(CURVES[curve].quantity == "loss" for curve in settings.curves)
+    sides = {frozenset([True]): "rounded up", frozenset([False]): "rounded down"}
+    values = sides.get(are_losses, "losses rounded up and the rest down")
+    if has_seeds(settings):
+        values += ", as the mean ± the standard deviation over seeds"
+    bold = "the best proof in its column" if settings.bold else ""
+    return with_footer(
+        settings.caption, footer(store, table, best=winners(settings, points), values=values, bold=bold)
+    )

@@ -2,20 +2,27 @@
 
 import os
 
-from pacsmooth.nets.cuda import gpu_problem
-from pacsmooth.planning.cost import Costs, threads
-from pacsmooth.planning.rates import Measured
+from pacsmooth.jobs.bad_card import BadCardError, may_move
+from pacsmooth.nets.cuda import gpu_problem, has_bad_card
+from pacsmooth.planning.cost.estimates import Costs, threads
+from pacsmooth.planning.cost.placement import runs_on_gpu
+from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import duration
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 
-def refuse_long_work_on_cpu(store: Store, stage: AnyStage) -> None:
+def refuse_unusable_gpu(store: Store, stage: AnyStage) -> None:
+    """Short work goes on without it, unless a retry can have a sound card."""
+    if os.environ.get("PACSMOOTH_DEVICE") == "cpu" or not runs_on_gpu(stage) or not gpu_problem():
+        return
     costs = Costs(store, Measured())
-    if os.environ.get("PACSMOOTH_DEVICE") != "cpu" and costs.needs_gpu(stage) and (problem := gpu_problem()):
+    if has_bad_card() and (may_move() or costs.needs_gpu(stage)):
+        raise BadCardError(f"{gpu_problem()} To run on the CPU anyway, set PACSMOOTH_DEVICE=cpu.")
+    if costs.needs_gpu(stage):
         seconds = costs.of(stage).core_seconds / threads(stage)
         raise InputError(
-            f"{stage.id} would take about {duration(seconds)} without a GPU. {problem} "
+            f"{stage.id} would take about {duration(seconds)} without a GPU. {gpu_problem()} "
             "To run it on the CPU anyway, set PACSMOOTH_DEVICE=cpu."
         )

@@ -1,6 +1,7 @@
 """What the workflow's scripts share: their arguments, their log, and the check of their own code."""
 
 import argparse
+import gc
 import logging
 import os
 import runpy
@@ -13,23 +14,17 @@ from pathlib import Path
 from typing import Any
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.planning.code import SCRIPTS, Code, parts_of, revision
-from pacsmooth.planning.preflight import PASSED
-from pacsmooth.planning.rates import Measured
-from pacsmooth.planning.work import HEAVY
+from pacsmooth.fingerprints.user_code import files_as_first_read, library_file
+from pacsmooth.jobs.bad_card import is_bad_card, report_bad_card
+from pacsmooth.planning.code import Code, parts_of, revision
+from pacsmooth.planning.cost.placement import runs_on_gpu
+from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.library import load_fingerprints
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import short_errors, start_logging
 from pacsmooth.runtime.errors import InputError, hopeless_mark, retry_may_cure
 from pacsmooth.runtime.files import Json, read_json
-from pacsmooth.runtime.user_code import files_as_first_read, library_file
-from pacsmooth.settings.stages import (
-    NetworkSettings,
-    OnnxTrialSettings,
-    PilotSettings,
-    PosteriorSettings,
-    PriorSettings,
-    ShardSettings,
-)
-from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.outputs import STORE, Write, publish
 from pacsmooth.store.stage import AnyStage, S, Stage
 from pacsmooth.store.store import Store, Work
@@ -56,10 +51,7 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
             import_module(module)
         code = Code()
         changed = [part.label for part in parts if not code.made(stage, part)]
-        builds_network = stage.has(
-            (PriorSettings, PosteriorSettings, PilotSettings, NetworkSettings, ShardSettings)
-        )
-        if builds_network and not stage.has(OnnxTrialSettings) and not code.has_network_of(stage):
+        if stage.row.builds_network and not code.has_network_of(stage):
             changed = [f"model {stage.prior.settings.model}"]
         if changed or stage.revision != revision(stage.kind):
             raise InputError(
@@ -79,7 +71,7 @@ def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
 
 def step_of(stage: AnyStage) -> Any:
     """The function in the workflow's script for such a stage."""
-    return _step(SCRIPTS[stage.kind])
+    return _step(stage.row.script)
 
 
 @cache
@@ -87,24 +79,27 @@ def _step(script: str) -> Any:
     return runpy.run_path(str(BUNDLE / "workflow" / "scripts" / f"{script}.py"))[script]
 
 
-def run_preflight(measure: Callable[[Store, list[AnyStage], bool], Json]) -> None:
+def run_preflight(measure: Callable[[Store, list[AnyStage], bool], dict[str, float]]) -> None:
+    # It brings the estimates, and with them every reader of data, which other jobs do without.
+    from pacsmooth.jobs.preflight.request import PASSED
+
     with _script("request", "what to try, as the workflow wrote it") as path:
         store, request = Store(STORE), read_json(path)
-        networks = measure(store, list(map(store.stage, request["stages"])), request["on_cluster"])
-        Measured(request["environment"]).add(networks)
+        seconds = measure(store, list(map(store.stage, request["stages"])), request["on_cluster"])
+        Measured(request["environment"]).add(seconds)
         PASSED.touch()
         log.info("The preflight has passed.")
 
 
 def _on_a_fitting_device(work: Work[S]) -> Work[S]:
     def checked(store: Store, stage: Stage[S], checkpoint: Checkpoint) -> Json:
-        if stage.kind in HEAVY:
+        if runs_on_gpu(stage):
             # These import torch, which the light steps do without.
-            from pacsmooth.jobs.device import refuse_long_work_on_cpu
+            from pacsmooth.jobs.device import refuse_unusable_gpu
             from pacsmooth.nets.cuda import was_given_gpu
 
             if was_given_gpu():
-                refuse_long_work_on_cpu(store, stage)
+                refuse_unusable_gpu(store, stage)
         return work(store, stage, checkpoint)
 
     return checked
@@ -113,14 +108,17 @@ def _on_a_fitting_device(work: Work[S]) -> Work[S]:
 @contextmanager
 def _job(kind: str) -> Iterator[tuple[Store, AnyStage]]:
     with _script("stage", f"the stage's folder, results/store/{kind}/…") as folder:
-        if SCRIPTS.get(folder.parent.name) != SCRIPTS[kind]:
+        given = KINDS.get(folder.parent.name)
+        if not given or given.script != KINDS[kind].script:
             raise InputError(f"{folder} is not a {kind} stage. Give a folder in results/store/{kind}.")
+        load_fingerprints()
         store = Store(folder.parent.parent)
         yield store, store.stage(f"{folder.parent.name}/{folder.name}")
 
 
 @contextmanager
 def _script(argument: str, meaning: str) -> Iterator[Path]:
+    gc.freeze()  # The script's imports last, so no collection need walk them, even at exit.
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("path", metavar=argument, type=Path, help=meaning)
     parser.add_argument("--log", type=Path, help="a file for the full log")
@@ -132,7 +130,9 @@ def _script(argument: str, meaning: str) -> Iterator[Path]:
             yield Path(os.path.relpath(arguments.path))
             log.debug("Finished")
         except Exception as error:
-            if arguments.log and not retry_may_cure(error):
+            if is_bad_card(error):
+                report_bad_card()
+            elif arguments.log and not retry_may_cure(error):
                 with suppress(OSError):
                     hopeless_mark(arguments.log).touch()
             raise

@@ -59,6 +59,12 @@ def cifar10_paper(shape: Shape) -> Architecture:
     return Architecture(convs, (1024, 512), normalize=True, batch_norm=True)
 
 
+def cifar10_narrow(shape: Shape) -> Architecture:
+    """`cifar10_paper` at a quarter of every width."""
+    convs = _pooled_groups((8, 16), (32, 32), (64, 64, 64), (128, 128, 128))
+    return Architecture(convs, (256, 128), normalize=True, batch_norm=True)
+
+
 def mnist_small(shape: Shape) -> Architecture:
     return Architecture((Conv(16, 5, 2, 2), Conv(32, 3, 2)), (128,), channel_dropout=True)
 

@@ -1,12 +1,13 @@
 """L2 PGD against a network averaged over fixed noise (SmoothAdv), or against the bare network."""
 
+from typing import Protocol
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pacsmooth.nets.modules import Forward
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import AttackSettings
 
 PASSES_AT_ONCE = 256
 
@@ -59,31 +60,56 @@ def _direction(gradient: Tensor) -> Tensor:
     return gradient / _length(gradient).clamp(min=1e-12)
 
 
+class Attack(Protocol):
+    """The settings of an attack that estimates a risk."""
+
+    @property
+    def radii(self) -> tuple[float, ...]: ...
+    @property
+    def sigma(self) -> float: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def noise_draws(self) -> int: ...
+    @property
+    def votes(self) -> int: ...
+
+
 def radii_withstood(
-    forward: Forward, images: Tensor, labels: Tensor, settings: AttackSettings, source: torch.Generator
+    forward: Forward, images: Tensor, labels: Tensor, settings: Attack, source: torch.Generator
 ) -> Tensor:
     """How many of the increasing radii each image withstands. One that has fallen is not attacked again."""
-
-    def noise(like: Tensor, draws: int) -> Tensor:
-        empty = like.new_empty(len(like), draws, *like.shape[1:])
-        return empty.normal_(generator=source).mul_(settings.sigma)
-
     withstood = torch.zeros_like(labels)
     standing = torch.arange(len(labels), device=labels.device)
     for radius in settings.radii:
-        attacked, truth = images[standing], labels[standing]
-        if radius:
-            attacked = pgd(
-                forward, attacked, truth, noise(attacked, settings.noise_draws), radius, settings.steps
-            )
-        at_once, votes = max(1, PASSES_AT_ONCE // len(standing)), []
-        with torch.no_grad():
-            for done in range(0, settings.votes, at_once):
-                noisy = attacked[:, None] + noise(attacked, min(at_once, settings.votes - done))
-                top, chosen = forward(noisy.flatten(0, 1)).max(1)
-                votes.append(chosen.masked_fill(top.isnan(), -1).view(len(standing), -1))
-        standing = standing[torch.cat(votes, 1).mode(1).values == truth]
+        standing = standing[withstands(forward, images[standing], labels[standing], radius, settings, source)]
         if not len(standing):
             break
         withstood[standing] += 1
     return withstood
+
+
+def withstands(
+    forward: Forward,
+    images: Tensor,
+    labels: Tensor,
+    radius: float,
+    settings: Attack,
+    source: torch.Generator,
+) -> Tensor:
+    """Whether each image keeps the most votes for its label under attack. It never waits for the device."""
+
+    def noise(draws: int) -> Tensor:
+        empty = images.new_empty(len(images), draws, *images.shape[1:])
+        return empty.normal_(generator=source).mul_(settings.sigma)
+
+    attacked = images
+    if radius:
+        attacked = pgd(forward, images, labels, noise(settings.noise_draws), radius, settings.steps)
+    at_once, votes = max(1, PASSES_AT_ONCE // len(images)), []
+    with torch.no_grad():
+        for done in range(0, settings.votes, at_once):
+            noisy = attacked[:, None] + noise(min(at_once, settings.votes - done))
+            top, chosen = forward(noisy.flatten(0, 1)).max(1)
+            votes.append(chosen.masked_fill(top.isnan(), -1).view(len(images), -1))
+    return torch.cat(votes, 1).mode(1).values == labels

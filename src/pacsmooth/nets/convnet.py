@@ -9,13 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pacsmooth.nets.architectures import Architecture, Conv, Shape
+from pacsmooth.nets.layouts import channels_first, channels_last
 from pacsmooth.runtime.errors import InputError
-
-
-def channels_last(images: Tensor) -> Tensor:
-    """Unlike `contiguous(memory_format=…)`, this works for one channel and under `vmap`."""
-    n, channels, height, width = images.shape
-    return images.permute(0, 2, 3, 1).reshape(-1).view(n, height, width, channels).permute(0, 3, 1, 2)
 
 
 class Normalize(nn.Module):
@@ -110,7 +105,10 @@ class ConvNet(nn.Module):
         draw_random_weights(self)
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.features(channels_last(self.normalize(channels_last(images))))
+        # Votes on a GPU come in the layout that was measured to be faster there.
+        stays_first = not (images.is_cpu or torch.is_grad_enabled()) and images.stride(1) != 1
+        arranged = channels_first if stays_first else channels_last
+        features = self.features(arranged(self.normalize(arranged(images))))
         logits: Tensor = self.head(features.permute(0, 2, 3, 1).flatten(1))
         return logits
 

@@ -10,6 +10,7 @@ import torch
 log = logging.getLogger(__name__)
 
 OLDER_BUILD = "Install the build of torch and torchvision for CUDA 12.6, as pytorch.org describes"
+_UNEXPLAINED = "cannot use the GPU on"
 
 
 def was_given_gpu() -> bool:
@@ -30,9 +31,14 @@ def gpu_problem() -> str | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             _run_a_kernel()
-    except (RuntimeError, AssertionError) as error:
+    except Exception as error:  # DeferredCudaCallError, for one, has no narrower base.
         return explain(str(error))
     return None
+
+
+def has_bad_card() -> bool:
+    """Whether a kernel fails for a cause other than torch's build, the driver's age or the lack of a GPU."""
+    return _UNEXPLAINED in (gpu_problem() or "")
 
 
 def explain(error: str) -> str:
@@ -55,7 +61,7 @@ def explain(error: str) -> str:
             "GPUs in slurm/config.yaml, and check that nvidia-smi works in a job there."
         )
     cause = error.partition("\n")[0].rstrip(".")
-    return f"{build} cannot use the GPU on {os.uname().nodename}: {cause}. Check it with nvidia-smi."
+    return f"{build} {_UNEXPLAINED} {os.uname().nodename}: {cause}. Check it with nvidia-smi."
 
 
 def _run_a_kernel() -> None:

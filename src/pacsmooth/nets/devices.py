@@ -71,21 +71,69 @@ def global_randomness(stream: Stream, device: torch.device = CPU) -> Iterator[No
         yield
 
 
+def precision_on(device: torch.device, precision: Precision) -> Precision:
+    """The precision that really runs on this device. Without TF32, that is float32."""
+    return "float32" if precision == "tf32" and not has_tf32(device) else precision
+
+
+def has_tf32(device: torch.device) -> bool:
+    if device.type != "cuda" or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    with torch.cuda.device(device):
+        return torch.cuda.is_tf32_supported()
+
+
 @contextmanager
 def inference(device: torch.device, precision: Precision) -> Iterator[None]:
     """Run networks in just this precision: left alone, a GPU rounds float32 convolutions to TF32."""
-    backends: Any = torch.backends
-    kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
-    before = [kernel.fp32_precision for kernel in kernels]
     kind = "cuda" if device.type == "cuda" else "cpu"
-    try:
-        for kernel in kernels:
-            kernel.fp32_precision = "ieee"
-        with torch.no_grad(), torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16"):
-            yield
-    finally:
-        for kernel, setting in zip(kernels, before, strict=True):
+    with (
+        _products_in(tf32=precision_on(device, precision) == "tf32"),
+        torch.no_grad(),
+        torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16"),
+    ):
+        yield
+
+
+@contextmanager
+def _products_in(tf32: bool) -> Iterator[None]:
+    """torch has an old and a new set of switches, and `cudnn.flags` raises unless the two agree."""
+    backends: Any = torch.backends
+    on_gpu = [backends.cudnn, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    kernels = [*on_gpu, backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+
+    def switch(old_matmul: str, old_cudnn: bool, new: list[str]) -> None:
+        torch.set_float32_matmul_precision(old_matmul)
+        backends.cudnn.allow_tf32 = old_cudnn
+        for kernel, setting in zip(kernels, new, strict=True):
             kernel.fp32_precision = setting
+
+    new_before = [kernel.fp32_precision for kernel in kernels]
+    # The caller's switches may disagree. From here, reading an old one fails only if cuDNN's is on.
+    for kernel in kernels:
+        kernel.fp32_precision = "ieee"
+    matmul_before = torch.get_float32_matmul_precision()
+    try:
+        cudnn_before = backends.cudnn.allow_tf32
+    except RuntimeError:
+        cudnn_before = True
+    try:
+        wanted = ["tf32" if tf32 and kernel in on_gpu else "ieee" for kernel in kernels]
+        switch("high" if tf32 else "highest", tf32, wanted)
+        yield
+    finally:
+        switch(matmul_before, cudnn_before, new_before)
+
+
+@contextmanager
+def fastest_kernels() -> Iterator[None]:
+    """cuDNN times its kernels on each new shape, and keeps the best. So use it where few shapes come."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:

@@ -1,17 +1,16 @@
-"""Counting the arithmetic of a forward pass, for estimates."""
+"""A quick count of a forward pass's arithmetic, for the choice of an engine.
+
+torch's `FlopCounterMode` knows more layers, but it imports the compiler, which would cost each job seconds.
+"""
 
 import copy
-import sys
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.factory import make_network
-from pacsmooth.runtime.files import read_json, write_json
 
 
 def count_products(network: nn.Module, shape: Shape) -> Counter[str]:
@@ -33,10 +32,3 @@ def count_products(network: nn.Module, shape: Shape) -> Counter[str]:
     # A layer of another kind uses each of its weights once, at least.
     counts["products"] = max(counts["products"], counts["weights"])
     return counts
-
-
-def main() -> None:
-    """Answer the request in the file that the last argument names."""
-    request = read_json(file := Path(sys.argv[-1]))
-    network = make_network(request["model"], tuple(request["shape"]), 10, 0, Path(), request["config"])
-    write_json(file, {"flops": 2 * count_products(network.eval(), request["shape"])["products"]})

@@ -1,6 +1,5 @@
 """Copying, hashing and calling any module, without changing it."""
 
-import copy
 import hashlib
 import sys
 from collections.abc import Callable, Mapping
@@ -14,12 +13,26 @@ from torch.utils._pytree import tree_leaves
 
 from pacsmooth.nets.adapters import adapt
 from pacsmooth.nets.devices import CPU, choose_device
+from pacsmooth.nets.uncompiled import uncompiled_copy
 from pacsmooth.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from pacsmooth.nets.onnx_network import OnnxNetwork
+    from pacsmooth.nets.onnx.network import OnnxNetwork
 
 Forward = Callable[[Tensor], Tensor]
+
+
+class Stochastic(nn.Module):
+    """What a `Posterior` is, by a name that keeps its code out of a prior's fingerprint."""
+
+
+def check_has_no_posterior(model: nn.Module) -> None:
+    """Refuse a network that draws weights of its own: no KL would pay for what those have learned."""
+    if isinstance(model, nn.Module) and any(isinstance(part, Stochastic) for part in model.modules()):
+        raise InputError(
+            "The model is a Posterior, or holds one. Build one Posterior over all layers of the plain "
+            "network. For other widths in some layers, give `layer_std`."
+        )
 
 
 def frozen_copy(model: nn.Module) -> nn.Module:
@@ -31,15 +44,16 @@ def frozen_copy(model: nn.Module) -> nn.Module:
     for name, tensor in model.named_parameters():
         if isinstance(tensor, nn.UninitializedParameter):
             raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
-        if tensor.is_floating_point() and tensor.dtype != torch.float32:
-            raise InputError(f"The model's '{name}' is {tensor.dtype}. Pass model.float().")
     try:
-        network = copy.deepcopy(model, _computed(model)).requires_grad_(False)
+        with torch.no_grad():  # Or the copies of TorchScript's weights would hang on the originals.
+            network = uncompiled_copy(model, _computed(model))
     except (RuntimeError, TypeError) as error:
         raise InputError(
             f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module, as "
             "it is before it has run."
         ) from error
+    for weight in network.parameters():
+        weight.requires_grad_(False)
     with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
         network.train()  # This is what clears the caches of timm's networks.
         network.eval()
@@ -53,8 +67,8 @@ def _computed(model: nn.Module) -> dict[int, Any]:
 
 
 def is_onnx(module: nn.Module) -> "TypeGuard[OnnxNetwork]":
-    """Without importing ONNX Runtime, which most jobs do not need."""
-    home = sys.modules.get("pacsmooth.nets.onnx_network")
+    """Whether ONNX Runtime runs this module. Asking does not import it, as most jobs need none."""
+    home = sys.modules.get("pacsmooth.nets.onnx.network")
     return home is not None and isinstance(module, home.OnnxNetwork)
 
 
@@ -91,9 +105,9 @@ def call_with(
     return logits
 
 
-def agree(first: Tensor, second: Tensor) -> bool:
-    """Equal up to rounding, which varies with the batch."""
+def agree(first: Tensor, second: Tensor, rounding: float = 1e-4) -> bool:
+    """Whether they are equal up to `rounding` of the largest value, since rounding varies with the batch."""
     if first.shape != second.shape:
         return False
     scale = float(first.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(first.float(), second.float(), rtol=0, atol=1e-4 * scale + 1e-6, equal_nan=True)
+    return torch.allclose(first.float(), second.float(), rtol=0, atol=rounding * scale + 1e-6, equal_nan=True)

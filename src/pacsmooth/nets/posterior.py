@@ -2,18 +2,21 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pacsmooth.nets.adapters import normalised
-from pacsmooth.nets.modules import Forward, frozen_copy, hash_state
-from pacsmooth.nets.pure import PureNetwork
+from pacsmooth.nets.modules import Forward, Stochastic, check_has_no_posterior, frozen_copy, hash_state
+from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.divergence import gaussian_kl
+from pacsmooth.stats.widths import prior_widths
 
 
 class _Functions:
@@ -30,23 +33,61 @@ class _Functions:
         return type(self), (self.refusal,)
 
 
-class Posterior(nn.Module):
+@dataclass(frozen=True)
+class Layer:
+    """One named weight of a posterior: its `mean` and `std`, its `prior_mean` and `prior_std`, and its `kl`.
+
+    The first three are tensors of the weight's shape. Gradients flow through `mean`, `std` and `kl`.
+    """
+
+    mean: Tensor
+    std: Tensor
+    prior_mean: Tensor
+    prior_std: float
+
+    @property
+    def kl(self) -> Tensor:
+        log_ratio = torch.log(self.std / self.prior_std)
+        shift = (self.mean - self.prior_mean) / self.prior_std
+        return 0.5 * (shift.square() + torch.expm1(2 * log_ratio) - 2 * log_ratio).sum()
+
+
+class Posterior(Stochastic):
     """N(mean, softplus(rho)²) over the parameters of `model` that require gradients.
 
     It starts equal to its prior, N(the model's weights, std²). The model is copied, and everything else in
     it, BatchNorm statistics included, stays frozen. The model must not have seen the examples that the
     posterior is certified on, and `std` must be chosen without them. Train its `parameters()`, which are the
     means and the widths. If the model has layers of your own, the first call takes seconds to trace it.
+
+    - `layer_std`: other widths of the prior, by a layer's name or a pattern, as in {"head*": 0.05}.
+    - `fan_in`: divide `std` by the square root of each layer's number of inputs.
     """
 
     prior_mean: Tensor
     _stored_std: Tensor | None
+    # The prior's width for each weight, unless all have `prior_std`.
+    _widths: dict[str, float] | None = None
 
-    def __init__(self, model: nn.Module, std: float = 0.01) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        std: float = 0.01,
+        *,
+        layer_std: Mapping[str, float] | None = None,
+        fan_in: bool = False,
+    ) -> None:
         super().__init__()
-        if not 1e-8 <= std <= 100:
-            raise InputError(f"std must lie between 1e-8 and 100, not {std}.")
+        for width in (std, *(layer_std or {}).values()):
+            if not 1e-8 <= width <= 100:
+                raise InputError(f"std must lie between 1e-8 and 100, not {width}.")
+        check_has_no_posterior(model)
+        if isinstance(model, torch.jit.ScriptModule):
+            raise InputError("TorchScript cannot take drawn weights. Pass the plain nn.Module.")
         self.network = frozen_copy(model)
+        for name, weight in model.named_parameters():
+            if weight.is_floating_point() and weight.dtype != torch.float32:
+                raise InputError(f"The model's '{name}' is {weight.dtype}. Pass model.float().")
         weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         if not weights:
             raise InputError("No parameter of the model requires gradients. Call model.requires_grad_().")
@@ -55,7 +96,13 @@ class Posterior(nn.Module):
         self.prior_std = float(std)
         self.register_buffer("prior_mean", torch.cat([w.detach().flatten() for w in weights.values()]))
         self.mean = nn.Parameter(self.prior_mean.clone())
-        self.rho = nn.Parameter(torch.full_like(self.prior_mean, std + math.log(-math.expm1(-std))))
+        widths = prior_widths(self.shapes, std, layer_std or {}, fan_in)
+        self._widths = widths if layer_std or fan_in else None
+        rho = [
+            torch.full_like(weights[name], _inverse_softplus(width)).flatten()
+            for name, width in widths.items()
+        ]
+        self.rho = nn.Parameter(torch.cat(rho))
         self.register_buffer("_stored_std", None, persistent=False)
         self._prior_hash = self._hash_prior()
 
@@ -70,11 +117,9 @@ class Posterior(nn.Module):
         self._stored_std = std
 
     def _normalise(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
-        """From here on it takes raw pixels."""
+        """Make the network normalise its input, so that it takes raw pixels from here on."""
         if normalised(self.network, mean, std) is not self.network:
-            raise InputError(
-                "A compiled or traced model cannot take `mean` and `std`. Make them its first layer."
-            )
+            raise InputError("A traced model cannot take `mean` and `std`. Make them its first layer.")
         self._functions = _Functions(self._functions.refusal)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
@@ -103,9 +148,7 @@ class Posterior(nn.Module):
 
     def kl(self) -> Tensor:
         """The KL from the prior, differentiable, for training. `certify` computes it again in float64."""
-        log_ratio = torch.log(self.std / self.prior_std)
-        shift = (self.mean - self.prior_mean) / self.prior_std
-        return 0.5 * (shift.square() + torch.expm1(2 * log_ratio) - 2 * log_ratio).sum()
+        return torch.stack([part.kl for part in self._parts()]).sum()
 
     def exact_kl(self) -> float:
         if self._hash_prior() != self._prior_hash:
@@ -113,8 +156,22 @@ class Posterior(nn.Module):
                 "The posterior's prior or its frozen network has changed, and the KL does not pay for that. "
                 "Train only posterior.parameters(), and call only the posterior itself."
             )
-        mean, std, prior_mean = (x.detach().cpu().numpy() for x in (self.mean, self.std, self.prior_mean))
-        return gaussian_kl(mean, std, prior_mean, self.prior_std)
+        return math.fsum(
+            gaussian_kl(_flat(each.mean), _flat(each.std), _flat(each.prior_mean), each.prior_std)
+            for each in self._parts()
+        )
+
+    def layers(self) -> dict[str, Layer]:
+        """Each drawn weight as a `Layer`, by its name in the model, such as "head.weight"."""
+        means, stds, prior_means = map(self.named, (self.mean, self.std, self.prior_mean))
+        widths = self._widths or dict.fromkeys(self.shapes, self.prior_std)
+        return {name: Layer(means[name], stds[name], prior_means[name], widths[name]) for name in self.shapes}
+
+    def _parts(self) -> list[Layer]:
+        """The weights in parts of one width each. A single part saves a GPU many small kernels."""
+        if self._widths:
+            return list(self.layers().values())
+        return [Layer(self.mean, self.std, self.prior_mean, self.prior_std)]
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         parts = weights.split([shape.numel() for shape in self.shapes.values()])
@@ -127,10 +184,14 @@ class Posterior(nn.Module):
         self.training = mode
         return self
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """An older pickle has no `_functions`."""
-        super().__setstate__({"_functions": _Functions(), **state})  # type: ignore[no-untyped-call]
-
-    def _hash_prior(self) -> tuple[str, str, float]:
+    def _hash_prior(self) -> tuple[object, ...]:
         flat = hashlib.sha256(self.prior_mean.cpu().numpy().tobytes()).hexdigest()
-        return hash_state(self.network), flat, self.prior_std
+        return hash_state(self.network), flat, self.prior_std, *(self._widths or {}).items()
+
+
+def _inverse_softplus(value: float) -> float:
+    return value + math.log(-math.expm1(-value))
+
+
+def _flat(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().ravel()

@@ -12,26 +12,30 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from pacsmooth.data.names import some
-from pacsmooth.nets.adapters import outputs_of
+from pacsmooth.nets.adapters import outputs_of, reads_probability, values_inside
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
+from pacsmooth.nets.interface.wrapper import interface_of
 from pacsmooth.nets.modules import agree, hash_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runtime.errors import InputError, is_out_of_memory
 from pacsmooth.runtime.streams import Stream
 
 _STREAM = Stream(("checks",))
+# How far rounding may take a probability beyond [0, 1].
+_SLACK = 1e-3
+# From this share of the noisy images on, scores that are not finite, or that tie, are worth a word.
+_MANY_BROKEN, _MANY_TIED = 0.02, 0.2
 
 
-def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> list[str]:
-    """Refuse a network in eval mode that is not a fixed function from one image to enough logits.
-
-    Returns notes on how its output is read.
-    """
+def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> None:
+    """Refuse a network in eval mode that is not a fixed function from one image to enough logits."""
     network = copy.deepcopy(network)  # Whatever it remembers of these calls goes with the copy.
     state = hash_state(network)
     clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
-    crowd = clean.new_empty(max(4, min(256, 2**20 // clean[0].numel())), *clean.shape[1:])
+    crowd = clean.new_empty(
+        max(4, min(256, 2**20 // values_inside(network, clean.shape[1:]))), *clean.shape[1:]
+    )
     crowd.normal_(0.5, 3, generator=generator(_STREAM, device))
     pairs = (clean, clean + 0.1 * (crowd[:2] - 0.5))
     with inference(device, "float32"), global_randomness(_STREAM, device), _only_layers_of(network):
@@ -40,11 +44,11 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
         if alone[0].shape[1] < classes:
             raise InputError(
                 f"The labels go up to {classes - 1}, but the model has only {alone[0].shape[1]} classes. "
-                "Number the labels from 0, as the model does."
+                "Number the labels from 0, as the model does, or name its classes in order with --classes."
             )
         in_company = [list(_in_company(network, pair, crowd)) for pair in pairs]
         again = [_logits(network, pair) for pair in pairs]
-        notes = _output_notes(network, torch.cat([clean, 10 * crowd[:4]]), classes)
+        _check_output(network, torch.cat([clean, 10 * crowd[:4]]), classes)
         drew_numbers = not torch.equal(randomness, _random_state(device))
     if hash_state(network) != state:
         raise InputError(
@@ -56,27 +60,45 @@ def check_network(network: nn.Module, images: np.ndarray, classes: int, device: 
             "The model draws random numbers, or gives different outputs for the same input. Make its "
             "dropout, other randomness or memory follow model.eval() (export it in eval mode)."
         )
-    if not all(agree(own, other) for own, others in zip(alone, in_company, strict=True) for other in others):
+    compared = ((own, other) for own, others in zip(alone, in_company, strict=True) for other in others)
+    if not all(agree(own, other, _rounding(network)) for own, other in compared):
         raise InputError(
             "The model's output for an image depends on the rest of the batch, which voids a certificate. "
             "Use running statistics in BatchNorm, and normalise by constants."
         )
-    return notes
+
+
+@contextmanager
+def trial_copy(network: nn.Module) -> Iterator[nn.Module]:
+    """A copy on the CPU, whose calls change neither the network nor torch's random state."""
+    trial = copy.deepcopy(network).cpu()
+    with torch.no_grad(), global_randomness(_STREAM), _only_layers_of(trial):
+        yield trial
 
 
 def runs_on(network: nn.Module, shape: Shape, count: int) -> bool:
+    """Whether the network gives logits for a batch of so many images."""
     try:
-        with torch.no_grad(), global_randomness(_STREAM), _only_layers_of(trial := copy.deepcopy(network)):
-            _logits(trial.cpu(), torch.zeros(count, *shape))
+        with trial_copy(network) as trial:
+            _logits(trial, torch.zeros(count, *shape))
     except InputError:
         return False
     return True
 
 
+def are_probabilities(values: Tensor) -> bool:
+    """Whether some are numbers, and all of those lie in [0, 1]."""
+    numbers = values[~values.isnan()]
+    return bool(len(numbers) and numbers.min() >= -_SLACK and numbers.max() <= 1 + _SLACK)
+
+
 def check_posterior(
     posterior: Posterior, images: np.ndarray, classes: int, device: torch.device
 ) -> list[str]:
-    """Also fix its function, before any other call can fill a cache. Returns the weights it never reads."""
+    """The weights that a posterior never reads, once its network is checked.
+
+    This also fixes its function, before any other call can fill a cache.
+    """
     batch = unit_range(to_device(images[:1], device))
     with suppress(Exception):  # check_network explains a crash, and a refusal is repeated below.
         posterior.function(batch)
@@ -92,52 +114,78 @@ def check_architecture(network: nn.Module, shape: Shape, classes: int) -> None:
 def collapse_warning(
     network: nn.Module, images: np.ndarray, labels: np.ndarray, sigma: float, device: torch.device
 ) -> str | None:
-    """Say why the bound will be poor, if noise leaves the network with little better than one answer."""
+    """Why the bound will be poor, if noise leaves the network no scores, or little but one answer."""
     network, chosen = copy.deepcopy(network), np.sort(_STREAM.permutation(len(images))[:128])
     clean = unit_range(to_device(images[chosen], device))
     noisy = clean + sigma * torch.empty_like(clean).normal_(generator=generator(_STREAM, device))
     with inference(device, "float32"):
         on_clean, on_noisy = (
-            torch.cat([network(part).argmax(1) for part in batch.tensor_split(1 + len(batch) // 32)])
+            torch.cat([network(part).cpu().clone() for part in batch.tensor_split(1 + len(batch) // 32)])
             for batch in (clean, noisy)
         )
+    top = on_noisy.max(1, keepdim=True).values
+    is_tied = (on_noisy == top).sum(1) > 1
+    is_broken = top.isnan()[:, 0] | (top.isinf()[:, 0] & is_tied)
+    broken, tied = float(is_broken.float().mean()), float(is_tied.float().mean())
+    if broken >= _MANY_BROKEN:
+        return (
+            f"The model's scores are NaN or otherwise not finite on {broken:.0%} of images at σ={sigma:g}, "
+            "and such votes are lost. Give it in float32 and without a last softmax, check its `mean` and "
+            "`std`, and let it take pixels below 0 and above 1."
+        )
     truth = labels[chosen]
-    clean_accuracy, noisy_accuracy = (np.mean(each.cpu().numpy() == truth) for each in (on_clean, on_noisy))
+    clean_accuracy, noisy_accuracy = (
+        np.mean(each.argmax(1).numpy() == truth) for each in (on_clean, on_noisy)
+    )
     guessing = np.bincount(truth).max() / len(truth)
     if guessing > 0.9 or noisy_accuracy > guessing + max(0.05, (clean_accuracy - guessing) / 2):
         return None
-    return (
+    sentences = [
         f"The model collapses under noise: it is right on {noisy_accuracy:.0%} of images at σ={sigma:g}, and "
         f"on {clean_accuracy:.0%} of clean ones. It gets pixels in [0, 1], so give any normalisation as "
-        "`mean` and `std`. Then try a smaller σ, or have it trained with noise of this σ."
-        + (
-            " Check also that it numbers the classes as the labels do."
-            if clean_accuracy < guessing + 0.2
-            else ""
+        "`mean` and `std`: for pixels up to 255, a `std` of 1/255. Then try a smaller σ, or have it trained "
+        "with noise of this σ."
+    ]
+    if tied >= _MANY_TIED:
+        sentences.append(f"Its best scores tie on {tied:.0%} of them, as those of a last sigmoid can.")
+    if clean_accuracy < guessing + 0.2:
+        sentences.append("Check also that it numbers the classes as the labels do.")
+    return " ".join(sentences)
+
+
+def _check_output(network: nn.Module, batch: Tensor, classes: int) -> None:
+    """Refuse an output that would be misread. Only a trained network has its reading searched for."""
+    if reads_probability(network) and not are_probabilities(_logits(network, batch).nan_to_num()):
+        raise InputError(
+            "The model's one output lies in [0, 1] on random images, but not on these, so it could be a "
+            "probability or a logit. Return a score for each of the two classes."
         )
-    )
-
-
-def _output_notes(network: nn.Module, batch: Tensor, classes: int) -> list[str]:
+    if interface_of(network):
+        return
     raw: list[Tensor] = []
     with (
         suppress(Exception),
         network.register_forward_hook(lambda *seen: raw.extend(outputs_of(seen[2])), prepend=True),
     ):
         network(batch)
-    widths, notes = [each.numel() // len(batch) for each in raw], []
-    if len(raw) > 1:
-        if max(2, widths[0]) != classes and classes in widths:
-            raise InputError(
-                f"The model returns outputs of {some([str(width) for width in widths])} values. The first is "
-                f"taken as its logits, but another fits the {classes} classes. Return only the logits."
-            )
-        notes.append(f"The model returns {len(raw)} outputs, and the first is taken as its logits.")
-    if widths[:1] == [1]:
-        if ((raw[0] >= 0) & (raw[0] <= 1)).all():
-            raise InputError("The model's one output looks like a probability. Return it before the sigmoid.")
-        notes.append("The model's one output is taken as a logit: above 0, it answers with class 1.")
-    return notes
+    widths = [each.numel() // len(batch) for each in raw]
+    if len(raw) > 1 and max(2, widths[0]) != classes and classes in widths:
+        raise InputError(
+            f"The model returns outputs of {some([str(width) for width in widths])} values. The first is "
+            f"taken as its logits, but another fits the {classes} classes. Return only the logits."
+        )
+    if widths[:1] == [1] and ((raw[0] >= 0) & (raw[0] <= 1)).all():
+        raise InputError(
+            "The model's one output looks like a probability, and training needs a logit. Return it before "
+            "the sigmoid."
+        )
+
+
+def _rounding(network: nn.Module) -> float:
+    """The share of the largest logit by which rounding may move one."""
+    interface = interface_of(network)
+    dtypes = (interface.feed.dtype, interface.reading.dtype) if interface else ()
+    return max([1e-4, *(4 * torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)])
 
 
 def _in_company(network: nn.Module, pair: Tensor, crowd: Tensor) -> Iterator[Tensor]:
@@ -152,7 +200,7 @@ def _in_company(network: nn.Module, pair: Tensor, crowd: Tensor) -> Iterator[Ten
 
 @contextmanager
 def _only_layers_of(network: nn.Module) -> Iterator[None]:
-    """A layer that is not registered escapes copying, eval mode, the stored weights and the KL."""
+    """Refuse any other layer with weights: it escapes copying, eval mode, the stored weights and the KL."""
     own, thread = {id(layer) for layer in network.modules()}, threading.get_ident()
 
     def refuse_stranger(layer: nn.Module, _: object) -> None:
@@ -185,8 +233,8 @@ def _logits(network: nn.Module, batch: Tensor) -> Tensor:
             raise
         cause = str(error).partition("\n")[0]
         raise InputError(
-            f"The model fails on a batch of shape {shape}: {cause}. It must take one batch of any length. "
-            "Check the images' size and channels."
+            f"The model fails on a batch of shape {shape}: {cause}. It must take (n, C, H, W) for any n. "
+            "Check the images' size and channels, which --resize and --channels set."
         ) from error
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(batch) or logits.shape[1] < 2:
         found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__

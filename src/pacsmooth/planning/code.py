@@ -4,65 +4,42 @@ known_code.json lists the fingerprints that give each kind's current revision. T
 hash, so an upgrade keeps old stages. Any other goes in, so an edit gets stages of its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
-from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.protocol import AFTER_VOTING, ESTIMATES
+from pacsmooth.fingerprints.syntax import Definition, fingerprint
+from pacsmooth.fingerprints.user_code import UserCode, split_reference
+from pacsmooth.nets.loading.forms import OWN_NAMES, form_named
+from pacsmooth.planning.library import Library
 from pacsmooth.runtime.files import Json, read_json
-from pacsmooth.runtime.syntax import Definition, File, fingerprint
-from pacsmooth.runtime.user_code import UserCode, library_file, split_reference
 from pacsmooth.settings import stages
-from pacsmooth.settings.choices import CERTIFIERS, HERE, LOSSES, MODELS, OBJECTIVES, Choices, runs_users_code
+from pacsmooth.settings.choices import CERTIFIERS, HERE, INEQUALITIES, LOSSES, MODELS, OBJECTIVES, Choices
+from pacsmooth.store.kinds import KINDS, Role
 from pacsmooth.store.stage import AnyStage
 
 KNOWN = Path(__file__).with_name("known_code.json")
-SCRIPTS = {
-    "data": "download",
-    "prior": "train_prior",
-    "random_prior": "draw_prior",
-    "given_prior": "take_prior",
-    "posterior": "train_posterior",
-    "pilot": "pilot",
-    "trials": "certify",
-    "network": "convert",
-    "onnx_trials": "certify",
-    "attack": "attack",
-    "bound": "bound",
-    "run": "export_run",
-    "export": "export",
-    "figure": "plot",
-    "table": "write_table",
-    "results": "collect_runs",
-    "report": "report",
-}
 # Modules that plan, check, refuse or keep books. They cannot change a result, so they are not followed.
 INERT = (
-    *(
-        "bundle",
-        "planning",
-        "jobs",
-        "certifying.engine_choice",
-        "nets.cuda",
-        "nets.probes",
-        "data.catalog",
-        "data.download",
-        "data.fingerprint",
-        "data.limits",
-    ),
-    *(f"runtime.{name}" for name in ("console", "errors", "progress", "provenance", "syntax", "user_code")),
+    *("bundle", "fingerprints", "planning", "jobs", "certifying.voting.engine_choice"),
+    *("nets.cuda", "nets.probes", "nets.loading.hub_config"),
+    *(f"data.{name}" for name in ("official.catalog", "official.download", "fingerprint", "limits")),
+    *(f"runtime.{name}" for name in ("checkpoint", "console", "errors", "progress", "provenance")),
     *(
         f"settings.{name}"
-        for name in ("choices", "config", "fields", "layers", "stored", "validation", "yaml_files")
+        for name in ("choices", "config", "fields", "layers", "nearest", "stored", "validation", "yaml_files")
     ),
-    *(f"store.{name}" for name in ("checkpoint", "digests", "locks", "store")),
+    *(f"store.{name}" for name in ("formats", "kinds", "locks", "store")),
 )
-
 _SCRIPT = "pacsmooth.script"
 _CONVNET = ("pacsmooth.nets.convnet", "ConvNet")
-_READERS = {"official": ("pacsmooth.data.official", "fetch"), "source": ("pacsmooth.data.convert", "convert")}
+_READERS = {
+    "official": ("pacsmooth.data.official.fetching", "fetch"),
+    "source": ("pacsmooth.data.convert", "convert"),
+}
 _COSTS = (*ESTIMATES, "flops")
 
 
@@ -76,12 +53,15 @@ class Part:
     script: str | None = None
 
 
-VOTING = Part("voting", (("pacsmooth.certifying.voting", "Voter"), ("pacsmooth.nets.stored", "read_model")))
+VOTING = Part(
+    "voting", (("pacsmooth.certifying.voting.voter", "Voter"), ("pacsmooth.steps.networks", "read_model"))
+)
 
 
 def step_part(kind: str, *roots: Definition) -> Part:
-    spare = (*_COSTS, *AFTER_VOTING) if SCRIPTS[kind] == "certify" else _COSTS
-    return Part(f"step {SCRIPTS[kind]}", ((_SCRIPT, "*"), *roots), spare, script=SCRIPTS[kind])
+    row = KINDS[kind]
+    spare = (*_COSTS, *AFTER_VOTING) if "trials" in row.roles else _COSTS
+    return Part(f"step {row.script}", ((_SCRIPT, "*"), *roots), spare, script=row.script)
 
 
 def reader_part(form: str) -> Part:
@@ -89,9 +69,10 @@ def reader_part(form: str) -> Part:
 
 
 def model_part(name: str) -> Part:
-    if name not in MODELS and not runs_users_code(name):
-        return Part(f"model {name}", (("pacsmooth.nets.stored", "read_prior"),))
-    return _chosen("model", MODELS, name, *([_CONVNET] if name in MODELS else []))
+    form = form_named(name)
+    if form.brings_weights:
+        return Part(f"model {name}", (("pacsmooth.steps.networks", "read_prior"),))
+    return _chosen("model", MODELS, name, *([] if form.runs_users_code else [_CONVNET]))
 
 
 def loss_part(name: str) -> Part:
@@ -102,6 +83,10 @@ def objective_part(name: str) -> Part:
     return _chosen("objective", OBJECTIVES, name)
 
 
+def inequality_part(name: str) -> Part:
+    return _chosen("inequality", INEQUALITIES, name)
+
+
 def trials_part(method: str) -> Part:
     return _chosen("trials", CERTIFIERS, method, spare=(*_COSTS, *AFTER_VOTING))
 
@@ -110,24 +95,42 @@ def bounds_part(method: str) -> Part:
     return _chosen("bounds", CERTIFIERS, method, spare=(*_COSTS, "run", "replay"))
 
 
+@dataclass(frozen=True)
+class Chooser:
+    """How a role is filled: the names that a stage's settings and parents choose, and the part of each."""
+
+    chosen: Callable[[Any, Sequence[AnyStage]], Iterable[str]]
+    part: Callable[[str], Part]
+    built_in: Iterable[str]
+    # Stored weights are loaded into such parts, so they must never change their meaning.
+    is_lasting: bool = False
+
+
+def _methods(parents: Sequence[AnyStage]) -> list[str]:
+    return sorted({parent.settings.method for parent in parents if parent.has(stages.TrialSettings)})
+
+
+CHOOSERS: dict[Role, Chooser] = {
+    "reader": Chooser(lambda own, _: ["official" if own.official else "source"], reader_part, _READERS),
+    "model": Chooser(
+        lambda own, _: [] if own.source else [own.model], model_part, OWN_NAMES, is_lasting=True
+    ),
+    "loss": Chooser(lambda own, _: [own.train.loss], loss_part, LOSSES),
+    "objective": Chooser(lambda own, _: [own.descent.objective], objective_part, OBJECTIVES),
+    "voting": Chooser(lambda *_: [""], lambda _: VOTING, [""], is_lasting=True),
+    "trials": Chooser(lambda own, _: [own.method], trials_part, CERTIFIERS),
+    "bounds": Chooser(lambda _, parents: _methods(parents), bounds_part, CERTIFIERS),
+    "inequality": Chooser(lambda own, _: [own.inequality], inequality_part, INEQUALITIES),
+}
+
+
 def parts_of(settings: stages.StageSettings, parents: Sequence[AnyStage]) -> Iterator[Part]:
     if isinstance(settings, stages.ReportSettings):  # Its notebook imports this.
         yield step_part(settings.kind, (f"pacsmooth.reports.{settings.subject}", "*"))
         return
     yield step_part(settings.kind)
-    if isinstance(settings, stages.DataSettings):
-        yield reader_part("official" if settings.official else "source")
-    if isinstance(settings, stages.PriorSettings) and settings.source is None:
-        yield model_part(settings.model)
-    if isinstance(settings, stages.LearnedPriorSettings | stages.PosteriorSettings):
-        yield loss_part(settings.train.loss)
-    if isinstance(settings, stages.PosteriorSettings):
-        yield objective_part(settings.descent.objective)
-    if isinstance(settings, stages.TrialSettings):
-        yield from (VOTING, trials_part(settings.method))
-    if isinstance(settings, stages.BoundSettings):
-        methods = {parent.settings.method for parent in parents if parent.has(stages.TrialSettings)}
-        yield from map(bounds_part, sorted(methods))
+    for role in KINDS[settings.kind].roles:
+        yield from map(CHOOSERS[role].part, CHOOSERS[role].chosen(settings, parents))
 
 
 @cache
@@ -137,7 +140,7 @@ def known() -> Json:
 
 def revision(kind: str) -> int:
     """Named outputs have none: they are cheap, so any change to their code makes them again."""
-    return int(known()["revisions"].get("trials" if kind == "onnx_trials" else kind, 1))
+    return int(known()["revisions"].get(KINDS[kind].revised_with or kind, 1))
 
 
 class Code:
@@ -146,7 +149,6 @@ class Code:
     def __init__(self, folder: Path = HERE) -> None:
         self.folder = folder
         self.fingerprint = cache(self._fingerprint)
-        self._library = cache(lambda module: None if _is_inert(module) else library_file(module))
 
     def of(self, stage: AnyStage) -> dict[str, str]:
         return {part.label: self.fingerprint(part) for part in parts_of(stage.settings, stage.parents)}
@@ -167,21 +169,27 @@ class Code:
             return UserCode(settings.model, self.folder).byte_hash == settings.source
         return self.made(stage.prior, model_part(settings.model))
 
+    @cached_property
+    def _library(self) -> Library:
+        return Library()
+
     def _fingerprint(self, part: Part) -> str:
+        if part.reference:
+            return self._walk(part)
+        return self._library.remembered(repr(part), lambda: self._walk(part))
+
+    def _walk(self, part: Part) -> str:
         files, roots = {}, part.roots
         if part.reference:
             own = UserCode(part.reference, self.folder)
             files = own.files | own.files_within_reach
             roots += tuple((name, "*") for name in own.files_within_reach)
         if part.script:
-            path = BUNDLE / "workflow" / "scripts" / f"{part.script}.py"
-            files = {_SCRIPT: File(path, path.read_bytes())}
+            files = {_SCRIPT: self._library.scripts[part.script]}
+        followed = {name: file for name, file in self._library.modules.items() if not _is_inert(name)}
         # What the settings choose between is a part of its own.
         skip = () if part.reference else (_CONVNET, *_READERS.values())
-        found = fingerprint(
-            roots, lambda module: files.get(module) or self._library(module), skip=skip, spare=part.spare
-        )
-        return str(found)
+        return str(fingerprint(roots, (followed | files).get, skip=skip, spare=part.spare))
 
 
 def _chosen(
@@ -195,5 +203,6 @@ def _unless_listed(label: str, digest: str | None) -> str | None:
     return None if not digest or digest in known()["fingerprints"].get(label, ()) else digest
 
 
+@cache
 def _is_inert(module: str) -> bool:
     return any(f"{module}.".startswith(f"pacsmooth.{each}.") for each in INERT)

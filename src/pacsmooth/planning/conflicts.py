@@ -2,23 +2,30 @@
 
 import itertools
 
-from pacsmooth.certifying.lookup import certifier_class
+from pacsmooth.nets.loading.form import FileForm
+from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.choices import LOSSES, MODELS, OBJECTIVES, model_form
+from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, LOSSES, OBJECTIVES
 from pacsmooth.settings.config import Settings
+from pacsmooth.steps.certifiers import certifier_class
 
 SCHEDULED = ("sequential", "majority")
 
 
 def check_settings(settings: Settings) -> None:
     _check_start(settings)
-    LOSSES.check(settings.train.loss)
+    LOSSES.check(settings.train.loss, settings.train.loss_settings)
+    _check_inequality(settings)
     OBJECTIVES.check(settings.posterior.objective)
     if bool(dict(settings.certify)["classifier_votes"]) != (settings.certify.method == "majority"):
         raise InputError(
             "'certify.classifier_votes' goes with the method sequential, and 'majority' needs it."
         )
     certify = settings.certify
+    if dict(certify)["attempts"] and certify.method != "majority":
+        raise InputError(
+            "'certify.attempts' needs 'certify.classifier_votes': endless votes answer alike each time."
+        )
     if certify.minutes and certify.passes:
         raise InputError("Give 'certify.minutes' or 'certify.passes', not both.")
     if (
@@ -37,13 +44,24 @@ def check_settings(settings: Settings) -> None:
         )
 
 
+def _check_inequality(settings: Settings) -> None:
+    bound = settings.bound
+    INEQUALITIES.check(bound.inequality)
+    method = settings.certify.method
+    certifier = certifier_class(method)
+    has_own_step = method not in CERTIFIERS and certifier.bounds.__module__.partition(".")[0] != "pacsmooth"
+    if bound.inequality != "kl" and has_own_step:
+        raise InputError(
+            f"'bound.inequality' cannot tell how the `bounds` of {method} spend δ. Put your inequality there."
+        )
+
+
 def _check_start(settings: Settings) -> None:
     """A user's model is looked for only when a target needs it."""
-    form = model_form(settings.model)
-    if form == "factory" and ":" not in settings.model:
-        MODELS.check(settings.model)
-    prior, brings_weights = settings.prior, form in ("file", "hub")
-    is_trained, is_part = settings.checkpoint or brings_weights, settings.unseen in ("test", "all")
+    form = form_of(settings.model)
+    form.check(settings.model)
+    prior, brings_weights = settings.prior, form.brings_weights
+    is_trained, is_part = settings.checkpoint or brings_weights, settings.unseen in ("val", "test", "all")
     if settings.checkpoint and brings_weights:
         raise InputError("'checkpoint' goes with a built-in model or a factory.")
     if is_trained and not settings.unseen:
@@ -55,7 +73,7 @@ def _check_start(settings: Settings) -> None:
         raise InputError("A random prior takes no trained weights, and no `unseen: test`.")
     if settings.unseen == "all" and prior.epochs:
         raise InputError("`unseen: all` certifies a model as it is. Set prior.epochs to 0.")
-    if form == "file" and (prior.epochs or settings.certify.route != "holdout"):
+    if isinstance(form, FileForm) and (prior.epochs or settings.certify.route != "holdout"):
         raise InputError("A model file cannot be trained. Set prior.epochs to 0, and the route to holdout.")
     if settings.tuning_examples and is_part:
         raise InputError("'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.")

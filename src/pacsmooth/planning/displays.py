@@ -1,16 +1,20 @@
 """From a figure or a table in the config to the settings of its stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.published import read_published
+from pacsmooth.planning.study import RUN, Study
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.text import decode
 from pacsmooth.settings import stages
+from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.displays import Display, Figure, Look, Table
 from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.maths import formulas_in
 
-RADIUS = "radius"
+RADIUS, ALL = "radius", "all"
 # A run's name and a curve, to where that curve is stored.
 Locate = Callable[[str, str], stages.Repeat]
 
@@ -18,36 +22,48 @@ Locate = Callable[[str, str], stages.Repeat]
 def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> stages.FigureSettings:
     panels = _panels(study, figure, locate)
     lines = [line for panel in panels for line in panel.series]
-    for key in ("x", "panels_by"):
-        _check_swept(key, dict(figure)[key], lines)
+    _check_axes(figure, lines)
+    if figure.baseline:
+        _check_differences(study, figure, lines)
     x = None if figure.x == RADIUS else figure.x
-    if (x or figure.panels_by == RADIUS) and not (x and figure.radii):
-        raise InputError("a setting on `x` needs `radii`, such as [0, 0.5], and panels by radius need both.")
-    for label in (figure.xlabel, figure.ylabel, *figure.labels.values(), *(line.base for line in lines)):
-        _check_maths(label or "")
     if figure.panels_by:
-        if figure.panels_by == x:
-            raise InputError("`x` and `panels_by` must be different settings.")
         panels = [part for panel in panels for part in _split(panel, figure.panels_by)]
-    return stages.FigureSettings(
+    settings = stages.FigureSettings(
         name=name,
         caption=figure.caption,
         panels=tuple(panels),
         labels=figure.labels,
         x=x,
+        best_of=_best_of(figure, lines, x, figure.panels_by),
+        published=_published(study, figure, lines),
+        published_file=figure.published,
         look=Look(**{key: value for key, value in figure if key in Look.model_fields}),
         style_sheet=_style_sheet(figure.style) if figure.style else "",
+        baseline=figure.baseline or None,
     )
+    for formula in formulas_in(*settings.own_words):
+        _check_maths(formula)
+    return settings
 
 
 def table_settings(study: Study, name: str, table: Table, locate: Locate) -> stages.TableSettings:
+    (panel,) = _panels(study, table, locate)
+    if table.best_of and table.columns:
+        raise InputError("`columns` describe one run, and under `best_of` a row has several. Leave one out.")
+    if table.bold and not any(CURVES[line.curve].is_proven for line in panel.series):
+        raise InputError("`bold` marks the best proof. Add bound, accuracy or acr to `curves`.")
     return stages.TableSettings(
         name=name,
         caption=table.caption,
-        panels=tuple(_panels(study, table, locate)),
+        panels=(panel,),
         labels=table.labels,
+        best_of=_best_of(table, panel.series),
+        published=_published(study, table, panel.series),
+        published_file=table.published,
         columns=table.columns,
         digits=table.digits,
+        bold=table.bold,
+        size=table.size,
     )
 
 
@@ -61,12 +77,13 @@ def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]
                 curve=curve,
                 seeds=tuple(locate(run, curve) for run in variant.names),
                 is_labelled=bool(series.label),
+                baseline=tuple(locate(run, curve) for run in study.baseline(display, variant)),
             )
             for series in panel.runs
             for variant in study.variants(display, series)
             for curve in series.curves or display.curves
         )
-        for run in {repeat.run for line in lines for repeat in line.seeds}:
+        for run in {repeat.run for line in lines for repeat in (*line.seeds, *line.baseline)}:
             certified = study.runs[run].certify.radii
             if lacking := [radius for radius in display.radii if radius not in certified]:
                 raise InputError(
@@ -74,12 +91,85 @@ def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]
                     f"{', '.join(map(as_text, certified))}. Choose from those, or add it to certify.radii."
                 )
         named = {(line.base, line.curve, repr(line.swept)): line.seeds for line in lines}
-        if isinstance(display, Figure) and len(named) < len(
-            {(line.base, line.curve, line.seeds) for line in lines}
-        ):
+        is_ambiguous = len(named) < len({(line.base, line.curve, line.seeds) for line in lines})
+        if is_ambiguous and (isinstance(display, Figure) or display.best_of):
             raise InputError("two different runs in a panel have the same label. Give each its own.")
         drawn.append(stages.Axes(title=panel.title, series=lines, radii=display.radii))
     return drawn
+
+
+def _check_axes(figure: Figure, lines: list[stages.Line]) -> None:
+    for key in ("x", "panels_by"):
+        _check_swept(key, dict(figure)[key], lines)
+    has_setting_on_x = figure.x not in (None, RADIUS)
+    quantities = {CURVES[line.curve].quantity for line in lines}
+    if len(quantities) > 1:
+        raise InputError("accuracy, acr and the losses cannot share an axis. Give each a figure of its own.")
+    if "radius" in quantities:
+        if not has_setting_on_x or figure.panels_by == RADIUS:
+            raise InputError("acr sums up all radii, so it needs a setting on `x`, and no panels by radius.")
+    elif (has_setting_on_x or figure.panels_by == RADIUS) and not (has_setting_on_x and figure.radii):
+        raise InputError("a setting on `x` needs `radii`, such as [0, 0.5], and panels by radius need both.")
+    if figure.panels_by and figure.panels_by == figure.x:
+        raise InputError("`x` and `panels_by` must be different settings.")
+    if figure.published and has_setting_on_x:
+        raise InputError("`published` rows have no place along a setting. Leave out `x`, or use a table.")
+
+
+def _check_differences(study: Study, figure: Figure, lines: list[stages.Line]) -> None:
+    if figure.best_of or figure.published:
+        raise InputError("`baseline` goes with neither `best_of` nor `published`. Give it its own figure.")
+    if all(line.seeds == line.baseline for line in lines):
+        raise InputError("each run is its own `baseline`. Name another run, or change a swept setting.")
+    for line in lines:
+        if line.curve in ("pgd", "acr"):
+            raise InputError(f"the curve {line.curve} has no interval for a difference. Take it out.")
+        run, baseline = (study.runs[seeds[0].run].certify for seeds in (line.seeds, line.baseline))
+        if run.norm != baseline.norm or not {*run.radii} & {*baseline.radii}:
+            raise InputError(
+                f"'{line.seeds[0].run}' and its baseline share no radius. Give both the same certify.radii."
+            )
+
+
+def _best_of(display: Display, lines: Sequence[stages.Line], *axes: str | None) -> tuple[str, ...]:
+    """Its keys, with `all` spelled out. The settings on `axes` keep all their values."""
+    if not display.best_of:
+        return ()
+    free = [key for key in dict.fromkeys(key for line in lines for key in line.swept) if key not in axes]
+    for key in display.best_of:
+        if key not in (*free, RUN, ALL):
+            raise InputError(
+                f"`best_of` takes settings of the `sweep` that are not on `x` or in `panels_by`, and "
+                f"'{key}' is none. {suggest(key, [*free, RUN, ALL])}"
+            )
+    if any(line.curve == "pgd" for line in lines):
+        raise InputError("`best_of` compares certificates, and the curve pgd has none. Take it out.")
+    if ALL in display.best_of:
+        return (RUN, *free) if len({line.base for line in lines}) > 1 or not free else tuple(free)
+    # What a listed run changes is a part of that run.
+    own = [key for key in free if key not in display.sweep] if RUN in display.best_of else []
+    return tuple(dict.fromkeys([*display.best_of, *own]))
+
+
+def _published(
+    study: Study, display: Display, lines: Sequence[stages.Line]
+) -> tuple[stages.PublishedRow, ...]:
+    """The file's rows, with the values that the display has a place for. An edit to them makes it again."""
+    if not display.published:
+        return ()
+    has_acr = any(line.curve == "acr" for line in lines)
+    runs = [study.runs[line.seeds[0].run] for line in lines if line.curve == "accuracy"]
+    if not (runs or has_acr):
+        raise InputError("`published` holds certified accuracies. Add accuracy or acr to `curves`.")
+    radii = {radius for run in runs for radius in display.radii or run.certify.radii}
+    rows = []
+    for row in read_published(display.published):
+        accuracy = tuple((radius, value) for radius, value in row.accuracy if radius in radii)
+        rows.append(row.model_copy(update={"accuracy": accuracy, "acr": row.acr if has_acr else None}))
+        if not (accuracy or rows[-1].acr):
+            places = ", ".join([*map(as_text, sorted(radii)), *["acr"] * has_acr])
+            raise InputError(f"{display.published}: '{row.name}' needs a value under one of {places}.")
+    return tuple(rows)
 
 
 def _check_swept(key: str, setting: str | None, lines: list[stages.Line]) -> None:
@@ -88,17 +178,15 @@ def _check_swept(key: str, setting: str | None, lines: list[stages.Line]) -> Non
         raise InputError(f"`{key}` must be in the `sweep`. {suggest(str(setting), [*shared, RADIUS])}")
 
 
-def _check_maths(label: str) -> None:
-    """As matplotlib reads it: only an even number of dollar signs makes maths."""
-    if (signs := label.count("$") - label.count(r"\$")) and signs % 2 == 0:
-        from matplotlib.mathtext import MathTextParser
+def _check_maths(formula: str) -> None:
+    from matplotlib.mathtext import MathTextParser
 
-        try:
-            MathTextParser("path").parse(label)
-        except ValueError:
-            raise InputError(
-                f"matplotlib cannot read the maths in {label}. For a dollar sign, write \\$."
-            ) from None
+    try:
+        MathTextParser("path").parse(formula)
+    except ValueError:
+        raise InputError(
+            f"matplotlib cannot read the maths in {formula}. For a dollar sign, write \\$."
+        ) from None
 
 
 def _split(panel: stages.Axes, key: str) -> list[stages.Axes]:
@@ -116,8 +204,8 @@ def _split(panel: stages.Axes, key: str) -> list[stages.Axes]:
 def _style_sheet(path: str) -> str:
     """Its text goes into the stage, so that an edit draws the figure again."""
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError):
+        return decode(Path(path).expanduser().read_bytes())
+    except OSError:
         raise InputError(
             f"`style` must be a matplotlib style file, and {path} cannot be read as one."
         ) from None

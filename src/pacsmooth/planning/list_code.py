@@ -10,29 +10,24 @@ from typing import get_args
 from pacsmooth.planning import code
 from pacsmooth.planning.study import SHIPPED, Study
 from pacsmooth.runtime.files import write_json
-from pacsmooth.settings.choices import CERTIFIERS, HUB_LIBRARIES, LOSSES, MODEL_FILES, MODELS, OBJECTIVES
 from pacsmooth.settings.config import Preset
+from pacsmooth.store.kinds import KINDS
 
-# Stored weights are loaded into these, so they must never change their meaning. Add a new name instead.
-LASTING = [code.VOTING, *map(code.model_part, [*MODELS, *MODEL_FILES.values(), *HUB_LIBRARIES])]
-PARTS = {
-    "data": [code.reader_part("official"), code.reader_part("source")],
-    "prior": [*map(code.loss_part, LOSSES)],
-    "random_prior": [],
-    "given_prior": [],
-    "posterior": [*map(code.loss_part, LOSSES), *map(code.objective_part, OBJECTIVES)],
-    "pilot": [],
-    "trials": [*map(code.trials_part, CERTIFIERS)],
-    "network": [],
-    "attack": [],
-    "bound": [*map(code.bounds_part, CERTIFIERS)],
-}
+REVISED = [name for name, kind in KINDS.items() if not (kind.outputs or kind.revised_with)]
+
+
+def built_in_parts(kind: str, lasting: bool = True) -> list[code.Part]:
+    """A kind's step, and all that its settings can choose from the library."""
+    choosers = [code.CHOOSERS[role] for role in KINDS[kind].roles]
+    chosen = [
+        each.part(name) for each in choosers for name in each.built_in if lasting or not each.is_lasting
+    ]
+    return [code.step_part(kind), *chosen]
 
 
 def unlisted() -> dict[str, str]:
     library, listed = code.Code(), code.known()["fingerprints"]
-    parts = [*LASTING, *(part for kind, own in PARTS.items() for part in (code.step_part(kind), *own))]
-    found = {part.label: library.fingerprint(part) for part in parts}
+    found = {part.label: library.fingerprint(part) for kind in REVISED for part in built_in_parts(kind)}
     return {label: digest for label, digest in found.items() if digest not in listed.get(label, ())}
 
 
@@ -48,11 +43,11 @@ def shipped_runs() -> dict[str, str]:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--changed", nargs="+", default=[], choices=PARTS, metavar="KIND")
+    parser.add_argument("--changed", nargs="+", default=[], choices=REVISED, metavar="KIND")
     known = code.known()
     for kind in parser.parse_args().changed:
         known["revisions"][kind] = code.revision(kind) + 1
-        for part in (code.step_part(kind), *PARTS[kind]):
+        for part in built_in_parts(kind, lasting=False):
             known["fingerprints"].pop(part.label, None)
     for label, digest in unlisted().items():
         known["fingerprints"].setdefault(label, []).append(digest)

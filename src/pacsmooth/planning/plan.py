@@ -7,39 +7,51 @@ from pathlib import Path
 from typing import TypeVar
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
-from pacsmooth.certifying.lookup import certifier_class, sequential_method
+from pacsmooth.certifying.majority import MajoritySettings, sequential_method
 from pacsmooth.certifying.scheduled import ScheduleSettings
-from pacsmooth.data.fingerprint import CACHE, fingerprint
+from pacsmooth.data.fingerprint import fingerprint
+from pacsmooth.data.official.catalog import CATALOG
+from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.nets.loading.form import Located, existing
+from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.planning.code import Code
+from pacsmooth.planning.cost.networks import weight_names
+from pacsmooth.planning.cost.sizes import source_size
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
-from pacsmooth.planning.export import plan_export
-from pacsmooth.planning.stager import Stager
-from pacsmooth.planning.starts import Origin, origin_of
+from pacsmooth.planning.export_plan import plan_export
+from pacsmooth.planning.stager import Stager, sample_for
 from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, shown
 from pacsmooth.runtime.errors import InputError, located, suggest
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages
-from pacsmooth.settings.choices import MODELS, runs_users_code
 from pacsmooth.settings.config import Settings, Source
 from pacsmooth.settings.displays import Display
 from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.sections import Budget, Descent, Train
-from pacsmooth.settings.stored import narrowed, stored
-from pacsmooth.store import outputs
-from pacsmooth.store.stage import AnyStage, S, Stage
-from pacsmooth.store.store import RECORD
+from pacsmooth.settings.split import Split
+from pacsmooth.settings.stored import explicit, stored
+from pacsmooth.stats.widths import check_patterns
+from pacsmooth.steps.certifiers import certifier_class
+from pacsmooth.steps.joint import joint_bounds
+from pacsmooth.store import formats, outputs
+from pacsmooth.store.stage import AnyStage, Stage
 
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
 
 C = TypeVar("C", bound=Display)
 D = TypeVar("D", bound=Descent)
+S = TypeVar("S", bound=stages.DisplaySettings)
 
 
 class Plan(Stager):
     def __init__(self, study: Study, code: Code | None = None) -> None:
         super().__init__(code)
         self.study = study
-        self.content_of_source: Callable[[str], str] = cache(lambda path: fingerprint(path, CACHE))
+        self.content_of_source: Callable[[str, str], str] = cache(
+            lambda path, group: fingerprint(path, CACHE, group)
+        )
+        # Examples to keep out of the sample. Only a command's ledger names any.
+        self.spared: tuple[int, ...] = ()
         self.run = cache(self._run)
         self.figure = cache(self._figure)
 
@@ -69,7 +81,7 @@ class Plan(Stager):
             return self.report(name)
         if kind == "export":
             run, settings = self.run(name), self.study.runs[name]
-            return plan_export(self, run, settings.export, settings.certify.shards)
+            return plan_export(self, run, self._sample(settings), settings.export, settings.certify.shards)
         if kind == "table":
             return self._display(kind, name, self.study.tables, table_settings)
         if kind == "results":
@@ -122,6 +134,8 @@ class Plan(Stager):
 
         with located(f"{kind} '{name}'"):
             own = settings_of(self.study, name, known[name], locate)
+        runs = [each for each in parents.values() if each.has(stages.RunSettings)]
+        parents |= {bound.id: bound for bound in joint_bounds(own, runs).values()}
         return self.stage(name, own, *parents.values())
 
     def _run(self, name: str) -> Stage[stages.RunSettings]:
@@ -158,7 +172,13 @@ class Plan(Stager):
         deltas = certifier_class(certify.method).deltas(settings.bound)
         if is_holdout:
             deltas = {"delta": round(sum(deltas.values()), 15)}
-        own = stages.BoundSettings(deltas=deltas, simultaneous=settings.bound.simultaneous)
+        inequality = "kl" if is_holdout else settings.bound.inequality
+        own = stages.BoundSettings(
+            deltas=deltas,
+            simultaneous=settings.bound.simultaneous,
+            inequality=inequality,
+            catoni_c=settings.bound.catoni_c if inequality == "catoni" else None,
+        )
         return self.stage(_short(certify.method), own, *parents)
 
     def _pgd(self, settings: Settings) -> list[Stage[stages.AttackSettings]]:
@@ -183,91 +203,118 @@ class Plan(Stager):
         trials: int | None = None,
         by_class: bool = False,
     ) -> list[Stage[stages.TrialSettings]]:
-        """Beside a run's main trials, `trials` replaces the certifier's own setting of that name."""
+        """The shards of these trials. Beside the main ones, `trials` replaces the certifier's setting."""
         certify = settings.certify
         method = (
             sequential_method(dict(certify)["classifier_votes"]) if subset == "holdout" else certify.method
         )
         own = certifier_settings(certify, method)
+        if trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
+            own = explicit(own, attempts=own.attempts or 1)
         if trials and "trials" in dict(own):
-            own = narrowed(own, trials=trials)
+            own = explicit(own, trials=trials)
         if is_piloted := not trials and (certify.minutes or certify.passes):
-            own = narrowed(own, "trials")
+            own = explicit(own, "trials")
         elif subset != "holdout" and isinstance(own, ScheduleSettings):
-            own = narrowed(own, vote_scale=own.vote_scale or 1)
+            own = explicit(own, vote_scale=own.vote_scale or 1)
+        is_as_given = subset == "holdout" and weights.has(stages.GivenPriorSettings)
         whole = stages.TrialSettings(
             subset=subset,
             sigma=settings.sigma,
             radii=certify.radii,
             norm=certify.norm,
             by_class=by_class,
+            noise_seed=settings.seed if is_as_given else None,
+            paired_seed=settings.seed if certify.paired and not is_as_given else None,
+            trial_seed=certify.trial_seed,
             method=method,
             precision=certify.precision,
             **stored(own),
         )
         prefix, parents = f"{'classes' if by_class else subset}-{_short(method)}", [weights]
+        parents += sample_for(subset, self._sample(settings))
         if is_piloted:
             budget = Budget(minutes=certify.minutes, passes=certify.passes)
-            parents.append(self.stage(prefix, stages.PilotSettings(budget=budget, trials=whole), weights))
+            parents.append(self.stage(prefix, stages.PilotSettings(budget=budget, trials=whole), *parents))
         return self.sharded(prefix, whole, None if trials and not by_class else certify.shards, *parents)
+
+    def _sample(self, settings: Settings) -> Stage[stages.SampleSettings]:
+        own = stages.SampleSettings(
+            group=self._group(settings), unseen=self.unseen_parts(settings), spared=self.spared
+        )
+        source = None if self.official_name(settings) else self.study.source(settings)
+        return self.sample(own, self._prior(settings), source.path if source else "")
 
     def _certified(self, settings: Settings) -> AnyStage:
         return self._prior(settings) if settings.certify.route == "holdout" else self._posterior(settings)
 
     def _posterior(self, settings: Settings) -> Stage[stages.PosteriorSettings]:
-        std, posterior = settings.prior.std, settings.posterior
-        own = stages.PosteriorSettings(std=std, train=_train(settings), descent=_descent(posterior, settings))
-        return self.stage(f"std{as_text(std)}-kl{as_text(posterior.kl_weight)}", own, self._prior(settings))
+        prior, posterior = settings.prior, settings.posterior
+        own = stages.PosteriorSettings(
+            std=prior.std,
+            layer_std=prior.layer_std,
+            fan_in=prior.fan_in,
+            train=_train(settings),
+            descent=_descent(posterior, settings),
+        )
+        name = f"std{as_text(prior.std)}-kl{as_text(posterior.kl_weight)}"
+        stage = self.stage(name, own, self._prior(settings))
+        _check_layer_patterns(stage)
+        return stage
 
     def _prior(self, settings: Settings) -> AnyStage:
-        prior, origin = settings.prior, origin_of(settings)
-        data, prefix = self._data(settings, origin), _short(origin.model)
-        fields: Json = {
-            "model": origin.model,
-            "source": None,
-            "seed": settings.seed,
-            "split": _split(settings),
-        }
-        fields |= {"start": origin.start, "mean": settings.mean, "std": settings.std}
-        if origin.hub and not (settings.mean or settings.std):
-            fields |= {"mean": origin.hub.mean, "std": origin.hub.std}
+        prior, form = settings.prior, form_of(settings.model)
+        model = form.locate(settings.model)
+        weights = existing(settings.checkpoint) if settings.checkpoint else model.weights
+        fields: Json = {"model": model.name, "source": None, "seed": settings.seed, "split": _split(settings)}
+        if weights:  # Its content goes into the hash, and its path stays out.
+            key = settings.checkpoint_key if settings.checkpoint else None
+            fields["start"] = stages.Start(content=form.content(weights), key=key, config=model.config)
+        normalisation = settings if settings.mean or settings.std else model
+        fields |= {"mean": normalisation.mean, "std": normalisation.std}
+        prefix = _short(model.name)
         own: stages.PriorSettings
-        if origin.start and not prior.epochs:
+        if weights and not prior.epochs:
             own = stages.GivenPriorSettings(**fields)
         elif prior.kind == "learned":
-            train, descent = _train(settings), _descent(prior, settings, "kind", "share", "std")
+            train, descent = (
+                _train(settings),
+                _descent(prior, settings, "kind", "share", "std", "layer_std", "fan_in"),
+            )
             own = stages.LearnedPriorSettings(**fields, train=train, descent=descent)
             prefix += f"-sigma{as_text(train.sigma)}-radius{as_text(train.radius)}"
         elif settings.tuning_examples:
             raise InputError("'tuning_examples' come from the prior's share, and a random prior has none.")
         else:
             own = stages.RandomPriorSettings(**fields)
-        if runs_users_code(origin.model):
-            MODELS.check(settings.model)
-            # Format 1 named a user's model by its bytes. What it stored is kept while those are the same.
-            source = MODELS.code(settings.model).byte_hash
-            earlier = self.stage(prefix, own.model_copy(update={"source": source}), data)
-            if (outputs.STORE / earlier.id / RECORD).exists():
-                return earlier
-        return self.stage(prefix, own, data, context={"start": str(origin.path)} if origin.path else None)
+        context = {"start": str(weights)} if weights else None
+        wanted = self.stage(prefix, own, self._data(settings, model), context=context)
+        if wanted.has(stages.GivenPriorSettings) and settings.certify.route == "holdout":
+            return wanted  # No training rests on it.
+        return formats.as_stored(wanted, outputs.STORE, self.content_of_source)
+
+    def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
+        """The parts that count as the test part, whatever their names say."""
+        return ("val",) if settings.unseen == "val" else ()
+
+    def _group(self, settings: Settings) -> str | None:
+        """What relates the images. The named sets and their stand-ins count each alone, as the paper does."""
+        source = self.study.source(settings)
+        if not source or self.official_name(settings):
+            return None
+        return source.group or (None if settings.data in CATALOG else "auto")
 
     def official_name(self, settings: Settings) -> str | None:
         return None if self.study.source(settings) else settings.data
 
-    def _data(self, settings: Settings, origin: Origin) -> Stage[stages.DataSettings]:
+    def _data(self, settings: Settings, model: Located) -> Stage[stages.DataSettings]:
         source, official = self.study.source(settings) or Source(path=""), self.official_name(settings)
-        fitted: Json = {"resize": source.resize, "channels": source.channels, "classes": source.classes}
-        if hub := origin.hub:
-            wanted = {
-                "resize": hub.size,
-                "channels": hub.channels,
-                "classes": None if settings.prior.epochs else hub.classes,
-            }
-            fitted = {key: fitted[key] or wanted[key] for key in fitted}
-            if not settings.prior.epochs and len(fitted["classes"]) != len(hub.classes):
-                raise InputError(
-                    f"{settings.model} has {len(hub.classes):,} classes. Name them all, in order."
-                )
+        fitted: Json = {"resize": source.resize or model.size, "channels": source.channels or model.channels}
+        fitted["classes"] = source.classes or (None if settings.prior.epochs else model.classes)
+        if model.classes and not settings.prior.epochs and len(fitted["classes"]) != len(model.classes):
+            raise InputError(f"{settings.model} has {len(model.classes):,} classes. Name them all, in order.")
+        group = self._group(settings)
+        fitted["own_pixels"] = bool(group or fitted["resize"] or fitted["channels"])
         if official:
             own = stages.DataSettings(
                 official=official, **{key: value for key, value in fitted.items() if value}
@@ -277,16 +324,25 @@ class Plan(Stager):
             )
         # A test part that is held back at random would have been seen.
         share = 0 if _split(settings).unseen else source.test_share
-        own = stages.DataSettings(content=self.content_of_source(source.path), test_share=share, **fitted)
+        content, unseen = self.content_of_source(source.path, group or "none"), self.unseen_parts(settings)
+        own = stages.DataSettings(content=content, test_share=share, group=group, unseen=unseen, **fitted)
         return self.stage("source", own, context={"name": settings.data, "path": source.path})
 
 
-def _split(settings: Settings) -> stages.Split:
-    unseen, is_taken = (
-        None if settings.unseen == "train" else settings.unseen,
-        not settings.prior.epochs and settings.unseen,
-    )
-    return stages.Split(
+def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
+    """Its job would refuse a pattern that matches no weight, but only after the prior has trained."""
+    if not posterior.settings.layer_std:
+        return
+    names = weight_names(posterior, source_size(posterior.data, look=True).shape)
+    if names:
+        check_patterns(posterior.settings.layer_std, names)
+
+
+def _split(settings: Settings) -> Split:
+    is_taken = not settings.prior.epochs and settings.unseen
+    parts: Json = {"test": "test", "all": "all", "val": "test" if settings.prior.epochs else "all"}
+    unseen = parts.get(settings.unseen or "")
+    return Split(
         seed=settings.split_seed,
         share=settings.prior.share if settings.prior.kind == "learned" and not (unseen or is_taken) else 0,
         tuning_examples=settings.tuning_examples,
@@ -304,11 +360,11 @@ def _train(settings: Settings) -> Train:
     sigma = settings.sigma if train.sigma is None else train.sigma
     draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
     unused = {"steps": not train.radius, "noise_draws": not sigma, "paired_noise": not sigma or draws < 2}
-    return narrowed(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
+    return explicit(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 
 def _descent(descent: D, settings: Settings, *others: str) -> D:
     unused = [] if descent.schedule == "steps" else ["decay_epochs", "decay_factor"]
     if not settings.train.radius:
         unused.append("warmup_epochs")
-    return narrowed(descent, *others, *unused)
+    return explicit(descent, *others, *unused)

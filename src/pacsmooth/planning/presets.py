@@ -1,22 +1,16 @@
 """The layers of settings that lie under a config's own."""
 
 from functools import cache
-from pathlib import Path
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, read_json
+from pacsmooth.runtime.files import Json
 from pacsmooth.settings.layers import flat, merge
-from pacsmooth.settings.yaml_files import read_yaml
-from pacsmooth.store.outputs import STORE
-from pacsmooth.store.store import RECORD
-
-WAS_OF_FORMAT_1 = "was-of-format-1"
+from pacsmooth.settings.yaml_files import read_shipped_yaml
 
 
 @cache
 def preset_named(name: str) -> Json:
-    preset = read_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
+    preset = read_shipped_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
     return merge(preset_named(preset["extends"]), preset) if "extends" in preset else preset
 
 
@@ -25,22 +19,3 @@ def own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
     other, keys = preset_named("other"), flat(given).keys()
     parts = other["tuned"] if is_tuned else []
     return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
-
-
-def store_is_of_format_1() -> bool:
-    """Its priors were trained before there was a tuned recipe."""
-    if (STORE / WAS_OF_FORMAT_1).exists():
-        return True
-    for path in STORE.glob(f"prior/*/{RECORD}"):
-        try:
-            if read_json(path).get("format") == 1:
-                return True
-        except InputError:
-            continue
-    return False
-
-
-def keep_recipe(store: Path = STORE) -> None:
-    """Leave a mark in this store or a copy of it, so that `recipe: auto` outlives the priors of format 1."""
-    if store_is_of_format_1():
-        (store / WAS_OF_FORMAT_1).touch()

@@ -4,10 +4,9 @@ import re
 from typing import TypeVar
 
 from pacsmooth.planning.code import Code, revision
-from pacsmooth.planning.sizes import source_size
-from pacsmooth.planning.work import Size, shards_for
+from pacsmooth.planning.cost.shards import shards_for
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.stages import OnnxTrialSettings, ShardSettings
+from pacsmooth.settings.stages import SampleSettings, ShardSettings, Subset
 from pacsmooth.settings.stored import stored
 from pacsmooth.store.stage import AnyStage, S, Stage
 
@@ -24,6 +23,10 @@ class Stager:
             settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
         )
 
+    def sample(self, settings: SampleSettings, prior: AnyStage, source: str) -> Stage[SampleSettings]:
+        """`source` is the path of the data, if they are the user's own."""
+        return self.stage("groups" if settings.group else "images", settings, prior, context={"path": source})
+
     def sharded(
         self, prefix: str, whole: Shard, shards: int | None, *parents: AnyStage
     ) -> list[Stage[Shard]]:
@@ -31,11 +34,10 @@ class Stager:
             settings = whole.model_copy(update={"shard": number, "shards": count})
             return self.stage(f"{prefix}-{number + 1}of{count}", settings, *parents)
 
-        count = shards or shards_for(shard(0, 1), _size_to_shard_by(shard(0, 1)))
+        count = shards or shards_for(shard(0, 1))
         return [shard(number, count) for number in range(count)]
 
 
-def _size_to_shard_by(whole: AnyStage) -> Size:
-    """Trials that format 1 could have stored keep its guess, or they would be cut up anew."""
-    is_newer = whole.has(OnnxTrialSettings) or whole.stored.get("lead")
-    return source_size(whole.data, look=True) if is_newer else Size.assumed(whole.data)
+def sample_for(subset: Subset, sample: Stage[SampleSettings]) -> list[AnyStage]:
+    """The sample as a parent of trials, unless they draw with replacement from all of an ungrouped S."""
+    return [sample] if subset == "holdout" or sample.settings.group or sample.settings.spared else []

@@ -3,19 +3,20 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.certifying.lookup import certifier_class, sequential_method
-from pacsmooth.data.catalog import CATALOG
+from pacsmooth.certifying.majority import sequential_method
+from pacsmooth.data.official.catalog import CATALOG
+from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.planning.conflicts import SCHEDULED, check_settings
-from pacsmooth.planning.presets import own_data_layers, preset_named, store_is_of_format_1
+from pacsmooth.planning.presets import own_data_layers, preset_named
 from pacsmooth.planning.sweeps import Variant, combinations, nested, swept_name, typed
 from pacsmooth.runtime.errors import InputError, located, suggest
 from pacsmooth.runtime.files import Json, hash_json, read_json
-from pacsmooth.settings.choices import CERTIFIERS, model_form
+from pacsmooth.settings.choices import CERTIFIERS, LOSSES
 from pacsmooth.settings.config import (
     Config,
     Schema,
@@ -28,14 +29,17 @@ from pacsmooth.settings.displays import Display, Figure, Series, Table
 from pacsmooth.settings.fields import Section
 from pacsmooth.settings.layers import merge
 from pacsmooth.settings.sections import Certify
-from pacsmooth.settings.stored import narrowed, stored
+from pacsmooth.settings.stored import explicit, stored
 from pacsmooth.settings.validation import validate
 from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.steps.certifiers import certifier_class
 
 log = logging.getLogger(__name__)
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
+# Beside swept settings, this key stands for the run that is swept.
+RUN = "run"
 SHIPPED = Path(__file__).with_name("shipped_runs.json")
 
 
@@ -93,15 +97,16 @@ class Study:
         by_kind: Json = {"figure": self.config.figures, "table": self.tables}
         displays = [by_kind[kind][name] for kind, name in self.default_outputs() if kind in by_kind]
         shown = [
-            variant
+            (display, variant)
             for display in displays
             for panel in display.all_panels
             for series in panel.runs
             for variant in self.variants(display, series)
         ]
-        bases = {variant.base for variant in shown}
+        bases = {variant.base for _, variant in shown}
         others = [self._variant(name) for name in self._own_runs or self.config.runs if name not in bases]
-        return list(dict.fromkeys(name for variant in (*shown, *others) for name in variant.names))
+        names = [name for each, variant in shown for name in (*variant.names, *self.baseline(each, variant))]
+        return list(dict.fromkeys([*names, *(name for variant in others for name in variant.names)]))
 
     def variants(self, display: Display, series: Series) -> list[Variant]:
         if series.run not in self._origins:
@@ -114,10 +119,25 @@ class Study:
         order = list(dict.fromkeys([*display.sweep, *fixed]))
         return [self._variant(base, *((key, each[key]) for key in order)) for each in swept]
 
+    def baseline(self, display: Display, variant: Variant) -> tuple[str, ...]:
+        """The run that a figure takes off this one, by its name under each seed. Empty if there is none."""
+        if not (isinstance(display, Figure) and display.baseline):
+            return ()
+        if isinstance(display.baseline, str):
+            return self.variants(Display(), Series(run=display.baseline))[0].names
+        changed = variant.swept | display.baseline
+        run = str(changed.pop(RUN, variant.base))
+        return self.variants(display, Series(run=run, settings=changed))[0].names
+
     def preset_title(self, name: str) -> str:
-        """Marked where a run departs from the shipped one of its name, so that it cannot pass for that."""
-        preset = self.runs[name].preset
-        return preset if self.signature(name) in _shipped().get(preset, "") else f"{preset} (modified)"
+        """The preset's name only for a run just as it is shipped, so that no other can pass for that."""
+        settings = self.runs[name]
+        if self.signature(name) in _shipped().get(settings.preset, ""):
+            return settings.preset
+        preset, ancestry = preset_named(settings.preset), self._ancestry(self._origins[name][0])
+        shipped_names = {*preset["data"], *preset.get("runs", {})}
+        stems_from_shipped = settings.data in preset["data"] and not shipped_names.isdisjoint(ancestry)
+        return f"{settings.preset} (modified)" if stems_from_shipped else "custom"
 
     def signature(self, name: str) -> str:
         """Of a run's name and its settings, less those that a faithful reproduction may change."""
@@ -161,6 +181,10 @@ class Study:
             with located(where):
                 names = [variant.names[0] for variant in self.variants(display, series)]
             recipes[where] |= {self._recipes[name] for name in names if name in self._recipes}
+        for where, display, series in listed:  # A baseline may be a run that nothing else names.
+            with located(where):
+                for variant in self.variants(display, series):
+                    self.baseline(display, variant)
         for where in (where for where in recipes if len(recipes[where]) > 1):
             log.warning(
                 f"Warning: the runs of {where} start from different parts of the tuned recipe, so they "
@@ -211,14 +235,6 @@ class Study:
         given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in line)
         return reduce(merge, given, {"data": line[0]})
 
-    def _is_tuned(self, given: Json) -> bool:
-        recipe = given.get("recipe", "auto")
-        return not self._has_old_store if recipe == "auto" else bool(recipe == "tuned")
-
-    @cached_property
-    def _has_old_store(self) -> bool:
-        return store_is_of_format_1()
-
     def _resolve(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
         where = f"In run '{name}': "
         top_level = self.config.model_dump(exclude_unset=True, include=set(Shared.model_fields))
@@ -231,13 +247,17 @@ class Study:
         if data in preset["data"]:
             layers = [preset.get("all", {}), preset["data"][data]]
         else:
-            layers = own_data_layers(given, self._is_tuned(given) and _learns_from_scratch(given))
+            layers = own_data_layers(given, given.get("recipe") != "plain" and _learns_from_scratch(given))
             if "recipe" not in given:
                 self._recipes[name] = hash_json(layers)
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
         values = reduce(merge, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
+        if data in preset["data"] and values.get("certify", {}).get("method", "algorithm1") == "algorithm1":
+            values = merge(preset.get("algorithm1", {}), values)
+        if overrides.get("train", {}).get("loss") in LOSSES:  # A baseline beside the user's own loss.
+            values["train"] = values["train"] | {"loss_settings": {}}
         settings = validate(self._schema.settings, _routed(values, given), where)
         with located(f"run '{name}'"):
             certifier_settings(settings.certify, settings.certify.method)
@@ -262,7 +282,7 @@ def certifier_settings(certify: Certify, method: str) -> Section:
     given = {
         key: value for key, value in certify if key in certify.model_fields_set & model.model_fields.keys()
     }
-    return narrowed(validate(model, given))
+    return explicit(validate(model, given))
 
 
 def shown(settings: Settings) -> Json:
@@ -281,7 +301,7 @@ def _shipped() -> Json:
 
 
 def _learns_from_scratch(given: Json) -> bool:
-    is_trained = given.get("checkpoint") or model_form(given.get("model", "generic")) in ("file", "hub")
+    is_trained = given.get("checkpoint") or form_of(given.get("model", "generic")).brings_weights
     return not is_trained and given.get("prior", {}).get("kind") != "random"
 
 
@@ -289,7 +309,9 @@ def _routed(values: Json, given: Json) -> Json:
     """Settle the route, from the settings alone. `given` are those that the config itself holds."""
     certify, own = dict(values.get("certify", {})), given.get("certify", {})
     if certify.get("route") == "auto":
-        about_posterior = given.get("posterior") or "std" in given.get("prior", {}) or "holdout_trials" in own
+        has_widths = {"std", "layer_std", "fan_in"} & given.get("prior", {}).keys()
+        about_posterior = given.get("posterior") or has_widths or "holdout_trials" in own
+        about_posterior = about_posterior or "inequality" in given.get("bound", {})
         suits = values.get("prior", {}).get("kind") != "random" and certify.get("method") in SCHEDULED
         certify["route"] = "holdout" if suits and not about_posterior else "pac-bayes"
     if certify.get("route") == "holdout" and "trials" not in own:

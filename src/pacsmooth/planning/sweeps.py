@@ -30,7 +30,7 @@ def combinations(sweep: Mapping[str, tuple[Any, ...]]) -> Iterator[Json]:
 
 def nested(swept: Json) -> Json:
     nests = (
-        reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) for key, value in swept.items()
+        reduce(lambda inner, part: {part: inner}, _path(key)[::-1], value) for key, value in swept.items()
     )
     return reduce(merge, nests, {})
 
@@ -38,7 +38,7 @@ def nested(swept: Json) -> Json:
 def typed(model: type[Run], swept: Json) -> Json:
     """The values as the schema reads them, so that `1e-3` and 0.001 name one run."""
     run = validate(model, nested(swept))
-    values = {key: reduce(getattr, key.split("."), run) for key in swept}
+    values = {key: reduce(_part, _path(key), run) for key in swept}
     for key, value in values.items():
         if key == "base" or not isinstance(value, str | int | float | None):
             raise InputError(f"'{key}' cannot be swept. Sweep settings that take one number or word.")
@@ -49,3 +49,12 @@ def swept_name(base: str, swept: Json) -> str:
     parts = [f"{key.replace('.', '_')}-{as_text(value)}" for key, value in swept.items()]
     name = re.sub(r"[^\w.+-]", "_", "-".join([base, *parts]))
     return name if re.fullmatch(NAME_PATTERN, name) else f"{name[:110]}-{hash_json(name)[:12]}"
+
+
+def _path(key: str) -> list[str]:
+    """The parts of a dotted key. The last may be a pattern of names, with dots of its own."""
+    return key.split(".", 2 if key.startswith("prior.layer_std.") else -1)
+
+
+def _part(section: Any, key: str) -> Any:
+    return section[key] if isinstance(section, dict) else getattr(section, key)

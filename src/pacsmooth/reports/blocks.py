@@ -5,12 +5,15 @@ import html
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from pacsmooth.figures.style import Drawing
 from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE
 from pacsmooth.stats.intervals import round_up
+
+if TYPE_CHECKING:
+    from pacsmooth.figures.style import Drawing
 
 DOTS_AN_INCH, PIXELS_AN_INCH = 180, 120
 
@@ -57,7 +60,7 @@ def folded(summary: str, content: Block) -> Block:
     return Block(f"<details>{_element('summary', summary)}{content.markup}</details>")
 
 
-def picture(figure: Drawing, description: str) -> Block:
+def picture(figure: "Drawing", description: str) -> Block:
     figure.savefig(png := io.BytesIO(), format="png", dpi=DOTS_AN_INCH)
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
     width = round(figure.get_figwidth() * PIXELS_AN_INCH)

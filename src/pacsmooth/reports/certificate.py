@@ -1,28 +1,34 @@
-"""The report on an export, or on a model that came trained. It needs nothing but the certificate."""
+"""The report for an auditor. It follows from the certificate alone, so `verify` can repeat it."""
 
 from pathlib import Path
 
 import pandas as pd
 
-from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
-from pacsmooth.figures.style import save_figure
-from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
-from pacsmooth.reports.charts import draw_risk
+from pacsmooth.certifying import wording
+from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate
+from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, table
 from pacsmooth.reports.classes import by_class
 from pacsmooth.reports.page import page
 from pacsmooth.reports.provenance import provenance
+from pacsmooth.reports.step_chart import step_chart
 from pacsmooth.runtime.files import write_bytes
 from pacsmooth.runtime.tables import to_csv
-from pacsmooth.settings.curves import CURVES
 
 
-def write_report(certificate: Certificate, path: Path) -> None:
-    title = f"Certificate of {_name(certificate)}"
+def write_report(certificate: Certificate, path: str | Path) -> None:
+    """Write one HTML page for an auditor: the claim, each premise and its standing, and the bounds."""
+    write_bytes(Path(path), report_page(certificate).encode())
+
+
+def report_page(certificate: Certificate) -> str:
+    title = f"Certificate of {subject_name(certificate)}"
     body = (
         heading(title, 1)
         + paragraphs(certificate.meaning(), style="lead")
         + paragraphs(*certificate.notes, style="note")
         + _subject(certificate)
+        + heading("The premises")
+        + premises(certificate)
         + heading("The bound")
         + _curves(certificate)
         + heading("Each class")
@@ -32,86 +38,99 @@ def write_report(certificate: Certificate, path: Path) -> None:
         + heading("Where it came from")
         + provenance(certificate)
     )
-    write_bytes(path, page(f"{title} · pacsmooth", body.markup).encode())
+    return page(f"{title} · pacsmooth", body.markup)
 
 
-def write_curves(certificate: Certificate, numbers: Path, *pictures: Path) -> None:
-    curves = {"bound": certificate.bound, "empirical": certificate.empirical}
-    write_bytes(numbers, to_csv(pd.DataFrame({"radius": certificate.radii, **curves})).encode())
-    votes = f"  ·  votes: {certificate.votes:,}" if certificate.votes else ""
-    footer = (
-        f"model: {_name(certificate)}  ·  data: {certificate.details['data']}  ·  "
-        f"σ: {certificate.sigma:g}{votes}  ·  confidence: {percent(certificate.confidence)} for each radius "
-        "alone  ·  holds only for unseen data"
+def curves_csv(certificate: Certificate) -> str:
+    curves = {"radius": certificate.radii, "bound": certificate.bound, "empirical": certificate.empirical}
+    if other := certificate.other_attempts:
+        curves[f"bound_for_{other.attempts}_attempts"] = other.bound
+    return to_csv(pd.DataFrame(curves))
+
+
+def subject_name(certificate: Certificate) -> str:
+    return certificate.file.name if certificate.file else certificate.run or "a model in Python"
+
+
+def premises(certificate: Certificate) -> Block:
+    if not certificate.premises:
+        return paragraphs("This certificate lists none. pacsmooth verify names those that were not checked.")
+    rows = [(each.name, each.standing, each.detail) for each in certificate.premises]
+    return paragraphs("The bound is proven if all of these are true.") + table(
+        pd.DataFrame(rows, columns=["Premise", "Standing", "Detail"]), "words"
     )
-    save_figure(draw_risk(certificate, curves, footer), *pictures)
-
-
-def _name(certificate: Certificate) -> str:
-    details = certificate.details
-    return str(details["file"]["name"] if "file" in details else details["run"])
 
 
 def _subject(certificate: Certificate) -> Block:
-    details, settings = certificate.details, certificate.details["settings"]
-    about = {"Model": settings["model"], "Weights": settings.get("checkpoint")}
-    if file := details.get("file"):
+    model = certificate.settings.get("model")
+    about = {
+        "Model": model,
+        "Weights": certificate.settings.get("checkpoint"),
+        "SHA-256": certificate.weights_sha256,
+    }
+    if certificate.file:
         network = "the prior's mean" if certificate.kind == HOLD_OUT else "one draw of the posterior"
         about = {
-            "Network": f"{settings['model']}: {network} of the run {details['run']}",
-            "SHA-256": file["sha256"],
+            "Network": f"{model}: {network} of the run {certificate.run}",
+            "SHA-256": certificate.file.sha256,
         }
-    elif origin := details.get("weights_sha256"):
-        about["SHA-256"] = origin
     about |= {
         "Precision": certificate.precision,
         "Noise": f"σ = {certificate.sigma:g}, with pixels in [0, 1]",
         "Votes for each answer": f"{certificate.votes:,}" if certificate.votes else "endlessly many",
-        "Data": details["data"],
-        "Classes": f"{len(details['classes']):,}",
-        "Confidence": percent(certificate.confidence),
+        "Data": certificate.data,
+        "Classes": certificate.classes and f"{len(certificate.classes):,}",
+        "Confidence": f"{wording.percent(certificate.confidence)} ({wording.scope(certificate)})",
     }
     return facts({name: value for name, value in about.items() if value})
 
 
 def _curves(certificate: Certificate) -> Block:
-    curves = {"bound": certificate.bound, "empirical": certificate.empirical}
-    if test := certificate.details["test"]:
-        curves["test"] = test["empirical"]
-    chart = draw_risk(certificate, curves, f"data: {certificate.details['data']}")
-    numbers = by_radius(certificate.radii, {CURVES[name].label: values for name, values in curves.items()})
-    numbers.insert(1, "Covers in L∞", certificate.linf_radii)
+    curves = {name[0].upper() + name[1:]: values for name, values in wording.columns(certificate).items()}
+    numbers = by_radius(certificate.radii, curves)
+    if certificate.linf_radii:
+        numbers.insert(1, "Covers in L∞", certificate.linf_radii)
+    bounds = [name for name in curves if "bound" in name.lower()]
     return (
         paragraphs(
             "The certified classifier adds Gaussian noise to copies of an image, and answers with the class "
             "that the network gives most often. The bound says nothing about the network without that noise.",
-            "R is the most that an attacker may change an image, in L2 norm. The bound is proven. The other "
-            "curves are estimates, which may cross it. S stands for the certified examples.",
+            "R is the most that an attacker may change an image, in L2 norm. Bounds are proven, and between "
+            "two radii the larger one's holds. The other curves are estimates, which may cross them: "
+            "Empirical on the certified examples, and any Test on others.",
         )
-        + picture(chart, "The bound and its estimates, against the attack radius")
+        + step_chart(certificate.radii, curves, bounds)
         + table(numbers)
     )
 
 
 def _evidence(certificate: Certificate) -> Block:
-    counts = certificate.counts
-    rows = pd.DataFrame(
-        {
-            "R": [f"{radius:g}" for radius in certificate.radii],
-            "Trials": counts["trials"],
-            "Not passed": counts["losses"],
-            "Chance of a false pass": [f"{alpha:.4g}" for alpha in counts["alpha"]],
-        }
-    )
-    method = (
-        f"Each trial took another of the {certificate.n:,} examples that the network never saw."
-        if certificate.kind == HOLD_OUT
-        else f"The trials drew from the {certificate.n:,} examples that the posterior was trained on. The "
-        f"bound pays for that with the draw's log density ratio, {certificate.details['log_ratio']:,.2f}."
+    titles = {"trials": "Trials", "losses": "Not passed", "alpha": "Chance of a false pass"}
+    rows = {"R": [f"{radius:g}" for radius in certificate.radii]}
+    for key in titles:
+        if key in certificate.counts:
+            rows[titles[key]] = [
+                f"{each:.4g}" if key == "alpha" else each for each in certificate.counts[key]
+            ]
+    can_verify = (
+        "On this folder, pacsmooth verify checks every hash, recomputes the bound from the raw counts, and "
+        "compares this page with it. With --replay, it also runs some of the trials again."
     )
     return paragraphs(
         "A trial classifies noisy copies of one example, and passes a radius if enough of them come out "
-        f"right. {method} They took {certificate.forward_passes:,} forward passes.",
-        "On this folder, pacsmooth verify checks every hash and recomputes the bound from the raw "
-        "counts. With --replay, it also runs some of the trials again.",
-    ) + folded("Counts", table(rows))
+        f"right. {_method(certificate)} They took {certificate.forward_passes:,} forward passes.",
+        can_verify if "stage" in certificate.provenance else "",
+    ) + folded("Counts", table(pd.DataFrame(rows)))
+
+
+def _method(certificate: Certificate) -> str:
+    if certificate.kind == HOLD_OUT:
+        return f"Each trial took another of the {certificate.n:,} examples that the network never saw."
+    drawn = f"The trials drew from the {certificate.n:,} examples that the posterior was trained on."
+    if certificate.kind == SINGLE_DRAW:
+        return f"{drawn} The bound pays for that with its log density ratio, {certificate.log_ratio:,.2f}."
+    return (
+        drawn
+        if certificate.kl is None
+        else f"{drawn} The bound pays for that with the KL, {certificate.kl:,.2f}."
+    )

@@ -6,10 +6,12 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.figures.curves import display_points, word_for
 from pacsmooth.figures.figure import caption_of, draw_figure, panel_titles
+from pacsmooth.figures.points import display_points
 from pacsmooth.figures.style import Drawing
-from pacsmooth.reports.blocks import Block, heading, loss, paragraphs, picture, table
+from pacsmooth.figures.tables import printed
+from pacsmooth.figures.words import word_for
+from pacsmooth.reports.blocks import Block, heading, paragraphs, picture, table
 from pacsmooth.reports.run import show_kl
 from pacsmooth.reports.subject import Report
 from pacsmooth.runs.folder import run_certificate
@@ -35,8 +37,8 @@ class FigureReport(Report[FigureSettings]):
         return draw_figure(self.store, self.stage)[0]
 
     def figure(self, level: int = 1) -> Block:
-        name, caption = self.stage.settings.name, caption_of(self.store, self.stage)
         drawn, points = draw_figure(self.store, self.stage)
+        name, caption = self.stage.settings.name, caption_of(self.store, self.stage, points)
         diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
         note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
         return (
@@ -55,34 +57,49 @@ class FigureReport(Report[FigureSettings]):
             points = points.assign(position=points[x or "radius"].map(as_text))
             shown += heading(title, 3) if title else Block()
             if points["series"].nunique() == 1:
-                shown += _along(along, points, points["curve"].map(lambda curve: CURVES[curve].label))
+                shown += _along(along, points, points["curve"].map(self._title))
                 continue
             for curve, rows in points.groupby("curve", sort=False):
-                shown += heading(CURVES[str(curve)].label, 4) + _along(along, rows, rows["series"])
+                shown += heading(self._title(str(curve)), 4) + _along(along, rows, rows["series"])
         return shown
 
     def runs(self) -> Block:
-        certificates = {each.details["run"]: each for each in self.certificates}
+        certificates = {each.run: each for each in self.certificates}
         rows = []
-        for panel in self.stage.settings.panels:
-            for repeat in (repeat for series in panel.series for repeat in series.seeds):
-                row = {"Run": repeat.run, "Preset": repeat.preset, "Data": repeat.data, "Seed": repeat.seed}
-                # A run that is only attacked has no certificate.
-                if each := certificates.get(repeat.run):
-                    row |= {"n": f"{each.n:,}", "KL": show_kl(each), "Passes": f"{each.forward_passes:,}"}
-                rows.append(row)
+        for repeat in self.stage.settings.repeats:
+            row = {"Run": repeat.run, "Preset": repeat.preset, "Data": repeat.data, "Seed": repeat.seed}
+            each = certificates.get(repeat.run)
+            if each:  # A run that is only attacked has no certificate.
+                row |= {"n": f"{each.n:,}", "KL": show_kl(each), "Passes": f"{each.forward_passes:,}"}
+            rows.append(row)
         notes = dict.fromkeys(note for each in self.certificates for note in each.notes)
         listed = pd.DataFrame(rows).drop_duplicates().fillna("–")
         return table(listed, "words") + paragraphs(*notes, style="note")
 
+    def _title(self, curve: str) -> str:
+        if curve not in CURVES:
+            return "Published estimates"
+        return (
+            f"{CURVES[curve].label}, less the baseline's"
+            if self.stage.settings.baseline
+            else CURVES[curve].label
+        )
+
 
 def _along(name: str, points: pd.DataFrame, columns: "pd.Series[str]") -> Block:
-    cells = points.assign(column=columns).groupby(["position", "column"])["value"].agg(_over_seeds)
+    cells = points.assign(column=columns).groupby(["position", "column"]).apply(_cell)
     wide = cells.unstack().loc[points["position"].unique(), columns.unique()].fillna("–")
     wide.insert(0, name, list(wide.index), allow_duplicates=True)
     return table(wide)
 
 
-def _over_seeds(values: "pd.Series[float]") -> str:
-    spread = f" ({loss(values.min())} to {loss(values.max())})"
-    return loss(values.mean()) + (spread if len(values) > 1 else "")
+def _cell(points: pd.DataFrame) -> str:
+    """A difference with its interval, or else the mean over the seeds with their range and any winner."""
+    first, values = points.iloc[0], points["value"].tolist()
+    if "baseline" in points:
+        return f"{first['value']:z.4f} ({first['low']:z.4f} to {first['high']:z.4f})"
+    if first["curve"] not in CURVES:
+        return as_text(values[0])
+    mean, low, high = (printed(each, first["curve"], 4) for each in (values, [min(values)], [max(values)]))
+    text = f"{mean} ({low} to {high})" if len(values) > 1 else mean
+    return text if pd.isna(first.get("winner")) else f"{text}, won by {first['winner']}"

@@ -1,5 +1,6 @@
 """The report on the whole paper."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import pandas as pd
@@ -8,8 +9,10 @@ from pacsmooth.reports.blocks import Block, facts, folded, heading, paragraphs, 
 from pacsmooth.reports.claims import CLAIMS, claims_table
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.reports.subject import Report
-from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
+from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Attacked, Figures, deciding
 from pacsmooth.settings.stages import ReportSettings
+from pacsmooth.steps.counts import attack_errors
+from pacsmooth.store.artifacts import diverged
 
 SCALE = (
     "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "
@@ -28,22 +31,22 @@ class PaperReport(Report[ReportSettings]):
         return [FigureReport(self.store, figure) for figure in self.stage.parents]
 
     @cached_property
-    def certificates(self) -> Figures:
-        return {part.stage.settings.name: part.certificates for part in self.parts}
+    def results(self) -> Figures:
+        return {part.stage.settings.name: [*part.certificates, *self._attacked(part)] for part in self.parts}
 
     def claims_table(self) -> pd.DataFrame:
-        return claims_table(self.certificates)
+        return claims_table(self.results)
 
     def summary(self) -> Block:
         verdicts = list(self.claims_table()["Verdict"])
         counts = ", ".join(f"{name}: {verdicts.count(name)}" for name in (HOLDS, FAILS, INCONCLUSIVE))
-        runs = [each for figure in self.certificates.values() for each in figure]
+        runs = [each for part in self.parts for each in part.certificates]
         about = {
-            "Preset": [each.details["preset"] for each in runs],
-            "Data": [each.details["data"] for each in runs],
-            "Networks": [each.details["settings"]["model"] for each in runs],
+            "Preset": [each.preset for each in runs],
+            "Data": [each.data for each in runs],
+            "Networks": [each.settings["model"] for each in runs],
             "Certifier": [each.certifier for each in runs],
-            "Seeds": [str(each.details["settings"]["seed"]) for each in runs],
+            "Seeds": [str(each.settings["seed"]) for each in runs],
         }
         notes = [FEW_DRAWS] if any("weight_draws" in each.counts for each in runs) else []
         if len({*about["Seeds"]}) == 1:
@@ -62,9 +65,9 @@ class PaperReport(Report[ReportSettings]):
     def rules(self) -> Block:
         shown = Block()
         for claim in CLAIMS:
-            checks = claim.checks(self.certificates)
-            rows = [(each.what, each.numbers, f"{each.threshold:g}", each.verdict) for each in checks]
-            columns = ["Check", "Mean bound (95% interval)", "Must exceed", "Verdict"]
+            checks = claim.checks(self.results)
+            rows = [(each.what, each.numbers, each.wanted, each.verdict) for each in checks]
+            columns = ["Check", "Mean (95% interval)", "Must be", "Verdict"]
             shown += heading(f"{claim.statement}: {deciding(checks).verdict}", 3) + paragraphs(claim.rule)
             shown += folded("Checks", table(pd.DataFrame(rows, columns=columns), "words"))
         return shown
@@ -74,3 +77,11 @@ class PaperReport(Report[ReportSettings]):
             return paragraphs("The config has none of the figures fig1 to fig9.")
         drawn = (part.figure(3) + folded("Runs", part.runs()) for part in self.parts)
         return sum(drawn, Block())
+
+    def _attacked(self, part: FigureReport) -> Iterator[Attacked]:
+        lines = part.stage.settings.lines
+        for repeat in (repeat for line in lines if line.curve == "pgd" for repeat in line.seeds):
+            shards = [self.store.stage(each) for each in repeat.stages]
+            if errors := attack_errors(self.store, shards):
+                trained = shards[0].parents[0].stored | {"seed": repeat.seed}
+                yield Attacked(repeat.run, trained, diverged(self.store, shards[0]), **errors)

@@ -8,7 +8,12 @@ from pacsmooth.settings.layers import flat
 
 
 def provenance(certificate: Certificate) -> Block:
-    origin = certificate.details["provenance"]
+    origin = certificate.provenance
+    if "stage" not in origin:  # A call in Python has no stages, so it counts as one.
+        by_call = {
+            key: {"pacsmooth.certify": origin[key]} for key in ("hashes", "code", "commits") if key in origin
+        }
+        origin = origin | by_call | {"stage": "pacsmooth.certify"}
     about = {
         "Stage": origin["stage"],
         "Devices": ", ".join(origin["devices"]),
@@ -24,7 +29,7 @@ def provenance(certificate: Certificate) -> Block:
     # Beside the stages, `file` is the hash of a model that came trained.
     by_stage = {stage: hashes for stage, hashes in origin["hashes"].items() if stage != "file"}
     files = [(stage, *file) for stage, hashes in by_stage.items() for file in hashes.items()]
-    settings = flat(certificate.details["settings"])
+    settings = flat(certificate.settings)
     hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
     return (
         facts(about)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pacsmooth.certifying.algorithm1 import Algorithm1Settings
-from pacsmooth.certifying.certificate import HOLD_OUT, Certificate, percent
+from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
+from pacsmooth.certifying.wording import percent
 from pacsmooth.figures.style import Drawing
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
+from pacsmooth.reports.certificate import premises
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split, risk_points
 from pacsmooth.reports.classes import by_class
 from pacsmooth.reports.provenance import provenance
@@ -23,18 +25,10 @@ from pacsmooth.settings.stages import RunSettings, TrialSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import AnyStage
 
-STEPS = {
-    "data": "Preparing the data",
-    "prior": "Training the prior",
-    "random_prior": "Drawing the prior",
-    "given_prior": "Taking the trained model",
-    "posterior": "Training the posterior",
-    "pilot": "Choosing the number of trials",
+TRIALS = {
     "sample": "Trials on S",
     "test": "Trials on the test set",
     "holdout": "Hold-out trials of the prior",
-    "attack": "Attacking the smoothed classifier",
-    "bound": "Computing the bound",
 }
 MOST_CLASSES_SHOWN = 20
 
@@ -46,7 +40,7 @@ class RunReport(Report[RunSettings]):
 
     def frame(self) -> pd.DataFrame:
         """A row for each curve at each radius. `low` and `high` are an estimate's 95% interval."""
-        return risk_points(self.certificate, CURVES)
+        return risk_points(self.certificate, [name for name in CURVES if CURVES[name].quantity == "loss"])
 
     def plot(self, curves: Collection[str] = ("bound", "empirical", "test", "attack")) -> Drawing:
         footer = "run: {run}  ·  preset: {preset}  ·  data: {data}".format_map(self.stage.stored)
@@ -81,14 +75,15 @@ class RunReport(Report[RunSettings]):
             + paragraphs(certificate.meaning(), style="lead")
             + paragraphs(*certificate.notes, style="note")
             + facts(about)
+            + folded("Premises", premises(certificate))
         )
 
     def curves(self) -> Block:
         certificate = self.certificate
         curves = {"bound": certificate.bound, "empirical": certificate.empirical}
-        if test := certificate.details["test"]:
-            curves["test"] = test["empirical"]
-        if attack := certificate.details["attack"]:
+        if test := certificate.test:
+            curves["test"] = test.empirical
+        if attack := certificate.attack:
             curves["attack"] = attack["error"]
         numbers = by_radius(
             certificate.radii, {CURVES[name].label: values for name, values in curves.items()}
@@ -106,7 +101,9 @@ class RunReport(Report[RunSettings]):
 
     def split(self) -> Block:
         certificate = self.certificate
-        if certificate.details["diverged"]:
+        if certificate.withheld:
+            return paragraphs("The bound is withheld, and so has no parts.")
+        if certificate.diverged:
             return paragraphs("Training diverged, so the bound is 1 and has no parts.")
         # A bound for all radii at once may borrow from a larger radius, and so fall below the estimate.
         empirical = np.minimum(certificate.empirical, certificate.sample_bound)
@@ -123,22 +120,27 @@ class RunReport(Report[RunSettings]):
     def holdout(self) -> Block:
         if self.certificate.kind == HOLD_OUT:
             return paragraphs("That is this run's own bound. It trained no posterior.")
-        if not (record := self.certificate.details["holdout"]):
+        if not (prior := self.certificate.holdout):
             return paragraphs("This run has no hold-out bound. Set certify.holdout_trials to get one.")
-        ours, prior = self.certificate, Certificate.from_json(record)
+        ours = self.certificate
         tighter = [
             "PAC-Bayes" if a < b else "hold-out" if b < a else "neither"
             for a, b in zip(ours.bound, prior.bound, strict=True)
         ]
         numbers = by_radius(ours.radii, {"PAC-Bayes": ours.bound, "Hold-out": prior.bound})
-        both = percent(max(0, ours.confidence + prior.confidence - 1))
+        confidence, both = percent(ours.confidence), percent(max(0, ours.confidence + prior.confidence - 1))
+        choice = f"Both hold together with {confidence} confidence, so you may pick the better one."
+        if not (ours.simultaneous and ours.premises):
+            choice = (
+                f"Each holds with {confidence} confidence. If you pick the classifier with the better bound, "
+                f"you pay both their δs, which leaves {both}."
+            )
         return (
             paragraphs(
                 f"The PAC-Bayes bound is tighter at {tighter.count('PAC-Bayes')} of the {len(tighter)} "
                 f"radii, and the hold-out bound at {tighter.count('hold-out')} of them. It rests on up to "
                 f"{max(prior.counts['trials']):,} trials, and the other on {max(ours.counts['trials']):,}.",
-                f"Each covers only its own classifier, with {percent(ours.confidence)} confidence. If you "
-                f"pick the classifier with the better bound, you pay both their δs, which leaves {both}.",
+                f"Each covers only its own classifier. {choice}",
             )
             + self._chart(["bound", "holdout"])
             + folded("Numbers", table(numbers.assign(Tighter=tighter)))
@@ -146,7 +148,7 @@ class RunReport(Report[RunSettings]):
 
     def attack(self) -> Block:
         certificate = self.certificate
-        if not (attack := certificate.details["attack"]):
+        if not (attack := certificate.attack):
             return paragraphs("No attack was made. It needs a test set, and attack: {smoothed: true}.")
         errors = [proportion(error, attack["n"]) for error in attack["error"]]
         points = zip(certificate.radii, errors, certificate.bound, strict=True)
@@ -179,7 +181,7 @@ class RunReport(Report[RunSettings]):
         ratio = f", {most / spent:,.0f} times as many" if 0 < 2 * spent <= most else ""
         steps: dict[str, list[Json]] = {}
         for stage in self.stage.ancestors:
-            step = STEPS[stage.settings.subset if stage.has(TrialSettings) else stage.kind]
+            step = TRIALS[stage.settings.subset] if stage.has(TrialSettings) else stage.row.title
             steps.setdefault(step, []).append(self.store.record(stage))
         rows = [
             (step, len(records), f"{sum(record['seconds'] for record in records):,.1f}")
@@ -188,7 +190,7 @@ class RunReport(Report[RunSettings]):
         return (
             paragraphs(
                 f"The bound took {spent:,} forward passes. At the paper's values ({paper.weight_draws} "
-                f"weight draws, {paper.selection_votes} + {paper.votes:,} votes), algorithm1 spends up to "
+                f"weight draws, {paper.selection_votes} + {paper.votes:,} votes), its whole grid takes up to "
                 f"{most:,} on the same S{ratio}."
             )
             + table(pd.DataFrame(rows, columns=["Step", "Jobs", "Seconds"]))

@@ -1,18 +1,35 @@
-"""What claims are judged by: a run's mean bound, or its excess over another's, against a threshold."""
+"""What claims are judged by: the mean of a curve, or its excess over another, against a threshold."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
-from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_radii, mean_over_seeds
+from pacsmooth.runs.differences import are_paired, difference, level
+from pacsmooth.runs.estimates import Estimate, gap_at, mean_over_radii, mean_over_seeds, proportion
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.fields import as_text
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
-# A figure's name, and the certificates of its runs under all their seeds.
-Figures = Mapping[str, Sequence[Certificate]]
+Curve = Literal["bound", "empirical", "test", "gap", "pgd"]
+
+
+@dataclass(frozen=True)
+class Attacked:
+    """A run that a figure shows under PGD, without smoothing. It has no certificate."""
+
+    run: str
+    settings: Json
+    diverged: bool
+    radii: Sequence[float]
+    error: Sequence[float]
+    n: int
+
+
+Result = Certificate | Attacked
+# A figure's name, and the results of its runs under all their seeds.
+Figures = Mapping[str, Sequence[Result]]
 
 
 class NoEvidence(Exception):
@@ -20,7 +37,7 @@ class NoEvidence(Exception):
 
 
 @dataclass(frozen=True)
-class Radii:
+class RadiusRange:
     least: float = 0
     most: float = math.inf
 
@@ -44,34 +61,45 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Selection:
-    """A figure's run, found by its settings so that its name does not matter."""
+class FigureRun:
+    """A curve of a figure's run, which is found by its settings so that its name does not matter."""
 
     figure: str
     settings: Json
+    curve: Curve = "bound"
+
+    def on(self, curve: Curve) -> "FigureRun":
+        return replace(self, curve=curve)
 
     def __str__(self) -> str:
         return ", ".join(f"{key} {as_text(value)}" for key, value in self.settings.items())
 
-    def seeds(self, figures: Figures) -> list[Certificate]:
+    def seeds(self, figures: Figures) -> list[Result]:
         if self.figure not in figures:
             raise NoEvidence(f"there is no figure {self.figure}")
-        found = [each for each in figures[self.figure] if self._matches(each.details["settings"])]
+        kind = Attacked if self.curve == "pgd" else Certificate
+        of_kind = [each for each in figures[self.figure] if isinstance(each, kind)]
+        found = [each for each in of_kind if self._matches(each.settings)]
         if not found:
             raise NoEvidence(f"{self.figure} has no run with {self}")
-        if len({hash_json(each.details["settings"] | {"seed": 0}) for each in found}) > 1:
+        if len({hash_json(each.settings | {"seed": 0}) for each in found}) > 1:
             raise NoEvidence(f"{self.figure} has several different runs with {self}")
-        if held_out := [each.details["run"] for each in found if each.kind == HOLD_OUT]:
-            raise NoEvidence(f"{held_out[0]} has no PAC-Bayes bound")
-        if diverged := [each.details["run"] for each in found if each.kl is None]:
+        for each in _certificates(found):
+            if each.kind == HOLD_OUT:
+                raise NoEvidence(f"{each.run} has no PAC-Bayes bound")
+            if each.withheld:
+                raise NoEvidence(f"the bound of {each.run} is withheld")
+            if self.curve == "test" and not each.test:
+                raise NoEvidence(f"{each.run} has no test curve")
+        if diverged := [each.run for each in found if _diverged(each)]:
             raise NoEvidence(f"training diverged in {', '.join(diverged)}")
-        return list({each.details["settings"]["seed"]: each for each in found}.values())
+        return list({each.settings["seed"]: each for each in found}.values())
 
     def _matches(self, settings: Json) -> bool:
         for key, wanted in self.settings.items():
             value: Any = settings
             for part in key.split("."):
-                value = value[part]
+                value = value.get(part, {})
             if not (wanted.accepts(value) if isinstance(wanted, Condition) else value == wanted):
                 return False
         return True
@@ -79,49 +107,63 @@ class Selection:
 
 @dataclass(frozen=True)
 class Check:
-    """That `estimate` is above `threshold`. Without an estimate, `numbers` says what is missing."""
+    """That `estimate` lies between the two limits. Without an estimate, `numbers` says what is missing."""
 
     what: str
-    threshold: float
+    above: float
+    below: float
     estimate: Estimate | None
     numbers: str
 
     @property
     def verdict(self) -> str:
-        if self.estimate and self.estimate.low > self.threshold:
+        if self.estimate is None:
+            return INCONCLUSIVE
+        if self.above < self.estimate.low and self.estimate.high < self.below:
             return HOLDS
-        return FAILS if self.estimate and self.estimate.high < self.threshold else INCONCLUSIVE
+        return FAILS if self.estimate.high < self.above or self.below < self.estimate.low else INCONCLUSIVE
+
+    @property
+    def wanted(self) -> str:
+        limits = {"above": self.above, "below": self.below}
+        return " and ".join(f"{side} {limit:g}" for side, limit in limits.items() if math.isfinite(limit))
 
     def __str__(self) -> str:
         if self.estimate is None:
             return f"No evidence: {self.numbers}"
-        return f"{self.what}: {self.numbers}; must exceed {self.threshold:g}"
+        return f"{self.what}: {self.numbers}; must be {self.wanted}"
 
 
 def check(
     figures: Figures,
     what: str,
-    radii: Radii,
-    run: Selection,
-    minus: Selection | None = None,
+    radii: RadiusRange,
+    run: FigureRun,
+    minus: FigureRun | None = None,
     *,
     above: float = 0,
+    below: float = math.inf,
 ) -> Check:
-    """Is the mean bound of `run` over `radii`, less that of `minus`, above the threshold?"""
-    what = f"{what}, {radii}"
+    """Does the mean of `run` over `radii`, less that of `minus`, lie between the limits?"""
+    what, curves = f"{what}, {radii}", [each for each in (run, minus) if each]
     try:
-        runs = [each.seeds(figures) for each in (run, minus) if each]
+        runs = [each.seeds(figures) for each in curves]
         shared = set.intersection(*({*each.radii} for seeds in runs for each in seeds))
         if not (chosen := sorted(radius for radius in shared if radii.least <= radius <= radii.most)):
             raise NoEvidence(f"{run.figure} has no bound at {radii}")
     except NoEvidence as reason:
-        return Check(what, above, None, str(reason))
-    means = [mean_over_seeds([_mean_bound(each, chosen) for each in seeds]) for seeds in runs]
-    estimate = means[0] - means[1] if minus else means[0]
-    numbers = f"{means[0].value:.3f} − {means[1].value:.3f} = {estimate}" if minus else str(estimate)
-    if max(counts := [len(seeds) for seeds in runs]) > 1:
+        return Check(what, above, below, None, str(reason))
+    means = [_level(seeds, chosen, each.curve) for seeds, each in zip(runs, curves, strict=True)]
+    estimate, numbers = means[0], str(means[0])
+    if minus:
+        first, second = map(_certificates, runs)
+        is_paired = run.curve == minus.curve != "pgd" and are_paired(first, second, run.curve)
+        estimate = difference(first, second, chosen, run.curve) if is_paired else means[0].minus(means[1])
+        numbers = f"{means[0].value:.3f} − {means[1].value:.3f} = {estimate}" + ", paired" * is_paired
+    counts = [len(seeds) for seeds in runs]
+    if max(counts) > 1:
         numbers += f" over {' and '.join(map(str, dict.fromkeys(counts)))} seeds"
-    return Check(what, above, estimate, numbers)
+    return Check(what, above, below, estimate, numbers)
 
 
 def deciding(checks: Sequence[Check]) -> Check:
@@ -130,10 +172,28 @@ def deciding(checks: Sequence[Check]) -> Check:
     def rank(each: Check) -> tuple[int, float]:
         if each.estimate is None:
             return -1, 0
-        return [FAILS, INCONCLUSIVE, HOLDS].index(each.verdict), each.estimate.value - each.threshold
+        margin = min(each.estimate.value - each.above, each.below - each.estimate.value)
+        return [FAILS, INCONCLUSIVE, HOLDS].index(each.verdict), margin
 
     return min(checks, key=rank)
 
 
-def _mean_bound(certificate: Certificate, radii: Sequence[float]) -> Estimate:
-    return mean_over_radii([bound_at(certificate, certificate.radii.index(radius)) for radius in radii])
+def _certificates(results: Sequence[Result]) -> list[Certificate]:
+    return [each for each in results if isinstance(each, Certificate)]
+
+
+def _diverged(result: Result) -> bool:
+    return result.diverged if isinstance(result, Attacked) else result.kl is None
+
+
+def _level(seeds: Sequence[Result], radii: Sequence[float], curve: Curve) -> Estimate:
+    if curve not in ("gap", "pgd"):
+        return level(_certificates(seeds), radii, curve)
+
+    def at(radius: float, result: Result) -> Estimate:
+        index = result.radii.index(radius)
+        if isinstance(result, Attacked):
+            return proportion(result.error[index], result.n)
+        return gap_at(result, index)
+
+    return mean_over_seeds([mean_over_radii([at(radius, each) for radius in radii]) for each in seeds])

@@ -1,1 +1,1 @@
-"""What one does with a finished run: bound it, pass it on, load it and verify it."""
+"""What one does with a finished run: pass it on, load it, compare it and verify it."""

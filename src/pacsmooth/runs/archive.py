@@ -3,30 +3,38 @@
 import logging
 import shutil
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
-from pacsmooth.planning.calls import CALLS, Call, write_calls
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.planning.code import parts_of
-from pacsmooth.planning.current import Current
-from pacsmooth.planning.presets import keep_recipe
-from pacsmooth.runs.folder import copy_stages, link, write_folder
+from pacsmooth.planning.invocations import CALLS, Invocation, write_calls
+from pacsmooth.planning.state import Current
+from pacsmooth.runs.folder import copy_stages, link
+from pacsmooth.runs.trust import certifier_folder, inequality_folder
+from pacsmooth.runs.verify import first_difference
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic, check_format, hash_file, read_json, write_json
+from pacsmooth.runtime.files import Json, check_format, hash_file, read_json, write_json
+from pacsmooth.runtime.new_files import new_file
 from pacsmooth.runtime.provenance import commits, versions
-from pacsmooth.runtime.user_code import UserCode
 from pacsmooth.settings.choices import HERE
 from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings
-from pacsmooth.store import outputs
+from pacsmooth.steps.bound import compute_certificate
+from pacsmooth.steps.joint import joint_bounds
+from pacsmooth.store import artifacts, outputs
 from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
 MANIFEST, SUFFIX = "archive.json", ".tar.gz"
+# Writes a run's certificate to a file, with all that goes beside it.
+WriteRun = Callable[[Store, Stage[RunSettings], Path], object]
 README = """# An archived pacsmooth study
 
 To check it, install pacsmooth and run `pacsmooth verify` on this folder. That checks every file against
@@ -41,14 +49,14 @@ The images are not here. With them, `pacsmooth verify results/runs/NAME --replay
 """
 
 
-def write_archive(out: Path) -> Json:
-    """Of the study in the working folder. Returns the manifest."""
+def write_archive(out: Path, write_run: WriteRun) -> Json:
+    """Pack the study in the working folder, and return the manifest."""
     current = Current()
     named = _named_outputs(current)
     # On the store's own file system, its files are linked and not copied.
-    with atomic(out) as scratch, TemporaryDirectory(prefix=".archive-", dir=current.store.root) as folder:
+    with TemporaryDirectory(prefix=".archive-", dir=current.store.root) as folder:
         top = Path(folder)
-        _add_results(current, named, top)
+        _add_results(current, named, top, write_run)
         _add_sources(current, named, top)
         (top / "README.md").write_text(README)
         (top / "requirements.txt").write_text(_installed())
@@ -56,7 +64,7 @@ def write_archive(out: Path) -> Json:
         manifest = {"format": FORMAT, "versions": versions(), "commits": commits()}
         manifest |= {"outputs": [stage.id for stage in named], "files": files}
         write_json(top / MANIFEST, manifest)
-        with tarfile.open(scratch, "w:gz", compresslevel=1) as archive:
+        with new_file(out) as file, tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
             archive.add(top, out.name.removesuffix(SUFFIX), filter=_anonymous)
     return manifest
 
@@ -92,9 +100,29 @@ def check_listing(folder: Path, named: list[AnyStage]) -> None:
         raise InputError(f"{MANIFEST} does not list {min(unchecked)}, on which one of its outputs rests.")
 
 
+def check_joint_bounds(
+    store: Store, run: Stage[RunSettings], named: list[AnyStage], folder: Path, trust: Collection[str]
+) -> None:
+    """The bounds that figures and tables show in place of a run's own must follow from its counts too.
+
+    `folder` is the run's, from which its own certifier and inequality are looked for.
+    """
+    displays = [stage for stage in named if stage.has(DisplaySettings)]
+    shown = (joint_bounds(each.settings, each.parents_with(RunSettings)).get(run.id) for each in displays)
+    for bound in {bound.id: bound for bound in shown if bound}.values():
+        code, inequality = (
+            certifier_folder(Store(folder), run, trust),
+            inequality_folder(Store(folder), run, trust),
+        )
+        found = compute_certificate(store, bound, code, inequality_code=inequality)
+        path = store.file(bound, artifacts.BOUNDS)
+        if first_difference(Certificate.read(path).to_json(), found.to_json()):
+            raise InputError(f"The bounds in {path} do not follow from the counts of {run.settings.run}.")
+
+
 def _check_rests_on_parents(display: Stage[DisplaySettings]) -> None:
     parents = {parent.id: parent for parent in display.parents}
-    for repeat in (each for panel in display.settings.panels for line in panel.series for each in line.seeds):
+    for repeat in display.settings.repeats:
         for stage in map(parents.get, repeat.stages):
             if stage is None or not (stage.has(AttackSettings) or outputs.name_of(stage) == repeat.run):
                 raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
@@ -120,13 +148,12 @@ def _named_outputs(current: Current) -> list[AnyStage]:
     return named
 
 
-def _add_results(current: Current, named: list[AnyStage], top: Path) -> None:
+def _add_results(current: Current, named: list[AnyStage], top: Path, write_run: WriteRun) -> None:
     stages = {stage.id: stage for each in named for stage in each.line()}
     copy_stages(current.store, list(stages.values()), top / outputs.STORE)
-    keep_recipe(top / outputs.STORE)
     for stage in named:
         if stage.has(RunSettings):
-            write_folder(current.store, stage, top / outputs.paths(stage)[0].parent)
+            write_run(current.store, stage, top / outputs.paths(stage)[0])
         for path in outputs.paths(stage):
             if not (top / path).exists():
                 link(path, top / path)
@@ -143,9 +170,11 @@ def _add_sources(current: Current, named: list[AnyStage], top: Path) -> None:
         shutil.copyfile(whole, top / place)
         return place.as_posix()
 
-    made = [Call([add(Path(file)) for file in call.files], call.values) for call, _ in current.plans_in_use]
+    made = [
+        Invocation([add(Path(file)) for file in call.files], call.values) for call, _ in current.plans_in_use
+    ]
     write_calls(made, top / CALLS)
-    for path in {*_own_code(named), *_style_sheets(named)}:
+    for path in {*_own_code(named), *_display_files(named)}:
         add(path)
 
 
@@ -157,8 +186,10 @@ def _own_code(named: list[AnyStage]) -> Iterator[Path]:
         yield from UserCode(reference, HERE).own_files()
 
 
-def _style_sheets(named: list[AnyStage]) -> list[Path]:
-    return [Path(s.settings.look.style) for s in named if s.has(FigureSettings) and s.settings.look.style]
+def _display_files(named: list[AnyStage]) -> list[Path]:
+    styles = [stage.settings.look.style for stage in named if stage.has(FigureSettings)]
+    published = [stage.settings.published_file for stage in named if stage.has(DisplaySettings)]
+    return [Path(path) for path in (*styles, *published) if path]
 
 
 def _installed() -> str:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,15 +12,17 @@ import numpy as np
 from scipy.special import ndtri
 from torch import Tensor, nn
 
+from pacsmooth.api.examples import on_host
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.certifying.examples import on_host
-from pacsmooth.certifying.voting import Ballot, Voter
+from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.data.dataset import Array, Preprocessing
-from pacsmooth.data.images import as_images, prepare, read_unlabelled
-from pacsmooth.data.pixels import quantise
+from pacsmooth.data.images.in_memory import as_images, prepare, read_unlabelled
+from pacsmooth.data.images.original import Original
+from pacsmooth.data.images.pixels import quantise
+from pacsmooth.nets.devices import device_name
 from pacsmooth.nets.modules import device_for
-from pacsmooth.nets.stored import read_model
-from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
 from pacsmooth.runs.trust import edited_classifier, model_folder
 from pacsmooth.runs.verify import check_file
 from pacsmooth.runtime.errors import InputError
@@ -30,6 +33,8 @@ from pacsmooth.settings.stages import ExportSettings, TrialSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.stats.lead import Lead
+from pacsmooth.steps.networks import read_model
+from pacsmooth.steps.precisions import MIXED
 from pacsmooth.store import artifacts
 
 SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
@@ -44,7 +49,7 @@ class Prediction:
     """The answer for one `image`, which is a file's name or an index as text.
 
     `label` and `name` are None, and `radius` is 0, where the classifier abstains. The radius is measured
-    after any resizing.
+    in the image as it was given, with pixels in [0, 1]. It is 0 under a posterior, and for N votes.
     """
 
     image: str
@@ -71,6 +76,11 @@ class Classifier:
     _precision: Precision = field(repr=False)
     votes: int | None = None
 
+    @property
+    def gives_radii(self) -> bool:
+        """Whether answers have a radius: N votes prove none, and a draw of the weights is not kept."""
+        return not (self.votes or isinstance(self._model, Posterior))
+
     def predict(
         self,
         images: Tensor | np.ndarray | FileName | Sequence[FileName],
@@ -79,21 +89,26 @@ class Classifier:
         alpha: float = 0.001,
         seed: int | None = None,
     ) -> list[Prediction]:
-        """A class and a radius for each image, under a fresh draw of the weights, as the certificate assumes.
+        """A class and a radius for each image.
 
-        Except with chance `alpha`, that draw's smoothed network gives this class throughout the radius.
+        Except with chance `alpha`, the smoothed network gives this class throughout the radius.
+        A posterior answers with a fresh draw of the weights, as its certificate assumes. The next answer
+        comes from another draw, so the radius is 0.
         `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or one or more paths of
         images, folders, .npy or .npz files. `votes` defaults to 10,000.
         Give a `seed` only to repeat a result: the certificate assumes draws that nobody can foresee.
+        It warns if this device lacks the certificate's precision, as a CPU lacks tf32.
         If the certificate is for N votes, the answer is simply the commonest of N, and its radius is 0.
         """
         if self.votes and votes not in (None, self.votes):
             raise InputError(f"This run's certificate covers exactly {self.votes} votes. Leave `votes` out.")
         votes = (self.votes or DEFAULT_VOTES) if votes is None else votes
         options = validate(_Options, {"votes": votes, "alpha": alpha, "seed": seed})
-        names, pixels = self._read(images)
+        names, pixels, originals = self._read(images)
         stream = Stream(("predict", secrets.randbits(256) if options.seed is None else options.seed))
         voter = Voter(self._model, pixels, self.sigma, device_for(self._model), self._precision)
+        if self._precision == "tf32" and self.certificate.precision != voter.precision:
+            warnings.warn(self._not_covered(voter), stacklevel=2)
         progress = Progress("predict", len(names))
         predictions = []
         for start in range(0, len(names), voter.group_size):
@@ -106,9 +121,18 @@ class Classifier:
                 if label is None or label >= len(self.classes):
                     predictions.append(Prediction(names[i], None, None, 0.0))
                 else:
-                    predictions.append(Prediction(names[i], label, self.classes[label], radius))
+                    own = originals[i].radius(radius, self.preprocessing) if self.gives_radii else 0.0
+                    predictions.append(Prediction(names[i], label, self.classes[label], own))
             progress.advance(len(group))
         return predictions
+
+    def _not_covered(self, voter: Voter) -> str:
+        certified = self.certificate.precision
+        return (
+            f"The certificate is for the network in {certified}, but {device_name(voter.device)} runs it in "
+            f"{voter.precision}, so it does not cover these answers. Certify with `precision: float32`, "
+            f"which any device has{'' if certified == MIXED else ', or predict on a GPU with TF32'}."
+        )
 
     def _by_majority(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
         for counts in voter.count(np.arange(len(streams)), options.votes):
@@ -121,19 +145,17 @@ class Classifier:
             lower = clopper_pearson_lower(Lead(label, coins).add(counts), options.votes, options.alpha)
             yield (label, self.sigma * float(ndtri(lower))) if lower > 0.5 else (None, 0.0)
 
-    def _read(self, images: Any) -> tuple[list[str], Array]:
+    def _read(self, images: Any) -> tuple[list[str], Array, list[Original]]:
         files = [images] if isinstance(images, str | os.PathLike) else images
         if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
             return read_unlabelled([Path(file) for file in files], self.preprocessing)
-        pixels = conform(as_images(on_host(images)), self.preprocessing)
-        return [str(index) for index in range(len(pixels))], pixels
-
-
-def conform(images: Array, preprocessing: Preprocessing) -> Array:
-    """Images in memory, prepared as files are. Those that already fit are not even rounded."""
-    if images.shape[1:] == preprocessing.shape:
-        return images
-    return np.stack([prepare(f"images[{i}]", quantise(x), preprocessing) for i, x in enumerate(images)])
+        given = as_images(on_host(images))
+        names = [str(index) for index in range(len(given))]
+        # Those that already fit are not even rounded.
+        if given.shape[1:] == self.preprocessing.shape:
+            return names, given, [Original(self.preprocessing.shape)] * len(given)
+        pixels = [prepare(f"images[{i}]", quantise(x), self.preprocessing) for i, x in enumerate(given)]
+        return names, np.stack(pixels), [Original.of(image) for image in given]
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:
@@ -143,19 +165,20 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     A network of your own is imported from the working folder, or from the study folder that holds results/,
     if its code is as it was in training. An installed factory runs only if `trust` names it.
     """
-    store, run, _ = open_run(Path(run_dir).expanduser())
+    path = Path(run_dir).expanduser()
+    store, run, _ = open_run(path)
     certificate = run_certificate(store, run)
     weights = run.prior if prior else run.weights
     if run.has(ExportSettings):
         if prior:
             raise InputError(f"{run_dir} is an export, which holds one network. Leave `prior` out.")
-        check_file(store, run)
+        check_file(store, run, certificate_file(path).parent)
     elif store.record(weights)["diverged"]:
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     if prior:
-        if not (holdout := certificate.details.get("holdout")):
+        if not certificate.holdout:
             raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")
-        certificate = Certificate.from_json(holdout)
+        certificate = certificate.holdout
     if problem := edited_classifier(run):
         raise InputError(problem)
     model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
@@ -166,6 +189,7 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
         data.preprocessing,
         certificate,
         model,
-        trials.precision,
+        # Where tf32 was asked for but float32 ran, float32 is the certified network on any device.
+        "float32" if certificate.precision == "float32" else trials.precision,
         certificate.votes,
     )

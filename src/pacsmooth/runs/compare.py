@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from pacsmooth.certifying.certificate import Certificate, percent
-from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.wording import percent
+from pacsmooth.runs.differences import are_paired, difference, level
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import as_text
@@ -26,21 +27,18 @@ class Side:
 
     @property
     def notes(self) -> list[str]:
-        """Each seed's gravest come first."""
-        ranked = zip_longest(*(each.notes for each in self.seeds))
+        """The notes of all its seeds, with each seed's gravest first."""
+        ranked = zip_longest(*(filter(None, [each.withheld, *each.notes]) for each in self.seeds))
         return list(dict.fromkeys(note for rank in ranked for note in rank if note))
 
     def about(self) -> Json:
-        first, settings = self.seeds[0], [each.details.get("settings", {}) for each in self.seeds]
+        first, settings = self.seeds[0], [each.settings for each in self.seeds]
         if mixed := [key for key in varying(list(map(flat, settings))) if key != "seed"]:
             raise InputError(f"The seeds of {self.name} differ in {mixed[0]}. Run them under one config.")
         about = {"run": self.name, **flat(settings[0])}
         about["seed"] = " ".join(as_text(each.get("seed")) for each in settings)
         about |= {"kind": first.kind, "confidence": percent(first.confidence), "n": first.n}
-        return about | {"images": first.details.get("data")}
-
-    def bound(self, radius: float) -> Estimate:
-        return mean_over_seeds([bound_at(each, each.radii.index(radius)) for each in self.seeds])
+        return about | {"images": first.data or None}
 
 
 def setting_rows(sides: list[Side]) -> list[list[str]]:
@@ -53,16 +51,20 @@ def setting_rows(sides: list[Side]) -> list[list[str]]:
 
 
 def bound_rows(sides: list[Side]) -> list[list[str]]:
-    """At the radii that all have. Each side is set against the first."""
+    """A row for each radius that all have: the bounds, and each one's excess over the first."""
     radii = set.intersection(*({*each.radii} for side in sides for each in side.seeds))
     if not radii:
         raise InputError("These runs have no radius in common. Show them one by one.")
     first, *others = letters = _letters(sides)
-    rows = [["radius", *(f"bound {each}" for each in letters), *(f"{each} − {first}" for each in others)]]
+    titles = [
+        f"{letter} − {first}{', paired' if are_paired(side.seeds, sides[0].seeds) else ''}"
+        for letter, side in zip(others, sides[1:], strict=True)
+    ]
+    rows = [["radius", *(f"bound {each}" for each in letters), *titles]]
     for radius in sorted(radii):
-        bounds = [side.bound(radius) for side in sides]
-        shown = [f"{round_up(each.value, 4):.4f}" for each in bounds]
-        rows.append([f"{radius:.4g}", *shown, *(str(each - bounds[0]) for each in bounds[1:])])
+        bounds = [f"{round_up(level(side.seeds, [radius]).value, 4):.4f}" for side in sides]
+        differences = [str(difference(side.seeds, sides[0].seeds, [radius])) for side in sides[1:]]
+        rows.append([f"{radius:.4g}", *bounds, *differences])
     return rows
 
 

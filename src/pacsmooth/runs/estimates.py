@@ -7,9 +7,9 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from pacsmooth.certifying.certificate import PAC_BAYES, Certificate, training_cost
+from pacsmooth.certifying.certificate import PAC_BAYES, Certificate
 from pacsmooth.settings.curves import independent_trials
-from pacsmooth.stats.bounds import pac_bayes_bound
+from pacsmooth.stats.inequalities import KL, Inequality, built_in
 from pacsmooth.stats.intervals import clopper_pearson_lower, clopper_pearson_upper
 
 # The chance left out at each end of a 95% interval.
@@ -32,10 +32,14 @@ class Estimate:
     def high(self) -> float:
         return self.value + self.above
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
-        """Independent errors add in quadrature, each on its own side (Newcombe's method)."""
+    def minus(self, other: "Estimate", correlation: float = 0) -> "Estimate":
+        """The difference. The errors combine as variances do, each on its own side (Newcombe's method)."""
+
+        def combined(first: float, second: float) -> float:
+            return math.sqrt((first - second) ** 2 + 2 * (1 - correlation) * first * second)
+
         return Estimate(
-            self.value - other.value, math.hypot(self.below, other.above), math.hypot(self.above, other.below)
+            self.value - other.value, combined(self.below, other.above), combined(self.above, other.below)
         )
 
     def __str__(self) -> str:
@@ -51,15 +55,41 @@ def proportion(share: float, trials: int) -> Estimate:
 
 def bound_at(certificate: Certificate, index: int) -> Estimate:
     """The bound at one radius, and where other trials on the same weights might have put it."""
-    counts, bound, sampled = certificate.counts, certificate.bound[index], certificate.sample_bound[index]
-    if certificate.kind == PAC_BAYES and certificate.kl is None:  # It diverged.
+    bound = certificate.bound[index]
+    diverged = certificate.kind == PAC_BAYES and certificate.kl is None
+    if diverged or certificate.withheld:
         return Estimate(bound, 0, 0)
+    ends = _on_sample(certificate, index)
+    cost = certificate.training_cost
+    if cost is not None:
+        share = certificate.delta_share or 1 / (len(certificate.radii) if certificate.simultaneous else 1)
+        delta = certificate.deltas["delta"] * share
+        ends = [_built_in_like(certificate)(each, cost, certificate.n, delta) for each in ends]
+    low, middle, high = ends
+    return Estimate(bound, min(bound, middle - low), min(1 - bound, high - middle))
+
+
+def gap_at(certificate: Certificate, index: int) -> Estimate:
+    """What the PAC-Bayes step adds to the bound on S. Other trials would move the two together."""
+    bound, (low, middle, high) = bound_at(certificate, index), _on_sample(certificate, index)
+    gap = bound.value - middle
+    gaps = (bound.low - low, gap, bound.high - high)
+    return Estimate(gap, gap - min(gaps), max(gaps) - gap)
+
+
+def _on_sample(certificate: Certificate, index: int) -> list[float]:
+    """The bound on S, between the ends of its interval."""
+    counts, sampled = certificate.counts, certificate.sample_bound[index]
     loss = proportion(counts["losses"][index] / counts["trials"][index], independent_trials(counts)[index])
-    low, high = max(0, sampled - loss.below), min(1, sampled + loss.above)
-    if (cost := training_cost(certificate)) is not None:
-        delta = certificate.deltas["delta"] / (len(certificate.radii) if certificate.simultaneous else 1)
-        low, high = (pac_bayes_bound(each, cost, certificate.n, delta) for each in (low, high))
-    return Estimate(bound, max(0, bound - low), max(0, high - bound))
+    return [max(0, sampled - loss.below), sampled, min(1, sampled + loss.above)]
+
+
+def _built_in_like(certificate: Certificate) -> Inequality:
+    """The certificate's inequality. A user's own is not run, and is taken to grow as `kl` does."""
+    stated = certificate.inequality
+    if not (stated and stated.constants):
+        return KL
+    return built_in(stated.name, stated.constants[0] if len(stated.constants) == 1 else None)
 
 
 def mean_over_radii(estimates: Sequence[Estimate]) -> Estimate:
@@ -71,12 +101,16 @@ def mean_over_radii(estimates: Sequence[Estimate]) -> Estimate:
     )
 
 
-def mean_over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """The wider of the pooled sampling error and Student's interval, which also sees the luck of training."""
+def mean_over_seeds(estimates: Sequence[Estimate], share_examples: bool = False) -> Estimate:
+    """The wider of the pooled sampling error and Student's interval, which also sees the luck of training.
+
+    Where the seeds share their examples, as hold-out trials do, that error does not shrink with more of them.
+    """
     values, count = [each.value for each in estimates], len(estimates)
     spread = float(stdtrit(count - 1, 1 - TAIL)) * stdev(values) / math.sqrt(count) if count > 1 else 0
-    return Estimate(
-        fmean(values),
-        max(spread, math.hypot(*(each.below for each in estimates)) / count),
-        max(spread, math.hypot(*(each.above for each in estimates)) / count),
-    )
+
+    def pooled(errors: list[float]) -> float:
+        return max(spread, fmean(errors) if share_examples else math.hypot(*errors) / count)
+
+    below, above = pooled([each.below for each in estimates]), pooled([each.above for each in estimates])
+    return Estimate(fmean(values), below, above)

@@ -11,7 +11,6 @@ from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic
 from pacsmooth.settings.stages import (
-    KINDS,
     BoundSettings,
     DataSettings,
     ExportSettings,
@@ -19,8 +18,10 @@ from pacsmooth.settings.stages import (
     TrialSettings,
 )
 from pacsmooth.store import artifacts, outputs
+from pacsmooth.store.formats import RECORD, SETTINGS
+from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.stage import AnyStage, Stage
-from pacsmooth.store.store import RECORD, SETTINGS, Store
+from pacsmooth.store.store import Store
 
 EVIDENCE = ".evidence"
 
@@ -36,24 +37,23 @@ def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) ->
     }
     if start := run.prior.settings.start:
         provenance["hashes"]["file"] = start.content
-    if engines := {record["engine"] for record in records.values() if "engine" in record}:
+    engines = {record["engine"] for record in records.values() if "engine" in record}
+    if engines:
         provenance["engines"] = sorted(engines)
-    if coded := {stage: record for stage, record in records.items() if "code" in record}:
+    coded = {stage: record for stage, record in records.items() if "code" in record}
+    if coded:
         provenance["code"] = {stage: record["code"] for stage, record in coded.items()}
         provenance["commits"] = {stage: record["commits"] for stage, record in coded.items()}
     labels = {key: value for key, value in run.stored.items() if key != "remarks"}
-    details = {**labels, **certificate.details, "provenance": provenance}
-    return replace(certificate, notes=[*certificate.notes, *run.settings.remarks], details=details)
+    return certificate.but(**labels, provenance=provenance, notes=[*certificate.notes, *run.settings.remarks])
 
 
 def run_certificate(store: Store, run: Stage[RunSettings]) -> Certificate:
     return labelled(store, run, Certificate.read(store.file(run.find(BoundSettings), artifacts.BOUNDS)))
 
 
-def write_folder(
-    store: Store, run: Stage[RunSettings], folder: Path, file: Path | None = None
-) -> Certificate:
-    """Make `folder` that of a run or an export: a store of its stages, and of no others."""
+def write_folder(store: Store, run: Stage[RunSettings], folder: Path, file: Path) -> None:
+    """Write a run's certificate to `file`, and make `folder` a store of its stages, and of no others."""
     certificate = run_certificate(store, run)
     copy_stages(store, run.line(), folder)
     current = {folder / stage.id for stage in run.line()}
@@ -62,8 +62,7 @@ def write_folder(
             shutil.rmtree(settings.parent)
     if run.has(ExportSettings):
         link(store.file(run.weights, outputs.MODEL), folder / outputs.MODEL)
-    certificate.save(file or folder / outputs.CERTIFICATE)
-    return certificate
+    certificate.save(file)
 
 
 def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
@@ -83,10 +82,17 @@ def evidence_of(certificate: Path) -> Path:
     return certificate.with_suffix(EVIDENCE)
 
 
+def certificate_file(path: Path) -> Path:
+    """The certificate that a folder, or a file in it, stands for."""
+    if path.is_file():
+        return path if path.suffix == ".json" else path.with_name(outputs.CERTIFICATE)
+    return path / outputs.CERTIFICATE
+
+
 def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
     """The folder of a run, an export or `certify`, wherever it has been moved, or its certificate's file."""
-    folder = path.parent if path.is_file() else path
-    file = path if path.is_file() and path.suffix == ".json" else folder / outputs.CERTIFICATE
+    file = certificate_file(path)
+    folder = file.parent
     if not file.is_file():
         raise InputError(
             f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
@@ -95,7 +101,7 @@ def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
     if evidence_of(file).is_symlink():
         raise InputError(f"{evidence_of(file)} is a link. Put the folder itself there.")
     store = Store(evidence_of(file) if evidence_of(file).is_dir() else folder)
-    stage = certificate.details.get("provenance", {}).get("stage")
+    stage = certificate.provenance.get("stage")
     if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
         raise InputError(f"The certificate in {folder} has no stored counts, so it can only be shown.")
     run = store.stage(stage)
@@ -105,7 +111,7 @@ def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
 
 
 def link(file: Path, copy: Path) -> None:
-    """Hard links take no space, and become plain files when the folder is copied."""
+    """Put a file at `copy` too, as a hard link if possible, which takes no space."""
     with suppress(OSError):
         if copy.samefile(file):
             return

@@ -1,29 +1,61 @@
 """Finding the images that a run was certified on, since its folder holds none."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pacsmooth.data.dataset import FILES
+from pacsmooth.data.fingerprint import fingerprint
 from pacsmooth.data.prepare import convert_data
+from pacsmooth.data.sources import MLXTEND
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
-from pacsmooth.store.outputs import STORE
+from pacsmooth.settings.stages import DataSettings
+from pacsmooth.store.formats import SETTINGS
+from pacsmooth.store.outputs import MODEL, STORE
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 
+def source_of(store: Store, run: AnyStage, given: str | None) -> str | None:
+    """Where a run's source lies: as given, or where its study found it if it is still there and the same."""
+    if run.data.settings.official:
+        return None
+    if given:
+        return given if given == MLXTEND else str(Path(given).expanduser().absolute())
+    for path in _likely_sources(store, run):
+        with suppress(InputError):
+            if fingerprint(str(path), group=run.data.settings.group or "none") == run.data.settings.content:
+                return str(path)
+    return None
+
+
+def _likely_sources(store: Store, run: AnyStage) -> Iterator[Path]:
+    for each in _stores_with_data(store, run):
+        yield each.parents[1] / Path(Store(each).stage(run.data.id).context.get("path", "")).expanduser()
+    # `pacsmooth certify` names its data by the path that it was given.
+    if named := re.fullmatch(r"(?:all|the test part) of (.+) \([\d,]+ images\)", run.stored.get("data", "")):
+        yield Path(named[1]).expanduser().absolute()
+
+
+def _stores_with_data(store: Store, run: AnyStage) -> list[Path]:
+    stores = (store.root.absolute().parent.parent / STORE.name, STORE.absolute())
+    return [each for each in stores if (each / run.data.id).is_dir()]
+
+
 @contextmanager
 def certified_images(store: Store, run: AnyStage, source: str | None) -> Iterator[Path]:
-    """A folder of converted data: made from `source`, or else found in the study's store."""
-    stores = (store.root.absolute().parent.parent / STORE.name, STORE.absolute())
+    """A folder of converted data: made from `source`, or else found in the working folder."""
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
-        found = (each / run.data.id for each in stores if (each / run.data.id).is_dir())
-        if not (folder := Path(scratch) if source else next(found, None)):
-            raise InputError(f"This needs the images, which {store.root} does not hold. Give --data.")
-        if source:
-            convert_data(run.data.settings, source, folder)
+        stored = [each / run.data.id for each in _stores_with_data(store, run)]
+        if source or not stored:
+            source = source or source_of(store, run, None)
+            if not source:
+                raise InputError(f"This needs the images, which {store.root} does not hold. Give --data.")
+            convert_data(run.data.settings, source, Path(scratch))
+        folder = Path(scratch) if source else stored[0]
         for name in FILES:
             if (
                 not (folder / name).is_file()
@@ -31,3 +63,11 @@ def certified_images(store: Store, run: AnyStage, source: str | None) -> Iterato
             ):
                 raise InputError(f"These are not the data that were certified: {name} differs. Check --data.")
         yield folder
+
+
+def training_data_of(file: Path) -> list[DataSettings]:
+    """The data of the training behind an export's model, or a stored prior's weights."""
+    home = file.expanduser().absolute().parent
+    priors = home.glob(f"prior/*/{SETTINGS}") if file.name == MODEL else home.glob(SETTINGS)
+    folders = [path.parent for path in priors if path.parent.parent.name == "prior"]
+    return [Store(each.parents[1]).stage(f"prior/{each.name}").data.settings for each in folders]

@@ -1,67 +1,135 @@
 """Running some of a run's trials again: the one check of the raw counts themselves."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from pacsmooth.certifying.engines import TORCH
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.trials import ballot
-from pacsmooth.certifying.voting import Voter
+from pacsmooth.certifying.voting.engines import TORCH
+from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Dataset
-from pacsmooth.nets.devices import CPU, choose_device, device_name
-from pacsmooth.nets.stored import read_model
-from pacsmooth.runs.counts import StoredTrials, trial_shards
+from pacsmooth.data.groups.groups import GROUPS, Groups
+from pacsmooth.nets.devices import CPU, choose_device, device_name, precision_on
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import BoundSettings, RunSettings, Subset
-from pacsmooth.store import artifacts
+from pacsmooth.settings.fields import Precision
+from pacsmooth.settings.stages import BoundSettings, RunSettings, Subset, TrialSettings
+from pacsmooth.steps.counts import StoredTrials, trial_shards
+from pacsmooth.steps.networks import read_model
+from pacsmooth.steps.precisions import precision_of
+from pacsmooth.store import artifacts, samples
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 # Another processor, or another batch, rounds differently, which can flip a vote that was all but tied.
 # One flip can move a count of the lead by two.
-FLIPPED_SHARE = {"float32": 0.001, "bfloat16": 0.02}
+FLIPPED_SHARE = {"float32": 0.001, "tf32": 0.005, "bfloat16": 0.02}
 SUBSETS: tuple[Subset, ...] = ("sample", "holdout")
 
+Shard = Stage[TrialSettings]
+Place = tuple[torch.device, Precision]
 
-def replay(store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]) -> str:
+
+@dataclass(frozen=True)
+class Replayed:
+    """How many trials gave their stored counts, and the shards that only another machine can replay."""
+
+    trials: int
+    left_out: list[str]
+
+
+def replay(
+    store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]
+) -> Replayed:
     """`images` is a folder of converted data. The trials are picked with fresh randomness."""
     if problem := edited_classifier(run):
         raise InputError(problem)
-    data, bound, replayed = Dataset.open(images), run.find(BoundSettings), 0
+    data, bound, replayed, left_out = Dataset.open(images), run.find(BoundSettings), 0, list[str]()
     model_code, certifier_code = model_folder(store, run, trust), certifier_folder(store, run, trust)
+    _check_membership(store, run, images, data)
     kinds = [trial_shards(bound, each, by_class) for each in SUBSETS for by_class in (False, True)]
     for shards in filter(None, kinds):
         trials = StoredTrials.open(store, shards, certifier_code)
         if not artifacts.diverged(store, shards[0]):
-            replayed += _replay_some(trials, data, count, model_code)
+            places = {shard: place for shard in shards if (place := _place_for(store, shard))}
+            replayed += _replay_some(trials, places, data, count, model_code)
+            left_out += _described(store, [shard for shard in shards if shard not in places])
         elif any((trials.rows(shard)[:, 2:] >= 0).any() for shard in shards):
             raise InputError(f"{store.folder(shards[0])} holds votes of a network that diverged.")
-    return f"{replayed:,} trials, picked at random and run again, gave their stored counts"
+    if left_out and not replayed:
+        raise InputError(
+            f"This machine can replay no trial: {'; '.join(left_out)}. A shard replays only on the one kind "
+            "of device that ran it. Verify without --replay here, which takes the raw counts as given."
+        )
+    return Replayed(replayed, left_out)
 
 
-def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) -> int:
-    """Returns how many trials really ran."""
+def _place_for(store: Store, shard: Shard) -> Place | None:
+    """None if it ran on another kind of device, which turns a stream into other weights and noise."""
+    name = store.record(shard)["device"]
+    device = CPU if name.startswith("CPU") else choose_device()
+    if " + " in name or not (name.startswith("CPU") or name == device_name(device)):
+        return None
+    ran = precision_of(store, [shard])
+    at_hand: tuple[Precision, ...] = ("float32", precision_on(device, shard.settings.precision))
+    return next(((device, precision) for precision in at_hand if precision == ran), None)
+
+
+def _described(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
+    """A phrase for each device and precision among these shards of one work."""
+    numbers = defaultdict(list)
+    for shard in shards:
+        numbers[store.record(shard)["device"], precision_of(store, [shard])].append(shard.settings.shard)
+    for (device, precision), own in numbers.items():
+        settings = shards[0].settings
+        owner = "hold-out" if settings.subset == "holdout" else "certificate's"
+        work = f"{owner} trials{' by class' if settings.by_class else ''}"
+        which = f"{len(own)} of {settings.shards} shards of the {work} (no. {', '.join(map(str, own))})"
+        yield f"{which} ran on {device} in {precision}"
+
+
+def _check_membership(store: Store, run: Stage[RunSettings], images: Path, data: Dataset) -> None:
+    sample = samples.sample_stage(run)
+    if not sample:
+        return
+    stored = samples.membership(store, sample)
+    ids = Groups.read(images / GROUPS).ids if run.data.settings.group else stored["ids"]
+    if not (np.array_equal(stored["ids"], ids) and np.array_equal(stored["labels"], data.labels)):
+        raise InputError(f"The groups or labels in {store.folder(sample)} are not those of the images.")
+
+
+def _replay_some(
+    trials: StoredTrials, places: Mapping[Shard, Place], data: Dataset, count: int, code: Path
+) -> int:
+    """Returns how many trials really ran. They are picked among the shards that have a place."""
     store, certifier, first = trials.store, trials.certifier, trials.shards[0]
-    picked = np.random.default_rng().choice(certifier.total, min(count, certifier.total), replace=False)
-    examples, model = artifacts.subset(store, first, data), read_model(store, first.parents[0], code)
+    examples = samples.examples_for(store, first, data)
     if trials.labels is not None and not np.array_equal(trials.labels, examples.labels):
         raise InputError(f"The labels in {store.folder(first)} are not those of the examples.")
-    precision, replayed, voters = first.settings.precision, 0, dict[object, Voter]()
-    for shard in trials.shards:
-        if not np.isin(picked, artifacts.shard_of(shard, certifier.total)).any():
+    if not places:
+        return 0
+    at_hand = {shard: certifier.shard(shard.settings.shard, shard.settings.shards) for shard in places}
+    candidates = np.concatenate(list(at_hand.values()))
+    picked = np.random.default_rng().choice(candidates, min(count, len(candidates)), replace=False)
+    replayed, voters = 0, dict[object, Voter]()
+    for shard, (device, precision) in places.items():
+        if not np.isin(picked, at_hand[shard]).any():
             continue
-        device, rows = _same_device(store.record(shard)["device"]), trials.rows(shard)
-        engine = store.record(shard).get("engine", TORCH)
-        if (device, engine) not in voters:
-            voters[device, engine] = Voter(
-                model, examples.images, certifier.task.sigma, device, precision, engine
-            )
-        voter = voters[device, engine]
+        record, rows = store.record(shard), trials.rows(shard)
+        engine = record.get("engine", TORCH)
+        key = (device, precision, engine)
+        if key not in voters:
+            model = read_model(store, first.parents[0], code)  # A voter moves it to its own device.
+            voters[key] = Voter(model, examples.images, certifier.task.sigma, device, precision, engine)
+        voter = voters[key]
+        if "arrangement" in record:  # It then rounds much as it did, and fits the card as it did.
+            voter.arrange(**record["arrangement"])
         if voter.engine.name != engine:
             raise InputError(
                 f"These trials ran on {engine}, and replay only there. {voter.engine.note or ''}"
@@ -71,12 +139,9 @@ def _replay_some(trials: StoredTrials, data: Dataset, count: int, code: Path) ->
             voter.open([ballot(certifier, trial, example, shard.stream)])
             new = certifier.replay(trial, stored, examples.labels[example], voter.count)
             if not _agree(certifier, trial, stored, new, precision):
-                hint = (
-                    "" if device == CPU else " A GPU that ran out of memory while certifying can cause this."
-                )
                 raise InputError(
                     f"Trial {trial} in {store.folder(shard)} does not replay: its counts are "
-                    f"{stored[stored >= 0].tolist()}, but running it gives {new[new >= 0].tolist()}.{hint}"
+                    f"{stored[stored >= 0].tolist()}, but running it gives {new[new >= 0].tolist()}."
                 )
             replayed += 1
     return replayed
@@ -91,12 +156,3 @@ def _agree(
         return False
     close = np.abs(stored - new) <= np.maximum(2, FLIPPED_SHARE[precision] * new)
     return bool(close[certifier.vote_columns].all())
-
-
-def _same_device(name: str) -> torch.device:
-    """Each kind of device turns a random stream into other weights and noise."""
-    if name.startswith("CPU") and " + " not in name:
-        return CPU
-    if device_name(device := choose_device()) != name:
-        raise InputError(f"These trials ran on {name}, and replay only there. Verify without --replay here.")
-    return device

@@ -3,16 +3,21 @@
 import logging
 from collections.abc import Sequence
 from contextlib import chdir
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 
-from pacsmooth.planning.current import Current
+from pacsmooth.certifying.certificate import FORMAT
+from pacsmooth.planning.state import Current
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import Json
+from pacsmooth.settings.config import Shared
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.layers import flat, varying
+from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import DataSettings, RunSettings
+from pacsmooth.settings.stored import earlier_values
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import find_study
@@ -41,7 +46,9 @@ def runs_table(store: Store, runs: Sequence[Stage[RunSettings]]) -> pd.DataFrame
     keys, rows = varying(settings), []
     for run, own in zip(runs, settings, strict=True):
         certificate = run_certificate(store, run).to_json()
-        about = {"run": run.settings.run, **{key: _cell(own.get(key)) for key in keys}}
+        # An earlier release left such cells empty, and its archives must still verify.
+        whole = (_left_out() if certificate["format"] == FORMAT else {}) | own
+        about = {"run": run.settings.run, **{key: _cell(whole.get(key)) for key in keys}}
         about |= facts_of(store, run)
         curves = {name: values for name in MEASURES if (values := CURVES[name].read(certificate))}
         for index, radius in enumerate(certificate["radii"]):
@@ -61,8 +68,14 @@ def facts_of(store: Store, run: Stage[RunSettings]) -> Json:
         "n": certificate.n,
         "passes": certificate.forward_passes,
         "seconds": round(seconds, 2),
-        "diverged": certificate.details["diverged"],
+        "diverged": certificate.diverged,
     }
+
+
+@cache
+def _left_out() -> Json:
+    """The value of each setting that a run does not list."""
+    return flat(Shared(certify=Certify(**earlier_values(Certify))).model_dump(mode="json"))
 
 
 def _cell(value: object) -> object:

@@ -10,32 +10,39 @@ from typing import Any
 import numpy as np
 
 from pacsmooth.certifying.budget import estimate_cost
-from pacsmooth.certifying.engine_choice import fastest_voter
-from pacsmooth.certifying.lookup import planned_certifier
 from pacsmooth.certifying.scheduled import Scheduled
 from pacsmooth.certifying.sigma_search import estimate_losses
+from pacsmooth.certifying.trial_counts import DEFAULT_TRIALS, at_most, spared_for_pilot
+from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.fingerprint import fingerprint
-from pacsmooth.data.split import FEWEST_EXAMPLES
+from pacsmooth.data.groups.groups import Groups
+from pacsmooth.data.sample import sample_of
+from pacsmooth.data.split import split_of
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.modules import device_for
-from pacsmooth.nets.stored import read_prior
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
+from pacsmooth.runs.images import training_data_of
+from pacsmooth.runs.tries import spare, spared_examples
+from pacsmooth.runtime.columns import columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import merge
-from pacsmooth.settings.stages import RunSettings, TrialSettings
+from pacsmooth.settings.stages import RunSettings, SampleSettings, TrialSettings
 from pacsmooth.stats.norms import l2_radii
-from pacsmooth.store import artifacts
-from pacsmooth.store.stage import Stage
+from pacsmooth.steps.counts import stored_certifier
+from pacsmooth.steps.networks import read_prior
+from pacsmooth.store import artifacts, samples
+from pacsmooth.store.ledger import Ledger
+from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
 NAME = "model"
-DEFAULT_TRIALS, MOST_SPARED_FOR_PILOT, MOST_SPARED_FOR_SEARCH = 1000, 100, 200
+MOST_SPARED_FOR_SEARCH = 200
 # The others are about training.
 SHOWN = (
     "model",
@@ -59,16 +66,19 @@ class Standalone:
     settings: Json
     official: str | None
     title: str
+    # The parts that the weights never saw, whatever their names say.
+    unseen: tuple[str, ...] = ()
+    # The examples that chose σ in an earlier command.
+    spared: tuple[int, ...] = ()
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._fingerprint = cache(fingerprint)
+        self.fingerprint = cache(lambda path, group: fingerprint(path, group=group))
 
     def plan(self) -> Stage[RunSettings]:
         fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
         config = {"sources": {NAME: self.source}, "runs": {NAME: merge(fixed, self.settings)}, "figures": {}}
-        plan = _Plan(Study(config | {"data_dir": self.official or "data"}), bool(self.official))
-        plan.content_of_source = self._fingerprint
+        plan = _Plan(Study(config | {"data_dir": self.official or "data"}), self)
         run = plan.run(NAME)
         shown = {key: run.settings.settings[key] for key in SHOWN if key in run.settings.settings}
         name = Path(self.settings["model"]).name
@@ -77,73 +87,90 @@ class Standalone:
         )
         return plan.stage(NAME, labels, *run.parents)
 
-    def prepare(self, store: Store, sigmas: Sequence[float]) -> Stage[RunSettings]:
+    def prepare(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> Stage[RunSettings]:
         """Do all that comes before the trials, and settle the settings that depend on it."""
-        build_stages(store, [data := self.plan().data])
-        described, certify = artifacts.description(store, data), self.settings["certify"]
-        n, part = described.test or described.train, "the test part" if described.test else "all"
-        if n < FEWEST_EXAMPLES:
-            raise InputError(
-                f"Too few examples for a useful bound: {part} of {self.title} has {n}, and at least "
-                f"{FEWEST_EXAMPLES} are needed (a thousand for a tight bound). Add data."
-            )
-        self.title = f"{part} of {self.title} ({n:,} images)"
+        run, certify = self.plan(), self.settings["certify"]
+        build_stages(store, [run.data])
+        data = artifacts.description(store, run)
+        part = "the test part" if data.test else "all"
+        if not (data.test or self.official or "train" in self.unseen):
+            self._check_not_trained_on_them()
+        self.title = f"{part} of {self.title} ({data.test or data.train:,} images)"
+        self.notes += [
+            f"On the user's word, the weights never saw the part '{each}'." for each in self.unseen
+        ]
+
         has_budget = certify.get("minutes") or certify.get("passes")
-        if len(sigmas) > 1 or has_budget:
-            usual = (
-                min(MOST_SPARED_FOR_SEARCH, n // 5)
-                if len(sigmas) > 1
-                else min(MOST_SPARED_FOR_PILOT, n // 10)
-            )
-            self.settings["spared_examples"] = self.settings["spared_examples"] or usual
-        n -= self.settings["spared_examples"]
-        if not has_budget and certify.setdefault("trials", min(DEFAULT_TRIALS, n)) > n:
+        if (len(sigmas) > 1 or has_budget) and not self.settings["spared_examples"]:
+            n = _count_groups(store, run)
+            usual = min(MOST_SPARED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else spared_for_pilot(n)
+            self.settings["spared_examples"] = usual
+        self.spared = spared_examples(store, self._built_sample(store), ledger)
+        sample = self._built_sample(store)
+
+        n = len(samples.read_sample(store, sample).examples)
+        if not has_budget and certify.setdefault("trials", at_most(DEFAULT_TRIALS, n, True)) > n:
             raise InputError(
                 f"There are {n:,} examples, and each serves one trial. Ask for at most {n:,} trials."
             )
-        build_stages(store, self.plan().prior.line())
         if len(sigmas) > 1:
-            self._search(store, sigmas)
+            self._search(store, sigmas, ledger)
         return self.plan()
 
-    def _search(self, store: Store, sigmas: Sequence[float]) -> None:
+    def _check_not_trained_on_them(self) -> None:
+        """A file that pacsmooth wrote lies among the records of what it was trained on."""
+        file, path = Path(self.settings["checkpoint"] or self.settings["model"]), self.source["path"]
+        for data in training_data_of(file):
+            if data.content == self.fingerprint(path, data.group or "none"):
+                raise InputError(
+                    f"{file} was trained on {path}. Give images that it never saw, or export its run, which "
+                    "certifies it on the part that training left out."
+                )
+
+    def _built_sample(self, store: Store) -> Stage[SampleSettings]:
+        sample = self.plan().find(SampleSettings)
+        build_stages(store, [sample.prior, sample])
+        return sample
+
+    def _search(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> None:
         run = self.plan()
-        asked, data = run.find(TrialSettings).settings, artifacts.dataset(store, run)
-        spared = artifacts.examples(data, artifacts.split(store, run)["spared"])
+        asked, indices = run.find(TrialSettings).settings, artifacts.split(store, run)["spared"]
+        sample = run.find(SampleSettings)
+        spare(store, sample, indices, ledger)
+        groups = samples.membership(store, sample)["ids"][indices]
+        one_of_each = indices[np.unique(groups, return_index=True)[1]]
+        spared = artifacts.examples(artifacts.dataset(store, run), one_of_each)
         radii, network = (
             l2_radii(asked.radii, asked.norm, spared.images[0].size),
             read_prior(store, run.prior),
         )
+
         log.info(f"Estimated losses on {len(spared):,} examples, which the certificate leaves out:")
-        log.info("     σ" + "".join(f"  {f'R={radius:.3g}':>8}" for radius in radii))
-        means = {}
-        for sigma in sigmas:
-            losses = estimate_losses(network, spared, sigma, radii)
-            log.info(f"{sigma:6g}" + "".join(f"  {loss:8.3f}" for loss in losses))
-            means[sigma] = np.mean(losses)
-        self.settings["sigma"] = best = min(sigmas, key=lambda sigma: (means[sigma], -sigma))
+        losses = {sigma: estimate_losses(network, spared, sigma, radii) for sigma in sigmas}
+        rows = [[f"{sigma:g}", *(f"{loss:.3f}" for loss in own)] for sigma, own in losses.items()]
+        log.info(columns([["σ", *(f"R={radius:.3g}" for radius in radii)], *rows], left=()))
+        self.settings["sigma"] = best = min(sigmas, key=lambda sigma: (np.mean(losses[sigma]), -sigma))
         listed = ", ".join(f"{sigma:g}" for sigma in sigmas)
         self.notes.append(
             f"σ={best:g} was the best of {listed} on {len(spared):,} examples that are left out."
         )
         log.info(
-            f"{self.notes[-1]} Any other certificate at that σ must leave them out too: give --spared "
-            f"{len(spared)}, or in a config `spared_examples: {len(spared)}`."
+            f"{self.notes[-1]} Later commands in this folder leave them out too. For a run of the workflow, "
+            f"set `spared_examples: {len(spared)}`."
         )
 
 
 def state_cost(store: Store, run: Stage[RunSettings]) -> None:
     """From a timed probe on random pixels, so that it reveals nothing about the examples."""
-    shards = run.parents[0].parents_with(TrialSettings)
-    sample = artifacts.subset(store, shards[0], artifacts.dataset(store, run))
-    shape, asked = sample.images.shape[1:], run.settings.settings["certify"]
+    data, asked = artifacts.dataset(store, run), run.settings.settings["certify"]
     certifiers: list[Scheduled[Any]] = []
-    for shard in shards:
-        certifier = planned_certifier(shard.settings, shard.stream, len(sample), shape, sample.labels)
+    for shard in run.parents[0].parents_with(TrialSettings):
+        examples = samples.examples_for(store, shard, data)
+        certifier = stored_certifier(store, shard, len(examples), examples.labels, piloted=False)
         assert isinstance(certifier, Scheduled)
         certifiers.append(certifier)
     network = read_prior(store, run.prior)
-    images = np.random.default_rng(0).integers(256, size=(8, *shape), dtype=np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(8, *data.preprocessing.shape), dtype=np.uint8)
     rate, passes = estimate_cost(
         certifiers, fastest_voter(network, images, device_for(network), "float32", certifiers[0])
     )
@@ -156,10 +183,23 @@ def state_cost(store: Store, run: Stage[RunSettings]) -> None:
     )
 
 
+def _count_groups(store: Store, run: AnyStage) -> int:
+    """The groups that could be certified if none were spared."""
+    data, settings = artifacts.dataset(store, run), run.prior.settings.split
+    groups = samples.data_groups(store, run) or Groups.alone(len(data.labels))
+    split = split_of(len(data.train), len(data.test), settings, groups.ids)
+    return len(sample_of(groups, data.labels, len(data.train), settings, split).examples)
+
+
 class _Plan(Plan):
-    def __init__(self, study: Study, is_official: bool) -> None:
+    """The plan of a command, which takes from its flags what a config has no keys for."""
+
+    def __init__(self, study: Study, job: Standalone) -> None:
         super().__init__(study)
-        self._is_official = is_official
+        self._job, self.content_of_source, self.spared = job, job.fingerprint, job.spared
 
     def official_name(self, settings: Settings) -> str | None:
-        return self.study.config.sources[NAME].path if self._is_official else None
+        return self.study.config.sources[NAME].path if self._job.official else None
+
+    def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
+        return self._job.unseen

@@ -1,13 +1,15 @@
 """Which code a run may use. Its folder may come from anyone, so it never decides what runs."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
-from pacsmooth.planning.code import VOTING, Code, bounds_part
+from pacsmooth.fingerprints.user_code import UserCode, split_reference
+from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.planning.code import VOTING, Code, Part, bounds_part, inequality_part
 from pacsmooth.runs.folder import EVIDENCE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.user_code import UserCode, split_reference
-from pacsmooth.settings.choices import CERTIFIERS, HERE, runs_users_code
+from pacsmooth.settings.choices import CERTIFIERS, HERE, INEQUALITIES
 from pacsmooth.settings.stages import BoundSettings, ExportSettings, TrialSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
@@ -16,7 +18,8 @@ from pacsmooth.store.store import Store
 def edited_classifier(run: AnyStage) -> str | None:
     """Why the library here would make another classifier of the run's weights, if it would."""
     code, model = Code(), run.prior.settings.model
-    if not runs_users_code(model) and not run.has(ExportSettings) and not code.has_network_of(run):
+    is_ours = not form_named(model).runs_users_code
+    if is_ours and not run.has(ExportSettings) and not code.has_network_of(run):
         part = f"the built-in network '{model}'"
     elif not code.made(run.find(TrialSettings), VOTING):
         part = "voting"
@@ -30,30 +33,44 @@ def edited_classifier(run: AnyStage) -> str | None:
 
 def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
     """Where to import the run's model from."""
-    if not runs_users_code(model := run.prior.settings.model) or run.has(ExportSettings):
+    model = run.prior.settings.model
+    if not form_named(model).runs_users_code or run.has(ExportSettings):
         return HERE
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
     return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run))
 
 
 def certifier_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
-    """Where to import the run's certifier from. What it calls in the library may have been upgraded."""
+    """Where to import the run's certifier from."""
     bound = run.find(BoundSettings)
     method = bound.find(TrialSettings).settings.method
-    if others := {each.settings.method for each in run.ancestors if each.has(TrialSettings)} - {
-        method,
-        *CERTIFIERS,
-    }:
+    methods = {each.settings.method for each in run.ancestors if each.has(TrialSettings)}
+    others = methods - {method, *CERTIFIERS}
+    if others:
         raise InputError(f"Some trials of {run.id} name {min(others)!r}, which is not the run's certifier.")
     if method in CERTIFIERS:
         return HERE
-    part = bounds_part(method)
+    return _folder_of("certifier", method, store, trust, partial(_is_unchanged, bound, bounds_part(method)))
 
-    def is_unchanged(folder: Path) -> bool:
-        now, then = Code(folder).fingerprint(part), bound.code.get(part.label, "")
-        return now.partition("+")[0] == then.partition("+")[0]
 
-    return _folder_of("certifier", method, store, trust, is_unchanged)
+def inequality_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
+    """The folder of the run's inequality. A user's own must be named: it alone decides the bound."""
+    bound = run.find(BoundSettings)
+    name = bound.settings.inequality
+    if name in INEQUALITIES:
+        return HERE
+    if name not in trust:
+        raise InputError(
+            f"The bound rests on the inequality {name!r}, which is not pacsmooth's. Read it, and then name "
+            f"it with --trust {name}"
+        )
+    return _folder_of("inequality", name, store, trust, partial(_is_unchanged, bound, inequality_part(name)))
+
+
+def _is_unchanged(stage: AnyStage, part: Part, folder: Path) -> bool:
+    """Whether the user's own files are as they were. What they call in the library may have been upgraded."""
+    now, then = Code(folder).fingerprint(part), stage.code.get(part.label, "")
+    return now.partition("+")[0] == then.partition("+")[0]
 
 
 def _folder_of(

@@ -2,31 +2,33 @@
 
 import math
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.certificate import FORMAT, Certificate
 from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.data.split import split_of
-from pacsmooth.runs.bound import compute_certificate
-from pacsmooth.runs.folder import labelled
-from pacsmooth.runs.trust import certifier_folder
+from pacsmooth.nets.loading.onnx_file import OnnxFile
+from pacsmooth.runs.folder import labelled, run_certificate
+from pacsmooth.runs.trust import certifier_folder, inequality_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import hash_file
+from pacsmooth.runtime.files import Json, hash_file
 from pacsmooth.settings.stages import (
     BoundSettings,
     DataSettings,
     ExportSettings,
     RunSettings,
 )
-from pacsmooth.store import artifacts
-from pacsmooth.store.outputs import MODEL
+from pacsmooth.steps.bound import compute_certificate, is_older
+from pacsmooth.store import artifacts, samples
+from pacsmooth.store.outputs import MODEL, SERVER
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
-# The first certificates had none of these.
-_ADDED_LATER = ("classes", "dimension", "norm")
+# Without these, an older certificate would claim something else. Any other key may have been added since.
+_ALWAYS_STATED = ("votes", "file", "log_ratio")
 
 
 def check_hashes(store: Store, run: Stage[RunSettings]) -> str:
@@ -36,12 +38,12 @@ def check_hashes(store: Store, run: Stage[RunSettings]) -> str:
     return f"{checked} files match their hashes, and each stage was made from the ones before it"
 
 
-def check_file(store: Store, export: Stage[RunSettings]) -> str:
-    """The file at the top of an export's folder is the one that gets deployed."""
-    from pacsmooth.nets.onnx_files import read_onnx
-    from pacsmooth.nets.voting_graph import Voting, unwrap
+def check_file(store: Store, export: Stage[RunSettings], folder: Path) -> str:
+    """The file beside an export's certificate is the one that gets deployed, wherever the evidence lies."""
+    from pacsmooth.nets.onnx.files import read_onnx
+    from pacsmooth.nets.onnx.voting_graph import Voting, unwrap
 
-    network, path = export.weights, store.root / MODEL
+    network, path = export.weights, folder / MODEL
     if not path.is_file() or hash_file(path) != store.record(network)["files"][MODEL]:
         raise InputError(f"{path} is missing, or is not the file that was certified. Export it again.")
     data, settings = artifacts.description(store, export), network.settings
@@ -52,52 +54,71 @@ def check_file(store: Store, export: Stage[RunSettings]) -> str:
     return f"{MODEL} is the file that the trials ran on: {settings.votes:,} votes at σ={settings.sigma:g}"
 
 
+def check_no_other_file(run: Stage[RunSettings], folder: Path) -> None:
+    """Refuse a model.onnx beside a certificate that is not its own, where it would look certified."""
+    start, path = run.prior.settings.start, folder / MODEL
+    if path.is_file() and not (start and OnnxFile().content(path) == start.content):
+        raise InputError(f"The certificate does not cover {path}. Move that away, or export the run.")
+    if path.is_file() and (server := folder / SERVER).is_file():
+        raise InputError(f"The certificate does not cover {server}. Move that away, or export the run.")
+
+
 def check_split(store: Store, run: Stage[RunSettings]) -> str:
-    n, stored = artifacts.sample_size(store, run), artifacts.split(store, run)
-    data, split = artifacts.description(store, run), run.prior.settings.split
-    expected = split_of(data.train, data.test, split)
+    stored, data = samples.checked_split(store, run), artifacts.description(store, run)
+    split, sample = run.prior.settings.split, samples.sample_stage(run)
+    groups = samples.membership(store, sample)["ids"] if sample and run.data.settings.group else None
+    expected = split_of(data.train, data.test, split, groups)
     if not all(np.array_equal(stored[part], indices) for part, indices in expected.items()):
         path = store.folder(run.prior) / artifacts.SPLIT
         raise InputError(f"{path} is not the random split that the settings call for.")
+    n = len(stored["sample"])
     if split.unseen:
-        return (
-            f"S is the part that was named as unseen, less {split.spared:,} spared examples ({n:,} are left)"
-        )
+        spared = len(stored["spared"])
+        return f"S is the part that was named as unseen, less {spared:,} spared images ({n:,} are left)"
     share = len(stored["share"])
-    return f"the prior's share ({share:,} examples) and S ({n:,}) are disjoint, and drawn at random"
+    return f"the prior's share ({share:,} images) and S ({n:,}) are disjoint, and drawn at random"
 
 
 def check_bounds(
     store: Store, run: Stage[RunSettings], claimed: Certificate, trust: Collection[str]
 ) -> Certificate:
-    """Returns the certificate as recomputed, with any caveat that the claimed one has lost."""
-    found = labelled(
-        store, run, compute_certificate(store, run.find(BoundSettings), certifier_folder(store, run, trust))
-    )
-    if run.has(ExportSettings) != ("file" in found.details):
+    """The certificate under today's rules, once the claimed one follows under those that made it."""
+    bound, code = run.find(BoundSettings), certifier_folder(store, run, trust)
+    inequality_code = inequality_folder(store, run, trust)
+    found = labelled(store, run, compute_certificate(store, bound, code, inequality_code=inequality_code))
+    if run.has(ExportSettings) != bool(found.file):
         raise InputError(f"{run.id} does not stem from a bound of its own kind.")
-    if added := claimed.to_json().keys() - found.to_json().keys():
-        raise InputError(f"The certificate has '{min(added)}', which does not follow from the stored files.")
     # A wrong KL also makes the bounds wrong, so it is named first.
-    older = {
-        key: found.details[key] for key in _ADDED_LATER if claimed.details.keys().isdisjoint(_ADDED_LATER)
-    }
-    if difference := _difference(older | claimed.to_json(), {"kl": found.kl} | found.to_json(), ""):
-        raise InputError(f"The certificate's {difference}.")
-    return found
+    expected, stated = {"kl": found.kl} | found.to_json(), claimed.to_json()
+    if is_older(run):
+        expected = _as_released(expected, stated, run_certificate(store, run).to_json())
+    if difference := first_difference(stated, expected):
+        raise InputError(f"The certificate{difference}.")
+    return labelled(store, run, compute_certificate(store, bound, code, True)) if is_older(run) else found
 
 
-def _difference(claimed: Any, found: Any, name: str) -> str | None:
-    """Where a claim departs from what was recomputed. Wording may change between versions."""
+def _as_released(found: Json, stated: Json, stored: Json) -> Json:
+    """What an earlier release would have written: the keys that it had, and the notes in its own words."""
+    kept = {key: value for key, value in found.items() if key in stated or (value and key in _ALWAYS_STATED)}
+    if kept.get("holdout") and stated["holdout"] and stored.get("holdout"):
+        kept["holdout"] = _as_released(kept["holdout"], stated["holdout"], stored["holdout"])
+    if kept.get("test"):
+        kept["test"] = {key: value for key, value in kept["test"].items() if key != "outcomes"}
+    return kept | {"notes": stored["notes"], "format": min(stored["format"], FORMAT - 1)}
+
+
+def first_difference(claimed: Any, found: Any, name: str = "") -> str | None:
+    """Where a claim departs from what was recomputed, as the end of a sentence."""
     if isinstance(claimed, dict) and isinstance(found, dict):
-        pairs = [
-            (claimed.get(key), found[key], f"{name}.{key}".lstrip(".")) for key in found if key != "notes"
-        ]
+        prefix = f"{name}." if name else ""
+        if added := claimed.keys() - found.keys():
+            return f" has '{prefix}{min(added)}', which does not follow from the stored files"
+        pairs = [(claimed.get(key), found[key], prefix + key) for key in found]
     elif isinstance(claimed, list) and isinstance(found, list) and len(claimed) == len(found):
         pairs = [(a, b, f"{name}[{i}]") for i, (a, b) in enumerate(zip(claimed, found, strict=True))]
     else:
         both_floats = isinstance(claimed, float) and isinstance(found, float)
         if math.isclose(claimed, found, rel_tol=1e-9, abs_tol=1e-12) if both_floats else claimed == found:
             return None
-        return f"{name} is {claimed!r:.200}, but the stored files give {found!r:.200}"
-    return next(filter(None, (_difference(*pair) for pair in pairs)), None)
+        return f"'s {name} is {claimed!r:.200}, but the stored files give {found!r:.200}"
+    return next(filter(None, (first_difference(*pair) for pair in pairs)), None)

@@ -1,1 +1,1 @@
-"""What every layer uses: errors, files, random streams, progress and provenance."""
+"""What every layer uses: errors, files, text, random streams, checkpoints, progress and provenance."""

@@ -2,16 +2,26 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from pacsmooth.runtime.errors import InputError, Stopped, is_disk_full, is_out_of_memory
 
 log = logging.getLogger("pacsmooth")
 
 STOPPED_STATUS, INTERRUPTED_STATUS = 143, 130
+_ENTRY = "%(asctime)s %(levelname)s %(message)s"
+_ENTRY_START = re.compile(r"^([\d-]{10} [\d:,]{12}) ([A-Z]+) ", re.M)
+
+
+class Entry(NamedTuple):
+    time: str
+    level: str
+    text: str
 
 
 def start_logging(file: Path | None = None) -> None:
@@ -23,7 +33,17 @@ def start_logging(file: Path | None = None) -> None:
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         log.addHandler(handler := logging.FileHandler(file, encoding="utf-8"))
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setFormatter(logging.Formatter(_ENTRY))
+
+
+def read_log(file: Path) -> list[Entry]:
+    """The entries that `start_logging` has written to a file so far. There are none if it cannot be read."""
+    try:
+        _, *parts = _ENTRY_START.split(file.read_text(encoding="utf-8", errors="replace"))
+    except OSError:
+        return []
+    fields = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+    return [Entry(time, level, text.rstrip()) for time, level, text in fields]
 
 
 @contextmanager

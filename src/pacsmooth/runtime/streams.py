@@ -27,3 +27,8 @@ class Stream:
     def permutation(self, n: int) -> np.ndarray:
         """Made by sorting random keys: unlike NumPy's shuffle, that gives the same order in every version."""
         return np.argsort(np.frombuffer(self.entropy(8 * n), "<u8"), kind="stable")
+
+
+def trial_stream(seed: int, by_class: bool = False) -> Stream:
+    """The stream of trials on a model that came trained. It is the same from Python and from a command."""
+    return Stream(("certify", seed, "classes") if by_class else ("certify", seed))

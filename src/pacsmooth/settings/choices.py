@@ -3,13 +3,13 @@
 They are listed as text, so that planning imports none of them, and adding one moves no other's hash.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.runtime.errors import InputError, suggest
-from pacsmooth.runtime.user_code import UserCode
 
 HERE = Path()
 
@@ -21,6 +21,8 @@ class Choices:
     built_in: dict[str, str]
     # What a function is called with, in order.
     arguments: tuple[str, ...] = ()
+    # What it also gets, by keyword, if it names it.
+    offered: tuple[str, ...] = ()
 
     def __contains__(self, name: object) -> bool:
         return name in self.built_in
@@ -28,16 +30,21 @@ class Choices:
     def __iter__(self) -> Iterator[str]:
         return iter(self.built_in)
 
-    def check(self, name: str) -> None:
+    def check(self, name: str, keywords: Collection[str] = ()) -> None:
         """Refuse, without running it, what would fail only after long work."""
         if name not in self and ":" not in name:
             raise InputError(
                 f"There is no {self.noun} '{name}'. {suggest(name, self)} For your own, write {self.form}."
             )
         if name not in self:
-            (code := self.code(name)).check_name()
+            code = self.code(name)
+            code.check_name()
             if self.arguments:
-                code.check_arguments(*self.arguments)
+                code.check_arguments(self.arguments, keywords, self.offered)
+        elif keywords:
+            raise InputError(
+                f"The {self.noun} {name} takes no settings. Give them beside your own {self.noun}."
+            )
 
     def code(self, name: str, folder: Path = HERE) -> UserCode:
         return UserCode(self.built_in.get(name, name), folder)
@@ -52,6 +59,7 @@ MODELS = Choices(
     {
         "mnist_paper": "pacsmooth.nets.architectures:mnist_paper",
         "cifar10_paper": "pacsmooth.nets.architectures:cifar10_paper",
+        "cifar10_narrow": "pacsmooth.nets.architectures:cifar10_narrow",
         "mnist_small": "pacsmooth.nets.architectures:mnist_small",
         "mnist_medium": "pacsmooth.nets.architectures:mnist_medium",
         "cifar10_small": "pacsmooth.nets.architectures:cifar10_small",
@@ -61,26 +69,6 @@ MODELS = Choices(
         "silu_medium": "pacsmooth.nets.architectures:silu_medium",
     },
 )
-# What a stage calls a model that is one file, and one that a library builds from its config.
-MODEL_FILES = {".onnx": "model.onnx", ".pt2": "model.pt2"}
-HUB_LIBRARIES = ("timm", "transformers")
-
-
-def model_form(name: str) -> Literal["built-in", "factory", "file", "hub"]:
-    """Of a model as a user names it."""
-    path = Path(name).expanduser()
-    if name in MODELS:
-        return "built-in"
-    if path.is_file() or (":" not in name and path.suffix.lower() in (*MODEL_FILES, ".pt", ".pth")):
-        return "file"
-    return "hub" if ":" not in name and ("/" in name or path.is_dir()) else "factory"
-
-
-def runs_users_code(model: str) -> bool:
-    """Of a model as a stage names it."""
-    return model not in (*MODELS, *MODEL_FILES.values(), *HUB_LIBRARIES)
-
-
 LOSSES = Choices(
     "loss",
     "module:function",
@@ -94,6 +82,13 @@ OBJECTIVES = Choices(
         "quadratic": "pacsmooth.training.objectives:quadratic",
         "kl": "pacsmooth.training.objectives:inverse_kl",
     },
+    ("loss", "kl", "n", "delta"),
+    ("layers",),
+)
+INEQUALITIES = Choices(
+    "inequality",
+    "module:function",
+    {"kl": "pacsmooth.stats.bounds:pac_bayes_bound", "catoni": "pacsmooth.stats.catoni:catoni_bound"},
     ("loss", "kl", "n", "delta"),
 )
 CERTIFIERS = Choices(

@@ -38,7 +38,7 @@ class Shared(Section):
     preset: Preset = "paper"
     """The networks, schedules and certifier that the other settings start from."""
     recipe: Literal["auto", "tuned", "plain"] = "auto"
-    """How your own data are trained. `auto` is `tuned`, except in a store of format 1."""
+    """How your own data are trained. `auto` is `tuned`."""
     seed: Natural = 0
     """Seeds training and trials."""
     split_seed: Natural = 0
@@ -53,10 +53,10 @@ class Shared(Section):
     """Subtracted from the pixels, inside the network: one number, one for each channel, or `imagenet`."""
     std: Std | None = None
     """What they are then divided by."""
-    unseen: Literal["train", "test", "all"] | None = None
-    """What trained weights never saw. Under `test`, and `all` (no training), a test part is S."""
+    unseen: Literal["train", "val", "test", "all"] | None = None
+    """What trained weights never saw. The test part is S under `test`, `val` and `all` (no training)."""
     spared_examples: Natural = 0
-    """Under those two, leave this many examples out of S, such as those that chose σ."""
+    """Under those three, leave this many examples out of S, such as those that chose σ."""
     sigma: Positive = 0.5
     """Standard deviation of the smoothing noise, with pixels in [0, 1]."""
     tuning_examples: Natural = 0
@@ -108,6 +108,8 @@ class Source(Section):
     """1 or 3, to force grey or colour."""
     test_share: Fraction = 0.1
     """Share held back as a test set, if the source has none."""
+    group: str | None = None
+    """What relates images: a column, `folders` or `none`. Unset: found by its name. Copies always do."""
 
 
 class Config(Shared):

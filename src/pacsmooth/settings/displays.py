@@ -22,6 +22,10 @@ def _width_and_height(size: Any) -> Any:
     return size if isinstance(size, list | tuple) else (WIDTHS.get(size, size), None)
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 Inches = Annotated[Number, Field(ge=1.5, le=50)]
 Limits = tuple[Number | None, Number | None]
 Place = Literal["auto", "right", "below", "none", "upper left", "upper right", "lower left", "lower right"]
@@ -54,7 +58,7 @@ class Panel(Section):
 
 class Display(Section):
     caption: str = ""
-    """Its caption, as plain text."""
+    """Its caption. Here, in titles and in all labels, text between dollar signs is maths."""
     runs: Runs = ()
     """The runs that it shows."""
     curves: tuple[CurveName, ...] = Field(("bound", "empirical"), min_length=1)
@@ -65,6 +69,10 @@ class Display(Section):
     """Show only these of the certified radii."""
     labels: dict[str, str] = Field(default_factory=dict)
     """Other words for settings, curves and runs, as in `{prior.std: width, bound: Ours}`."""
+    best_of: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    """Swept settings, `run` or `all`: show only their best at each radius, with δ divided among the runs."""
+    published: str | None = None
+    """A CSV file of published certified accuracies, which are shown apart from the proofs."""
 
     @property
     def all_panels(self) -> tuple[Panel, ...]:
@@ -82,12 +90,12 @@ class Look(Section):
     """In points."""
     xlim: Limits | None = None
     """The ends of the x axis. Either may be null."""
-    ylim: Limits | None = None
-    """The ends of the y axis."""
+    ylim: Limits | Literal["auto"] | None = None
+    """The ends of the y axis, or `auto` to follow the values. Unset: 0 to 1, against the radius."""
     xscale: Literal["linear", "log"] = "linear"
     """The scale of the x axis."""
     xlabel: str | None = None
-    """Its label. Here, in `ylabel` and in `labels`, text between dollar signs is maths."""
+    """Its label."""
     ylabel: str | None = None
     """The label of the y axis."""
     legend: Place = "auto"
@@ -107,6 +115,8 @@ class Figure(Look, Display):
     """A swept setting for the x axis, in place of the radius. It needs `radii`."""
     panels_by: str | None = None
     """A swept setting, or `radius`, whose values each get a panel. What else varies gets a colour."""
+    baseline: str | dict[str, Any] | None = None
+    """Draw differences: from one run, or from each run with these changes, as in `{prior.std: 0.01}`."""
 
     @property
     def all_panels(self) -> tuple[Panel, ...]:
@@ -126,4 +136,8 @@ class Table(Display):
     columns: tuple[Fact, ...] = ()
     """More columns, out of `kl`, `n`, `passes` and `seconds`."""
     digits: Annotated[Whole, Field(ge=1, le=6)] = 3
-    """Decimal places, to which values are rounded up."""
+    """Decimal places. Losses are rounded up, and accuracies down."""
+    bold: bool = False
+    """Make the best proof in each column bold, with δ divided among the runs."""
+    size: Literal["column", "page"] = "column"
+    """The width that it must fit in LaTeX. A paper with one column takes `page`."""

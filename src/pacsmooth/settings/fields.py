@@ -1,5 +1,7 @@
 """The types of settings, and the base of every section."""
 
+import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -33,10 +35,20 @@ def _fraction(value: Any) -> Any:
         return value
 
 
+def _number_if_it_reads_so(value: Any) -> Any:
+    """`--config` gives every value as text, and YAML gives `1e-3` so."""
+    if not isinstance(value, str):
+        return value
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(value) if math.isfinite(kind(value)) else value
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
 def _by_channel(imagenet: tuple[float, ...]) -> BeforeValidator:
     def listed(value: Any) -> Any:
         values = list(value) if isinstance(value, list | tuple) else [value]
-        return imagenet if values == ["imagenet"] else values
+        return imagenet if values == ["imagenet"] else list(map(_fraction, values))
 
     return BeforeValidator(listed)
 
@@ -59,7 +71,9 @@ Radius = Annotated[NonNegative, BeforeValidator(_fraction)]
 Norm = Literal["l2", "linf"]
 Mean = Annotated[tuple[Number, ...], Field(min_length=1), _by_channel((0.485, 0.456, 0.406))]
 Std = Annotated[tuple[Positive, ...], Field(min_length=1), _by_channel((0.229, 0.224, 0.225))]
-Precision = Literal["float32", "bfloat16"]
+Width = Annotated[Number, Field(ge=1e-8, le=100)]
+Scalar = Annotated[bool | int | float | str, BeforeValidator(_number_if_it_reads_so)]
+Precision = Literal["float32", "tf32", "bfloat16"]
 
 
 class Section(BaseModel):

@@ -16,8 +16,10 @@ from pacsmooth.settings.fields import (
     Positive,
     Precision,
     Radius,
+    Scalar,
     Section,
     Whole,
+    Width,
 )
 
 
@@ -38,6 +40,8 @@ class Train(Section):
     """Weight λ of the consistency loss; 0 is off. With `radius: 0` this is plain consistency training."""
     loss: str = "cross_entropy"
     """The loss of prior and posterior: a built-in one, or `module:function` for your own."""
+    loss_settings: dict[str, Scalar] = Field(default_factory=dict)
+    """Keyword arguments for your own loss, as in `{gamma: 2}`."""
     batch_size: Annotated[Whole, Field(ge=2)] = 256
     """Images a step."""
 
@@ -68,10 +72,16 @@ class Prior(Descent):
     """A random prior is not trained, and S is then the whole training set."""
     share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
     """The prior's share of the training set. The rest is S."""
-    std: Annotated[Number, Field(ge=1e-8, le=100)] = 0.03
+    std: Width = 0.03
     """Standard deviation s₀ of each weight. Changing it retrains no prior."""
+    layer_std: dict[str, Width] = Field(default_factory=dict)
+    """Other widths for the weights whose names match a pattern, as in `{"head*": 0.05}`."""
+    fan_in: bool = False
+    """Divide `std` by the square root of each layer's number of inputs."""
     dropout: Fraction = 0.5
     """Dropout while the mean is trained."""
+    regather: bool = False
+    """After training, gather BatchNorm's statistics again, without dropout."""
     muon_rate: NonNegative = 0
     """Train the hidden convolutions and dense layers with Muon at this rate, such as 0.08. 0 is off."""
     weight_decay: NonNegative = 0
@@ -140,7 +150,11 @@ class Certify(Budget, Radii):
     per_class: bool = False
     """Add trials that go to each class in turn, so that rare classes get a useful bound too."""
     precision: Precision = "float32"
-    """Precision of the certified network. Noise is always float32."""
+    """Precision of the certified network. `tf32` is float32 on a device without it. Noise is float32."""
+    paired: bool = True
+    """Share each trial's example, noise and normals with the runs on the same S that have the same seed."""
+    trial_seed: Natural = 0
+    """Another number gives fresh trials, and retrains nothing."""
     shards: Annotated[Whole, Field(ge=1, le=2000)] | None = None
     """Jobs that share the trials; on one kind of device, counts do not depend on it. Unset: by the work."""
 
@@ -154,8 +168,12 @@ class Bound(Section):
     """δ′, for sampling trials or weights. Unset: 0.02 for `sequential`, 0.01 for `algorithm1`."""
     delta_votes: Chance = 0.01
     """`algorithm1`: δ″, for false passes."""
-    simultaneous: bool = False
-    """Hold for all radii at once, rather than for each alone."""
+    inequality: str = "kl"
+    """The PAC-Bayes inequality: `kl`, `catoni`, or `module:function` for your own."""
+    catoni_c: Positive | None = None
+    """Catoni's constant, fixed without a look at S. Unset: the best of a grid, which is paid for."""
+    simultaneous: bool = True
+    """Hold for all radii, classes and columns at once. Off only for `algorithm1` in the paper's presets."""
 
 
 class Attack(Section):
@@ -190,3 +208,5 @@ class Export(Section):
     """Quantise the network to 8 bits, and certify the quantised one."""
     trials: Count | None = None
     """Trials of its certificate. Unset: `certify.trials`."""
+    attempts: Count | None = None
+    """The attacker's attempts on one image. Unset: one, with the bound for 1,000 beside it."""

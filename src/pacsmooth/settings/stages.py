@@ -7,7 +7,9 @@ from pydantic import ConfigDict, Field
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.displays import Fact, Look
 from pacsmooth.settings.fields import Norm, Precision, Section
+from pacsmooth.settings.maths import formulas_in
 from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
+from pacsmooth.settings.split import Split
 
 Subset = Literal["sample", "test", "holdout"]
 
@@ -26,15 +28,12 @@ class DataSettings(StageSettings):
     channels: int | None = None
     test_share: float = 0
     classes: tuple[str, ...] | None = None
-
-
-class Split(Section):
-    seed: int
-    share: int | float
-    tuning_examples: int
-    # If set, S is the test part less so many examples. Only under `all` may a source lack one.
-    unseen: Literal["test", "all"] | None = None
-    spared: int = 0
+    # Whether the network, and not the converter, enlarges images and makes grey ones colour.
+    own_pixels: bool = False
+    # What relates images beside being copies. None: each counts alone, as in the paper.
+    group: str | None = None
+    # Parts that count as the test part, whatever their names say.
+    unseen: tuple[str, ...] = ()
 
 
 class Start(Section):
@@ -71,9 +70,21 @@ class LearnedPriorSettings(PriorSettings):
     descent: Prior
 
 
+class SampleSettings(StageSettings):
+    """Which examples of its prior's S are certified. `group` and `unseen` are as in `DataSettings`."""
+
+    kind = "sample"
+    group: str | None
+    unseen: tuple[str, ...] = ()
+    # Examples that chose σ in an earlier command.
+    spared: tuple[int, ...] = ()
+
+
 class PosteriorSettings(StageSettings):
     kind = "posterior"
     std: float
+    layer_std: dict[str, float] = Field(default_factory=dict)
+    fan_in: bool = False
     train: Train
     descent: PosteriorTraining
 
@@ -97,6 +108,11 @@ class TrialSettings(ShardSettings):
     method: str
     precision: Precision
     by_class: bool = False
+    # If set, it alone seeds the trials, as in `pacsmooth.certify`.
+    noise_seed: int | None = None
+    # If set, runs with this seed and the same split share their trials' random numbers.
+    paired_seed: int | None = None
+    trial_seed: int = 0
 
 
 class OnnxTrialSettings(TrialSettings):
@@ -135,6 +151,9 @@ class BoundSettings(StageSettings):
     kind = "bound"
     deltas: dict[str, float]
     simultaneous: bool
+    try_number: int | None = None
+    inequality: str = "kl"
+    catoni_c: float | None = None
 
 
 class RunSettings(StageSettings):
@@ -169,6 +188,8 @@ class Line(Section):
     seeds: tuple[Repeat, ...]
     # Then `base` is the user's label, and is always shown.
     is_labelled: bool = False
+    # The run whose curve is taken off its own, under each seed.
+    baseline: tuple[Repeat, ...] = ()
 
 
 class Axes(Section):
@@ -179,24 +200,75 @@ class Axes(Section):
     split_by: str | None = None
 
 
+class PublishedRow(Section):
+    """Its values are fractions, kept as text so that they are printed with the digits that they came with."""
+
+    name: str
+    cite: str
+    accuracy: tuple[tuple[float, str], ...]
+    acr: str | None = None
+
+
 class DisplaySettings(StageSettings):
     name: str
     caption: str
     panels: tuple[Axes, ...]
     labels: dict[str, str] = Field(default_factory=dict)
     x: str | None = None
+    # The swept settings, and perhaps `run`, of which only the best is shown.
+    best_of: tuple[str, ...] = ()
+    published: tuple[PublishedRow, ...] = ()
+    published_file: str | None = None
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for panel in self.panels for line in panel.series]
+
+    @property
+    def repeats(self) -> list[Repeat]:
+        return [repeat for line in self.lines for repeat in (*line.seeds, *line.baseline)]
+
+    @property
+    def curves(self) -> list[str]:
+        return list(dict.fromkeys(line.curve for line in self.lines))
+
+    @property
+    def picks_the_best(self) -> bool:
+        return bool(self.best_of)
+
+    @property
+    def own_words(self) -> list[str]:
+        """The titles and labels that the config gives."""
+        titles = [panel.title for panel in self.panels]
+        return [*titles, *self.labels.values(), *(line.base for line in self.lines if line.is_labelled)]
+
+    @property
+    def formulas(self) -> list[str]:
+        return formulas_in(self.caption, *self.own_words)
 
 
 class FigureSettings(DisplaySettings):
     kind = "figure"
     look: Look = Look()
     style_sheet: str = ""
+    # If the lines are differences: the one run that they are from, or the changes that give each its own.
+    baseline: str | Json | None = None
+
+    @property
+    def own_words(self) -> list[str]:
+        return [*super().own_words, self.look.xlabel or "", self.look.ylabel or ""]
 
 
 class TableSettings(DisplaySettings):
     kind = "table"
     columns: tuple[Fact, ...]
     digits: int
+    bold: bool = False
+    size: Literal["column", "page"] = "column"
+
+    @property
+    def picks_the_best(self) -> bool:
+        return self.bold or super().picks_the_best
 
 
 class ResultsSettings(StageSettings):
@@ -213,27 +285,3 @@ class ReportSettings(StageSettings):
     name: str
     subject: Literal["run", "figure", "paper"] = Field(alias="kind")
     notebook: str
-
-
-KINDS: dict[str, type[StageSettings]] = {
-    model.kind: model
-    for model in (
-        DataSettings,
-        RandomPriorSettings,
-        GivenPriorSettings,
-        LearnedPriorSettings,
-        PosteriorSettings,
-        PilotSettings,
-        TrialSettings,
-        NetworkSettings,
-        OnnxTrialSettings,
-        AttackSettings,
-        BoundSettings,
-        RunSettings,
-        ExportSettings,
-        FigureSettings,
-        TableSettings,
-        ResultsSettings,
-        ReportSettings,
-    )
-}

@@ -24,8 +24,11 @@ _FIRST_KEYS = {
 }
 # Later settings whose default is not what was done before. A record that lacks the key means this value.
 _EARLIER_VALUES: dict[str, Json] = {
+    "Certify": {"paired": False},
     "ScheduleSettings": {"vote_scale": 1},
     "SequentialSettings": {"lead": False},
+    "Algorithm1Settings": {"pairs": "all"},
+    "MajoritySettings": {"attempts": 1},
 }
 
 
@@ -52,7 +55,7 @@ def stored(section: Section, *, complete: bool = False) -> Json:
     return record
 
 
-def narrowed(section: S, *without: str, **changes: Any) -> S:
+def explicit(section: S, *without: str, **changes: Any) -> S:
     """The section with all its keys given, except those that have no effect and so must not reach a hash."""
     values = dict(section) | changes
     return type(section)(**{key: value for key, value in values.items() if key not in without})

@@ -7,11 +7,12 @@ import yaml
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.text import decode
 
 # What comes along when a config is pasted from a page.
 _PASTED = {
-    b"```": "Remove the lines with ```",
-    "\xa0".encode(): "Replace its non-breaking spaces with plain ones",
+    "```": "Remove the lines with ```",
+    "\xa0": "Replace its non-breaking spaces with plain ones",
 }
 
 
@@ -32,14 +33,22 @@ class _Loader(yaml.SafeLoader):
 
 
 def read_yaml(path: Path) -> Json:
+    """The settings in a user's file, however it was saved."""
+    return _parse(decode(path.read_bytes()), path)
+
+
+def read_shipped_yaml(path: Path) -> Json:
+    """The settings in one of pacsmooth's own files, which are UTF-8."""
+    return _parse(path.read_text(encoding="utf-8"), path)
+
+
+def _parse(text: str, path: Path) -> Json:
     try:
-        values = yaml.load(path.read_bytes(), _Loader) or {}
+        values = yaml.load(text, _Loader) or {}
     except InputError as error:
         raise InputError(f"{path}, {error}") from None
     except yaml.YAMLError as error:
-        cure = next(
-            (cure for mark, cure in _PASTED.items() if mark in path.read_bytes()), "Indent with spaces"
-        )
+        cure = next((cure for mark, cure in _PASTED.items() if mark in text), "Indent with spaces")
         raise InputError(f"{path} is not valid YAML. {cure}, and see here: {error}") from None
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold settings, as `key: value` lines.")

@@ -42,9 +42,9 @@ def sequential_bounds(
     simultaneous: bool,
 ) -> Bounds:
     """The PAC-Bayes certificate from trials that each drew their own example, weights and noise."""
-    confidence, split = _confidence(delta=delta, delta_sampling=delta_sampling), _split(radii, simultaneous)
+    confidence, split = confidence_of(delta=delta, delta_sampling=delta_sampling), _split(radii, simultaneous)
     empirical, sample = _from_trials(losses, trials, alpha, delta_sampling / split, radii)
-    sample = _borrow(sample, radii, simultaneous)
+    sample = borrow(sample, radii) if simultaneous else sample
     bound = tuple(pac_bayes_bound(loss, kl, n, delta / split) for loss in sample)
     return Bounds(empirical, sample, bound, confidence)
 
@@ -59,9 +59,9 @@ def holdout_bounds(
     simultaneous: bool,
 ) -> Bounds:
     """The certificate of a fixed network from trials on distinct examples that it never saw."""
-    confidence, split = _confidence(delta=delta), _split(radii, simultaneous)
+    confidence, split = confidence_of(delta=delta), _split(radii, simultaneous)
     empirical, bound = _from_trials(losses, trials, alpha, delta / split, radii)
-    bound = _borrow(bound, radii, simultaneous)
+    bound = borrow(bound, radii) if simultaneous else bound
     return Bounds(empirical, bound, bound, confidence)
 
 
@@ -77,23 +77,26 @@ def algorithm1_bounds(
     delta_votes: float,
     radii: Sequence[float],
     simultaneous: bool,
+    sampled_pairs: int | None = None,
 ) -> Bounds:
-    """The paper's certificate, from the losses of `draws` weight draws on each of the n examples."""
-    confidence = _confidence(delta=delta, delta_sampling=delta_sampling, delta_votes=delta_votes)
+    """The paper's certificate, from the losses on the grid of `draws` weight draws and n examples.
+
+    They are counted on every pair once, or on `sampled_pairs` that were drawn uniformly and with replacement.
+    """
+    confidence = confidence_of(delta=delta, delta_sampling=delta_sampling, delta_votes=delta_votes)
     split = _split(radii, simultaneous)
     check_per_radius(radii, losses=losses)
     check_count("draws", draws, 1)
     check_count("n", n, 1)
     check_alpha(alpha)
-    pairs = int(draws) * int(n)
-    for count in losses:
-        check_count("A count of losses", count, 0, pairs)
-
-    rate = math.log(split / delta_votes) / pairs
-    false_passes = alpha + math.sqrt(2 * alpha * (1 - alpha) * rate) + rate / 3
-    empirical = tuple(_capped(int(count) / pairs + false_passes) for count in losses)
+    if sampled_pairs is None:
+        empirical = on_grid = _from_whole_grid(losses, int(draws) * int(n), alpha, delta_votes / split)
+    else:
+        trials, alphas = [sampled_pairs] * len(radii), [alpha] * len(radii)
+        empirical, on_grid = _from_trials(losses, trials, alphas, delta_votes / split, radii)
     sampling = math.log(2 * split / delta_sampling) / draws * _OUTWARD
-    sample = _borrow(tuple(kl_inverse(loss, sampling) for loss in empirical), radii, simultaneous)
+    sample = tuple(kl_inverse(loss, sampling) for loss in on_grid)
+    sample = borrow(sample, radii) if simultaneous else sample
     bound = tuple(pac_bayes_bound(loss, kl, n, delta / split) for loss in sample)
     return Bounds(empirical, sample, bound, confidence)
 
@@ -143,20 +146,27 @@ def _from_trials(
     return tuple(estimates), tuple(limits)
 
 
+def _from_whole_grid(losses: Counts, pairs: int, alpha: float, delta: float) -> tuple[float, ...]:
+    """An upper limit on the grid's robust loss. Bernstein's inequality covers the pairs that pass by luck."""
+    for count in losses:
+        check_count("A count of losses", count, 0, pairs)
+    rate = math.log(1 / delta) / pairs
+    false_passes = alpha + math.sqrt(2 * alpha * (1 - alpha) * rate) + rate / 3
+    return tuple(_capped(int(count) / pairs + false_passes) for count in losses)
+
+
 def _split(radii: Sequence[float], simultaneous: bool) -> int:
     """The number of claims that share each delta."""
     check_radii(radii)
     return len(radii) if simultaneous else 1
 
 
-def _borrow(bounds: tuple[float, ...], radii: Sequence[float], simultaneous: bool) -> tuple[float, ...]:
-    """The loss grows with the radius, so when all bounds hold at once, a larger radius's serves too."""
-    if not simultaneous:
-        return bounds
+def borrow(bounds: Sequence[float], radii: Sequence[float]) -> tuple[float, ...]:
+    """Each radius's lowest bound, where all hold at once. A larger radius's serves, as losses grow."""
     return tuple(min(b for b, other in zip(bounds, radii, strict=True) if other >= r) for r in radii)
 
 
-def _confidence(**deltas: float) -> float:
+def confidence_of(**deltas: float) -> float:
     for name, delta in deltas.items():
         check_level(name, delta)
     # In decimal, so that 0.01 and 0.02 leave 0.97.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.ranges import check_count, check_per_radius, check_radii, check_sigma
@@ -104,6 +105,13 @@ class Schedule:
         """Whether each trial (row) reached the threshold of each radius (column) at some look."""
         by_look = np.ascontiguousarray(self._checked_counts(counts).T)
         return np.array([(by_look >= row[:, None]).any(axis=0) for row in self._pass_at]).T
+
+    def fell_short(self, counts: ArrayLike) -> NDArray[np.bool_]:
+        """Whether each trial (row) failed each radius (column) with too low a share of its votes."""
+        rows = self._checked_counts(counts)
+        votes = np.where(rows != NOT_TAKEN, self.looks, 0).max(axis=1)
+        needed = votes[:, None] * ndtr(np.divide(self.radii, self.sigma))
+        return np.asarray(~self.passed(rows) & (rows.max(axis=1).clip(0)[:, None] < needed))
 
     def forward_passes(self, counts: ArrayLike) -> int:
         """The votes that were cast to get these rows."""

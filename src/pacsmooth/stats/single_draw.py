@@ -7,7 +7,7 @@ from pacsmooth.runtime.streams import Stream
 
 
 def draw_weights(mean: np.ndarray, std: np.ndarray, stream: Stream) -> np.ndarray:
-    """In float64, and the same on every machine, so that anyone can draw it again."""
+    """One draw in float64. It is the same on every machine, so that anyone can repeat it."""
     cells = np.frombuffer(stream.entropy(8 * mean.size), "<u8") >> 12
     return np.asarray(mean + std * ndtri((cells + 0.5) / 2**52).reshape(mean.shape))
 

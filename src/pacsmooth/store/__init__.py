@@ -1,1 +1,1 @@
-"""Stages on disk, with their receipts, locks and checkpoints."""
+"""Stages on disk, with their receipts and locks."""

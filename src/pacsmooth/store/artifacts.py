@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.data.dataset import DESCRIPTION, Dataset, Description, Examples
-from pacsmooth.data.selection import select
+from pacsmooth.data.dataset import DESCRIPTION, FILES, Dataset, Description, Examples
+from pacsmooth.data.images.selection import select
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import atomic, check_format, read_json
+from pacsmooth.runtime.files import Json, atomic, check_format, read_json, write_json
 from pacsmooth.settings.stages import (
     AttackSettings,
     PilotSettings,
@@ -22,6 +22,7 @@ from pacsmooth.settings.stages import (
 from pacsmooth.stats.divergence import gaussian_kl
 from pacsmooth.stats.norms import l2_radii
 from pacsmooth.stats.single_draw import draw_weights, log_density_ratio
+from pacsmooth.stats.widths import prior_widths
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
@@ -38,12 +39,13 @@ PILOT, PILOT_FORMAT = "pilot.json", 1
 
 
 def dataset(store: Store, stage: AnyStage) -> Dataset:
-    store.files(stage.data)
+    for name in FILES:
+        store.file(stage.data, name)
     return Dataset.open(store.folder(stage.data))
 
 
 def description(store: Store, stage: AnyStage) -> Description:
-    """Of the data. A run's folder holds it even without the images."""
+    """The description of a stage's data. A run's folder holds it even without the images."""
     return Description.read(store.file(stage.data, DESCRIPTION))
 
 
@@ -58,30 +60,21 @@ def outside_sample(store: Store, stage: AnyStage) -> np.ndarray:
     return stored["spared"] if len(stored.get("spared", ())) else stored["share"]
 
 
-def sample_size(store: Store, stage: AnyStage) -> int:
-    stored, path = split(store, stage), store.folder(stage.prior) / SPLIT
-    if shared := len(np.intersect1d(stored["share"], stored["sample"])):
-        raise InputError(
-            f"In {path}, the prior's share and S are not disjoint: {shared} examples are in both."
-        )
-    if len(np.unique(stored["sample"])) != len(stored["sample"]):
-        raise InputError(f"In {path}, S lists an example twice.")
-    return len(stored["sample"])
-
-
 def examples(data: Dataset, indices: np.ndarray) -> Examples:
     return select(data, indices)
 
 
-def subset(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
-    """The examples that a stage of trials or attacks works on."""
-    return data.test if stage.settings.subset == "test" else examples(data, split(store, stage)["sample"])
+def write_pilot(store: Store, pilot: Stage[PilotSettings], chosen: Json) -> Json:
+    """Store what a pilot chose. Returns the facts to record, which are none."""
+    write_json(store.folder(pilot) / PILOT, {"format": PILOT_FORMAT, "chosen": chosen})
+    return {}
 
 
 def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
-    """With what a pilot chose, if the trials have one."""
+    """The settings of these trials, with what their pilot chose if they have one."""
     for pilot in stage.parents_with(PilotSettings):
-        record = read_json(path := store.file(pilot, PILOT))
+        path = store.file(pilot, PILOT)
+        record = read_json(path)
         check_format(path, record.get("format"), PILOT_FORMAT)
         chosen = {key: record["chosen"].get(key) for key in ("trials", "vote_scale")}
         return stage.settings.model_copy(update=chosen)
@@ -109,35 +102,35 @@ def stored_kl(store: Store, posterior: Stage[PosteriorSettings]) -> float:
     if store.record(posterior)["diverged"]:
         return math.inf
     return math.fsum(
-        gaussian_kl(mean.ravel(), std.ravel(), prior_mean.ravel(), posterior.settings.std)
-        for mean, std, prior_mean in _gaussians(store, posterior).values()
+        gaussian_kl(mean.ravel(), std.ravel(), prior_mean.ravel(), prior_std)
+        for mean, std, prior_mean, prior_std in _gaussians(store, posterior).values()
     )
 
 
 def shipped_draw(store: Store, posterior: Stage[PosteriorSettings]) -> tuple[Arrays, float]:
     """The one draw that a posterior can ship, and its log density ratio. No option of an export moves it."""
     weights, ratios = {}, []
-    for name, (mean, std, prior_mean) in _gaussians(store, posterior).items():
+    for name, (mean, std, prior_mean, prior_std) in _gaussians(store, posterior).items():
         draw = draw_weights(mean, std, posterior.stream.child("shipped draw", name))
-        ratios.append(log_density_ratio(draw, mean, std, prior_mean, posterior.settings.std))
+        ratios.append(log_density_ratio(draw, mean, std, prior_mean, prior_std))
         weights[name] = draw.astype(np.float32)
     return weights, math.fsum(ratios)
 
 
-def _gaussians(store: Store, posterior: Stage[PosteriorSettings]) -> dict[str, tuple[np.ndarray, ...]]:
-    """The mean, the width and the prior's mean of each drawn weight."""
+def _gaussians(
+    store: Store, posterior: Stage[PosteriorSettings]
+) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, float]]:
+    """The mean and the width of each drawn weight, under the posterior and under the prior."""
     prior, path = read_arrays(store.file(posterior.prior, WEIGHTS)), store.file(posterior, POSTERIOR)
-    gaussian = read_arrays(path)
+    gaussian, settings = read_arrays(path), posterior.settings
     try:
-        return {
-            name: (
-                *(gaussian[f"{part}/{name}"].reshape(prior[name].shape) for part in ("mean", "std")),
-                prior[name],
-            )
-            for name in sorted({key.partition("/")[2] for key in gaussian})
-        }
+        shapes = {name: prior[name].shape for name in sorted({key.partition("/")[2] for key in gaussian})}
+        means = {name: gaussian[f"mean/{name}"].reshape(shape) for name, shape in shapes.items()}
+        stds = {name: gaussian[f"std/{name}"].reshape(shape) for name, shape in shapes.items()}
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} does not fit its prior: {error}.") from None
+    widths = prior_widths(shapes, settings.std, settings.layer_std, settings.fan_in)
+    return {name: (means[name], stds[name], prior[name], widths[name]) for name in shapes}
 
 
 def write_table(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:
@@ -160,5 +153,4 @@ def read_integers(path: Path) -> np.ndarray:
 
 
 def shard_of(stage: Stage[ShardSettings], total: int) -> np.ndarray:
-    """Dealt in turn, since the first trials cost the most."""
     return np.arange(stage.settings.shard, total, stage.settings.shards)

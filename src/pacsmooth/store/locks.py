@@ -3,10 +3,10 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import SoftFileLease, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,35 @@ def if_free(path: Path) -> Iterator[bool]:
         yield True
     finally:
         lease.release()
+
+
+@contextmanager
+def in_use(file: Path) -> Iterator[None]:
+    """Keep other commands from a file, or wait for the one that has it. A killed command lets go at once.
+
+    It leaves neither its lock behind, nor any empty folder that it made for it.
+    """
+    made = [folder for folder in file.absolute().parents if not folder.exists()]
+    lock = FileLock(file.absolute().with_name(f".{file.name}.lock"))
+    if not _acquire(lock):
+        log.info(f"{file} is in use by another command. Waiting for it.")
+        while not _acquire(lock):
+            pass
+    try:
+        yield
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _acquire(lock: BaseFileLock) -> bool:
+    """Try for a second. The command that lets go may take the lock's folder with it."""
+    with suppress(Timeout, FileNotFoundError):
+        lock.acquire(timeout=1)
+    return lock.is_locked
 
 
 def is_held(path: Path) -> bool:

@@ -6,9 +6,8 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
 from pacsmooth.runtime.files import Json, hash_json
-from pacsmooth.runtime.streams import Stream
+from pacsmooth.runtime.streams import Stream, trial_stream
 from pacsmooth.settings.stages import (
-    KINDS,
     DataSettings,
     PosteriorSettings,
     PriorSettings,
@@ -16,6 +15,7 @@ from pacsmooth.settings.stages import (
     TrialSettings,
 )
 from pacsmooth.settings.validation import validate
+from pacsmooth.store.kinds import KINDS, Kind
 
 ID_PATTERN = r"[a-z_]+/[\w.+-]+-[0-9a-f]{12}"
 
@@ -39,9 +39,13 @@ class Stage(Generic[S_co]):
     # What the job needs but its result does not depend on, such as paths.
     context: Json = field(default_factory=dict)
 
+    @property
+    def row(self) -> Kind:
+        return KINDS[self.kind]
+
     @cached_property
     def settings(self) -> S_co:
-        return cast(S_co, validate(KINDS[self.kind], self.stored, f"In {self.id}: "))
+        return cast(S_co, validate(self.row.settings, self.stored, f"In {self.id}: "))
 
     @cached_property
     def id(self) -> str:
@@ -60,7 +64,15 @@ class Stage(Generic[S_co]):
         """
         if self.kind == DataSettings.kind:
             return Stream(())
-        settings = {key: value for key, value in self.stored.items() if key not in ("shard", "shards")}
+        if "noise_seed" in self.stored:
+            stream = trial_stream(self.stored["noise_seed"], self.stored.get("by_class", False))
+            return stream.child("fresh", self.stored["trial_seed"]) if "trial_seed" in self.stored else stream
+        if "paired_seed" in self.stored:  # No training has a stream of this name.
+            shared = [self.stored.get(key) for key in ("paired_seed", "trial_seed", "subset", "by_class")]
+            return Stream(("paired trials", hash_json([shared, self.prior.stored["split"]])))
+        # A sample of algorithm1's grid has the weight draws of the whole one.
+        free = ("shard", "shards", *["pairs"] * (self.stored.get("method") == "algorithm1"))
+        settings = {key: value for key, value in self.stored.items() if key not in free}
         return Stream((hash_json([self.kind, settings, [parent.stream.path for parent in self.parents]]),))
 
     @cached_property
@@ -79,7 +91,7 @@ class Stage(Generic[S_co]):
         return [stage for stage in self.parents if stage.has(model)]
 
     def has(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
-        return issubclass(KINDS[self.kind], model)
+        return issubclass(self.row.settings, model)
 
     @property
     def data(self) -> "Stage[DataSettings]":

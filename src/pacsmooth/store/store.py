@@ -6,18 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError, Missing
-from pacsmooth.runtime.files import Json, check_format, hash_file, hash_json, read_json, write_json
+from pacsmooth.runtime.files import Json, hash_file, hash_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
-from pacsmooth.store.checkpoint import Checkpoint
+from pacsmooth.store.formats import FORMAT, RECORD, SETTINGS, inputs_of, read_record, read_settings
 from pacsmooth.store.locks import locked
 from pacsmooth.store.stage import AnyStage, S, Stage, is_stage_id
 
 log = logging.getLogger(__name__)
 
-# Format 1 knew nothing of code, and a record followed only its parents' files.
-FORMAT = 2
-SETTINGS, RECORD, CHECKPOINT = "settings.json", "record.json", "checkpoint.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
 # The only output that Snakemake knows of. It deletes a job's outputs on every failure and retry.
 DONE = "done"
 LOCK, REDO = ".lease", ".redo"
@@ -39,12 +38,13 @@ class Store:
         return self.root / stage.id
 
     def write_settings(self, stage: AnyStage) -> None:
-        """Jobs read these and never the config, so editing it cannot reach a job that is queued."""
+        """Store all that a stage's job reads, so that editing the config cannot reach a queued job."""
         path = self.folder(stage) / SETTINGS
         content = {"revision": stage.revision, "settings": stage.stored, "code": stage.code}
         content |= {"parents": [parent.id for parent in stage.parents], "context": stage.context}
         with suppress(InputError):
-            if (found := _read_settings(path)) == content | {"format": found["format"]}:
+            found = read_settings(path)
+            if found == content | {"format": found["format"]}:
                 return
         write_json(path, {"format": FORMAT, **content})
 
@@ -53,7 +53,8 @@ class Store:
             kind, _, name = stage_id.partition("/")
             if not is_stage_id(stage_id):
                 raise InputError(f"'{stage_id}' is not a stage. Give a folder such as results/store/prior/….")
-            found = _read_settings(path := self.root / stage_id / SETTINGS)
+            path = self.root / stage_id / SETTINGS
+            found = read_settings(path)
             parents = tuple(map(self.stage, found["parents"]))
             stage: AnyStage = Stage(
                 kind,
@@ -74,14 +75,14 @@ class Store:
         if stage.id not in self._records:
             path = self.folder(stage) / RECORD
             try:
-                record = _read_versioned(path, "digest")
+                record = read_record(path)
             except InputError as error:
                 raise type(error)(f"{error} {_CURE}") from None
             content = {key: value for key, value in record.items() if key != "digest"}
             if record["digest"] != hash_json(content) or record["stage"] != stage.id:
                 raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
-            key = "parents" if record["format"] == 1 else "ancestors"
-            if record[key] != self.hashes(stage.parents if key == "parents" else stage.ancestors):
+            inputs, hashes = inputs_of(stage, record)
+            if hashes != self.hashes(inputs):
                 raise InputError(f"{path} was made from other inputs than are here now. {_CURE}")
             self._records[stage.id] = record
         return self._records[stage.id]
@@ -176,15 +177,3 @@ def _made(folder: Path) -> list[Path]:
     """The files that a stage's work leaves."""
     others = (SETTINGS, CHECKPOINT, DONE)
     return [path for path in sorted(folder.iterdir()) if path.name not in others and path.name[0] != "."]
-
-
-def _read_settings(path: Path) -> Json:
-    return {"code": {}} | _read_versioned(path, "revision", "settings", "parents", "context")
-
-
-def _read_versioned(path: Path, *keys: str) -> Json:
-    record = read_json(path)
-    check_format(path, record.get("format"), FORMAT)
-    if missing := [key for key in keys if key not in record]:
-        raise InputError(f"{path} is damaged: it has no '{missing[0]}'.")
-    return record

@@ -1,21 +1,22 @@
 """What differs between training a prior and a posterior: the weights of a step, and its objective."""
 
+import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 
 from pacsmooth.nets.modules import Forward, call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment, warp
+from pacsmooth.training.batch_norm import frozen_norms
 
 # See losses.py and objectives.py.
-Loss = Callable[[Tensor, Tensor, Train, float], Tensor]
-Objective = Callable[[Tensor, Tensor, int, float], Tensor]
+Loss = Callable[..., Tensor]
+Objective = Callable[..., Tensor]
 
 
 class Learner(Protocol):
@@ -44,7 +45,7 @@ class PriorLearner:
     def __init__(self, network: nn.Module, settings: Prior, loss: Loss) -> None:
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
         self._slots, self._loss = weight_slots(network), loss
-        self._frozen_norms = list(_frozen_norms(network))
+        self._frozen_norms = list(frozen_norms(network))
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
@@ -63,19 +64,10 @@ class PriorLearner:
         return logits
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
-        return self._loss(log_probs, labels, train, 0)
+        return self._loss(log_probs, labels, train, 0, **train.loss_settings)
 
     def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         return loss, torch.zeros_like(loss)
-
-
-def _frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
-    """The BatchNorm layers in parts that have weights, all of them frozen. Their statistics stay as well."""
-    if (weights := list(module.parameters())) and not any(weight.requires_grad for weight in weights):
-        yield from (layer for layer in module.modules() if isinstance(layer, _NormBase))
-    else:
-        for child in module.children():
-            yield from _frozen_norms(child)
 
 
 class PosteriorLearner:
@@ -88,6 +80,7 @@ class PosteriorLearner:
     ) -> None:
         self.module, self.settings, self.n = posterior, settings, n
         self._loss, self._objective = loss, objective
+        self._reads_layers = "layers" in inspect.signature(objective).parameters
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         self._draw = self.module.sample(generator)
@@ -106,12 +99,13 @@ class PosteriorLearner:
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
         p_min = self.settings.p_min
-        return self._loss(log_probs, labels, train, p_min) / math.log(1 / p_min)
+        return self._loss(log_probs, labels, train, p_min, **train.loss_settings) / math.log(1 / p_min)
 
     def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         assert self._weights.grad is not None
         loss = loss + ((self._draw - self._draw.detach()) * self._weights.grad).sum()
         kl = self.module.kl()
-        objective = self._objective(loss, self.settings.kl_weight * kl, self.n, self.settings.delta)
+        layers = {"layers": self.module.layers()} if self._reads_layers else {}
+        objective = self._objective(loss, self.settings.kl_weight * kl, self.n, self.settings.delta, **layers)
         torch.autograd.backward(objective)
         return objective.detach(), kl.detach()

@@ -25,7 +25,8 @@ class Muon(torch.optim.Optimizer):
         (group,) = self.param_groups
         for matrix in group["params"]:
             if matrix.grad is not None:
-                if "velocity" not in (state := self.state[matrix]):
+                state = self.state[matrix]
+                if "velocity" not in state:
                     state["velocity"] = torch.zeros_like(matrix)
                 velocity = state["velocity"].mul_(MOMENTUM).add_(matrix.grad)
                 direction = orthogonalised(matrix.grad.add(velocity, alpha=MOMENTUM).flatten(1))
@@ -34,7 +35,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """By Newton–Schulz iteration, which keeps the singular vectors."""
+    """The matrix with its singular values near 1, by Newton–Schulz iteration."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     matrix = matrix / (matrix.norm() + TINY)

@@ -1,6 +1,7 @@
 """PAC-Bayes objectives: what the posterior's training lowers. None of them can make a certificate false.
 
-Each takes a batch's mean loss, the KL already multiplied by `kl_weight`, the size of S, and δ.
+Each takes a batch's mean loss, the KL already multiplied by `kl_weight`, the size of S, and δ. One that has
+an argument `layers` also gets `Posterior.layers()`.
 """
 
 import math

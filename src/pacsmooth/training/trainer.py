@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from pacsmooth.nets.attack import noisy_log_probs, pgd
-from pacsmooth.nets.devices import generator, global_randomness, to_device, unit_range
+from pacsmooth.nets.devices import fastest_kernels, generator, global_randomness, to_device, unit_range
 from pacsmooth.runtime.arrays import Arrays
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Descent, Prior, Train
-from pacsmooth.store.checkpoint import Checkpoint
 from pacsmooth.training.learners import Learner
 from pacsmooth.training.muon import Muon, hidden_matrices
 
@@ -39,13 +39,15 @@ def learning_rate(descent: Descent, epoch: float) -> float:
 
 
 def _optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
-    """By their names in a checkpoint, each with its rate as a multiple of the descent's."""
+    """The optimisers by their names in a checkpoint, each with its multiple of the rate."""
     found: dict[str, tuple[torch.optim.Optimizer, float]] = {}
     others: dict[Tensor, None] = dict.fromkeys(
         weight for weight in learner.module.parameters() if weight.requires_grad
     )
-    if isinstance(descent, Prior) and descent.muon_rate and (matrices := hidden_matrices(learner.module)):
-        found["muon"] = Muon(matrices), descent.muon_rate / descent.learning_rate
+    muon_rate = descent.muon_rate if isinstance(descent, Prior) else 0
+    matrices = hidden_matrices(learner.module) if muon_rate else []
+    if matrices:
+        found["muon"] = Muon(matrices), muon_rate / descent.learning_rate
         for matrix in matrices:
             del others[matrix]
     group, decay = [{"params": list(others)}], learner.weight_decay
@@ -107,7 +109,7 @@ class Trainer:
     def _gradients_if_they_fit(self, batch: Tensor) -> Tensor | None:
         stream = self.stream.child("step", self.steps_done)
         try:
-            with global_randomness(stream.child("dropout"), self.device):
+            with global_randomness(stream.child("dropout"), self.device), fastest_kernels():
                 return self._gradients(batch, generator(stream, self.device))
         except torch.OutOfMemoryError:
             if self.part_size == 1:

@@ -1,0 +1,50 @@
+"""Generated images in the shape of a named set's, and the paper's runs and networks for them."""
+
+from functools import reduce
+from typing import get_args
+
+import numpy as np
+
+from benchmarks.gpu.sizes import Json, Size
+from pacsmooth.data.official.catalog import CATALOG
+from pacsmooth.nets.architectures import architecture
+from pacsmooth.nets.convnet import ConvNet
+from pacsmooth.nets.devices import global_randomness
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import Study
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.fields import Precision
+from pacsmooth.settings.layers import merge
+
+CLASSES = 10
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+STREAM = Stream(("make gpu",))
+
+
+def stand_in_images(data: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Images and labels. The class says which band of a dim, noisy image is bright."""
+    shape = CATALOG[data].shape
+    labels = np.arange(count) % CLASSES
+    bright = np.arange(shape[1]) * CLASSES // shape[1] == labels[:, None]
+    images = np.random.default_rng(0).integers(50, size=(count, *shape)) + 200 * bright[:, None, :, None]
+    return images.astype(np.uint8), labels
+
+
+def untrained_network(size: Size, data: str, dropout: float = 0) -> ConvNet:
+    shape = CATALOG[data].shape
+    with global_randomness(STREAM):
+        return ConvNet(architecture(size.networks[data], shape), shape, CLASSES, dropout).eval()
+
+
+def paper_plan(size: Size, data: str, runs: dict[str, Json], *layers: Json) -> Plan:
+    """Runs of the preset `paper` on stand-ins, which are written to the working folder."""
+    images, labels = stand_in_images(data, size.images)
+    np.savez("stand-in.npz", x_train=images, y_train=labels)
+    config = {
+        "preset": "paper",
+        "model": size.networks[data],
+        "sources": {data: {"path": "stand-in.npz", "title": "generated stand-in images"}},
+        "runs": {name: {"data": data, **own} for name, own in runs.items()},
+        "figures": {},
+    }
+    return Plan(Study(reduce(merge, [config, size.timed, *layers])))

@@ -1,0 +1,1 @@
+"""`pacsmooth.certify`, which takes a model and images from memory and stores nothing."""

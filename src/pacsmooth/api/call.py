@@ -1,0 +1,266 @@
+"""`pacsmooth.certify`: a certificate for a posterior or a fixed network, from arrays in memory."""
+
+import copy
+import hashlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from pacsmooth.api.arguments import Arguments, checked_arguments
+from pacsmooth.api.examples import as_examples, on_host
+from pacsmooth.certifying.budget import spend
+from pacsmooth.certifying.certificate import Certificate, Counting, LeftOutImage, PixelSpace
+from pacsmooth.certifying.core import Evidence, Subject, certificate_of
+from pacsmooth.certifying.inequality_choice import inequality_named
+from pacsmooth.certifying.majority import Majority, MajoritySettings, sequential_method
+from pacsmooth.certifying.notes import UNSEEN, left_out_note, unreachable_note, unread_note
+from pacsmooth.certifying.played import Played
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
+from pacsmooth.certifying.trial_counts import DEFAULT_TRIALS, at_most, spared_for_pilot, trials_for_classes
+from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting.engine_choice import fastest_voter
+from pacsmooth.certifying.voting.voter import Voter
+from pacsmooth.data.groups.copies import copy_groups
+from pacsmooth.data.groups.groups import Groups
+from pacsmooth.data.groups.relations import Relation
+from pacsmooth.data.sample import Sample, sample_of
+from pacsmooth.data.split import split_of
+from pacsmooth.fingerprints.syntax import fingerprint
+from pacsmooth.fingerprints.user_code import library_file
+from pacsmooth.nets.adapters import check_channels, normalisation_note, normalised, split_at_one_half
+from pacsmooth.nets.devices import device_name
+from pacsmooth.nets.interface.notes import interface_notes
+from pacsmooth.nets.interface.search import as_classifier, gives_probability
+from pacsmooth.nets.modules import device_for, frozen_copy, hash_state
+from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
+from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.provenance import commits, versions
+from pacsmooth.runtime.streams import trial_stream
+from pacsmooth.settings.choices import INEQUALITIES
+from pacsmooth.settings.fields import Norm, Precision
+from pacsmooth.settings.split import Split
+from pacsmooth.stats.claim import Claim
+from pacsmooth.stats.inequalities import Formula, Inequality
+from pacsmooth.stats.norms import l2_radii
+
+
+def certify(
+    model: nn.Module,
+    images: Tensor | np.ndarray | Dataset[Any] | DataLoader[Any],
+    labels: Tensor | np.ndarray | Sequence[int] | None = None,
+    *,
+    sigma: float,
+    radii: Sequence[float | str],
+    trials: int | None = None,
+    seed: int = 0,
+    confidence: float = 0.97,
+    simultaneous: bool = True,
+    alpha: float | None = None,
+    max_votes: int | None = None,
+    precision: Precision = "float32",
+    votes: int | None = None,
+    minutes: float | None = None,
+    passes: int | None = None,
+    norm: Norm | None = None,
+    mean: Sequence[float] | float | str | None = None,
+    std: Sequence[float] | float | str | None = None,
+    per_class: bool = False,
+    groups: Tensor | np.ndarray | Sequence[object] | None = None,
+    attempts: int | None = None,
+    inequality: str | Formula = "kl",
+    catoni_c: float | None = None,
+) -> Certificate:
+    """Bound the L2 adversarial risk of `model`, smoothed with Gaussian noise of standard deviation `sigma`.
+
+    A `Posterior` gets a PAC-Bayes certificate: it may be trained on these examples, but its prior must not
+    have seen them. Any other module gets a hold-out certificate, and must not have seen them at all. The work
+    is done on a copy in eval mode, so the model and torch's random state stay as they are.
+
+    - `model`: a module from pixels in [0, 1] to a score for each class, or a `Posterior`.
+    - `images`: an array of shape (n, C, H, W), uint8 or float in [0, 1]. Or a `Dataset` or `DataLoader` of
+      such images and their labels, with no random augmentation.
+    - `labels`: for each image, the index of its class among the logits, or a one-hot row.
+    - `groups`: for each image, what relates it to others, such as its patient. A group counts once. Copies
+      and near-copies of an image are one group in any case.
+    - `radii`, `norm`: radii in "l2" or "linf". A fraction such as "8/255" needs `norm`.
+    - `trials`: more give a tighter bound. The default is 1,000, or every example of a smaller hold-out set.
+    - `minutes`, `passes`: a budget in place of `trials`. Its pilot spares up to 100 hold-out examples.
+    - `seed`: seeds the noise, and a posterior's weights and examples. Hold-out examples stay the same.
+    - `confidence`, `simultaneous`: the chance that all the bounds are true, or else each one alone.
+    - `alpha`, `max_votes`: a trial's chance of a false pass, and its most votes. Unset: chosen by radius.
+    - `precision`: "float32", "tf32" or "bfloat16". The certificate covers the network in the precision that
+      ran, and states it: on a CPU, or a GPU without TF32, "tf32" runs as "float32".
+    - `votes`: cover the classifier that takes just this odd number of votes, rather than endlessly many.
+    - `attempts`: with `votes`, the attempts on one image. Unset: one, and 1,000 in `other_attempts`.
+    - `mean`, `std`: the normalisation that the model expects, which then runs inside it. A number, one for
+      each channel, or "imagenet".
+    - `inequality`: for a posterior, "kl", "catoni", "module:function", or a function of (loss, kl, n, delta).
+    - `catoni_c`: Catoni's constant, fixed without a look at these examples. Unset: the best of a grid.
+    - `per_class`: add trials so that each class gets enough for a bound of its own.
+    """
+    given: Json = {"sigma": sigma, "radii": radii, "trials": trials, "seed": seed, "confidence": confidence}
+    given |= {"simultaneous": simultaneous, "alpha": alpha, "max_votes": max_votes, "precision": precision}
+    given |= {"votes": votes, "minutes": minutes, "passes": passes, "mean": mean, "std": std}
+    given |= {"per_class": per_class, "attempts": attempts, "catoni_c": catoni_c} | (
+        {"norm": norm} if norm else {}
+    )
+    arguments = checked_arguments({key: _plain(value) for key, value in given.items()})
+    pixels, truth, relation = as_examples(images, labels, groups)
+    is_holdout = not isinstance(model, Posterior)
+    claim = _claim(arguments, is_holdout, inequality)
+    sample, spared = _sample(pixels, truth, relation, arguments, is_holdout)
+    n, radii_in_l2 = len(sample.examples), l2_radii(arguments.radii, arguments.norm, pixels[0].size)
+    task = Task(arguments.sigma, radii_in_l2, n, is_holdout, trial_stream(arguments.seed), shuffled=True)
+    trials = arguments.trials or at_most(DEFAULT_TRIALS, n, is_holdout)
+    certifier = _certifier(arguments, task, {"trials": trials})
+
+    device = device_for(model)
+    model, kl, caveats = _checked_copy(model, pixels, truth, arguments, device)
+    voter = fastest_voter(model, pixels, device, arguments.precision, certifier)
+    caveats += filter(None, [voter.engine.note])
+    for warning in filter(None, (*caveats, unreachable_note(certifier))):
+        warnings.warn(warning, stacklevel=2)
+    if arguments.minutes or arguments.passes:
+        pilot = spared if is_holdout else sample.examples
+        chosen = spend(arguments, _certifier(arguments, task, {"trials": 1}), voter.on(pilot), truth[pilot])
+        certifier = _certifier(arguments, task, chosen)
+
+    main, by_class = _play(certifier, voter.on(sample.examples), truth[sample.examples]), None
+    if arguments.per_class:
+        dealing = _by_class(arguments, certifier, truth[sample.by_class])
+        by_class = _play(dealing, voter.on(sample.by_class), truth[sample.by_class])
+    subject = Subject(
+        origin="outside",
+        classes=list(map(str, range(truth.max() + 1))),
+        pixels=PixelSpace(shape=list(pixels.shape[1:]), changed=None),
+        counting=Counting(
+            images=len(sample.members), related_by=relation and relation.title, left_out=sample.reasons
+        ),
+        precision=voter.precision,
+        norm=arguments.norm,
+    )
+    certificate = certificate_of(Evidence(main, kl, by_class), claim, subject)
+
+    hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
+    provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
+    provenance |= {"engines": [voter.engine.name], "code": _fingerprint(), "commits": commits()}
+    caveats += filter(None, [left_out_note(sample.reasons, "`left_out`")])
+    return certificate.but(
+        notes=[*caveats, *certificate.notes, UNSEEN.format("the model" if is_holdout else "the prior")],
+        left_out=[
+            LeftOutImage(image=each.example, reason=each.reason, because_of=each.because_of)
+            for each in sample.left_out
+        ],
+        settings=arguments.model_dump(mode="json") | certifier.settings.model_dump(mode="json"),
+        provenance=provenance,
+    )
+
+
+def _sample(
+    pixels: np.ndarray, labels: np.ndarray, relation: Relation | None, arguments: Arguments, is_holdout: bool
+) -> tuple[Sample, np.ndarray]:
+    """The sample that the command would take of these images, and those that it spares for a pilot."""
+    groups, spared = Groups.of(copy_groups(pixels), (), relation), 0
+    if is_holdout and (arguments.minutes or arguments.passes):
+        spared = spared_for_pilot(len(np.unique(groups.ids)))
+        if not spared:
+            raise InputError("A budget needs ten examples or more, since its pilot takes some. Give trials.")
+    settings = Split(seed=0, share=0, tuning_examples=0, unseen="all", spared=spared)
+    split = split_of(len(labels), 0, settings, groups.ids)
+    return sample_of(groups, labels, len(labels), settings, split), split["spared"]
+
+
+def _claim(arguments: Arguments, is_holdout: bool, given: str | Formula) -> Claim:
+    if is_holdout and given != "kl":
+        raise InputError("`inequality` needs a Posterior: a hold-out certificate has no PAC-Bayes step.")
+    if arguments.catoni_c and given != "catoni":
+        raise InputError('`catoni_c` goes with inequality="catoni".')
+    if callable(given):
+        inequality = Inequality(f"{given.__module__}:{getattr(given, '__name__', 'function')}", given)
+    else:
+        INEQUALITIES.check(given)
+        inequality = inequality_named(given, arguments.catoni_c)
+    delta = round(1 - arguments.confidence, 15)
+    deltas = {"delta": delta} if is_holdout else {"delta": delta / 3, "delta_sampling": 2 * delta / 3}
+    return Claim(deltas, "all" if arguments.simultaneous else "each", inequality=inequality)
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(on_host(value)).tolist() if isinstance(value, Tensor | np.ndarray | range) else value
+
+
+def _checked_copy(
+    model: nn.Module, pixels: np.ndarray, labels: np.ndarray, arguments: Arguments, device: torch.device
+) -> tuple[nn.Module, float | None, list[str]]:
+    """What will vote, its KL if it is a posterior, and any caveats."""
+    classes = int(labels.max()) + 1
+    check_channels(arguments.mean, arguments.std, pixels.shape[1])
+    if isinstance(model, Posterior):
+        posterior = copy.deepcopy(model).to(device)
+        posterior.network.eval()
+        if arguments.mean or arguments.std:
+            posterior._normalise(arguments.mean, arguments.std)
+        kl, unread = posterior.exact_kl(), unread_note(check_posterior(posterior, pixels, classes, device))
+        return posterior, kl, [unread] if unread else []
+    shape, mean, std = pixels.shape[1:], arguments.mean, arguments.std
+    network = as_classifier(_private_copy(model), shape, classes, is_normalised=bool(mean or std))
+    network = normalised(network, mean, std)
+    if gives_probability(network, shape):
+        split_at_one_half(network)
+    check_network(network.to(device), pixels, classes, device)
+    notes = interface_notes(network, classes, "number the labels as the model does")
+    collapse = collapse_warning(network, pixels, labels, arguments.sigma, device)
+    return network, None, [*notes, *filter(None, [normalisation_note(mean), collapse])]
+
+
+def _play(certifier: Scheduled[Any], voter: Voter, labels: np.ndarray) -> Played:
+    trials, stream = np.arange(certifier.total), certifier.task.stream
+    counts = run_trials(certifier, trials, voter, labels, stream, Checkpoint())
+    rows = np.column_stack([trials, certifier.examples(trials, stream), counts])
+    return Played.of(sequential_method(certifier.classifier_votes), certifier, rows, labels)
+
+
+def _by_class(arguments: Arguments, overall: Scheduled[Any], labels: np.ndarray) -> Scheduled[Any]:
+    task = replace(overall.task, n=len(labels), stream=trial_stream(arguments.seed, True), labels=labels)
+    trials = trials_for_classes(overall.total, labels)
+    size = {"trials": at_most(trials, task.n, task.holdout)}
+    return _certifier(arguments.model_copy(update={"attempts": arguments.attempts or 1}), task, size)
+
+
+def _certifier(arguments: Arguments, task: Task, size: Json) -> Scheduled[Any]:
+    design = {"alpha": arguments.alpha, "max_votes": arguments.max_votes, **size}
+    if not arguments.votes:
+        return Sequential(SequentialSettings(**design), task)
+    return Majority(
+        MajoritySettings(**design, classifier_votes=arguments.votes, attempts=arguments.attempts), task
+    )
+
+
+@cache
+def _fingerprint() -> dict[str, str]:
+    return {"certify": str(fingerprint([(__name__, "certify")], library_file))}
+
+
+def _private_copy(model: nn.Module) -> nn.Module:
+    if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
+        raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
+    return frozen_copy(model)
+
+
+def _hash_array(array: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for part in np.array_split(array, 1 + array.nbytes // 2**24):
+        digest.update(part.tobytes())
+    return digest.hexdigest()

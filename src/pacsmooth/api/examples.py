@@ -1,0 +1,140 @@
+"""The images and labels that a caller gives: arrays, tensors, a Dataset or a DataLoader."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler, WeightedRandomSampler
+
+from pacsmooth.data.details import as_id
+from pacsmooth.data.groups.group_titles import names_a_group
+from pacsmooth.data.groups.groups import joined
+from pacsmooth.data.groups.relations import Relation
+from pacsmooth.data.images.in_memory import as_images
+from pacsmooth.data.tables.table import as_cell
+from pacsmooth.nets.devices import global_randomness
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.streams import Stream
+
+IMAGE_KEYS, LABEL_KEYS = ("pixel_values", "image", "images", "img"), ("label", "labels", "target")
+
+
+def as_examples(
+    images: Any, labels: Any, groups: Any = None
+) -> tuple[np.ndarray, np.ndarray, Relation | None]:
+    """The pixels, the labels, and what relates the images: `groups`, or a key of the items."""
+    title = "entry of `groups`"
+    if isinstance(images, Dataset | DataLoader):
+        name, given = type(images).__name__, labels
+        if (
+            groups is not None
+            and isinstance(images, DataLoader)
+            and not isinstance(_sampler_of(images), SequentialSampler)
+        ):
+            raise InputError(
+                "`groups` cannot follow a DataLoader that shuffles or samples. Pass its Dataset."
+            )
+        images, labels, named = _read_all(images)
+        if groups is None and named:
+            title, groups = " or ".join(map(repr, named)), np.array(list(named.values()), object).T
+        if given is not None and not np.array_equal(
+            _as_labels(given, len(images)), _as_labels(labels, len(images))
+        ):
+            raise InputError(f"`labels` differ from those in the {name}. Leave them out.")
+    elif labels is None:
+        raise InputError("`labels` are missing. Give them, or give a Dataset or a DataLoader as the images.")
+    pixels = as_images(on_host(images))
+    relation = None if groups is None else Relation(title, _as_groups(groups, len(pixels)))
+    return pixels, _as_labels(labels, len(pixels)), relation
+
+
+def on_host(values: Any) -> Any:
+    if not isinstance(values, Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
+
+
+def _sampler_of(source: Dataset[Any] | DataLoader[Any]) -> Any:
+    batches = getattr(source, "batch_sampler", None)
+    return getattr(source if batches is None else batches, "sampler", None)
+
+
+def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.ndarray, dict[str, list[Any]]]:
+    """A loader is read through its sampler, since that may be what keeps the training examples out."""
+    name, dataset = type(source).__name__, source.dataset if isinstance(source, DataLoader) else source
+    batches, sampler = getattr(source, "batch_sampler", None), _sampler_of(source)
+    if isinstance(sampler, WeightedRandomSampler) or getattr(sampler, "replacement", False):
+        raise InputError(
+            f"The {name} repeats or weights its examples, which voids a bound. Drop its sampler."
+        )
+    with global_randomness(Stream(("examples",))):
+        if not isinstance(dataset, IterableDataset):
+            first, *again = (_pair(dataset[0], name)[0] for _ in range(12))
+            if not all(np.array_equal(first, each) for each in again):
+                raise InputError(f"The {name} augments its images at random. Give it the plain transform.")
+        items: Iterable[Any] = (
+            source
+            if isinstance(source, DataLoader | IterableDataset)
+            else map(source.__getitem__, range(len(source)))  # type: ignore[arg-type]
+        )
+        pairs, named = [], dict[str, list[Any]]()
+        for item in items:
+            pairs.append(_pair(item, name))
+            for key in filter(names_a_group, map(str, item)) if isinstance(item, Mapping) else ():
+                named.setdefault(key, []).extend(np.ravel(on_host(item[key])).tolist())
+    join = np.concatenate if batches is not None else np.stack
+    try:
+        return join([image for image, _ in pairs]), join([label for _, label in pairs]), named
+    except ValueError:
+        raise InputError(f"The {name} is empty, or its images differ in size. Resize them to one.") from None
+
+
+def _pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(item, Mapping):
+        item = [next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, LABEL_KEYS)]
+    if not isinstance(item, tuple | list) or len(item) < 2 or item[0] is None or item[1] is None:
+        raise InputError(f"The {name} must give pairs of an image and its label.")
+    image = (
+        np.moveaxis(np.atleast_3d(np.asarray(_unpacked(item[0]))), 2, 0)
+        if isinstance(item[0], Image.Image)
+        else item[0]
+    )
+    return np.asarray(on_host(image)), np.asarray(on_host(item[1]))
+
+
+def _unpacked(image: Image.Image) -> Image.Image:
+    return image.convert({"P": "RGB", "1": "L"}.get(image.mode, image.mode))
+
+
+def _as_groups(values: Any, count: int) -> np.ndarray:
+    """A number for each image. With several columns, a shared value in any of them relates two images."""
+    table = np.asarray(on_host(values), object)
+    if table.ndim not in (1, 2) or len(table) != count:
+        raise InputError(f"There are {count} images, so `groups` must have one value for each.")
+    columns = [[as_id(as_cell(on_host(value))) for value in column] for column in table.reshape(count, -1).T]
+    # An image without a value is related to none.
+    return joined([np.array([cell or f" {row}" for row, cell in enumerate(column)]) for column in columns])
+
+
+def _as_labels(values: Any, count: int) -> np.ndarray:
+    labels = np.asarray(on_host(values))
+    if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
+        if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
+            raise InputError("Labels with a column for each class must be one-hot: a single 1 in each row.")
+        return np.asarray(labels.argmax(axis=1))
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"There are {count} images, so labels must have shape ({count},), not {labels.shape}."
+        )
+    if labels.dtype.kind not in "biuf" or not np.all(
+        np.isfinite(labels) & (labels == np.floor(1.0 * labels))
+    ):
+        raise InputError("Labels must be whole numbers: the index of each image's class among the logits.")
+    if labels.min() < 0 or labels.max().item() >= 2**31:
+        raise InputError(
+            f"The labels go from {labels.min()} to {labels.max()}. Number them from 0, as the model does."
+        )
+    return labels.astype(np.int64).ravel()

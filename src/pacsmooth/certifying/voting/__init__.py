@@ -1,0 +1,1 @@
+"""Casting noisy votes, as fast as the device allows."""

@@ -1,0 +1,1 @@
+"""Reading examples from folders, archives and array files."""

@@ -1,0 +1,1 @@
+"""Finding the examples that count once: copies, and those that a source names together."""

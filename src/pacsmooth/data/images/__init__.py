@@ -1,0 +1,1 @@
+"""Turning files and arrays into the pixels that get the noise."""

@@ -1,0 +1,1 @@
+"""Reading examples from CSV, JSON Lines and Parquet tables."""

@@ -1,0 +1,1 @@
+"""Hashes of code and of files, which tell when a result is out of date."""

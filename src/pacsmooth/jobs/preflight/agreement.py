@@ -1,0 +1,64 @@
+"""Checking a device's arithmetic and its noise. The CPU's part is only a few forward passes."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import nn
+
+from pacsmooth.certifying.voting.voter import Ballot, Voter
+from pacsmooth.nets.devices import CPU, device_name, inference, to_device, unit_range
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.streams import Stream
+
+SIGMA, BATCH, BALLOTS, VOTES = 0.5, 16, 4, 128
+# Two honest counts differ by this many standard errors about once in a hundred million classes.
+DEVIATIONS = 6
+LOGIT_TOLERANCE = 1e-3
+CURE = "Try another build of torch, or another node: this one cannot be trusted."
+_STREAM = Stream(("preflight",))
+
+
+class Agreement:
+    def __init__(self, network: nn.Module, image: np.ndarray) -> None:
+        self.network, self.images = copy.deepcopy(network).eval(), image[None]
+        self._spread_votes()
+
+    def check(self, device: torch.device) -> None:
+        reference, logits = self._logits(CPU, BATCH), self._logits(device, BALLOTS * VOTES)
+        tolerance = LOGIT_TOLERANCE * self._logit_scale
+        gap = float((logits[:BATCH] - reference).abs().max())
+        if not gap <= tolerance:
+            raise InputError(f"Logits on {device_name(device)} differ from the CPU's by {gap:.2g}. {CURE}")
+        # The voter draws its own noise, so the shares agree only within their sampling error.
+        expected, found = np.bincount(logits.argmax(1), minlength=logits.shape[1]), self._votes(device)
+        # Where the noise hardly moves the logits, rounding decides the votes.
+        follows_noise = reference.std(0).max() > tolerance
+        if follows_noise and (np.abs(found - expected) > DEVIATIONS * np.sqrt(found + expected)).any():
+            raise InputError(
+                f"The shares of votes on {device_name(device)} differ from the expected ones. {CURE}"
+            )
+
+    def _spread_votes(self) -> None:
+        """An untrained network gives one class every vote, whatever the noise. Centre its logits."""
+        logits = self._logits(CPU, BATCH)
+        self._logit_scale = float(logits.abs().max())
+        biases = [bias for bias in self.network.parameters() if bias.shape == logits.shape[1:]]
+        if biases:
+            with torch.no_grad():
+                biases[-1].sub_(logits.mean(0))
+
+    def _logits(self, device: torch.device, count: int) -> torch.Tensor:
+        """Under noise that the CPU draws, and that is the same in every call."""
+        network, clean = copy.deepcopy(self.network).to(device), unit_range(to_device(self.images, device))
+        random, logits = np.random.default_rng(1), []
+        with inference(device, "float32"):
+            for _ in range(count // BATCH):
+                noise = random.normal(0, SIGMA, (BATCH, *clean.shape[1:])).astype(np.float32)
+                logits.append(network(clean + to_device(noise, device)).cpu())
+        return torch.cat(logits)
+
+    def _votes(self, device: torch.device, sigma: float = SIGMA) -> np.ndarray:
+        voter = Voter(copy.deepcopy(self.network), self.images, sigma, device)
+        voter.open([Ballot(0, _STREAM, _STREAM.child("noise", i)) for i in range(BALLOTS)])
+        return np.asarray(voter.count(np.arange(BALLOTS), VOTES).sum(0))

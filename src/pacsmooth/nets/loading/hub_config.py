@@ -1,0 +1,158 @@
+"""Finding a timm or Hugging Face model by its name or folder, and what its config says about its input."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from pacsmooth.bundle import PACKAGE
+from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.nets.loading.form import Located
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
+
+CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+# What timm takes where a config is silent.
+TIMM_DEFAULTS: Json = {
+    "input_size": (3, 224, 224),
+    "mean": (0.485, 0.456, 0.406),
+    "std": (0.229, 0.224, 0.225),
+    "num_classes": 1000,
+}
+# In a process of its own, since planning does without torch.
+_ASK = (
+    "import sys; sys.path.insert(0, sys.argv[1]); "
+    "from pacsmooth.nets.loading.hub_processor import main; main()"
+)
+
+MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
+
+
+@cache
+def _download(name: str) -> Path:
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise InputError(
+            f"{name} is no file or folder. For the hub, install the extra [timm] or [transformers]."
+        ) from None
+    try:
+        for weights in WEIGHTS:
+            folder = Path(snapshot_download(name, allow_patterns=[CONFIG, PREPROCESSOR, PROCESSOR, weights]))
+            if (folder / weights).exists():
+                break
+    except Exception as error:  # Its errors come from several libraries.
+        cause = type(error).__name__
+        raise InputError(
+            f"{name} is no file or folder, and the hub did not give it ({cause}). Check the name."
+        ) from None
+    return folder
+
+
+def find_hub_model(name: str) -> Located:
+    folder = Path(name).absolute() if Path(name).is_dir() else _download(name)
+    weights = next((folder / each for each in WEIGHTS if (folder / each).is_file()), None)
+    if not (weights and (folder / CONFIG).is_file()):
+        raise InputError(f"{name} needs a {CONFIG}, and its weights in one {' or '.join(WEIGHTS)}.")
+    config = read_json(folder / CONFIG)
+    try:
+        return _of_timm(config, weights) if "architecture" in config else _of_transformers(config, weights)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{name} is not a classifier of timm or transformers ({error!r}).") from None
+
+
+def _of_timm(config: Json, weights: Path) -> Located:
+    if "pretrained_cfg" not in config:  # The older, flat form.
+        names = config.get("labels") or config.get("label_names")
+        config = {"architecture": config["architecture"], "label_names": names, "pretrained_cfg": config}
+    cfg = TIMM_DEFAULTS | {key: value for key, value in config["pretrained_cfg"].items() if value}
+    channels, height, width = cfg["input_size"]
+    count: int = (cfg | config)["num_classes"]
+    classes = tuple(config.get("label_names") or map(str, range(int(count))))
+    kept: Json = {key: config[key] for key in ("architecture", "model_args") if key in config}
+    kept["num_classes"] = count
+    return Located(
+        "timm", weights, kept, tuple(cfg["mean"]), tuple(cfg["std"]), channels, (height, width), classes
+    )
+
+
+def _of_transformers(config: Json, weights: Path) -> Located:
+    given, channels = _processor_settings(weights.parent), config.get("num_channels", 3)
+    if given is None:
+        given = {}
+        mean, std = _stated(given)
+    else:
+        mean, std = _normalisation(weights.parent, given, config["model_type"], channels)
+    size = (given.get("do_center_crop", True) and given.get("crop_size")) or given.get("size")
+    size = size or config.get("image_size")
+    if isinstance(size, dict):
+        size = size.get("shortest_edge") or (size["height"], size["width"])
+    names = config.get("id2label") or {"0": "0", "1": "1"}
+    classes = tuple(names[key].replace("LABEL_", "") for key in sorted(names, key=int))
+    kept = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
+    size = (size, size) if isinstance(size, int) else size and tuple(size)
+    return Located("transformers", weights, kept, mean, std, channels, size, classes)
+
+
+def _processor_settings(folder: Path) -> Json | None:
+    """The image processor's settings, from the file that transformers prefers."""
+    nested: Json | None = None
+    if (folder / PROCESSOR).is_file():
+        nested = read_json(folder / PROCESSOR).get("image_processor")
+    return nested or (read_json(folder / PREPROCESSOR) if (folder / PREPROCESSOR).is_file() else None)
+
+
+def _normalisation(folder: Path, settings: Json, model_type: str, channels: int) -> MeanAndStd:
+    """The mean and std of the library's processor, in the settings' own digits if they state just those."""
+    found = _ask_processor({"settings": settings, "model_type": model_type, "channels": channels})
+    if "error" in found:
+        raise InputError(
+            f"The image processor of {folder} cannot become part of the network: {found['error']}. "
+            "Export the model together with it to ONNX."
+        )
+    with suppress(KeyError, TypeError, ValueError):
+        mean, std = _stated(settings)
+        if np.allclose(mean, found["mean"], 1e-4, 1e-6) and np.allclose(std, found["std"], 1e-4, 0):
+            return mean, std
+    return tuple(found["mean"]), tuple(found["std"])
+
+
+def _stated(settings: Json) -> MeanAndStd:
+    normalises = settings.get("do_normalize", "image_mean" in settings)
+    mean, std = (settings["image_mean"], settings["image_std"]) if normalises else ([0], [1])
+    # Its pixels are the bytes times a factor, and ours are the bytes over 255.
+    factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
+    scale = round(255 * factor, 9)
+    return tuple(value / scale for value in mean), tuple(value / scale for value in std)
+
+
+def _ask_processor(request: Json) -> Json:
+    """The answer of `hub_processor`. It takes seconds, so it is kept."""
+    try:
+        path = CACHE / "processors" / f"{hash_json([request, version('transformers')])[:16]}.json"
+    except PackageNotFoundError:
+        raise InputError(
+            "This model needs transformers. Install pacsmooth with the extra [transformers]."
+        ) from None
+    with suppress(InputError, OSError):
+        return read_json(path)
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch:
+        file = Path(scratch, "request.json")
+        write_json(file, request)
+        command = [sys.executable, "-P", "-c", _ASK, str(PACKAGE.parent), str(file)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(f"transformers could not be started. Check it:\n{done.stderr[-500:]}")
+        answer = read_json(file)
+    if "error" not in answer:
+        with suppress(OSError):
+            write_json(path, answer)
+    return answer

@@ -1,0 +1,105 @@
+"""An ONNX classifier as a module that ONNX Runtime runs, on the thread that calls it."""
+
+import hashlib
+import re
+from typing import Any, Self
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import ModelProto
+from torch import Tensor, nn
+
+from pacsmooth.nets.interface.feed import Declared
+from pacsmooth.nets.interface.wrapper import Interface
+from pacsmooth.nets.onnx.declarations import FLAT_CURE, channels_last
+from pacsmooth.runtime.errors import InputError
+
+_DTYPES = {"tensor(float)": torch.float32, "tensor(double)": torch.float64, "tensor(float16)": torch.float16}
+_DTYPES |= {f"tensor({name})": getattr(torch, name) for name in ("uint8", "int8", "int16", "int32", "int64")}
+_SIDE_OUTPUT = re.compile("aux|feat|embed|hidden", re.IGNORECASE)
+_SILENT = 4
+
+
+class OnnxNetwork(nn.Module):
+    """Without an `interface`, the graph must map any batch of (n, C, H, W) floats to logits, as ours do."""
+
+    keeps_hooks = True
+
+    def __init__(
+        self, model: ModelProto, name: str = "The ONNX model", fed: dict[str, np.ndarray] | None = None
+    ) -> None:
+        """`fed` are weights that the graph takes as inputs."""
+        super().__init__()
+        self._fed = fed or {}
+        self.name, self._content = name, model.SerializeToString()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, _SILENT
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # It would guess.
+        try:
+            self._session = onnxruntime.InferenceSession(self._content, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its errors share no base class.
+            raise InputError(f"{name} does not load: {_cause(error)}. Export it again.") from None
+        image = self._image_input()
+        self._input, self._outputs = image.name, self._answering_outputs()
+        sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in image.shape)
+        order = channels_last(model, image.name, image.shape)
+        self.declared = Declared(name, sizes or None, (_DTYPES[image.type],), order, FLAT_CURE)
+        self.interface: Interface | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._content) + sum(weight.nbytes for weight in self._fed.values())
+
+    @property
+    def fixed_batch(self) -> int | None:
+        """The length of batch that wastes no work, or None if any will do."""
+        if self.interface:
+            return None if self.interface.feed.batch == 1 else self.interface.feed.batch
+        return self.declared.sizes[0] if self.declared.sizes else None
+
+    def digest(self) -> str:
+        return hashlib.sha256(self._content).hexdigest()
+
+    def forward(self, images: Tensor) -> Tensor:
+        batch = images.detach().cpu()
+        logits = self.interface.logits(self.outputs, batch) if self.interface else self.outputs(batch)[0]
+        return logits.to(images.device)
+
+    def outputs(self, batch: Tensor) -> list[Tensor]:
+        """The outputs that may hold the answer, for an input just as the graph takes it."""
+        inputs = {self._input: np.ascontiguousarray(batch.numpy()), **self._fed}
+        try:
+            return [torch.from_numpy(output) for output in self._session.run(self._outputs, inputs)]
+        except Exception as error:
+            raise InputError(
+                f"ONNX Runtime fails on the shape {tuple(batch.shape)}: {_cause(error)}."
+            ) from None
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """The same network: a graph remembers nothing, so one serves all."""
+        return self
+
+    def _image_input(self) -> Any:
+        inputs = [each for each in self._session.get_inputs() if each.name not in self._fed]
+        if len(inputs) != 1 or inputs[0].type not in _DTYPES:
+            found = ", ".join(f"'{each.name}' of {each.type}" for each in inputs) or "nothing"
+            raise InputError(
+                f"{self.name} takes {found}. Export it with one input, the pixels as floats or whole numbers."
+            )
+        return inputs[0]
+
+    def _answering_outputs(self) -> list[str]:
+        """The output that is named 'logits'. Otherwise all that hold numbers, with features last."""
+        names = [str(each.name) for each in self._session.get_outputs() if each.type in _DTYPES]
+        if not names:
+            raise InputError(f"{self.name} returns no numbers. Export it with a score for each class.")
+        if "logits" in names:
+            return ["logits"]
+        return sorted(names, key=lambda name: bool(_SIDE_OUTPUT.search(name)))
+
+
+def _cause(error: Exception) -> str:
+    """ONNX Runtime's message, less its codes and the place in its source."""
+    message = " ".join(str(error).rpartition(" : ")[2].split())
+    return re.sub(r"Status Message: \S+:\d+ .* was false\. ", "", message)[:300].rstrip(".")

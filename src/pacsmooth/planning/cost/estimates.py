@@ -1,0 +1,114 @@
+"""Estimates of a stage's time and memory, for `plan` and for a cluster job's request. No hash uses them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pacsmooth.planning.cost.networks import estimated_flops
+from pacsmooth.planning.cost.passes import Size, forward_passes, network_flops
+from pacsmooth.planning.cost.placement import runs_on_gpu
+from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.sizes import source_size
+from pacsmooth.settings.stages import OnnxTrialSettings, PilotSettings, TrialSettings
+from pacsmooth.store.stage import AnyStage
+from pacsmooth.store.store import Store
+
+# These hold until a preflight has measured the network.
+CORE_FLOPS, CORE_SECONDS_A_PIXEL = 50e9, 5e-9
+# Two thirds of what NVIDIA reports for training ResNet-50 on an A100 in TF32. No GPU has been timed.
+GPU_FLOPS, GPU_SECONDS_A_PASS = 15e12, 1e-6
+
+START_SECONDS = 4
+LONGEST_JOB_MINUTES = 240
+# A job that would take longer without its GPU stops, rather than hold an idle card.
+LONGEST_CPU_FALLBACK_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Cost:
+    passes: float = 0
+    core_seconds: float = 0
+    gpu_seconds: float = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.passes + other.passes,
+            self.core_seconds + other.core_seconds,
+            self.gpu_seconds + other.gpu_seconds,
+        )
+
+
+@dataclass(frozen=True)
+class Costs:
+    """With the data's real size once they are in the store, and with measured rates where there are any."""
+
+    store: Store
+    measured: Measured
+    # Whether to look at a user's data and network now, which can take seconds.
+    look: bool = False
+
+    def of(self, stage: AnyStage) -> Cost:
+        if not stage.row.is_heavy and not stage.has(OnnxTrialSettings):
+            return Cost(core_seconds=1)
+        size = self._size(stage)
+        flops = estimated_flops(stage, size.shape, self.look)
+        passes = forward_passes(stage, size, flops)
+
+        def seconds(measured: float | None, assumed: float) -> float:
+            return passes * (assumed if measured is None else measured)
+
+        budgets = [each.settings.budget for each in stage.line() if each.has(PilotSettings)]
+        if budgets and budgets[0].minutes:  # It takes that long on any device.
+            own = 60 * budgets[0].minutes / (stage.settings.shards if stage.has(TrialSettings) else 10)
+            return Cost(passes, START_SECONDS + own, own)
+        on_core = flops / CORE_FLOPS + math.prod(size.shape) * CORE_SECONDS_A_PIXEL
+        core_seconds = START_SECONDS + seconds(self.measured.seconds_a_pass(stage, "cpu"), on_core)
+        if not runs_on_gpu(stage):
+            return Cost(passes, core_seconds)
+        return Cost(
+            passes,
+            core_seconds,
+            seconds(self.measured.seconds_a_pass(stage, "gpu"), flops / GPU_FLOPS + GPU_SECONDS_A_PASS),
+        )
+
+    def total(self, stages: Iterable[AnyStage]) -> Cost:
+        return sum(map(self.of, stages), Cost())
+
+    def minutes(self, stage: AnyStage, attempt: int = 1) -> int:
+        """Each retry asks for more, since the estimate may be what failed."""
+        cost = self.of(stage)
+        lacks_gpu = not runs_on_gpu(stage) or (
+            self.measured.covers([stage], "cpu") and not self.measured.covers([stage], "gpu")
+        )
+        seconds = cost.core_seconds if lacks_gpu else cost.gpu_seconds
+        return min(LONGEST_JOB_MINUTES, attempt * (15 + math.ceil(3 * seconds / 60)))
+
+    def needs_gpu(self, stage: AnyStage) -> bool:
+        return self.of(stage).core_seconds / threads(stage) > LONGEST_CPU_FALLBACK_SECONDS
+
+    def cpu_seconds(self, stages: list[AnyStage], cores: int) -> float:
+        """Wall time: the work shared among the cores, or the longest chain of stages if that is longer."""
+        each, finish = {stage.id: self.of(stage).core_seconds for stage in stages}, dict[str, float]()
+        parents_first = {step.id: step for last in stages for step in last.line()}
+        for stage in parents_first.values():
+            own = each[stage.id] / min(cores, threads(stage)) if stage.id in each else 0
+            finish[stage.id] = own + max((finish[parent.id] for parent in stage.parents), default=0)
+        return max([sum(each.values()) / cores, *finish.values()])
+
+    def _size(self, stage: AnyStage) -> Size:
+        if not (self.store.is_done(stage.data) and self.store.is_recorded(stage.data)):
+            return source_size(stage.data, self.look)
+        record = self.store.record(stage.data)
+        return Size(record["train"], record["test"], tuple(record["shape"]))
+
+
+def threads(stage: AnyStage) -> int:
+    """One thread trains a small network nearly as fast as several, and shards are parallel already."""
+    trains = stage.kind in ("prior", "posterior")
+    return 4 if trains and network_flops(stage, Size.assumed(stage.data).shape) > 10e6 else 1
+
+
+def megabytes(stage: AnyStage) -> int:
+    size = Size.assumed(stage.data)
+    data, network = 3 * size.train * math.prod(size.shape) / 1e6, network_flops(stage, size.shape) / 1e5
+    return 1000 * math.ceil(4 + (data + min(network, 8000)) / 1000)

@@ -1,0 +1,145 @@
+"""The files beside a certificate: writing them without harming others, and checking them against it."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pacsmooth.certifying import wording
+from pacsmooth.certifying.certificate import FORMAT, Certificate
+from pacsmooth.reports.blocks import loss
+from pacsmooth.reports.certificate import curves_csv, report_page, subject_name
+from pacsmooth.runs.folder import run_certificate, write_folder
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import check_format, hash_file, read_json, write_bytes, write_json
+from pacsmooth.runtime.garbage import without_collecting
+from pacsmooth.settings.stages import ExportSettings, RunSettings
+from pacsmooth.store import samples
+from pacsmooth.store.outputs import CERTIFICATE, CONTENTS, LEFT_OUT, REPORT, SERVER
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+CONTENTS_FORMAT = 1
+CURVE_SUFFIXES = (".csv", ".pdf", ".png")
+
+
+def report_of(file: Path) -> Path:
+    return file.with_name(REPORT) if file.name == CERTIFICATE else file.with_suffix(".html")
+
+
+def left_out_of(file: Path) -> Path:
+    return file.with_name(LEFT_OUT if file.name == CERTIFICATE else f"{file.stem}.{LEFT_OUT}")
+
+
+def write_result(
+    store: Store, run: Stage[RunSettings], file: Path, evidence: Path | None = None, curves: bool = False
+) -> Certificate:
+    """Write a run's certificate to `file`, with its companions, and its stages in `evidence` or beside it."""
+    evidence, certificate = evidence or file.parent, run_certificate(store, run)
+    contents = _derived(store, run, certificate, file, curves) | (
+        _pictures(certificate, file) if curves else {}
+    )
+    earlier = [file.with_name(name) for name in _recorded(evidence) or ()]
+    check_own([*contents, *earlier], evidence)
+    # In this order, whatever a crash leaves is known to be ours, and none of it is from another result.
+    for path in [*earlier, *contents]:
+        path.unlink(missing_ok=True)
+    hashes = {path.name: hashlib.sha256(content).hexdigest() for path, content in contents.items()}
+    write_json(evidence / CONTENTS, {"format": CONTENTS_FORMAT, "files": hashes})
+    write_folder(store, run, evidence, file)
+    for path, content in contents.items():
+        write_bytes(path, content)
+    return certificate
+
+
+def check_own(paths: list[Path], evidence: Path) -> None:
+    """Refuse to replace any of these that the result with this evidence did not write as it is now."""
+    recorded = _recorded(evidence)
+    for path in (each for each in paths if each.exists() or each.is_symlink()):
+        if recorded is None:  # A result that lists no contents wrote a report and its curves.
+            is_own = any(evidence.glob("bound/*")) and not path.name.endswith((SERVER, LEFT_OUT))
+        else:
+            is_own = path.is_file() and hash_file(path) == recorded.get(path.name)
+        if path.is_symlink() or not is_own:
+            raise InputError(
+                f"The result would overwrite {path}, which is not its own or has been edited. Move it away, "
+                "or choose another --out."
+            )
+
+
+def check_companions(
+    store: Store, run: Stage[RunSettings], certificate: Certificate, file: Path
+) -> list[str]:
+    """The names of the files beside a verified certificate, once each is known to say what it does."""
+    recorded = _recorded(store.root)
+    if recorded is None and certificate.format == FORMAT:
+        raise InputError(f"{store.root / CONTENTS} is missing. Copy the whole folder.")
+    derived = _derived(store, run, certificate, file, curves=True)
+    pictures = [file.with_suffix(suffix) for suffix in CURVE_SUFFIXES[1:]]
+    checked = []
+    for path in filter(Path.is_file, dict.fromkeys([*derived, left_out_of(file), *pictures])):
+        if certificate.format == FORMAT and path not in pictures:
+            agrees = path.read_bytes() == derived.get(path)
+        elif recorded is not None:
+            agrees = hash_file(path) == recorded.get(path.name)
+        elif path == report_of(file):
+            agrees = _shows_bounds(path.read_text(errors="replace"), certificate)
+        elif path == file.with_suffix(".csv"):
+            agrees = path.read_bytes() == derived[path]
+        else:
+            continue
+        if not agrees:
+            raise InputError(f"{path} does not follow from the certificate. It was edited, or is of another.")
+        checked.append(path.name)
+    return checked
+
+
+def _derived(
+    store: Store, run: Stage[RunSettings], certificate: Certificate, file: Path, curves: bool
+) -> dict[Path, bytes]:
+    """The companions that come out the same on every machine."""
+    found = {report_of(file): report_page(certificate).encode()}
+    if curves:
+        found[file.with_suffix(".csv")] = curves_csv(certificate).encode()
+    sample = samples.sample_stage(run)
+    if sample and LEFT_OUT in store.record(sample)["files"]:
+        found[left_out_of(file)] = store.file(sample, LEFT_OUT).read_bytes()
+    if run.has(ExportSettings):
+        from pacsmooth.runs.serving_program import program
+
+        found[file.with_name(SERVER)] = program()
+    return found
+
+
+@without_collecting()
+def _pictures(certificate: Certificate, file: Path) -> dict[Path, bytes]:
+    from pacsmooth.figures.style import save_figure
+    from pacsmooth.reports.charts import draw_risk
+
+    parts = [f"model: {subject_name(certificate)}", f"data: {certificate.data}", f"σ: {certificate.sigma:g}"]
+    if certificate.votes and certificate.attempts:
+        parts.append(f"votes: {certificate.votes:,}, for {wording.attempts(certificate.attempts)}")
+    parts.append(f"confidence: {wording.percent(certificate.confidence)} {wording.scope(certificate)}")
+    footer = "  ·  ".join([*parts, "holds only for unseen data"])
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch:
+        drawn = [Path(scratch, file.name).with_suffix(suffix) for suffix in CURVE_SUFFIXES[1:]]
+        save_figure(draw_risk(certificate, ("bound", "empirical"), footer), *drawn)
+        return {file.with_name(path.name): path.read_bytes() for path in drawn}
+
+
+def _recorded(evidence: Path) -> Mapping[str, str] | None:
+    """The hash of each companion, as it was written."""
+    if not (path := evidence / CONTENTS).exists():
+        return None
+    record = read_json(path)
+    check_format(path, record.get("format"), CONTENTS_FORMAT)
+    return {Path(name).name: digest for name, digest in record["files"].items()}
+
+
+def _shows_bounds(page: str, certificate: Certificate) -> bool:
+    """Whether the headline and the table of a report in another release's wording have these bounds."""
+    headline = re.findall(r"is at most [\d.]+%", certificate.meaning())
+    rows = zip(certificate.radii, certificate.linf_radii, certificate.bound, strict=True)
+    cells = [f"<td>{radius:g}</td><td>{linf}</td><td>{loss(bound)}</td>" for radius, linf, bound in rows]
+    return re.findall(r"is at most [\d.]+%", page) == headline and all(row in page for row in cells)

@@ -1,0 +1,1 @@
+"""What joins the method to the store. The workflow's scripts are made of these."""

@@ -1,0 +1,92 @@
+"""From a method's name and its settings to a certifier."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from pacsmooth.certifying.protocol import Certifier, Task
+from pacsmooth.certifying.trial_counts import at_most, trials_for_classes
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.choices import CERTIFIERS, HERE
+from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.stored import earlier_values
+from pacsmooth.settings.validation import validate
+from pacsmooth.stats.norms import l2_radii
+
+DESIGN_FORMAT = 1
+
+_loaded: dict[tuple[str, str], type[Certifier[Any]]] = {}
+
+
+def certifier_class(method: str, folder: Path = HERE) -> type[Certifier[Any]]:
+    """A user's own is imported from `folder`, once for each version of its files."""
+    if method in CERTIFIERS:
+        return _built_in(method)
+    if ":" not in method:
+        CERTIFIERS.check(method)
+    code = CERTIFIERS.code(method, folder)
+    key = (method, code.byte_hash)
+    if key not in _loaded:
+        _loaded[key] = _checked(method, code.load())
+    return _loaded[key]
+
+
+def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
+    """A hold-out certificate has no more trials than examples."""
+    own = validate(kind.Settings, earlier_values(kind.Settings) | (settings.model_extra or {}))
+    if settings.subset != "holdout":
+        return own
+    return own.model_copy(update={"trials": at_most(dict(own)["trials"], n, True)})
+
+
+def planned_certifier(
+    settings: TrialSettings,
+    stream: Stream,
+    n: int,
+    shape: Sequence[int],
+    labels: np.ndarray | None = None,
+    folder: Path = HERE,
+    shuffled: bool = False,
+) -> Certifier[Any]:
+    """The certifier for `n` images of this shape. Only trials by class need their labels."""
+    kind, radii = (
+        certifier_class(settings.method, folder),
+        l2_radii(settings.radii, settings.norm, math.prod(shape)),
+    )
+    if settings.by_class and labels is not None:
+        settings = settings.model_copy(
+            update={"trials": trials_for_classes(dict(settings)["trials"], labels)}
+        )
+    is_holdout, dealt = settings.subset == "holdout", labels if settings.by_class else None
+    task = Task(settings.sigma, radii, n, is_holdout, stream, dealt, shuffled)
+    return kind(own_settings(kind, settings, n), task)
+
+
+def design_record(settings: TrialSettings, certifier: Certifier[Any]) -> Json:
+    return {"format": DESIGN_FORMAT, "method": settings.method, **certifier.design()}
+
+
+@cache
+def _built_in(method: str) -> type[Certifier[Any]]:
+    return _checked(method, CERTIFIERS.load(method))
+
+
+def _checked(method: str, found: Any) -> type[Certifier[Any]]:
+    if not (isinstance(found, type) and issubclass(found, Certifier)):
+        raise InputError(f"The certifier '{method}' must be a subclass of pacsmooth.Certifier.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"The certifier '{method}' lacks {', '.join(missing)}. Add them to the class.")
+    if shared := sorted(found.Settings.model_fields.keys() & TrialSettings.model_fields.keys()):
+        raise InputError(f"The certifier '{method}' cannot have a setting '{shared[0]}'. Rename it.")
+    try:
+        found.Settings()
+    except ValidationError:
+        raise InputError(f"Each setting of the certifier '{method}' needs a valid default.") from None
+    return found

@@ -1,0 +1,43 @@
+"""Training as a job: on its device, resumable, and with its history stored."""
+
+import logging
+
+import numpy as np
+import torch
+
+from pacsmooth.data.dataset import Examples
+from pacsmooth.nets.devices import CPU, to_device
+from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings
+from pacsmooth.steps.networks import job_device
+from pacsmooth.store import artifacts
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+from pacsmooth.training.learners import Learner
+from pacsmooth.training.trainer import METRICS, Trainer
+
+log = logging.getLogger(__name__)
+
+
+def fit(
+    store: Store,
+    stage: Stage[LearnedPriorSettings | PosteriorSettings],
+    checkpoint: Checkpoint,
+    learner: Learner,
+    examples: Examples,
+) -> Json:
+    """Train the learner's module in place. Returns the facts to record."""
+    device = job_device(checkpoint)
+    learner.module.to(device)
+    images = examples.images if device == CPU else to_device(examples.images, device)
+    labels = to_device(examples.labels, device)
+    trainer = Trainer(learner, images, labels, stage.settings.train, stage.settings.descent, stage.stream)
+    with checkpoint.on_signals():
+        history = trainer.run(stage.id, checkpoint)
+    rows = np.column_stack([np.arange(1, len(history) + 1), history])
+    artifacts.write_table(store.folder(stage) / artifacts.HISTORY, ["epoch", *METRICS], rows)
+    finite = np.isfinite(history).all() and all(w.isfinite().all() for w in learner.module.parameters())
+    if not finite:
+        log.warning(f"Warning: {stage.id} diverged, so its bound is 1. Lower its learning_rate.")
+    return {"diverged": not finite, "threads": torch.get_num_threads()}

@@ -1,0 +1,94 @@
+"""What every prior starts with: the split, and a network that can be certified."""
+
+import logging
+import os
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from pacsmooth.data.class_order import image_folder_note
+from pacsmooth.data.dataset import Dataset, count_repeated_images, count_shared_images
+from pacsmooth.data.groups.groups import Groups
+from pacsmooth.data.sample import sample_of
+from pacsmooth.data.split import split_of
+from pacsmooth.nets.adapters import check_channels, normalisation_note, split_at_one_half
+from pacsmooth.nets.interface.notes import interface_notes
+from pacsmooth.nets.interface.search import gives_probability
+from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.weights import load_weights
+from pacsmooth.nets.probes import check_architecture
+from pacsmooth.runtime.arrays import Arrays, write_arrays
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
+from pacsmooth.settings.stages import PriorSettings
+from pacsmooth.steps.networks import is_normalised, new_network
+from pacsmooth.store import artifacts, samples
+from pacsmooth.store.stage import Stage
+from pacsmooth.store.store import Store
+
+log = logging.getLogger(__name__)
+
+NAMING_CLASSES = "name each logit, in order, with --classes (in a config, the source's key)"
+
+
+def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
+    """The split and, for data that are not grouped, how many images of S are exact copies."""
+    settings, groups = prior.settings, samples.data_groups(store, prior)
+    samples.check_unseen(store, prior, prior.data.context.get("path", ""), prior.data.settings.unseen)
+    if settings.split.unseen == "test" and not len(data.test):
+        raise InputError(
+            "`unseen: test` needs a source with a test part of its own, such as a folder test/. If the model "
+            "saw none of these examples, say `unseen: all`."
+        )
+    split = split_of(len(data.train), len(data.test), settings.split, groups.ids if groups else None)
+    counted = groups or Groups.alone(len(data.labels))
+    sample_of(counted, data.labels, len(data.train), settings.split, split).check(
+        "Add data." if settings.split.unseen else "Add data, or lower prior.share."
+    )
+    write_arrays(store.folder(prior) / artifacts.SPLIT, split)
+    return split, {} if groups else _exact_copies(data, split)
+
+
+def _exact_copies(data: Dataset, split: Arrays) -> Json:
+    images = artifacts.examples(data, np.arange(len(data.labels))).images
+    duplicates = count_shared_images(images, split["share"], split["sample"])
+    repeats = count_repeated_images(images, split["sample"])
+    if duplicates or repeats:
+        log.warning(
+            f"Warning: {duplicates:,} images in S are exact copies of images in the prior's share, and "
+            f"{repeats:,} of others in S. Unless that is chance, the bound may be too low. Remove them."
+        )
+    return {"duplicates": duplicates, "repeats": repeats}
+
+
+def starting_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[nn.Module, list[str]]:
+    """The network with any trained weights that it starts from, and notes on what was decided about them."""
+    settings = prior.settings
+    check_channels(settings.mean, settings.std, data.preprocessing.network_shape[0])
+    if not settings.start:
+        return new_network(store, prior), []
+    form, path = form_named(settings.model), Path(prior.context["start"])
+    if form.content(path) != settings.start.content:
+        raise InputError(f"{path} has changed since the work was planned. Run it again.")
+    network = new_network(store, prior, weights=path)
+    if form.brings_weights:
+        notes = form.notes(path, data.classes, is_normalised(settings))
+    else:
+        notes = load_weights(network, path, settings.start.key)
+    if gives_probability(network, data.preprocessing.shape):
+        split_at_one_half(network)
+    notes += interface_notes(network, len(data.classes), NAMING_CLASSES)
+    from_folders = Path(prior.data.context.get("path", os.devnull)).is_dir()
+    if from_folders and not prior.data.settings.classes:
+        notes += filter(None, [image_folder_note(data.classes)])
+    notes += filter(None, [normalisation_note(settings.mean)])
+    for note in notes:
+        log.warning(f"Warning: {note}")
+    return network, notes
+
+
+def checked_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[nn.Module, list[str]]:
+    network, notes = starting_network(store, prior, data)
+    check_architecture(network, data.preprocessing.shape, len(data.classes))
+    return network, notes

@@ -1,0 +1,80 @@
+"""The sample of a stored run: which examples its trials take, and what was left out."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from pacsmooth.data.dataset import Dataset, Examples
+from pacsmooth.data.groups.groups import GROUPS, Groups
+from pacsmooth.data.images.selection import select
+from pacsmooth.data.sample import Sample, sample_of
+from pacsmooth.data.seen_parts import check_marks, check_path
+from pacsmooth.runtime.arrays import Arrays, read_arrays
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.stages import SampleSettings, ShardSettings
+from pacsmooth.store import artifacts
+from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.store import Store
+
+# Each example's group and label. The names of their files stay with the data.
+MEMBERSHIP = "groups.safetensors"
+
+
+def sample_stage(stage: AnyStage) -> Stage[SampleSettings] | None:
+    """The first in its line. Trials that draw from all of an ungrouped S need none."""
+    return next((each for each in stage.line() if each.has(SampleSettings)), None)
+
+
+def data_groups(store: Store, stage: AnyStage) -> Groups | None:
+    """The groups that were found as its data were converted, if any were sought."""
+    return Groups.read(store.file(stage.data, GROUPS)) if stage.data.settings.group else None
+
+
+def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[str]) -> None:
+    """Refuse to certify trained weights on a part that is named for training or validation."""
+    prior = stage.prior.settings
+    if prior.start and prior.split.unseen:
+        check_marks(store.record(stage.data).get("notes", ()), unseen)
+        if path and not artifacts.description(store, stage).test:
+            check_path(path, unseen)
+
+
+def membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
+    """For each example of the data, its group's `ids`, its `copies` and its `labels`."""
+    return read_arrays(store.file(sample, MEMBERSHIP))
+
+
+def read_sample(store: Store, sample: Stage[SampleSettings]) -> Sample:
+    """The sample, drawn again from the stored groups and the split."""
+    stored = membership(store, sample)
+    return draw_sample(store, sample, Groups(stored["ids"], stored["copies"], ()), stored["labels"])
+
+
+def draw_sample(store: Store, sample: Stage[SampleSettings], groups: Groups, labels: np.ndarray) -> Sample:
+    train, split = artifacts.description(store, sample).train, checked_split(store, sample)
+    return sample_of(groups, labels, train, sample.prior.settings.split, split, sample.settings.spared)
+
+
+def indices_for(store: Store, stage: AnyStage, settings: ShardSettings) -> np.ndarray:
+    """The examples that these trials or attacks of a stage choose from."""
+    on_test, by_class = settings.subset == "test", dict(settings).get("by_class")
+    for parent in stage.parents_with(SampleSettings):
+        sample = read_sample(store, parent)
+        return sample.test if on_test else sample.by_class if by_class else sample.examples
+    data = artifacts.description(store, stage)
+    return np.arange(data.train, data.train + data.test) if on_test else checked_split(store, stage)["sample"]
+
+
+def examples_for(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
+    return select(data, indices_for(store, stage, stage.settings))
+
+
+def checked_split(store: Store, stage: AnyStage) -> Arrays:
+    stored, path = artifacts.split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
+    if shared := len(np.intersect1d(stored["share"], stored["sample"])):
+        raise InputError(
+            f"In {path}, the prior's share and S are not disjoint: {shared} examples are in both."
+        )
+    if len(np.unique(stored["sample"])) != len(stored["sample"]):
+        raise InputError(f"In {path}, S lists an example twice.")
+    return stored

@@ -1,0 +1,43 @@
+"""BatchNorm's statistics: which of them training may move, and how they come to fit the certified network."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from pacsmooth.nets.devices import generator, to_device, unit_range
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.sections import Train
+
+
+def frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
+    """The BatchNorm layers in parts that have weights, all of them frozen. Their statistics stay as well."""
+    weights = list(module.parameters())
+    if weights and not any(weight.requires_grad for weight in weights):
+        yield from (layer for layer in module.modules() if isinstance(layer, _NormBase))
+    else:
+        for child in module.children():
+            yield from frozen_norms(child)
+
+
+@torch.no_grad()
+def regather(network: nn.Module, images: np.ndarray, train: Train, stream: Stream) -> None:
+    """Set the statistics to their mean over these images under noise, with no dropout, as in a vote.
+
+    Dropout raises the variance that training sees, so without it each layer would shrink its input.
+    """
+    network.eval()
+    frozen, device = set(frozen_norms(network)), next(network.parameters()).device
+    norms = [layer for layer in network.modules() if isinstance(layer, _NormBase) and layer not in frozen]
+    batches = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
+    source = generator(stream.child("noise"), device)
+    for done, batch in enumerate(np.array_split(stream.child("order").permutation(len(images)), batches)):
+        for layer in norms:
+            layer.train()
+            layer.momentum = 1 / (done + 1)
+        clean = unit_range(to_device(images[batch], device))
+        network(clean + torch.empty_like(clean).normal_(0, train.sigma or 0, generator=source))
+    network.eval()

@@ -1,0 +1,175 @@
+"""Coverage of whole certificates, on half-space classifiers, whose risk has a closed form.
+
+An example is its distance from the boundary, and is lost at each radius that reaches that far.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.stats import binom, norm
+
+from pacsmooth.certifying.certificate import PixelSpace
+from pacsmooth.certifying.core import Evidence, Subject, certificate_of, unless_contradicted
+from pacsmooth.certifying.majority import Majority, MajoritySettings
+from pacsmooth.certifying.played import Played
+from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.sequential import Sequential, SequentialSettings
+from pacsmooth.data.groups.groups import Groups
+from pacsmooth.data.groups.relations import Relation
+from pacsmooth.data.sample import sample_of
+from pacsmooth.data.split import split_of
+from pacsmooth.runtime.streams import Stream
+from pacsmooth.settings.stages import Split
+from pacsmooth.stats.claim import Claim
+
+SIGMA, DELTA, FAR = 0.5, 0.1, 9.0
+CLAIM = Claim({"delta": DELTA})
+SUBJECT = Subject(
+    "outside", list(map(str, range(40))), PixelSpace(shape=[1], changed=None), None, "float32", "l2"
+)
+
+
+@cache
+def sequential(n, radii, holdout=True, trials=None):
+    settings = SequentialSettings(trials=trials or n, alpha=0.001, max_votes=256, lead=False)
+    return Sequential(settings, Task(SIGMA, radii, n, holdout, shuffled=True))
+
+
+def played(certifier, distances, rng, labels=None):
+    trials = np.arange(certifier.total)
+    examples = trials if certifier.task.holdout else rng.integers(len(distances), size=len(trials))
+    right = norm.cdf(distances[examples] / SIGMA)
+    counts = certifier.play(trials, lambda positions, votes: rng.binomial(votes, right[positions]))
+    return Played.of("sequential", certifier, np.column_stack([trials, examples, counts]), labels)
+
+
+def assert_covers(misses):
+    assert sum(misses) <= binom.isf(1e-3, len(misses), DELTA), f"{np.mean(misses):.0%} are false"
+
+
+@pytest.mark.parametrize("route", ["hold-out", "pac-bayes"])
+def test_groups(route):
+    """Half of the patients are hard, and 80% of their photos fail, though never the first one.
+
+    The network is right on each patient whom it has seen, and easy patients have more photos.
+    """
+    rng, misses, bounds = np.random.default_rng(0), [], []
+    for repeat in range(100):
+        is_hard = rng.random(120) < 0.5
+        patients = np.repeat(np.arange(120), np.where(is_hard, 5, 15))
+        is_first = np.diff(patients, prepend=-1) > 0
+        groups = Groups.of(np.arange(len(patients)), (), Relation("patient", patients))
+        settings = Split(seed=repeat, share=0.5, tuning_examples=0)
+        split = split_of(len(patients), 0, settings, groups.ids)
+        fails = is_hard[patients] & ~is_first & ~np.isin(patients, patients[split["share"]])
+        examples = sample_of(groups, patients % 2, len(patients), settings, split).examples
+
+        distances = np.where(fails[examples], -FAR, FAR)
+        if route == "hold-out":
+            evidence, claim = Evidence(played(sequential(len(examples), (0,)), distances, rng)), CLAIM
+        else:
+            evidence = Evidence(played(sequential(len(examples), (0,), False, 2000), distances, rng), cost=0)
+            claim = Claim({"delta": DELTA / 2, "delta_sampling": DELTA / 2})
+        bounds += certificate_of(evidence, claim, SUBJECT).bound
+        misses.append(bounds[-1] < 0.4)
+    assert_covers(misses)
+    assert np.mean(bounds) < 0.7
+
+
+def test_a_whole_table():
+    """Forty classes at four radii. The distances lie midway between those, so that no vote is in doubt."""
+    radii, n, rng, misses = (0, 0.3, 0.6, 0.9), 2000, np.random.default_rng(0), []
+    risk = np.array([0.2, 0.4, 0.6, 0.8])
+    for _ in range(30):
+        distances = rng.choice([-0.15, 0.15, 0.45, 0.75, FAR], n)
+        trials = played(sequential(n, radii), distances, rng, labels=rng.integers(40, size=n))
+        certificate = certificate_of(Evidence(trials), CLAIM, SUBJECT)
+        table = np.array([certificate.bound, *(each.bound for each in certificate.per_class)])
+        assert table.shape == (41, 4)
+        misses.append((table < risk).any())
+    assert_covers(misses)
+
+
+def test_a_whole_curve():
+    radii, n, rng, misses = tuple(np.arange(12) / 20), 400, np.random.default_rng(0), []
+    certifier, risk = sequential(n, radii), np.arange(1, 13) / 13
+    for _ in range(150):
+        # As if each trial had endless votes, which is the worst case for the bound.
+        losses = (rng.random(n)[:, None] < risk).sum(axis=0).tolist()
+        trials = Played("sequential", certifier, np.zeros((0, 2 + len(certifier.columns)), int), None, losses)
+        misses.append((certificate_of(Evidence(trials), CLAIM, SUBJECT).bound < risk).any())
+    assert_covers(misses)
+
+
+def test_the_best_of_ten_tries():
+    """Ten checkpoints with a risk of 0.3, each failing on examples of its own."""
+    n, rng, misses = 300, np.random.default_rng(0), []
+    for _ in range(100):
+        tries = [
+            played(sequential(n, (0,)), rng.choice([-FAR, FAR], n, p=[0.3, 0.7]), rng) for _ in range(10)
+        ]
+        bounds = [
+            certificate_of(Evidence(each), replace(CLAIM, try_number=number), SUBJECT).bound[0]
+            for number, each in enumerate(tries, 1)
+        ]
+        misses.append(min(bounds) < 0.3)
+    assert_covers(misses)
+
+
+@pytest.mark.parametrize("attempts", [None, 30])
+def test_attempts(attempts):
+    radii, votes, n, population = (0, 0.25), 7, 300, np.array([0.2, 0.6, 0.9, 1.3, FAR])
+    once = binom.cdf(votes // 2, votes, norm.cdf((population[:, None] - np.array(radii)) / SIGMA))
+    risks = {count: (1 - (1 - once) ** count).mean(axis=0) for count in (1, 30, 1000)}
+    settings = MajoritySettings(
+        trials=n, alpha=0.01, max_votes=4096, classifier_votes=votes, attempts=attempts
+    )
+    certifier, rng, misses, slacks = (
+        Majority(settings, Task(SIGMA, radii, n, True)),
+        np.random.default_rng(0),
+        [],
+        [],
+    )
+    for repeat in range(40):
+        certifier.task = replace(certifier.task, stream=Stream((repeat,)))
+        made = certificate_of(Evidence(played(certifier, rng.choice(population, n), rng)), CLAIM, SUBJECT)
+        assert (made.attempts, made.other_attempts.attempts) == ((30, 1) if attempts else (1, 1000))
+        slacks.append([each.bound - risks[each.attempts] for each in (made, made.other_attempts)])
+        misses.append(np.min(slacks[-1]) < 0)
+    assert_covers(misses)
+    assert np.mean(slacks, axis=0).max() < 0.15
+
+
+@pytest.mark.parametrize(("test_risk", "withheld"), [(0.1, 0), (0.4, 40)])
+def test_only_a_false_bound_is_withheld(test_risk, withheld):
+    rng, count = np.random.default_rng(0), 0
+    for _ in range(40):
+        main = played(sequential(2000, (0,)), rng.choice([-FAR, FAR], 2000, p=[0.1, 0.9]), rng)
+        distances = rng.choice([-FAR, FAR], 300, p=[test_risk, 1 - test_risk])
+        test = played(sequential(300, (0,), False, 2000), distances, rng)
+        made = unless_contradicted(certificate_of(Evidence(main), CLAIM, SUBJECT), test, "outside")
+        assert bool(made.withheld) == (made.bound == [1])
+        count += bool(made.withheld)
+    assert count == withheld
+
+
+@pytest.mark.parametrize(("columns", "classes"), [(0, 0), (0, 10), (1, 3), (2, 1000)])
+def test_all_shares_of_all_tries_sum_to_at_most_one(columns, classes):
+    shares = [Claim({"delta": DELTA}, "all", k).shares(columns, classes) for k in range(1, 2000)]
+    total = sum(each.main + columns * each.column + classes * each.each_class for each in shares)
+    assert total == pytest.approx(1 - 1 / 2000)
+
+
+@pytest.mark.parametrize("spread", [0.3, 1, 3])
+@pytest.mark.parametrize("count", [9, 16])
+def test_a_first_try_costs_little_beside_each_radius_alone(spread, count):
+    radii, rng = tuple(np.linspace(0, 2 * SIGMA, count)), np.random.default_rng(0)
+    certifier = Sequential(SequentialSettings(trials=1000), Task(SIGMA, radii, 1000, True))
+    evidence = Evidence(played(certifier, rng.normal(0.5, spread, 1000), rng, rng.integers(10, size=1000)))
+    alone, first = (
+        certificate_of(evidence, claim, SUBJECT).bound
+        for claim in (Claim({"delta": 0.03}, "each"), Claim({"delta": 0.03}, "all", 1))
+    )
+    assert 0 < np.max(np.subtract(first, alone)) <= 0.025

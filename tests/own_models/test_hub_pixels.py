@@ -1,0 +1,128 @@
+"""A hub's model gets just the pixels that its own library would give it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import save_model
+
+from pacsmooth.nets.adapters import adapt, normalised
+from pacsmooth.nets.loading import hub_config, hub_processor
+from pacsmooth.nets.loading.hub_networks import hub_network
+from pacsmooth.runtime.errors import InputError
+
+IMAGE = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+PIXELS = torch.from_numpy(IMAGE).permute(2, 0, 1)[None] / 255
+STATED = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.47853944, 0.4732864, 0.47434163]}
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("model").mkdir()
+    return Path("model")
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(hub_config, "_ask_processor", lambda request: hub_processor.normalisation(**request))
+
+
+def describe(folder, model_type, settings, file=hub_config.PREPROCESSOR):
+    (folder / "model.safetensors").touch()
+    (folder / hub_config.CONFIG).write_text(json.dumps({"model_type": model_type}))
+    (folder / file).write_text(json.dumps(settings))
+
+
+def our_network(folder):
+    found = hub_config.find_hub_model(str(folder))
+    network = adapt(hub_network(found.name, found.config, len(found.classes), found.weights))
+    return normalised(network, found.mean, found.std).eval()
+
+
+def library_pixels(folder):
+    processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    unchanged = {"do_resize": False, "do_center_crop": False}
+    return processor(Image.fromarray(IMAGE), return_tensors="pt", **unchanged)["pixel_values"]
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("efficientnet", STATED),
+        ("efficientnet", STATED | {"include_top": False}),
+        ("efficientnet", STATED | {"rescale_offset": True, "rescale_factor": 1 / 127.5}),
+        ("efficientnet", STATED | {"do_normalize": False}),
+        ("vit", {}),
+        ("vit", {"do_normalize": False}),
+        ("vit", STATED | {"do_rescale": False}),
+        ("vit", STATED | {"rescale_factor": 1 / 256}),
+        ("vit", {"image_mean": 0.25, "image_std": 2}),
+        ("vit", STATED | {"include_top": True, "rescale_offset": True}),  # ViT ignores both.
+        ("resnet", {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 32}),
+        ("levit", {}),
+        ("mobilevit", {"do_flip_channel_order": False}),
+    ],
+)
+def test_the_normalisation_is_that_of_the_librarys_processor(folder, in_this_process, model_type, settings):
+    describe(folder, model_type, settings)
+    found = hub_config.find_hub_model(str(folder))
+    ours = normalised(torch.nn.Identity(), found.mean, found.std)(PIXELS)
+    torch.testing.assert_close(ours, library_pixels(folder).float(), rtol=2e-5, atol=5e-5)
+
+
+def test_stated_values_keep_their_digits_and_so_their_stages(folder, in_this_process):
+    describe(folder, "vit", {"image_processor": STATED}, hub_config.PROCESSOR)
+    found = hub_config.find_hub_model(str(folder))
+    assert (list(found.mean), list(found.std)) == (STATED["image_mean"], STATED["image_std"])
+
+
+def test_a_processor_that_turns_the_channels_round_by_default_is_refused(folder):
+    describe(folder, "mobilevit", {})
+    with pytest.raises(InputError, match=r"does more than.*ONNX"):
+        hub_config.find_hub_model(str(folder))
+
+
+def test_an_efficientnet_gives_the_logits_of_its_library(folder, monkeypatch):
+    torch.manual_seed(0)
+    sizes = {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128, "initializer_range": 0.5}
+    model = transformers.EfficientNetForImageClassification(transformers.EfficientNetConfig(**sizes)).eval()
+    model.save_pretrained(folder)
+    transformers.EfficientNetImageProcessor(**STATED).save_pretrained(folder)
+    ours, seen = our_network(folder), []
+    ours.efficientnet.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    pixels = library_pixels(folder)
+    torch.testing.assert_close(ours(PIXELS), model(pixels).logits, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(seen[0], pixels, rtol=2e-5, atol=5e-5)
+    monkeypatch.delattr(hub_config.subprocess, "run")  # The answer was kept.
+    assert hub_config.find_hub_model(str(folder)).std == pytest.approx(
+        np.square(STATED["image_std"]), rel=1e-5
+    )
+
+
+TIMM = {"input_size": [3, 32, 32], "crop_pct": 1.0, "num_classes": 3}
+TIMM_STATED = TIMM | {"mean": [0.1, 0.2, 0.3], "std": [0.5, 0.4, 0.3]}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        TIMM_STATED | {"labels": ["a", "b", "c"]},
+        TIMM | {"labels": ["a", "b", "c"]},
+        {"pretrained_cfg": TIMM_STATED, "label_names": ["a", "b", "c"]},
+        {"pretrained_cfg": TIMM, "label_names": ["a", "b", "c"], "num_classes": 3},
+    ],
+)
+def test_a_timm_model_gives_the_logits_of_its_library(folder, config):
+    torch.manual_seed(0)
+    save_model(timm.create_model("test_convnext", num_classes=3), folder / "model.safetensors")
+    (folder / hub_config.CONFIG).write_text(json.dumps({"architecture": "test_convnext"} | config))
+    theirs = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))
+    torch.testing.assert_close(our_network(folder)(PIXELS), theirs(transform(Image.fromarray(IMAGE))[None]))
+    assert hub_config.find_hub_model(str(folder)).classes == ("a", "b", "c")

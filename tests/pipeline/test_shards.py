@@ -1,0 +1,141 @@
+"""What planning learns from a look at a user's data and network: the shards, and the weights' names."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from studies import write_bars
+from torch import nn
+
+from pacsmooth.nets import inspection
+from pacsmooth.nets.onnx.flops import count_file_flops
+from pacsmooth.planning.cost import networks
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import Study
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.stages import TrialSettings
+
+NETWORKS = """
+from torch import nn
+
+def small(num_classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, num_classes))
+
+def large(num_classes):
+    features = nn.Conv2d(1, 256, 9), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    return nn.Sequential(*features, nn.Linear(256, num_classes))
+
+def with_dropout(num_classes, dropout):
+    return nn.Sequential(nn.Flatten(), *[nn.Dropout(dropout)] * bool(dropout), nn.Linear(784, num_classes))
+
+def needs_a_file():
+    open("absent.pt")
+"""
+PAC_BAYES = {"certify": {"route": "pac-bayes", "test_trials": 0, "holdout_trials": 0}}
+AS_IT_IS = {"unseen": "all", "prior": {"epochs": 0}}
+
+
+@pytest.fixture(autouse=True)
+def _data_and_networks():
+    write_bars("bars.npz", side=28)
+    Path("nets.py").write_text(NETWORKS)
+
+
+@pytest.fixture
+def looks(monkeypatch):
+    """The models that were looked at. That happens in this process, to spare starting torch."""
+    seen = []
+
+    def inspect(request):
+        seen.append(request["model"])
+        return inspection.inspect(request)
+
+    monkeypatch.setattr(networks, "_inspect", inspect)
+    return seen
+
+
+def planned(source="bars.npz", name="own", **run):
+    return Plan(Study({"sources": {name: source}, "runs": {name: run}, "figures": {}})).run(name)
+
+
+def shards(**run):
+    return planned(**run).find(TrialSettings).settings.shards
+
+
+def test_shards_follow_the_networks_operations(looks):
+    """2,000 trials of about 2,500 votes, at 16 thousand and at 17 million operations a vote."""
+    assert [shards(model=f"nets:{name}", **PAC_BAYES) for name in ("small", "large", "small")] == [1, 8, 1]
+    assert looks == ["nets:small", "nets:large"]
+
+
+def test_little_work_takes_no_look(looks):
+    few = {"certify": PAC_BAYES["certify"] | {"trials": 10, "max_votes": 64}}
+    assert (shards(model="nets:large", **few), looks) == (1, [])
+
+
+def test_a_small_stand_in_is_not_taken_for_the_named_set():
+    assert shards(name="mnist", preset="laptop", certify={"route": "holdout"}) == 1
+
+
+def test_all_of_a_folder_counts_if_the_model_saw_none_of_it(looks):
+    for number in range(600):
+        Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (28, 28), number % 256).save(f"photos/{number % 2}/{number}.png")
+    Path("weights.pt").touch()
+    # 600 × 2,500 votes of 17 million operations are 2.5e13, and a shard takes at least 1e13.
+    assert shards(source="photos", model="nets:large", checkpoint="weights.pt", **AS_IT_IS) == 2
+
+
+def test_a_copy_of_the_study_plans_the_same_ids_with_no_memory_of_the_look(tmp_path, monkeypatch):
+    first = planned(model="nets:large", **PAC_BAYES)
+    assert first.find(TrialSettings).settings.shards == 8
+    copy = shutil.copytree(".", tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake", "copy"))
+    monkeypatch.chdir(copy)
+    monkeypatch.setattr(networks, "_inspect", inspection.inspect)
+    assert planned(model="nets:large", **PAC_BAYES).id == first.id
+
+
+def test_a_model_that_this_machine_cannot_make_is_refused_and_not_guessed_at(looks):
+    with pytest.raises(InputError, match=r"nets:needs_a_file.*absent\.pt"):
+        shards(model="nets:needs_a_file", **PAC_BAYES)
+    assert not any("obstacle" in path.read_text() for path in Path(".snakemake").rglob("*.json"))
+
+
+def test_attention_is_counted():
+    layer = nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+    products = 50 * (4 * 32 * 32 + 2 * 32 * 64) + 2 * 50 * 50 * 32
+    assert inspection.count_flops(nn.Sequential(nn.Flatten(1, 2), layer).eval(), (1, 50, 32)) == 2 * products
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_model_files_are_counted(looks):
+    network = nn.Sequential(nn.Conv2d(1, 8, 5), nn.Flatten(), nn.Linear(8 * 24 * 24, 3)).eval()
+    images, flops = torch.zeros(2, 1, 28, 28), 2 * 8 * 24 * 24 * (25 + 3)
+    for axes in ({}, {"x": {0: "n", 2: "height", 3: "width"}}):
+        torch.onnx.export(
+            network, (images,), "model.onnx", input_names=["x"], dynamic_axes=axes, dynamo=False
+        )
+        assert count_file_flops(Path("model.onnx"), (1, 28, 28)) == flops
+    torch.export.save(torch.export.export(network, (images,)), "model.pt2")
+    for file in ("model.onnx", "model.pt2"):
+        assert networks.counted_flops(planned(model=file, **AS_IT_IS), (1, 28, 28)) == flops
+
+
+@pytest.mark.parametrize(
+    ("run", "right", "wrong"),
+    [
+        ({"model": "generic"}, "head*", "haed*"),
+        ({"model": "nets:with_dropout", "prior": {"dropout": 0}}, "1", "2"),
+        ({"model": "nets:with_dropout", "prior": {"dropout": 0.1}}, "2.weight", "1"),
+    ],
+)
+def test_a_pattern_that_matches_no_weight_is_refused_in_planning(looks, run, right, wrong):
+    def plan_with(pattern):
+        return planned(**run | {"prior": run.get("prior", {}) | {"layer_std": {pattern: 0.1}}})
+
+    assert plan_with(right).posterior.settings.layer_std == {right: 0.1}
+    with pytest.raises(InputError, match="matches no weight"):
+        plan_with(wrong)
+    assert len(looks) == 1
