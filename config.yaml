@@ -79,7 +79,7 @@ figures:
     ylim: auto
   fig9:
     caption: The effect of the prior's width.
-    sweep: {prior.std: [0.005, 0.01, 0.015, 0.02, 0.03]}
+    sweep: {prior.std: [0.005, 0.01, 0.015, 0.02, 0.03, 0.06]}
     runs: [cifar10_radius05]
     size: column
     ylim: auto
