@@ -130,6 +130,20 @@ def test_the_average_radius_takes_bounds_that_hold_together_where_the_runs_do_no
     assert "alone" not in drawn.get_supxlabel()
 
 
+def test_runs_on_different_data_share_delta_but_do_not_compete(sweep, configure):
+    runs = {
+        "low": {"data": "bars", "sigma": 0.25},
+        "high": {"data": "bars"},
+        "apart": {"data": "other", "seed": 1},
+    }
+    other = {"other": {"path": "bars.npz", "title": "other bars"}}
+    configure(sources=other, runs=runs, tables={"t": {"runs": list(runs), "best_of": "run", "radii": [0]}})
+    rows, caption = table_of(sweep)
+    assert [name for name, _ in rows] == ["Best on bars.npz", "Best on other bars"]
+    assert f"{rows[1][1][-3:]} apart" in caption
+    assert "97% for all 3 runs and all radii at once" in caption
+
+
 def test_a_withheld_run_cannot_win_by_its_higher_joint_bound(sweep, configure, monkeypatch):
     configure(tables={"t": {"figure": "grid", "best_of": "all", "radii": [0]}})
     store, table = build(sweep, "t", "table")

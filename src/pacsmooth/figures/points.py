@@ -60,10 +60,10 @@ def shown_in(curves: Curves, panel: Axes) -> list[Shown]:
         return [Shown(line, _points(curves, line, line.curve, panel.radii)) for line in panel.series]
     rivals = dict[str, list[Line]]()
     for line in panel.series:
-        kept = _without(line, best_of)
+        kept = _without(line, best_of, panel)
         rivals.setdefault(hash_json([kept.base, kept.swept, kept.curve]), []).append(line)
     return [
-        Shown(_without(lines[0], best_of), _best_points(curves, lines, panel.radii))
+        Shown(_without(lines[0], best_of, panel), _best_points(curves, lines, panel.radii))
         for lines in rivals.values()
     ]
 
@@ -114,12 +114,17 @@ def by_radius(points: list[Json]) -> dict[float | None, list[Json]]:
     return found
 
 
-def _without(line: Line, keys: tuple[str, ...]) -> Line:
+def _without(line: Line, keys: tuple[str, ...], panel: Axes) -> Line:
+    """What a line shares with its rivals. Runs on different data are none."""
     changes: Json = {
         "swept": {key: value for key, value in line.swept.items() if key not in keys},
         "seeds": (),
     }
-    return line.model_copy(update=changes | ({"base": "Best", "is_labelled": False} if RUN in keys else {}))
+    if RUN in keys:
+        has_other_data = any(each.seeds[0].data != line.seeds[0].data for each in panel.series)
+        name = f"Best on {line.seeds[0].data}" if has_other_data else "Best"
+        changes |= {"base": name, "is_labelled": False}
+    return line.model_copy(update=changes)
 
 
 def _winner(display: DisplaySettings, line: Line) -> str:
