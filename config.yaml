@@ -1,7 +1,7 @@
 # Every key is described in docs/config.md. Settings are layered: the preset, then any section given at
 # this level (such as `posterior: {kl_weight: 1}`), then a run's own.
 
-preset: paper  # paper, paper-fast, laptop or demo
+preset: paper  # paper, paper-fast, narrow, laptop or demo
 seed: 0
 data_dir: data  # searched before any download
 

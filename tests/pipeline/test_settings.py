@@ -113,7 +113,7 @@ def test_a_run_beats_the_top_level_which_beats_the_preset():
     assert runs["cifar10_no_kl"].model == "cifar10_small"
 
 
-@pytest.mark.parametrize("preset", ["paper", "paper-fast", "paper-text", "laptop", "demo"])
+@pytest.mark.parametrize("preset", ["paper", "paper-fast", "paper-text", "narrow", "laptop", "demo"])
 def test_every_preset_speaks_at_97_percent(preset):
     assert {round(sum(deltas(run).values()), 9) for run in Study({"preset": preset}).runs.values()} == {0.03}
 

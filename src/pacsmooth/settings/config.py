@@ -29,7 +29,7 @@ def _names(classes: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
-Preset = Literal["paper", "paper-fast", "paper-text", "laptop", "demo"]
+Preset = Literal["paper", "paper-fast", "paper-text", "narrow", "laptop", "demo"]
 
 
 class Shared(Section):
