@@ -1,7 +1,7 @@
 import pandas as pd
 from studies import build, new_study, snakemake
 
-LINES = {1: 4, 2: 4, 3: 6, 4: 4, 5: 12, 6: 12, 7: 6, 8: 10, 9: 10}
+LINES = {1: 4, 2: 4, 3: 6, 4: 4, 5: 12, 6: 12, 7: 6, 8: 10, 9: 12}
 
 
 def test_snakemake_builds_all_nine_figures_and_each_kind_of_report(tmp_path):
@@ -20,4 +20,4 @@ def test_snakemake_builds_all_nine_figures_and_each_kind_of_report(tmp_path):
         assert len(table) == 3 * lines
         assert table["value"].between(0, 1).all()
     assert all("stand-in" in (tmp_path / report).read_text() for report in reports)
-    assert len(list(tmp_path.glob("results/store/posterior/*/done"))) == 26
+    assert len(list(tmp_path.glob("results/store/posterior/*/done"))) == 27

@@ -23,9 +23,9 @@ def paper():
     return {stage.id: stage for name in PAPER_FIGURES for stage in plan.figure(name).line()}.values()
 
 
-def test_the_nine_figures_need_26_posteriors_on_15_trained_priors(paper):
+def test_the_nine_figures_need_27_posteriors_on_15_trained_priors(paper):
     kinds = Counter(stage.kind for stage in paper)
-    assert (kinds["posterior"], kinds["prior"], kinds["random_prior"], kinds["data"]) == (26, 15, 1, 2)
+    assert (kinds["posterior"], kinds["prior"], kinds["random_prior"], kinds["data"]) == (27, 15, 1, 2)
 
 
 def test_a_shard_is_planned_to_fit_four_hours(paper):
