@@ -1,7 +1,8 @@
+"""`pacsmooth clean` and `pacsmooth status`: what a study still needs."""
+
 import json
 import re
 import shutil
-import tarfile
 from contextlib import chdir
 from pathlib import Path
 
@@ -10,19 +11,12 @@ import yaml
 from studies import build, copy_with_links, plan_of, save_config, still_to_run
 
 from pacsmooth.planning.invocations import PLAIN, Invocation, remember
-from pacsmooth.runtime.files import hash_file, hash_json, write_json
-from pacsmooth.runtime.new_files import new_file
+from pacsmooth.runtime.files import hash_json, write_json
 from pacsmooth.store.locks import locked
 from pacsmooth.store.studies import sign_in
 
 DROPPED = "own-sigma-0.25-bound_delta-0.01-seed-0"
 ONE_SIGMA = {"grid": {"sweep": {"sigma": [0.5]}}}
-OWN_NETWORK = """from torch import nn
-from parts.widths import PIXELS
-
-def make(num_classes):
-    return nn.Sequential(nn.Flatten(), nn.Linear(PIXELS, num_classes))
-"""
 
 
 def files(folder):
@@ -345,85 +339,3 @@ def test_status_names_each_runs_state(sweep, configure, command):
     assert "no longer reached" in said
     configure(certify={"trials": 41})
     assert f"{DROPPED} out of date 3 of 5" in command("status")
-
-
-@pytest.fixture
-def unpacked(sweep, configure, command, tmp_path):
-    (sweep / "parts").mkdir()
-    (sweep / "parts/widths.py").write_text("PIXELS = 144\n")
-    (sweep / "net.py").write_text(OWN_NETWORK)
-    (sweep / "secret.py").write_text("")
-    configure(runs={"mine": {"data": "bars", "model": "net:make"}}, tables={"t": {"runs": ["mine"]}})
-    build(sweep, "t", "table")
-    command("archive")
-    with tarfile.open("archive.tar.gz") as archive:
-        archive.extractall(tmp_path / "referee", filter="data")
-    with chdir(tmp_path / "referee"):
-        shutil.rmtree(sweep)
-        yield tmp_path / "referee/archive"
-        sweep.mkdir()
-
-
-def test_an_archive_holds_code_and_no_images_and_verifies_elsewhere(unpacked, command):
-    names = {path.relative_to(unpacked).as_posix() for path in unpacked.rglob("*")}
-    assert {"config.yaml", "net.py", "parts/widths.py", "requirements.txt", "figures/grid.pdf"} <= names
-    assert not [name for name in names if name.endswith((".npy", ".npz", "secret.py"))]
-    said = command("verify", unpacked)
-    assert (said.count("ok: run"), said.count("follows from the runs")) == (9, 2)
-
-
-@pytest.mark.parametrize("name", ["figures/grid.csv", "results/runs/mine/certificate.json"])
-def test_a_forged_archive_fails_even_with_a_matching_manifest(unpacked, command, name):
-    text = (unpacked / name).read_text()
-    (unpacked / name).write_text(
-        text.replace(",0.25,0.", ",0.25,0.0").replace('"bound": [\n  0.', '"bound": [\n  0.0')
-    )
-    assert "not the file that was packed" in command("verify", unpacked, fails=True)
-    manifest = json.loads((unpacked / "archive.json").read_text())
-    manifest["files"][name] = hash_file(unpacked / name)
-    (unpacked / "archive.json").write_text(json.dumps(manifest))
-    said = command("verify", unpacked, fails=True)
-    assert "do not follow from the runs" in said or "but the stored files give" in said
-    manifest["outputs"] = [
-        each for each in manifest["outputs"] if not each.startswith(("figure", "run/mine"))
-    ]
-    (unpacked / "archive.json").write_text(json.dumps(manifest))
-    assert "nothing vouches for it" in command("verify", unpacked, fails=True)
-
-
-def test_archive_leaves_a_dangling_link_alone(sweep, command):
-    Path("archive.tar.gz").symlink_to("unmounted.tar.gz")
-    assert "is there already" in command("archive", fails=True)
-    assert Path("archive.tar.gz").is_symlink()
-    assert not Path("unmounted.tar.gz").exists()
-
-
-def test_archive_spares_a_file_that_appears_while_it_works(sweep, command, monkeypatch):
-    def hash_and_intrude(path):
-        Path("archive.tar.gz").write_text("mine")
-        return hash_file(path)
-
-    monkeypatch.setattr("pacsmooth.runs.archive.hash_file", hash_and_intrude)
-    assert "is there already" in command("archive", fails=True)
-    assert Path("archive.tar.gz").read_text() == "mine"
-
-
-def test_init_spares_a_dangling_link_and_a_file_that_appears_while_it_works(tmp_path, command, monkeypatch):
-    make_folder = Path.mkdir
-
-    def make_and_intrude(path, **options):
-        make_folder(path, **options)
-        (tmp_path / "config.yaml").write_text("mine")
-
-    (tmp_path / ".gitignore").symlink_to("unmounted")
-    monkeypatch.setattr(Path, "mkdir", make_and_intrude)
-    assert command("init", tmp_path).count("Kept") == 2
-    assert (tmp_path / "config.yaml").read_text() == "mine"
-    assert (tmp_path / ".gitignore").is_symlink()
-    assert not (tmp_path / "unmounted").exists()
-
-
-def test_a_new_file_that_fails_leaves_nothing_in_the_way(tmp_path):
-    with pytest.raises(KeyboardInterrupt), new_file(tmp_path / "half"):
-        raise KeyboardInterrupt
-    assert not (tmp_path / "half").exists()
