@@ -93,6 +93,17 @@ def test_the_paper_report_sets_figure_3s_pgd_error_against_its_empirical_loss(st
     found = [each.estimate.value for each in smoothing_beats_pgd_error(report.results)]
     assert found == pytest.approx(attacked.to_numpy() - certified.to_numpy())
     assert any(found)
+    checks = smoothing_beats_pgd_error(report.results)
+    assert cells(report.parts[0].claims()) == [[c.what, c.numbers, c.wanted, c.verdict] for c in checks]
+
+
+@pytest.mark.parametrize(("run", "judged"), [("mnist", True), ("own", False)])
+def test_only_a_figure_of_the_papers_runs_is_set_against_its_claims(study, run, judged):
+    runs = {"own": {"data": "mnist"}}
+    studies.write_config(study, runs=runs, figures={"fig1": {"panels": [{"runs": [run]}]}})
+    text = parsed(FigureReport(*studies.build(study, "fig1", "figure")).claims()).text
+    assert ("Figure 1, with adversarial training" in text) == judged
+    assert "No evidence" not in text
 
 
 def test_a_figure_shows_its_seeds_and_names_what_diverged(study):

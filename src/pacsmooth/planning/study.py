@@ -29,6 +29,7 @@ from pacsmooth.settings.displays import Display, Figure, Series, Table
 from pacsmooth.settings.fields import Section
 from pacsmooth.settings.layers import merge
 from pacsmooth.settings.sections import Certify
+from pacsmooth.settings.stages import CUSTOM
 from pacsmooth.settings.stored import explicit, stored
 from pacsmooth.settings.validation import validate
 from pacsmooth.settings.yaml_files import read_yaml
@@ -137,7 +138,7 @@ class Study:
         preset, ancestry = preset_named(settings.preset), self._ancestry(self._origins[name][0])
         shipped_names = {*preset["data"], *preset.get("runs", {})}
         stems_from_shipped = settings.data in preset["data"] and not shipped_names.isdisjoint(ancestry)
-        return f"{settings.preset} (modified)" if stems_from_shipped else "custom"
+        return f"{settings.preset} (modified)" if stems_from_shipped else CUSTOM
 
     def signature(self, name: str) -> str:
         """Of a run's name and its settings, less those that a faithful reproduction may change."""

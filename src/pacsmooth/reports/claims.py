@@ -1,7 +1,7 @@
 """What the paper concludes from its figures, each claim as a rule on their curves."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -345,3 +345,8 @@ def claims_table(figures: Figures) -> pd.DataFrame:
     decided = [(claim, deciding(claim.checks(figures))) for claim in CLAIMS]
     rows = [(claim.statement, claim.figures, by.verdict, str(by), claim.rule) for claim, by in decided]
     return pd.DataFrame(rows, columns=["Claim", "Figures", "Verdict", "Deciding check", "Rule"])
+
+
+def checks_table(checks: Iterable[Check]) -> pd.DataFrame:
+    rows = [(each.what, each.numbers, each.wanted, each.verdict) for each in checks]
+    return pd.DataFrame(rows, columns=["Check", "Mean (95% interval)", "Must be", "Verdict"])

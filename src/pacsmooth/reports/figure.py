@@ -1,6 +1,7 @@
 """The report on one figure."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 
 import pandas as pd
@@ -12,18 +13,31 @@ from pacsmooth.figures.style import Drawing
 from pacsmooth.figures.tables import printed
 from pacsmooth.figures.words import word_for
 from pacsmooth.reports.blocks import Block, heading, paragraphs, picture, table
+from pacsmooth.reports.claims import CLAIMS, checks_table
 from pacsmooth.reports.run import show_kl
 from pacsmooth.reports.subject import Report
+from pacsmooth.reports.verdicts import Attacked, Result
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.stages import FigureSettings, RunSettings
+from pacsmooth.settings.stages import CUSTOM, FigureSettings, RunSettings
+from pacsmooth.steps.counts import attack_errors
+from pacsmooth.store.artifacts import diverged as has_diverged
+
+SCALE = (
+    "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "
+    "other data does not refute the paper, and one that holds does not confirm its numbers."
+)
 
 
 class FigureReport(Report[FigureSettings]):
     @cached_property
     def certificates(self) -> list[Certificate]:
         return [run_certificate(self.store, run) for run in self.stage.parents_with(RunSettings)]
+
+    @cached_property
+    def results(self) -> list[Result]:
+        return [*self.certificates, *self._attacked()]
 
     @cached_property
     def points(self) -> pd.DataFrame:
@@ -63,6 +77,17 @@ class FigureReport(Report[FigureSettings]):
                 shown += heading(self._title(str(curve)), 4) + _along(along, rows, rows["series"])
         return shown
 
+    def claims(self) -> Block:
+        """The checks of the paper's claims that this figure answers alone."""
+        settings, shown = self.stage.settings, Block()
+        if any(repeat.preset == CUSTOM for repeat in settings.repeats):
+            return shown  # A study of one's own has a fig1 too.
+        for claim in CLAIMS:
+            if checks := [each for each in claim.checks({settings.name: self.results}) if each.estimate]:
+                shown += heading(claim.statement, 3) + table(checks_table(checks), "words")
+        title = heading("The paper's claims") + paragraphs(SCALE, style="note")
+        return title + shown if shown.markup else shown
+
     def runs(self) -> Block:
         certificates = {each.run: each for each in self.certificates}
         rows = []
@@ -75,6 +100,14 @@ class FigureReport(Report[FigureSettings]):
         notes = dict.fromkeys(note for each in self.certificates for note in each.notes)
         listed = pd.DataFrame(rows).drop_duplicates().fillna("–")
         return table(listed, "words") + paragraphs(*notes, style="note")
+
+    def _attacked(self) -> Iterator[Attacked]:
+        lines = self.stage.settings.lines
+        for repeat in (repeat for line in lines if line.curve == "pgd" for repeat in line.seeds):
+            shards = [self.store.stage(each) for each in repeat.stages]
+            if errors := attack_errors(self.store, shards):
+                trained = shards[0].parents[0].stored | {"seed": repeat.seed}
+                yield Attacked(repeat.run, trained, has_diverged(self.store, shards[0]), **errors)
 
     def _title(self, curve: str) -> str:
         if curve not in CURVES:

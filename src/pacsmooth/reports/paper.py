@@ -1,23 +1,16 @@
 """The report on the whole paper."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import pandas as pd
 
 from pacsmooth.reports.blocks import Block, facts, folded, heading, paragraphs, table
-from pacsmooth.reports.claims import CLAIMS, claims_table
-from pacsmooth.reports.figure import FigureReport
+from pacsmooth.reports.claims import CLAIMS, checks_table, claims_table
+from pacsmooth.reports.figure import SCALE, FigureReport
 from pacsmooth.reports.subject import Report
-from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Attacked, Figures, deciding
+from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
 from pacsmooth.settings.stages import ReportSettings
-from pacsmooth.steps.counts import attack_errors
-from pacsmooth.store.artifacts import diverged
 
-SCALE = (
-    "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "
-    "other data does not refute the paper, and one that holds does not confirm its numbers."
-)
 FEW_DRAWS = (
     "The trials of algorithm1 share their weight draws, so its intervals count only the draws and are wide. "
     "The preset paper-fast reuses the trained models, and settles closer comparisons."
@@ -32,7 +25,7 @@ class PaperReport(Report[ReportSettings]):
 
     @cached_property
     def results(self) -> Figures:
-        return {part.stage.settings.name: [*part.certificates, *self._attacked(part)] for part in self.parts}
+        return {part.stage.settings.name: part.results for part in self.parts}
 
     def claims_table(self) -> pd.DataFrame:
         return claims_table(self.results)
@@ -66,10 +59,8 @@ class PaperReport(Report[ReportSettings]):
         shown = Block()
         for claim in CLAIMS:
             checks = claim.checks(self.results)
-            rows = [(each.what, each.numbers, each.wanted, each.verdict) for each in checks]
-            columns = ["Check", "Mean (95% interval)", "Must be", "Verdict"]
             shown += heading(f"{claim.statement}: {deciding(checks).verdict}", 3) + paragraphs(claim.rule)
-            shown += folded("Checks", table(pd.DataFrame(rows, columns=columns), "words"))
+            shown += folded("Checks", table(checks_table(checks), "words"))
         return shown
 
     def figures(self) -> Block:
@@ -77,11 +68,3 @@ class PaperReport(Report[ReportSettings]):
             return paragraphs("The config has none of the figures fig1 to fig9.")
         drawn = (part.figure(3) + folded("Runs", part.runs()) for part in self.parts)
         return sum(drawn, Block())
-
-    def _attacked(self, part: FigureReport) -> Iterator[Attacked]:
-        lines = part.stage.settings.lines
-        for repeat in (repeat for line in lines if line.curve == "pgd" for repeat in line.seeds):
-            shards = [self.store.stage(each) for each in repeat.stages]
-            if errors := attack_errors(self.store, shards):
-                trained = shards[0].parents[0].stored | {"seed": repeat.seed}
-                yield Attacked(repeat.run, trained, diverged(self.store, shards[0]), **errors)

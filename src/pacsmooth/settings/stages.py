@@ -12,6 +12,8 @@ from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 from pacsmooth.settings.split import Split
 
 Subset = Literal["sample", "test", "holdout"]
+# The preset's title for a run that stems from none of the shipped ones.
+CUSTOM = "custom"
 
 
 class StageSettings(Section):
