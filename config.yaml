@@ -26,8 +26,10 @@ runs:
   cifar10_unsmoothed: {base: cifar10_sigma025, train: {sigma: 0}}
 
   # Tuned for a CPU, in workflow/presets/laptop.yaml. Their hold-out route has only this certifier.
+  # In a clone, headline.yaml certifies them on the test part.
   mnist_best: {data: mnist, preset: laptop, certify: {method: sequential}}
   cifar10_best: {data: cifar10, preset: laptop, certify: {method: sequential}}
+  cifar10_best_sigma025: {base: cifar10_best, sigma: 0.25}
 
 # Each figure is a target: figures/<figure>.pdf and results/reports/<figure>.html.
 figures:
