@@ -37,7 +37,7 @@ CIFAR10 = "cifar10-jpeg.tar.xz"
 SECONDS, HELD_OUT = 60, 5000
 # Radii, with their trials and most votes. A pass at 1.5 takes thousands of votes, so fewer examples count.
 TESTS = [([0, 0.5, 1], HELD_OUT, 512), ([1.5], 2000, 4096)]
-# As in the tuned runs, so that nothing here meets their S.
+# The tuned runs' shares, where they split the training part.
 SHARES = {"cifar10": 0.8, "mnist": 0.75}
 PLAIN: Json = {
     "model": "generic",

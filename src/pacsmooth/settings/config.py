@@ -54,7 +54,7 @@ class Shared(Section):
     std: Std | None = None
     """What they are then divided by."""
     unseen: Literal["train", "val", "test", "all"] | None = None
-    """What trained weights never saw. The test part is S under `test`, `val` and `all` (no training)."""
+    """What the prior's weights never see. The test part is S under `test`, `val` and `all` (no training)."""
     spared_examples: Natural = 0
     """Under those three, leave this many examples out of S, such as those that chose σ."""
     sigma: Positive = 0.5
