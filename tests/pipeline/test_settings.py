@@ -102,7 +102,7 @@ def test_values_are_read_as_yaml_and_the_command_line_give_them():
         "prior": {"learning_rate": "1e-3", "flip": "false"},
         "certify": {"trials": "1e4", "alpha": "null"},
     }
-    typed = {"prior": {"learning_rate": 0.001, "flip": False}, "certify": {"trials": 10_000}}
+    typed = {"prior": {"learning_rate": 0.001, "flip": False}, "certify": {"trials": 10_000, "alpha": None}}
     assert Study({**text, "sources": None}).runs == Study(typed).runs
 
 
