@@ -1,5 +1,7 @@
 """headline.yaml, on tiny stand-ins."""
 
+from contextlib import chdir
+
 import studies
 
 from pacsmooth.bundle import BUNDLE
@@ -19,3 +21,12 @@ def test_the_headline_rests_on_the_test_part_and_holds_as_a_whole(study):
     assert shown == seeds.query("seed == 0 and curve == 'bound'")["value"].tolist()
     alone = studies.certificate(study, "mnist_best")["bound"]
     assert alone[0] < shown[0] < 1
+
+
+def test_without_the_headlines_file_no_tuned_run_looks_at_the_test_part(study):
+    config = read_yaml(study / "config.yaml")
+    del config["certify"]
+    studies.save_config(study, config)
+    with chdir(study):
+        stages = [stage for run in RUNS for stage in studies.plan_of(study).named("run", run).line()]
+    assert {stage.settings.subset for stage in stages if stage.kind == "trials"} == {"holdout"}

@@ -30,7 +30,8 @@ runs:
     certify: {trials: 1000, test_trials: 100, holdout_trials: 200}
 
   # The tuned runs: consistency training with Muon, and a hold-out certificate. They were tuned on all of the training
-  # part, S included, so quote only the bounds that headline.yaml gives them, on the test part.
+  # part, S included, so quote only the bounds that headline.yaml gives them, on the test part. Without
+  # that file they take no test trials, so that tuning learns nothing of that part.
   mnist_best:
     model: mnist_silu
     train: {radius: 0.2, steps: 1, noise_draws: 2, paired_noise: true, consistency: 3, batch_size: 256}
@@ -45,7 +46,7 @@ runs:
       warp: 0.06
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
     # With `max_votes` set, every example counts at every radius. The loss at R = 3σ falls steeply with the votes.
-    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], alpha: 0.02, max_votes: 98304, test_trials: 500}
+    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], alpha: 0.02, max_votes: 98304, test_trials: 0}
   cifar10_best:
     model: silu_medium
     train: {radius: 0, noise_draws: 2, paired_noise: true, consistency: 13, batch_size: 256}
@@ -60,7 +61,7 @@ runs:
       weight_decay: 0.05
       crop_padding: 2
     posterior: {epochs: 1, learning_rate: 1.0e-4, kl_weight: 1}
-    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], max_votes: 16384, test_trials: 500}
+    certify: {route: holdout, radii: [0, 0.5, 1, 1.5], max_votes: 16384, test_trials: 0}
   cifar10_best_sigma025:
     train: {consistency: 8}
     certify: {radii: [0, 0.25, 0.5], max_votes: null}
