@@ -4,10 +4,14 @@ import studies
 import torch
 from torch import nn
 
+from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Train
+from pacsmooth.settings.sections import Prior, Train
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.training.batch_norm import regather
+from pacsmooth.training.learners import PriorLearner
+from pacsmooth.training.losses import cross_entropy
+from pacsmooth.training.trainer import Trainer
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4000, 1, 1, 2), dtype=np.uint8)
 TRAIN = Train(sigma=0.5, batch_size=200)
@@ -29,6 +33,22 @@ def test_a_frozen_part_keeps_its_statistics():
     regather(network, IMAGES, TRAIN, Stream((0,)))
     assert torch.equal(frozen[1].running_mean, torch.zeros(2))
     assert network[1].running_mean.min() > 0.4
+
+
+@pytest.mark.parametrize(("regather", "expected"), [(True, 1), (False, 4 / 11)])
+def test_the_attack_in_training_meets_the_statistics_that_the_prior_will_have(regather, expected):
+    """A noisy pixel has the variance 1/3. Dropout doubles its mean square, 7/12, and so makes that 11/12."""
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.BatchNorm1d(2, affine=False), nn.Linear(2, 2))
+    attacked = []
+    network[2].register_forward_hook(
+        lambda layer, given, output: None if layer.training else attacked.append(output.detach())
+    )
+    descent = Prior(epochs=4, regather=regather)
+    train = Train(sigma=0.5, batch_size=200, radius=0.1, steps=1, noise_draws=1)
+    learner, labels = PriorLearner(network, descent, cross_entropy), torch.arange(len(IMAGES)) % 2
+    Trainer(learner, IMAGES, labels, train, descent, Stream((0,))).run("test", Checkpoint())
+    assert torch.cat(attacked)[-len(IMAGES) :].var(0).tolist() == pytest.approx([expected] * 2, rel=0.1)
 
 
 def test_the_setting_reaches_the_stored_prior(tmp_path):

@@ -81,7 +81,7 @@ class Prior(Descent):
     dropout: Fraction = 0.5
     """Dropout while the mean is trained."""
     regather: bool = False
-    """After training, gather BatchNorm's statistics again, without dropout."""
+    """Gather BatchNorm's statistics without dropout, for each attack in training and again at the end."""
     muon_rate: NonNegative = 0
     """Train the hidden convolutions and dense layers with Muon at this rate, such as 0.08. 0 is off."""
     weight_decay: NonNegative = 0

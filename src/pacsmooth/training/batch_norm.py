@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from pacsmooth.nets.devices import generator, to_device, unit_range
@@ -24,20 +24,28 @@ def frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
 
 
 @torch.no_grad()
-def regather(network: nn.Module, images: np.ndarray, train: Train, stream: Stream) -> None:
-    """Set the statistics to their mean over these images under noise, with no dropout, as in a vote.
+def gather(network: nn.Module, noisy: Tensor, share: float = 1) -> None:
+    """Move the statistics this share of the way to those of one batch, with no dropout, as in a vote.
 
     Dropout raises the variance that training sees, so without it each layer would shrink its input.
     """
     network.eval()
-    frozen, device = set(frozen_norms(network)), next(network.parameters()).device
+    frozen = set(frozen_norms(network))
     norms = [layer for layer in network.modules() if isinstance(layer, _NormBase) and layer not in frozen]
+    for layer in norms:
+        layer.train()
+        layer.momentum = share
+    if norms:
+        network(noisy)
+    network.eval()
+
+
+def regather(network: nn.Module, images: np.ndarray, train: Train, stream: Stream) -> None:
+    """Set the statistics to their mean over these images under noise."""
+    device = next(network.parameters()).device
     batches = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
     source = generator(stream.child("noise"), device)
     for done, batch in enumerate(np.array_split(stream.child("order").permutation(len(images)), batches)):
-        for layer in norms:
-            layer.train()
-            layer.momentum = 1 / (done + 1)
         clean = unit_range(to_device(images[batch], device))
-        network(clean + torch.empty_like(clean).normal_(0, train.sigma or 0, generator=source))
-    network.eval()
+        noise = torch.empty_like(clean).normal_(0, train.sigma or 0, generator=source)
+        gather(network, clean + noise, share=1 / (done + 1))

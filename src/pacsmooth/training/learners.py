@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -12,7 +13,7 @@ from pacsmooth.nets.modules import Forward, call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment, warp
-from pacsmooth.training.batch_norm import frozen_norms
+from pacsmooth.training.batch_norm import frozen_norms, gather
 
 # See losses.py and objectives.py.
 Loss = Callable[..., Tensor]
@@ -31,7 +32,8 @@ class Learner(Protocol):
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Prepare the step's weights, and return the images that it trains on."""
 
-    def attacked_forward(self, images: Tensor) -> Tensor: ...
+    def attacked(self, noisy: Tensor) -> Forward:
+        """The network that the attack on these noisy images aims at, with its weights detached."""
 
     def trained_forward(self, images: Tensor) -> Tensor: ...
 
@@ -48,13 +50,15 @@ class PriorLearner:
         self._frozen_norms = list(frozen_norms(network))
 
     def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        self._fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
         images = augment(images, self.settings.crop_padding, self.settings.flip, generator)
         return warp(images, self.settings.warp, generator)
 
-    def attacked_forward(self, images: Tensor) -> Tensor:
-        self.module.eval()
-        return call_with(self.module, self._slots, self._fixed, images)
+    def attacked(self, noisy: Tensor) -> Forward:
+        # Statistics from under dropout make another network, and attacks on that one miss the real one.
+        if self.settings.regather:
+            gather(self.module, noisy)
+        fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
+        return partial(call_with, self.module.eval(), self._slots, fixed)
 
     def trained_forward(self, images: Tensor) -> Tensor:
         self.module.train()
@@ -86,13 +90,10 @@ class PosteriorLearner:
         self._draw = self.module.sample(generator)
         # The parts of a batch add their gradients here, and `end` carries the sum on to mean and rho.
         self._weights = self._draw.detach().requires_grad_()
-        self._attacked: Forward | None = None
         return images
 
-    def attacked_forward(self, images: Tensor) -> Tensor:
-        if self._attacked is None:
-            self._attacked = self.module.bind(self._weights.detach(), images)
-        return self._attacked(images)
+    def attacked(self, noisy: Tensor) -> Forward:
+        return self.module.bind(self._weights.detach(), noisy)
 
     def trained_forward(self, images: Tensor) -> Tensor:
         return self.module.forward(images, self._weights)

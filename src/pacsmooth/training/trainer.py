@@ -152,7 +152,7 @@ class Trainer:
         radius = self.train.radius * min(1, (self.steps_done + 1) / warmup_steps)
         size = max(1, CPU_ATTACK_PASSES // noise.shape[1]) if images.is_cpu else len(images)
         parts = zip(images.split(size), labels.split(size), noise.split(size), strict=True)
-        forward = self.learner.attacked_forward
+        forward = self.learner.attacked(images + noise[:, 0])
         return torch.cat([pgd(forward, x, y, eps, radius, self.train.steps) for x, y, eps in parts])
 
     def _state(self) -> Arrays:
