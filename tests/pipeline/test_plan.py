@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -94,6 +95,11 @@ def test_plan_shows_the_work_and_what_paper_fast_saves(capsys):
     assert "With preset=paper-fast" in printed
     main(["plan", "--config", "certify={pairs: all}", "--", "results/runs/mnist/certificate.json"])
     assert "9.1e+10" in capsys.readouterr().out
+
+
+def test_plan_gives_short_work_on_a_gpu_in_seconds(capsys):
+    main(["plan", "--config", "preset=laptop", "--", "mnist"])
+    assert re.search(r"CPU cores?, or [1-9]\d* s on a GPU\.", capsys.readouterr().out)
 
 
 def test_plan_leaves_out_what_is_stored(study, monkeypatch, capsys):

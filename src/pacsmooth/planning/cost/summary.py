@@ -26,7 +26,7 @@ def summary(
         on_cpu = f"{duration(costs.cpu_seconds(stages, cores))} on {cpu_cores(cores)}, or " if cores else ""
         return (
             f"{len(stages):,} jobs, {heavy:,} of them for a GPU, and {total.passes:.2g} forward passes; "
-            f"about {on_cpu}{total.gpu_seconds / 3600:,.1f} GPU-hours."
+            f"about {on_cpu}{_gpu_time(total.gpu_seconds)}."
         )
 
     lines = [f"In all: {work(stages)}"]
@@ -41,3 +41,8 @@ def summary(
             f"These are estimates, from {'rates that a preflight measured' if timed else 'an assumed GPU'}."
         )
     return "\n".join(lines)
+
+
+def _gpu_time(seconds: float) -> str:
+    hours = seconds / 3600
+    return f"{hours:,.1f} GPU-hours" if hours >= 0.1 else f"{duration(seconds)} on a GPU"
