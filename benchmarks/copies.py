@@ -17,8 +17,7 @@ from pacsmooth.data.collection import Collection
 from pacsmooth.data.convert import convert_data
 from pacsmooth.data.groups.copies import copy_groups
 from pacsmooth.data.groups.grouping import Grouping
-from pacsmooth.data.tables.roles import Roles
-from pacsmooth.data.tables.table import Column
+from pacsmooth.data.tables.table import Column, Roles
 from pacsmooth.settings.stages import DataSettings
 
 SOURCES = {"MNIST": "mnist", "CIFAR-10 (JPEG copy)": CIFAR10}

@@ -17,18 +17,16 @@ from forks.environment import forking
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.data.convert import convert_data
 from pacsmooth.data.fingerprint import fingerprints
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.data.tables.table import Roles
 from pacsmooth.jobs.job import build_as_planned, step_of
 from pacsmooth.planning.cost.estimates import Costs
 from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.console import short_errors
-from pacsmooth.runtime.progress import Progress
-from pacsmooth.settings.layers import merge
+from pacsmooth.runtime.console import Progress, short_errors
+from pacsmooth.settings.layers import merge, read_yaml
 from pacsmooth.settings.stages import DataSettings
-from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 

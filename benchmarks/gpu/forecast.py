@@ -12,8 +12,8 @@ from pacsmooth.planning.cost.estimates import Costs
 from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
+from pacsmooth.settings.layers import read_shipped_yaml
 from pacsmooth.settings.stages import TrialSettings
-from pacsmooth.settings.yaml_files import read_shipped_yaml
 from pacsmooth.store.outputs import STORE
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store

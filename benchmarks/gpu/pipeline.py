@@ -20,8 +20,7 @@ from pacsmooth.jobs.job import build_stages, step_of
 from pacsmooth.nets.devices import choose_device, device_name
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.checkpoint import INTERVAL_VARIABLE
-from pacsmooth.runtime.console import STOPPED_STATUS, short_errors, start_logging
-from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.console import STOPPED_STATUS, Progress, short_errors, start_logging
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage

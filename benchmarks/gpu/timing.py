@@ -30,7 +30,7 @@ from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.attack import pgd
 from pacsmooth.nets.devices import choose_device, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.planning.cost.passes import passes_an_image
+from pacsmooth.planning.cost.work import passes_an_image
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.fields import Precision

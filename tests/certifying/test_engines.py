@@ -18,14 +18,14 @@ from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.cli import main
 from pacsmooth.nets.devices import CPU
-from pacsmooth.nets.loading.built_in import BuiltIn
 from pacsmooth.nets.loading.form import Blueprint
+from pacsmooth.nets.loading.forms import BuiltIn
 from pacsmooth.nets.onnx.conversion import to_onnx
 from pacsmooth.nets.onnx.quantise import quantise
 from pacsmooth.nets.purity.aliases import writes_through_aliases
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.checkpoint import Checkpoint
-from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.streams import Stream
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4, 3, 8, 8), dtype=np.uint8)

@@ -14,7 +14,7 @@ from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.stats.levels import STEP, level_steps
+from pacsmooth.stats.thresholds import STEP, level_steps
 
 SIGMA, RADII = 0.5, (0.0, 0.26, 0.5)
 

@@ -14,7 +14,7 @@ from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.curves import independent_trials
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import read_yaml
 
 SIGMA, RADII, DELTA = 0.5, (0, 0.25, 0.5), 0.1
 TINY = {"method": "algorithm1", "weight_draws": 5, "selection_votes": 8, "votes": 64, "holdout_trials": 0}

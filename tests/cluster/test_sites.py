@@ -11,7 +11,7 @@ from cluster import sandbox
 from cluster.installed import CHECKOUT
 from conftest import skip_unless
 
-from pacsmooth.jobs.slurm import job_states
+from pacsmooth.jobs.slurm import job_book
 from pacsmooth.jobs.slurm.job_book import JobBook
 
 NEEDS = "needs root, and Debian's slurmctld, slurmd, slurmdbd, mariadb-server, munge and iproute2"
@@ -106,17 +106,17 @@ def test_jobs_that_slurm_has_forgotten_count_as_what_they_were(tmp_path):
 
 
 def test_a_forgotten_jobs_mark_may_arrive_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(job_states, "queue", lambda *_: {})
+    monkeypatch.setattr(job_book, "queue", lambda *_: {})
     book = JobBook(tmp_path, os.getpid(), latency_seconds=600)
     book.successes.mkdir()
     for job in "12":
         book.add("submitted", f"{job}|")
-    assert job_states.states(book) == job_states.states(book) == {}
+    assert job_book.states(book) == job_book.states(book) == {}
     (book.successes / "1").touch()
-    assert job_states.states(book) == {"1": "COMPLETED"}
+    assert job_book.states(book) == {"1": "COMPLETED"}
     later = time.monotonic() + 600
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert job_states.states(book) == {"1": "COMPLETED", "2": "FAILED"}
+    assert job_book.states(book) == {"1": "COMPLETED", "2": "FAILED"}
 
 
 def test_jobs_outlive_the_controller_and_come_back_after_a_cancelling_preemption(tmp_path):

@@ -10,10 +10,10 @@ from cluster.installed import CHECKOUT
 from cluster.trained import study_of_trained
 from studies import lean_study, save_config, snakemake
 
-from pacsmooth.jobs.slurm import bad_cards, shell_words
+from pacsmooth.jobs.slurm import bad_cards, site_rules
 from pacsmooth.jobs.slurm.job_book import JobBook
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import read_yaml
 
 SBATCH = """
 import json, os, pathlib, subprocess, sys
@@ -91,9 +91,9 @@ def test_without_a_cluster_any_folder_works(tmp_path):
 
 @pytest.mark.parametrize("python", ["/my env/python", "/a;b/python", "/a(1)/python"])
 def test_a_python_whose_path_needs_quotes_is_refused(python):
-    shell_words.check_job_command("/données/env-3.11/python", [], "")
+    site_rules.check_job_command("/données/env-3.11/python", [], "")
     with pytest.raises(InputError, match="Make the environment"):
-        shell_words.check_job_command(python, [], "")
+        site_rules.check_job_command(python, [], "")
 
 
 def test_an_onnx_model_asks_for_no_gpu_in_a_folder_with_an_odd_name(tmp_path, submitted, reader):

@@ -22,7 +22,7 @@ import urllib3
 
 from pacsmooth.data.official import download
 from pacsmooth.data.official.download import DownloadError
-from pacsmooth.runtime import progress
+from pacsmooth.runtime import console
 
 CONTENT = random.Random(0).randbytes(10_000)
 OTHER = random.Random(1).randbytes(12_000)
@@ -312,7 +312,7 @@ def test_a_stuck_download_neither_blocks_nor_spoils_another(get, server, target,
 
 def test_progress_is_in_megabytes_and_spans_attempts(get, target, monkeypatch, caplog):
     monkeypatch.setattr(download, "MB", 1000)
-    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr(console, "FIRST_LINE_SECONDS", 0)
     leave(target, CONTENT[:4000])
     with caplog.at_level(logging.INFO):
         get(Reply(cut=1000))

@@ -15,8 +15,7 @@ from pacsmooth.data.collection import Collection
 from pacsmooth.data.groups.copies import copy_groups
 from pacsmooth.data.groups.grouping import Grouping
 from pacsmooth.data.groups.groups import GROUPS, Groups, joined
-from pacsmooth.data.tables.roles import Roles, group_noun, ids_in_name
-from pacsmooth.data.tables.table import Column
+from pacsmooth.data.tables.table import Column, Roles, group_noun, ids_in_name
 
 SEEDED = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 WORDS = st.text("abcdefgxyzABCé", min_size=1, max_size=8)
@@ -147,7 +146,7 @@ def test_frames_that_are_numbered_straight_through_are_grouped_by_their_order():
 
 
 def test_large_sets_are_tested_on_a_sample_and_grouped_whole(monkeypatch):
-    monkeypatch.setattr("pacsmooth.data.groups.evidence.MOST_QUERIES", 100)
+    monkeypatch.setattr("pacsmooth.data.groups.keys.MOST_QUERIES", 100)
     images, labels, animal = herd(animals=100)
     assert np.array_equal(found(images, labels, tag=animal).ids, joined([animal]))
     images, scene = pans()

@@ -9,7 +9,7 @@ from studies import fingerprint
 from pacsmooth.data.convert import read_source
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.groups.grouping import Grouping
-from pacsmooth.data.tables.roles import Roles, group_noun
+from pacsmooth.data.tables.table import Roles, group_noun
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import DataSettings
 

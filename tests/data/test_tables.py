@@ -12,7 +12,7 @@ from studies import fingerprint
 
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.seen_parts import ONLY_TRAINING
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.data.tables.table import Roles
 
 ALL = {0: "a", 1: "b", 2: "a", 3: "b"}
 

@@ -16,7 +16,7 @@ from studies import first_of, lean_study, plan_of, snakemake
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
 from pacsmooth.jobs.job import _step, build_stages
-from pacsmooth.jobs.preflight import agreement, file_system, rehearsal, request
+from pacsmooth.jobs.preflight import checks, rehearsal, request
 from pacsmooth.nets import cuda
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
@@ -34,7 +34,7 @@ IMAGE = np.random.default_rng(0).integers(256, size=SHAPE, dtype=np.uint8)
 def trial():
     torch.manual_seed(0)
     network = ConvNet(architecture("mnist_small", SHAPE), SHAPE, 3)
-    return agreement.Agreement(network, IMAGE)
+    return checks.Agreement(network, IMAGE)
 
 
 def test_it_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypatch, capsys):
@@ -151,7 +151,7 @@ def test_a_network_with_vanishing_logits_passes(trial):
     with torch.no_grad():
         for weight in trial.network.head[-1].parameters():
             weight *= 1e-10
-    agreement.Agreement(trial.network, IMAGE).check(choose_device())
+    checks.Agreement(trial.network, IMAGE).check(choose_device())
 
 
 def test_wrong_logits_are_caught(trial, monkeypatch):
@@ -192,14 +192,14 @@ def test_an_unusable_gpu_gets_its_cure_even_if_torch_calls_it_available(monkeypa
 @pytest.mark.parametrize(
     ("target", "name", "fake", "fault"),
     [
-        (file_system, "is_held", lambda path: False, "gives one lock to two jobs"),
+        (checks, "is_held", lambda path: False, "gives one lock to two jobs"),
         (os, "utime", lambda path, times=None, real=os.utime: times and real(path, times), "file's time"),
         (os, "replace", lambda *_: os.close(-1), "fails"),
     ],
 )
 def test_a_file_system_that_cannot_keep_jobs_apart_is_named(tmp_path, monkeypatch, target, name, fake, fault):
-    file_system.check_file_system(tmp_path)
+    checks.check_file_system(tmp_path)
     monkeypatch.setattr(target, name, fake)
     with pytest.raises(ValueError, match=fault):
-        file_system.check_file_system(tmp_path)
+        checks.check_file_system(tmp_path)
     assert not list(tmp_path.iterdir())

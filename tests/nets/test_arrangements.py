@@ -12,7 +12,7 @@ from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import voter as voting
-from pacsmooth.certifying.voting.tuning import tune
+from pacsmooth.certifying.voting.engine_choice import tune
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets.devices import CPU
 from pacsmooth.runtime.checkpoint import Checkpoint

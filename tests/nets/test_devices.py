@@ -8,7 +8,7 @@ import pacsmooth
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting.tuning import tune
+from pacsmooth.certifying.voting.engine_choice import tune
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets import adapters, devices
 from pacsmooth.nets.architectures import architecture

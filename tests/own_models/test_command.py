@@ -23,7 +23,7 @@ from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
 from pacsmooth.data.labels import image_folder_note, reorder
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
-from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.console import Progress
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts
 

@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_model
 
 from pacsmooth.nets.adapters import adapt, normalised
-from pacsmooth.nets.loading import hub_config, hub_processor
+from pacsmooth.nets.loading import hub_config, hub_networks
 from pacsmooth.nets.loading.hub_networks import hub_network
 from pacsmooth.runtime.errors import InputError
 
@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def in_this_process(monkeypatch):
-    monkeypatch.setattr(hub_config, "_ask_processor", lambda request: hub_processor.normalisation(**request))
+    monkeypatch.setattr(hub_config, "_ask_processor", lambda request: hub_networks.normalisation(**request))
 
 
 def describe(folder, model_type, settings, file=hub_config.PREPROCESSOR):

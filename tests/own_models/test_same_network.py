@@ -22,8 +22,8 @@ from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
+from pacsmooth.nets.onnx.files import EXACT_SUMS, SATURATION_NOTE
 from pacsmooth.nets.onnx.quantise import quantise
-from pacsmooth.nets.onnx.saturation import EXACT_SUMS, SATURATION_NOTE
 from pacsmooth.nets.probes import check_architecture
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError

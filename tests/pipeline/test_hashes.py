@@ -13,8 +13,7 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import SHIPPED, Study, config_schema
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.config import Source
-from pacsmooth.settings.layers import merge
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import merge, read_yaml
 from pacsmooth.store.outputs import is_named
 
 # These decide no stored result.

@@ -15,7 +15,7 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.settings.config import NAME_PATTERN
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import read_yaml
 from pacsmooth.store.store import Store
 
 

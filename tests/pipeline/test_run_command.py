@@ -14,7 +14,7 @@ import pytest
 from studies import certificate, execute, lean_study, snakemake
 
 from pacsmooth.cli import COMMANDS
-from pacsmooth.jobs.display import Display, Job
+from pacsmooth.jobs.snakemake.display import Display, Job
 
 RUN = [sys.executable, "-m", "pacsmooth", "run"]
 CERTIFICATE = "results/runs/mnist/certificate.json"

@@ -10,8 +10,8 @@ from studies import write_bars
 from torch import nn
 
 from pacsmooth.nets import inspection
-from pacsmooth.nets.onnx.flops import count_file_flops
-from pacsmooth.planning.cost import networks
+from pacsmooth.nets.onnx.files import count_file_flops
+from pacsmooth.planning.cost import inspection as planned_inspection
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
@@ -52,7 +52,7 @@ def looks(monkeypatch):
         seen.append(request["model"])
         return inspection.inspect(request)
 
-    monkeypatch.setattr(networks, "_inspect", inspect)
+    monkeypatch.setattr(planned_inspection, "_inspect", inspect)
     return seen
 
 
@@ -93,7 +93,7 @@ def test_a_copy_of_the_study_plans_the_same_ids_with_no_memory_of_the_look(tmp_p
     assert first.find(TrialSettings).settings.shards == 8
     copy = shutil.copytree(".", tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake", "copy"))
     monkeypatch.chdir(copy)
-    monkeypatch.setattr(networks, "_inspect", inspection.inspect)
+    monkeypatch.setattr(planned_inspection, "_inspect", inspection.inspect)
     assert planned(model="nets:large", **PAC_BAYES).id == first.id
 
 
@@ -120,7 +120,7 @@ def test_model_files_are_counted(looks):
         assert count_file_flops(Path("model.onnx"), (1, 28, 28)) == flops
     torch.export.save(torch.export.export(network, (images,)), "model.pt2")
     for file in ("model.onnx", "model.pt2"):
-        assert networks.counted_flops(planned(model=file, **AS_IT_IS), (1, 28, 28)) == flops
+        assert planned_inspection.counted_flops(planned(model=file, **AS_IT_IS), (1, 28, 28)) == flops
 
 
 @pytest.mark.parametrize(

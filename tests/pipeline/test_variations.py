@@ -8,7 +8,7 @@ from scipy.stats import norm
 from studies import build, certificate, first_of, plan_of, write_config
 
 import pacsmooth
-from pacsmooth.stats.catoni import GRID
+from pacsmooth.stats.inequalities import GRID
 from pacsmooth.store import artifacts
 
 IDEAS = """

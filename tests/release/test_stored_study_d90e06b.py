@@ -12,8 +12,7 @@ from studies import build, still_to_run
 
 import pacsmooth
 from pacsmooth.certifying.voting.voter import Voter
-from pacsmooth.settings.layers import merge
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import merge, read_yaml
 
 SOURCES = {
     "results/runs/patients": "patients/manifest.csv",

@@ -1,7 +1,7 @@
 import pytest
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.runtime.text import decode
+from pacsmooth.runtime.files import decode
 
 # The library's own choice misreads each of these in some encoding.
 MISREAD = ["x: ½\n", "é\nè\n"]

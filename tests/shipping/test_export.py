@@ -22,7 +22,7 @@ from pacsmooth.cli import main
 from pacsmooth.nets.onnx.files import read_onnx
 from pacsmooth.runs.folder import open_run
 from pacsmooth.runtime.arrays import read_arrays
-from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.console import Progress
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import pacsmooth
-from pacsmooth.stats.catoni import GRID, catoni_bound
-from pacsmooth.stats.inequalities import Inequality
+from pacsmooth.stats.inequalities import GRID, Inequality, catoni_bound
 from pacsmooth.stats.widths import prior_widths
 
 

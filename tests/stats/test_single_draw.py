@@ -6,8 +6,7 @@ from scipy.stats import binom, kstest, norm
 
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.stats.bounds import pac_bayes_bound
-from pacsmooth.stats.divergence import gaussian_kl
-from pacsmooth.stats.single_draw import draw_weights, log_density_ratio
+from pacsmooth.stats.divergence import draw_weights, gaussian_kl, log_density_ratio
 
 MEAN, STD, PRIOR_MEAN = np.float32([0.3, -1, 2]), np.float32([0.1, 0.5, 1.5]), np.float32([0, -1, 1])
 

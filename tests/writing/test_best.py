@@ -14,9 +14,9 @@ from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.stages import BoundSettings, RunSettings
-from pacsmooth.stats.accuracy import average_radius, round_down
 from pacsmooth.stats.bounds import holdout_bounds
 from pacsmooth.stats.claim import Claim
+from pacsmooth.stats.conversions import average_radius, round_down
 from pacsmooth.steps.joint import joint_bounds, shared_among
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage

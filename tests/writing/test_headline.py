@@ -6,7 +6,7 @@ import studies
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.figures.points import display_points
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import read_yaml
 
 RUNS = ("mnist_best", "cifar10_best", "cifar10_best_sigma025")
 

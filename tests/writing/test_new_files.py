@@ -4,8 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pacsmooth.runtime.files import hash_file
-from pacsmooth.runtime.new_files import new_file
+from pacsmooth.runtime.files import hash_file, new_file
 
 
 def test_archive_leaves_a_dangling_link_alone(sweep, command):

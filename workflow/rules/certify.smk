@@ -29,7 +29,7 @@ rule pilot:
         ENVIRONMENT
     threads: bridge.ask("pilot", estimates.threads)
     resources:
-        gpu=bridge.ask("pilot", placement.gpus),
+        gpu=bridge.ask("pilot", work.gpus),
         mem_mb=bridge.ask("pilot", estimates.megabytes),
         runtime=bridge.minutes("pilot"),
     params:
@@ -52,7 +52,7 @@ rule certify:
         ENVIRONMENT
     threads: bridge.ask("trials", estimates.threads)
     resources:
-        gpu=bridge.ask("trials", placement.gpus),
+        gpu=bridge.ask("trials", work.gpus),
         mem_mb=bridge.ask("trials", estimates.megabytes),
         runtime=bridge.minutes("trials"),
     params:
@@ -75,7 +75,7 @@ rule attack:
         ENVIRONMENT
     threads: bridge.ask("attack", estimates.threads)
     resources:
-        gpu=bridge.ask("attack", placement.gpus),
+        gpu=bridge.ask("attack", work.gpus),
         mem_mb=bridge.ask("attack", estimates.megabytes),
         runtime=bridge.minutes("attack"),
     params:

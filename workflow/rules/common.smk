@@ -12,7 +12,7 @@ if (SOURCES / "pacsmooth").is_dir():
 
 from pacsmooth.jobs.preflight.request import PASSED
 from pacsmooth.jobs.snakemake.bridge import Bridge
-from pacsmooth.planning.cost import estimates, placement
+from pacsmooth.planning.cost import estimates, work
 from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.store.outputs import ALL_RUNS, PATTERNS
 

@@ -8,8 +8,8 @@ from pacsmooth.nets.devices import generator, to_device, unit_range
 from pacsmooth.nets.modules import Forward
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.files import Json
-from pacsmooth.runtime.progress import Progress
 from pacsmooth.settings.stages import AttackSettings
 from pacsmooth.steps.networks import job_device, read_model
 from pacsmooth.store import artifacts, samples

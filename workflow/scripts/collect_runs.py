@@ -2,8 +2,7 @@
 
 from pacsmooth.jobs.job import publish_output
 from pacsmooth.runs.results import runs_table
-from pacsmooth.runtime.files import write_bytes
-from pacsmooth.runtime.tables import to_csv
+from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.stages import ResultsSettings, RunSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import Stage

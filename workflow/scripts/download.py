@@ -2,7 +2,7 @@
 
 from pacsmooth.data.convert import convert_data
 from pacsmooth.data.fingerprint import fingerprints
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.data.tables.table import Roles
 from pacsmooth.fingerprints.digests import CACHE
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.runtime.checkpoint import Checkpoint

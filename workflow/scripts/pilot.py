@@ -1,7 +1,7 @@
 """Choose the number of trials that a budget buys, from a few trials that count for nothing."""
 
 from pacsmooth.certifying.budget import spend
-from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.sequential import Scheduled
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.runtime.checkpoint import Checkpoint

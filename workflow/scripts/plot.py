@@ -4,8 +4,7 @@ from pacsmooth.figures.figure import caption_of, draw_figure
 from pacsmooth.figures.latex import commands_of, latex, latex_file
 from pacsmooth.figures.style import save_figure
 from pacsmooth.jobs.job import publish_output
-from pacsmooth.runtime.files import write_bytes
-from pacsmooth.runtime.tables import to_csv
+from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.stages import FigureSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import Stage

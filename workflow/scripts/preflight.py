@@ -6,12 +6,11 @@ import torch
 
 from pacsmooth.jobs.device import refuse_unusable_gpu
 from pacsmooth.jobs.job import run_preflight
-from pacsmooth.jobs.preflight.agreement import Agreement
-from pacsmooth.jobs.preflight.file_system import check_file_system
+from pacsmooth.jobs.preflight.checks import Agreement, check_file_system
 from pacsmooth.jobs.preflight.rehearsal import Rehearsal
 from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.planning.cost.placement import runs_on_gpu
 from pacsmooth.planning.cost.rates import activity_of, entry, network_of, uses_posterior
+from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.stages import LearnedPriorSettings
 from pacsmooth.steps.networks import job_device

@@ -5,8 +5,7 @@ from pacsmooth.figures.markup import latex_table, markdown_table
 from pacsmooth.figures.points import display_points
 from pacsmooth.figures.tables import table_cells
 from pacsmooth.jobs.job import publish_output
-from pacsmooth.runtime.files import write_bytes
-from pacsmooth.runtime.tables import to_csv
+from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.stages import TableSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import Stage

@@ -23,9 +23,15 @@ from pacsmooth.certifying.majority import Majority, MajoritySettings, sequential
 from pacsmooth.certifying.notes import UNSEEN, left_out_note, unreachable_note, unread_note
 from pacsmooth.certifying.played import Played
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.scheduled import Scheduled
-from pacsmooth.certifying.sequential import Sequential, SequentialSettings
-from pacsmooth.certifying.trial_counts import DEFAULT_TRIALS, at_most, spared_for_pilot, trials_for_classes
+from pacsmooth.certifying.sequential import (
+    DEFAULT_TRIALS,
+    Scheduled,
+    Sequential,
+    SequentialSettings,
+    at_most,
+    spared_for_pilot,
+    trials_for_classes,
+)
 from pacsmooth.certifying.trials import run_both_readings, run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
@@ -51,8 +57,8 @@ from pacsmooth.settings.choices import INEQUALITIES
 from pacsmooth.settings.fields import Norm, Precision
 from pacsmooth.settings.split import Split
 from pacsmooth.stats.claim import Claim
+from pacsmooth.stats.conversions import l2_radii
 from pacsmooth.stats.inequalities import Formula, Inequality
-from pacsmooth.stats.norms import l2_radii
 
 
 def certify(

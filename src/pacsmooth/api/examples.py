@@ -13,8 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSam
 from pacsmooth.data.groups.grouping import DECLARED, Grouping, Relation
 from pacsmooth.data.groups.keys import column_key
 from pacsmooth.data.images.in_memory import as_images
-from pacsmooth.data.tables.roles import NONE, Roles, group_noun
-from pacsmooth.data.tables.table import as_cell
+from pacsmooth.data.tables.table import NONE, Roles, as_cell, group_noun
 from pacsmooth.nets.devices import global_randomness
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import ndtr
+from torch import nn
 
 from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.protocol import CountVotes, Task
-from pacsmooth.certifying.scheduled import Scheduled
-from pacsmooth.certifying.trial_counts import at_most
+from pacsmooth.certifying.sequential import Scheduled, Sequential, SequentialSettings, at_most
 from pacsmooth.certifying.trials import run_trials
+from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
+from pacsmooth.data.dataset import Examples
+from pacsmooth.nets.modules import device_for
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Budget
 from pacsmooth.stats.design import CAP_GROWTH
 
@@ -107,3 +111,23 @@ def _passes(certifier: Scheduled[Any], shares: np.ndarray) -> float:
     chances = random.permutation(np.resize(shares, len(trials)))
     rows = certifier.play(trials, lambda positions, votes: random.binomial(votes, chances[positions]))
     return certifier.forward_passes(rows) * certifier.total / len(trials)
+
+
+# Choosing σ for a trained network, on examples that its certificate then leaves out.
+
+
+def estimate_losses(
+    network: nn.Module, spared: Examples, sigma: float, radii: Sequence[float]
+) -> list[float]:
+    """The share of these examples that fail each radius, with few votes."""
+    task = Task(sigma, tuple(radii), len(spared), holdout=True, stream=Stream(("sigma search",)))
+    certifier = Sequential(SequentialSettings(trials=task.n, vote_scale=1), task)
+    voter, trials = (
+        fastest_voter(network, spared.images, device_for(network), "float32", certifier),
+        np.arange(task.n),
+    )
+    rows = run_trials(certifier, trials, voter, spared.labels, task.stream, Checkpoint(), f"σ={sigma:g}")
+    return [
+        float(lost) / total
+        for lost, total in zip(certifier.losses(trials, rows), certifier.trials, strict=True)
+    ]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pacsmooth.certifying import wording
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
-from pacsmooth.stats.norms import as_linf
+from pacsmooth.stats.conversions import as_linf
 
 # Format 2 added `votes`. Format 3 added what is counted, the pixels, attempts, tries and the premises.
 # Format 4 added `readings`.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pacsmooth.certifying.played import Played
-from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.sequential import Scheduled
 from pacsmooth.settings.curves import independent_trials
 from pacsmooth.stats.intervals import clopper_pearson_lower, round_up
 

@@ -25,7 +25,7 @@ from pacsmooth.certifying.outcomes import outcomes_of
 from pacsmooth.certifying.per_class import class_bounds, class_notes
 from pacsmooth.certifying.played import Played
 from pacsmooth.certifying.premises import Origin, premises_of
-from pacsmooth.certifying.scheduled import Scheduled
+from pacsmooth.certifying.sequential import Scheduled
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.sections import Bound
 from pacsmooth.stats.bounds import Bounds

@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.scheduled import Scheduled, ScheduleSettings
+from pacsmooth.certifying.sequential import Scheduled, ScheduleSettings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import Count, OddVotes
 from pacsmooth.stats.design import design_levels, trials_by_radius
-from pacsmooth.stats.levels import HIGHEST, STEP, level_steps
 from pacsmooth.stats.schedule import CountRight, Schedule
+from pacsmooth.stats.thresholds import HIGHEST, STEP, level_steps
 
 # Uniform numbers are the upper ends of this many equal cells. That too rounds a level up.
 CELLS = 2**40

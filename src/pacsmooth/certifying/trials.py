@@ -17,7 +17,7 @@ from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.data.sample import Readings
 from pacsmooth.nets.devices import inference
 from pacsmooth.runtime.checkpoint import Checkpoint
-from pacsmooth.runtime.progress import Progress
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.streams import Stream
 
 # Trials differ a thousandfold in length, so the other threads must be able to get far ahead of one.

@@ -4,7 +4,7 @@ import math
 import textwrap
 from typing import TYPE_CHECKING
 
-from pacsmooth.runtime.columns import columns as aligned
+from pacsmooth.runtime.console import columns as aligned
 from pacsmooth.stats.intervals import round_up
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
-from pacsmooth.cli.out import check_writable
-from pacsmooth.planning.disk import as_size
+from pacsmooth.cli.options import check_writable
+from pacsmooth.planning.state import as_size
 from pacsmooth.reports.companions import write_result
 from pacsmooth.runs.archive import SUFFIX, write_archive
 from pacsmooth.runtime.errors import InputError

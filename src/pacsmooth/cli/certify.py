@@ -10,18 +10,24 @@ from tempfile import TemporaryDirectory
 
 from pacsmooth.api.arguments import checked_arguments
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.cli.gate import add_gate, check_limits, gate
-from pacsmooth.cli.out import check_replaceable, check_writable, unfinished_of
-from pacsmooth.cli.premises import add_premises, unseen_parts
+from pacsmooth.cli.options import (
+    add_gate,
+    add_premises,
+    check_limits,
+    check_replaceable,
+    check_writable,
+    gate,
+    unfinished_of,
+    unseen_parts,
+)
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.data.tables.table import Roles
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.reports.companions import CURVE_SUFFIXES, left_out_of, report_of, write_result
 from pacsmooth.runs.folder import evidence_of
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.files import Json, decode
 from pacsmooth.runtime.garbage import lasting_imports
-from pacsmooth.runtime.text import decode
 from pacsmooth.settings.stages import SampleSettings
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.locks import in_use

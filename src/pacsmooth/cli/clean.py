@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacsmooth.planning import invocations
-from pacsmooth.planning.disk import as_size, disk_bytes, files_of_stage
-from pacsmooth.planning.state import Current, Leftovers, leftovers
-from pacsmooth.runtime.columns import columns
+from pacsmooth.planning.state import Current, Leftovers, as_size, disk_bytes, files_of_stage, leftovers
+from pacsmooth.runtime.console import columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store.formats import RECORD
 from pacsmooth.store.locks import if_free

@@ -6,9 +6,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.cli.out import check_writable
-from pacsmooth.cli.premises import add_premises, unseen_parts
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.cli.options import add_premises, check_writable, unseen_parts
+from pacsmooth.data.tables.table import Roles
 from pacsmooth.reports.companions import check_own, write_result
 from pacsmooth.runs.exporting import WORK, build_export, check_not_withheld
 from pacsmooth.runs.folder import open_run, run_certificate

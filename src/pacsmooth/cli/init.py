@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.new_files import new_file
+from pacsmooth.runtime.files import new_file
 
 IGNORED = b"/.snakemake/\n/archive.tar.gz\n/data/\n/figures/\n/results/\n__pycache__/\n"
 STARTER = Path(__file__).with_name("starter.yaml")

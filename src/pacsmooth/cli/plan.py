@@ -11,13 +11,11 @@ from pacsmooth.planning.cost.summary import summary
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.columns import columns
+from pacsmooth.runtime.console import columns, duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json
-from pacsmooth.runtime.progress import duration
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge, read_yaml
 from pacsmooth.settings.stages import ShardSettings
-from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.studies import CONFIG
 

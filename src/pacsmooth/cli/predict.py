@@ -6,8 +6,8 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from pacsmooth.cli.out import check_writable
-from pacsmooth.runtime.columns import columns
+from pacsmooth.cli.options import check_writable
+from pacsmooth.runtime.console import columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
 
@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
     import pandas as pd
 
     from pacsmooth.runs.classifier import load
-    from pacsmooth.runtime.tables import to_csv
+    from pacsmooth.runtime.files import to_csv
 
     classifier = load(arguments.run_dir, prior=arguments.prior, trust=arguments.trust)
     predictions = classifier.predict(

@@ -10,7 +10,7 @@ from pathlib import Path
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.planning.state import why_outdated
 from pacsmooth.runs.compare import INTERVALS, Side, bound_rows, setting_rows
-from pacsmooth.runtime.columns import columns
+from pacsmooth.runtime.console import columns
 from pacsmooth.runtime.errors import InputError, suggest
 from pacsmooth.store.outputs import CERTIFICATE, RUNS
 

@@ -3,12 +3,10 @@
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
-from pacsmooth.planning.disk import as_size, disk_bytes, files_in, running, stored_ids
-from pacsmooth.planning.state import Current, leftovers
-from pacsmooth.runtime.columns import columns
+from pacsmooth.planning.state import Current, as_size, disk_bytes, files_in, leftovers, running, stored_ids
+from pacsmooth.runtime.console import columns, duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import read_json
-from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.stages import DataSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.formats import RECORD

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, SINGLE_DRAW, Certificate
 from pacsmooth.certifying.premises import ESTABLISHED
-from pacsmooth.cli.gate import add_gate, check_limits, gate
-from pacsmooth.cli.premises import add_premises, unseen_parts
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.cli.options import add_gate, add_premises, check_limits, gate, unseen_parts
+from pacsmooth.data.tables.table import Roles
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.reports.companions import check_companions
 from pacsmooth.runs.archive import MANIFEST, SUFFIX, check_files, check_joint_bounds, check_listing
@@ -124,7 +123,7 @@ def _under_todays_rules(
 
 
 def _verify_archive(folder: Path, arguments: Namespace) -> None:
-    from pacsmooth.figures.checks import check_numbers
+    from pacsmooth.figures.tables import check_numbers
 
     if arguments.replay:
         raise InputError(

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain
 from typing import Any, Self
 
-from pacsmooth.data.parts import Part
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.data.names import Part
 from pacsmooth.data.tables.split_columns import read_split
-from pacsmooth.data.tables.table import Column, Piece, gather, names_of
+from pacsmooth.data.tables.table import Column, Piece, Roles, gather, names_of
 
 # From the examples' names to each one's position, its name for messages and its pixels, in the fastest order.
 # The pixels are uint8, or uint16 from a wide image file.

@@ -3,11 +3,11 @@
 from itertools import combinations, islice
 from pathlib import Path
 
-from pacsmooth.data.files.tree import Tree, table_names
+from pacsmooth.data.files.archives import Tree, table_names
 from pacsmooth.data.names import is_idx, is_table
 from pacsmooth.data.sources import example_files, holds_batches, holds_idx, idx_pair, locate, unreadable, walk
 from pacsmooth.data.tables.manifest import open_table_file, read_manifest
-from pacsmooth.data.tables.roles import Roles
+from pacsmooth.data.tables.table import Roles
 from pacsmooth.fingerprints.digests import Digests
 from pacsmooth.runtime.files import hash_file, hash_json
 

@@ -222,7 +222,7 @@ def left_out_csv(sample: Sample, groups: Groups) -> str:
     """Each image that was left out, the reason, and the image that it is a copy of or related to."""
     import pandas as pd
 
-    from pacsmooth.runtime.tables import to_csv
+    from pacsmooth.runtime.files import to_csv
 
     def name(example: int) -> str:
         return groups.names[example] if groups.names else f"example {example}"

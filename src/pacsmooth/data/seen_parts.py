@@ -4,8 +4,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from pacsmooth.data.names import is_idx, is_table
-from pacsmooth.data.parts import Part, is_part_name, part_of
+from pacsmooth.data.names import Part, is_idx, is_part_name, is_table, part_of
 from pacsmooth.runtime.errors import InputError
 
 # A data stage records one of these among its notes, so their wording is part of what is stored.

@@ -9,11 +9,9 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 
-from pacsmooth.figures.lettering import letter, wrapped
-from pacsmooth.figures.margins import fit_margins
-from pacsmooth.figures.pens import Name, Pen, key_for, pens_for
-from pacsmooth.figures.style import STYLE, Drawing, style_for, styled
-from pacsmooth.figures.words import word_for
+from pacsmooth.figures.curves import word_for
+from pacsmooth.figures.legends import Name, Pen, fit_margins, key_for, pens_for
+from pacsmooth.figures.style import STYLE, Drawing, letter, style_for, styled, wrapped
 from pacsmooth.settings.curves import CURVES, RED
 from pacsmooth.settings.displays import Look
 from pacsmooth.settings.fields import as_text

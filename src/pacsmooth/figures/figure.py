@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from pacsmooth.figures.curves import citation, described
 from pacsmooth.figures.drawing import Words, draw_curves
 from pacsmooth.figures.footer import footer, has_seeds, winners, with_footer
 from pacsmooth.figures.points import display_points, winner_marks
 from pacsmooth.figures.style import Drawing
-from pacsmooth.figures.words import citation, described
 from pacsmooth.planning.study import RUN
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.stages import Axes, FigureSettings

@@ -7,9 +7,8 @@ import pandas as pd
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.notes import CONTRADICTED, TUNING
 from pacsmooth.certifying.wording import percent
-from pacsmooth.figures.curves import Curves
+from pacsmooth.figures.curves import SEPARATOR, Curves, word_for
 from pacsmooth.figures.points import winner_marks
-from pacsmooth.figures.words import SEPARATOR, word_for
 from pacsmooth.settings.stages import DisplaySettings, RunSettings
 from pacsmooth.steps.bound import edited_parts
 from pacsmooth.store.stage import Stage

@@ -7,8 +7,8 @@ from collections.abc import Collection
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from pacsmooth.figures.words import citation
-from pacsmooth.settings.maths import split_at
+from pacsmooth.figures.curves import citation
+from pacsmooth.settings.displays import split_at
 from pacsmooth.settings.stages import DisplaySettings
 
 log = logging.getLogger(__name__)

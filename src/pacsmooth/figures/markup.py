@@ -6,8 +6,7 @@ from itertools import groupby
 
 from pacsmooth.figures.latex import commands_of, latex
 from pacsmooth.figures.tables import Cell, Cells
-from pacsmooth.settings.displays import WIDTHS
-from pacsmooth.settings.maths import split_at
+from pacsmooth.settings.displays import WIDTHS, split_at
 from pacsmooth.settings.stages import TableSettings
 
 PUBLISHED_HEADING = "Published estimates, which are no proofs"

@@ -8,8 +8,7 @@ from string import ascii_lowercase
 
 import pandas as pd
 
-from pacsmooth.figures.curves import Curves
-from pacsmooth.figures.words import described
+from pacsmooth.figures.curves import Curves, described
 from pacsmooth.planning.study import RUN
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.curves import CURVES

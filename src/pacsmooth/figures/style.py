@@ -2,8 +2,9 @@
 
 import io
 import logging
+import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,10 +13,11 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from pacsmooth.runtime.files import atomic
 from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
-from pacsmooth.settings.displays import Look
+from pacsmooth.settings.displays import DOLLAR, Look, split_at
 
 log = logging.getLogger(__name__)
 
@@ -136,3 +138,26 @@ def _rescan_fonts() -> None:
     for path in sorted(set(font_manager.findSystemFonts()) - listed):
         with suppress(RuntimeError, OSError, NotImplementedError):
             font_manager.fontManager.addfont(path)
+
+
+# Text in a drawing, where only the config's own formulas are maths.
+
+_HARD_SPACE = "\0"
+
+
+def letter(text: Text, formulas: Collection[str]) -> Text:
+    """The same text, set so that these formulas are maths and any other dollar sign is itself."""
+    parts = split_at(text.get_text(), formulas)
+    if len(parts) > 1:
+        parts[::2] = [part.replace("$", DOLLAR) for part in parts[::2]]
+        text.set(text="".join(parts), parse_math=True)
+    return text
+
+
+def wrapped(text: str, letters: int, formulas: Collection[str]) -> str:
+    """In lines of at most so many letters, which break no formula."""
+    parts = split_at(" ".join(text.split()), formulas)
+    parts[1::2] = [part.replace(" ", _HARD_SPACE) for part in parts[1::2]]
+    is_plain = len(parts) == 1
+    lines = textwrap.fill("".join(parts), letters, break_long_words=is_plain, break_on_hyphens=is_plain)
+    return lines.replace(_HARD_SPACE, " ")

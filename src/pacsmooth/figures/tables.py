@@ -1,22 +1,25 @@
 """A table of the config: a row for each run, and a column for each curve at each radius."""
 
+import io
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean, stdev
 
 import pandas as pd
 
-from pacsmooth.figures.curves import PUBLISHED, Curves
+from pacsmooth.figures.curves import PUBLISHED, Curves, citation, word_for
 from pacsmooth.figures.footer import footer, has_seeds, winners, with_footer
-from pacsmooth.figures.points import Shown, best_among, by_radius, shown_in, winner_marks
-from pacsmooth.figures.words import citation, word_for
-from pacsmooth.runs.results import facts_of
-from pacsmooth.runtime.files import Json, hash_json
+from pacsmooth.figures.points import Shown, best_among, by_radius, display_points, shown_in, winner_marks
+from pacsmooth.runs.results import facts_of, runs_table
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, hash_json, to_csv
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.stages import Line, PublishedRow, RunSettings, TableSettings
-from pacsmooth.stats.accuracy import round_down
+from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, RunSettings, TableSettings
+from pacsmooth.stats.conversions import round_down
 from pacsmooth.stats.intervals import round_up
-from pacsmooth.store.stage import Stage
+from pacsmooth.store import outputs
+from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
 EMPTY = "–"
@@ -173,3 +176,22 @@ def _caption(store: Store, table: Stage[TableSettings], points: pd.DataFrame) ->
     return with_footer(
         settings.caption, footer(store, table, best=winners(settings, points), values=values, bold=bold)
     )
+
+
+# Checking that the stored numbers of a figure or a table follow from its runs.
+
+
+def check_numbers(folder: Path, store: Store, stage: AnyStage) -> None:
+    """`stage` is a figure, a table or the table of all runs, of the study in `folder`."""
+    path = folder / next(path for path in outputs.paths(stage) if path.suffix == ".csv")
+    if stage.has(DisplaySettings):
+        found = display_points(store, stage)
+    else:
+        found = runs_table(store, stage.parents_with(RunSettings))
+    try:
+        stored = pd.read_csv(path)
+        # A later version may add columns.
+        recomputed = pd.read_csv(io.StringIO(to_csv(found)))[list(stored.columns)]
+        pd.testing.assert_frame_equal(stored, recomputed, rtol=1e-8)
+    except (AssertionError, KeyError, ValueError):
+        raise InputError(f"The numbers in {path} do not follow from the runs.") from None

@@ -5,10 +5,10 @@ import os
 from pacsmooth.jobs.bad_card import BadCardError, may_move
 from pacsmooth.nets.cuda import gpu_problem, has_bad_card
 from pacsmooth.planning.cost.estimates import Costs, threads
-from pacsmooth.planning.cost.placement import runs_on_gpu
 from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.work import runs_on_gpu
+from pacsmooth.runtime.console import duration
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.progress import duration
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 

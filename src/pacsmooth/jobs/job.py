@@ -16,10 +16,9 @@ from typing import Any
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.fingerprints.user_code import files_as_first_read, library_file
 from pacsmooth.jobs.bad_card import is_bad_card, report_bad_card
-from pacsmooth.planning.code import Code, parts_of, revision
-from pacsmooth.planning.cost.placement import runs_on_gpu
+from pacsmooth.planning.code import Code, load_fingerprints, parts_of, revision
 from pacsmooth.planning.cost.rates import Measured
-from pacsmooth.planning.library import load_fingerprints
+from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import short_errors, start_logging
 from pacsmooth.runtime.errors import InputError, hopeless_mark, retry_may_cure

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pacsmooth.nets.architectures import Architecture, Conv, Shape
-from pacsmooth.nets.layouts import channels_first, channels_last
+from pacsmooth.nets.devices import channels_first, channels_last
 from pacsmooth.runtime.errors import InputError
 
 

@@ -12,8 +12,7 @@ from pacsmooth.nets.adapters import normalised
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.interface.search import as_classifier
 from pacsmooth.nets.loading.form import Blueprint
-from pacsmooth.nets.loading.forms import form_named
-from pacsmooth.nets.loading.onnx_file import OnnxFile
+from pacsmooth.nets.loading.forms import OnnxFile, form_named
 from pacsmooth.runtime.errors import is_out_of_memory, with_causes
 from pacsmooth.runtime.files import Json, read_json, write_json
 
@@ -48,7 +47,7 @@ def inspect(request: Json) -> Json:
     form = form_named(blueprint.name)
     try:
         if isinstance(form, OnnxFile):
-            from pacsmooth.nets.onnx.flops import count_file_flops
+            from pacsmooth.nets.onnx.files import count_file_flops
 
             return {"flops": count_file_flops(file, shape)}
         network = as_classifier(form.make(blueprint).eval(), shape, CLASSES, is_normalised=False)

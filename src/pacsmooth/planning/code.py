@@ -4,22 +4,68 @@ known_code.json lists the fingerprints that give each kind's current revision. T
 hash, so an upgrade keeps old stages. Any other goes in, so an edit gets stages of its own.
 """
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.certifying.protocol import AFTER_VOTING, ESTIMATES
-from pacsmooth.fingerprints.syntax import Definition, fingerprint
+from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.fingerprints.syntax import LIBRARY, Definition, File, fingerprint
 from pacsmooth.fingerprints.user_code import UserCode, split_reference
 from pacsmooth.nets.loading.forms import OWN_NAMES, form_named
-from pacsmooth.planning.library import Library
-from pacsmooth.runtime.files import Json, read_json
+from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.settings import stages
 from pacsmooth.settings.choices import CERTIFIERS, HERE, INEQUALITIES, LOSSES, MODELS, OBJECTIVES, Choices
 from pacsmooth.store.kinds import KINDS, Role
 from pacsmooth.store.stage import AnyStage
+
+# The library's files as they are on disk, and the fingerprints that were found in such files before.
+#
+# Finding one takes tenths of a second. So a workflow leaves them for its jobs and for its next run, under a
+# hash of every byte of the library. `verify` never reads that file.
+
+FINGERPRINTS = CACHE / "fingerprints.json"
+
+_found: dict[str, str] = {}
+
+
+class Library:
+    """All is read at once, so no edit can come between the hash of the files and their fingerprints."""
+
+    def __init__(self) -> None:
+        self.modules = {}
+        for path in PACKAGE.rglob("[!.]*.py"):
+            inner = path.parts[len(PACKAGE.parts) : -1]
+            module = ".".join([LIBRARY, *inner, path.stem]).removesuffix(".__init__")
+            self.modules[module] = File(path, path.read_bytes())
+        scripts = (BUNDLE / "workflow" / "scripts").glob("[!.]*.py")
+        self.scripts = {path.stem: File(path, path.read_bytes()) for path in scripts}
+        files = self.modules | self.scripts
+        self._digest = hash_json({name: hashlib.sha256(files[name].content).hexdigest() for name in files})
+
+    def remembered(self, part: str, find: Callable[[], str]) -> str:
+        """The fingerprint that `find` gives for this part. It must follow from these files alone."""
+        key = hash_json([self._digest, part])
+        if key not in _found:
+            _found[key] = find()
+        return _found[key]
+
+
+def load_fingerprints() -> None:
+    with suppress(InputError, OSError):
+        _found.update(read_json(FINGERPRINTS))
+
+
+def save_fingerprints() -> None:
+    with suppress(OSError):
+        write_json(FINGERPRINTS, _found)
+
 
 KNOWN = Path(__file__).with_name("known_code.json")
 # Modules that plan, check, refuse or keep books. They cannot change a result, so they are not followed.
@@ -27,11 +73,8 @@ INERT = (
     *("bundle", "fingerprints", "planning", "jobs", "certifying.voting.engine_choice"),
     *("nets.cuda", "nets.probes", "nets.loading.hub_config"),
     *(f"data.{name}" for name in ("official.catalog", "official.download", "fingerprint", "limits")),
-    *(f"runtime.{name}" for name in ("checkpoint", "console", "errors", "progress", "provenance")),
-    *(
-        f"settings.{name}"
-        for name in ("choices", "config", "fields", "layers", "nearest", "stored", "validation", "yaml_files")
-    ),
+    *(f"runtime.{name}" for name in ("checkpoint", "console", "errors", "provenance")),
+    *(f"settings.{name}" for name in ("choices", "config", "fields", "layers", "stored", "validation")),
     *(f"store.{name}" for name in ("formats", "kinds", "locks", "store")),
 )
 _SCRIPT = "pacsmooth.script"

@@ -6,13 +6,11 @@ from pathlib import Path
 from pacsmooth.planning.published import read_published
 from pacsmooth.planning.study import RUN, Study
 from pacsmooth.runtime.errors import InputError, suggest
-from pacsmooth.runtime.files import Json
-from pacsmooth.runtime.text import decode
+from pacsmooth.runtime.files import Json, decode
 from pacsmooth.settings import stages
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.displays import Display, Figure, Look, Table
+from pacsmooth.settings.displays import Display, Figure, Look, Table, formulas_in
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.maths import formulas_in
 
 RADIUS, ALL = "radius", "all"
 # A run's name and a curve, to where that curve is stored.

@@ -1,7 +1,7 @@
 """The stages that turn a run into one certified ONNX file. The workflow and the command plan the same."""
 
 from pacsmooth.certifying.majority import MajoritySettings
-from pacsmooth.nets.loading.onnx_file import OnnxFile
+from pacsmooth.nets.loading.forms import OnnxFile
 from pacsmooth.planning.stager import Stager, sample_for
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings import stages

@@ -5,14 +5,40 @@ from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
 
-from pacsmooth.planning.config_damage import SECTIONS, is_cut_short, lost_sections, values_of
+import yaml
+
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, check_format, read_json, write_json
-from pacsmooth.runtime.text import decode
-from pacsmooth.settings.layers import merge
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.runtime.files import Json, check_format, decode, read_json, write_json
+from pacsmooth.settings.layers import merge, read_yaml
 from pacsmooth.store.studies import CALLS as CALLS
 from pacsmooth.store.studies import CONFIG
+
+# Telling a config file that a failed save has cut short from one that was edited.
+
+# Without these, a config falls back to the shipped ones.
+SECTIONS = ("runs", "sources")
+_LISTINGS = ("runs", "figures", "tables")
+
+
+def lost_sections(before: Json, now: Json) -> list[str]:
+    """Those that a config has lost, or all if it is empty. One that is written as `{}` is not lost."""
+    return [key for key in SECTIONS if not now or (before.get(key) and now.get(key) is None)]
+
+
+def is_cut_short(before: str, now: str) -> bool:
+    """Whether a text is only the start of what it was, and lacks more than whole runs, figures or tables."""
+    if not before.startswith(now):
+        return False
+    old, new = values_of(before), values_of(now)
+    for key in _LISTINGS:
+        if isinstance(new.get(key), dict):
+            old[key] = {name: entry for name, entry in old[key].items() if name in new[key]}
+    return old != new
+
+
+def values_of(text: str) -> Json:
+    return yaml.safe_load(text) or {}
+
 
 FORMAT = 1
 

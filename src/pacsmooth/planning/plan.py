@@ -8,16 +8,15 @@ from typing import TypeVar
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.certifying.majority import MajoritySettings, sequential_method
-from pacsmooth.certifying.scheduled import ScheduleSettings
+from pacsmooth.certifying.sequential import ScheduleSettings
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.roles import AUTO, Roles
+from pacsmooth.data.tables.table import AUTO, Roles
 from pacsmooth.fingerprints.digests import CACHE
 from pacsmooth.nets.loading.form import Located, existing
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.planning.code import Code
-from pacsmooth.planning.cost.networks import weight_names
-from pacsmooth.planning.cost.sizes import source_size
+from pacsmooth.planning.cost.inspection import source_size, weight_names
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export_plan import plan_export
 from pacsmooth.planning.stager import Stager, sample_for

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.text import decode
+from pacsmooth.runtime.files import decode
 from pacsmooth.settings.stages import PublishedRow
 
 EXAMPLE = "name,cite,0,0.5,acr"

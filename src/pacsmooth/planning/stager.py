@@ -4,7 +4,7 @@ import re
 from typing import TypeVar
 
 from pacsmooth.planning.code import Code, revision
-from pacsmooth.planning.cost.shards import shards_for
+from pacsmooth.planning.cost.estimates import shards_for
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import SampleSettings, ShardSettings, Subset
 from pacsmooth.settings.stored import stored

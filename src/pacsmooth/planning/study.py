@@ -12,7 +12,6 @@ from pacsmooth.certifying.majority import sequential_method
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.planning.conflicts import SCHEDULED, check_settings
-from pacsmooth.planning.presets import own_data_layers, preset_named
 from pacsmooth.planning.sweeps import Variant, combinations, nested, swept_name, typed
 from pacsmooth.runtime.errors import InputError, located, suggest
 from pacsmooth.runtime.files import Json, hash_json, read_json
@@ -27,13 +26,28 @@ from pacsmooth.settings.config import (
 )
 from pacsmooth.settings.displays import Display, Figure, Series, Table
 from pacsmooth.settings.fields import Section
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import flat, merge, read_shipped_yaml, read_yaml
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import CUSTOM
 from pacsmooth.settings.stored import explicit, stored
 from pacsmooth.settings.validation import validate
-from pacsmooth.settings.yaml_files import read_yaml
 from pacsmooth.steps.certifiers import certifier_class
+
+# The layers of settings that lie under a config's own.
+
+
+@cache
+def preset_named(name: str) -> Json:
+    preset = read_shipped_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
+    return merge(preset_named(preset["extends"]), preset) if "extends" in preset else preset
+
+
+def own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
+    """`given` are the config's own settings. A part of the tuned recipe gives way to those that it names."""
+    other, keys = preset_named("other"), flat(given).keys()
+    parts = other["tuned"] if is_tuned else []
+    return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
+
 
 log = logging.getLogger(__name__)
 

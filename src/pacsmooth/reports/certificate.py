@@ -1,18 +1,121 @@
 """The report for an auditor. It follows from the certificate alone, so `verify` can repeat it."""
 
+import html
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from pacsmooth.certifying import wording
 from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate
-from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, table
-from pacsmooth.reports.classes import by_class
-from pacsmooth.reports.page import page
-from pacsmooth.reports.provenance import provenance
-from pacsmooth.reports.step_chart import step_chart
-from pacsmooth.runtime.files import write_bytes
-from pacsmooth.runtime.tables import to_csv
+from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, loss, page, paragraphs, table
+from pacsmooth.runtime.files import to_csv, write_bytes
+from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED
+from pacsmooth.settings.layers import flat
+
+# A chart of bounds and estimates as SVG. Unlike a rendered picture, it is the same text on every machine.
+
+# The plotting area, within a picture of 720 by 330.
+LEFT, RIGHT, TOP, BOTTOM = 56, 500, 12, 280
+
+
+def step_chart(
+    radii: Sequence[float], curves: Mapping[str, Sequence[float]], bounds: Collection[str]
+) -> Block:
+    """The curves against the radius. `bounds` names those to draw as steps."""
+    widest = max(radii) or 1
+
+    def x(radius: float) -> str:
+        return f"{LEFT + (RIGHT - LEFT) * radius / widest:.1f}"
+
+    def y(loss: float) -> str:
+        return f"{BOTTOM - (BOTTOM - TOP) * loss:.1f}"
+
+    parts = [_text(x(widest / 2), BOTTOM + 42, "Attack radius R (L2)", "middle")]
+    for fifth in (step / 5 for step in range(6)):
+        parts += [
+            f'<path d="M{LEFT} {y(fifth)}H{RIGHT}" stroke="#e6e9ee"/>',
+            _text(LEFT - 8, y(fifth - 0.015), f"{fifth:.0%}", "end"),
+            _text(x(fifth * widest), BOTTOM + 20, f"{fifth * widest:.3g}", "middle"),
+        ]
+    colours = {True: iter((BLUE, PURPLE, RED)), False: iter((ORANGE, GREEN))}
+    for row, (name, values) in enumerate(curves.items()):
+        points, is_bound = sorted(zip(radii, values, strict=True)), name in bounds
+        step = "V{1}H{0}" if is_bound else "L{0} {1}"
+        path = f"M{x(points[0][0])} {y(points[0][1])}" + "".join(step.format(x(r), y(v)) for r, v in points)
+        colour, height = next(colours[is_bound]), TOP + 10 + 22 * row
+        dashes = "" if is_bound else ' stroke-dasharray="4 3"'
+        parts += [
+            f'<path d="{path}M{RIGHT + 16} {height}h24" fill="none" stroke="{colour}" '
+            f'stroke-width="2"{dashes}/>',
+            *(f'<circle cx="{x(r)}" cy="{y(v)}" r="3" fill="{colour}"/>' for r, v in points),
+            _text(RIGHT + 46, height + 4, name, "start"),
+        ]
+    label = "The bounds and their estimates, against the attack radius"
+    return Block(
+        f'<svg viewBox="0 0 720 330" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
+    )
+
+
+def _text(x: object, y: object, words: str, anchor: str) -> str:
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{html.escape(words)}</text>'
+
+
+# The part of a report that bounds each class.
+
+
+def by_class(certificate: Certificate) -> Block:
+    if not certificate.per_class:
+        return paragraphs("This certificate has no bounds by class.")
+    titles = [f"R = {radius:.4g}" for radius in certificate.radii]
+    rows = [
+        [each.name, f"{each.n:,}", f"{each.trials[0]:,}", *map(loss, each.bound)]
+        for each in sorted(certificate.per_class, key=lambda each: -each.bound[0])
+    ]
+    scope = "for each class and radius alone"
+    if certificate.simultaneous:
+        scope = "for all classes and radii at once"
+    return paragraphs(
+        f"The bound on the risk for an image of each class, worst first. The confidence holds {scope}. "
+        "A class with few trials has a loose bound."
+    ) + table(pd.DataFrame(rows, columns=["Class", "Examples", "Trials", *titles]))
+
+
+# The part of a report that says where a certificate came from.
+
+
+def provenance(certificate: Certificate) -> Block:
+    origin = certificate.provenance
+    if "stage" not in origin:  # A call in Python has no stages, so it counts as one.
+        by_call = {
+            key: {"pacsmooth.certify": origin[key]} for key in ("hashes", "code", "commits") if key in origin
+        }
+        origin = origin | by_call | {"stage": "pacsmooth.certify"}
+    about = {
+        "Stage": origin["stage"],
+        "Devices": ", ".join(origin["devices"]),
+        "Engines": ", ".join(origin.get("engines", ["torch"])),
+        "Versions": ", ".join(f"{name} {version}" for name, version in origin["versions"].items()),
+        "δs": ", ".join(f"{name} = {value:g}" for name, value in certificate.deltas.items()),
+    }
+    commits = {
+        f"{name} {commit}" for each in origin.get("commits", {}).values() for name, commit in each.items()
+    }
+    about["Commits"] = ", ".join(sorted(commits)) or "none recorded"
+    code = {part: digest for each in origin.get("code", {}).values() for part, digest in each.items()}
+    # Beside the stages, `file` is the hash of a model that came trained.
+    by_stage = {stage: hashes for stage, hashes in origin["hashes"].items() if stage != "file"}
+    files = [(stage, *file) for stage, hashes in by_stage.items() for file in hashes.items()]
+    settings = flat(certificate.settings)
+    hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
+    return (
+        facts(about)
+        + folded(
+            "Settings", facts({key: "unset" if value is None else value for key, value in settings.items()})
+        )
+        + folded("Fingerprints of the code", facts(code))
+        + folded("Files and their hashes", table(hashes, "words"))
+    )
 
 
 def write_report(certificate: Certificate, path: str | Path) -> None:

@@ -9,10 +9,9 @@ import seaborn as sns
 from matplotlib.ticker import MaxNLocator
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.figures.curves import curve_points
+from pacsmooth.figures.curves import SEPARATOR, curve_points
 from pacsmooth.figures.drawing import Words, draw_curves
 from pacsmooth.figures.style import STYLE, Drawing
-from pacsmooth.figures.words import SEPARATOR
 from pacsmooth.settings.curves import BLUE, ORANGE, SKY
 
 METRICS = {"loss": "Loss", "error": "Error on noisy inputs", "objective": "Objective", "kl": "KL"}

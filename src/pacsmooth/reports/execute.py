@@ -12,7 +12,7 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from traitlets.config import Config
 
-from pacsmooth.reports.page import page
+from pacsmooth.reports.blocks import page
 from pacsmooth.runtime.errors import InputError, Missing
 
 # A socket's whole path must fit in about 100 bytes.

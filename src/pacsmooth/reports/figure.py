@@ -7,15 +7,14 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.figures.curves import word_for
 from pacsmooth.figures.figure import caption_of, draw_figure, panel_titles
 from pacsmooth.figures.points import display_points
 from pacsmooth.figures.style import Drawing
 from pacsmooth.figures.tables import printed
-from pacsmooth.figures.words import word_for
 from pacsmooth.reports.blocks import Block, heading, paragraphs, picture, table
 from pacsmooth.reports.claims import CLAIMS, checks_table
-from pacsmooth.reports.run import show_kl
-from pacsmooth.reports.subject import Report
+from pacsmooth.reports.run import Report, show_kl
 from pacsmooth.reports.verdicts import Attacked, Result
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.curves import CURVES

@@ -7,7 +7,7 @@ import pandas as pd
 from pacsmooth.reports.blocks import Block, facts, folded, heading, paragraphs, table
 from pacsmooth.reports.claims import CLAIMS, checks_table, claims_table
 from pacsmooth.reports.figure import SCALE, FigureReport
-from pacsmooth.reports.subject import Report
+from pacsmooth.reports.run import Report
 from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
 from pacsmooth.settings.stages import ReportSettings
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
+from typing import Generic, Self
 
 import numpy as np
 import pandas as pd
@@ -11,19 +13,39 @@ from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
 from pacsmooth.certifying.wording import percent
 from pacsmooth.figures.style import Drawing
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, paragraphs, picture, table
-from pacsmooth.reports.certificate import premises
+from pacsmooth.reports.certificate import by_class, premises, provenance
 from pacsmooth.reports.charts import draw_history, draw_risk, draw_split, risk_points
-from pacsmooth.reports.classes import by_class
-from pacsmooth.reports.provenance import provenance
-from pacsmooth.reports.subject import Report
 from pacsmooth.runs.estimates import proportion
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.stages import RunSettings, TrialSettings
+from pacsmooth.settings.stages import ReportSettings, RunSettings, TrialSettings
 from pacsmooth.store import artifacts
-from pacsmooth.store.stage import AnyStage
+from pacsmooth.store.stage import AnyStage, S, Stage
+from pacsmooth.store.store import Store
+from pacsmooth.store.studies import find_study
+
+# What a report is about, read from the store by the id of the report's stage.
+
+
+class Report(Generic[S]):
+    """A method that returns a `Block` is one cell of a notebook."""
+
+    def __init__(self, store: Store, stage: Stage[S]) -> None:
+        self.store, self.stage = store, stage
+
+    @classmethod
+    def open(cls, root: str | Path, stage_id: str) -> Self:
+        """On the run or the figure that a report's stage descends from, or on such a stage itself.
+
+        A `root` that is not there is sought in the study above, so a notebook runs from where it lies.
+        """
+        store = Store(Path(root) if Path(root).exists() else find_study(Path()) / root)
+        stage = store.stage(stage_id)
+        has_one_subject = stage.has(ReportSettings) and stage.settings.subject != "paper"
+        return cls(store, stage.parents[0] if has_one_subject else stage)
+
 
 TRIALS = {
     "sample": "Trials on S",

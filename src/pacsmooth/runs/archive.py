@@ -18,8 +18,7 @@ from pacsmooth.runs.folder import copy_stages, link
 from pacsmooth.runs.trust import certifier_folder, inequality_folder
 from pacsmooth.runs.verify import first_difference
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, check_format, hash_file, read_json, write_json
-from pacsmooth.runtime.new_files import new_file
+from pacsmooth.runtime.files import Json, check_format, hash_file, new_file, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.settings.choices import HERE
 from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings

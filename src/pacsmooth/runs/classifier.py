@@ -25,8 +25,8 @@ from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
 from pacsmooth.runs.trust import edited_classifier, model_folder
 from pacsmooth.runs.verify import check_file
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
 from pacsmooth.settings.stages import ExportSettings, TrialSettings

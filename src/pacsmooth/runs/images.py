@@ -10,7 +10,7 @@ from pacsmooth.data.convert import convert_data
 from pacsmooth.data.dataset import FILES
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.sources import MLXTEND
-from pacsmooth.data.tables.roles import AUTO, Roles
+from pacsmooth.data.tables.table import AUTO, Roles
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
 from pacsmooth.settings.stages import DataSettings

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.roles import AUTO, Roles
+from pacsmooth.data.tables.table import AUTO, Roles
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runs.folder import copy_stages

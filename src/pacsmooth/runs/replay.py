@@ -15,7 +15,7 @@ from pacsmooth.certifying.voting.engines import TORCH
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS, Groups
-from pacsmooth.data.images.selection import select
+from pacsmooth.data.images.scan import select
 from pacsmooth.nets.devices import CPU, choose_device, device_name, precision_on
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError

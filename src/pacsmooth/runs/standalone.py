@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pacsmooth.certifying.budget import estimate_cost
-from pacsmooth.certifying.scheduled import Scheduled
-from pacsmooth.certifying.sigma_search import estimate_losses
-from pacsmooth.certifying.trial_counts import DEFAULT_TRIALS, at_most, spared_for_pilot
+from pacsmooth.certifying.budget import estimate_cost, estimate_losses
+from pacsmooth.certifying.sequential import DEFAULT_TRIALS, Scheduled, at_most, spared_for_pilot
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.groups.groups import Groups
@@ -23,14 +21,13 @@ from pacsmooth.nets.modules import device_for
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runs.tries import spare, spared_examples
-from pacsmooth.runtime.columns import columns
+from pacsmooth.runtime.console import columns, duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.runtime.progress import duration
 from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import merge
 from pacsmooth.settings.stages import PriorSettings, RunSettings, SampleSettings, TrialSettings
-from pacsmooth.stats.norms import l2_radii
+from pacsmooth.stats.conversions import l2_radii
 from pacsmooth.steps.counts import stored_certifier
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts, samples

@@ -11,7 +11,7 @@ from pacsmooth.certifying.certificate import FIRST_WITH_PREMISES, Certificate
 from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.split import split_for_both_readings, split_of
-from pacsmooth.nets.loading.onnx_file import OnnxFile
+from pacsmooth.nets.loading.forms import OnnxFile
 from pacsmooth.runs.folder import labelled, run_certificate
 from pacsmooth.runs.trust import certifier_folder, inequality_folder
 from pacsmooth.runtime.errors import InputError

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pacsmooth.runtime.errors import InputError, Missing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Json = dict[str, Any]
 
@@ -63,3 +67,48 @@ def check_format(path: Path, found: object, newest: int) -> None:
         raise InputError(f"{path} is damaged, or not pacsmooth's: it has no format version.")
     if found > newest:
         raise InputError(f"{path} has format {found}, newer than this pacsmooth reads. Upgrade pacsmooth.")
+
+
+# Writing a file that must not replace another.
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that this call has made, and remove it again if the block fails.
+
+    Raises FileExistsError if anything has the name at that moment, even a link that leads nowhere.
+    """
+    file = path.open("xb")
+    try:
+        with file:
+            yield file
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+# The text in a user's file, however an editor or a spreadsheet saved it.
+
+# Any bytes are Latin-1, so a table in some other code page still gives its paths, groups and split.
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+
+def decode(content: bytes) -> str:
+    """The text without its BOM, in the first of `ENCODINGS` that fits. UTF-16 needs a BOM."""
+    from charset_normalizer import from_bytes  # `make gpu` reads no user's file, and runs without it.
+
+    # The library's own `best()` judges by looks, and reads the σ in the shipped config as Ïƒ.
+    readings = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    return str(min(readings, key=lambda reading: ENCODINGS.index(reading.encoding)))
+
+
+# Tables as CSV.
+
+
+def to_csv(table: "pd.DataFrame") -> str:
+    """A spreadsheet would run a name that starts like a formula, so such a name gets an apostrophe."""
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    return table.astype(object).map(as_text).to_csv(index=False, lineterminator="\n")

@@ -88,7 +88,7 @@ OBJECTIVES = Choices(
 INEQUALITIES = Choices(
     "inequality",
     "module:function",
-    {"kl": "pacsmooth.stats.bounds:pac_bayes_bound", "catoni": "pacsmooth.stats.catoni:catoni_bound"},
+    {"kl": "pacsmooth.stats.bounds:pac_bayes_bound", "catoni": "pacsmooth.stats.inequalities:catoni_bound"},
     ("loss", "kl", "n", "delta"),
 )
 CERTIFIERS = Choices(

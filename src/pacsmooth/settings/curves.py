@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pacsmooth.runtime.files import Json
-from pacsmooth.stats.accuracy import average_radius, certified_accuracy
+from pacsmooth.stats.conversions import average_radius, certified_accuracy
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, PURPLE, RED, SKY = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9"

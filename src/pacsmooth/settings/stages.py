@@ -5,9 +5,8 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.displays import Fact, Look
+from pacsmooth.settings.displays import Fact, Look, formulas_in
 from pacsmooth.settings.fields import Norm, Precision, Section
-from pacsmooth.settings.maths import formulas_in
 from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 from pacsmooth.settings.split import Split
 

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from pacsmooth.certifying.protocol import Certifier, Task
-from pacsmooth.certifying.trial_counts import at_most, trials_for_classes
+from pacsmooth.certifying.sequential import at_most, trials_for_classes
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.streams import Stream
@@ -18,7 +18,7 @@ from pacsmooth.settings.choices import CERTIFIERS, HERE
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.settings.stored import earlier_values
 from pacsmooth.settings.validation import validate
-from pacsmooth.stats.norms import l2_radii
+from pacsmooth.stats.conversions import l2_radii
 
 DESIGN_FORMAT = 1
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.data.dataset import DESCRIPTION, FILES, Dataset, Description, Examples
-from pacsmooth.data.images.selection import select
+from pacsmooth.data.images.scan import select
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic, check_format, read_json, write_json
@@ -19,9 +19,8 @@ from pacsmooth.settings.stages import (
     ShardSettings,
     TrialSettings,
 )
-from pacsmooth.stats.divergence import gaussian_kl
-from pacsmooth.stats.norms import l2_radii
-from pacsmooth.stats.single_draw import draw_weights, log_density_ratio
+from pacsmooth.stats.conversions import l2_radii
+from pacsmooth.stats.divergence import draw_weights, gaussian_kl, log_density_ratio
 from pacsmooth.stats.widths import prior_widths
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store

@@ -6,7 +6,7 @@ import numpy as np
 
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS, Groups
-from pacsmooth.data.images.selection import select
+from pacsmooth.data.images.scan import select
 from pacsmooth.data.sample import Readings, Sample, sample_of
 from pacsmooth.data.seen_parts import check_marks, check_path
 from pacsmooth.runtime.arrays import Arrays, read_arrays

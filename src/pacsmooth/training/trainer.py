@@ -13,8 +13,8 @@ from pacsmooth.nets.devices import fastest_kernels, generator, global_randomness
 from pacsmooth.nets.modules import load_state
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.progress import Progress
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Descent, Prior, Train
 from pacsmooth.training.learners import Learner

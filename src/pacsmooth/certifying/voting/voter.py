@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH, start_engine
-from pacsmooth.data.images.selection import Selection
-from pacsmooth.nets import layouts
+from pacsmooth.data.images.scan import Selection
+from pacsmooth.nets import devices
 from pacsmooth.nets.adapters import values_inside
 from pacsmooth.nets.devices import (
     fastest_kernels,
@@ -226,9 +226,9 @@ class Voter:
             return noisy.flatten(0, 1)
         noisy = noisy.permute(0, 1, 4, 2, 3).flatten(0, 1)
         if not self.channels_last:
-            return layouts.channels_first(noisy)
+            return devices.channels_first(noisy)
         # With one channel, flattening has lost the strides that tell cuDNN the layout.
-        return noisy if noisy.is_cpu else layouts.channels_last(noisy)
+        return noisy if noisy.is_cpu else devices.channels_last(noisy)
 
     def _forward(self, stream: Stream, batch: Tensor) -> Tensor:
         if stream not in self._bound:

@@ -13,11 +13,9 @@ from pacsmooth.data.dataset import Array
 from pacsmooth.data.files.array_files import npz_keys, read_idx, read_npz
 from pacsmooth.data.images.pixels import check_unit_range, quantise, value_range
 from pacsmooth.data.labels import index_labels
-from pacsmooth.data.names import clean, is_idx, some, words
-from pacsmooth.data.parts import Part, mentions_part, part_of
-from pacsmooth.data.tables.roles import Roles, flag, is_titled
+from pacsmooth.data.names import Part, clean, is_idx, mentions_part, part_of, some, words
 from pacsmooth.data.tables.split_columns import has_split_title
-from pacsmooth.data.tables.table import Piece, as_cell
+from pacsmooth.data.tables.table import Piece, Roles, as_cell, flag, is_titled
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

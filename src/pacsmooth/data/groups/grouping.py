@@ -10,21 +10,20 @@ import numpy as np
 
 from pacsmooth.data.collection import Collection
 from pacsmooth.data.groups.copies import without_mixed_clusters
-from pacsmooth.data.groups.evidence import Evidence, colour_thumbnails
 from pacsmooth.data.groups.groups import FEWEST_EXAMPLES, Groups, joined
-from pacsmooth.data.groups.keys import Key, keys_of
-from pacsmooth.data.tables.roles import (
+from pacsmooth.data.groups.keys import Evidence, Key, colour_thumbnails, keys_of
+from pacsmooth.data.tables.table import (
     FOLDERS,
     INDIVIDUALS,
     NAMES,
     NONE,
     ORDER,
     Roles,
+    as_id,
     flag,
     group_noun,
     is_titled,
 )
-from pacsmooth.data.tables.table import as_id
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.errors import InputError
 

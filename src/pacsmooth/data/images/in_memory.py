@@ -14,7 +14,7 @@ from pacsmooth.data.files.array_files import npz_keys, read_npy, read_npz
 from pacsmooth.data.files.arrays import image_stack, role_of
 from pacsmooth.data.images.original import Original
 from pacsmooth.data.images.pixels import as_shown, check_unit_range, quantise, with_shape, with_white
-from pacsmooth.data.images.wide_pixels import WideImages
+from pacsmooth.data.images.scan import WideImages
 from pacsmooth.data.names import image_order, is_image, some
 from pacsmooth.data.sources import locate, read_image_file, unreadable, walk
 from pacsmooth.runtime.errors import InputError

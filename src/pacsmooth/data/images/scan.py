@@ -7,6 +7,89 @@ from typing import Any
 
 import numpy as np
 
+from pacsmooth.data.dataset import Array, Dataset, Examples
+
+# Image files of 16 or 32 bits, whose white is 65,535 unless none of them goes above 255.
+
+TWELVE_BITS = 4095
+
+
+class WideImages:
+    """Judges the scale by all images together, since one dark image looks just like one of 8 bits."""
+
+    def __init__(self) -> None:
+        self._peaks: list[int] = []
+
+    def may_be_bytes(self, image: Array) -> bool:
+        """Take note of an image, and say whether it is wide but might have 255 for white."""
+        if image.dtype != np.uint16:
+            return False
+        self._peaks.append(int(image.max()))
+        return self._peaks[-1] <= 255
+
+    @property
+    def are_bytes(self) -> bool:
+        return bool(self._peaks) and max(self._peaks) <= 255
+
+    @property
+    def white(self) -> int | None:
+        """The value that is white in these images, or None if none is wide."""
+        if not self._peaks:
+            return None
+        return 255 if self.are_bytes else 65535
+
+    @property
+    def are_black(self) -> bool:
+        return bool(self._peaks) and not any(self._peaks)
+
+    def notes(self) -> list[str]:
+        if not self._peaks:
+            return []
+        count, peak, dark = len(self._peaks), max(self._peaks), sum(each <= 255 for each in self._peaks)
+        if peak <= 255:
+            return [f"The {count:,} image(s) of 16 or 32 bits hold nothing above 255, so 255 is white."]
+        if peak <= TWELVE_BITS:
+            return [
+                f"65,535 is white in images of 16 bits, but these reach only {peak:,}, and come out dark."
+            ]
+        return [
+            f"{dark:,} of the {count:,} images of 16 bits hold nothing above 255, and come out black."
+        ] * bool(dark)
+
+
+# Some of the images of one or more arrays, read only as they are asked for.
+
+
+class Selection:
+    """It stands in for an array, as far as indexing its first axis goes."""
+
+    def __init__(self, parts: list[Array], indices: Array) -> None:
+        """The images of each part are numbered after those of the one before."""
+        self._parts, self._indices = parts, indices
+        self.shape, self.dtype = (len(indices), *parts[0].shape[1:]), parts[0].dtype
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, positions: Any) -> Array:
+        indices = np.asarray(self._indices[positions])
+        images, start = np.empty((*indices.shape, *self.shape[1:]), self.dtype), 0
+        for part in self._parts:
+            is_inside = (start <= indices) & (indices < start + len(part))
+            images[is_inside] = part[indices[is_inside] - start]
+            start += len(part)
+        return images
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self[:]
+
+
+def select(data: Dataset, indices: Array) -> Examples:
+    """The test part's examples are numbered after those of the training part."""
+    images: Any = Selection([data.train.images, data.test.images], indices)
+    return Examples(images, data.labels[indices])
+
+
 LEVEL = 257  # One of 255 grey levels, in the 16 bits that keep floats apart which 8 bits would not.
 CHUNK_VALUES = 2**16  # As floats, a chunk stays in the processor's cache.
 LUMA = np.array([77, 150, 29]) / 256  # As in JPEG. Sums with these weights are exact.

@@ -13,12 +13,11 @@ from pacsmooth.data import limits
 from pacsmooth.data.collection import Collection
 from pacsmooth.data.dataset import Pixels, Preprocessing, Shape
 from pacsmooth.data.groups.copies import copy_groups, split_crowds
-from pacsmooth.data.images.pixel_space import Wanted
+from pacsmooth.data.images.original import Wanted
 from pacsmooth.data.images.pixels import quantise, resized, with_channels, with_shape
-from pacsmooth.data.images.scan import image_digest
-from pacsmooth.data.images.wide_pixels import WideImages
+from pacsmooth.data.images.scan import WideImages, image_digest
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.progress import Progress
 
 # Where an image starts in the file, and its shape there.
 Span = tuple[int, ...]

@@ -1,14 +1,19 @@
 """CIFAR-10's batches, in the binary and the Python version."""
 
 import io
+import logging
 import math
 import pickle
 import pickletools
+import posixpath
 from contextlib import suppress
 
 import numpy as np
 
+from pacsmooth.data.collection import Collection
 from pacsmooth.data.dataset import Examples, Pixels
+from pacsmooth.data.files.archives import Tree
+from pacsmooth.data.names import Part, is_batch, is_batch_meta, part_of, some
 from pacsmooth.data.tables.table import as_cell
 from pacsmooth.runtime.errors import InputError
 
@@ -129,3 +134,34 @@ class _InertUnpickler(pickle.Unpickler):
         if (module.partition(".")[0], name) not in _CALLABLES:
             raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
         return _Inert
+
+
+# A source of one's own in the form of CIFAR-10's batches.
+
+log = logging.getLogger(__name__)
+
+
+def read_batches(tree: Tree) -> Collection:
+    # By number, so that data_batch_10 follows data_batch_9, and test_batch last.
+    names = sorted(filter(is_batch, tree.names), key=lambda name: (_part(name) == "test", len(name), name))
+    if len({(posixpath.dirname(name), name.endswith(".bin")) for name in names}) > 1:
+        raise InputError(f"{tree.root} holds several sets of batches: {some(names)}. Name a folder with one.")
+    metas = [name for name in tree.names if is_batch_meta(name)][:1]
+    contents = dict(tree.read(names + metas))
+    batches = {name: read_batch(str(tree.root / name), contents.pop(name)) for name in names}
+    classes = tuple(map(str, range(CLASSES)))
+    for name in metas:
+        classes = read_class_names(str(tree.root / name), contents[name])
+    log.info(f"{tree.root}: read the batches {some(names, 6)}.")
+    images = ((name, image) for name, batch in batches.items() for image in batch.images)
+    return Collection(
+        [f"{name}[{i}]" for name, batch in batches.items() for i in range(len(batch))],
+        [classes[label] for batch in batches.values() for label in batch.labels],
+        [part for name, batch in batches.items() for part in [_part(name)] * len(batch)],
+        classes=classes,
+        read=lambda _: ((position, name, image) for position, (name, image) in enumerate(images)),
+    )
+
+
+def _part(name: str) -> Part:
+    return part_of(posixpath.basename(name)) or "train"

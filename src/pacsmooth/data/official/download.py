@@ -21,8 +21,8 @@ import requests
 import tenacity
 from urllib3 import Retry, exceptions
 
+from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pacsmooth.data.collection import Collection
-from pacsmooth.data.files.tree import Tree
-from pacsmooth.data.names import is_image, some, stem
-from pacsmooth.data.parts import PARTS, Part, part_in_path
+from pacsmooth.data.files.archives import Tree
+from pacsmooth.data.names import PARTS, Part, is_image, part_in_path, some, stem
 from pacsmooth.data.tables.image_finder import path_column
 from pacsmooth.data.tables.label_columns import NoLabels
 from pacsmooth.data.tables.manifest import Manifest, open_table, read_manifest
-from pacsmooth.data.tables.roles import Roles, mentions_label
-from pacsmooth.data.tables.table import NoExamples, Piece, Table
+from pacsmooth.data.tables.table import NoExamples, Piece, Roles, Table, mentions_label
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,18 @@ from pathlib import Path
 from typing import Self
 
 from pacsmooth.data import limits
-from pacsmooth.data.names import clean, is_image, is_junk, some, words
-from pacsmooth.data.parts import Part, part_in_path
-from pacsmooth.data.tables.roles import PATH_WORDS, Roles, flag, is_image_title, mentions_label
-from pacsmooth.data.tables.table import Column, NoExamples, Table, names_of
+from pacsmooth.data.names import Part, clean, is_image, is_junk, part_in_path, some, words
+from pacsmooth.data.tables.table import (
+    PATH_WORDS,
+    Column,
+    NoExamples,
+    Roles,
+    Table,
+    flag,
+    is_image_title,
+    mentions_label,
+    names_of,
+)
 from pacsmooth.runtime.errors import InputError
 
 # Enough for images/train/cat/1.png, without searching a whole home folder.

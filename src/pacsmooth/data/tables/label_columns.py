@@ -3,11 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pacsmooth.data.names import clean, some, words
-from pacsmooth.data.parts import is_part_name, mentions_split
-from pacsmooth.data.tables.roles import (
+from pacsmooth.data.names import clean, is_part_name, mentions_split, some, words
+from pacsmooth.data.tables.split_columns import SPLIT_TITLES, is_split, names_several_parts
+from pacsmooth.data.tables.table import (
     LABEL_WORDS,
+    NO_LABEL,
+    Column,
     Roles,
+    Table,
     flag,
     group_noun,
     is_image_title,
@@ -15,9 +18,9 @@ from pacsmooth.data.tables.roles import (
     is_never_label,
     is_titled,
     mentions_label,
+    names_of,
+    truth_of,
 )
-from pacsmooth.data.tables.split_columns import SPLIT_TITLES, is_split, names_several_parts
-from pacsmooth.data.tables.table import NO_LABEL, Column, Table, names_of, truth_of
 from pacsmooth.runtime.errors import InputError
 
 # From this many rows on, a column that never repeats itself is not taken for labels unless its title says so.

@@ -7,15 +7,12 @@ from pathlib import Path
 
 from pacsmooth.data import limits
 from pacsmooth.data.collection import Collection
-from pacsmooth.data.names import words
-from pacsmooth.data.parts import Part, part_of
+from pacsmooth.data.names import Part, part_of, words
+from pacsmooth.data.tables.formats import read_csv, read_jsonl, read_parquet
 from pacsmooth.data.tables.image_finder import ImageFinder, path_column
 from pacsmooth.data.tables.label_columns import Labelling, NoLabels, read_labels
-from pacsmooth.data.tables.parquet import read_parquet
-from pacsmooth.data.tables.roles import Roles, flag
 from pacsmooth.data.tables.split_columns import SPLIT_BY_PATHS, split_of_paths
-from pacsmooth.data.tables.table import NO_LABEL, Column, Table, names_of
-from pacsmooth.data.tables.text_tables import read_csv, read_jsonl
+from pacsmooth.data.tables.table import NO_LABEL, Column, Roles, Table, flag, names_of
 from pacsmooth.runtime.errors import InputError
 
 

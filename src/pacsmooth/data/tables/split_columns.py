@@ -7,10 +7,18 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from pacsmooth.data.names import some, stem, words
-from pacsmooth.data.parts import PARTS, Part, is_part_name, mentions_part, mentions_split, part_of
-from pacsmooth.data.tables.roles import Roles, flag, group_noun, is_titled
-from pacsmooth.data.tables.table import Column, as_id, names_of
+from pacsmooth.data.names import (
+    PARTS,
+    Part,
+    is_part_name,
+    mentions_part,
+    mentions_split,
+    part_of,
+    some,
+    stem,
+    words,
+)
+from pacsmooth.data.tables.table import Column, Roles, as_id, flag, group_noun, is_titled, names_of
 from pacsmooth.runtime.errors import InputError
 
 SPLIT_TITLES = {"split", "set", "subset", "part", "partition"}

@@ -16,13 +16,13 @@ from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.trials import ballot
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
-from pacsmooth.jobs.preflight.agreement import CURE
+from pacsmooth.jobs.preflight.checks import CURE
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.attack import PASSES_AT_ONCE, pgd
 from pacsmooth.nets.devices import CPU, device_name, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.planning.cost.passes import passes_an_image
 from pacsmooth.planning.cost.rates import trials_of, uses_posterior
+from pacsmooth.planning.cost.work import passes_an_image
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES

@@ -4,8 +4,8 @@ import os
 
 from pacsmooth.fingerprints.digests import CACHE
 from pacsmooth.planning.cost.estimates import LONGEST_JOB_MINUTES, Costs, megabytes
-from pacsmooth.planning.cost.placement import runs_on_gpu
 from pacsmooth.planning.cost.rates import activity_of, network_of
+from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.files import read_json, write_json
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store

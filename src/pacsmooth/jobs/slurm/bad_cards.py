@@ -9,8 +9,7 @@ import re
 import subprocess
 from contextlib import suppress
 
-from pacsmooth.jobs.slurm.job_book import JobBook
-from pacsmooth.jobs.slurm.job_states import QUERY_SECONDS, NoAnswerError, queue
+from pacsmooth.jobs.slurm.job_book import QUERY_SECONDS, JobBook, NoAnswerError, queue
 
 # Names the file that a job leaves if its card has failed.
 MARK_VARIABLE = "PACSMOOTH_BAD_CARD_MARK"

@@ -20,16 +20,15 @@ from snakemake.settings.types import DeploymentMethod, RerunTrigger
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.preflight import request
 from pacsmooth.jobs.preflight.request import PASSED, REQUEST, Preflight
-from pacsmooth.jobs.slurm import shell_words, site_rules
+from pacsmooth.jobs.slurm import site_rules
 from pacsmooth.jobs.snakemake import folders
 from pacsmooth.jobs.snakemake.configs import WITHHELD_FILES
+from pacsmooth.planning.code import load_fingerprints, save_fingerprints
 from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.guard import has_gpu_driver, refuse_days_on_cpu
-from pacsmooth.planning.cost.placement import runs_on_gpu
 from pacsmooth.planning.cost.rates import Measured, environment
-from pacsmooth.planning.cost.summary import summary
+from pacsmooth.planning.cost.summary import has_gpu_driver, refuse_days_on_cpu, summary
+from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.planning.invocations import Invocation, remember
-from pacsmooth.planning.library import load_fingerprints, save_fingerprints
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
@@ -71,7 +70,7 @@ class Bridge:
         if not workflow.remote_exec:
             if self._in_conda:
                 with _without_traceback():
-                    shell_words.check_conda_folder(
+                    site_rules.check_conda_folder(
                         Path(workflow.deployment_settings.conda_prefix or "").resolve()
                     )
             with _without_traceback():
@@ -214,7 +213,7 @@ class Bridge:
         paths = [Path.cwd(), workflow.workdir_init, workflow.main_snakefile]
         paths += [getattr(workflow.executor_settings, "logdir", "")]
         arguments = workflow.spawned_job_args_factory.general_args(workflow.executor_plugin.common_settings)
-        shell_words.check_job_command(sys.executable, paths, arguments)
+        site_rules.check_job_command(sys.executable, paths, arguments)
 
     def _read_config(self) -> None:
         """In place of the directive `configfile`, which reads only UTF-8 and lets a repeated key pass."""

@@ -10,9 +10,9 @@ from snakemake.exceptions import print_exception
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.snakemake.configs import WITHHELD_FILES, config_values
-from pacsmooth.jobs.snakemake.quiet import quiet_output
+from pacsmooth.jobs.snakemake.display import quiet_output
 from pacsmooth.runtime.console import short_errors
-from pacsmooth.settings.yaml_files import read_yaml
+from pacsmooth.settings.layers import read_yaml
 
 SNAKEFILE = BUNDLE / "Snakefile"
 

@@ -28,7 +28,7 @@ TIMM_DEFAULTS: Json = {
 # In a process of its own, since planning does without torch.
 _ASK = (
     "import sys; sys.path.insert(0, sys.argv[1]); "
-    "from pacsmooth.nets.loading.hub_processor import main; main()"
+    "from pacsmooth.nets.loading.hub_networks import main; main()"
 )
 
 MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]

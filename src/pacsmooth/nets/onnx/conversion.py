@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from pacsmooth.nets import adapters
 from pacsmooth.nets.devices import CPU, global_randomness, inference
 from pacsmooth.nets.modules import Forward, agree
+from pacsmooth.nets.onnx.files import may_saturate
 from pacsmooth.nets.onnx.network import OnnxNetwork
-from pacsmooth.nets.onnx.saturation import may_saturate
 from pacsmooth.nets.onnx.voting_graph import LOGITS, NOISY, OPSET
 from pacsmooth.nets.purity.aliases import writes_through_aliases
 from pacsmooth.nets.purity.graph import quietly

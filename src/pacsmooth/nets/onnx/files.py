@@ -4,15 +4,18 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from typing import TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto, numpy_helper, shape_inference
 from onnx.checker import ValidationError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
 
+from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.onnx.voting_graph import is_wrapped, unwrap
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
 
@@ -138,3 +141,88 @@ def parts_of(message: Message, kind: type[M]) -> Iterator[M]:
         for field, value in message.ListFields():
             for part in ([value] if isinstance(value, Message) else value) if field.message_type else ():
                 yield from parts_of(part, kind)
+
+
+# Making a quantised network compute the same on every processor.
+#
+# On x86 without VNNI, ONNX Runtime adds two products of a uint8 activation and an int8 weight in 16 bits,
+# and
+# that sum can saturate. A session option makes it exact, as it is on other processors.
+
+EXACT_SUMS = "session.x64quantprecision"
+SATURATION_NOTE = (
+    "The file's int8 sums can saturate on an x86 processor without VNNI, and the certificate covers exact "
+    f"sums. A server on such a processor must set ONNX Runtime's session option {EXACT_SUMS} to 1. A file "
+    "that is quantised with reduce_range=True needs no option."
+)
+# Two products of 255 and a weight of this size fit in 16 bits.
+_SAFE_WEIGHT = 64
+# The third input of these operators is the activations' zero point.
+_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
+
+
+def may_saturate(model: ModelProto) -> bool:
+    """Whether the model needs `EXACT_SUMS`. The files of `pacsmooth export --int8` do not."""
+    signed = [tensor for tensor in parts_of(model, TensorProto) if tensor.data_type == TensorProto.INT8]
+    if not signed:
+        return False
+    zero_points = {node.input[2] for node in parts_of(model, NodeProto) if node.op_type in _INTEGER_PRODUCTS}
+    if zero_points and zero_points <= {tensor.name for tensor in signed}:
+        return False  # Products of two signed numbers are exact, and have no kernel under the option.
+    weights = [numpy_helper.to_array(tensor) for tensor in signed if len(tensor.dims) > 1]
+    # A graph with no int8 weights, as from quantisation-aware training, quantises float weights as it loads.
+    return not weights or any(abs(weight.astype("int16")).max() > _SAFE_WEIGHT for weight in weights)
+
+
+def with_unshared_int8(model: ModelProto) -> ModelProto:
+    """Return a copy in which no two nodes share an int8 constant, which `EXACT_SUMS` would convert twice."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    constants = {each.name: each for each in model.graph.initializer if each.data_type == TensorProto.INT8}
+    for number, node in enumerate(copy.graph.node):
+        for place, name in enumerate(node.input):
+            if name in constants:
+                own = copy.graph.initializer.add()
+                own.CopyFrom(constants[name])
+                own.name = node.input[place] = f"{name}/{number}/{place}"
+    return copy
+
+
+# Counting the arithmetic of an ONNX file's forward pass, from the shapes in its graph.
+
+# Which of its inputs holds the kernels.
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
+
+
+def count_file_flops(path: Path, shape: Shape) -> int:
+    """The operations in its convolutions and matrix products, for one image. An unknown size counts as 1."""
+    model = read_onnx(path)
+    if is_wrapped(model):
+        model, _ = unwrap(model, path)
+    weights = {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
+    image = next(each for each in model.graph.input if each.name not in weights)
+    batch, *sides = image.type.tensor_type.shape.dim
+    batch.dim_value = max(1, batch.dim_value)
+    open_sides = [side for side in sides if side.dim_value < 1]
+    for side, size in zip(reversed(open_sides), reversed(shape), strict=False):
+        side.dim_value = size
+
+    del model.graph.value_info[:]
+    graph = shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = weights | {
+        value.name: [max(1, side.dim_value) for side in value.type.tensor_type.shape.dim]
+        for value in (*graph.input, *graph.value_info, *graph.output)
+    }
+    products = sum(_products(node, shapes) for node in graph.node) // batch.dim_value
+    # A layer of another kind uses each of its weights once, at least.
+    return 2 * max(products, sum(map(prod, weights.values())))
+
+
+def _products(node: NodeProto, shapes: dict[str, list[int]]) -> int:
+    outputs = prod(shapes.get(node.output[0], ()))
+    if node.op_type in _CONVOLUTIONS:
+        return outputs * prod(shapes.get(node.input[_CONVOLUTIONS[node.op_type]], [])[1:])
+    if node.op_type in _PRODUCTS:
+        return outputs * prod(shapes.get(node.input[0], [])[-1:])
+    return 0

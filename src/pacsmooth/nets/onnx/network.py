@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from pacsmooth.nets.interface.feed import Declared
 from pacsmooth.nets.interface.wrapper import Interface
 from pacsmooth.nets.onnx.declarations import FLAT_CURE, channels_last
-from pacsmooth.nets.onnx.saturation import EXACT_SUMS, with_unshared_int8
+from pacsmooth.nets.onnx.files import EXACT_SUMS, with_unshared_int8
 from pacsmooth.runtime.errors import InputError
 
 _DTYPES = {"tensor(float)": torch.float32, "tensor(double)": torch.float64, "tensor(float16)": torch.float16}

@@ -19,6 +19,18 @@ from pacsmooth.settings.stages import (
 from pacsmooth.steps.certifiers import certifier_class, own_settings
 from pacsmooth.store.stage import AnyStage, Stage
 
+# Which stages a GPU can serve.
+
+
+def runs_on_gpu(stage: AnyStage) -> bool:
+    """Whether the stage takes a GPU where there is one."""
+    return stage.row.is_heavy and form_named(stage.prior.settings.model).runs_on_gpu
+
+
+def gpus(stage: AnyStage) -> int:
+    return int(runs_on_gpu(stage))
+
+
 # A user's network is taken to be a ResNet-18, until it is counted.
 UNKNOWN_FLOPS_A_PIXEL = 24_000
 # What drawing the noise costs.
