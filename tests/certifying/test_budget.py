@@ -1,4 +1,4 @@
-"""Minutes or forward passes in place of trials."""
+"""A budget of minutes or forward passes chooses the number of trials."""
 
 import itertools
 import json
@@ -19,7 +19,7 @@ OPTIONS = {"sigma": 0.5, "radii": [0, 0.25, 0.5]}
 
 @pytest.fixture
 def task():
-    """The first pixel decides, and its distance from the boundary is uniform."""
+    """Return (model, images, labels). The first pixel decides, at a uniform distance from the boundary."""
     model = nn.Sequential(nn.Flatten(), nn.Linear(2, 2, bias=False))
     model[1].weight.data = torch.tensor([[0.0, 0], [1, 0]])
     return model, np.random.default_rng(0).random((2000, 1, 1, 2), np.float32), np.ones(2000, int)
@@ -50,7 +50,7 @@ def test_a_hold_out_pilot_has_examples_of_its_own_and_the_rest_buys_votes(task, 
     assert result.details["settings"]["vote_scale"] > 5
 
 
-def test_only_one_size_is_taken(task):
+def test_trials_and_a_budget_cannot_be_given_together(task):
     with pytest.raises(ValueError, match="only one of trials, minutes and passes"):
         pacsmooth.certify(*task, trials=10, minutes=1, **OPTIONS)
 

@@ -24,7 +24,7 @@ SIGMA = 0.5
 
 
 class Halfspace(nn.Module):
-    """Class 1 if the first pixel exceeds `edge`. Its smoothed twin's robust radius is that distance."""
+    """A model that answers 1 if the first pixel exceeds `edge`. Smoothed, it is robust up to that gap."""
 
     def __init__(self, edge=0.0):
         super().__init__()
@@ -36,17 +36,20 @@ class Halfspace(nn.Module):
 
 
 def at_distances(distances):
+    """Return (images, labels) of class 1, whose first pixels lie at these distances from the edge 0."""
     images = np.random.default_rng(0).random((len(distances), 1, 2, 2), np.float32)
     images[:, 0, 0, 0] = distances
     return images, np.ones(len(distances), np.int64)
 
 
 def sequential(radii, trials, alpha=None, max_votes=None, *, n, holdout=False):
+    """Return the certifier `sequential` for these radii and `n` examples, at the noise SIGMA."""
     settings = SequentialSettings(trials=trials, alpha=alpha, max_votes=max_votes)
     return Sequential(settings, Task(SIGMA, tuple(radii), n, holdout))
 
 
-def count(certifier, model, images, labels, trials=None):
+def run_on_cpu(certifier, model, images, labels, trials=None):
+    """Run these trials, or all the certifier's, on the CPU, and return their rows of counts."""
     trials = np.arange(certifier.total) if trials is None else trials
     return run_trials(certifier, trials, Voter(model, images, SIGMA, CPU), labels, Stream((0,)), Checkpoint())
 
@@ -93,7 +96,7 @@ def test_coverage_with_every_example_exactly_on_the_threshold():
 def test_hold_out_bounds_cover_the_population_risk():
     radii, rng, misses = np.array([0.2, 0.5]), np.random.default_rng(0), np.zeros(2)
     for seed in range(20):
-        data = at_distances(rng.random(100))  # so the risk at R is R
+        data = at_distances(rng.random(100))  # The risk at radius R is then R.
         certificate = pacsmooth.certify(Halfspace(), *data, sigma=SIGMA, radii=radii, trials=100, seed=seed)
         misses += certificate.bound < radii
         assert np.all(certificate.bound < radii + 0.4)
@@ -105,7 +108,7 @@ def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
         Algorithm1Settings(weight_draws=150, selection_votes=20, votes=500, vote_alpha=0.01),
         Task(SIGMA, (0.0, 0.5), n=4),
     )
-    counts = count(certifier, pacsmooth.Posterior(Halfspace(), std=0.5), *at_distances([0.26] * 4))
+    counts = run_on_cpu(certifier, pacsmooth.Posterior(Halfspace(), std=0.5), *at_distances([0.26] * 4))
     shares = np.where(counts[:, 1] < 0, np.nan, counts[:, 1] / 500).reshape(150, 4)
     complete = shares[~np.isnan(shares).any(1)]
     assert complete.std(axis=1).mean() < 0.03 < 0.1 < complete.mean(axis=1).std()
@@ -121,12 +124,12 @@ def test_algorithm1_shares_each_draw_among_all_examples_and_covers_the_truth():
 def test_a_trial_does_not_depend_on_its_shard_and_shares_no_randomness():
     certifier = sequential([0, 0.5], 60, 0.01, 256, n=30)
     model, data = pacsmooth.Posterior(Halfspace(), std=0.2), at_distances(np.linspace(0, 1, 30))
-    whole = count(certifier, model, *data)
+    whole = run_on_cpu(certifier, model, *data)
     for shard in range(3):
-        assert np.array_equal(count(certifier, model, *data, np.arange(shard, 60, 3)), whole[shard::3])
+        assert np.array_equal(run_on_cpu(certifier, model, *data, np.arange(shard, 60, 3)), whole[shard::3])
 
     alike = sequential([0], 40, 0.01, 4096, n=1)
-    assert len(np.unique(count(alike, Halfspace(), *at_distances([0.0])), axis=0)) > 30
+    assert len(np.unique(run_on_cpu(alike, Halfspace(), *at_distances([0.0])), axis=0)) > 30
 
 
 def test_examples_are_drawn_with_replacement_unless_held_out():
@@ -139,7 +142,7 @@ def test_examples_are_drawn_with_replacement_unless_held_out():
 
 def test_nan_logits_are_wrong_votes():
     images, _ = at_distances([0.5] * 50)
-    labels = np.zeros(50, np.int64)  # the class that argmax gives to a row of NaN
+    labels = np.zeros(50, np.int64)  # argmax gives this class to a row of NaN.
     certificate = pacsmooth.certify(
         Halfspace(float("nan")), images, labels, sigma=SIGMA, radii=[0], trials=50
     )

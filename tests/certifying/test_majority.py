@@ -14,26 +14,26 @@ from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.stats.thresholds import STEP, level_steps
+from pacsmooth.stats.thresholds import LEVEL_STEP, level_steps
 
 SIGMA, RADII = 0.5, (0.0, 0.26, 0.5)
 
 
 def risk(distances, votes, radii=RADII):
-    """The chance that most votes are wrong on the attacked image, at each radius."""
+    """Return the mean chance that most votes are wrong on an attacked image, at each radius."""
     right = norm.cdf((np.asarray(distances)[:, None] - np.asarray(radii)) / SIGMA)
     return binom.cdf(votes // 2, votes, right).mean(axis=0)
 
 
 @pytest.mark.parametrize("votes", [1, 7, 101])
 def test_levels_lie_above_the_vote_probability_at_least_as_often_as_the_classifier_errs(votes):
-    """Exactly, with no sampling. It fails if the offset is left out or rounded down."""
+    """The check is exact, with no sampling. It fails if the offset is left out or rounded down."""
     uniforms = np.arange(1, 20_001) / 20_000
-    levels = STEP * level_steps(np.array(RADII) / SIGMA, votes, uniforms)
+    levels = LEVEL_STEP * level_steps(np.array(RADII) / SIGMA, votes, uniforms)
     for distance in np.linspace(-0.6, 1.3, 77):
         share, truth = (distance / SIGMA <= levels).mean(axis=0), risk([distance], votes)
         assert np.all(truth <= share + 1e-12)
-        assert np.all(share <= risk([distance - SIGMA * STEP], votes) + 1e-4)
+        assert np.all(share <= risk([distance - SIGMA * LEVEL_STEP], votes) + 1e-4)
 
 
 @pytest.mark.parametrize("votes", [1, 7, 101])
@@ -98,6 +98,6 @@ def test_a_run_reuses_its_models_verifies_and_predicts_with_just_so_many_votes(s
 
 
 @pytest.mark.parametrize("certify", [{"classifier_votes": 7}, {"method": "majority"}])
-def test_the_key_is_never_ignored(certify):
+def test_classifier_votes_and_the_method_majority_must_agree(certify):
     with pytest.raises(ValueError, match="classifier_votes"):
         Study({"certify": certify})

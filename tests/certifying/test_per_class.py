@@ -42,7 +42,7 @@ def test_each_bound_covers_its_own_class(holdout, dealt):
 
 @pytest.fixture
 def unbalanced():
-    """The rare class 2 looks like class 0."""
+    """Return (images, labels) in which the rare class 2 looks like class 0."""
     images, labels = studies.bars(400)
     images, labels = images[labels < 2], labels[labels < 2]
     labels[np.flatnonzero(labels == 0)[:12]] = 2

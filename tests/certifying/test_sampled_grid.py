@@ -21,10 +21,12 @@ TINY = {"method": "algorithm1", "weight_draws": 5, "selection_votes": 8, "votes"
 
 
 def certifier(n, seed=0, **settings):
+    """Return the certifier `algorithm1` with these settings, for `n` examples."""
     return Algorithm1(Algorithm1Settings(**settings), Task(SIGMA, RADII, n, stream=Stream((seed,))))
 
 
 def pairs_of(sampled):
+    """Return (the weight draw of each of the certifier's trials, the example of each)."""
     trials = np.arange(sampled.total)
     return np.array(list(map(sampled.weight_draw, trials))), sampled.examples(trials, sampled.task.stream)
 

@@ -1,3 +1,5 @@
+"""The three certificates' formulas, against independent computations with SciPy."""
+
 import math
 
 import numpy as np
@@ -17,11 +19,13 @@ ALGORITHM1 |= {"delta_sampling": 0.015, "delta_votes": 0.005}
 CERTIFIERS = [(sequential_bounds, SEQUENTIAL), (holdout_bounds, HOLDOUT), (algorithm1_bounds, ALGORITHM1)]
 
 
-def invert(qs, c):
+def scipy_kl_inverse(qs, c):
+    """Return kl⁻¹(q, c) for each q, found by SciPy's root finder."""
     return [brentq(lambda p, q: rel_entr(q, p) + rel_entr(1 - q, 1 - p) - c, q, 1 - 1e-15, (q,)) for q in qs]
 
 
 def trial_limits(delta):
+    """Return SciPy's values of CP(k, T, δ)/(1 − α) for the two radii of HOLDOUT."""
     return [beta.isf(delta, 31, 970) / 0.99, beta.isf(delta, 101, 300) / 0.95]
 
 
@@ -30,7 +34,7 @@ def test_sequential_formula():
     assert bounds.empirical == pytest.approx([0.03 / 0.99, 0.25 / 0.95])
     assert bounds.sample == pytest.approx(trial_limits(0.02))
     assert bounds.bound == pytest.approx(
-        invert(trial_limits(0.02), (10 + math.log(200 * 30_000**0.5)) / 30_000)
+        scipy_kl_inverse(trial_limits(0.02), (10 + math.log(200 * 30_000**0.5)) / 30_000)
     )
     assert str(bounds.confidence) == "0.97"
 
@@ -44,10 +48,10 @@ def test_holdout_formula():
 def test_algorithm1_formula():
     bounds = algorithm1_bounds(**ALGORITHM1)
     extra = 0.001 + math.sqrt(2 * 0.001 * 0.999 * math.log(200) / 30_000) + math.log(200) / 90_000
-    sample = invert([0.03 + extra, 0.3 + extra], math.log(2 / 0.015) / 30)
+    sample = scipy_kl_inverse([0.03 + extra, 0.3 + extra], math.log(2 / 0.015) / 30)
     assert bounds.empirical == pytest.approx([0.03 + extra, 0.3 + extra])
     assert bounds.sample == pytest.approx(sample)
-    assert bounds.bound == pytest.approx(invert(sample, (10 + math.log(200 * 1000**0.5)) / 1000))
+    assert bounds.bound == pytest.approx(scipy_kl_inverse(sample, (10 + math.log(200 * 1000**0.5)) / 1000))
     assert str(bounds.confidence) == "0.97"
 
 

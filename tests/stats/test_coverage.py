@@ -17,13 +17,15 @@ POPULATION, TRUE_LOSS = [*TAUS, 1, 1], np.array([0.2, 0.4, 0.6])
 DELTA, REPEATS = 0.1, 300
 
 
-def play(schedule, probabilities, rng):
+def simulate_losses(schedule, probabilities, rng):
+    """Simulate the schedule's trials with these vote probabilities, and return the losses at each radius."""
     ids = np.arange(schedule.total_trials)
     counts = schedule.run(ids, lambda positions, votes: rng.binomial(votes, probabilities[positions]))
     return schedule.losses(ids, counts)
 
 
 def assert_covers(misses):
+    """Assert that in each column the bounds miss the truth no more often than DELTA plausibly allows."""
     assert np.max(np.sum(misses, axis=0)) <= binom.isf(1e-3, len(misses), DELTA)
 
 
@@ -35,7 +37,8 @@ def test_false_passes_happen_at_the_computed_rate(r):
     chance = false_pass_chance(RADII[r] / 0.5, schedule.looks, schedule.pass_at[r])
     low, high = binom.interval(0.9999, trials, chance)
     passes = [
-        trials - play(s, np.full(trials, TAUS[r]), np.random.default_rng(r))[r] for s in (patient, schedule)
+        trials - simulate_losses(s, np.full(trials, TAUS[r]), np.random.default_rng(r))[r]
+        for s in (patient, schedule)
     ]
     assert 0.07 < chance <= 0.1
     assert low <= passes[0] <= high
@@ -54,7 +57,7 @@ def test_nested_trials_cover_the_true_loss(simultaneous):
     }
     rng, samples = np.random.default_rng(1), []
     for _ in range(REPEATS):
-        losses = play(schedule, rng.choice(POPULATION, schedule.total_trials), rng)
+        losses = simulate_losses(schedule, rng.choice(POPULATION, schedule.total_trials), rng)
         bounds = sequential_bounds(losses=losses, kl=0, n=1000, delta=0.01, delta_sampling=DELTA, **settings)
         assert bounds.sample == holdout_bounds(losses=losses, delta=DELTA, **settings).bound
         samples.append(bounds.sample)

@@ -1,3 +1,5 @@
+"""The design rule gives sound schedules, and keeps the settings that it is given."""
+
 import math
 
 import numpy as np

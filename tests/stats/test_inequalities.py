@@ -53,6 +53,7 @@ def test_an_inequality_that_gives_no_bound_is_refused(answer):
 
 
 def network():
+    """Return a seeded network with a convolution, a BatchNorm and a dense layer."""
     torch.manual_seed(0)
     return nn.Sequential(nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 2))
 

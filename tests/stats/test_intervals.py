@@ -1,3 +1,5 @@
+"""kl⁻¹, the Clopper–Pearson limits and rounding lie just outside mpmath's exact values."""
+
 import math
 
 import mpmath
@@ -13,13 +15,15 @@ repeatable = settings(derandomize=True, database=None, deadline=None)
 
 
 def exact_kl(q, p):
-    # Enough digits to hold 1 − p for the smallest float.
+    """Return the Bernoulli divergence kl(q‖p), computed with mpmath."""
+    # These are enough digits to hold 1 − p for the smallest float.
     with mpmath.workdps(700):
         q, p = mpmath.mpf(q), mpmath.mpf(p)
         return sum(a * mpmath.log(a / b) for a, b in ((q, p), (1 - q, 1 - p)) if a)
 
 
 def exact_binomial(counts, n, p):
+    """Return the chance that Binomial(n, p) takes one of these `counts`, computed with mpmath."""
     with mpmath.workdps(60):
         p = mpmath.mpf(p)
         return sum(mpmath.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in counts)

@@ -16,11 +16,13 @@ N, DELTA = 30_000, 0.01
 
 
 def bound_of(losses, trials, kl):
+    """Return (the Clopper–Pearson limit on the loss, the PAC-Bayes bound that follows from it)."""
     limit = clopper_pearson_upper(losses, trials, DELTA)
     return limit, pac_bayes_bound(limit, kl, N, DELTA)
 
 
 def certificate(lost, kl, pairing="same", seed=0):
+    """Return a certificate for one radius, whose trials were losses where `lost` is true."""
     losses, trials = int(lost.sum()), len(lost)
     limit, bound = bound_of(losses, trials, kl)
     outcomes = Outcomes(pairing=pairing, lost=[b64encode(np.packbits(lost[:MOST_KEPT]).tobytes()).decode()])
@@ -46,8 +48,11 @@ def certificate(lost, kl, pairing="same", seed=0):
     )
 
 
-def trials_of(random, risks, sizes, own_luck):
-    """Each trial has a difficulty that both runs share, and some luck of its own in each."""
+def simulate_paired_losses(random, risks, sizes, own_luck):
+    """Return, for each of two runs with these true risks and numbers of trials, which trials were losses.
+
+    Each trial has a difficulty that both runs share, and some luck of its own in each.
+    """
     shared = random.normal(size=max(sizes))
     return [
         (shared[:size] + own_luck * random.normal(size=size)) / np.hypot(1, own_luck) < norm.ppf(risk)
@@ -66,7 +71,7 @@ def trials_of(random, risks, sizes, own_luck):
         ((0.4, 0.3), (500, 500), 30),
     ],
 )
-def test_it_has_its_coverage(risks, sizes, own_luck):
+def test_the_interval_covers_the_true_difference(risks, sizes, own_luck):
     random, kls, worlds, misses = np.random.default_rng(0), (300, 20), 300, 0
     first, second = (
         bound_of(round(r * size), size, kl)[1] for r, size, kl in zip(risks, sizes, kls, strict=True)
@@ -74,15 +79,15 @@ def test_it_has_its_coverage(risks, sizes, own_luck):
     for _ in range(worlds):
         runs = [
             [certificate(lost, kl)]
-            for lost, kl in zip(trials_of(random, risks, sizes, own_luck), kls, strict=True)
+            for lost, kl in zip(simulate_paired_losses(random, risks, sizes, own_luck), kls, strict=True)
         ]
         found = difference(*runs, [0])
         misses += not found.low <= first - second <= found.high
     assert misses <= 0.05 * worlds + 2 * np.sqrt(0.05 * worlds)
 
 
-def test_it_is_far_narrower_where_runs_agree_and_falls_back_where_they_are_not_paired():
-    first, second = trials_of(np.random.default_rng(0), (0.32, 0.3), (3000, 3000), 0.1)
+def test_the_interval_is_far_narrower_for_paired_runs_that_agree_than_for_unpaired_ones():
+    first, second = simulate_paired_losses(np.random.default_rng(0), (0.32, 0.3), (3000, 3000), 0.1)
     run, paired, apart = [certificate(first, 9)], [certificate(second, 9)], [certificate(second, 9, "other")]
     assert (are_paired(run, paired), are_paired(run, apart)) == (True, False)
     narrow, wide = difference(run, paired, [0]), difference(run, apart, [0])
@@ -92,15 +97,15 @@ def test_it_is_far_narrower_where_runs_agree_and_falls_back_where_they_are_not_p
 
 
 def test_seeds_pair_up_by_their_number_and_all_must():
-    lost = trials_of(np.random.default_rng(0), (0.3, 0.3), (100, 100), 0)[0]
+    lost = simulate_paired_losses(np.random.default_rng(0), (0.3, 0.3), (100, 100), 0)[0]
     seeds = [certificate(lost, 9, f"seed {seed}", seed) for seed in range(3)]
     assert are_paired(seeds, seeds[::-1])
     assert not are_paired(seeds, seeds[:2])
     assert not are_paired(seeds[1:], seeds[:2])
 
 
-def test_seeds_that_share_their_examples_do_not_shrink_the_error_of_those():
-    first, second = trials_of(np.random.default_rng(0), (0.3, 0.3), (1000, 1000), 0.3)
+def test_seeds_that_share_their_examples_do_not_narrow_the_interval():
+    first, second = simulate_paired_losses(np.random.default_rng(0), (0.3, 0.3), (1000, 1000), 0.3)
 
     def width(pairings):
         runs = (

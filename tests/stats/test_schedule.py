@@ -1,3 +1,5 @@
+"""How trials follow a schedule, and which counts and schedules are refused."""
+
 import json
 from dataclasses import replace
 
@@ -8,7 +10,7 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.design import design
 from pacsmooth.stats.schedule import Schedule
 
-# Small enough to play by hand. The last radius cannot pass.
+# This schedule is small enough to follow by hand. The last radius cannot pass.
 SMALL = Schedule(
     sigma=1.0,
     radii=(0.0, 0.5, 3.0),
@@ -20,8 +22,8 @@ SMALL = Schedule(
 )
 
 
-def replay(votes):
-    """A voter that reads each trial's votes off a row of zeros and ones, and notes how many it has cast."""
+def scripted_voter(votes):
+    """Return (a `count_right` that reads each trial's votes off a row of 0s and 1s, the votes it cast)."""
     votes = np.array(votes)
     cast = np.zeros(len(votes), dtype=int)
 
@@ -34,7 +36,7 @@ def replay(votes):
 
 def test_trials_stop_pass_and_lose_where_the_thresholds_say():
     scripts = ["111111111111", "100011111111", "110011111111", "111011111111", "111111111111", "110011101111"]
-    count_right, cast = replay([list(map(int, script)) for script in scripts])
+    count_right, cast = scripted_voter([list(map(int, script)) for script in scripts])
     counts = SMALL.run(np.arange(6), count_right)
     assert counts.dtype == np.int32
     assert counts.tolist() == [[4, 8, -1], [1, -1, -1], [2, 6, 10], [3, 7, 11], [4, -1, -1], [2, 5, 9]]
@@ -52,10 +54,10 @@ def test_grouping_changes_neither_rows_nor_losses():
     schedule = design(0.5, [0, 0.4, 0.8], [60, 40, 20], max_votes=[64, 200, 256])
     rng, ids = np.random.default_rng(0), np.arange(60)
     votes = rng.random((60, 256)) < rng.uniform(0.4, 1.1, (60, 1))
-    together = schedule.run(ids, replay(votes)[0])
-    alone = [schedule.run([i], replay(votes[[i]])[0]) for i in ids]
+    together = schedule.run(ids, scripted_voter(votes)[0])
+    alone = [schedule.run([i], scripted_voter(votes[[i]])[0]) for i in ids]
     assert np.array_equal(together, np.concatenate(alone))
-    assert np.array_equal(together[::-1], schedule.run(ids[::-1], replay(votes[::-1])[0]))
+    assert np.array_equal(together[::-1], schedule.run(ids[::-1], scripted_voter(votes[::-1])[0]))
     assert np.array_equal(schedule.losses(ids, together), sum(schedule.losses([i], alone[i]) for i in ids))
 
 

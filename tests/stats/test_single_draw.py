@@ -27,7 +27,7 @@ def test_the_ratio_is_that_of_the_densities_and_its_mean_is_the_kl():
     assert ratios.mean() == pytest.approx(gaussian_kl(MEAN, STD, PRIOR_MEAN, 0.7), abs=4 * ratios.std() / 44)
 
 
-def test_it_covers_a_draw_that_has_learned_its_sample_by_heart():
+def test_the_bound_covers_a_draw_that_has_learned_its_sample_by_heart():
     """Labels are coin flips, so every network errs on half of new examples. Weight i's sign answers for i."""
     n, delta, repeats, rng = 200, 0.1, 200, np.random.default_rng(0)
     std, prior_mean, paid, unpaid = np.full(n, 0.6), np.zeros(n), [], []

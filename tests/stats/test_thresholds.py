@@ -1,3 +1,5 @@
+"""The pass thresholds and their chance of a false pass, against enumeration and the binomial test."""
+
 from itertools import accumulate, product
 
 import mpmath
@@ -15,7 +17,7 @@ short_looks = st.sets(st.integers(1, 9), min_size=1).map(sorted)
 
 
 def enumerated_chance(p, looks, thresholds):
-    """Sum over every sequence of votes."""
+    """Return the chance of passing at some look, as a sum over every possible sequence of votes."""
     chance = 0.0
     for votes in product((0, 1), repeat=looks[-1]):
         counts = list(accumulate(votes))

@@ -13,6 +13,7 @@ from pacsmooth.stats.design import design
 
 @pytest.fixture(scope="module")
 def tightness():
+    """Import benchmarks/tightness.py, which lies in no package, and return the module."""
     path = Path(__file__).parents[2] / "benchmarks" / "tightness.py"
     spec = importlib.util.spec_from_file_location("tightness", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,4 +1,9 @@
-"""From minutes or forward passes to a number of trials, through a pilot whose votes are then discarded."""
+"""Trials whose votes enter no certificate: they fit the real ones to a budget, time a network, or choose σ.
+
+A pilot runs a few trials to learn how fast the network is, and how many votes its examples need: see
+"A budget in place of trials" in docs/certificate.md. The effort is the number of trials that a budget would
+buy if there were examples enough. A vote probability is the chance that one vote on an example is right.
+"""
 
 import math
 import time
@@ -25,109 +30,129 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Budget
 from pacsmooth.stats.design import CAP_GROWTH
 
-PILOT_SHARE, PILOT_ROUND, MOST_PILOT_TRIALS = 0.1, 16, 256
-FEWEST_TRIALS, MOST_TRIALS, MOST_VOTE_SCALE = 10, 10**7, 100
-SIMULATED_TRIALS = 2000
-# A probe doubles its votes until one round takes this long.
-PROBE_SECONDS = 0.1
-# The shares of right votes of a fair model, whose examples lie up to 4σ from its boundaries.
+# A pilot runs rounds of trials until it has spent this share of the budget, or has reached its limit.
+_PILOT_SHARE, _TRIALS_PER_ROUND, _MAX_PILOT_TRIALS = 0.1, 16, 256
+_MIN_EFFORT, _MAX_EFFORT, _MAX_VOTE_SCALE = 10, 10**7, 100
+_SIMULATED_TRIALS = 2000
+# The timing of a network doubles its votes until one round takes this long.
+_TIMING_SECONDS = 0.1
+# These are the vote probabilities of a typical model, whose examples lie up to 4σ from its boundaries.
 FAIR_SHARES = ndtr(np.linspace(-1, 4, 100))
-# Until the pilot has timed the network.
-ASSUMED_PASSES_A_MINUTE = 1e6
+# This speed is assumed until the pilot has timed the network.
+_ASSUMED_PASSES_PER_MINUTE = 1e6
 
 
 def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndarray) -> Json:
-    """The settings with which `planned` costs about what the pilot leaves of the budget.
+    """Run a pilot, and return the `trials` and `vote_scale` with which `planned` uses the rest of the budget.
 
-    The pilot runs on the voter's images. For a hold-out certificate, these must be other than its own.
+    The pilot takes about a tenth of the budget, and its votes are discarded. It runs on the voter's images,
+    whose classes are `labels`. For a hold-out certificate, these must not be the certified images.
     """
-    allowed = budget.passes or ASSUMED_PASSES_A_MINUTE * (budget.minutes or 0)
-    effort = _effort(planned, FAIR_SHARES, allowed)
+    allowed = budget.passes or _ASSUMED_PASSES_PER_MINUTE * (budget.minutes or 0)
+    effort = _affordable_effort(planned, FAIR_SHARES, allowed)
     task = replace(planned.task, n=len(labels), holdout=False, stream=planned.task.stream.child("pilot"))
-    shares, passes, start = list[float](), 0, time.monotonic()
-    while len(shares) < MOST_PILOT_TRIALS and passes <= PILOT_SHARE * allowed:
+    probabilities, passes, start = list[float](), 0, time.monotonic()
+    while len(probabilities) < _MAX_PILOT_TRIALS and passes <= _PILOT_SHARE * allowed:
         task = replace(task, stream=task.stream.child("again"))
-        pilot = type(planned)(planned.settings.model_copy(update={"trials": max(effort, PILOT_ROUND)}), task)
-        rows = run_trials(pilot, np.arange(PILOT_ROUND), voter, labels, task.stream, Checkpoint(), "pilot")
+        settings = planned.settings.model_copy(update={"trials": max(effort, _TRIALS_PER_ROUND)})
+        pilot, trials = type(planned)(settings, task), np.arange(_TRIALS_PER_ROUND)
+        rows = run_trials(pilot, trials, voter, labels, task.stream, Checkpoint(), "pilot")
         votes = np.array(pilot.schedule.looks)[(rows >= 0).sum(axis=1) - 1]
-        shares += (rows.max(axis=1).clip(0) / votes).tolist()
+        probabilities += (rows.max(axis=1).clip(0) / votes).tolist()
         passes += pilot.forward_passes(rows)
         if budget.minutes:
             allowed = 60 * budget.minutes * passes / (time.monotonic() - start)
-            effort = _effort(planned, np.array(shares), allowed) if len(shares) == PILOT_ROUND else effort
-    return _settings(planned, _effort(planned, np.array(shares), allowed - passes))
+            if len(probabilities) == _TRIALS_PER_ROUND:  # The first round replaces the assumed speed.
+                effort = _affordable_effort(planned, np.array(probabilities), allowed)
+    effort = _affordable_effort(planned, np.array(probabilities), allowed - passes)
+    return _settings_for_effort(planned, effort)
 
 
 def estimate_cost(certifiers: Sequence[Scheduled[Any]], voter: Voter) -> tuple[float, list[float]]:
-    """The forward passes a second on all cores, and those that each certifier takes on a fair model."""
-    return _passes_a_second(certifiers[0].task, voter), [_passes(each, FAIR_SHARES) for each in certifiers]
+    """Return (the voter's forward passes a second, the forward passes that each certifier will take).
+
+    The speed is timed on all cores. The certifiers' passes are simulated for a typical model.
+    """
+    speed = _time_passes_per_second(certifiers[0].task, voter)
+    return speed, [_simulate_passes(certifier, FAIR_SHARES) for certifier in certifiers]
 
 
-def _passes_a_second(planned: Task, voter: Voter) -> float:
-    """Of the last round, in which each core has a group of trials. The earlier ones warm up."""
+def estimate_losses(
+    network: nn.Module, examples: Examples, sigma: float, radii: Sequence[float]
+) -> list[float]:
+    """Return, for each radius, the fraction of the `examples` that fail a trial with few votes at `sigma`.
+
+    The estimates serve to choose σ for a trained network, so its certificate must leave these examples out.
+    """
+    task = Task(sigma, tuple(radii), len(examples), holdout=True, stream=Stream(("sigma search",)))
+    certifier = Sequential(SequentialSettings(trials=task.n, vote_scale=1), task)
+    voter = fastest_voter(network, examples.images, device_for(network), "float32", certifier)
+    trials = np.arange(task.n)
+    rows = run_trials(certifier, trials, voter, examples.labels, task.stream, Checkpoint(), f"σ={sigma:g}")
+    losses = certifier.losses(trials, rows)
+    return [float(lost) / total for lost, total in zip(losses, certifier.trials, strict=True)]
+
+
+def _time_passes_per_second(planned: Task, voter: Voter) -> float:
+    """Time the voter on its own images, and return its forward passes a second.
+
+    Each core gets a group of trials, and the votes double each round. Only the last round counts, and the
+    earlier ones warm up.
+    """
     task = replace(planned, n=len(voter.images), holdout=False, labels=None)
     groups = torch.get_num_threads() if voter.device.type == "cpu" else 1
     trials, labels = np.arange(groups * voter.group_size), np.zeros(task.n, np.int64)
     votes, seconds = 1, 0.0
-    while seconds < PROBE_SECONDS:
+    while seconds < _TIMING_SECONDS:
         votes *= 2
-        probe, start = _Probe(Algorithm1Settings(selection_votes=votes, pairs="all"), task), time.monotonic()
-        run_trials(probe, trials, voter, labels, task.stream, Checkpoint())
+        certifier = _FixedVotes(Algorithm1Settings(selection_votes=votes, pairs="all"), task)
+        start = time.monotonic()
+        run_trials(certifier, trials, voter, labels, task.stream, Checkpoint())
         seconds = time.monotonic() - start
     return len(trials) * votes / seconds
 
 
-class _Probe(Algorithm1):
-    """Trials of a fixed number of votes."""
+class _FixedVotes(Algorithm1):
+    """A stand-in certifier for timing, whose trials each cast a fixed number of votes and prove nothing."""
 
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
+        """Cast `selection_votes` votes for each trial, and return two classes' counts as a filler row."""
         return count(np.arange(len(trials)), self.settings.selection_votes)[:, :2]
 
 
-def _settings(planned: Scheduled[Any], effort: int) -> Json:
-    """Once each example of a hold-out certificate has its trial, more effort buys more votes."""
+def _settings_for_effort(planned: Scheduled[Any], effort: int) -> Json:
+    """Return the settings `trials` and `vote_scale` with which `planned` does the work of `effort` trials.
+
+    Once each example of a hold-out certificate has its trial, more effort buys more votes. A `vote_scale`
+    that the user has set is kept.
+    """
     trials = at_most(effort, planned.task.n, planned.task.holdout)
-    scale = min(MOST_VOTE_SCALE, round((effort / trials) ** CAP_GROWTH, 2))
+    scale = min(_MAX_VOTE_SCALE, round((effort / trials) ** CAP_GROWTH, 2))
     return {"trials": trials, "vote_scale": planned.settings.vote_scale or scale}
 
 
-def _effort(planned: Scheduled[Any], shares: np.ndarray, allowed: float) -> int:
-    """The most that fits. Costs grow faster than the trials, since a trial's votes grow with them."""
-    low, high = FEWEST_TRIALS, max(FEWEST_TRIALS, min(MOST_TRIALS, int(allowed / 16)))
+def _affordable_effort(planned: Scheduled[Any], probabilities: np.ndarray, allowed: float) -> int:
+    """Return about the most trials' worth of work that fits into `allowed` forward passes, and at least 10.
+
+    The cost is simulated on examples with these vote `probabilities`. It grows faster than the trials, since
+    each trial's votes grow with their number, so the answer is found by bisection, to within about 5%.
+    """
+    low, high = _MIN_EFFORT, max(_MIN_EFFORT, min(_MAX_EFFORT, int(allowed / 16)))
     while high > 1.05 * low + 1:
         middle = round(math.sqrt(low * high))
-        low, high = (middle, high) if _simulated_passes(planned, middle, shares) <= allowed else (low, middle)
+        settings = planned.settings.model_copy(update=_settings_for_effort(planned, middle))
+        fits = _simulate_passes(type(planned)(settings, planned.task), probabilities) <= allowed
+        low, high = (middle, high) if fits else (low, middle)
     return low
 
 
-def _simulated_passes(planned: Scheduled[Any], effort: int, shares: np.ndarray) -> float:
-    certifier = type(planned)(planned.settings.model_copy(update=_settings(planned, effort)), planned.task)
-    return _passes(certifier, shares)
+def _simulate_passes(certifier: Scheduled[Any], probabilities: np.ndarray) -> float:
+    """Return the forward passes that all the certifier's trials would take, by simulating some of them.
 
-
-def _passes(certifier: Scheduled[Any], shares: np.ndarray) -> float:
-    trials = np.linspace(0, certifier.total - 1, SIMULATED_TRIALS).astype(np.int64)
+    Each simulated trial's votes are right with one of the `probabilities`. No network runs.
+    """
+    trials = np.linspace(0, certifier.total - 1, _SIMULATED_TRIALS).astype(np.int64)
     random = np.random.default_rng(0)
-    chances = random.permutation(np.resize(shares, len(trials)))
+    chances = random.permutation(np.resize(probabilities, len(trials)))
     rows = certifier.play(trials, lambda positions, votes: random.binomial(votes, chances[positions]))
     return certifier.forward_passes(rows) * certifier.total / len(trials)
-
-
-# Choosing σ for a trained network, on examples that its certificate then leaves out.
-
-
-def estimate_losses(
-    network: nn.Module, spared: Examples, sigma: float, radii: Sequence[float]
-) -> list[float]:
-    """The share of these examples that fail each radius, with few votes."""
-    task = Task(sigma, tuple(radii), len(spared), holdout=True, stream=Stream(("sigma search",)))
-    certifier = Sequential(SequentialSettings(trials=task.n, vote_scale=1), task)
-    voter, trials = (
-        fastest_voter(network, spared.images, device_for(network), "float32", certifier),
-        np.arange(task.n),
-    )
-    rows = run_trials(certifier, trials, voter, spared.labels, task.stream, Checkpoint(), f"σ={sigma:g}")
-    return [
-        float(lost) / total
-        for lost, total in zip(certifier.losses(trials, rows), certifier.trials, strict=True)
-    ]

@@ -1,4 +1,7 @@
-"""A bound within each class. Given the labels, a class's examples are independent draws from that class."""
+"""A bound on the risk within each class, as "Each class" in docs/certificate.md proves it.
+
+Given the labels, a class's examples are independent draws from that class, so every proof holds within it.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -17,51 +20,31 @@ from pacsmooth.stats.intervals import clopper_pearson_lower
 def class_bounds(
     played: Played, names: Sequence[str], cost: float | None, claim: Claim, share: float
 ) -> list[ClassBound]:
-    """A bound for each class that has examples, from the trials that fell on it. Each gets `share`.
+    """Return a bound at each radius for each class that has examples, from the trials that fell on it.
 
     Each is the larger of the bounds by group and by image. A class that the sample by image lacks gets 1.
+
+    - `names`: the classes' names, by label.
+    - `cost`: the KL divergence, or one draw's log density ratio. None gives hold-out bounds.
+    - `share`: the fraction of the claim's δs that each class gets.
     """
-    by_group = _of_one_reading(played, names, cost, claim, share)
+    by_group = _class_bounds_of_reading(played, names, cost, claim, share)
     if not (by_group and played.by_image):
         return by_group
-    by_image = {each.name: each.bound for each in _of_one_reading(played.by_image, names, cost, claim, share)}
+    other_reading = _class_bounds_of_reading(played.by_image, names, cost, claim, share)
+    by_image = {each.name: each.bound for each in other_reading}
     return [
         each.model_copy(update={"bound": np.maximum(each.bound, by_image.get(each.name, 1.0)).tolist()})
         for each in by_group
     ]
 
 
-def _of_one_reading(
-    played: Played, names: Sequence[str], cost: float | None, claim: Claim, share: float
-) -> list[ClassBound]:
-    certifier, rows, labels = played.certifier, played.rows, played.labels
-    if labels is None:
-        return []
-    radii, found = certifier.task.radii, []
-    present, sizes = np.unique(labels, return_counts=True)
-    for label, n in zip(present.tolist(), sizes.tolist(), strict=True):
-        own = rows[labels[rows[:, 1]] == label]
-        trials = (own[:, :1] < np.array(certifier.trials)).sum(axis=0)
-        losses = certifier.losses(own[:, 0], own[:, 2:]) if len(own) else 0 * trials
-        # With no trial, one that failed gives the right bound, which is 1.
-        counts: Json = {"losses": np.where(trials, losses, 1), "trials": trials.clip(1)}
-        counts |= {"alpha": certifier.alpha, "radii": radii}
-        compute = claim.under_inequality(partial(_bounds, counts, cost, n), cost, n)
-        bound = list(claim.bounds(compute, share, radii, certifier.reachable).bound)
-        found.append(
-            ClassBound(name=names[label], n=n, trials=trials.tolist(), losses=losses.tolist(), bound=bound)
-        )
-    return found
-
-
-def _bounds(counts: Json, cost: float | None, n: int, deltas: Json, simultaneous: bool) -> Bounds:
-    if cost is None:
-        return holdout_bounds(**counts, **deltas, simultaneous=simultaneous)
-    return sequential_bounds(**counts, **deltas, simultaneous=simultaneous, kl=cost, n=n)
-
-
 def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequence[float]) -> list[str]:
-    """What one bound over all classes hides. It is judged at the smallest radius."""
+    """Return the certificate's warnings about what the overall `bound` hides, judged at the smallest radius.
+
+    The warnings name up to five classes that mostly fail, say if the bound is worse than always answering the
+    largest class, and list the classes on which no trial fell.
+    """
     if not classes:
         return []
     at, notes = int(np.argmin(radii)), []
@@ -73,14 +56,55 @@ def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequen
                 f"radius {radii[at]:g}. The overall bound says little about it."
             )
     largest = max(classes, key=lambda each: each.n)
-    others = 1 - largest.n / sum(each.n for each in classes)
-    if len(classes) > 1 and bound[at] > others:
+    constant_error = 1 - largest.n / sum(each.n for each in classes)
+    if len(classes) > 1 and bound[at] > constant_error:
         notes.append(
-            f"The bound is worse than always answering '{largest.name}', which is wrong on {others:.1%} of "
-            "these examples."
+            f"The bound is worse than always answering '{largest.name}', which is wrong on "
+            f"{constant_error:.1%} of these examples."
         )
     if untested := [each.name for each in classes if not each.trials[at]]:
         notes.append(
             f"No trial fell on {some(untested)}. Ask for `per_class` (--per-class) to test each class."
         )
     return notes
+
+
+def _class_bounds_of_reading(
+    played: Played, names: Sequence[str], cost: float | None, claim: Claim, share: float
+) -> list[ClassBound]:
+    """Return the bounds for each class from the trials on one sample, or none if it has no stored labels.
+
+    The arguments are as in `class_bounds`.
+    """
+    certifier, rows, labels = played.certifier, played.rows, played.labels
+    if labels is None:
+        return []
+    radii, found = certifier.task.radii, []
+    present, sizes = np.unique(labels, return_counts=True)
+    for label, n in zip(present.tolist(), sizes.tolist(), strict=True):
+        # A row holds a trial's number, its example, and its counts.
+        of_class = rows[labels[rows[:, 1]] == label]
+        trials = (of_class[:, :1] < np.array(certifier.trials)).sum(axis=0)
+        losses = certifier.losses(of_class[:, 0], of_class[:, 2:]) if len(of_class) else 0 * trials
+        # A radius with no trial counts as having one lost trial, which gives the right bound of 1.
+        counts: Json = {"losses": np.where(trials, losses, 1), "trials": trials.clip(1)}
+        counts |= {"alpha": certifier.alpha, "radii": radii}
+        compute = claim.under_inequality(partial(_holdout_or_pac_bayes_bounds, counts, cost, n), cost, n)
+        bound = list(claim.bounds(compute, share, radii, certifier.reachable).bound)
+        found.append(
+            ClassBound(name=names[label], n=n, trials=trials.tolist(), losses=losses.tolist(), bound=bound)
+        )
+    return found
+
+
+def _holdout_or_pac_bayes_bounds(
+    counts: Json, cost: float | None, n: int, deltas: Json, simultaneous: bool
+) -> Bounds:
+    """Return the hold-out bounds if `cost` is None, and else the PAC-Bayes bounds with `cost` as the KL.
+
+    `counts` holds one class's losses, trials, α and radii, and `n` is the class's number of examples.
+    `deltas` and `simultaneous` are as in `sequential_bounds`.
+    """
+    if cost is None:
+        return holdout_bounds(**counts, **deltas, simultaneous=simultaneous)
+    return sequential_bounds(**counts, **deltas, simultaneous=simultaneous, kl=cost, n=n)

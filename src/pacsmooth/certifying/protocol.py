@@ -1,6 +1,8 @@
-"""What a certifier is: it plans trials, plays them, and bounds the loss on S from their raw counts.
+"""What a certifier is: it plans trials, runs them, and bounds the loss on S from their raw counts.
 
-A trial leaves one row of whole numbers, with -1 for what it did not count. No torch is needed here.
+A trial tests one example under one draw of the weights, and leaves one row of whole numbers, with -1 for what
+it did not count. In the methods below, `trials` are trial numbers, and `rows` are those trials' rows. No
+torch is needed here.
 """
 
 from abc import ABC, abstractmethod
@@ -16,118 +18,150 @@ from pacsmooth.settings.fields import Section
 from pacsmooth.settings.sections import Bound
 from pacsmooth.stats.bounds import Bounds, sequential_bounds
 
-# From the positions of some trials in a group and a number of votes, to their new votes by class.
+# Such a function takes some trials' positions in their group and a number of votes. It casts that many new
+# votes for each of those trials, and returns a row for each trial with its votes by class.
 CountVotes = Callable[[np.ndarray, int], np.ndarray]
 S = TypeVar("S", bound=Section)
 
 
 @dataclass(frozen=True)
 class Task:
-    """What is to be certified, on `n` independent examples. A hold-out certificate uses each only once."""
+    """A task says what to certify: the `radii`, under noise of width `sigma`, on `n` independent examples.
+
+    A `holdout` task is for a fixed network that never saw the examples, and uses each example at most once.
+    """
 
     sigma: float
     radii: tuple[float, ...]
     n: int
     holdout: bool = False
-    # For any randomness of the certifier's own. Take a child of it for each trial.
+    # This stream gives any randomness of the certifier's own. Take a child of it for each trial.
     stream: Stream = field(default_factory=lambda: Stream(()))
-    # The examples' labels, if the trials go to each class in turn.
+    # The examples' labels are given only if the trials are to go to each class in turn.
     labels: np.ndarray | None = None
-    # Whether the examples come in the split's random order, which hold-out trials then follow.
+    # This is true if the examples come in the split's random order, which hold-out trials then follow.
     shuffled: bool = False
 
 
 class Certifier(ABC, Generic[S]):
-    """The defaults are sound for independent trials, each with its own example, weights and noise."""
+    """The base class of certifiers, which decide what trials to run and how their counts become a bound.
 
-    # Its own keys in the config's `certify` section. Each needs a default.
+    The default methods are sound for independent trials, each with its own example, weights and noise.
+    """
+
+    # `Settings` holds the certifier's own keys in the config's `certify` section. Each needs a default.
     Settings: ClassVar[type[Section]] = Section
-    # Which columns of a row count votes, and so may differ a little in a replay.
+    # These columns of a row count votes, and so may differ a little in a replay.
     vote_columns: ClassVar[slice] = slice(None)
 
-    # The votes that the certified classifier takes. None: endlessly many.
+    # The certified classifier takes this many votes for each answer. None means endlessly many.
     classifier_votes: int | None = None
 
     def __init__(self, settings: S, task: Task) -> None:
+        """Keep the certifier's own `settings`, and the `task` that says what to certify."""
         self.settings, self.task = settings, task
 
-    # The plan, which is fixed before any vote.
+    # The following members give the plan, which is fixed before any vote.
 
     @property
     @abstractmethod
     def trials(self) -> Sequence[int]:
-        """For each radius, how many of the trials count for it."""
+        """Return, for each radius, the number of trials that count for it."""
 
     @property
     @abstractmethod
     def alpha(self) -> Sequence[float]:
-        """For each radius, the most that a trial's chance of a false pass can be."""
+        """Return, for each radius, the upper limit on a trial's chance of a false pass."""
 
     @property
     @abstractmethod
     def columns(self) -> list[str]:
-        """The names in a trial's row."""
+        """Return the names of the columns in a trial's row of counts."""
 
     @property
     def total(self) -> int:
+        """Return the number of trials to run: the most that any radius takes, as the radii share trials."""
         return max(self.trials)
 
     @property
     def reachable(self) -> Sequence[bool]:
-        """For each radius, whether any trial can pass it."""
+        """Say, for each radius, whether any trial can pass it. By default, every radius is reachable."""
         return [True] * len(self.task.radii)
 
     def design(self) -> Json:
-        """The plan, as stored beside the counts. A bound is refused unless it comes out the same again."""
+        """Return the plan of the trials as JSON, to be stored beside their counts.
+
+        A bound is refused unless this method gives the stored plan again.
+        """
         return {"n": self.task.n, "trials": list(self.trials), "alpha": list(self.alpha)}
 
     @classmethod
     @abstractmethod
     def expected_passes(cls, settings: S, n: float) -> float:
-        """The forward passes that it will take, roughly. This decides the number of shards."""
+        """Return a rough estimate of the forward passes that all the trials will take, on `n` examples.
+
+        The estimate decides the number of shards.
+        """
 
     def typical_votes(self) -> float:
-        """The votes in a trial, roughly. This only decides which engine runs the network."""
+        """Return roughly how many votes one trial casts. This only decides which engine runs the network."""
         return self.expected_passes(self.settings, self.task.n) / self.total
 
-    # Voting.
+    # The following methods cast the votes.
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
-        """The example of each trial: uniform, and with replacement."""
+        """Return the index of each trial's example, drawn from `stream` uniformly and with replacement."""
         return np.array([stream.child("example", i).below(self.task.n) for i in trials.tolist()], np.int64)
 
     def weight_draw(self, trial: int) -> int:
-        """Trials with the same number here share their weights."""
+        """Return the number of the weight draw that the trial uses. By default, each trial has its own.
+
+        Trials with the same draw number share their weights.
+        """
         return trial
 
     def shard(self, number: int, shards: int) -> np.ndarray:
-        """The trials of one job among several. They are dealt in turn, since the first cost the most."""
+        """Return the numbers of the trials that job `number` runs, out of `shards` jobs.
+
+        The trials go to the jobs in turn, since the first trials cost the most.
+        """
         return np.arange(number, self.total, shards)
 
     @abstractmethod
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
-        """Play a group of trials, and return a row for each."""
+        """Run a group of trials, and return a row of counts for each.
 
-    # From counts to a bound. An edit to these redoes no votes.
+        `labels` are the true classes of the trials' examples, and `count` casts new votes for them.
+        """
+
+    # The following methods turn counts into a bound. An edit to them reruns no trial.
 
     @abstractmethod
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """For each radius, how many of these trials count for it and did not pass it."""
+        """Return, for each radius, how many of these trials count for the radius and did not pass it."""
 
     def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Whether each of these trials (row) is a loss at each radius (column) that it counts for."""
+        """Return whether each of these trials (row) is a loss at each radius (column) that it counts for."""
         return np.array([self.losses(trials[[at]], rows[[at]]) for at in range(len(trials))], bool)
 
     @abstractmethod
     def forward_passes(self, rows: np.ndarray) -> int:
-        """The votes that were cast to get these rows."""
+        """Return the total number of votes that were cast to get these rows of counts."""
 
     @classmethod
     def deltas(cls, bound: Bound) -> dict[str, float]:
-        """The chances of failure that it spends. The confidence is 1 less their sum."""
+        """Return the δs that the certifier spends, by name, from the config's `bound` section.
+
+        Each δ is a chance of failure, and the confidence is 1 minus their sum.
+        """
         return {"delta": bound.delta, "delta_sampling": bound.delta_sampling or 0.02}
 
     def bounds(self, losses: list[int], kl: float, deltas: dict[str, float], simultaneous: bool) -> Bounds:
+        """Return the PAC-Bayes bounds for these `losses` at each radius, by the theorem of `sequential`.
+
+        `kl` is the posterior's KL divergence from the prior, and `deltas` are the chances of failure by name.
+        If `simultaneous`, each δ is divided among the radii, so that the bounds hold together.
+        """
         return sequential_bounds(
             losses=losses,
             trials=self.trials,
@@ -140,14 +174,14 @@ class Certifier(ABC, Generic[S]):
         )
 
     def summary(self, losses: list[int]) -> Json:
-        """The certificate's `counts`."""
+        """Return the certificate's `counts`: the losses, the number of trials and α for each radius."""
         return {"losses": losses, "trials": list(self.trials), "alpha": list(self.alpha)}
 
     def replay(self, trial: int, row: np.ndarray, label: int, count: CountVotes) -> np.ndarray:
-        """Cast again every vote that a stored row claims, and return the row that they give."""
+        """Run one trial again, casting every vote that its stored `row` claims, and return the new row."""
         return np.asarray(self.run(np.array([trial]), np.array([label]), count)[0])
 
 
-# The methods that only read counts or estimate work, and so are no part of the trials' code.
+# These methods only read counts or estimate work, so they are no part of the fingerprint of the trials' code.
 AFTER_VOTING = ("losses", "lost", "clear_losses", "forward_passes", "deltas", "bounds", "summary", "replay")
 ESTIMATES = ("expected_passes", "typical_votes")

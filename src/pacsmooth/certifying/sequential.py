@@ -1,4 +1,8 @@
-"""The sequential certifier, for the smoothed classifier that takes endless votes."""
+"""The certifier `sequential`, its base class, and the numbers of trials that a certificate gets by default.
+
+Each trial draws its own example and weights, and stops voting when its schedule says so. The proofs are "The
+certifier `sequential`" and "The hold-out certificate" in docs/certificate.md.
+"""
 
 from functools import cached_property
 from typing import Annotated, TypeVar
@@ -16,31 +20,15 @@ from pacsmooth.stats.design import design, holdout_vote_scale
 from pacsmooth.stats.lead import Lead
 from pacsmooth.stats.schedule import CountRight, Schedule
 
-# How many trials a certificate gets, where the user names neither a number nor a budget.
-
+# A certificate gets this many trials where the user names neither a number nor a budget.
 DEFAULT_TRIALS = 1000
-# Under `per_class`, each class gets at least this many, or one for each of its examples.
-FEWEST_FOR_A_CLASS = 200
-
-
-def at_most(trials: int, n: float, is_holdout: bool) -> int:
-    """So many trials, or the `n` examples of a hold-out certificate if those are fewer: each serves one."""
-    return int(min(trials, n)) if is_holdout else trials
-
-
-def trials_for_classes(trials: int, labels: np.ndarray) -> int:
-    return max(trials, FEWEST_FOR_A_CLASS * len(np.unique(labels)))
-
-
-def spared_for_pilot(groups: int) -> int:
-    """How many of a hold-out certificate's groups a budget's pilot takes."""
-    return min(100, groups // 10)
-
-
-# Sequential trials: each draws its own example and weights, and stops voting when its schedule says so.
+# Under `per_class`, each class gets at least this many trials, or one for each of its examples.
+_MIN_TRIALS_PER_CLASS = 200
 
 
 class ScheduleSettings(Section):
+    """The settings that the certifiers `sequential` and `majority` share, which shape their schedule."""
+
     trials: Count = 20_000
     """Trials on S. Unless `alpha` or `max_votes` is set, large radii use fewer."""
     alpha: Chance | None = None
@@ -48,14 +36,20 @@ class ScheduleSettings(Section):
     max_votes: Votes | None = None
     """Most votes in a trial. Unset: chosen for each radius."""
     vote_scale: Annotated[Positive, Field(le=1000)] | None = None
-    """Multiplies the votes that are chosen so. Unset: 1, but up to 5 in a small hold-out certificate."""
+    """Multiplies the automatic limit on a trial's votes. Unset: 1, or up to 5 for few hold-out trials."""
 
 
 S = TypeVar("S", bound=ScheduleSettings)
 
 
 class Scheduled(Certifier[S]):
+    """The base class of the certifiers whose trials follow a `Schedule`, and so can stop early.
+
+    A trial's row holds its cumulative count at each look, and −1 at the looks that it did not take.
+    """
+
     def __init__(self, settings: S, task: Task) -> None:
+        """Keep the settings and the task. Raise InputError if a hold-out task has too few examples."""
         super().__init__(settings, task)
         if task.holdout and settings.trials > task.n:
             raise InputError(
@@ -65,6 +59,7 @@ class Scheduled(Certifier[S]):
 
     @cached_property
     def schedule(self) -> Schedule:
+        """Return the trials, looks and thresholds that the design rule gives for the task and settings."""
         task, settings = self.task, self.settings
         return design(
             task.sigma, task.radii, settings.trials, settings.alpha, settings.max_votes, self.vote_scale
@@ -72,77 +67,109 @@ class Scheduled(Certifier[S]):
 
     @property
     def vote_scale(self) -> float:
+        """Return the factor on the automatic vote caps: the setting, or else a default from 1 to 5."""
         usual = holdout_vote_scale(self.settings.trials) if self.task.holdout else 1
         return self.settings.vote_scale or usual
 
     @property
     def trials(self) -> tuple[int, ...]:
+        """Return, for each radius, the number of trials that count for it."""
         return self.schedule.trials
 
     @property
     def alpha(self) -> tuple[float, ...]:
+        """Return, for each radius, the upper limit on a trial's chance of a false pass."""
         return self.schedule.alpha
 
     @property
     def columns(self) -> list[str]:
+        """Return the names of a row's columns, one for each look, such as "right_of_32"."""
         return [f"right_of_{votes}" for votes in self.schedule.looks]
 
     @property
     def reachable(self) -> tuple[bool, ...]:
+        """Say, for each radius, whether any count of votes can pass it under the schedule."""
         return self.schedule.reachable
 
     def design(self) -> Json:
+        """Return the plan that is stored beside the counts: n, whether it is hold-out, and the schedule."""
         return {"n": self.task.n, "distinct": self.task.holdout, "schedule": self.schedule.to_json()}
 
     @classmethod
     def expected_passes(cls, settings: S, n: float) -> float:
-        """A fit to the tuned design on a fair classifier. Good to a factor of about two.
+        """Return an estimate of the forward passes that all the trials take, good to a factor of about two.
 
-        A change would cut stored trials into other shards.
+        The formula is a fit to the tuned design on a typical classifier. A change to the formula would cut
+        stored trials into other shards.
         """
         return settings.trials * settings.max_votes / 3 if settings.max_votes else 2500.0 * settings.trials
 
     def typical_votes(self) -> float:
+        """Return roughly how many votes one trial casts: an eighth of the cap, but at least one look."""
         return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
+        """Return the index of each trial's example.
+
+        Hold-out trials take distinct examples in a random order, and other trials draw uniformly with
+        replacement. If the task has labels, the trials go to each class in turn.
+        """
         task = self.task
         if task.labels is None and not task.holdout:
             return super().examples(trials, stream)
         order = np.arange(task.n) if task.shuffled else stream.child("examples").permutation(task.n)
         if task.labels is None:
             return np.asarray(order[trials])
-        return dealt_to_classes(task.labels, order, trials, task.holdout, stream)
+        return _examples_by_class(task.labels, order, trials, task.holdout, stream)
 
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
-        return self.play(trials, self.scorer(trials, labels, count))
+        """Run a group of trials by the schedule, and return each one's cumulative count at each look.
 
-    def scorer(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
-        """What casts a look's votes, and says how many of them count for each trial."""
+        `labels` are the true classes of the trials' examples, and `count` casts new votes for them.
+        """
+        return self.play(trials, self.vote_counter(trials, labels, count))
+
+    def vote_counter(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
+        """Return a function that casts a look's votes with `count`, and gives each trial's right votes."""
         return lambda positions, votes: count(positions, votes)[np.arange(len(positions)), labels[positions]]
 
     def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
+        """Take a group of trials through the schedule, and return each one's cumulative count at each look.
+
+        `count_right` casts a look's votes and says how many were right, so it may also simulate them.
+        """
         return self.schedule.run(trials, count_right)
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return, for each radius, how many of these trials count for the radius and did not pass it."""
         return self.schedule.losses(trials, rows)
 
     def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return whether each trial (row) failed to pass each radius (column)."""
         return ~self.schedule.passed(rows)
 
     def clear_losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The losses, less those whose share of votes would have passed with more of them."""
-        return self._among(trials, self.schedule.fell_short(rows))
+        """Return, for each radius, the number of losses in which under Φ(R/σ) of the votes were right.
 
-    def _among(self, trials: np.ndarray, lost: np.ndarray) -> np.ndarray:
-        """For each radius (column), how many of the trials (rows) that count for it are marked."""
-        return np.asarray((lost & (trials[:, None] < self.trials)).sum(axis=0))
+        The other losses may only have run out of votes.
+        """
+        return self._count_by_radius(trials, self.schedule.clearly_lost(rows))
+
+    def _count_by_radius(self, trials: np.ndarray, marked: np.ndarray) -> np.ndarray:
+        """Return, for each radius (column), how many of the trials (rows) that count for it are `marked`."""
+        return np.asarray((marked & (trials[:, None] < self.trials)).sum(axis=0))
 
     def forward_passes(self, rows: np.ndarray) -> int:
+        """Return the total number of votes that were cast to get these rows of counts."""
         return self.schedule.forward_passes(rows)
 
     def bounds(self, losses: list[int], kl: float, deltas: dict[str, float], simultaneous: bool) -> Bounds:
-        """The thresholds are not trusted: their chance of a false pass is computed first."""
+        """Audit the schedule, and return the hold-out or PAC-Bayes bounds for the `losses` at each radius.
+
+        The thresholds are not trusted, so the audit recomputes their chance of a false pass. The bounds are
+        those of `holdout_bounds` for a hold-out task, which ignores the posterior's `kl`, and otherwise those
+        of `sequential_bounds`. If `simultaneous`, each of the `deltas` is divided among the radii.
+        """
         self.schedule.audit()
         if not self.task.holdout:
             return super().bounds(losses, kl, deltas, simultaneous)
@@ -156,18 +183,89 @@ class Scheduled(Certifier[S]):
         )
 
     def replay(self, trial: int, row: np.ndarray, label: int, count: CountVotes) -> np.ndarray:
-        """Take every look that the row claims, wherever the trial would have stopped by itself."""
+        """Cast a stored trial's votes again, and return its new row of cumulative counts.
+
+        The replay takes every look that `row` claims, wherever the trial would have stopped by itself.
+        """
         new, taken = row.copy(), np.count_nonzero(row >= 0)
         steps = np.diff(self.schedule.looks, prepend=0)[:taken].tolist()
-        score = self.scorer(np.array([trial]), np.array([label]), count)
-        new[:taken] = np.cumsum([score(np.array([0]), votes) for votes in steps])
+        count_right = self.vote_counter(np.array([trial]), np.array([label]), count)
+        new[:taken] = np.cumsum([count_right(np.array([0]), votes) for votes in steps])
         return new
 
 
-def dealt_to_classes(
+class SequentialSettings(ScheduleSettings):
+    """The certifier `sequential`. Hold-out certificates use it under every method."""
+
+    lead: bool = True
+    """Count the true class's lead over the runner-up. If off, it needs more than half of the votes."""
+
+
+class Sequential(Scheduled[SequentialSettings]):
+    """The certifier `sequential` bounds the risk of the smoothed classifier, which takes endless votes."""
+
+    Settings = SequentialSettings
+
+    @property
+    def columns(self) -> list[str]:
+        """Return the names of a row's columns, one for each look, such as "lead_of_32" or "right_of_32"."""
+        if not self.settings.lead:
+            return super().columns
+        return [f"lead_of_{votes}" for votes in self.schedule.looks]
+
+    def design(self) -> Json:
+        """Return the plan that is stored beside the counts, marked with "lead" if the lead is counted."""
+        return super().design() | self._lead_mark()
+
+    def summary(self, losses: list[int]) -> Json:
+        """Return the certificate's `counts`, marked with "lead" if the lead is counted."""
+        return super().summary(losses) | self._lead_mark()
+
+    def vote_counter(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
+        """Return a function that casts a look's votes with `count`, and gives what each trial's count gains.
+
+        Under the setting `lead`, the count is that of "The lead over the runner-up". Otherwise it is the
+        number of right votes.
+        """
+        if not self.settings.lead:
+            return super().vote_counter(trials, labels, count)
+        pairs = zip(trials.tolist(), labels.tolist(), strict=True)
+        leads = [Lead(label, self.task.stream.child("coins", trial)) for trial, label in pairs]
+
+        def gains(positions: np.ndarray, votes: int) -> list[int]:
+            """Cast `votes` votes for the trials at these positions, and return how much each lead grew."""
+            return [leads[at].add(new) for at, new in zip(positions, count(positions, votes), strict=True)]
+
+        return gains
+
+    def _lead_mark(self) -> Json:
+        """Return {"lead": True} if the lead is counted, and otherwise an empty dict."""
+        return {"lead": True} if self.settings.lead else {}
+
+
+def at_most(trials: int, n: float, is_holdout: bool) -> int:
+    """Return `trials`, capped at `n` in a hold-out certificate, where each of the n examples serves once."""
+    return int(min(trials, n)) if is_holdout else trials
+
+
+def trials_for_classes(trials: int, labels: np.ndarray) -> int:
+    """Return how many trials the bounds by class get: `trials`, or 200 for each class if that is more."""
+    return max(trials, _MIN_TRIALS_PER_CLASS * len(np.unique(labels)))
+
+
+def spared_for_pilot(groups: int) -> int:
+    """Return how many of a hold-out certificate's `groups` are set aside for a pilot: a tenth, up to 100."""
+    return min(100, groups // 10)
+
+
+def _examples_by_class(
     labels: np.ndarray, order: np.ndarray, trials: np.ndarray, distinct: bool, stream: Stream
 ) -> np.ndarray:
-    """The examples of trials that go to the classes in turn. Only labels decide, and never a vote."""
+    """Return the index of each trial's example, where the trials go to each class in turn.
+
+    If `distinct`, each class gives its examples in the random `order` until it runs out. Otherwise a trial
+    draws from its class with replacement, by `stream`. Only the `labels` decide, and never a vote.
+    """
     members = [order[labels[order] == label] for label in np.unique(labels)]
     if distinct:
         ranks = np.concatenate([np.arange(len(each)) for each in members])
@@ -176,40 +274,3 @@ def dealt_to_classes(
     return np.array(
         [pool[stream.child("example", trial).below(len(pool))] for trial, pool in pools], np.int64
     )
-
-
-class SequentialSettings(ScheduleSettings):
-    """The certifier `sequential`. Hold-out certificates use it under every method."""
-
-    lead: bool = True
-    """Count the true class's lead over the runner-up. Otherwise it needs more than half of the votes."""
-
-
-class Sequential(Scheduled[SequentialSettings]):
-    Settings = SequentialSettings
-
-    @property
-    def columns(self) -> list[str]:
-        return (
-            [f"lead_of_{votes}" for votes in self.schedule.looks] if self.settings.lead else super().columns
-        )
-
-    def design(self) -> Json:
-        return super().design() | self._rule()
-
-    def summary(self, losses: list[int]) -> Json:
-        return super().summary(losses) | self._rule()
-
-    def scorer(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
-        if not self.settings.lead:
-            return super().scorer(trials, labels, count)
-        pairs = zip(trials.tolist(), labels.tolist(), strict=True)
-        leads = [Lead(label, self.task.stream.child("coins", trial)) for trial, label in pairs]
-
-        def gains(positions: np.ndarray, votes: int) -> list[int]:
-            return [leads[at].add(new) for at, new in zip(positions, count(positions, votes), strict=True)]
-
-        return gains
-
-    def _rule(self) -> Json:
-        return {"lead": True} if self.settings.lead else {}

@@ -20,40 +20,12 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.streams import Stream
 
-# Trials differ a thousandfold in length, so the other threads must be able to get far ahead of one.
-GROUPS_AHEAD = 1000
+# Trials differ a thousandfold in length, so the other threads must be able to get far ahead of a slow one.
+_GROUPS_AHEAD = 1000
 
-# Plays the trials at some positions, and returns their rows.
-Play = Callable[[Certifier[Any], Voter, slice], np.ndarray]
-Rows = Generator[np.ndarray, None, None]
-
-
-def ballot(certifier: Certifier[Any], trial: int, example: int, stream: Stream) -> Ballot:
-    return Ballot(
-        example, stream.child("weights", certifier.weight_draw(trial)), stream.child("noise", trial)
-    )
-
-
-def run_both_readings(
-    certifier: Certifier[Any],
-    trials: np.ndarray,
-    readings: Readings,
-    cast: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    known: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of these trials by group, and the rows by image of those that have another image there.
-
-    A row is a trial's number, its place in the samples, and its counts. `cast` gets trials and their indices
-    into `readings.both`, and returns their counts. The rows by group may be `known` already.
-    """
-    numbers = np.column_stack([trials, certifier.examples(trials, certifier.task.stream)])
-    by_group, by_image = (
-        numbers[: None if known is None else 0],
-        numbers[readings.needs_own_trial(numbers[:, 1])],
-    )
-    both = np.vstack([by_group, by_image])
-    rows = np.hstack([both, cast(both[:, 0], np.append(by_group[:, 1], by_image[:, 1] + certifier.task.n))])
-    return rows[: len(by_group)] if known is None else known, rows[len(by_group) :]
+# Such a function runs the trials at a slice of positions, and returns their rows.
+_RunGroup = Callable[[Certifier[Any], Voter, slice], np.ndarray]
+_Rows = Generator[np.ndarray, None, None]
 
 
 def run_trials(
@@ -66,7 +38,14 @@ def run_trials(
     label: str = "certify",
     examples: np.ndarray | None = None,
 ) -> np.ndarray:
-    """One row of raw counts for each of `trials`, on the `examples` that the certifier draws, or on these."""
+    """Run the trials with these numbers, and return one row of raw counts for each.
+
+    - `voter` casts the votes, and `labels` are the true classes of its images.
+    - `stream` gives each trial's weights and noise.
+    - `checkpoint` saves the finished rows now and then, and a later call resumes from them.
+    - `label` names the work in the progress lines.
+    - `examples` holds the index of each trial's image. By default the certifier draws these from `stream`.
+    """
     examples = certifier.examples(trials, stream) if examples is None else examples
     counts = np.empty((len(trials), len(certifier.columns)), np.int32)
     done = 0
@@ -77,15 +56,16 @@ def run_trials(
             voter.precisions_used |= set(saved["precisions"].tobytes().decode().split())
     precisions = np.frombuffer(" ".join(voter.precisions_used).encode(), np.uint8)
 
-    def play(certifier: Certifier[Any], voter: Voter, group: slice) -> np.ndarray:
+    def run_group(certifier: Certifier[Any], voter: Voter, group: slice) -> np.ndarray:
+        """Run the trials in this slice of `trials`, and return their rows."""
         pairs = zip(trials[group].tolist(), examples[group].tolist(), strict=True)
         voter.open([ballot(certifier, trial, example, stream) for trial, example in pairs])
         return certifier.run(trials[group], labels[examples[group]], voter.count)
 
     progress = Progress(label, len(trials), done)
     in_threads = voter.device.type == "cpu" and voter.engine.takes_threads and torch.get_num_threads() > 1
-    playing = _side_by_side if in_threads else _in_turn
-    with closing(playing(play, certifier, voter, range(done, len(trials)))) as groups:
+    run_groups = _run_in_threads if in_threads else _run_in_turn
+    with closing(run_groups(run_group, certifier, voter, range(done, len(trials)))) as groups:
         while done < len(trials):
             if checkpoint.due():
                 checkpoint.save({"counts": counts[:done], "precisions": precisions})
@@ -96,35 +76,75 @@ def run_trials(
     return counts
 
 
-def _in_turn(play: Play, certifier: Certifier[Any], voter: Voter, positions: range) -> Rows:
+def run_both_readings(
+    certifier: Certifier[Any],
+    trials: np.ndarray,
+    readings: Readings,
+    cast: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    known: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Run the trials on the samples by group and by image, and return (rows by group, rows by image).
+
+    A row holds a trial's number, its place in the samples, and its counts. Only a trial that needs votes of
+    its own by image, because that sample has another image at its place, gets a row by image.
+
+    `cast` takes trial numbers and their images' indices into `readings.both`, and returns their counts. If
+    the rows by group are `known` already, they are returned as they are, and not run again.
+    """
+    placed = np.column_stack([trials, certifier.examples(trials, certifier.task.stream)])
+    by_group = placed if known is None else placed[:0]
+    by_image = placed[readings.needs_own_trial(placed[:, 1])]
+    both = np.vstack([by_group, by_image])
+    images = np.append(by_group[:, 1], by_image[:, 1] + certifier.task.n)
+    rows = np.hstack([both, cast(both[:, 0], images)])
+    return rows[: len(by_group)] if known is None else known, rows[len(by_group) :]
+
+
+def ballot(certifier: Certifier[Any], trial: int, example: int, stream: Stream) -> Ballot:
+    """Return what a voter needs for one trial: its example, and the streams of its weights and its noise."""
+    return Ballot(
+        example, stream.child("weights", certifier.weight_draw(trial)), stream.child("noise", trial)
+    )
+
+
+def _run_in_turn(run_group: _RunGroup, certifier: Certifier[Any], voter: Voter, positions: range) -> _Rows:
+    """Run the trials at these positions one group after another, and yield each group's rows.
+
+    A group that runs out of the device's memory is run again, once the voter has made itself use less.
+    """
     start = positions.start
     while start < positions.stop:
         try:
-            yield play(certifier, voter, group := slice(start, start + voter.group_size))
+            yield run_group(certifier, voter, group := slice(start, start + voter.group_size))
             start = group.stop
         except torch.OutOfMemoryError:
             if not voter.use_less_memory():
                 raise
 
 
-def _side_by_side(play: Play, certifier: Certifier[Any], voter: Voter, positions: range) -> Rows:
-    """A group of trials for each of torch's threads, which is faster than all threads on each batch."""
-    threads, own, abandon = torch.get_num_threads(), threading.local(), threading.Event()
+def _run_in_threads(run_group: _RunGroup, certifier: Certifier[Any], voter: Voter, positions: range) -> _Rows:
+    """Run groups of the trials at these positions in parallel threads, and yield each group's rows in order.
 
-    def start() -> None:
+    Each of torch's threads takes a group of its own, which is faster than all threads working on each batch.
+    """
+    threads, local, abandon = torch.get_num_threads(), threading.local(), threading.Event()
+
+    def start_thread() -> None:
+        """Limit this thread to one core, and give it its own copies of the certifier and the voter."""
         torch.get_num_threads()  # A thread's first use of torch would undo the next line.
         torch.set_num_threads(1)
-        own.certifier, own.voter = copy.deepcopy(certifier), voter.for_another_thread(abandon)
+        local.certifier, local.voter = copy.deepcopy(certifier), voter.for_another_thread(abandon)
 
-    def play_one(position: int) -> np.ndarray:
-        return play(own.certifier, own.voter, slice(position, position + voter.group_size))
+    def run_group_at(position: int) -> np.ndarray:
+        """Run the group of trials that starts at `position`, in this thread, and return its rows."""
+        return run_group(local.certifier, local.voter, slice(position, position + voter.group_size))
 
-    pool = ThreadPoolExecutor(threads, initializer=start)
-    submitted = (pool.submit(play_one, position) for position in positions[:: voter.group_size])
+    pool = ThreadPoolExecutor(threads, initializer=start_thread)
+    submitted = (pool.submit(run_group_at, position) for position in positions[:: voter.group_size])
     # The precision is set for the whole process, so one thread must not restore it under another.
     with inference(voter.device, voter.precision):
         try:
-            ahead = deque(islice(submitted, GROUPS_AHEAD))
+            ahead = deque(islice(submitted, _GROUPS_AHEAD))
             while ahead:
                 yield ahead.popleft().result()
                 ahead.extend(islice(submitted, 1))

@@ -1,4 +1,4 @@
-"""From counts of losses to the three certificates. docs/certificate.md proves each formula."""
+"""The formulas that turn counts of lost trials into bounds on the risk. docs/certificate.md proves each."""
 
 import math
 from collections.abc import Sequence
@@ -11,17 +11,21 @@ from numpy.typing import ArrayLike, NDArray
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.intervals import clopper_pearson_upper, kl_inverse
 from pacsmooth.stats.ranges import check_count, check_level, check_per_radius, check_radii, check_sigma
-from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, pass_thresholds
+from pacsmooth.stats.thresholds import MAX_VOTES, check_alpha, pass_thresholds
 
 Counts = Sequence[int] | NDArray[np.integer]
 
-# Outweighs the rounding in a few float operations.
+# This factor raises a result by more than the rounding error of a few float operations.
 _OUTWARD = 1 + 1e-14
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """One value per radius: an estimate of the robust loss on the sample, a bound on it, the certificate."""
+    """A certifier's result: three values for each radius, and the confidence at which the bounds hold.
+
+    `empirical` estimates the robust loss on the sample S, and `sample` is an upper bound on that loss.
+    `bound` is the upper bound on the risk for new examples.
+    """
 
     empirical: tuple[float, ...]
     sample: tuple[float, ...]
@@ -41,7 +45,17 @@ def sequential_bounds(
     radii: Sequence[float],
     simultaneous: bool,
 ) -> Bounds:
-    """The PAC-Bayes certificate from trials that each drew their own example, weights and noise."""
+    """Return the PAC-Bayes bounds from trials that each drew their own example, weights and noise.
+
+    This is the theorem of "The certifier `sequential`", followed by "The PAC-Bayes step".
+
+    - `losses`, `trials`, `alpha`: for each of the `radii`, the trials that did not pass, all the trials that
+      count for the radius, and the limit on a trial's chance of a false pass.
+    - `kl`, `n`: the posterior's KL divergence from the prior, and the number of examples in S.
+    - `delta`, `delta_sampling`: the chances that the PAC-Bayes step fails (δ), and that the bound on the loss
+      over S fails (δ′).
+    - `simultaneous`: divide each δ among the radii, so that all the bounds hold together.
+    """
     confidence, split = confidence_of(delta=delta, delta_sampling=delta_sampling), _split(radii, simultaneous)
     empirical, sample = _from_trials(losses, trials, alpha, delta_sampling / split, radii)
     sample = borrow(sample, radii) if simultaneous else sample
@@ -58,7 +72,11 @@ def holdout_bounds(
     radii: Sequence[float],
     simultaneous: bool,
 ) -> Bounds:
-    """The certificate of a fixed network from trials on distinct examples that it never saw."""
+    """Return the bounds on a fixed network's risk, from trials on distinct examples that it never saw.
+
+    This is "The hold-out certificate": CP(losses, trials, δ) / (1 − α), with no PAC-Bayes term. `delta` is
+    the chance that a bound fails. The other arguments are as in `sequential_bounds`.
+    """
     confidence, split = confidence_of(delta=delta), _split(radii, simultaneous)
     empirical, bound = _from_trials(losses, trials, alpha, delta / split, radii)
     bound = borrow(bound, radii) if simultaneous else bound
@@ -79,9 +97,19 @@ def algorithm1_bounds(
     simultaneous: bool,
     sampled_pairs: int | None = None,
 ) -> Bounds:
-    """The paper's certificate, from the losses on the grid of `draws` weight draws and n examples.
+    """Return the paper's PAC-Bayes bounds, from CERTIFY's failures on pairs of a weight draw and an example.
 
-    They are counted on every pair once, or on `sampled_pairs` that were drawn uniformly and with replacement.
+    This is Theorem 2 of Mustafa et al. (2024), as "The certifier `algorithm1`" states it.
+
+    - `losses`: for each of the `radii`, the number of pairs that failed.
+    - `draws`, `n`: the numbers of weight draws (m) and of examples, whose pairs form the grid.
+    - `alpha`: the limit on a pair's chance of a false pass.
+    - `kl`: the posterior's KL divergence from the prior.
+    - `delta`, `delta_sampling`, `delta_votes`: the chances that the PAC-Bayes step fails (δ), that the step
+      from m draws to the whole posterior fails (δ′), and that the bound on the grid's loss fails (δ″).
+    - `simultaneous`: divide each δ among the radii, so that all the bounds hold together.
+    - `sampled_pairs`: the number of pairs that were drawn uniformly and with replacement, as in "A sample of
+      the grid". None means that every pair was certified once.
     """
     confidence = confidence_of(delta=delta, delta_sampling=delta_sampling, delta_votes=delta_votes)
     split = _split(radii, simultaneous)
@@ -104,7 +132,11 @@ def algorithm1_bounds(
 def algorithm1_losses(
     right_votes: ArrayLike, votes: int, sigma: float, radii: Sequence[float], alpha: float
 ) -> NDArray[np.int64]:
-    """For each radius, the (draw, example) pairs that CERTIFY fails. −1 marks a wrongly selected class."""
+    """Count, for each radius, the pairs of a weight draw and an example on which Cohen's CERTIFY fails.
+
+    `right_votes` holds each pair's right votes out of `votes`, or −1 if the pair selected a wrong class.
+    `sigma` is the noise's standard deviation, and `alpha` is the level of CERTIFY's Clopper–Pearson limit.
+    """
     right = np.asarray(right_votes)
     thresholds = algorithm1_thresholds(votes, sigma, radii, alpha)
     if right.dtype.kind not in "iu" or ((right < -1) | (right > votes)).any():
@@ -113,8 +145,12 @@ def algorithm1_losses(
 
 
 def algorithm1_thresholds(votes: int, sigma: float, radii: Sequence[float], alpha: float) -> list[int]:
-    """The right votes at which CERTIFY's Clopper–Pearson limit reaches each radius: a test with one look."""
-    check_count("votes", votes, 1, MOST_VOTES)
+    """Return, for each radius, the fewest right votes out of `votes` with which Cohen's CERTIFY passes it.
+
+    CERTIFY passes if its Clopper–Pearson lower limit at level `alpha` reaches Φ(radius/`sigma`), which is a
+    test with one look. A radius that no count can pass gets `votes` + 1.
+    """
+    check_count("votes", votes, 1, MAX_VOTES)
     check_sigma(sigma)
     check_radii(radii)
     check_alpha(alpha)
@@ -122,7 +158,11 @@ def algorithm1_thresholds(votes: int, sigma: float, radii: Sequence[float], alph
 
 
 def pac_bayes_bound(loss: float, kl: float, n: int, delta: float) -> float:
-    """The PAC-Bayes-kl bound on the risk, given an upper bound on the mean loss over n examples."""
+    """Return the PAC-Bayes-kl theorem's upper bound on the risk: kl⁻¹(loss, (kl + ln(2√n/δ)) / n).
+
+    `loss` is an upper bound on the posterior's mean loss over the `n` examples of S, and `kl` is its KL
+    divergence from the prior. The bound fails with a chance of at most `delta`.
+    """
     check_count("n", n, 1)
     check_level("delta", delta)
     if not kl >= 0:
@@ -135,7 +175,12 @@ def pac_bayes_bound(loss: float, kl: float, n: int, delta: float) -> float:
 def _from_trials(
     losses: Counts, trials: Counts, alpha: Sequence[float], delta: float, radii: Sequence[float]
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """An estimate of the robust loss and an upper limit on it. A true loss shows with chance ≥ 1 − alpha."""
+    """Return (estimates, upper limits) of the robust loss at each radius, from independent trials.
+
+    With k `losses` in T `trials`, the estimate is k/T/(1 − α), and the limit is CP(k, T, δ)/(1 − α), by the
+    theorem of "The certifier `sequential`". The division makes up for false passes, whose chance is at most
+    `alpha`. Each limit fails with a chance of at most `delta`.
+    """
     check_per_radius(radii, losses=losses, trials=trials, alpha=alpha)
     estimates, limits = [], []
     for count, total, false_pass in zip(losses, trials, alpha, strict=True):
@@ -147,7 +192,11 @@ def _from_trials(
 
 
 def _from_whole_grid(losses: Counts, pairs: int, alpha: float, delta: float) -> tuple[float, ...]:
-    """An upper limit on the grid's robust loss. Bernstein's inequality covers the pairs that pass by luck."""
+    """Return, for each radius, the paper's upper limit A⁺ on the robust loss over the whole grid of pairs.
+
+    A⁺ is the share of `losses` among the `pairs`, plus Bernstein's bound on the share of false passes, each
+    of which has a chance of at most `alpha`. Each limit fails with a chance of at most `delta` (δ″).
+    """
     for count in losses:
         check_count("A count of losses", count, 0, pairs)
     rate = math.log(1 / delta) / pairs
@@ -156,20 +205,24 @@ def _from_whole_grid(losses: Counts, pairs: int, alpha: float, delta: float) -> 
 
 
 def _split(radii: Sequence[float], simultaneous: bool) -> int:
-    """The number of claims that share each delta."""
+    """Check the radii, and return what each δ is divided by: their number if `simultaneous`, otherwise 1."""
     check_radii(radii)
     return len(radii) if simultaneous else 1
 
 
 def borrow(bounds: Sequence[float], radii: Sequence[float]) -> tuple[float, ...]:
-    """Each radius's lowest bound, where all hold at once. A larger radius's serves, as losses grow."""
+    """Return the bounds, with each lowered to the least bound at its own radius or at any larger one.
+
+    The risk grows with the radius, so this is valid as long as all the bounds hold together.
+    """
     return tuple(min(b for b, other in zip(bounds, radii, strict=True) if other >= r) for r in radii)
 
 
 def confidence_of(**deltas: float) -> float:
+    """Return 1 minus the sum of the δs, by the union bound. Raise InputError if that is not positive."""
     for name, delta in deltas.items():
         check_level(name, delta)
-    # In decimal, so that 0.01 and 0.02 leave 0.97.
+    # The sum is taken in decimal, so that 0.01 and 0.02 leave exactly 0.97.
     confidence = 1 - sum(Decimal(str(float(delta))) for delta in deltas.values())
     if confidence <= 0:
         raise InputError(f"{' + '.join(deltas)} is 1 or more, which leaves no confidence. Lower them.")
@@ -177,4 +230,5 @@ def confidence_of(**deltas: float) -> float:
 
 
 def _capped(value: float) -> float:
+    """Return the value raised slightly to cover rounding error, and capped at 1."""
     return min(1.0, float(value) * _OUTWARD)

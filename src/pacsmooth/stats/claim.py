@@ -1,4 +1,8 @@
-"""How the numbers that a certificate prints share one confidence. docs/certificate.md has the proof."""
+"""How the bounds that a certificate prints share one confidence, by the union bound.
+
+The proofs are "One confidence" and "Tries" in docs/certificate.md. A column is one list of bounds, with a
+bound for each radius. A share is a fraction of every δ.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +11,18 @@ from typing import Literal
 from pacsmooth.stats.bounds import Bounds, borrow, confidence_of
 from pacsmooth.stats.inequalities import KL, Inequality
 
-# Of a try's deltas. The main bound gets the rest.
-CLASS_SHARE, SECOND_COLUMN_SHARE = 0.1, 0.3
+# The classes and the other columns get these shares of a try's δs. The main column gets the rest.
+_CLASS_SHARE, _OTHER_COLUMNS_SHARE = 0.1, 0.3
 
-# What holds together: all that is printed, the radii of each column, or each number alone.
+# A scope says which bounds hold together: all that are printed, those of one column, or each one alone.
 Scope = Literal["all", "radii", "each"]
-# From the deltas, and whether the radii share them, to a bound at each radius.
-Compute = Callable[[dict[str, float], bool], Bounds]
+# Such a function takes the δs by name and whether to divide them among the radii, and returns one column.
+ComputeBounds = Callable[[dict[str, float], bool], Bounds]
 
 
 @dataclass(frozen=True)
-class Shares:
-    """The part of the deltas that goes to the main bound, to each other column, and to each class."""
+class DeltaShares:
+    """The fractions of the δs that go to the main column, to each other column, and to each class."""
 
     main: float
     column: float
@@ -27,71 +31,87 @@ class Shares:
 
 @dataclass(frozen=True)
 class Claim:
-    """The chances of failure that a certificate may spend, and what must hold together."""
+    """A claim holds the chances of failure (δs) that a certificate may spend, and divides them up."""
 
     deltas: dict[str, float]
     scope: Scope = "all"
-    # Its place among the tries on these examples, where a ledger counts them.
+    # The certificate is the k-th try on its examples. None means that no tries are counted.
     try_number: int | None = None
     inequality: Inequality = KL
 
     @property
     def confidence(self) -> float:
+        """The confidence is 1 minus the sum of the claim's δs."""
         return confidence_of(**self.deltas)
 
-    @property
-    def try_share(self) -> float:
-        """1/(k(k+1)) for the k-th try. These sum to 1, however many follow."""
-        return 1 / (self.try_number * (self.try_number + 1)) if self.try_number else 1.0
+    def shares(self, other_columns: int, classes: int) -> DeltaShares:
+        """Return the fractions of the δs for the main column, for each other column and for each class.
 
-    def shares(self, other_columns: int, classes: int) -> Shares:
-        whole = self.try_share
+        `other_columns` and `classes` say how many of those the certificate prints.
+        """
+        # The k-th try gets 1/(k(k+1)). These shares sum to at most 1, however many tries follow.
+        whole = 1 / (self.try_number * (self.try_number + 1)) if self.try_number else 1.0
         if self.scope == "each":
-            return Shares(whole, whole, whole)
+            return DeltaShares(whole, whole, whole)
         if self.scope == "radii":
-            return Shares(whole, whole, whole / max(1, classes))
-        for_columns = SECOND_COLUMN_SHARE * whole if other_columns else 0
-        for_classes = CLASS_SHARE * whole if classes else 0
-        return Shares(
+            return DeltaShares(whole, whole, whole / max(1, classes))
+        for_columns = _OTHER_COLUMNS_SHARE * whole if other_columns else 0
+        for_classes = _CLASS_SHARE * whole if classes else 0
+        return DeltaShares(
             whole - for_columns - for_classes,
             for_columns / max(1, other_columns),
             for_classes / max(1, classes),
         )
 
     def for_holdout(self) -> "Claim":
-        """The same claim with one delta, which is all that a hold-out bound needs."""
+        """Return this claim with its δs summed into one, since a hold-out bound spends only one δ."""
         return replace(self, deltas={"delta": round(sum(self.deltas.values()), 15)})
 
     def share_of_radius(self, share: float, reachable: Sequence[bool]) -> float:
-        """What one radius gets of a column's share. One that is out of reach has the bound 1, for nothing."""
+        """Return the fraction of the δs that one radius gets, in a column that gets the fraction `share`.
+
+        `reachable` says which radii any trial can pass. The others have the bound 1, which is always true, so
+        under the scope "all" they take no part.
+        """
         divisors = {"all": max(1, sum(reachable)), "radii": len(reachable), "each": 1}
         return share / divisors[self.scope]
 
-    def under_inequality(self, compute: Compute, kl: float | None, n: int) -> Compute:
-        """`compute`, with this claim's PAC-Bayes step in place of its own. A hold-out bound has no `kl`."""
+    def under_inequality(self, compute: ComputeBounds, kl: float | None, n: int) -> ComputeBounds:
+        """Return `compute`, wrapped so that its PAC-Bayes step uses this claim's inequality.
+
+        `kl` is the posterior's KL divergence from the prior, and `n` is the number of examples. A hold-out
+        bound has no PAC-Bayes step and no `kl`, so `compute` is then returned as it is.
+        """
         if kl is None or self.inequality is KL:
             return compute
 
         def recompute(deltas: dict[str, float], simultaneous: bool) -> Bounds:
-            found = compute(deltas, simultaneous)
-            delta = deltas["delta"] / (len(found.sample) if simultaneous else 1)
-            return replace(found, bound=tuple(self.inequality(loss, kl, n, delta) for loss in found.sample))
+            """Return the result of `compute`, with `bound` derived anew by this claim's inequality."""
+            bounds = compute(deltas, simultaneous)
+            delta = deltas["delta"] / (len(bounds.sample) if simultaneous else 1)
+            return replace(bounds, bound=tuple(self.inequality(loss, kl, n, delta) for loss in bounds.sample))
 
         return recompute
 
     def bounds(
-        self, compute: Compute, share: float, radii: Sequence[float], reachable: Sequence[bool]
+        self, compute: ComputeBounds, share: float, radii: Sequence[float], reachable: Sequence[bool]
     ) -> Bounds:
-        """One column's bounds, within its share. The deltas are divided here, for every certifier."""
+        """Return one column of bounds, by calling `compute` with the fraction `share` of the δs.
+
+        The δs are divided among the `radii` here, for every certifier. `reachable` says which radii any trial
+        can pass.
+        """
         if self.scope != "all":
-            return compute(self._scaled(share), self.scope == "radii")
-        alone = compute(self._scaled(self.share_of_radius(share, reachable)), False)
+            return compute(self._scaled_deltas(share), self.scope == "radii")
+        alone = compute(self._scaled_deltas(self.share_of_radius(share, reachable)), False)
 
         def together(values: Sequence[float]) -> tuple[float, ...]:
-            paid_for = [value if ok else 1.0 for value, ok in zip(values, reachable, strict=True)]
+            """Return the bounds with 1 at unreachable radii, and each capped by those at larger radii."""
+            paid_for = [value if can_pass else 1.0 for value, can_pass in zip(values, reachable, strict=True)]
             return borrow(paid_for, radii)
 
         return replace(alone, sample=together(alone.sample), bound=together(alone.bound))
 
-    def _scaled(self, share: float) -> dict[str, float]:
+    def _scaled_deltas(self, share: float) -> dict[str, float]:
+        """Return the claim's δs by name, each multiplied by `share`."""
         return {name: delta * share for name, delta in self.deltas.items()}

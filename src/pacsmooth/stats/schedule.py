@@ -1,4 +1,8 @@
-"""The plan of a sequential certificate, fixed before the first vote, and the rules for playing it out."""
+"""The plan of a sequential certificate, which is fixed before the first vote, and how trials follow it.
+
+This is the schedule of "The certifier `sequential`" in docs/certificate.md. Trials leave `counts`: a row for
+each trial, with its cumulative right votes at each look, and −1 at the looks that it did not take.
+"""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -11,22 +15,25 @@ from scipy.special import ndtr
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.ranges import check_count, check_per_radius, check_radii, check_sigma
-from pacsmooth.stats.thresholds import MOST_VOTES, check_alpha, false_pass_chance
+from pacsmooth.stats.thresholds import MAX_VOTES, check_alpha, false_pass_chance
 
 NOT_TAKEN = -1
 
 Ints = NDArray[np.int64]
+# Such a function takes some trials' positions in their group and a number of votes. It casts that many new
+# votes for each of those trials, and returns how many were right for each.
 CountRight = Callable[[Ints, int], ArrayLike]
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How many trials each radius gets, and when a trial passes or gives up on it.
+    """A schedule says how many trials each radius gets, and when a trial passes a radius or gives up on it.
 
     `looks` are cumulative numbers of votes. The other tuples have one entry per radius, and the two tables
     one column per look. Trial i counts for radius r if i < trials[r]. It passes r if its cumulative right
     votes reach pass_at[r][j] at any look j, and stops voting for r's sake once they fall short of
-    give_up_below[r][j]. Soundness rests on `pass_at` alone, which `audit` checks.
+    give_up_below[r][j]. alpha[r] limits the chance of a false pass. Soundness rests on `pass_at` alone,
+    which `audit` checks.
     """
 
     sigma: float
@@ -38,8 +45,10 @@ class Schedule:
     give_up_below: tuple[tuple[int, ...], ...]
 
     def __post_init__(self) -> None:
+        """Raise InputError if a field is out of range, or if the fields' lengths do not fit together."""
         check_sigma(self.sigma)
-        check_radii([abs(radius) for radius in self.radii])  # A level of stats.levels may be negative.
+        # The radii of `design_levels` are levels, which may be negative.
+        check_radii([abs(radius) for radius in self.radii])
         tables = {"pass_at": self.pass_at, "give_up_below": self.give_up_below}
         check_per_radius(self.radii, trials=self.trials, alpha=self.alpha, **tables)
         for trials, alpha in zip(self.trials, self.alpha, strict=True):
@@ -47,7 +56,7 @@ class Schedule:
             check_alpha(alpha)
         check_count("The number of looks", len(self.looks), 1)
         for before, look in zip((0, *self.looks), self.looks, strict=False):
-            check_count("A look", look, before + 1, MOST_VOTES)
+            check_count("A look", look, before + 1, MAX_VOTES)
         for name, table in tables.items():
             for row in table:
                 if len(row) != len(self.looks):
@@ -57,23 +66,30 @@ class Schedule:
 
     @property
     def total_trials(self) -> int:
+        """Return the number of trials to run: the most that any radius takes, as the radii share trials."""
         return max(self.trials)
 
     @cached_property
     def reachable(self) -> tuple[bool, ...]:
-        """Whether any count can pass each radius. Where none can, no vote is spent and the bound is 1."""
+        """Say, for each radius, whether any count can pass it. Otherwise it gets no votes and the bound 1."""
         return tuple(bool((row <= self.looks).any()) for row in self._pass_at)
 
     def run(self, trial_ids: ArrayLike, count_right: CountRight) -> NDArray[np.int32]:
-        """Play a group of trials in lockstep. Returns their cumulative right votes, −1 at looks not taken.
+        """Run a group of trials look by look, and return their cumulative right votes: a row for each trial.
+
+        A trial stops once it has passed or given up on each radius that it counts for, and has −1 at the
+        later looks.
 
         `count_right(positions, votes)` casts `votes` new votes for each trial at those positions in the group
         and returns how many were right. A trial keeps one example and one weight draw through all its looks.
         """
-        return self.play(self._counts_for(trial_ids), count_right)
+        return self.run_for_radii(self._counted_radii(trial_ids), count_right)
 
-    def play(self, wanted: NDArray[np.bool_], count_right: CountRight) -> NDArray[np.int32]:
-        """As `run`, for trials (rows) that each try to pass the radii (columns) that they want."""
+    def run_for_radii(self, wanted: NDArray[np.bool_], count_right: CountRight) -> NDArray[np.int32]:
+        """Run trials as `run` does, and return their cumulative right votes at each look, or −1 if not taken.
+
+        `wanted` marks the radii (columns) that each trial (row) tries to pass.
+        """
         undecided = wanted & self.reachable
         counts = np.full((len(undecided), len(self.looks)), NOT_TAKEN, dtype=np.int32)
         positions, right, cast = np.arange(len(undecided)), np.zeros(len(undecided), dtype=np.int64), 0
@@ -82,7 +98,7 @@ class Schedule:
                 positions, right, undecided = positions[still_open], right[still_open], undecided[still_open]
             if len(positions) == 0:
                 break
-            right += _checked_answer(count_right(positions, look - cast), len(positions), look - cast)
+            right += _checked_right_votes(count_right(positions, look - cast), len(positions), look - cast)
             counts[positions, j], cast = right, look
             undecided &= (right[:, None] < self._pass_at[:, j]) & (
                 right[:, None] >= self._give_up_below[:, j]
@@ -90,11 +106,12 @@ class Schedule:
         return counts
 
     def losses(self, trial_ids: ArrayLike, counts: ArrayLike) -> Ints:
-        """For each radius, how many of these trials count for it and did not pass it.
+        """Return, for each radius, how many of these trials count for the radius and did not pass it.
 
-        Shards add up. The sum is a valid count only if it covers each of the `total_trials` exactly once.
+        `counts` are the trials' rows from `run`. The losses of shards add up, but their sum is valid only if
+        it covers each of the `total_trials` exactly once.
         """
-        counted, passed = self._counts_for(trial_ids), self.passed(counts)
+        counted, passed = self._counted_radii(trial_ids), self.passed(counts)
         if len(passed) != len(counted) or (np.diff(np.sort(trial_ids)) == 0).any():
             raise InputError(
                 "Trial ids and rows of counts do not pair up. Give each trial once, with its row."
@@ -102,24 +119,27 @@ class Schedule:
         return np.asarray((counted & ~passed).sum(axis=0), dtype=np.int64)
 
     def passed(self, counts: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each trial (row) reached the threshold of each radius (column) at some look."""
+        """Return whether each trial (row) reached the threshold of each radius (column) at some look."""
         by_look = np.ascontiguousarray(self._checked_counts(counts).T)
         return np.array([(by_look >= row[:, None]).any(axis=0) for row in self._pass_at]).T
 
-    def fell_short(self, counts: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each trial (row) failed each radius (column) with too low a share of its votes."""
+    def clearly_lost(self, counts: ArrayLike) -> NDArray[np.bool_]:
+        """Return whether each trial (row) failed each radius (column) with under Φ(R/σ) of its votes right.
+
+        A trial that failed with a higher share may only have run out of votes.
+        """
         rows = self._checked_counts(counts)
         votes = np.where(rows != NOT_TAKEN, self.looks, 0).max(axis=1)
         needed = votes[:, None] * ndtr(np.divide(self.radii, self.sigma))
         return np.asarray(~self.passed(rows) & (rows.max(axis=1).clip(0)[:, None] < needed))
 
     def forward_passes(self, counts: ArrayLike) -> int:
-        """The votes that were cast to get these rows."""
+        """Return the total number of votes that were cast to get these rows of counts."""
         taken = self._checked_counts(counts) != NOT_TAKEN
         return int(taken.sum(axis=0) @ np.diff(self.looks, prepend=0))
 
     def audit(self) -> None:
-        """Recompute each radius's false-pass chance from the thresholds, and refuse any above its alpha."""
+        """Recompute each radius's chance of a false pass, and raise InputError if any exceeds its α."""
         for radius, alpha, thresholds in zip(self.radii, self.alpha, self.pass_at, strict=True):
             chance = false_pass_chance(radius / self.sigma, self.looks, thresholds)
             if not chance <= alpha:
@@ -129,28 +149,32 @@ class Schedule:
                 )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: _as_lists(value) for name, value in asdict(self).items()}
+        """Return the schedule's fields by name, with lists in place of tuples."""
+        return {name: _tuples_to_lists(value) for name, value in asdict(self).items()}
 
     @cached_property
     def _pass_at(self) -> NDArray[np.int32]:
+        """Return `pass_at` as an array, with a row for each radius and a column for each look."""
         return np.array(self.pass_at, dtype=np.int32)
 
     @cached_property
     def _give_up_below(self) -> NDArray[np.int32]:
+        """Return `give_up_below` as an array, with a row for each radius and a column for each look."""
         return np.array(self.give_up_below, dtype=np.int32)
 
-    def _counts_for(self, trial_ids: ArrayLike) -> NDArray[np.bool_]:
-        """Whether each trial (row) counts for each radius (column)."""
+    def _counted_radii(self, trial_ids: ArrayLike) -> NDArray[np.bool_]:
+        """Return whether each trial (row) counts for each radius (column)."""
         ids = np.asarray(trial_ids)
-        if ids.ndim != 1 or not _whole_within(ids, 0, self.total_trials - 1):
+        if ids.ndim != 1 or not _are_integers_within(ids, 0, self.total_trials - 1):
             raise InputError(
                 f"Bad trial ids. Give a list of whole numbers from 0 to {self.total_trials - 1}."
             )
         return np.asarray(ids[:, None] < self.trials)
 
     def _checked_counts(self, counts: ArrayLike) -> Ints:
+        """Return the counts as an array. Raise InputError if no trials with these looks could give them."""
         rows = np.asarray(counts)
-        if rows.shape[1:] != (len(self.looks),) or not _whole_within(rows, NOT_TAKEN, self.looks[-1]):
+        if rows.shape[1:] != (len(self.looks),) or not _are_integers_within(rows, NOT_TAKEN, self.looks[-1]):
             raise InputError(
                 f"Counts need one column for each of the {len(self.looks)} looks, and whole numbers from "
                 f"−1 to {self.looks[-1]}. These belong to another schedule or are damaged: certify again."
@@ -167,16 +191,19 @@ class Schedule:
         return rows
 
 
-def _checked_answer(answer: ArrayLike, trials: int, votes: int) -> Ints:
+def _checked_right_votes(answer: ArrayLike, trials: int, votes: int) -> Ints:
+    """Return `answer` as an array. Raise InputError unless it holds `trials` integers from 0 to `votes`."""
     right = np.asarray(answer)
-    if right.shape != (trials,) or not _whole_within(right, 0, votes):
+    if right.shape != (trials,) or not _are_integers_within(right, 0, votes):
         raise InputError(f"count_right must return {trials} whole numbers from 0 to {votes}, not {answer!r}.")
     return right.astype(np.int64, copy=False)
 
 
-def _whole_within(values: NDArray[Any], least: int, most: int) -> bool:
+def _are_integers_within(values: NDArray[Any], least: int, most: int) -> bool:
+    """Return whether all the values are integers from `least` to `most`. An empty array passes."""
     return values.size == 0 or (values.dtype.kind in "iu" and least <= values.min() and values.max() <= most)
 
 
-def _as_lists(value: Any) -> Any:
-    return [_as_lists(item) for item in value] if isinstance(value, tuple) else value
+def _tuples_to_lists(value: Any) -> Any:
+    """Return the value with its nested tuples turned into nested lists."""
+    return [_tuples_to_lists(item) for item in value] if isinstance(value, tuple) else value

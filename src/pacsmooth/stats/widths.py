@@ -1,4 +1,7 @@
-"""The prior's width for each named weight. Only names and shapes decide it, so it cannot learn from S."""
+"""The prior's width, or standard deviation, for each named weight: "Widths by layer" in docs/certificate.md.
+
+Only the settings and the weights' names and shapes decide the widths, so they cannot learn from S.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -7,13 +10,17 @@ from fnmatch import fnmatchcase
 from pacsmooth.runtime.errors import InputError
 
 Shapes = Mapping[str, Sequence[int]]
-MOST_NAMED = 12
+_MAX_LAYERS_LISTED = 12
 
 
 def prior_widths(
     shapes: Shapes, std: float, layer_std: Mapping[str, float], fan_in: bool
 ) -> dict[str, float]:
-    """Each weight's width: that of the longest pattern that matches its name, or else `std`."""
+    """Return the prior's standard deviation for each weight that `shapes` names.
+
+    A weight takes the value of the longest pattern in `layer_std` that matches its name. Any other weight
+    takes `std`, which under `fan_in` is divided by the square root of its layer's number of inputs.
+    """
     check_patterns(layer_std, shapes)
     widths = {}
     for name in shapes:
@@ -26,20 +33,25 @@ def prior_widths(
 
 
 def check_patterns(patterns: Collection[str], names: Collection[str]) -> None:
+    """Raise InputError, listing the layers, if a pattern of `layer_std` matches no weight in `names`."""
     for pattern in patterns:
         if not any(_matches(name, pattern) for name in names):
             layers = list(dict.fromkeys(name.rpartition(".")[0] or name for name in names))
-            listed = ", ".join(layers[:MOST_NAMED]) + (", …" if len(layers) > MOST_NAMED else ".")
+            ending = ", …" if len(layers) > _MAX_LAYERS_LISTED else "."
+            listed = ", ".join(layers[:_MAX_LAYERS_LISTED]) + ending
             raise InputError(f"In `layer_std`, '{pattern}' matches no weight. The layers are: {listed}")
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """A layer's name stands for all that it holds."""
+    """Return whether the shell pattern matches a weight's name, or the name of a layer that holds it."""
     return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
 def _fan_in(name: str, shapes: Shapes) -> int:
-    """A bias has that of its layer's `weight`. A vector in a layer with no matrix has its own length."""
+    """Return the number of inputs to each unit of the layer that holds the weight `name`.
+
+    A bias takes the fan-in of its layer's `weight`. A vector in a layer with no matrix takes its own length.
+    """
     layer, dot, _ = name.rpartition(".")
     for shape in (shapes[name], shapes.get(f"{layer}{dot}weight", ())):
         if len(shape) > 1:
