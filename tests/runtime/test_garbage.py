@@ -1,3 +1,5 @@
+"""Pausing the cycle collector leaves it as it was."""
+
 import gc
 
 import pytest

@@ -1,9 +1,11 @@
+"""Decoding a user's text file, in the encodings that editors and spreadsheets save."""
+
 import pytest
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.files import decode
 
-# The library's own choice misreads each of these in some encoding.
+# charset_normalizer's own choice misreads each of these texts in some encoding.
 MISREAD = ["x: ½\n", "é\nè\n"]
 
 

@@ -19,9 +19,13 @@ Arrays = dict[str, np.ndarray]
 def write_arrays(
     path: Path, arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None
 ) -> None:
+    """Write the named arrays and `metadata` atomically to a safetensors file, with a format version.
+
+    The same arrays and metadata always give the same bytes.
+    """
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     content = save(contiguous, metadata={"format": str(FORMAT), **(metadata or {})})
-    if metadata:  # safetensors lists several keys in a random order, and equal arrays must give equal files.
+    if metadata:  # safetensors lists several metadata keys in a random order, so the header is sorted here.
         end = 8 + int.from_bytes(content[:8], "little")
         header = json.dumps(
             json.loads(content[8:end]), sort_keys=True, separators=(",", ":"), ensure_ascii=False
@@ -31,7 +35,7 @@ def write_arrays(
 
 
 def own_metadata(path: Path) -> dict[str, str]:
-    """The metadata of a file that `write_arrays` wrote. Any other file has none."""
+    """Return the metadata of a file that `write_arrays` wrote, or an empty dict for any other file."""
     with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
         if (metadata := file.metadata() or {}).get("format", "").isdigit():
             return dict(metadata)
@@ -39,6 +43,7 @@ def own_metadata(path: Path) -> dict[str, str]:
 
 
 def read_arrays(path: Path) -> Arrays:
+    """Return the arrays in a file that `write_arrays` wrote. Raise InputError if it is damaged or too new."""
     try:
         with safe_open(path, "numpy") as file:
             version = (file.metadata() or {}).get("format", "")

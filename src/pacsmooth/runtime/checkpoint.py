@@ -20,29 +20,38 @@ INTERVAL_VARIABLE = "PACSMOOTH_CHECKPOINT_SECONDS"
 
 
 class Checkpoint:
-    """Long loops `load` once, then `save` whenever it is `due`. Without a path, nothing is kept."""
+    """A checkpoint keeps a long loop's unfinished work in a file, so that a stopped job can resume.
+
+    The loop calls `load` once, and then `save` whenever a save is due. Without a path, nothing is kept.
+    """
 
     def __init__(self, path: Path | None = None, inputs: str = "") -> None:
-        """`inputs` identifies what the work starts from, so that it never resumes from anything else."""
+        """Set up a checkpoint at `path`, without reading it yet.
+
+        `inputs` identifies what the work starts from. A checkpoint that stems from other inputs is ignored.
+        """
         self.path, self._inputs = path, inputs
         self._interval = float(os.environ.get(INTERVAL_VARIABLE, 120))
         self._saved_at = time.monotonic()
         self._stopping = False
-        # Every device that has worked on this, since a retry may land on another.
+        # This lists every device that has done a part of the work, since a retry may land on another.
         self.devices: list[str] = []
         self._started = time.monotonic()
 
     @property
     def seconds(self) -> float:
-        """Time spent on the work so far, in earlier attempts too."""
+        """Return the seconds spent on the work so far, including those of earlier attempts."""
         return time.monotonic() - self._started
 
     @contextmanager
     def on_signals(self) -> Iterator[None]:
-        def stop(*_: object) -> None:
+        """Within the block, make SIGTERM and SIGINT ask for a save, after which `save` raises Stopped."""
+
+        def request_stop(*_: object) -> None:
+            """Note that a signal has asked the job to stop at its next save."""
             self._stopping = True
 
-        previous = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
+        previous = {number: signal.signal(number, request_stop) for number in (signal.SIGTERM, signal.SIGINT)}
         try:
             yield
         finally:
@@ -50,9 +59,11 @@ class Checkpoint:
                 signal.signal(number, handler)
 
     def due(self) -> bool:
+        """Return whether to save now: the interval between saves has passed, or the job must stop."""
         return self._stopping or time.monotonic() - self._saved_at >= self._interval
 
     def save(self, state: Arrays) -> None:
+        """Write `state` to the checkpoint's file, if it has one. Then raise Stopped if the job must stop."""
         if self.path:
             devices = np.frombuffer("\n".join(self.devices).encode(), np.uint8)
             state = {**state, "seconds": np.array(self.seconds), "devices": devices}
@@ -62,6 +73,11 @@ class Checkpoint:
             raise Stopped
 
     def load(self) -> Arrays | None:
+        """Return the saved state, and take over the time and the devices of the earlier attempts.
+
+        Return None if there is no file. A file that is damaged, or stems from other inputs, gives None and
+        a warning.
+        """
         if not self.path or not self.path.exists():
             return None
         try:
@@ -81,6 +97,7 @@ class Checkpoint:
         return state
 
     def _digest(self, state: Arrays) -> np.ndarray:
+        """Return the SHA-256 hash of the work's inputs and of `state`, as an array of bytes."""
         digest = hashlib.sha256(self._inputs.encode())
         for name, array in sorted(state.items()):
             digest.update(f"{name} {array.dtype} {array.shape}".encode())

@@ -1,4 +1,4 @@
-"""How the commands and the workflow's scripts log, and how they fail."""
+"""What the commands and the workflow's scripts print: logs, progress, tables, and messages on failure."""
 
 import logging
 import os
@@ -24,23 +24,32 @@ from pacsmooth.runtime.errors import (
 
 log = logging.getLogger("pacsmooth")
 
-STOPPED_STATUS, INTERRUPTED_STATUS = 143, 130
+# These are the exit statuses that a shell reports after SIGTERM and after SIGINT.
+STOPPED_STATUS, _INTERRUPTED_STATUS = 143, 130
 OUT_OF_MEMORY = (
     "out of memory. Free some or ask for more (mem_mb on a cluster), or lower `resize` or train.batch_size; "
     "the next run resumes."
 )
-_ENTRY = "%(asctime)s %(levelname)s %(message)s"
+# Progress lines start after the first of these delays, and then repeat after the second.
+FIRST_LINE_SECONDS = 10
+_LINE_SECONDS = 60
+_ENTRY_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _ENTRY_START = re.compile(r"^([\d-]{10} [\d:,]{12}) ([A-Z]+) ", re.M)
 
 
 class Entry(NamedTuple):
+    """One entry of a log file: its time stamp, its level, such as "WARNING", and its message."""
+
     time: str
     level: str
     text: str
 
 
 def start_logging(file: Path | None = None) -> None:
-    """The terminal gets progress and warnings; the file also gets each epoch."""
+    """Send pacsmooth's log to the terminal, and append it to `file` if one is given.
+
+    The terminal gets progress and warnings. The file also gets the debug entries, such as each epoch's.
+    """
     terminal = logging.StreamHandler()
     terminal.setLevel(logging.INFO)
     log.handlers = [terminal]
@@ -48,11 +57,11 @@ def start_logging(file: Path | None = None) -> None:
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         log.addHandler(handler := logging.FileHandler(file, encoding="utf-8"))
-        handler.setFormatter(logging.Formatter(_ENTRY))
+        handler.setFormatter(logging.Formatter(_ENTRY_FORMAT))
 
 
 def read_log(file: Path) -> list[Entry]:
-    """The entries that `start_logging` has written to a file so far. There are none if it cannot be read."""
+    """Return the entries that have been logged to the file so far, or none if the file cannot be read."""
     try:
         _, *parts = _ENTRY_START.split(file.read_text(encoding="utf-8", errors="replace"))
     except OSError:
@@ -63,12 +72,14 @@ def read_log(file: Path) -> list[Entry]:
 
 @contextmanager
 def unwinding_on_signals() -> Iterator[None]:
-    """Turn SIGTERM and SIGHUP into `Terminated`, so that temporary folders and locks are removed.
+    """Within the block, make SIGTERM and SIGHUP raise `Terminated`, so that cleanup code runs.
 
-    A signal that is ignored, as under nohup, or that has a handler already, is left as it is.
+    Temporary folders and locks are then removed. A signal that is ignored, as under nohup, or that has a
+    handler already, is left as it is.
     """
 
     def terminate(number: int, _: object) -> None:
+        """Raise Terminated with the signal's exit status, unless the process is already stopping."""
         # SLURM sends SIGTERM twice, and the second must not cut the cleaning up short.
         if not any(isinstance(each, Stopped | Terminated) for each in with_causes(sys.exception())):
             raise Terminated(128 + number)
@@ -86,7 +97,10 @@ def unwinding_on_signals() -> Iterator[None]:
 
 @contextmanager
 def short_errors() -> Iterator[None]:
-    """End with a message, and keep tracebacks for what may be bugs."""
+    """Turn an error, Ctrl-C or a signal in the block into a short logged message and a non-zero exit.
+
+    Only an unexpected error, which may be a bug, gets a traceback.
+    """
     try:
         with unwinding_on_signals():
             yield
@@ -98,8 +112,9 @@ def short_errors() -> Iterator[None]:
         sys.exit(STOPPED_STATUS)
     except KeyboardInterrupt:
         log.warning("Interrupted. Finished steps are kept, and the same command goes on from them.")
-        sys.exit(INTERRUPTED_STATUS)
-    except BrokenPipeError:  # As under `| head`. Leaving at once spares a second failure in the final flush.
+        sys.exit(_INTERRUPTED_STATUS)
+    except BrokenPipeError:
+        # This happens under `| head`. Leaving at once avoids a second failure in the final flush.
         os._exit(1)
     except Exception as error:
         if is_out_of_memory(error):
@@ -117,25 +132,19 @@ def short_errors() -> Iterator[None]:
         sys.exit(1)
 
 
-# Rows of text in columns, for a terminal.
-
-
 def columns(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
-    """The rows as aligned lines. The columns in `left` are set to the left, and the others to the right."""
+    """Return the rows as a plain-text table with aligned columns.
+
+    The columns whose indices are in `left` are aligned to the left, and the others to the right.
+    """
     from tabulate import tabulate  # Jobs that print no table run without it.
 
     sides = ["left" if index in left else "right" for index in range(len(rows[0]))]
     return str(tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True))
 
 
-# Progress lines with an ETA, which read as well in a log file as on a terminal.
-
-
-FIRST_LINE_SECONDS = 10
-LINE_SECONDS = 60
-
-
 def duration(seconds: float) -> str:
+    """Return a length of time as short text in a fitting unit, such as "45 s", "2.5 min" or "12 days"."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             amount = seconds / size
@@ -144,18 +153,22 @@ def duration(seconds: float) -> str:
 
 
 class Progress:
+    """A progress reporter logs whole lines with an ETA, which suit a log file as well as a terminal."""
+
     def __init__(self, label: str, total: int, done: int = 0) -> None:
+        """Start the clock on `total` units of work, of which `done` were finished in an earlier attempt."""
         self.label, self.total, self.done = label, total, done
         self._done_at_start = done
         self._start = time.monotonic()
         self._next_line = self._start + FIRST_LINE_SECONDS
 
     def advance(self, n: int = 1) -> None:
+        """Count `n` more units as done, and log the progress with an ETA at most once a minute."""
         self.done += n
         now = time.monotonic()
         if now < self._next_line or self.done == self._done_at_start:
             return
-        self._next_line = now + LINE_SECONDS
-        left = (now - self._start) * (self.total - self.done) / (self.done - self._done_at_start)
+        self._next_line = now + _LINE_SECONDS
+        seconds_left = (now - self._start) * (self.total - self.done) / (self.done - self._done_at_start)
         share = self.done / self.total
-        log.info(f"{self.label}: {self.done:,} of {self.total:,} ({share:.0%}), ETA {duration(left)}")
+        log.info(f"{self.label}: {self.done:,} of {self.total:,} ({share:.0%}), ETA {duration(seconds_left)}")

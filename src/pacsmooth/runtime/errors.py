@@ -1,4 +1,7 @@
-"""Errors that are the user's to mend. The scripts print them without a traceback."""
+"""pacsmooth's exceptions, tests of what caused an error, and help with wording a message.
+
+An InputError is the user's to mend, so the scripts print it without a traceback.
+"""
 
 import errno
 import re
@@ -7,8 +10,8 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
-MOST_CHOICES = 20
-# How the system, and libraries in other languages, say that memory ran out.
+_MAX_CHOICES_LISTED = 20
+# The system, and libraries in other languages, say in these words that memory ran out.
 _NO_MEMORY = re.compile("(can't|cannot|failed to) allocate memory|out of memory|bad_alloc", re.IGNORECASE)
 
 
@@ -30,7 +33,10 @@ class Terminated(SystemExit):
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Say in which part of the config an error lies, unless it says so already."""
+    """Prefix an InputError from the block with "In `where`:", unless its message names a place already.
+
+    `where` is usually a part of the config, such as a run.
+    """
     try:
         yield
     except InputError as error:
@@ -38,7 +44,10 @@ def located(where: str) -> Iterator[None]:
 
 
 def retry_may_cure(error: BaseException) -> bool:
-    """Whether it may stem from this node or this moment, rather than from the settings, data or code."""
+    """Return whether running the job again might avoid the error.
+
+    A retry might help if the error stems from this node or this moment, and not from settings, data or code.
+    """
     if is_out_of_memory(error):
         return True
     if isinstance(error, OSError):
@@ -48,6 +57,7 @@ def retry_may_cure(error: BaseException) -> bool:
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Return whether the error says that a disk is full, a quota is exceeded, or a file is too large."""
     if isinstance(error, OSError) and error.errno:
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     # shutil, and libraries in other languages, pass on only the text.
@@ -55,27 +65,30 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether memory ran out, even if a reader caught that error and blamed its file."""
+    """Return whether the error, or any error that led to it, says that memory ran out.
+
+    A reader may have caught the first error, and blamed its file.
+    """
     return any(isinstance(each, MemoryError) or _NO_MEMORY.search(str(each)) for each in with_causes(error))
 
 
 def with_causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield the error, and then each error that it was raised for, even behind `from None`."""
+    """Yield the error, and then the chain of errors that led to it, even those hidden by `from None`."""
     while error:
         yield error
         error = error.__context__
 
 
 def hopeless_mark(log: Path) -> Path:
-    """A job leaves this beside its log when it fails with an error that no retry can cure."""
+    """Return the path of the marker that a job leaves beside its `log` if no retry can cure its error."""
     return log.with_suffix(".hopeless")
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name nearest to a mistyped one."""
+    """Return a sentence that offers the valid name nearest to `name`, or a list of them if none is near."""
     choices = sorted(valid)
     folded = {choice.casefold(): choice for choice in choices}
     if nearest := get_close_matches(name.casefold(), folded, n=1, cutoff=0.5):
         return f"Did you mean '{folded[nearest[0]]}'?"
-    shortest = sorted(sorted(choices, key=len)[:MOST_CHOICES])
-    return f"Choose from: {', '.join(shortest)}{', …' if len(choices) > MOST_CHOICES else '.'}"
+    shortest = sorted(sorted(choices, key=len)[:_MAX_CHOICES_LISTED])
+    return f"Choose from: {', '.join(shortest)}{', …' if len(choices) > _MAX_CHOICES_LISTED else '.'}"

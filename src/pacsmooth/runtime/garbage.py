@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """For imports and parsing, which make many objects that last. The collector is then left as it was."""
+    """Turn Python's cycle collector off within the block, and leave it as it was afterwards.
+
+    This speeds up imports and parsing, which make many objects that last.
+    """
     if not gc.isenabled():
         yield
         return
@@ -21,9 +24,13 @@ def without_collecting() -> Iterator[None]:
 
 @contextmanager
 def lasting_imports() -> Iterator[None]:
-    """For a command's own process: what is loaded by the end of the block is never walked, even at exit."""
+    """Pause the cycle collector within the block, and freeze all objects if the block imports anything.
+
+    The collector never walks frozen objects, even at exit, so this suits only a command's own process.
+    """
     loaded = len(sys.modules)
     with without_collecting():
         yield
-        if len(sys.modules) > loaded:  # Or a program that runs many commands would keep their garbage.
+        # Freezing every time would make a program that runs many commands keep all their garbage.
+        if len(sys.modules) > loaded:
             gc.freeze()

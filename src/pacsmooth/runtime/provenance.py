@@ -13,6 +13,7 @@ VERSION = "0.1.0"
 
 
 def versions() -> dict[str, str]:
+    """Return the versions of pacsmooth, of Python and of the numerical libraries that are installed."""
     found = {"pacsmooth": VERSION, "python": platform.python_version()}
     for name in ("torch", "numpy", "scipy", "onnxruntime", "onnxruntime-gpu"):
         with suppress(metadata.PackageNotFoundError):
@@ -21,14 +22,20 @@ def versions() -> dict[str, str]:
 
 
 def commits() -> dict[str, str]:
-    """Of pacsmooth and of the working folder, where there is one. `-dirty` marks uncommitted changes."""
+    """Return the git commits of pacsmooth and of the working folder, under the keys "pacsmooth" and "study".
+
+    A key is left out if there is no such commit. The suffix `-dirty` marks uncommitted changes.
+    """
     library = _commit_in(BUNDLE) if (BUNDLE / ".git").exists() else _installed_commit()
     found = {"pacsmooth": library, "study": None if Path.cwd() == BUNDLE else _commit_in(Path.cwd())}
     return {name: commit for name, commit in found.items() if commit}
 
 
 def _commit_in(folder: Path) -> str | None:
+    """Return the folder's git commit, with `-dirty` if tracked files have changed, or None if git fails."""
+
     def git(*arguments: str) -> str:
+        """Run git in the folder, and return its output."""
         command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
         return subprocess.check_output(command, cwd=folder, text=True, stderr=subprocess.DEVNULL, timeout=30)
 
@@ -40,7 +47,7 @@ def _commit_in(folder: Path) -> str | None:
 
 
 def _installed_commit() -> str | None:
-    """pip records it when it installs from git."""
+    """Return the commit that pip recorded if it installed pacsmooth from git, and otherwise None."""
     try:
         origin = json.loads(metadata.distribution("pacsmooth").read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"])

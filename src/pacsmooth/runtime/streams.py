@@ -9,26 +9,43 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Stream:
+    """A source of random bits that follow from its `path` of names alone.
+
+    A stream has no state: the same call always gives the same result. Take a `child` for each separate draw.
+    """
+
     path: tuple[str | int, ...]
 
     def child(self, *names: str | int) -> "Stream":
+        """Return the independent stream whose path is this stream's, extended by `names`."""
         return Stream((*self.path, *names))
 
     def entropy(self, size: int) -> bytes:
+        """Return the stream's first `size` random bytes, which are the SHAKE-256 hash of its path."""
         return hashlib.shake_256(json.dumps(self.path).encode()).digest(size)
 
     def seed(self, size: int = 8) -> int:
+        """Return the stream's first `size` bytes as an unsigned integer, to seed a generator with."""
         return int.from_bytes(self.entropy(size), "little")
 
     def below(self, limit: int) -> int:
-        """One uniform integer. With 256 bits, the bias of the remainder is nil."""
+        """Return a uniform random integer from 0 to `limit` − 1.
+
+        The result is the remainder of a 256-bit number, so its bias is negligible.
+        """
         return self.seed(32) % limit
 
     def permutation(self, n: int) -> np.ndarray:
-        """Made by sorting random keys: unlike NumPy's shuffle, that gives the same order in every version."""
+        """Return a random permutation of the numbers 0 to `n` − 1.
+
+        Sorting random keys, unlike NumPy's shuffle, gives the same order in every version of NumPy.
+        """
         return np.argsort(np.frombuffer(self.entropy(8 * n), "<u8"), kind="stable")
 
 
 def trial_stream(seed: int, by_class: bool = False) -> Stream:
-    """The stream of trials on a model that came trained. It is the same from Python and from a command."""
+    """Return the random stream for the trials on an already trained model, or for its trials `by_class`.
+
+    The Python call and the commands both use this stream, so they give the same counts for the same `seed`.
+    """
     return Stream(("certify", seed, "classes") if by_class else ("certify", seed))
