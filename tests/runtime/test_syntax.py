@@ -44,6 +44,7 @@ FILES = {
 
 
 def digest(old="", new="", **more):
+    """Return the fingerprint of `main.root`, after replacing `old` by `new` in FILES and in `more` files."""
     files = {name: text.replace(old, new) if old else text for name, text in (FILES | more).items()}
     assert not old or files != FILES | more
 
@@ -75,7 +76,7 @@ def test_what_the_function_can_reach_counts(old):
         ("def unused", "class New: pass\ndef unused"),
     ],
 )
-def test_nothing_else_does(old, new):
+def test_comments_layout_and_unreached_code_do_not_count(old, new):
     assert digest(old, new) == digest()
 
 

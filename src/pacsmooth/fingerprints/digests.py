@@ -8,27 +8,34 @@ from pathlib import Path
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_file, hash_json, read_json, write_json
 
-# For all that a working folder remembers only to save time.
+# This folder holds all that a working folder remembers only to save time.
 CACHE = Path(".snakemake/pacsmooth")
 # A file this fresh could change again within the same tick of the file system's clock.
 SETTLE_SECONDS = 2.0
 
 
 class Digests:
-    """Any write changes a file's ctime, which no program can set back. `verify` never relies on it."""
+    """A cache of files' hashes, which hashes a file again only if its inode, size or times have changed.
+
+    Any write changes a file's ctime, which no program can set back. `verify` never relies on this cache.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
-        """Without a `path` to keep them in, the hashes last as long as this object."""
+        """Load the hashes that were saved at `path`. Without a path, hashes last as long as this object."""
         self._path, self._changed = path, False
         self._known: Json = {}
         with suppress(InputError, OSError):
             self._known = read_json(path) if path else {}
 
     def __call__(self, file: Path) -> str:
+        """Return the SHA-256 hash of the file's content, from the cache if the file has not changed."""
         return self.remembered(str(file), [file], lambda: hash_file(file))
 
     def remembered(self, key: str, files: Collection[Path], compute: Callable[[], str]) -> str:
-        """What `compute` makes of these files. It runs only if one has changed since it last did."""
+        """Return the hash that is cached under `key`, or call `compute` for it if any of the `files` changed.
+
+        A new hash is cached only if none of the files changed in the last few seconds.
+        """
         stats = [file.stat() for file in files]
         state = hash_json([(each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in stats])
         *known_state, digest = self._known.get(key, [""])
@@ -40,6 +47,7 @@ class Digests:
         return str(digest)
 
     def save(self) -> None:
+        """Write the cache to its file if it has new hashes. A failure to write is ignored."""
         if self._changed and self._path:
             with suppress(OSError):
                 write_json(self._path, self._known)

@@ -1,12 +1,12 @@
-"""Fingerprints of Python code: a hash of the syntax of all that some definitions can reach.
+"""Fingerprints of Python code: a hash of the syntax of everything that some definitions can reach.
 
 Comments, docstrings and layout do not count, and nothing is run. A statement is left out only if it merely
-defines a name that nothing reached ever mentions. Whatever may act on import always counts.
+defines a name that the reached code never mentions. A statement that may act on import always counts.
 """
 
 import ast
 import copy
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -17,14 +17,13 @@ from pacsmooth.runtime.files import hash_json
 from pacsmooth.runtime.garbage import without_collecting
 
 LIBRARY = "pacsmooth"
-# A module and a name in it, where "*" stands for all of the module.
+# A definition is (module, name). The name "*" stands for all of the module.
 Definition = tuple[str, str]
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-# The fields in which statements lie. No expression holds one.
-_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+# These decorators only wrap a definition. Any other may also register it somewhere, and so acts on import.
 _HARMLESS_DECORATORS = {"cache", "contextmanager", "dataclass", "inference_mode", "lru_cache", "no_grad"}
-# With these, code can reach a definition without spelling its name.
+# With these names, code can reach a definition without spelling its name.
 _REFLECTIVE_BUILTINS = {"globals", "locals", "vars", "eval", "exec", "getattr", "__import__"}
 _REFLECTION = {"__dict__", "__globals__", "__subclasses__", "__init_subclass__", "metaclass"}
 _REFLECTION |= {"attrgetter", "getmembers", "import_module", "methodcaller"}
@@ -32,25 +31,17 @@ _REFLECTION |= {"attrgetter", "getmembers", "import_module", "methodcaller"}
 
 @dataclass(frozen=True)
 class File:
+    """A Python source file: its path, and its bytes as they were when it was read."""
+
     path: Path
     content: bytes
 
     def parse(self) -> ast.Module:
+        """Return a new syntax tree of the content. Raise InputError if the content is not valid Python."""
         try:
             return ast.parse(self.content, self.path)
         except SyntaxError as error:
             raise InputError(f"{self.path}, line {error.lineno}, is not valid Python: {error.msg}.") from None
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """The user's files and the library's are hashed apart, since only the library changes on an upgrade."""
-
-    own: str
-    library: str
-
-    def __str__(self) -> str:
-        return "+".join(filter(None, (self.own, self.library)))
 
 
 @without_collecting()
@@ -60,32 +51,34 @@ def fingerprint(
     *,
     skip: Collection[Definition] = (),
     spare: Collection[str] = (),
-) -> Fingerprint:
-    """`find` gives a module's file, or None for one that is not followed.
+) -> str:
+    """Return a short hash of the syntax of all the code that the definitions in `roots` can reach.
 
-    Definitions in `skip` never count. Methods named in `spare`, and the library's settings, count only if
-    the reached code mentions them.
+    The user's files and the library's are hashed apart, since only the library changes on an upgrade. Where
+    both are reached, the result is "<user's hash>+<library's hash>".
+
+    - `find` returns a module's file, or None for a module that is not followed.
+    - `skip` holds definitions that never count, unless they are roots.
+    - `spare` names the methods that count only if the reached code mentions them, as the fields
+      of the library's settings do. Any other method counts whenever its class does.
     """
-    walk = _Walk(find, set(skip) - set(roots := list(roots)), spare)
+    roots = list(roots)
+    search = _ReachableCode(find, set(skip) - set(roots), optional_methods=spare)
     for module, name in roots:
-        walk.load(module)
-        walk.reached[module].add(name)
-    walk.finish()
-
-    def digest(library: bool) -> str:
-        modules = (name for name in walk.pieces if _in_library(name) == library)
-        texts = {name: [piece.text for piece in walk.pieces[name] if piece in walk.kept] for name in modules}
-        texts = {name: kept for name, kept in texts.items() if kept}
-        return hash_json(texts)[:12] if texts else ""
-
-    return Fingerprint(own=digest(False), library=digest(True))
+        search.load(module)
+        search.mentioned_names[module].add(name)
+    search.reach_all()
+    return "+".join(filter(None, (search.digest(of_library=False), search.digest(of_library=True))))
 
 
 def imported_by(module: str, file: File, tree: ast.Module | ast.stmt) -> Iterator[Definition]:
-    """Each import under `tree`. The name is empty for `import module`, and may be a submodule's."""
+    """Yield (imported module, imported name) for each import in `tree`, which is code of `module` in `file`.
+
+    Relative imports are made absolute. The name is empty for `import module`, and may be a submodule's.
+    """
     parts = module.split(".")
     package = parts if file.path.name == "__init__.py" else parts[:-1]
-    for node in _statements(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.name, "") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -95,36 +88,48 @@ def imported_by(module: str, file: File, tree: ast.Module | ast.stmt) -> Iterato
 
 
 def with_parents(module: str) -> list[str]:
+    """Return the module's parent packages and then the module, as in ["a", "a.b", "a.b.c"] for "a.b.c"."""
     parts = module.split(".")
     return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
 
 
 @dataclass(eq=False)
 class _Piece:
-    """A top-level statement, one name of an import, or one member of a class."""
+    """A piece of code counts in a fingerprint either wholly or not at all.
+
+    It is a top-level statement, one name of an import, a class's header, or one member of a class.
+    """
 
     module: str
     file: File
     node: ast.stmt
-    # The names that it defines. None if it may do more, and so counts whenever its module is imported.
+    # These are the top-level names that the piece defines. None means that the piece may do more than define
+    # names, and so counts whenever its module is imported.
     defines: set[str] | None
+    # A method, or a field of the library's settings, has its name here.
     member: str | None = None
     is_setting: bool = False
+    # This is true of a top-level import, unless it lies under `if TYPE_CHECKING`.
     runs_imports: bool = False
 
     @cached_property
     def text(self) -> str:
-        return _text(self.node)
+        """Return the piece's syntax as the text that is hashed, without docstrings or layout."""
+        return _canonical_text(self.node)
 
     @cached_property
     def imports(self) -> list[Definition]:
+        """Return (imported module, imported name) for each import anywhere in the piece."""
         return list(imported_by(self.module, self.file, self.node))
 
     @cached_property
     def mentions(self) -> tuple[set[str], set[str]]:
-        """Its plain names, and what it may look up on an object."""
+        """Return (the plain names that the piece uses, the attributes that it may look up on any object).
+
+        Every string constant counts as a possible attribute.
+        """
         names, attributes = {self.member or ""}, set()
-        for node in _nodes(self.node):
+        for node in ast.walk(self.node):
             if isinstance(node, ast.Name):
                 names.add(node.id)
             elif isinstance(node, ast.Attribute):
@@ -137,94 +142,121 @@ class _Piece:
 
 
 @dataclass
-class _Walk:
+class _ReachableCode:
+    """A search for the pieces of code that some definitions can reach, through names and imports."""
+
     find: Callable[[str], File | None]
     skip: set[Definition]
-    spare: Collection[str]
+    optional_methods: Collection[str]
+    # These hold, by loaded module, all its pieces and those that may yet be reached.
     pieces: dict[str, list[_Piece]] = field(default_factory=dict)
-    kept: set[_Piece] = field(default_factory=set)
-    # By module, the pieces that may yet be kept.
     waiting: dict[str, list[_Piece]] = field(default_factory=dict)
-    reached: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    attributes: set[str] = field(default_factory=set)
-    # Modules and packages that reached code holds as objects, so that any attribute may mean a name in them.
-    held: set[str] = field(default_factory=set)
-    reflective: bool = False
+    kept: set[_Piece] = field(default_factory=set)
+    # The kept pieces mention these names of each module, and these attributes of any object.
+    mentioned_names: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    mentioned_attributes: set[str] = field(default_factory=set)
+    # The kept pieces hold these modules and packages as objects, so any attribute may mean a name in them.
+    held_modules: set[str] = field(default_factory=set)
+    # Once the user's code computes names, as with `getattr`, all of the user's loaded modules count whole.
+    user_computes_names: bool = False
 
     def load(self, module: str, name: str = "") -> str:
-        """Do as `from module import name` would. Returns the submodule that the name may be."""
-        whole = f"{module}.{name}" if name.isidentifier() else module
-        for each in [] if whole in self.pieces else with_parents(whole):
+        """Split into pieces every module that `from module import name` would run, without running any.
+
+        Return "module.name", which may be a submodule, or just `module` if `name` is empty or "*".
+        """
+        dotted = f"{module}.{name}" if name.isidentifier() else module
+        for each in [] if dotted in self.pieces else with_parents(dotted):
             if each not in self.pieces:
-                self.pieces[each] = _pieces(each, file) if (file := self.find(each)) else []
+                self.pieces[each] = _split_module(each, file) if (file := self.find(each)) else []
                 if self.pieces[each]:
-                    self.waiting[each] = self._unless_skipped(each)
+                    self.waiting[each] = self._unskipped_pieces(each)
                 for piece in self.pieces[each]:
                     for imported in piece.imports if piece.runs_imports else ():
                         self.load(*imported)
-        return whole
+        return dotted
 
-    def finish(self) -> None:
-        while wanted := [piece for module in self.waiting for piece in self._wanted(module)]:
-            for piece in wanted:
+    def reach_all(self) -> None:
+        """Keep every piece that is reached, then every piece that those reach, until no more are found."""
+        while reached := [piece for module in self.waiting for piece in self._newly_reached(module)]:
+            for piece in reached:
                 self._keep(piece)
 
-    def _unless_skipped(self, module: str) -> list[_Piece]:
+    def digest(self, of_library: bool) -> str:
+        """Return a short hash of the library's kept pieces, or of the user's. With none kept, return ""."""
+        texts = {
+            module: kept
+            for module, pieces in self.pieces.items()
+            if _in_library(module) == of_library
+            and (kept := [piece.text for piece in pieces if piece in self.kept])
+        }
+        return hash_json(texts)[:12] if texts else ""
+
+    def _unskipped_pieces(self, module: str) -> list[_Piece]:
+        """Return the module's pieces, except those that only define names which are in `skip`."""
         skipped = {name for home, name in self.skip if home == module}
         return [piece for piece in self.pieces[module] if not (piece.defines and piece.defines <= skipped)]
 
-    def _wanted(self, module: str) -> Iterator[_Piece]:
-        names = self.reached[module]
-        whole = "*" in names or (self.reflective and not _in_library(module))
-        if not self.held.isdisjoint(with_parents(module)):
-            names = names | self.attributes
+    def _newly_reached(self, module: str) -> Iterator[_Piece]:
+        """Yield the module's waiting pieces that the kept code mentions, or that may act on import."""
+        names = self.mentioned_names[module]
+        counts_whole = "*" in names or (self.user_computes_names and not _in_library(module))
+        if not self.held_modules.isdisjoint(with_parents(module)):
+            names = names | self.mentioned_attributes
         for piece in self.waiting[module]:
-            is_idle = (piece.is_setting or piece.member in self.spare) and piece.member not in self.attributes
-            if whole or (not is_idle and (piece.defines is None or not names.isdisjoint(piece.defines))):
+            is_optional = piece.is_setting or piece.member in self.optional_methods
+            is_unused = is_optional and piece.member not in self.mentioned_attributes
+            is_reached = piece.defines is None or not names.isdisjoint(piece.defines)
+            if counts_whole or (is_reached and not is_unused):
                 yield piece
 
     def _keep(self, piece: _Piece) -> None:
+        """Count the piece in the fingerprint, record what it mentions, and load what it imports."""
         names, attributes = piece.mentions
         self.kept.add(piece)
         self.waiting[piece.module].remove(piece)
-        self.reached[piece.module] |= names
-        self.attributes |= attributes
+        self.mentioned_names[piece.module] |= names
+        self.mentioned_attributes |= attributes
         if _REFLECTIVE_BUILTINS & names or _REFLECTION & (names | attributes):
-            self.reached[piece.module].add("*")
-            self.reflective |= not _in_library(piece.module)
+            self.mentioned_names[piece.module].add("*")
+            self.user_computes_names |= not _in_library(piece.module)
         for origin, name in piece.imports:
-            whole = self.load(origin, name)
-            self.reached[origin].add(name)
-            self.held.add(whole if name else origin.partition(".")[0])
+            dotted = self.load(origin, name)
+            self.mentioned_names[origin].add(name)
+            self.held_modules.add(dotted if name else origin.partition(".")[0])
 
 
 def _in_library(module: str) -> bool:
+    """Return whether the module is one of pacsmooth's own."""
     return module.partition(".")[0] == LIBRARY
 
 
 @cache
-def _pieces(module: str, file: File) -> list[_Piece]:
+def _split_module(module: str, file: File) -> list[_Piece]:
+    """Parse the module's file, and return its pieces in order: statements, imported names, class members."""
     piece = partial(_Piece, module, file)
 
-    def split(statements: list[ast.stmt], runs: bool = True) -> Iterator[_Piece]:
+    def split(statements: list[ast.stmt], runs_imports: bool = True) -> Iterator[_Piece]:
+        """Yield the pieces of these top-level statements. `runs_imports` is False under TYPE_CHECKING."""
         for node in filter(_does_something, statements):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:
                     single = copy.copy(node)
                     single.names = [alias]
                     name = alias.asname or alias.name.partition(".")[0]
-                    yield piece(single, None if name == "*" else {name}, runs_imports=runs)
+                    yield piece(single, None if name == "*" else {name}, runs_imports=runs_imports)
             elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not node.orelse:
-                yield from split(node.body, runs=False)
+                yield from split(node.body, runs_imports=False)
             elif isinstance(node, ast.ClassDef):
                 yield from split_class(node)
             elif isinstance(node, _FUNCTIONS) and node.name == "__getattr__" and not _in_library(module):
-                yield piece(node, None)  # It can supply any name.
+                yield piece(node, None)  # A module's `__getattr__` can supply any name.
             else:
-                yield piece(node, _defines(node))
+                yield piece(node, _defined_names(node))
 
     def split_class(node: ast.ClassDef) -> Iterator[_Piece]:
-        members, node.body, defines = node.body, [], _defines(node)
+        """Yield a piece for the class's header and one for each member. This empties the node's body."""
+        members, node.body, defines = node.body, [], _defined_names(node)
         is_section = "Section" in map(ast.unparse, node.bases) or module.startswith(f"{LIBRARY}.settings.")
         holds_settings = is_section and _in_library(module)
         yield piece(node, defines)
@@ -237,7 +269,8 @@ def _pieces(module: str, file: File) -> list[_Piece]:
     return list(split(file.parse().body))
 
 
-def _defines(node: ast.stmt) -> set[str] | None:
+def _defined_names(node: ast.stmt) -> set[str] | None:
+    """Return the names that a top-level statement defines, or None if it may also have other effects."""
     if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
         decorators = {ast.unparse(each).partition("(")[0].rpartition(".")[2] for each in node.decorator_list}
         return {node.name} if decorators <= _HARMLESS_DECORATORS else None
@@ -245,54 +278,35 @@ def _defines(node: ast.stmt) -> set[str] | None:
         return set()
     if isinstance(node, ast.Assign | ast.AnnAssign):
         targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-        written = [each for target in targets for each in _nodes(target)]
-        acts = any(isinstance(each, ast.Call | ast.NamedExpr) for each in _nodes(node))
-        if not acts and not any(isinstance(each, ast.Attribute | ast.Subscript) for each in written):
+        written = [each for target in targets for each in ast.walk(target)]
+        has_effects = any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(node))
+        if not has_effects and not any(isinstance(each, ast.Attribute | ast.Subscript) for each in written):
             return {each.id for each in written if isinstance(each, ast.Name)}
     return None
 
 
-def _statements(tree: ast.Module | ast.stmt) -> Iterator[ast.AST]:
-    """As `ast.walk`, but it does not enter expressions."""
-    ahead = deque[ast.AST]([tree])
-    while ahead:
-        node = ahead.popleft()
-        for block in _BLOCKS:
-            ahead.extend(getattr(node, block, ()))
-        yield node
-
-
-def _nodes(tree: ast.AST) -> list[ast.AST]:
-    """As `ast.walk`, in a third of its time."""
-    nodes = [tree]
-    for node in nodes:
-        for name in node._fields:
-            value = getattr(node, name)
-            if isinstance(value, list):
-                nodes += [each for each in value if isinstance(each, ast.AST)]
-            elif isinstance(value, ast.AST) and name != "ctx":
-                nodes.append(value)
-    return nodes
-
-
 def _does_something(node: object) -> bool:
+    """Return False for `pass` and for a bare constant, such as a docstring, and True for anything else."""
     is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     return not (is_docstring or isinstance(node, ast.Pass))
 
 
-def _text(node: object) -> str:
-    """Unlike `ast.dump`, this is the same in every version of Python."""
+def _canonical_text(node: object) -> str:
+    """Return a syntax tree as text for hashing, without its docstrings, `pass` statements and layout.
+
+    Unlike the text of `ast.dump`, this text is the same in every version of Python.
+    """
     if isinstance(node, list):
-        return f"[{','.join(map(_text, filter(_does_something, node)))}]"
+        return f"[{','.join(map(_canonical_text, filter(_does_something, node)))}]"
     if not isinstance(node, ast.AST):
         return ascii(node)
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
-        return f"f{_text([each for each in node.values if _text(each) != ascii('')])}"
+        return f"f{_canonical_text([each for each in node.values if _canonical_text(each) != ascii('')])}"
     fields = []
     for name in node._fields:
         value = getattr(node, name)
         if value and name != "ctx":
-            fields.append(f"{name}={_text(value)}")
+            fields.append(f"{name}={_canonical_text(value)}")
     return f"{type(node).__name__}({','.join(fields)})"
