@@ -1,6 +1,6 @@
 """The built-in functions and classes that a setting can name. Anything else is named as `module:name`.
 
-They are listed as text, so that planning imports none of them, and adding one moves no other's hash.
+The choices are listed as text, so that planning imports none of them, and adding one moves no other's hash.
 """
 
 from collections.abc import Collection, Iterator
@@ -11,27 +11,38 @@ from typing import Any
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.runtime.errors import InputError, suggest
 
+# A user's own code is sought in the working folder, unless another folder is given.
 HERE = Path()
 
 
 @dataclass(frozen=True)
 class Choices:
+    """The choices for one setting, such as the loss: the built-in names, and the rules for a user's own."""
+
+    # Error messages call a choice by this noun, and ask for a user's own in this form.
     noun: str
     form: str
+    # This maps each built-in name to its `module:name`.
     built_in: dict[str, str]
-    # What a function is called with, in order.
+    # A chosen function is called with these positional arguments.
     arguments: tuple[str, ...] = ()
-    # What it also gets, by keyword, if it names it.
+    # The function also gets each of these keyword arguments that its signature names.
     offered: tuple[str, ...] = ()
 
     def __contains__(self, name: object) -> bool:
+        """Return whether `name` is one of the built-in choices."""
         return name in self.built_in
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the names of the built-in choices."""
         return iter(self.built_in)
 
     def check(self, name: str, keywords: Collection[str] = ()) -> None:
-        """Refuse, without running it, what would fail only after long work."""
+        """Raise InputError unless `name` is a built-in choice or a usable `module:name`. Nothing is run.
+
+        `keywords` are the settings that the config passes to the function, and a built-in choice takes none.
+        Without this check, such a mistake would show only after long work.
+        """
         if name not in self and ":" not in name:
             raise InputError(
                 f"There is no {self.noun} '{name}'. {suggest(name, self)} For your own, write {self.form}."
@@ -47,9 +58,11 @@ class Choices:
             )
 
     def code(self, name: str, folder: Path = HERE) -> UserCode:
+        """Return the code of a built-in choice, or of `module:name` in `folder`, without running it."""
         return UserCode(self.built_in.get(name, name), folder)
 
     def load(self, name: str, folder: Path = HERE) -> Any:
+        """Import and return the function or class of a built-in choice, or of `module:name` in `folder`."""
         return self.code(name, folder).load()
 
 

@@ -15,17 +15,20 @@ NAME_PATTERN = r"\w[\w.+-]{0,149}"
 
 
 def _check_name(name: str) -> str:
+    """Return the name of a run, figure, table or source. Raise ValueError if it is no safe file name."""
     if not re.fullmatch(NAME_PATTERN, name):
         raise ValueError("becomes a file name, so use up to 150 letters, digits and _ . + -")
     return name
 
 
-def _square(size: Any) -> Any:
+def _height_and_width(size: Any) -> Any:
+    """Return a single size as (size, size), and any other value unchanged."""
     return (size, size) if isinstance(size, int | str) else size
 
 
-def _names(classes: Any) -> Any:
-    return [str(name) for name in classes] if isinstance(classes, list | tuple) else [classes]
+def _name_list(names: Any) -> Any:
+    """Return a list or tuple of names as a list of strings, and a single name as a list of one."""
+    return [str(name) for name in names] if isinstance(names, list | tuple) else [names]
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
@@ -38,29 +41,35 @@ class Shared(Section):
     preset: Preset = "paper"
     """The networks, schedules and certifier that the other settings start from."""
     recipe: Literal["auto", "tuned", "plain"] = "auto"
-    """How your own data are trained. `auto` is `tuned`."""
+    """The training recipe that runs on your own data start from. `auto` means `tuned`."""
     seed: Natural = 0
-    """Seeds training and trials."""
+    """The seed of training and of the trials."""
     split_seed: Natural = 0
-    """Seeds the split into the prior's share and S."""
+    """The seed of the split into the prior's share and S."""
     model: str = "mnist_paper"
     """A built-in network, `module:factory`, an .onnx or .pt2 file, or a timm or Hugging Face model."""
     checkpoint: str | None = None
     """A file of trained weights for the prior to start from. With `prior.epochs: 0` they stay as they are."""
     checkpoint_key: str | None = None
-    """Which of that file's sets of weights to take, such as `state_dict_ema`."""
+    """Which of the checkpoint's sets of weights to take, such as `state_dict_ema`."""
     mean: Mean | None = None
     """Subtracted from the pixels, inside the network: one number, one for each channel, or `imagenet`."""
     std: Std | None = None
-    """What they are then divided by."""
-    unseen: Literal["train", "val", "test", "all"] | None = None
-    """What the prior's weights never see. The test part is S under `test`, `val` and `all` (no training)."""
+    """What the pixels are divided by after `mean` is subtracted. It takes the same forms as `mean`."""
+    unseen: Literal["train", "val", "test", "all"] | None = Field(
+        None,
+        description="The data that the prior's starting weights never saw. "
+        "`train`: they saw none, so the training part is split as usual into the prior's share and S. "
+        "`test`: the prior may train on the training part, and S is the test part. "
+        "`val`: as `test`, and a validation part counts as the test part. "
+        "`all`: nothing is trained, and S is the test part, or all of a source that has none.",
+    )
     spared_examples: Natural = 0
-    """Under those three, leave this many examples out of S, such as those that chose σ."""
+    """Examples to leave out of S if `unseen` is `test`, `val` or `all`, such as those that chose σ."""
     sigma: Positive = 0.5
     """Standard deviation of the smoothing noise, with pixels in [0, 1]."""
     tuning_examples: Natural = 0
-    """For tuning: take this many examples from the start of the prior's share as S, and leave S unseen."""
+    """For tuning: certify this many examples from the start of the prior's share, so that S stays unseen."""
     train: Train = Train()
     prior: Prior = Prior()
     posterior: PosteriorTraining = PosteriorTraining()
@@ -71,14 +80,14 @@ class Shared(Section):
 
 
 class Settings(Shared):
-    """Everything that defines one run."""
+    """All the settings of one run, after its preset, its base and its overrides have been merged."""
 
     data: str
     """`mnist`, `cifar10`, `fashion_mnist`, or a name in `sources`."""
 
 
 class Run(Shared):
-    """A run: a name and a few overrides."""
+    """A run has a name, and overrides a few of the settings for all runs."""
 
     data: str | None = None
     """`mnist`, `cifar10`, `fashion_mnist`, or a name in `sources`. Unset: the base's, or the run's name."""
@@ -89,7 +98,8 @@ class Run(Shared):
 
     @model_validator(mode="before")
     @classmethod
-    def _may_be_empty(cls, given: Any) -> Any:
+    def _allow_empty(cls, given: Any) -> Any:
+        """Return the run's given overrides, or an empty dict for a run that has only a name."""
         return given or {}
 
 
@@ -99,30 +109,30 @@ class Source(Section):
     path: str
     """A folder, an archive, an .npz or IDX file, or a table."""
     title: str | None = None
-    """What figures and certificates call it. Unset: its file name."""
-    resize: Annotated[tuple[Count, Count], BeforeValidator(_square)] | None = None
+    """What figures and certificates call the data. Unset: the file name."""
+    resize: Annotated[tuple[Count, Count], BeforeValidator(_height_and_width)] | None = None
     """Height and width to resize every image to, or one number for both."""
-    classes: Annotated[tuple[str, ...], BeforeValidator(_names)] | None = None
+    classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] | None = None
     """The classes in a trained model's order, or `imagefolder` for the order that torchvision gives them."""
     channels: Count | None = None
     """1 or 3, to force grey or colour."""
     test_share: Fraction = 0.1
-    """Share held back as a test set, if the source has none."""
+    """The share of the data that is held back as a test set, if the source has none."""
     group: str | None = None
     """What relates images: a column, `folders`, `names` or `none`. Unset: found from titles and pixels."""
     label: str | None = None
     """The column of the labels, `folders`, or a deeper level such as `folder2`. Unset: found by its title."""
     split: str | None = None
-    """The column of train, val and test, or `column=value` for the value of the test rows. Unset: found."""
-    ignore: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
-    """Columns that have no role. `folders`, `names` and `order` say that those relate no images."""
+    """The column that says train, val or test, or `column=value` to name the test rows. Unset: detected."""
+    ignore: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+    """Columns to ignore. Listing the files' `folders`, `names` or `order` says that they relate no images."""
 
 
 class Config(Shared):
     """The top level of config.yaml."""
 
     data_dir: str = "data"
-    """Searched for the named data sets before any download."""
+    """The folder that is searched for the named data sets before any download."""
     allow_slow: bool = False
     """Start work that would take days on this machine's CPU."""
     preflight: bool = True
@@ -139,6 +149,8 @@ class Config(Shared):
 
 @dataclass(frozen=True)
 class Schema:
+    """The pydantic models that validate a whole config, one run's overrides, and one run's settings."""
+
     config: type[Config]
     run: type[Run]
     settings: type[Settings]
@@ -146,11 +158,12 @@ class Schema:
 
 @cache
 def schema_with(*certifier_settings: type[Section]) -> Schema:
-    """The models in which `certify` also takes these certifiers' own settings."""
+    """Return the config's models, with a `certify` section that also takes these certifiers' settings."""
     bases: tuple[type[Section], ...] = (Certify, *certifier_settings)
     certify = create_model("Certify", __base__=bases, __doc__=Certify.__doc__)
 
     def extended(model: Any, **fields: Any) -> Any:
+        """Return a subclass of `model` with the extended `certify` section and any other `fields`."""
         fields["certify"] = (certify, certify())
         return create_model(model.__name__, __base__=model, __doc__=model.__doc__, **fields)
 

@@ -7,27 +7,33 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 
-def _no_booleans(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
+    """Return the value unchanged, or raise ValueError if it is a bool, which would pass as 0 or 1."""
     if isinstance(value, bool):
         raise ValueError("Input should be a number, not true or false")
     return value
 
 
-def _whole(value: Any) -> Any:
-    """YAML reads `1e4` as text."""
+def _parse_exponent(value: Any) -> Any:
+    """Return text such as "1e4" as a float, and any other value unchanged. Raise ValueError for a bool.
+
+    YAML reads `1e4` as text.
+    """
     try:
-        return float(value) if isinstance(value, str) and "e" in value.lower() else _no_booleans(value)
+        return float(value) if isinstance(value, str) and "e" in value.lower() else _refuse_boolean(value)
     except ValueError:
-        return _no_booleans(value)
+        return _refuse_boolean(value)
 
 
-def _odd(value: int) -> int:
+def _require_odd(value: int) -> int:
+    """Return the number of votes, or raise ValueError if it is even."""
     if value % 2 == 0:
         raise ValueError("Input should be odd, so that two classes cannot tie")
     return value
 
 
-def _fraction(value: Any) -> Any:
+def _parse_fraction(value: Any) -> Any:
+    """Return text such as "8/255" as a float, and any other value unchanged."""
     top, slash, bottom = value.partition("/") if isinstance(value, str) else ("", "", "")
     try:
         return float(top) / float(bottom) if slash else value
@@ -35,8 +41,11 @@ def _fraction(value: Any) -> Any:
         return value
 
 
-def _number_if_it_reads_so(value: Any) -> Any:
-    """`--config` gives every value as text, and YAML gives `1e-3` so."""
+def _parse_scalar(value: Any) -> Any:
+    """Convert text to the int, finite float or bool that it spells. Return any other value unchanged.
+
+    `--config` gives every value as text, and YAML reads `1e-3` as text.
+    """
     if not isinstance(value, str):
         return value
     for kind in (int, float):
@@ -45,38 +54,47 @@ def _number_if_it_reads_so(value: Any) -> Any:
     return {"true": True, "false": False}.get(value.lower(), value)
 
 
-def _by_channel(imagenet: tuple[float, ...]) -> BeforeValidator:
-    def listed(value: Any) -> Any:
-        values = list(value) if isinstance(value, list | tuple) else [value]
-        return imagenet if values == ["imagenet"] else list(map(_fraction, values))
+def _channel_validator(imagenet: tuple[float, ...]) -> BeforeValidator:
+    """Return a validator for values by channel, which turns the word "imagenet" into the given values."""
 
-    return BeforeValidator(listed)
+    def as_sequence(value: Any) -> Any:
+        """Return one value, a list of values or "imagenet" as a sequence, with any fractions parsed."""
+        values = list(value) if isinstance(value, list | tuple) else [value]
+        return imagenet if values == ["imagenet"] else list(map(_parse_fraction, values))
+
+    return BeforeValidator(as_sequence)
 
 
 def shorthand_for(key: str) -> BeforeValidator:
+    """Return a validator that lets a bare string stand for the section `{key: string}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
-Number = Annotated[float, BeforeValidator(_no_booleans)]
-Whole = Annotated[int, BeforeValidator(_whole)]
+Number = Annotated[float, BeforeValidator(_refuse_boolean)]
+Whole = Annotated[int, BeforeValidator(_parse_exponent)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, lt=1)]
 Chance = Annotated[Number, Field(ge=1e-12, lt=0.5)]
 Count = Annotated[Whole, Field(ge=1, le=10**8)]
 Votes = Annotated[Whole, Field(ge=1, le=10**7)]
-OddVotes = Annotated[Votes, AfterValidator(_odd)]
+OddVotes = Annotated[Votes, AfterValidator(_require_odd)]
 Natural = Annotated[Whole, Field(ge=0)]
-Radius = Annotated[NonNegative, BeforeValidator(_fraction)]
+Radius = Annotated[NonNegative, BeforeValidator(_parse_fraction)]
 Norm = Literal["l2", "linf"]
-Mean = Annotated[tuple[Number, ...], Field(min_length=1), _by_channel((0.485, 0.456, 0.406))]
-Std = Annotated[tuple[Positive, ...], Field(min_length=1), _by_channel((0.229, 0.224, 0.225))]
+Mean = Annotated[tuple[Number, ...], Field(min_length=1), _channel_validator((0.485, 0.456, 0.406))]
+Std = Annotated[tuple[Positive, ...], Field(min_length=1), _channel_validator((0.229, 0.224, 0.225))]
 Width = Annotated[Number, Field(ge=1e-8, le=100)]
-Scalar = Annotated[bool | int | float | str, BeforeValidator(_number_if_it_reads_so)]
+Scalar = Annotated[bool | int | float | str, BeforeValidator(_parse_scalar)]
 Precision = Literal["float32", "tf32", "bfloat16"]
 
 
 class Section(BaseModel):
+    """The base class of all settings: a frozen model that refuses unknown keys, infinities and NaN.
+
+    A field's docstring is its entry in the manual, and must fit on one line.
+    """
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -87,5 +105,5 @@ class Section(BaseModel):
 
 
 def as_text(value: object) -> str:
-    """A setting's value, as it appears in names and legends."""
+    """Return a setting's value as the text that names and legends show, with floats to 12 digits."""
     return f"{value:.12g}" if isinstance(value, float) else str(value)

@@ -27,7 +27,7 @@ class Train(Section):
     """The noise and the attack, shared by the training of prior and posterior."""
 
     sigma: NonNegative | None = None
-    """Noise in training. Unset: the run's `sigma`. 0 trains without smoothing."""
+    """Standard deviation of the noise in training. Unset: the run's `sigma`. 0 trains without smoothing."""
     radius: NonNegative = 1.0
     """L2 radius of the SmoothAdv attack. 0 keeps the noise and drops the attack."""
     steps: Count = 10
@@ -43,10 +43,12 @@ class Train(Section):
     loss_settings: dict[str, Scalar] = Field(default_factory=dict)
     """Keyword arguments for your own loss, as in `{gamma: 2}`."""
     batch_size: Annotated[Whole, Field(ge=2)] = 256
-    """Images a step."""
+    """Images in each training step."""
 
 
 class Descent(Section):
+    """The optimiser and its schedule, which the prior and the posterior each set for themselves."""
+
     epochs: Natural = 100
     """Passes over the examples."""
     warmup_epochs: NonNegative = 10
@@ -58,11 +60,11 @@ class Descent(Section):
     momentum: Fraction = 0.9
     """SGD's momentum, or Adam's β₁."""
     schedule: Literal["steps", "cosine", "linear"] = "steps"
-    """`steps` follows `decay_epochs`; the others rise briefly, then fall to 0."""
+    """The rate's schedule. `steps` follows `decay_epochs`; the others rise briefly, then fall to 0."""
     decay_epochs: tuple[Count, ...] = (20, 40, 60, 80)
     """Epochs at which `steps` multiplies the rate by `decay_factor`."""
     decay_factor: Annotated[Number, Field(gt=0, le=1)] = 0.1
-    """The factor of each of those steps."""
+    """The factor by which the learning rate falls at each of the `decay_epochs`."""
 
 
 class Prior(Descent):
@@ -79,7 +81,7 @@ class Prior(Descent):
     fan_in: bool = False
     """Divide `std` by the square root of each layer's number of inputs."""
     dropout: Fraction = 0.5
-    """Dropout while the mean is trained."""
+    """The dropout rate while the prior's mean is trained."""
     regather: bool = False
     """Gather BatchNorm's statistics without dropout, for each attack in training and again at the end."""
     muon_rate: NonNegative = 0
@@ -104,29 +106,32 @@ class PosteriorTraining(Descent):
     momentum: Fraction = 0.95
     """SGD's momentum, or Adam's β₁."""
     kl_weight: NonNegative = 0.1
-    """λ_KL in the objective. The bound always takes the whole KL."""
+    """The KL's weight λ_KL in the objective. The bound always takes the whole KL."""
     p_min: Chance = 1e-5
-    """Probabilities are clamped here to bound the loss."""
+    """Predicted probabilities are raised to at least this value, which bounds the loss."""
     delta: Chance = 0.01
     """δ in the objective. The certificate's own is `bound.delta`."""
 
 
 class Budget(Section):
-    """What the trials may cost, in place of their number."""
+    """A budget says what the trials may cost, in place of how many there are."""
 
     minutes: Positive | None = None
     """Choose the number of trials on S so that they take about this long, summed over their jobs."""
     passes: Annotated[Whole, Field(ge=1, le=10**15)] | None = None
-    """Choose it so that they take about this many forward passes."""
+    """Choose the number of trials on S so that they take about this many forward passes."""
 
 
 class Radii(Section):
+    """The base of the sections that have `radii`. It holds the norm in which those radii are given."""
+
     norm: Norm = "l2"
-    """Of `radii`. An L∞ radius ε on d values is certified as the L2 radius ε√d."""
+    """The norm of `radii`. An L∞ radius ε on d values is certified as the L2 radius ε√d."""
 
     @model_validator(mode="before")
     @classmethod
-    def _names_the_norm(cls, given: Any) -> Any:
+    def _require_norm_for_fractions(cls, given: Any) -> Any:
+        """Return the given settings, but refuse them if a radius is a fraction and `norm` is not stated."""
         if isinstance(given, dict) and "norm" not in given and "/" in str(given.get("radii")):
             raise AssertionError("A radius such as 8/255 needs its `norm` beside it: linf, or l2.")
         return given
@@ -144,7 +149,7 @@ class Certify(Budget, Radii):
     )
     """Radii to certify, with pixels in [0, 1]. A fraction such as 8/255 needs `norm` beside it."""
     test_trials: Natural = 5_000
-    """Trials for the test curve, under a certifier that has `trials`. 0 leaves the curve out under any."""
+    """Trials for the test curve, if the certifier has the key `trials`. 0 always leaves the curve out."""
     holdout_trials: Natural = 10_000
     """Trials for the prior's hold-out certificate, capped at the size of S. 0 leaves it out."""
     per_class: bool = False
@@ -152,49 +157,49 @@ class Certify(Budget, Radii):
     precision: Precision = "float32"
     """Precision of the certified network. `tf32` is float32 on a device without it. Noise is float32."""
     paired: bool = True
-    """Share each trial's example, noise and normals with the runs on the same S that have the same seed."""
+    """Runs with the same S and seed share each trial's example, noise and the normals behind its weights."""
     trial_seed: Natural = 0
-    """Another number gives fresh trials, and retrains nothing."""
+    """A seed for the trials alone. Another number gives fresh trials, and retrains nothing."""
     shards: Annotated[Whole, Field(ge=1, le=2000)] | None = None
-    """Jobs that share the trials; on one kind of device, counts do not depend on it. Unset: by the work."""
+    """Jobs that share the trials. On one kind of device this changes no count. Unset: to suit the work."""
 
 
 class Bound(Section):
     """The confidence. A change here recomputes only bounds and plots."""
 
     delta: Chance = 0.01
-    """δ of the PAC-Bayes step."""
+    """δ, the chance that the PAC-Bayes step fails."""
     delta_sampling: Chance | None = None
-    """δ′, for sampling trials or weights. Unset: 0.02 for `sequential`, 0.01 for `algorithm1`."""
+    """δ′, the chance of unlucky trials or draws. Unset: 0.02 for `sequential`, 0.01 for `algorithm1`."""
     delta_votes: Chance = 0.01
-    """`algorithm1`: δ″, for false passes."""
+    """Only for `algorithm1`: δ″, the chance that there are more false passes than it allows for."""
     inequality: str = "kl"
     """The PAC-Bayes inequality: `kl`, `catoni`, or `module:function` for your own."""
     catoni_c: Positive | None = None
-    """Catoni's constant, fixed without a look at S. Unset: the best of a grid, which is paid for."""
+    """Catoni's constant, fixed without a look at S. Unset: the best of a grid, whose values share δ."""
     simultaneous: bool = True
-    """Hold for all radii, classes and columns at once. Off only for `algorithm1` in the paper's presets."""
+    """Bound all radii, classes and columns at once. Off only for `algorithm1` in the paper's presets."""
 
 
 class Attack(Section):
     """PGD attacks, which estimate a risk from below."""
 
     steps: Count = 100
-    """Steps against the unsmoothed network (a figure's `pgd` curve)."""
+    """PGD steps against the unsmoothed network (a figure's `pgd` curve)."""
     examples: Count | None = None
-    """Examples of S for that curve. Unset: all."""
+    """Examples of S for the `pgd` curve. Unset: all."""
     weight_draws: Count = 300
-    """Weight draws among which those examples are dealt."""
+    """Weight draws among which the examples of the `pgd` curve are divided."""
     smoothed: bool = False
     """Also attack the smoothed classifier on test data, and draw the result in the run's report."""
     smoothed_examples: Count = 200
-    """Test examples for that attack, each with its own weight draw."""
+    """Test examples for the smoothed attack, each with its own weight draw."""
     smoothed_steps: Count = 20
-    """Its steps."""
+    """PGD steps of the smoothed attack."""
     noise_draws: Count = 32
-    """Noise vectors behind each of its gradients."""
+    """Noise vectors behind each gradient of the smoothed attack."""
     votes: Count = 1000
-    """Fresh votes that judge each attacked image."""
+    """Fresh votes that judge each image after the smoothed attack."""
 
 
 class Export(Section):
@@ -207,6 +212,6 @@ class Export(Section):
     int8: bool = False
     """Quantise the network to 8 bits, and certify the quantised one."""
     trials: Count | None = None
-    """Trials of its certificate. Unset: `certify.trials`."""
+    """Trials for the export's certificate. Unset: `certify.trials`."""
     attempts: Count | None = None
-    """The attacker's attempts on one image. Unset: one, with the bound for 1,000 beside it."""
+    """The attacker's attempts on one image. Unset: one, and a second bound is given for 1,000."""

@@ -1,4 +1,7 @@
-"""Pydantic's findings, as short messages that name the setting and its cure."""
+"""Validating settings, with pydantic's errors turned into short messages that name the setting and its cure.
+
+For an unknown key, the message offers the setting that was likely meant, in the key's own section or another.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,107 +14,38 @@ from pydantic_core import ErrorDetails
 
 from pacsmooth.runtime.errors import InputError, suggest
 
-# The setting that an unknown key was likely meant to be, in its own section or in any other.
+_Model = TypeVar("_Model", bound=BaseModel)
+# A key path is the keys that lead to a setting, such as ("runs", "mnist", "prior", "std").
+_KeyPath = tuple[str, ...]
 
-# The keys that lead to a setting.
-Place = tuple[str, ...]
-
-# For an entry of a list or a mapping, such as a run, that the unknown key does not lie in.
-ANY_ENTRY = "<name>"
-# A figure's, a table's and a series' keys that hold the settings of a run.
-HOLDERS = ("sweep", "settings")
-LEAST_LIKENESS, MOST_OFFERS = 0.65, 3
-
-
-def nearest_setting(root: type[BaseModel], location: Sequence[str]) -> str:
-    """A sentence or two that offer the right name and its place. `location` ends with the unknown key."""
-    section, written = tuple(location[:-1]), tuple(location[-1].split("."))
-    places = list(_places(root, (), section))
-    meant = _likeliest(written, section, places + _held(places, section))
-    if not meant:
-        return suggest(written[-1], [place[-1] for place in places if place[:-1] == section])
-    first, dotted = meant[0], repr(".".join(meant[0]))
-    inside = first[len(section) :] if first[: len(section)] == section else ()
-    if len(written) > 1 and len(inside) > 1 and inside[0] not in HOLDERS:
-        return f"Did you mean {dotted}? Nest it, as in `{_nested(inside)}`."
-    if section and len(meant) == len(inside) == 1:
-        return f"Did you mean '{first[-1]}'? Its place is {dotted}."
-    return f"Did you mean {' or '.join(_offer(place, section) for place in meant)}?"
+# The error of the lowest rank is reported. Pydantic also reports a mistyped key as missing, and a list with a
+# bad item as too short.
+_ERROR_RANKS = {"extra_forbidden": -1, "too_short": 1}
+# In a key path, this stands for an entry of a list or mapping, such as a run, that lacks the unknown key.
+_ANY_ENTRY = "<name>"
+# Under these keys, a figure, a table or a series holds the settings of a run.
+_RUN_SETTING_HOLDERS = ("sweep", "settings")
+_MIN_SIMILARITY, _MAX_SUGGESTIONS = 0.65, 3
 
 
-def _offer(place: Place, section: Place) -> str:
-    """A place that lies further out would otherwise read like the key as it was written."""
-    depth = len(place) - 1
-    is_outside = depth < len(section) and place[:-1] == section[:depth]
-    return repr(".".join(place)) + (f" (outside '{section[depth]}')" if is_outside else "")
+def validate(model: type[_Model], values: Any, where: str = "") -> _Model:
+    """Return `values` as an instance of `model`, or raise InputError with one short message about a fault.
 
-
-def _likeliest(written: Place, section: Place, places: list[Place]) -> list[Place]:
-    """The best matches that lie nearest, and the best in the key's own section."""
-
-    def likeness(place: Place) -> float:
-        return SequenceMatcher(None, written[-1].casefold(), place[-1].casefold()).ratio()
-
-    def rank(place: Place) -> tuple[float, bool, int, int]:
-        has_the_written_section = place[-len(written) : -1] == written[:-1]
-        shared = takewhile(lambda pair: pair[0] == pair[1], zip(place[:-1], section, strict=False))
-        return likeness(place), has_the_written_section, -place.count(ANY_ENTRY), len(list(shared))
-
-    alike = [place for place in places if likeness(place) >= LEAST_LIKENESS]
-    own = sorted((place for place in alike if place[:-1] == section + written[:-1]), key=likeness)[-1:]
-    better = [place for place in alike if not own or likeness(place) > likeness(own[0])]
-    best = max(map(rank, better), default=None)
-    return [*(place for place in better if rank(place) == best), *own][:MOST_OFFERS]
-
-
-def _places(model: type[BaseModel], at: Place, section: Place) -> Iterator[Place]:
-    """Of every setting below `at`. Entries on the way to `section` get their own names."""
-    for name, field in model.model_fields.items():
-        place = (*at, name)
-        yield place
-        if get_origin(field.annotation) in (dict, tuple):
-            is_on_the_way = len(section) > len(place) and section[: len(place)] == place
-            place = (*place, section[len(place)] if is_on_the_way else ANY_ENTRY)
-        for inner in _models_in(field.annotation):
-            yield from _places(inner, place, section)
-
-
-def _held(places: list[Place], section: Place) -> list[Place]:
-    """A run's settings, inside the holders that this section has."""
-    of_a_run = [place[2:] for place in places if place[:2] == ("runs", ANY_ENTRY)]
-    holders = [(*section, name) for name in HOLDERS if (*section, name) in places]
-    return [(*holder, *setting) for holder in holders for setting in of_a_run]
-
-
-def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
-
-
-def _nested(place: Place) -> str:
-    return f"{place[0]}: {{{_nested(place[1:])}}}" if len(place) > 1 else f"{place[0]}: …"
-
-
-Model = TypeVar("Model", bound=BaseModel)
-# A mistyped key is also reported as missing, and a list with a bad item as too short.
-_RANKS = {"extra_forbidden": -1, "too_short": 1}
-
-
-def validate(model: type[Model], values: Any, where: str = "") -> Model:
+    The message starts with `where`.
+    """
     try:
         return model.model_validate(values)
     except ValidationError as failure:
-        first = min(failure.errors(), key=lambda error: _RANKS.get(error["type"], 0))
+        first = min(failure.errors(), key=lambda error: _ERROR_RANKS.get(error["type"], 0))
         raise InputError(where + _explain(model, first)) from None
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
+    """Return one of pydantic's errors as a short message that names the setting and says what is wrong."""
     location = [str(part) for part in error["loc"] if part != "[key]"]
     name = ".".join(location)
     if error["type"] == "extra_forbidden":
-        return f"Unknown setting '{name}'. {nearest_setting(model, location)}"
+        return f"Unknown setting '{name}'. {_suggest_setting(model, location)}"
     if error["type"] == "missing":
         return f"'{name}' is missing."
     if error["type"] == "literal_error":
@@ -121,3 +55,94 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         return error["msg"].removeprefix("Assertion failed, ")
     message = re.sub(r"^(Value error, )?(Input )?| or instance of \w+|, unable to parse .*", "", error["msg"])
     return f"'{name}' cannot be {repr(error['input'])[:80]}: it {message.replace('Tuple ', '')}."
+
+
+def _suggest_setting(root: type[BaseModel], location: Sequence[str]) -> str:
+    """Return a sentence or two that offer the setting which an unknown key likely means, and its place.
+
+    `location` is the keys that lead from the model `root` to the unknown key, which is the last of them.
+    """
+    section, written = tuple(location[:-1]), tuple(location[-1].split("."))
+    paths = list(_setting_paths(root, (), section))
+    meant = _best_matches(written, section, paths + _paths_in_holders(paths, section))
+    if not meant:
+        return suggest(written[-1], [path[-1] for path in paths if path[:-1] == section])
+    first, dotted = meant[0], repr(".".join(meant[0]))
+    inside = first[len(section) :] if first[: len(section)] == section else ()
+    if len(written) > 1 and len(inside) > 1 and inside[0] not in _RUN_SETTING_HOLDERS:
+        return f"Did you mean {dotted}? Nest it, as in `{_as_nested_yaml(inside)}`."
+    if section and len(meant) == len(inside) == 1:
+        return f"Did you mean '{first[-1]}'? Its place is {dotted}."
+    return f"Did you mean {' or '.join(_quote_path(path, section) for path in meant)}?"
+
+
+def _quote_path(path: _KeyPath, section: _KeyPath) -> str:
+    """Return a suggested key path as quoted, dotted text, with a remark if it lies in a parent of `section`.
+
+    Without the remark "(outside …)", such a suggestion would read like the key as the user wrote it.
+    """
+    depth = len(path) - 1
+    is_outside = depth < len(section) and path[:-1] == section[:depth]
+    return repr(".".join(path)) + (f" (outside '{section[depth]}')" if is_outside else "")
+
+
+def _best_matches(written: _KeyPath, section: _KeyPath, paths: list[_KeyPath]) -> list[_KeyPath]:
+    """Return up to three of the `paths` that the unknown key, `written` inside `section`, most likely means.
+
+    The best match in the key's own section comes last. Before it come the nearest of any better matches.
+    """
+
+    def similarity(path: _KeyPath) -> float:
+        """Return how alike the path's last key and the unknown key are, from 0 to 1, ignoring case."""
+        return SequenceMatcher(None, written[-1].casefold(), path[-1].casefold()).ratio()
+
+    def rank(path: _KeyPath) -> tuple[float, bool, int, int]:
+        """Return a sort key that is larger for a likelier match.
+
+        It is (similarity, whether the path has the sections that were written with dots, minus its number of
+        unnamed entries, the number of leading keys that it shares with `section`).
+        """
+        has_the_written_section = path[-len(written) : -1] == written[:-1]
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(path[:-1], section, strict=False))
+        return similarity(path), has_the_written_section, -path.count(_ANY_ENTRY), len(list(shared))
+
+    alike = [path for path in paths if similarity(path) >= _MIN_SIMILARITY]
+    in_section = sorted((path for path in alike if path[:-1] == section + written[:-1]), key=similarity)[-1:]
+    better = [path for path in alike if not in_section or similarity(path) > similarity(in_section[0])]
+    best = max(map(rank, better), default=None)
+    return [*(path for path in better if rank(path) == best), *in_section][:_MAX_SUGGESTIONS]
+
+
+def _setting_paths(model: type[BaseModel], prefix: _KeyPath, section: _KeyPath) -> Iterator[_KeyPath]:
+    """Yield the key path of every setting in `model` and in its nested models, each starting with `prefix`.
+
+    An entry of a list or mapping gets its real name if it lies on the way to `section`, and else "<name>".
+    """
+    for name, field in model.model_fields.items():
+        path = (*prefix, name)
+        yield path
+        if get_origin(field.annotation) in (dict, tuple):
+            is_on_the_way = len(section) > len(path) and section[: len(path)] == path
+            path = (*path, section[len(path)] if is_on_the_way else _ANY_ENTRY)
+        for inner in _models_in(field.annotation):
+            yield from _setting_paths(inner, path, section)
+
+
+def _paths_in_holders(paths: list[_KeyPath], section: _KeyPath) -> list[_KeyPath]:
+    """Return the key paths of a run's settings under the section's `sweep` or `settings`, if it has one."""
+    of_a_run = [path[2:] for path in paths if path[:2] == ("runs", _ANY_ENTRY)]
+    holders = [(*section, name) for name in _RUN_SETTING_HOLDERS if (*section, name) in paths]
+    return [(*holder, *setting) for holder in holders for setting in of_a_run]
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    """Yield each pydantic model in a type annotation, such as `Run` in `dict[str, Run]`."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def _as_nested_yaml(path: _KeyPath) -> str:
+    """Return a key path as nested YAML, such as `prior: {std: …}` for ("prior", "std")."""
+    return f"{path[0]}: {{{_as_nested_yaml(path[1:])}}}" if len(path) > 1 else f"{path[0]}: …"
