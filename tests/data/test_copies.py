@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from studies import bars
 
 from pacsmooth.data.groups.copies import copy_groups
-from pacsmooth.data.groups.neighbours import ALL_PAIRS, nearest
+from pacsmooth.data.groups.neighbours import MOST_FOR_ALL_PAIRS, nearest_neighbours
 
 ALTERATIONS = {
     "exact": lambda images: images,
@@ -162,14 +162,16 @@ def test_the_fewest_images(count):
 def test_neighbours_of_few_points_are_exact():
     points = np.random.default_rng(0).integers(2**16, size=(300, 64), dtype=np.uint16)
     truth = cdist(points, points, "sqeuclidean")
-    others, distances = nearest(points, 5)
+    others, distances = nearest_neighbours(points, 5)
     assert np.array_equal(others, truth.argsort(kind="stable")[:, 1:6])
     assert np.array_equal(distances, np.sort(truth)[:, 1:6])
 
 
 def test_close_neighbours_of_many_points_are_found():
     random = np.random.default_rng(0)
-    points = random.integers(-1000, 1000, (ALL_PAIRS, 30))
-    others, _ = nearest(np.int16(np.vstack([points, points + random.integers(-50, 50, points.shape)])), 5)
-    assert np.array_equal(others[ALL_PAIRS:, 0], np.arange(ALL_PAIRS))
+    points = random.integers(-1000, 1000, (MOST_FOR_ALL_PAIRS, 30))
+    others, _ = nearest_neighbours(
+        np.int16(np.vstack([points, points + random.integers(-50, 50, points.shape)])), 5
+    )
+    assert np.array_equal(others[MOST_FOR_ALL_PAIRS:, 0], np.arange(MOST_FOR_ALL_PAIRS))
     assert all(len(set(row)) == 5 for row in others)

@@ -132,7 +132,7 @@ def leave(target, content, tag="0"):
 
 def await_bytes(target, size):
     deadline = time.monotonic() + 60
-    while download.kept_bytes(target) < size:
+    while download.resumable_bytes(target) < size:
         assert time.monotonic() < deadline
         time.sleep(0.01)
 

@@ -146,7 +146,7 @@ def test_frames_that_are_numbered_straight_through_are_grouped_by_their_order():
 
 
 def test_large_sets_are_tested_on_a_sample_and_grouped_whole(monkeypatch):
-    monkeypatch.setattr("pacsmooth.data.groups.keys.MOST_QUERIES", 100)
+    monkeypatch.setattr("pacsmooth.data.groups.evidence.MOST_QUERIES", 100)
     images, labels, animal = herd(animals=100)
     assert np.array_equal(found(images, labels, tag=animal).ids, joined([animal]))
     images, scene = pans()

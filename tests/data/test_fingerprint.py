@@ -53,7 +53,7 @@ def test_idx_images_cover_their_labels(tmp_path):
     assert len(seen) == 2
 
 
-def test_the_cache_spares_reading_and_never_goes_stale(pets, tmp_path, monkeypatch):
+def test_the_cache_saves_reading_and_never_goes_stale(pets, tmp_path, monkeypatch):
     monkeypatch.setattr("pacsmooth.fingerprints.digests.SETTLE_SECONDS", 0)
     cache, path = tmp_path / "cache", pets / "cat/0.png"
     first = fingerprint(str(pets), cache)

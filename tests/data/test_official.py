@@ -15,7 +15,8 @@ import numpy as np
 import pytest
 
 from pacsmooth.data.dataset import FILES
-from pacsmooth.data.official import cifar, download
+from pacsmooth.data.files import cifar_batches
+from pacsmooth.data.official import download
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.official.fetching import fetch
 from pacsmooth.runtime.errors import InputError
@@ -210,7 +211,9 @@ def python2_batch(images, labels):
 def cifar_files(tmp_path, version):
     """A tiny CIFAR-10's unpacked folder and archive, and the checksums of both."""
     files = {}
-    for name, images, labels in zip(cifar.BATCHES, np.split(PHOTOS, 6), np.split(LABELS, 6), strict=True):
+    for name, images, labels in zip(
+        cifar_batches.BATCHES, np.split(PHOTOS, 6), np.split(LABELS, 6), strict=True
+    ):
         if version == "binary":
             files[f"{name}.bin"] = np.column_stack([labels, images.reshape(2, -1)]).tobytes()
         else:
@@ -252,7 +255,7 @@ def pickled(rows=ROWS, labels=None):
 
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_a_cifar_batch_in_either_memory_order(order):
-    batch = cifar.read_batch("data_batch_1", pickled(np.asarray(ROWS, order=order)))
+    batch = cifar_batches.read_batch("data_batch_1", pickled(np.asarray(ROWS, order=order)))
     np.testing.assert_array_equal(batch.images, PHOTOS, strict=True)
     np.testing.assert_array_equal(batch.labels, LABELS)
 
@@ -278,12 +281,12 @@ def test_a_cifar_batch_in_either_memory_order(order):
 )
 def test_a_cifar_batch_of_another_form_is_refused(name, content, cause):
     with pytest.raises(InputError, match=f"{name} is not a CIFAR-10 batch: .*{cause}.*Replace it"):
-        cifar.read_batch(name, content)
+        cifar_batches.read_batch(name, content)
 
 
 def test_a_cifar_batch_cannot_run_code(tmp_path):
     with pytest.raises(InputError, match=r"asks to run os\.mkdir"):
-        cifar.read_batch("data_batch_1", f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode())
+        cifar_batches.read_batch("data_batch_1", f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode())
     assert not (tmp_path / "ran").exists()
 
 

@@ -1,1 +1,1 @@
-"""Data sets: finding them, converting them once to uint8, and memory-mapping the result."""
+"""Data sets: finding them, converting them once to uint8, grouping related images, and splitting them."""

@@ -1,6 +1,6 @@
 """A converted data set, and its form on disk."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -18,24 +18,30 @@ Labels = NDArray[np.int64]
 Array = NDArray[Any]
 Shape = tuple[int, int, int]
 
-# Format 2 is that of data which the network enlarges. All others are still written in format 1.
-FORMAT = 2
+# Data whose images the network enlarges are written in format 2, and all other data in format 1.
+_FORMAT = 2
 DESCRIPTION = "dataset.json"
-FILES = (DESCRIPTION, "train-images.npy", "train-labels.npy", "test-images.npy", "test-labels.npy")
-CHUNK_BYTES = 2**24
-# A file of its own, so that the data's other files and their hashes do not depend on any wording.
+FILES = (
+    DESCRIPTION,
+    "train-images.npy",
+    "train-labels.npy",
+    "test-images.npy",
+    "test-labels.npy",
+)
+# The notes have their own file, so that the hashes of the data's other files depend on no wording.
 NOTES = "notes.json"
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The shape in which images get their noise, and whether those of another size are resized or refused."""
+    """How an image is prepared before the noise is added, and the shape that it then has."""
 
     channels: int
     height: int
     width: int
+    # Whether an image of another size is resized. Otherwise it is refused.
     resize: bool
-    # The shape that the network enlarges them to, after the noise.
+    # The shape that the network enlarges the images to, after the noise.
     enlarged: Shape | None = None
     # What was done to the files before the noise, such as "shrunk".
     changed: str | None = None
@@ -44,19 +50,22 @@ class Preprocessing:
 
     @property
     def shape(self) -> Shape:
+        """The (channels, height, width) in which an image gets its noise."""
         return self.channels, self.height, self.width
 
     @property
     def network_shape(self) -> Shape:
-        """The shape that the network's first layer takes."""
+        """The (C, H, W) that the network's first layer takes, after any enlarging."""
         return self.enlarged or self.shape
 
     def to_json(self) -> Json:
+        """Return the fields as a JSON object, without those that are None."""
         given = {key: value for key, value in asdict(self).items() if value is not None}
         return given | ({"enlarged": list(self.enlarged)} if self.enlarged else {})
 
     @classmethod
     def from_json(cls, record: Json) -> Self:
+        """Parse what `to_json` returned, or raise InputError if it is damaged."""
         try:
             return TypeAdapter(cls).validate_python(record)
         except ValidationError:
@@ -65,7 +74,7 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class Description:
-    """All about a data set but its examples."""
+    """A data set's classes, its preprocessing, and its numbers of training and test examples."""
 
     classes: list[str]
     preprocessing: Preprocessing
@@ -74,6 +83,7 @@ class Description:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read the description from a data set's dataset.json."""
         record = read_json(path)
         preprocessing = Preprocessing.from_json(record["preprocessing"])
         return cls(record["classes"], preprocessing, record["train"], record["test"])
@@ -81,6 +91,8 @@ class Description:
 
 @dataclass(frozen=True)
 class Examples:
+    """Images of shape (n, C, H, W), with the class index of each."""
+
     images: Pixels
     labels: Labels
 
@@ -90,12 +102,13 @@ class Examples:
 
 @dataclass(frozen=True)
 class Notes:
-    """What the reader of a source decided or left out, kept with the data for certificates to carry."""
+    """Sentences on what the reader of a source decided or left out, which certificates repeat."""
 
     sentences: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Read the notes in a data set's folder. They are empty if the folder has no notes.json."""
         if not (path := folder / NOTES).exists():
             return cls()
         match read_json(path):
@@ -104,6 +117,7 @@ class Notes:
         raise InputError(f"{path} is damaged. Delete {folder} to convert the data again.")
 
     def write(self, folder: Path) -> None:
+        """Write notes.json into a data set's folder, or remove that file if there are no sentences."""
         if self == Notes():
             (folder / NOTES).unlink(missing_ok=True)
         else:
@@ -112,6 +126,8 @@ class Notes:
 
 @dataclass(frozen=True)
 class Dataset:
+    """A converted data set: its training part, its test part, and the names of its classes by index."""
+
     train: Examples
     test: Examples
     classes: tuple[str, ...]
@@ -120,21 +136,21 @@ class Dataset:
 
     @property
     def labels(self) -> Labels:
-        """Those of the training part, and then those of the test part."""
+        """The labels of the training part, followed by the labels of the test part."""
         return np.concatenate([self.train.labels, self.test.labels])
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """Memory-map, read-only, what `write_dataset` wrote."""
+        """Open the data set that `write_dataset` stored in `folder`, with its images mapped read-only."""
         record = read_json(folder / DESCRIPTION)
         cure = f"Delete {folder} to convert the data again."
-        check_format(folder / DESCRIPTION, record.get("format"), FORMAT)
+        check_format(folder / DESCRIPTION, record.get("format"), _FORMAT)
         try:
             preprocessing = Preprocessing.from_json(record["preprocessing"])
             train, test = (
                 Examples(
-                    _load(folder / f"{part}-images.npy", np.uint8, (record[part], *preprocessing.shape)),
-                    np.array(_load(folder / f"{part}-labels.npy", np.int64, (record[part],))),
+                    _map_array(folder / f"{part}-images.npy", np.uint8, (record[part], *preprocessing.shape)),
+                    np.array(_map_array(folder / f"{part}-labels.npy", np.int64, (record[part],))),
                 )
                 for part in ("train", "test")
             )
@@ -143,7 +159,8 @@ class Dataset:
             raise InputError(f"The data in {folder} are damaged ({error}). {cure}") from None
 
 
-def _load(path: Path, dtype: type[np.generic], shape: tuple[int, ...]) -> Array:
+def _map_array(path: Path, dtype: type[np.generic], shape: tuple[int, ...]) -> Array:
+    """Memory-map a .npy file read-only, or raise ValueError if it has another dtype or shape."""
     array = np.lib.format.open_memmap(path, mode="r")
     if array.dtype != dtype or array.shape != shape:
         raise ValueError(f"{path.name} holds {array.dtype} {array.shape}, not {dtype.__name__} {shape}")
@@ -158,8 +175,12 @@ def write_dataset(
     preprocessing: Preprocessing,
     notes: Notes | None = None,
 ) -> Dataset:
-    """Store each part's images, which may come one by one, and labels. The record comes last."""
-    version = FORMAT if preprocessing.enlarged else 1
+    """Store a data set in `folder`, and return it as opened from there.
+
+    `train` and `test` are each (images, labels), and the images may come one by one. dataset.json is
+    written last, so a folder that has that file is complete.
+    """
+    version = _FORMAT if preprocessing.enlarged else 1
     record: Json = {"format": version, "classes": classes, "preprocessing": preprocessing.to_json()}
     with ExitStack() as stack:
         for part, (images, labels) in {"train": train, "test": test}.items():
@@ -176,9 +197,3 @@ def write_dataset(
     (notes or Notes()).write(folder)
     write_json(folder / DESCRIPTION, record)
     return Dataset.open(folder)
-
-
-def chunks(array: Array) -> Iterator[Array]:
-    """Slices along the first axis, each small enough to copy."""
-    step = max(1, CHUNK_BYTES // max(1, array[:1].nbytes))
-    return (array[start : start + step] for start in range(0, len(array), step))

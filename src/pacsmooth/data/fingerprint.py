@@ -3,63 +3,78 @@
 from itertools import combinations, islice
 from pathlib import Path
 
-from pacsmooth.data.files.archives import Tree, table_names
-from pacsmooth.data.names import is_idx, is_table
-from pacsmooth.data.sources import example_files, holds_batches, holds_idx, idx_pair, locate, unreadable, walk
-from pacsmooth.data.tables.manifest import open_table_file, read_manifest
+from pacsmooth.data.names import is_batch, is_batch_meta, is_idx, is_image, is_table
+from pacsmooth.data.sources import (
+    FileTree,
+    as_input_error,
+    holds_batches,
+    holds_idx,
+    idx_pair,
+    list_folder,
+    locate,
+)
+from pacsmooth.data.tables.folder_tables import candidate_tables
+from pacsmooth.data.tables.formats import open_table_file
+from pacsmooth.data.tables.manifest import read_manifest
 from pacsmooth.data.tables.table import Roles
 from pacsmooth.fingerprints.digests import Digests
 from pacsmooth.runtime.files import hash_file, hash_json
 
-# At most this many hashes are made of fewer than all the tables, beginning with the fewest.
-MOST_SUBSETS = 32
+# At most this many further hashes cover only a subset of a folder's tables, the smallest subsets first.
+_MOST_SUBSETS = 32
 
 
 def fingerprints(path: str, roles: Roles, cache: Path | None = None) -> list[str]:
-    """The SHA-256 of a source's content, wherever it lies. `cache` is a folder for remembered digests.
+    """Return SHA-256 hashes of a source's content, which do not depend on where the source lies.
 
-    The first hash covers all of a folder's tables. Those after it cover only some, as the hashes do that
-    earlier releases stored.
+    The first hash covers all of a folder's tables. Any later ones cover only subsets of the tables, as the
+    hashes that earlier releases stored do. `cache` is a folder in which results are remembered.
     """
     try:
         files = files_that_count(locate(path), roles)
         digests = Digests(cache and cache / "sources.json")
-        found = digests.remembered(
-            hash_json([path, list(files), "all"]), files.values(), lambda: _digests(files)
+        hashes = digests.remembered(
+            hash_json([path, list(files), "all"]), files.values(), lambda: " ".join(_hash_files(files))
         )
         digests.save()
-        return found.split()
+        return hashes.split()
     except OSError as error:
-        raise unreadable(error, path) from None
+        raise as_input_error(error, path) from None
 
 
 def files_that_count(path: Path, roles: Roles) -> dict[str, Path]:
-    """A source's files, by the name that is hashed with each. The source's own name is left out."""
+    """Return the files that a source's content hash covers, each under the name that is hashed with it.
+
+    The source's own name is no part of those names, so that the source can be renamed.
+    """
     if path.is_dir():
-        files = walk(path)
-        tables = (
-            [] if holds_idx(files) or holds_batches(files) else table_names(Tree(path, list(files), files))
-        )
-        return example_files(files) | {name: files[name] for name in tables}
+        files = list_folder(path)
+        if holds_batches(files):
+            return {name: file for name, file in files.items() if is_batch(name) or is_batch_meta(name)}
+        tables = [] if holds_idx(files) else candidate_tables(FileTree(path, list(files), files))
+        images = [name for name in files if is_image(name) or is_idx(name)]
+        return {name: files[name] for name in [*images, *tables]}
     if is_idx(path.name):
         return dict(zip(("", "labels"), idx_pair(path).values(), strict=True))
-    return {"": path} | (_listed_files(path, roles) if is_table(path.name) else {})
+    return {"": path} | (_images_listed_in(path, roles) if is_table(path.name) else {})
 
 
-def _listed_files(path: Path, roles: Roles) -> dict[str, Path]:
+def _images_listed_in(path: Path, roles: Roles) -> dict[str, Path]:
+    """Return the image files that a table lists, by row index, or by path if they had to be searched for."""
     table, finder, part = open_table_file(path, roles)
     if table.image_columns:
         return {}
     manifest = read_manifest(table, finder, part, roles)
-    # The folder where an image was found can give its part, and the table does not hold that.
-    keys = manifest.examples.names if manifest.searched else map(str, manifest.indices)
+    # The folder in which a search found an image can give its part, and the table does not hold that folder.
+    keys = manifest.examples.names if manifest.was_searched else map(str, manifest.rows)
     return {key: path.parent / file for key, file in zip(keys, manifest.examples.names, strict=True)}
 
 
-def _digests(files: dict[str, Path]) -> str:
+def _hash_files(files: dict[str, Path]) -> list[str]:
+    """Return one hash of all the files, followed by hashes that each leave out some of the tables."""
     digests = {name: hash_file(path) for name, path in files.items()}
     if list(digests) == [""]:
-        return digests[""]
+        return [digests[""]]
     tables = {name: digests.pop(name) for name in files if is_table(name)}
     subsets = (dict(subset) for size in range(len(tables)) for subset in combinations(tables.items(), size))
-    return " ".join(hash_json(digests | subset) for subset in [tables, *islice(subsets, MOST_SUBSETS)])
+    return [hash_json(digests | subset) for subset in [tables, *islice(subsets, _MOST_SUBSETS)]]

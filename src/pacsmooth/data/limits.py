@@ -13,6 +13,7 @@ MAX_MEMBERS = 5_000_000
 
 
 def check_pixels(name: str, height: int, width: int) -> None:
+    """Raise InputError if an image of this size has more than `MAX_PIXELS` pixels."""
     if height * width > MAX_PIXELS:
         raise InputError(
             f"{name}: {height:,}×{width:,} is past the limit of {MAX_PIXELS:,} pixels an image. "
@@ -21,5 +22,6 @@ def check_pixels(name: str, height: int, width: int) -> None:
 
 
 def check_bytes(what: str, size: int, limit: int, cure: str) -> None:
+    """Raise InputError if `size` exceeds `limit`, with a message that runs from `what` to `cure`."""
     if size > limit:
         raise InputError(f"{what} {size / GIB:,.1f} GiB, past the limit of {limit / GIB:,.0f} GiB. {cure}")

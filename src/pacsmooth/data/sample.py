@@ -1,6 +1,9 @@
-"""What may be certified: one image of each group that the network never saw, and a second sample by image.
+"""Choosing the examples that are certified: one image of each unseen group, and a second sample by image.
 
-The first is true if the groups are independent, and the second if the images are. A bound covers both.
+A bound from the sample by group is true if the groups are independent, and one from the sample by image is
+true if the images are. A certificate prints the larger ("Two readings" in docs/certificate.md).
+
+*Reserved* examples are kept out of both samples, so that they can choose σ or the number of trials.
 """
 
 from collections import Counter
@@ -10,29 +13,31 @@ from typing import Self
 
 import numpy as np
 
-from pacsmooth.data.groups.groups import FEWEST_EXAMPLES, Groups, group_places
-from pacsmooth.data.split import random_keys
+from pacsmooth.data.groups.groups import FEWEST_EXAMPLES, Groups, first_occurrences, group_ranks
+from pacsmooth.data.split import pool_and_ranks
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.split import Split
 
-# Leaving out this share of the groups cannot move a loss by more.
-HARMLESS_SHARE = 0.01
+# Leaving out this share of the groups cannot move a loss by more than this.
+_HARMLESS_SHARE = 0.01
 
+# These are the reasons for leaving an image out, in the words of a certificate.
 COPY_OF_SEEN = "as copies of training images"
 RELATED_TO_SEEN = "as related to training images"
 INHERITED = "as the weights were trained on them or on their groups"
-STEERED = "as they chose σ or the number of trials"
-RELATED_TO_STEERED = "as related to images that did so"
-COPY = "as copies of other certified images"
+_RESERVED = "as they chose σ or the number of trials"
+_RELATED_TO_RESERVED = "as related to images that did so"
+_COPY_OF_CERTIFIED = "as copies of other certified images"
+
 SPLIT_BY_GROUP = "Split the data by group, and train the model again."
-IF_ALIKE = (
+_MOSTLY_COPIES_CURE = (
     "Nearly all the images are copies of a few. If they are separate things that look alike, such as "
     "parts on a rig, give --group none (in a config, the source's `group`), which keeps apart those of "
     "several classes."
 )
-IF_DIVIDED = (
+_FEW_BY_IMAGE_CURE = (
     "The split that trained the weights divided these images by group, so too few of them can bound the "
     "risk by image. Add images that were not among that run's data, or train without those weights."
 )
@@ -40,75 +45,95 @@ IF_DIVIDED = (
 
 @dataclass(frozen=True)
 class LeftOut:
+    """An example that is not certified, and the reason."""
+
     example: int
     reason: str
-    # The example that it is a copy of, or related to.
+    # The example that this one is a copy of or is related to, or else this one itself.
     because_of: int
 
 
 @dataclass(frozen=True)
 class Readings:
-    """Two samples of one length. A trial that draws a place takes the image that each has there."""
+    """The sample by group and the sample by image, as arrays of example indices of the same length.
+
+    A trial draws a position, and each reading takes the image that its own sample has at that position.
+    """
 
     by_group: np.ndarray
     by_image: np.ndarray
-    # The places whose image trained weights from which no sample by image was kept. They count as losses.
+    # This marks the positions whose image by image trained the weights. They count as losses. That happens
+    # only where no sample by image was kept out of the training.
     is_forfeited: np.ndarray
 
     @classmethod
     def same(cls, examples: np.ndarray) -> Self:
+        """Return readings in which the sample by group and the sample by image are both `examples`."""
         return cls(examples, examples, np.zeros(len(examples), bool))
 
     @property
     def differs(self) -> np.ndarray:
+        """A mask of the positions at which the two samples hold different images."""
         return np.asarray(self.by_group != self.by_image)
 
     @property
     def both(self) -> np.ndarray:
-        """The sample by group, followed by the sample by image unless that is the same."""
+        """The sample by group, followed by the sample by image unless the two are equal."""
         return np.concatenate([self.by_group, self.by_image]) if self.differs.any() else self.by_group
 
-    def needs_own_trial(self, places: np.ndarray) -> np.ndarray:
-        """For trials on these places, whether the reading by image must cast votes of its own."""
-        return np.asarray((self.differs & ~self.is_forfeited)[places])
+    def needs_own_trial(self, positions: np.ndarray) -> np.ndarray:
+        """Return for each position whether the reading by image must cast votes of its own there.
+
+        It need not where it shares the image with the reading by group, or counts a loss in any case.
+        """
+        return np.asarray((self.differs & ~self.is_forfeited)[positions])
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Indices of examples. A sample by group takes one image of each group, at random, in random order."""
+    """The indices of the examples that a run certifies, and an account of those that it leaves out.
+
+    A sample by group takes one random image of each group, in random order.
+    """
 
     overall: Readings
-    # For bounds by class: one image from each group for each class that it holds.
+    # Bounds by class take one image from each group for each class that the group holds.
     by_class: Readings
-    # Of the test part, less the groups that the training part has.
+    # One image of each group in the test part that neither the training part nor the starting weights share.
     test: np.ndarray
-    # All the images of the groups in `examples`.
+    # All the images of the certified groups.
     members: np.ndarray
     left_out: list[LeftOut]
-    # Whether the groups that the network has seen are unlike those that are left.
+    # Whether the groups that the network has seen differ in size from the groups that are left.
     is_lopsided: bool
     # The most tries that the record of the starting weights counts on any of the certified images.
     earlier_tries: int
 
     @property
     def examples(self) -> np.ndarray:
+        """The indices of the sample by group, which has one image of each certified group."""
         return self.overall.by_group
 
     @property
     def reasons(self) -> dict[str, int]:
-        """The number of images that were left out, by reason."""
+        """The number of images that were left out, for each reason."""
         return dict(Counter(each.reason for each in self.left_out))
 
     def check(self, groups: Groups, if_small: str = "Add data.", if_leaky: str = SPLIT_BY_GROUP) -> None:
-        """Refuse a sample that is too small, or not typical, with the cure for its cause."""
-        reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in self.reasons.items())
+        """Raise InputError if the sample is too small, or if its groups would not stand for new ones.
+
+        The message gives the cure `if_small` for a lack of data, and `if_leaky` for a split that cuts groups.
+        """
+        counts = self.reasons
+        reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in counts.items())
         if len(self.examples) < FEWEST_EXAMPLES:
-            images = f" groups of {len(self.members):,} images" * (len(self.members) > len(self.examples))
-            cure = if_leaky if RELATED_TO_SEEN in self.reasons else if_small
+            is_grouped = len(self.members) > len(self.examples)
+            images = f" groups of {len(self.members):,} images" if is_grouped else ""
+            cure = if_leaky if RELATED_TO_SEEN in counts else if_small
             if len(np.unique(groups.copies)) < min(FEWEST_EXAMPLES, len(groups.copies) / 2):
-                cure = IF_ALIKE
+                cure = _MOSTLY_COPIES_CURE
             elif len(np.unique(groups.ids[self.members])) >= FEWEST_EXAMPLES:
-                images, cure = "", IF_DIVIDED
+                images, cure = "", _FEW_BY_IMAGE_CURE
             raise InputError(
                 f"Too few examples for a useful bound: S has {len(self.examples)}{images}, and needs "
                 f"at least {FEWEST_EXAMPLES} (thousands for a tight bound).{reasons} {cure} "
@@ -123,155 +148,181 @@ class Sample:
 
 
 def sample_of(
-    groups: Groups, labels: np.ndarray, train: int, settings: Split, split: Arrays, spared: Sequence[int] = ()
+    groups: Groups,
+    labels: np.ndarray,
+    train_size: int,
+    settings: Split,
+    split: Arrays,
+    also_reserved: Sequence[int] = (),
 ) -> Sample:
-    """`train` is the size of the training part. `spared` are examples to leave out beyond the split's own."""
-    ids, none = groups.ids, np.zeros(0, np.int64)
-    is_inherited = np.isin(ids, ids[split.get("inherited", none)])
+    """Choose the examples to certify from a split's S: one of each group that is neither seen nor reserved.
+
+    `split` holds a prior's arrays of indices, with the reserved examples under the key "spared".
+    `also_reserved` lists further examples that chose σ or the number of trials.
+    """
+    ids, empty = groups.ids, np.zeros(0, np.int64)
+    inherited = split.get("inherited", empty)
+    is_inherited = np.isin(ids, ids[inherited])
     candidates = split["sample"][~is_inherited[split["sample"]]]
-    steering = np.union1d(split.get("spared", none), np.array(spared, np.int64))
-    is_seen, is_steered = (np.isin(ids[candidates], ids[each]) for each in (split["share"], steering))
-    members = candidates[~is_seen & ~is_steered]
+    reserved = np.union1d(split.get("spared", empty), np.array(also_reserved, np.int64))
+    is_seen, is_reserved = (np.isin(ids[candidates], ids[each]) for each in (split["share"], reserved))
+    members = candidates[~is_seen & ~is_reserved]
 
-    pool, keys = random_keys(train, len(ids) - train, settings)
-    places = group_places(ids[members], keys[members - pool[0]])
-    picks = np.argsort(Stream(("pick", settings.seed)).permutation(len(pool)))[members - pool[0]]
-    examples = members[_lowest_pick_of_each(places, picks)]
-    by_class = members[_lowest_pick_of_each(places * (labels.max() + 1) + labels[members], picks)]
+    pool, pool_ranks = pool_and_ranks(train_size, len(ids) - train_size, settings)
+    ranks = group_ranks(ids[members], pool_ranks[members - pool[0]])
+    lots = np.argsort(Stream(("pick", settings.seed)).permutation(len(pool)))[members - pool[0]]
+    examples = members[_argmin_by_group(ranks, lots)]
+    by_class = members[_argmin_by_group(ranks * (labels.max() + 1) + labels[members], lots)]
 
-    tested = np.arange(train, len(ids))
-    tested = tested[~np.isin(ids[tested], ids[:train]) & ~is_inherited[tested]]
-    test_picks = Stream(("pick for the test", settings.seed)).permutation(len(tested))
-    test = tested[_lowest_pick_of_each(ids[tested], test_picks)]
+    test_members = np.arange(train_size, len(ids))
+    test_members = test_members[~np.isin(ids[test_members], ids[:train_size]) & ~is_inherited[test_members]]
+    test_lots = Stream(("pick for the test", settings.seed)).permutation(len(test_members))
+    test = test_members[_argmin_by_group(ids[test_members], test_lots)]
 
     left_out = [LeftOut(each, INHERITED, each) for each in np.setdiff1d(split["sample"], candidates).tolist()]
-    left_out += _touching(groups, candidates[is_seen], split["share"], COPY_OF_SEEN, RELATED_TO_SEEN)
-    left_out += [LeftOut(example, STEERED, example) for example in steering.tolist()]
-    beside_steering = np.setdiff1d(candidates[is_steered & ~is_seen], steering)
-    left_out += _touching(groups, beside_steering, steering, RELATED_TO_STEERED, RELATED_TO_STEERED)
-    left_out += _copies(groups, np.concatenate([examples, np.setdiff1d(members, examples)]))
+    left_out += _left_out_relatives(
+        groups, candidates[is_seen], split["share"], COPY_OF_SEEN, RELATED_TO_SEEN
+    )
+    left_out += [LeftOut(each, _RESERVED, each) for each in reserved.tolist()]
+    relatives = np.setdiff1d(candidates[is_reserved & ~is_seen], reserved)
+    left_out += _left_out_relatives(groups, relatives, reserved, _RELATED_TO_RESERVED, _RELATED_TO_RESERVED)
+    left_out += _left_out_copies(groups, np.concatenate([examples, np.setdiff1d(members, examples)]))
 
     overall, classes = Readings.same(examples), Readings.same(by_class)
     if "by_image" in split:
-        shuffled = _unsteered(ids, split["by_image"], steering, Stream(("by image", settings.seed)))
+        stream = Stream(("by image", settings.seed))
+        shuffled = _shuffled_without_reserved(ids, split["by_image"], reserved, stream)
         is_single = np.bincount(ids)[ids] == 1
-        pairs = (
-            _paired(examples, shuffled, is_single),
-            _paired_within_classes(by_class, shuffled, is_single, labels),
+        pairs = _align(examples, shuffled, is_single), _align_by_class(by_class, shuffled, is_single, labels)
+        trained = np.union1d(split["share"], split.get("seen", empty))
+        overall, classes = (
+            Readings(by_group, by_image, np.isin(by_image, trained)) for by_group, by_image in pairs
         )
-        trained = np.union1d(split["share"], split.get("seen", none))
-        overall, classes = (Readings(*pair, np.isin(pair[1], trained)) for pair in pairs)
     tries = int(split["tries"][overall.both].max(initial=0)) if "tries" in split else 0
     # The earlier split cut through a group if the record of the starting weights knows only a part of it.
-    cut_off = np.setdiff1d(pool[is_inherited[pool]], split.get("inherited", none))
+    cut_off = np.setdiff1d(pool[is_inherited[pool]], inherited)
     is_lopsided = _is_lopsided(ids, np.append(candidates[is_seen], cut_off), candidates[~is_seen])
     return Sample(overall, classes, test, members, left_out, is_lopsided, tries)
 
 
 def first_of_each_group(ids: np.ndarray, examples: np.ndarray) -> np.ndarray:
-    """Of spared examples, these are the only ones that may choose σ or the number of trials."""
+    """Return, sorted, the first of `examples` from each group. `ids` gives every example's group.
+
+    Of the reserved examples, only these may choose σ or the number of trials.
+    """
     return np.sort(examples[np.unique(ids[examples], return_index=True)[1]])
 
 
-def _unsteered(ids: np.ndarray, pool: np.ndarray, steering: np.ndarray, stream: Stream) -> np.ndarray:
-    """The pool in random order, without the `steering` images, which chose σ or the number of trials.
-
-    Only the first image of a group makes those choices. Leaving out just those would give large groups more
-    weight, so the same share of the images that are not first in their groups is left out too.
-    """
-    firsts, steered = first_of_each_group(ids, pool), first_of_each_group(ids, steering)
-    later = np.setdiff1d(pool, firsts)
-    count = round(len(later) * np.isin(firsts, steered).sum() / max(1, len(firsts)))
-    kept = np.setdiff1d(
-        pool, np.union1d(steered, later[stream.child("spared").permutation(len(later))[:count]])
-    )
-    return np.asarray(kept[stream.permutation(len(kept))])
-
-
-def _paired(
-    by_group: np.ndarray, shuffled: np.ndarray, is_single: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Both samples at one length, with the same image in as many places as can be, so that they share trials.
-
-    Only images that are in both, and are related to none, trade places. Both orders treat all of those alike,
-    so the sample by image stays uniformly random.
-    """
-    count, by_image = min(len(by_group), len(shuffled)), shuffled.copy()
-    common = by_group[is_single[by_group] & np.isin(by_group, shuffled)]
-    places = np.flatnonzero(np.isin(shuffled, common))
-    matched = places[places < count]
-    matched = matched[np.isin(by_group[matched], common)]
-    by_image[matched] = by_group[matched]
-    by_image[np.setdiff1d(places, matched)] = common[~np.isin(common, by_group[matched])]
-    return by_group[:count], by_image[:count]
-
-
-def _paired_within_classes(
-    by_group: np.ndarray, shuffled: np.ndarray, is_single: np.ndarray, labels: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """As `_paired`, with the same class in each place."""
-    by_image = np.full(len(by_group), -1)
-    for label in np.unique(labels[by_group]):
-        places = np.flatnonzero(labels[by_group] == label)
-        _, own = _paired(by_group[places], shuffled[labels[shuffled] == label], is_single)
-        by_image[places[: len(own)]] = own
-    return by_group[by_image >= 0], by_image[by_image >= 0]
-
-
 def left_out_csv(sample: Sample, groups: Groups) -> str:
-    """Each image that was left out, the reason, and the image that it is a copy of or related to."""
+    """Return CSV text that lists each left-out image, the reason, and the image that caused it."""
     import pandas as pd
 
     from pacsmooth.runtime.files import to_csv
 
-    def name(example: int) -> str:
+    def name_of(example: int) -> str:
+        """Return the source's name for the example of this index, or else "example N"."""
         return groups.names[example] if groups.names else f"example {example}"
 
     rows = [
-        (name(each.example), each.reason, "" if each.because_of == each.example else name(each.because_of))
-        for each in sample.left_out
+        (name_of(row.example), row.reason, "" if row.because_of == row.example else name_of(row.because_of))
+        for row in sample.left_out
     ]
     return to_csv(pd.DataFrame(rows, columns=["image", "left out", "because of"]))
 
 
-def _is_lopsided(ids: np.ndarray, of_seen_groups: np.ndarray, others: np.ndarray) -> bool:
-    """Whether seen and unseen groups differ in size, both in all the data and among these untrained images.
+def _shuffled_without_reserved(
+    ids: np.ndarray, pool: np.ndarray, reserved: np.ndarray, stream: Stream
+) -> np.ndarray:
+    """Return the pool in random order, without the images that chose σ or the number of trials.
 
-    A split by image does that to groups of unequal size, and size may go with difficulty. Images that leaked
-    from a split by group change only the first size, and a split of equal groups only the second.
+    Only the first image of a reserved group makes those choices. Leaving out just those would give large
+    groups more weight, so the same share of the images that are not first in their groups is left out too.
     """
-    seen, unseen = np.unique(ids[of_seen_groups]), np.unique(ids[others])
-    if not 0 < HARMLESS_SHARE * len(unseen) < len(seen):
+    firsts, choosers = first_of_each_group(ids, pool), first_of_each_group(ids, reserved)
+    later = np.setdiff1d(pool, firsts)
+    count = round(len(later) * np.isin(firsts, choosers).sum() / max(1, len(firsts)))
+    dropped = later[stream.child("spared").permutation(len(later))[:count]]
+    kept = np.setdiff1d(pool, np.union1d(choosers, dropped))
+    return np.asarray(kept[stream.permutation(len(kept))])
+
+
+def _align(
+    by_group: np.ndarray, shuffled: np.ndarray, is_single: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return (sample by group, sample by image) at one length, with many positions holding the same image.
+
+    Such positions share their trials. The sample by image is the start of `shuffled`, in which only those
+    images trade places that are in both samples and are alone in their group (`is_single`). Both orders
+    treat all such images alike, so the sample by image stays uniformly random.
+    """
+    count, by_image = min(len(by_group), len(shuffled)), shuffled.copy()
+    common = by_group[is_single[by_group] & np.isin(by_group, shuffled)]
+    positions = np.flatnonzero(np.isin(shuffled, common))
+    matched = positions[positions < count]
+    matched = matched[np.isin(by_group[matched], common)]
+    by_image[matched] = by_group[matched]
+    by_image[np.setdiff1d(positions, matched)] = common[~np.isin(common, by_group[matched])]
+    return by_group[:count], by_image[:count]
+
+
+def _align_by_class(
+    by_group: np.ndarray, shuffled: np.ndarray, is_single: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return (sample by group, sample by image) at one length, with the same class at each position.
+
+    `_align` pairs each class on its own. A position is dropped if `shuffled` has run out of its class.
+    """
+    by_image = np.full(len(by_group), -1)
+    for label in np.unique(labels[by_group]):
+        positions = np.flatnonzero(labels[by_group] == label)
+        _, of_class = _align(by_group[positions], shuffled[labels[shuffled] == label], is_single)
+        by_image[positions[: len(of_class)]] = of_class
+    return by_group[by_image >= 0], by_image[by_image >= 0]
+
+
+def _is_lopsided(ids: np.ndarray, in_seen_groups: np.ndarray, in_unseen_groups: np.ndarray) -> bool:
+    """Return whether the groups that the network has seen differ significantly in size from the unseen ones.
+
+    Both arguments after `ids` list untrained images. The sizes must differ both in all the data and among
+    those images. A split by image does that to groups of unequal size, and size may go with difficulty.
+    Images that leaked from a split by group change only the first size, and a split of equal groups only
+    the second.
+    """
+    seen, unseen = np.unique(ids[in_seen_groups]), np.unique(ids[in_unseen_groups])
+    if not 0 < _HARMLESS_SHARE * len(unseen) < len(seen):
         return False
     from scipy.stats import ks_2samp
 
-    sizes = np.bincount(ids), np.bincount(ids[np.append(of_seen_groups, others)])
+    sizes = np.bincount(ids), np.bincount(ids[np.append(in_seen_groups, in_unseen_groups)])
     return all(ks_2samp(each[seen], each[unseen], method="asymp").pvalue < 0.001 for each in sizes)
 
 
-def _lowest_pick_of_each(places: np.ndarray, picks: np.ndarray) -> np.ndarray:
-    """For each place in turn, the position that has it with the lowest pick."""
-    order = np.lexsort((picks, places))
-    return np.asarray(order[np.unique(places[order], return_index=True)[1]])
+def _argmin_by_group(groups: np.ndarray, lots: np.ndarray) -> np.ndarray:
+    """Return for each distinct value of `groups`, in rising order, the position that has its lowest lot."""
+    order = np.lexsort((lots, groups))
+    return np.asarray(order[np.unique(groups[order], return_index=True)[1]])
 
 
-def _touching(
-    groups: Groups, examples: np.ndarray, others: np.ndarray, copy: str, related: str
+def _left_out_relatives(
+    groups: Groups, examples: np.ndarray, causes: np.ndarray, if_copy: str, if_related: str
 ) -> list[LeftOut]:
-    """Each of these examples shares a group with one of the others."""
+    """Return a `LeftOut` for each of `examples`, which names one of `causes` that is in the same group.
+
+    The reason is `if_copy` where the example is a copy of one of `causes`, and otherwise `if_related`.
+    """
     by_copy, by_group = (
-        dict(zip(each[others].tolist(), others.tolist(), strict=True)) for each in (groups.copies, groups.ids)
+        dict(zip(each[causes].tolist(), causes.tolist(), strict=True)) for each in (groups.copies, groups.ids)
     )
     return [
-        LeftOut(example, copy, by_copy[groups.copies[example]])
+        LeftOut(example, if_copy, by_copy[groups.copies[example]])
         if groups.copies[example] in by_copy
-        else LeftOut(example, related, by_group[groups.ids[example]])
+        else LeftOut(example, if_related, by_group[groups.ids[example]])
         for example in examples.tolist()
     ]
 
 
-def _copies(groups: Groups, examples: np.ndarray) -> list[LeftOut]:
-    """Those that are copies of an earlier one among them."""
-    _, first, inverse = np.unique(groups.copies[examples], return_index=True, return_inverse=True)
-    pairs = zip(examples.tolist(), examples[first[inverse]].tolist(), strict=True)
-    return [LeftOut(example, COPY, original) for example, original in pairs if example != original]
+def _left_out_copies(groups: Groups, examples: np.ndarray) -> list[LeftOut]:
+    """Return a `LeftOut` for each of `examples` that is a copy of an earlier one in that array."""
+    originals = examples[first_occurrences(groups.copies[examples])]
+    pairs = zip(examples.tolist(), originals.tolist(), strict=True)
+    return [LeftOut(each, _COPY_OF_CERTIFIED, original) for each, original in pairs if each != original]

@@ -1,123 +1,136 @@
-"""Dividing the examples, group by group, into the prior's share and the sample S."""
+"""Dividing the examples, group by group, into the prior's share and the sample S.
+
+An example is an index, and the test part's examples are numbered after those of the training part. The *pool*
+is the set of examples that S is taken from. docs/certificate.md has the proofs, from "Groups" on.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pacsmooth.data.groups.groups import Groups, group_places
+from pacsmooth.data.groups.groups import Groups, group_ranks
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.split import Split
 
 # A sample by image that was not kept from training is of use if at most this share of it was trained on.
-MOST_FORFEITED = 0.1
+_MOST_FORFEITED = 0.1
 
 
 def split_of(
-    train: int, test: int, split: Split, groups: np.ndarray | None = None, inherited: ArrayLike = ()
+    train_size: int, test_size: int, settings: Split, ids: np.ndarray | None = None, inherited: ArrayLike = ()
 ) -> Arrays:
-    """The indices of the prior's `share`, of the `sample` S, and of any that are `spared` from both.
+    """Return the indices of the prior's "share" and of the "sample" S, split at random by whole groups.
 
-    The test part's examples are numbered after those of the training part. Without `groups`, each is its own.
-    The starting weights have seen the `inherited` examples, whose groups are therefore in every share.
+    `ids` gives each example's group, and without it each example is a group. The starting weights have seen
+    the `inherited` examples, so their groups go into the share. Under `settings.unseen`, the share is all
+    that precedes the pool, and "spared" lists the examples reserved to choose σ or the number of trials.
     """
-    groups = np.arange(train + test) if groups is None else groups
-    pool, keys = random_keys(train, test, split)
-    is_inherited = np.isin(groups[pool], groups[np.asarray(inherited, np.int64)])
-    if not split.unseen:
-        return _of_training_part(
-            group_places(groups[pool], keys - len(pool) * is_inherited), is_inherited, split
-        )
+    ids = np.arange(train_size + test_size) if ids is None else ids
+    pool, ranks = pool_and_ranks(train_size, test_size, settings)
+    is_inherited = np.isin(ids[pool], ids[np.asarray(inherited, np.int64)])
+    if not settings.unseen:
+        inherited_first = ranks - len(pool) * is_inherited
+        return _split_training_part(group_ranks(ids[pool], inherited_first), is_inherited, settings)
     seen = np.arange(pool[0])
-    is_new = ~np.isin(groups[pool], groups[seen]) & ~is_inherited
-    is_spared = np.zeros(len(pool), bool)
-    is_spared[is_new] = group_places(groups[pool][is_new], keys[is_new]) < split.spared
-    return {"share": seen, "sample": pool[~is_spared], "spared": pool[is_spared]}
+    is_new = ~np.isin(ids[pool], ids[seen]) & ~is_inherited
+    is_reserved = np.zeros(len(pool), bool)
+    is_reserved[is_new] = group_ranks(ids[pool][is_new], ranks[is_new]) < settings.spared
+    return {"share": seen, "sample": pool[~is_reserved], "spared": pool[is_reserved]}
 
 
 def split_for_both_readings(
-    train: int, test: int, split: Split, groups: Groups, inheritance: Arrays
+    train_size: int, test_size: int, settings: Split, groups: Groups, inheritance: Arrays
 ) -> Arrays:
-    """As `split_of`, with the sample `by_image` where one is needed. The share then holds none of it.
+    """Return the indices of the prior's "share", of the "sample" S and, if needed, of a sample "by_image".
 
-    `inheritance` is what the record of the starting weights says of these examples.
+    The first two are split by group. A prior that is trained here gets none of the sample by image in its
+    share. `inheritance` is what the record of the starting weights says of these examples.
     """
     inherited = inheritance.get("inherited", ())
-    found = split_of(train, test, split, groups.ids, inherited)
-    real = split_of(train, test, split.model_copy(update={"tuning_examples": 0}), groups.ids, inherited)
-    order = order_by_image(train, test, split, groups, inheritance)
-    if order is None or split.unseen:
-        return found if order is None else found | {"by_image": order}
-    by_image = order[: len(np.unique(groups.ids[real["sample"]]))]
-    if split.tuning_examples:  # Tuning sees neither sample of a real run.
-        found = {part: np.setdiff1d(examples, by_image) for part, examples in found.items()}
-        by_image = order[np.isin(order, np.setdiff1d(real["share"], by_image))][-split.tuning_examples :]
-    return found | {"share": np.setdiff1d(found["share"], by_image), "by_image": by_image}
+    split = split_of(train_size, test_size, settings, groups.ids, inherited)
+    untuned_settings = settings.model_copy(update={"tuning_examples": 0})
+    untuned = split_of(train_size, test_size, untuned_settings, groups.ids, inherited)
+    order = order_by_image(train_size, test_size, settings, groups, inheritance)
+    if order is None:
+        return split
+    if settings.unseen:
+        return split | {"by_image": order}
+    by_image = order[: len(np.unique(groups.ids[untuned["sample"]]))]
+    if settings.tuning_examples:  # A tuning run sees neither sample of a real run.
+        split = {part: np.setdiff1d(examples, by_image) for part, examples in split.items()}
+        by_image = order[np.isin(order, np.setdiff1d(untuned["share"], by_image))][
+            -settings.tuning_examples :
+        ]
+    return split | {"share": np.setdiff1d(split["share"], by_image), "by_image": by_image}
 
 
 def order_by_image(
-    train: int, test: int, split: Split, groups: Groups, inheritance: Arrays
+    train_size: int, test_size: int, settings: Split, groups: Groups, inheritance: Arrays
 ) -> np.ndarray | None:
-    """The examples in the order in which a sample by image takes them, or None if S is such a sample itself.
+    """Return the examples in the order in which a sample by image takes them, or None if S is such a sample.
 
-    The order goes by position alone, since a split by group may give the share a whole hard cluster.
-    So it includes a test part that was held back by group. It omits the `biased` examples: those that the
-    starting weights saw, and those that their split spared with a whole group and not by position.
+    The order goes by position alone, since a split by group may give the share a whole hard cluster. For the
+    same reason it includes a test part that was held back by group. It omits the "biased" examples of
+    `inheritance`: those that the starting weights saw, and those that their split kept unseen by group.
     """
     biased, has_groups = inheritance.get("biased", ()), len(np.unique(groups.ids)) < len(groups.ids)
     if not has_groups and np.array_equal(biased, inheritance.get("inherited", ())):
         return None
-    order, keys = random_keys(train, test, split)
-    if not split.unseen:
+    order, pool_ranks = pool_and_ranks(train_size, test_size, settings)
+    if not settings.unseen:
         # The training part keeps the split's order, whose end is S, so most images of S are in both samples.
-        count = len(divided_by_group(train, test, split, groups)) if has_groups else train
-        places = Stream(("split by image", split.seed)).permutation(count)
-        places[:train] = np.sort(places[:train])[keys]
-        order = np.argsort(-places)
+        count = len(divided_by_group(train_size, test_size, settings, groups)) if has_groups else train_size
+        ranks = Stream(("split by image", settings.seed)).permutation(count)
+        ranks[:train_size] = np.sort(ranks[:train_size])[pool_ranks]
+        order = np.argsort(-ranks)
     return order[~np.isin(order, biased)]
 
 
-def divided_by_group(train: int, test: int, split: Split, groups: Groups) -> np.ndarray:
-    """The examples that we divide by group: those that S is taken from, and a test part that we held back."""
-    if split.unseen:
-        return random_keys(train, test, split)[0]
-    return np.arange(train + test * groups.held_back)
+def divided_by_group(train_size: int, test_size: int, settings: Split, groups: Groups) -> np.ndarray:
+    """Return the examples that pacsmooth divides by group: the pool of S, and any held-back test part."""
+    if settings.unseen:
+        return pool_and_ranks(train_size, test_size, settings)[0]
+    return np.arange(train_size + test_size if groups.held_back else train_size)
 
 
 def sample_by_image_after_training(ids: np.ndarray, pool: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
-    """A sample of the pool by position, for weights that were trained with no such sample kept from them.
+    """Return a sample by image from `pool`, for weights that were trained with no such sample kept from them.
 
-    Images that are related to none were split by position, so the sample takes the unseen ones. It adds the
-    same share of the other images, of which the seen ones count as losses. If those are many, it is empty.
+    Images that are alone in their group were split by position, so the sample takes the unseen ones. It adds
+    the same share of the other images, of which the seen ones count as losses. If those are many, the sample
+    is empty. `ids` and `is_seen` have an entry for every example.
     """
     is_single = np.bincount(ids)[ids[pool]] == 1
     singles, related = pool[is_single & ~is_seen[pool]], pool[~is_single]
     count = round(len(related) * len(singles) / max(1, is_single.sum()))
     sample = np.union1d(singles, related[Stream(("after training",)).permutation(len(related))[:count]])
-    return sample if is_seen[sample].sum() <= MOST_FORFEITED * len(sample) else sample[:0]
+    return sample if is_seen[sample].sum() <= _MOST_FORFEITED * len(sample) else sample[:0]
 
 
-def random_keys(train: int, test: int, split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """The examples that S is taken from, and each one's place in the permutation that splits and orders them.
+def pool_and_ranks(train_size: int, test_size: int, settings: Split) -> tuple[np.ndarray, np.ndarray]:
+    """Return the examples that S is taken from, and each one's rank in the random order that splits them.
 
-    It never looks at the examples, so ablations are paired.
+    The order depends only on the seed and the number of examples, so that ablations are paired.
     """
-    pool = np.arange(train, train + test) if split.unseen and test else np.arange(train)
-    return pool, np.argsort(Stream(("split", split.seed)).permutation(len(pool)))
+    takes_test_part = settings.unseen and test_size
+    pool = np.arange(train_size, train_size + test_size) if takes_test_part else np.arange(train_size)
+    return pool, np.argsort(Stream(("split", settings.seed)).permutation(len(pool)))
 
 
-def _of_training_part(places: np.ndarray, is_inherited: np.ndarray, split: Split) -> Arrays:
-    """Divide the training part by its groups' `places`, of which the inherited groups have the first.
+def _split_training_part(ranks: np.ndarray, is_inherited: np.ndarray, settings: Split) -> Arrays:
+    """Return the indices of the prior's "share" and of the "sample" S, given each example's group's rank.
 
-    The share takes the early places, and S the rest. A tuning run takes its S from the places just after the
-    inherited ones, so that it never sees the S of a real run.
+    The share takes the early ranks, which start with the inherited groups, and S takes the rest. A tuning
+    run takes its S from the ranks just after the inherited ones, so that it never sees the S of a real run.
     """
-    start = len(np.unique(places[is_inherited]))
-    edge = max(start, round(split.share * (places.max() + 1)))
-    is_tuning = (start <= places) & (places < min(edge, start + split.tuning_examples))
-    share = np.flatnonzero((places < edge) & ~is_tuning)
-    if split.share and len(share) < 2:
+    start = len(np.unique(ranks[is_inherited]))
+    edge = max(start, round(settings.share * (ranks.max() + 1)))
+    is_tuning = (start <= ranks) & (ranks < min(edge, start + settings.tuning_examples))
+    share = np.flatnonzero((ranks < edge) & ~is_tuning)
+    if settings.share and len(share) < 2:
         raise InputError(
             f"Too few examples to train the prior: {len(share)}. Raise prior.share, or lower tuning_examples."
         )
-    return {"share": share, "sample": np.flatnonzero(is_tuning if split.tuning_examples else places >= edge)}
+    sample = np.flatnonzero(is_tuning if settings.tuning_examples else ranks >= edge)
+    return {"share": share, "sample": sample}

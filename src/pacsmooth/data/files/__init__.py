@@ -1,1 +1,1 @@
-"""Reading examples from folders, archives and array files."""
+"""The readers of a user's source: arrays, CIFAR-10 batches, class folders, and image files with tables."""

@@ -1,1 +1,1 @@
-"""Finding the examples that count once: copies, and those that a source names together."""
+"""Finding the examples that count once in a bound: copies, and images that share an id."""

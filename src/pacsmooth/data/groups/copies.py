@@ -1,7 +1,10 @@
-"""Which images are copies of each other. The search never looks at labels.
+"""Finding which images are copies of each other. The search never looks at labels.
 
 Two images are copies if they are alike, and nearer to each other than independent images of this data set
-come by chance. No fixed limit could tell that, since small or plain images are often alike.
+come by chance. No fixed limit could tell that, since small or plain images are often alike. Thumbnails give a
+quick guess at the pairs, and all of a pair's pixels give the verdict.
+
+An array of `groups` holds for each image the index of one image that stands for its group.
 """
 
 import math
@@ -12,155 +15,69 @@ from scipy.ndimage import uniform_filter
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pacsmooth.data.groups.groups import joined
-from pacsmooth.data.groups.neighbours import nearest, telling_ratio
-from pacsmooth.data.images.scan import LEVEL, digests, grey, in_chunks, read, shrink
+from pacsmooth.data.groups.groups import first_occurrences, joined
+from pacsmooth.data.groups.neighbours import nearest_neighbours, telling_ratio
+from pacsmooth.data.images.scan import LEVEL, block_means, digests, grey, in_chunks, read
 
-# Whether two images show the same picture: a quick guess from thumbnails, and a verdict from all pixels.
+# A thumbnail has so many blocks a side, for brightness and for colour.
+_GREY_SIDE, _COLOUR_SIDE = 10, 3
+_THUMBNAIL_NORM = 4096  # The thumbnail of an image with good contrast has this length.
+_FAINT_CONTRAST = 4  # A contrast of fewer grey levels is hardly stretched.
+_FARTHEST_COPY = (_THUMBNAIL_NORM // 2) ** 2  # This is a squared distance between thumbnails.
 
-SIDE, COLOUR_SIDE = 10, 3
-LENGTH = 4096  # Of the thumbnail of an image with good contrast.
-ENOUGH_PIXELS = 64  # With fewer, unrelated images are often alike, so less noise is put down to copying.
-# The rest are in grey levels, of 255.
-FAINT = 4
-NOISE = 12.5  # Two copies with noise of 8 each are 11.3 apart.
-BLOCK, BLOCK_NOISE = 4, 2.3
-GAIN, BRIGHTER = 1.5, 64
+_NEIGHBOURS, _ROUNDS, _PROBES = 12, 4, 8
+_FEWEST_VALUES = 16  # With fewer values in an image, a change of light explains almost any difference.
+_TINY_VALUES = 64  # With more values in an image, independent images are not equal by chance.
+_HALVINGS = 9  # An independent image's nearest neighbour stands out once in 2^9 times.
+_NARROWEST_GAP = 1.5  # This is a ratio of squared distances.
+_LARGE_GROUP = 8
+_SHORTEST_TURNED_SIDE = 8  # Smaller images are too often turns of each other by chance.
 
-
-def thumbnails(pixels: np.ndarray) -> np.ndarray:
-    """A row of int16 for each image, which brightness and contrast hardly change."""
-    shades = np.rint(shrink(grey(pixels), SIDE, SIDE)).reshape(len(pixels), -1)
-    shades -= np.rint(shades.mean(1, keepdims=True))
-    parts = [shades]
-    if pixels.shape[1] > 1:
-        colours = np.rint(shrink(pixels, COLOUR_SIDE, COLOUR_SIDE))
-        parts.append(np.rint(colours - grey(colours)).reshape(len(pixels), -1))
-    rows = np.hstack(parts)
-    squares = (rows**2).sum(1, keepdims=True) + rows.shape[1] * (FAINT * LEVEL) ** 2
-    return np.asarray(np.rint(rows * LENGTH / np.sqrt(squares)).astype(np.int16))
-
-
-def alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For each pair, whether light, a little noise and compression explain all that differs."""
-    first, second = first / LEVEL, second / LEVEL
-    contrast = np.minimum(_spread(first), _spread(second))
-    span = np.ptp(first, axis=(1, 2, 3), keepdims=True)
-    same_light = abs(_mean(first) - _mean(second)) <= np.clip(3 * contrast, 1, BRIGHTER)
-
-    first, second = _in_one_light(first, second)
-    rest = first - second
-    blocks = shrink(rest, *(max(1, side // BLOCK) for side in rest.shape[2:]))
-    # What differs must be spread out. A difference in one place is another object, and a tint another colour.
-    no_spot = _peak(grey(rest)) <= 1 + span / 4 + 3.5 * _size(grey(rest))
-    no_patch = _peak(blocks) <= 1 + span / 32 + 3.5 * _size(blocks)
-    no_tint = _peak(rest.mean((2, 3), keepdims=True) - _mean(rest)) <= 3 + _size(rest) / 4
-
-    rest = _without_blur(rest, first + second)
-    allowed = NOISE * min(1, rest[0, 0].size / ENOUGH_PIXELS)
-    little_noise = _size(rest) <= np.clip(0.6 * contrast, 1, allowed)
-    slight = little_noise | _only_detail(rest, blocks, contrast)
-    return np.asarray((same_light & no_spot & no_patch & no_tint & slight).ravel())
-
-
-def _only_detail(rest: np.ndarray, blocks: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-    """JPEG can change fine detail and fine colour a lot, but it leaves the brightness of blocks."""
-    limit = BLOCK_NOISE * (1 - 2 / np.sqrt(blocks[0, 0].size))  # A few blocks may agree by chance.
-    can_be_jpeg = rest.shape[1] in (1, 3)
-    return np.asarray(can_be_jpeg & (_size(grey(blocks)) < limit) & (_size(grey(rest)) <= 0.3 * contrast))
-
-
-def _in_one_light(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both images around 0, with the contrast that is halfway between theirs, and clipped alike."""
-    x, y = grey(first), grey(second)
-    # Black and white pixels may have been clipped, so they count only where there are few others.
-    weights = ((np.minimum(first, second) > 0) & (np.maximum(first, second) < 255)).all(
-        1, keepdims=True
-    ) + 0.01
-    weights /= weights.sum((1, 2, 3), keepdims=True)
-    x_mean, y_mean = _dot(weights, x), _dot(weights, y)
-    gain = np.sqrt((_dot(weights, (y - y_mean) ** 2) + 1) / (_dot(weights, (x - x_mean) ** 2) + 1))
-    scale = np.sqrt(np.clip(gain, 1 / GAIN, GAIN))
-    black = np.maximum(-x_mean * scale, -y_mean / scale)
-    white = np.minimum((255 - x_mean) * scale, (255 - y_mean) / scale)
-    return ((first - x_mean) * scale).clip(black, white), ((second - y_mean) / scale).clip(black, white)
-
-
-def _without_blur(rest: np.ndarray, both: np.ndarray) -> np.ndarray:
-    """The difference, less the part that comes from one image being sharper than the other."""
-    edges, shades = both - uniform_filter(both, (1, 1, 3, 3)), grey(both)
-    shade_edges = grey(edges)
-    colour_edges = edges - shade_edges  # JPEG blurs these far more.
-    shade_edges -= _share(shade_edges, shades)  # Contrast has been accounted for.
-    return np.asarray(rest - _share(grey(rest), shade_edges) - _share(rest - grey(rest), colour_edges))
-
-
-def _share(images: np.ndarray, pattern: np.ndarray) -> np.ndarray:
-    """The multiple of the pattern that fits best."""
-    return np.asarray(pattern * (_dot(images, pattern) / (_dot(pattern, pattern) + 1)))
-
-
-def _dot(images: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.asarray(
-        np.vecdot(images.reshape(len(images), -1), others.reshape(len(images), -1)).reshape(-1, 1, 1, 1)
-    )
-
-
-def _mean(images: np.ndarray) -> np.ndarray:
-    return np.asarray(images.mean((1, 2, 3), keepdims=True))
-
-
-def _size(images: np.ndarray) -> np.ndarray:
-    """The root mean square."""
-    return np.asarray(np.sqrt(_dot(images, images) / images[0].size))
-
-
-def _spread(images: np.ndarray) -> np.ndarray:
-    """The standard deviation about each channel's own mean, so that a flat colour has none."""
-    return _size(images - images.mean((2, 3), keepdims=True))
-
-
-def _peak(images: np.ndarray) -> np.ndarray:
-    return np.asarray(abs(images).max((1, 2, 3), keepdims=True))
-
-
-NEIGHBOURS, ROUNDS, PROBES = 12, 4, 8
-FEWEST_VALUES = 16  # With fewer, a change of light explains almost any difference.
-TINY_VALUES = 64  # With more, independent images are not equal by chance.
-HALVINGS = 9  # An independent image's nearest neighbour stands out once in 2^9 times.
-NARROWEST_GAP = 1.5  # As a ratio of squared distances.
-CROWD = 8
-SHORTEST_TURNED_SIDE = 8  # Smaller images are too often turns of each other by chance.
-FARTHEST = (LENGTH // 2) ** 2
+_ENOUGH_PIXELS = 64  # With fewer, unrelated images are often alike, so less noise is put down to copying.
+_BLOCK_SIDE, _MOST_GAIN = 4, 1.5
+# These three limits are in grey levels, of 255. Two copies with noise of 8 each are 11.3 apart.
+_MOST_NOISE, _MOST_BLOCK_NOISE, _MOST_BRIGHTENING = 12.5, 2.3, 64
 
 
 def copy_groups(images: Any, seeks_turns: bool = True) -> np.ndarray:
-    """For each image, the lowest index among those that it is joined to by exact copies and near-copies.
+    """Return for each image the lowest index that a chain of exact copies and near-copies joins it to.
 
     `images` has the shape (n, C, H, W), and is uint8 or in [0, 1]. It is read in chunks. With `seeks_turns`,
     a copy may also be mirrored, or turned by quarters if it is square.
     """
     groups = _upright_copies(images)
-    if seeks_turns and min(images.shape[2:]) >= SHORTEST_TURNED_SIDE:
-        groups = joined([groups, _upright_copies(_Oriented(images))])
+    if seeks_turns and min(images.shape[2:]) >= _SHORTEST_TURNED_SIDE:
+        groups = joined([groups, _upright_copies(_CanonicallyOriented(images))])
     return groups
 
 
 def without_mixed_clusters(images: Any, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Dissolve each cluster of near-copies that holds several classes, and keep only its exact copies."""
+    """Return the groups of copies, with each group that holds several classes cut down to exact copies."""
     members = np.flatnonzero(np.isin(groups, groups[labels != labels[groups]]))
     groups = groups.copy()
     if len(members):
-        keys = np.concatenate([digests(read(images, chunk)) for chunk in in_chunks(images, members)])
-        _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-        groups[members] = members[firsts[kinds]]
+        hashes = [digests(read(images, chunk)) for chunk in in_chunks(images, members)]
+        groups[members] = members[first_occurrences(np.concatenate(hashes))]
     return groups
 
 
-class _Oriented:
-    """The images, each mirrored and turned so that its brightness rises to the right, and less so downwards.
+def split_large_groups(groups: np.ndarray, grains: np.ndarray, seeks_turns: bool) -> np.ndarray:
+    """Return the groups of copies among shrunk images, with each large group searched again on its `grains`.
 
-    An image and its mirrored or turned copy then come out alike.
+    A grain is a grid of single pixels from before the shrinking. Shrinking smooths away what tells plain
+    images apart, and so can turn a whole class into one group.
+    """
+    groups = groups.copy()
+    for group in np.flatnonzero(np.bincount(groups) > _LARGE_GROUP):
+        members = np.flatnonzero(groups == group)
+        groups[members] = members[copy_groups(grains[members], seeks_turns)]
+    return groups
+
+
+class _CanonicallyOriented:
+    """A view of images in one orientation, so that an image and its mirrored or turned copy come out alike.
+
+    Each image is mirrored and turned so that its brightness rises to the right, and less so downwards.
     """
 
     def __init__(self, images: Any) -> None:
@@ -170,6 +87,7 @@ class _Oriented:
         return len(self._images)
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        """Return the images at `positions` as uint16, each mirrored and turned to the one orientation."""
         pixels = read(self._images, positions)
         height, width = pixels.shape[2:]
         shades = pixels.sum(1, dtype=np.int64)
@@ -184,121 +102,230 @@ class _Oriented:
 
 
 def _upright_copies(images: Any) -> np.ndarray:
+    """Return for each image the lowest index among its exact copies and near-copies, without any turning."""
     everyone = np.arange(len(images))
     if len(everyone) < 2:
         return everyone
     chunks = (read(images, chunk) for chunk in in_chunks(images, everyone))
-    found = [(digests(pixels), thumbnails(pixels)) for pixels in chunks]
-    keys, points = map(np.concatenate, zip(*found, strict=True))
-    del found
-    _, distinct, kinds, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-    groups, values = distinct[kinds], math.prod(images.shape[1:])
-    if values <= TINY_VALUES and len(distinct) < len(everyone):
-        chance = _equal_by_chance(read(images, distinct).reshape(-1, values), counts)
-        groups = np.where(chance[kinds], everyone, groups)
-    if values < FEWEST_VALUES:
+    summaries = [(digests(pixels), _thumbnails(pixels)) for pixels in chunks]
+    hashes, thumbnails = map(np.concatenate, zip(*summaries, strict=True))
+    del summaries
+    _, distinct, inverse, counts = np.unique(
+        hashes, return_index=True, return_inverse=True, return_counts=True
+    )
+    groups, values = distinct[inverse], math.prod(images.shape[1:])
+    if values <= _TINY_VALUES and len(distinct) < len(everyone):
+        is_chance = _recurs_by_chance(read(images, distinct).reshape(-1, values), counts)
+        groups = np.where(is_chance[inverse], everyone, groups)
+    if values < _FEWEST_VALUES:
         return groups
     leaders = np.sort(distinct)
-    for _ in range(ROUNDS):
-        near = _near_groups(images, leaders, points[leaders])
-        groups = _join(groups, leaders, leaders[near])
+    for _ in range(_ROUNDS):
+        near = _near_copies(images, leaders, thumbnails[leaders])
+        groups = _join_pairs(groups, leaders, leaders[near])
         leaders = leaders[np.unique(near)]
         # Many copies fill each other's lists of neighbours, and may have hidden more.
-        if np.bincount(near).max() <= NEIGHBOURS // 2:
+        if np.bincount(near).max() <= _NEIGHBOURS // 2:
             break
     return groups
 
 
-def split_crowds(groups: np.ndarray, grain: np.ndarray, seeks_turns: bool) -> np.ndarray:
-    """The groups of shrunk images, with each large one divided as the images' `grain` says.
+def _thumbnails(pixels: np.ndarray) -> np.ndarray:
+    """Return for each uint16 image a small int16 vector, which brightness and contrast hardly change."""
+    shades = np.rint(block_means(grey(pixels), _GREY_SIDE, _GREY_SIDE)).reshape(len(pixels), -1)
+    shades -= np.rint(shades.mean(1, keepdims=True))
+    features = [shades]
+    if pixels.shape[1] > 1:
+        colours = np.rint(block_means(pixels, _COLOUR_SIDE, _COLOUR_SIDE))
+        features.append(np.rint(colours - grey(colours)).reshape(len(pixels), -1))
+    rows = np.hstack(features)
+    squares = (rows**2).sum(1, keepdims=True) + rows.shape[1] * (_FAINT_CONTRAST * LEVEL) ** 2
+    return np.asarray(np.rint(rows * _THUMBNAIL_NORM / np.sqrt(squares)).astype(np.int16))
 
-    Shrinking smooths away what tells plain images apart, and so can turn a whole class into one group.
+
+def _recurs_by_chance(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return for each distinct tiny image whether its repeats are chance, and so are no copies.
+
+    `rows` are the flattened images, and `counts` say how often each occurs. Repeats are chance if the image
+    is hardly more frequent than the nearest possible images.
     """
-    groups = groups.copy()
-    for leader in np.flatnonzero(np.bincount(groups) > CROWD):
-        members = np.flatnonzero(groups == leader)
-        groups[members] = members[copy_groups(grain[members], seeks_turns)]
-    return groups
-
-
-def _equal_by_chance(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each distinct image, whether it is hardly more frequent than the nearest possible images."""
     levels, values = np.unique(rows), rows.shape[1]
     if len(rows) == 1:
         return np.zeros(1, bool)
     step = int(np.diff(levels).min())
-    # So far off lie about as many possible images as there are neighbours. Rounding makes steps uneven.
-    reach = 1.2 * step * max(1, NEIGHBOURS / 2 / values)
-    cells = min(NEIGHBOURS, (int(np.ptp(levels)) // step + 1) ** values - 1)
-    others, distances = nearest(rows, NEIGHBOURS)
-    expected = (counts[others] * (distances <= reach**2)).sum(1) / cells
-    crowded = (np.minimum(expected, 1).mean() > 0.005) & (distances[:, 0] <= (5 * reach) ** 2)
+    # About as many possible images lie within this reach as there are neighbours. Steps may be uneven.
+    reach = 1.2 * step * max(1, _NEIGHBOURS / 2 / values)
+    possible = min(_NEIGHBOURS, (int(np.ptp(levels)) // step + 1) ** values - 1)
+    neighbours, distances = nearest_neighbours(rows, _NEIGHBOURS)
+    expected = (counts[neighbours] * (distances <= reach**2)).sum(1) / possible
+    is_crowded = (np.minimum(expected, 1).mean() > 0.005) & (distances[:, 0] <= (5 * reach) ** 2)
     # At the rim of the data, most of the possible images never occur.
-    return np.asarray(crowded & (counts <= np.maximum(3 * expected, expected + 4 * np.sqrt(expected) + 5)))
+    return np.asarray(is_crowded & (counts <= np.maximum(3 * expected, expected + 4 * np.sqrt(expected) + 5)))
 
 
-def _near_groups(images: Any, positions: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Like `copy_groups`, for the distinct images at these positions, whose thumbnails are the points."""
-    groups = np.arange(len(points))
-    if len(points) < 2:
+def _near_copies(images: Any, positions: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
+    """Group the distinct images at `positions` into near-copies, given those images' thumbnails.
+
+    This returns for each of them the lowest index into `positions` that is in its group.
+    """
+    groups = np.arange(len(thumbnails))
+    if len(thumbnails) < 2:
         return groups
-    others, distances = nearest(points, NEIGHBOURS)
-    suspects = _before_a_gap(distances) | _on_an_island(images, positions, others)[others[:, :1]]
-    suspects &= distances <= FARTHEST
-    # The nearest first. That joins most copies, so that few pairs are left to read.
-    for other, suspect in zip(others.T, suspects.T, strict=True):
-        (first,) = np.nonzero(suspect & (groups != groups[other]))
-        pairs = np.unique(np.sort(np.column_stack([first, other[first]])), axis=0)
-        groups = _join(groups, *pairs[_confirmed(images, positions[pairs])].T)
+    neighbours, distances = nearest_neighbours(thumbnails, _NEIGHBOURS)
+    suspects = _is_before_gap(distances) | _is_on_island(images, positions, neighbours)[neighbours[:, :1]]
+    suspects &= distances <= _FARTHEST_COPY
+    # The nearest neighbours go first. They join most copies, so that few pairs are left to read.
+    for neighbour, is_suspect in zip(neighbours.T, suspects.T, strict=True):
+        (first,) = np.nonzero(is_suspect & (groups != groups[neighbour]))
+        pairs = np.unique(np.sort(np.column_stack([first, neighbour[first]])), axis=0)
+        groups = _join_pairs(groups, *pairs[_pairs_are_alike(images, positions[pairs])].T)
     return groups
 
 
-def _before_a_gap(distances: np.ndarray) -> np.ndarray:
-    """Which neighbours are followed by a gap, wider than chance leaves. That shows small groups of copies."""
-    if distances.shape[1] < NEIGHBOURS:
+def _is_before_gap(distances: np.ndarray) -> np.ndarray:
+    """Return a mask of the neighbours that come before a jump in distance, wider than chance would leave.
+
+    `distances` has each point's squared distances in rising order. Such a gap shows a small group of copies.
+    """
+    if distances.shape[1] < _NEIGHBOURS:
         return np.ones(distances.shape, bool)
-    # Copies of graded strength inflate the telling ratio. But even among points on a line, a gap this wide
-    # follows so many neighbours only once in 2^16 times.
-    widest = 4 ** (16 / np.arange(1, NEIGHBOURS))
-    needed = np.clip(telling_ratio(distances, HALVINGS), NARROWEST_GAP, widest)
+    # Copies of graded strength inflate the significant ratio. But even among points on a line, a gap this
+    # wide follows so many neighbours only once in 2^16 times.
+    widest = 4 ** (16 / np.arange(1, _NEIGHBOURS))
+    needed = np.clip(telling_ratio(distances, _HALVINGS), _NARROWEST_GAP, widest)
     gaps = np.zeros(distances.shape, bool)
     gaps[:, :-1] = distances[:, 1:] > (distances[:, :-1] + 1) * needed
     return np.logical_or.accumulate(gaps[:, ::-1], axis=1)[:, ::-1]
 
 
-def _on_an_island(images: Any, positions: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Which images are in a large group of copies: they are alike, and have no other neighbours."""
-    total, count = others.shape
-    parts = _components(total, np.arange(total).repeat(count), others.ravel(), "strong")
-    sizes = np.bincount(parts)
-    closed = np.ones(len(sizes), bool)
-    closed[parts[(parts[others] != parts[:, None]).any(1)]] = False
-    members = np.argsort(parts, kind="stable")
-    starts, sizes = (sizes.cumsum() - sizes)[closed, None], sizes[closed, None]
-    probes = members[starts + 1 + np.arange(PROBES) * (sizes - 1) // PROBES]
+def _is_on_island(images: Any, positions: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Return a mask of the images at `positions` that lie in a large cluster of copies, an *island*.
+
+    An island's images have only each other as `neighbours`, and most of a few probed pairs of them are alike.
+    """
+    total, count = neighbours.shape
+    component = _components(total, np.arange(total).repeat(count), neighbours.ravel(), "strong")
+    sizes = np.bincount(component)
+    is_island = np.ones(len(sizes), bool)
+    is_island[component[(component[neighbours] != component[:, None]).any(1)]] = False
+    members = np.argsort(component, kind="stable")
+    starts, sizes = (sizes.cumsum() - sizes)[is_island, None], sizes[is_island, None]
+    probes = members[starts + 1 + np.arange(_PROBES) * (sizes - 1) // _PROBES]
     # A small island may drift, like the frames of a video. A large one that does is a class, or all the data.
-    partners = np.where(sizes <= total // 16, others[probes, 0], members[starts])
+    partners = np.where(sizes <= total // 16, neighbours[probes, 0], members[starts])
     pairs = np.column_stack([probes.ravel(), partners.ravel()])
-    closed[closed] = _confirmed(images, positions[pairs]).reshape(-1, PROBES).mean(1) >= 0.75
-    return np.asarray(closed[parts])
+    is_island[is_island] = _pairs_are_alike(images, positions[pairs]).reshape(-1, _PROBES).mean(1) >= 0.75
+    return np.asarray(is_island[component])
 
 
-def _confirmed(images: Any, pairs: np.ndarray) -> np.ndarray:
+def _join_pairs(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return each image's group, as its lowest index, once the groups of `first[i]` and `second[i]` merge."""
+    if not len(first):
+        return groups
+    return first_occurrences(_components(len(groups), groups[first], groups[second], "weak")[groups])
+
+
+def _components(total: int, sources: np.ndarray, targets: np.ndarray, connection: Any) -> np.ndarray:
+    """Return the "weak" or "strong" connected component of each of `total` nodes, given directed edges."""
+    graph = coo_array((np.ones(len(sources), bool), (sources, targets)), (total, total))
+    return np.asarray(connected_components(graph, connection=connection)[1])
+
+
+def _pairs_are_alike(images: Any, pairs: np.ndarray) -> np.ndarray:
+    """Return for each row of two image indices whether those images show the same picture, by all pixels."""
     verdicts = [
-        alike(read(images, both[:, 0]), read(images, both[:, 1])) for both in in_chunks(images, pairs)
+        _are_alike(read(images, chunk[:, 0]), read(images, chunk[:, 1])) for chunk in in_chunks(images, pairs)
     ]
     return np.concatenate([np.zeros(0, bool), *verdicts])
 
 
-def _join(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The groups, once each of the first is in one group with its second."""
-    if not len(first):
-        return groups
-    parts = _components(len(groups), groups[first], groups[second], "weak")[groups]
-    _, lowest, kinds = np.unique(parts, return_index=True, return_inverse=True)
-    return lowest[kinds]
+def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return for each pair of uint16 images whether only light, slight noise and compression differ."""
+    first, second = first / LEVEL, second / LEVEL
+    contrast = np.minimum(_contrast(first), _contrast(second))
+    span = np.ptp(first, axis=(1, 2, 3), keepdims=True)
+    same_light = abs(_mean(first) - _mean(second)) <= np.clip(3 * contrast, 1, _MOST_BRIGHTENING)
+
+    first, second = _with_equal_light(first, second)
+    change = first - second
+    blocks = block_means(change, *(max(1, side // _BLOCK_SIDE) for side in change.shape[2:]))
+    # What differs must be spread out. A difference in one place is another object, and a tint another colour.
+    no_spot = _peak(grey(change)) <= 1 + span / 4 + 3.5 * _rms(grey(change))
+    no_patch = _peak(blocks) <= 1 + span / 32 + 3.5 * _rms(blocks)
+    no_tint = _peak(change.mean((2, 3), keepdims=True) - _mean(change)) <= 3 + _rms(change) / 4
+
+    change = _without_blur(change, first + second)
+    allowed = _MOST_NOISE * min(1, change[0, 0].size / _ENOUGH_PIXELS)
+    little_noise = _rms(change) <= np.clip(0.6 * contrast, 1, allowed)
+    is_slight = little_noise | _may_be_jpeg_loss(change, blocks, contrast)
+    return np.asarray((same_light & no_spot & no_patch & no_tint & is_slight).ravel())
 
 
-def _components(total: int, first: np.ndarray, second: np.ndarray, connection: Any) -> np.ndarray:
-    graph = coo_array((np.ones(len(first), bool), (first, second)), (total, total))
-    return np.asarray(connected_components(graph, connection=connection)[1])
+def _may_be_jpeg_loss(change: np.ndarray, blocks: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+    """Return for each pair whether its difference `change`, with block means `blocks`, could come from JPEG.
+
+    JPEG can change fine detail and fine colour a lot, but it leaves the brightness of blocks.
+    """
+    limit = _MOST_BLOCK_NOISE * (1 - 2 / np.sqrt(blocks[0, 0].size))  # A few blocks may agree by chance.
+    has_jpeg_channels = change.shape[1] in (1, 3)
+    keeps_blocks = _rms(grey(blocks)) < limit
+    return np.asarray(has_jpeg_channels & keeps_blocks & (_rms(grey(change)) <= 0.3 * contrast))
+
+
+def _with_equal_light(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return both batches with each pair centred on 0, at the contrast halfway between, and clipped alike."""
+    x, y = grey(first), grey(second)
+    # Black and white pixels may have been clipped, so they count only where there are few others.
+    is_unclipped = (np.minimum(first, second) > 0) & (np.maximum(first, second) < 255)
+    weights = is_unclipped.all(1, keepdims=True) + 0.01
+    weights /= weights.sum((1, 2, 3), keepdims=True)
+    x_mean, y_mean = _dot(weights, x), _dot(weights, y)
+    gain = np.sqrt((_dot(weights, (y - y_mean) ** 2) + 1) / (_dot(weights, (x - x_mean) ** 2) + 1))
+    scale = np.sqrt(np.clip(gain, 1 / _MOST_GAIN, _MOST_GAIN))
+    black = np.maximum(-x_mean * scale, -y_mean / scale)
+    white = np.minimum((255 - x_mean) * scale, (255 - y_mean) / scale)
+    return ((first - x_mean) * scale).clip(black, white), ((second - y_mean) / scale).clip(black, white)
+
+
+def _without_blur(change: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Return each pair's difference, less the part that comes from one image being sharper than the other.
+
+    `change` is the difference of the two images of each pair, and `total` is their sum.
+    """
+    edges, shades = total - uniform_filter(total, (1, 1, 3, 3)), grey(total)
+    shade_edges = grey(edges)
+    colour_edges = edges - shade_edges  # JPEG blurs the edges of colour far more.
+    shade_edges -= _projection(shade_edges, shades)  # Contrast has been accounted for.
+    shade_blur = _projection(grey(change), shade_edges)
+    return np.asarray(change - shade_blur - _projection(change - grey(change), colour_edges))
+
+
+def _projection(images: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """Return for each image the multiple of its pattern that fits it best, by least squares."""
+    return np.asarray(patterns * (_dot(images, patterns) / (_dot(patterns, patterns) + 1)))
+
+
+def _dot(images: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the dot product of each image with its counterpart, in the shape (n, 1, 1, 1)."""
+    products = np.vecdot(images.reshape(len(images), -1), others.reshape(len(images), -1))
+    return np.asarray(products.reshape(-1, 1, 1, 1))
+
+
+def _mean(images: np.ndarray) -> np.ndarray:
+    """Return the mean of each image's values, in the shape (n, 1, 1, 1)."""
+    return np.asarray(images.mean((1, 2, 3), keepdims=True))
+
+
+def _rms(images: np.ndarray) -> np.ndarray:
+    """Return the root mean square of each image's values, in the shape (n, 1, 1, 1)."""
+    return np.asarray(np.sqrt(_dot(images, images) / images[0].size))
+
+
+def _contrast(images: np.ndarray) -> np.ndarray:
+    """Return each image's standard deviation about its channels' own means, which is 0 for a flat colour."""
+    return _rms(images - images.mean((2, 3), keepdims=True))
+
+
+def _peak(images: np.ndarray) -> np.ndarray:
+    """Return the largest absolute value in each image, in the shape (n, 1, 1, 1)."""
+    return np.asarray(abs(images).max((1, 2, 3), keepdims=True))

@@ -1,4 +1,4 @@
-"""The groups of related examples, as they are stored with the data."""
+"""The groups of related examples as they are stored with the data, and arithmetic on arrays of group ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +11,10 @@ from scipy.sparse.csgraph import connected_components
 
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
 
-# Format 2 added the fields after `title`.
-FORMAT = 2
+# Format 1 lacks the fields after `title`.
+_FORMAT = 2
 GROUPS = "groups.json"
-# For each example, the hashes of its pixels and of its ids, by which a record of training recognises it.
+# This file has the hashes of each example's pixels and ids, by which a record of training recognises it.
 IDENTITIES = "identities.safetensors"
 # With fewer groups, even a perfect classifier's bound is above one half.
 FEWEST_EXAMPLES = 10
@@ -22,66 +22,76 @@ FEWEST_EXAMPLES = 10
 
 @dataclass(frozen=True)
 class Groups:
-    """One entry for each example. Those with equal `ids` form a group, and with equal `copies` are copies."""
+    """The groups of a data set. Examples with equal `ids` form a group, and equal `copies` mark copies."""
 
     ids: np.ndarray
     copies: np.ndarray
-    # What a list of left-out images calls the examples.
+    # What a list of left-out images calls each example.
     names: Sequence[str] = ()
     # What relates examples beside being copies, such as a column's title.
     title: str | None = None
-    # Whether a statistical test found that, and the line that tells the user what was grouped.
+    # Whether a statistical test found any of those relations.
     is_tested: bool = False
+    # The line that tells the user what was grouped.
     summary: str = ""
     # Whether the test part consists of whole groups that were held back, and is not the source's own.
     held_back: bool = False
 
     @classmethod
     def alone(cls, count: int) -> Self:
-        """Each example as a group of its own."""
+        """Return the groups of `count` examples of which each is a group of its own."""
         return cls(np.arange(count), np.arange(count))
 
     def reordered(self, order: np.ndarray) -> Self:
-        names = [self.names[index] for index in order.tolist()]
-        return replace(
-            self, ids=_by_first(self.ids[order]), copies=_by_first(self.copies[order]), names=names
-        )
+        """Return the same groups for the examples taken in `order`, each numbered by its first member."""
+        ids, copies = first_occurrences(self.ids[order]), first_occurrences(self.copies[order])
+        return replace(self, ids=ids, copies=copies, names=[self.names[index] for index in order.tolist()])
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read the groups from a groups.json of any format so far."""
         record = read_json(path)
-        check_format(path, record.pop("format", None), FORMAT)
+        check_format(path, record.pop("format", None), _FORMAT)
         return cls(np.array(record.pop("ids")), np.array(record.pop("copies")), **record)
 
     def write(self, path: Path, with_evidence: bool) -> None:
-        """Data that were grouped without evidence keep format 1, since their priors hold its hash."""
+        """Write the groups as JSON, in the current format if they were sought `with_evidence`.
+
+        Other groups are written in format 1, since the priors of such data hold that file's hash.
+        """
         record: Json = {
-            "format": FORMAT if with_evidence else 1,
+            "format": _FORMAT if with_evidence else 1,
             "title": self.title,
             "ids": self.ids.tolist(),
+            "copies": self.copies.tolist(),
+            "names": list(self.names),
         }
-        record |= {"copies": self.copies.tolist(), "names": list(self.names)}
-        later = {"is_tested": self.is_tested, "summary": self.summary, "held_back": self.held_back}
-        write_json(path, record | later if with_evidence else record)
+        if with_evidence:
+            record |= {"is_tested": self.is_tested, "summary": self.summary, "held_back": self.held_back}
+        write_json(path, record)
 
 
-def joined(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """For each row, the first row to which a chain of equal values, each within a column, leads from it."""
-    count = len(columns[0])
-    links = np.tile(np.arange(count), len(columns)), np.concatenate(list(map(_by_first, columns)))
-    graph = coo_array((np.ones(len(links[0]), bool), links), (count, count))
-    return _by_first(connected_components(graph, directed=False)[1])
+def joined(groupings: Sequence[np.ndarray]) -> np.ndarray:
+    """Merge several arrays of group ids, and return for each example the lowest index in its merged group.
 
-
-def group_places(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """For each example, its group's place in the order of these random keys, one for each example.
-
-    A group takes the key of its first example. The lowest of its keys would put large groups first.
+    Two examples share a merged group if a chain of equal ids, each within one array, leads between them.
     """
-    return np.asarray(np.unique(keys[_by_first(ids)], return_inverse=True)[1])
+    count = len(groupings[0])
+    links = np.tile(np.arange(count), len(groupings)), np.concatenate(list(map(first_occurrences, groupings)))
+    graph = coo_array((np.ones(len(links[0]), bool), links), (count, count))
+    return first_occurrences(connected_components(graph, directed=False)[1])
 
 
-def _by_first(values: np.ndarray) -> np.ndarray:
-    """For each value, the index at which it first occurs."""
+def group_ranks(ids: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return for each example the rank 0, 1, … of its group, when the groups are sorted by random `keys`.
+
+    Each example has a key, and a group takes that of its first example. Taking the lowest of its keys would
+    put large groups first.
+    """
+    return np.asarray(np.unique(keys[first_occurrences(ids)], return_inverse=True)[1])
+
+
+def first_occurrences(values: np.ndarray) -> np.ndarray:
+    """Return for each value the index at which that value first occurs in the array."""
     _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
     return np.asarray(first[inverse], np.int64)

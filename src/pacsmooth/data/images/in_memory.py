@@ -10,20 +10,21 @@ from numpy.typing import ArrayLike
 
 from pacsmooth.data import limits
 from pacsmooth.data.dataset import Array, Pixels, Preprocessing
-from pacsmooth.data.files.array_files import npz_keys, read_npy, read_npz
-from pacsmooth.data.files.arrays import image_stack, role_of
-from pacsmooth.data.images.original import Original
-from pacsmooth.data.images.pixels import as_shown, check_unit_range, quantise, with_shape, with_white
-from pacsmooth.data.images.scan import WideImages
-from pacsmooth.data.names import image_order, is_image, some
-from pacsmooth.data.sources import locate, read_image_file, unreadable, walk
+from pacsmooth.data.files.arrays import array_role, as_image_stack, npz_keys, read_npy, read_npz
+from pacsmooth.data.images.original import Original, WhiteLevel
+from pacsmooth.data.images.pixels import check_unit_range, decode_as_shown, quantise, with_shape, with_white
+from pacsmooth.data.names import image_sort_key, is_image, some
+from pacsmooth.data.sources import as_input_error, list_folder, locate, read_image_file
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def as_images(array: ArrayLike) -> Array:
-    """Check that `array` is (n, C, H, W), and uint8 or float in [0, 1]. Its values are left as they are."""
+    """Return `array` as a NumPy array with its values unchanged, once it is known to hold images.
+
+    InputError is raised unless its shape is (n, C, H, W), and it is uint8 or float in [0, 1].
+    """
     try:
         images = np.asarray(array)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -50,63 +51,71 @@ def as_images(array: ArrayLike) -> Array:
 def read_unlabelled(
     paths: Sequence[Path], preprocessing: Preprocessing
 ) -> tuple[list[str], Pixels, list[Original]]:
-    """The images in files, folders and arrays: their names, prepared pixels, and forms as given."""
+    """Read the images in image files, folders, and .npy or .npz files, and prepare them for a classifier.
+
+    This returns their names, their prepared uint8 pixels of shape (n, C, H, W), and each one's original form.
+    """
     if not paths:
         raise InputError("No images were given. Name image files, folders of them, or .npy or .npz files.")
     names: list[str] = []
-    images, originals, as_bytes, wide = [], [], {}, WideImages()
+    images, originals, if_white_is_255, white_level = [], [], {}, WhiteLevel()
     for path in paths:
         try:
-            for name, image, original in _read(locate(str(path)), preprocessing):
-                if wide.may_be_bytes(image):
-                    as_bytes[len(names)] = prepare(name, image.astype(np.uint8), preprocessing)
+            for name, image, original in _read_path(locate(str(path)), preprocessing):
+                if white_level.observe(image):
+                    if_white_is_255[len(names)] = prepare(name, image.astype(np.uint8), preprocessing)
                 names.append(name)
                 images.append(prepare(name, quantise(image), preprocessing))
                 originals.append(original)
         except OSError as error:
-            raise unreadable(error, path) from None
-    for note in wide.notes():
+            raise as_input_error(error, path) from None
+    for note in white_level.notes():
         log.warning(note)
-    for index, image in as_bytes.items() if wide.are_bytes else ():
-        images[index] = image
-        originals[index] = Original(originals[index].shape)
+    if white_level.white == 255:
+        for index, image in if_white_is_255.items():
+            images[index], originals[index] = image, Original(originals[index].shape)
     return names, np.stack(images), originals
 
 
 def prepare(name: str, image: Pixels, preprocessing: Preprocessing) -> Pixels:
+    """Return a uint8 image in the size and channels of `preprocessing`. An InputError calls it `name`."""
     return with_shape(name, image, preprocessing.shape, preprocessing.resize)
 
 
-def _read(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Array, Original]]:
+def _read_path(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Array, Original]]:
+    """Yield (name, pixels not yet resized, original form) for each image in a file, folder or array file."""
     if path.is_dir():
-        for file in _images_in(path):
-            yield _read_file(file, preprocessing)
+        for file in _image_files_in(path):
+            yield _read_file(file, preprocessing.white)
     elif path.suffix.lower() in (".npy", ".npz"):
-        for name, array in _arrays_in(path):
-            stack = image_stack(name, _as_batch(array, preprocessing), preprocessing.channels)
+        for name, array in _image_arrays_in(path):
+            stack = as_image_stack(name, _with_batch_axis(array, preprocessing), preprocessing.channels)
             size = len(stack) * math.prod(preprocessing.shape)
             limits.check_bytes(f"{name} would convert to", size, limits.MAX_CONVERTED_BYTES, "Split it.")
-            yield from (
-                (f"{name}[{i}]", quantise(image), Original.of(image)) for i, image in enumerate(stack)
-            )
+            for index, image in enumerate(stack):
+                yield f"{name}[{index}]", quantise(image), Original.of(image)
     else:
-        yield _read_file(path, preprocessing)
+        yield _read_file(path, preprocessing.white)
 
 
-def _read_file(path: Path, preprocessing: Preprocessing) -> tuple[str, Array, Original]:
-    """A file's name, pixels and form. Wide pixels stay wide unless the training data said what white is."""
-    name, white = str(path), preprocessing.white
-    image = as_shown(name, read_image_file(path))
+def _read_file(path: Path, white: int | None) -> tuple[str, Array, Original]:
+    """Return an image file's name, its decoded pixels, and its original form.
+
+    Pixels of 16 bits stay uint16, unless the training data told which value is `white`.
+    """
+    name = str(path)
+    image = decode_as_shown(name, read_image_file(path))
     if image.dtype != np.uint16:
         return name, image, Original.of(image)
     if white is None:
         return name, image, Original.of_unknown_white(image)
-    return name, with_white(name, image, white), Original(image.shape, rounded=white != 255)
+    return name, with_white(name, image, white), Original(image.shape, is_rounded=white != 255)
 
 
-def _images_in(folder: Path) -> list[Path]:
-    files = walk(folder)
-    names = sorted(filter(is_image, files), key=image_order)
+def _image_files_in(folder: Path) -> list[Path]:
+    """Return the image files below a folder in order of their names, and warn of any other files."""
+    files = list_folder(folder)
+    names = sorted(filter(is_image, files), key=image_sort_key)
     if not names:
         raise InputError(f"{folder} holds no image files.")
     if others := [name for name in files if not is_image(name) and not name.endswith("/")]:
@@ -114,23 +123,24 @@ def _images_in(folder: Path) -> list[Path]:
     return [files[name] for name in names]
 
 
-def _arrays_in(path: Path) -> list[tuple[str, Array]]:
+def _image_arrays_in(path: Path) -> list[tuple[str, Array]]:
+    """Return (name, array) for the only array of a .npy or .npz file, or else each named as images."""
     if path.suffix.lower() == ".npy":
         return [(str(path), read_npy(path))]
     keys = npz_keys(path)
-    chosen = keys if len(keys) == 1 else [key for key in keys if role_of(key) == "images"]
+    chosen = keys if len(keys) == 1 else [key for key in keys if array_role(key) == "images"]
     if not chosen:
         raise InputError(f"{path} holds {some(keys) or 'nothing'}. Name the array of images 'images'.")
-    if others := [key for key in keys if key not in chosen and role_of(key) != "labels"]:
+    if others := [key for key in keys if key not in chosen and array_role(key) != "labels"]:
         log.warning(f"{path}: left out {len(others):,} array(s) not named as images: {some(others)}.")
     return [(f"{path}['{key}']", read_npz(path, key, None)) for key in chosen]
 
 
-def _as_batch(array: Array, preprocessing: Preprocessing) -> Array:
-    """Add the first axis to an array that is a single image."""
+def _with_batch_axis(array: Array, preprocessing: Preprocessing) -> Array:
+    """Return the array with a first axis added if it is a single image, and otherwise unchanged."""
     channels = preprocessing.channels
     if array.ndim == 3:
-        last = array.shape[2] in (channels, 1, 3) and array.shape[2] != preprocessing.width
-        single = last or (channels > 1 and array.shape[0] == channels)
-        return array[None] if single else array
+        has_channels_last = array.shape[2] in (channels, 1, 3) and array.shape[2] != preprocessing.width
+        is_single = has_channels_last or (channels > 1 and array.shape[0] == channels)
+        return array[None] if is_single else array
     return array[None] if array.ndim == 2 else array

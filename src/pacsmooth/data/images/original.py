@@ -1,4 +1,7 @@
-"""An image as it was given, and what a radius around its prepared pixels is worth in its own."""
+"""How images as they were given relate to the pixels that get the noise, and so measure a radius.
+
+That covers the shape in which they are stored, their value of white, and a radius in their own pixels.
+"""
 
 import math
 from collections.abc import Collection
@@ -11,90 +14,24 @@ from scipy.sparse import coo_array
 
 from pacsmooth.data.dataset import Array, Preprocessing, Shape
 
-# Pillow's weights of red, green and blue in grey.
-LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)
+# Pillow makes grey with these weights of red, green and blue.
+_PILLOW_LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)
 # Pillow rounds each weight of a resize to 22 bits.
-WEIGHT_ERROR = 2**-23
-
-
-@dataclass(frozen=True)
-class Original:
-    """An image's own (C, H, W), and whether its values are rounded to 8 bits before all else.
-
-    A change that is longer than `reach` may have the image read on another scale.
-    """
-
-    shape: tuple[int, ...]
-    rounded: bool = False
-    reach: float = math.inf
-
-    @classmethod
-    def of(cls, image: Array) -> Self:
-        return cls(image.shape, rounded=image.dtype.kind == "f" or image.dtype.type is np.uint16)
-
-    @classmethod
-    def of_unknown_white(cls, image: Array) -> Self:
-        """A wide image that would have 255 for white, once a change left nothing above that."""
-        excess = float(np.linalg.norm(image.clip(min=255) - 255)) / 65535
-        return cls(image.shape, rounded=True, reach=excess or math.inf)
-
-    def radius(self, prepared: float, preprocessing: Preprocessing) -> float:
-        """A radius within which no image of this shape and type is prepared further than `prepared` away.
-
-        Preparing is a linear map, whose operator norm is `gain`, and roundings. Each rounding moves the
-        clean and the changed image by half a level, and later steps only average what it left. So each
-        prepared value ends up at most `levels` further apart than the linear map alone would put it.
-        """
-        # Wide colour is cut to its high byte, which divides by 256 where 257 is due.
-        gain, levels = (257 / 256, 1.0) if self.rounded else (1.0, 0.0)
-        for old, new in zip(self.shape[1:], preprocessing.shape[1:], strict=True):
-            if old != new:
-                gain *= resize_norm(old, new)
-                levels += 1 + 2 * 255 * WEIGHT_ERROR * _taps(old, new)
-        least = 0.0
-        if self.shape[0] < preprocessing.channels:
-            gain *= math.sqrt(3)
-        elif self.shape[0] > preprocessing.channels:
-            # A step of whole levels in colour moves the grey, even rounded, by no more than its own length.
-            least = 0.0 if levels else prepared
-            gain *= math.hypot(*LUMA)
-            levels += 1
-        slack = levels * math.sqrt(math.prod(preprocessing.shape)) / 255
-        return min(max((prepared - slack) / gain, least), self.reach)
-
-
-@cache
-def resize_norm(old: int, new: int) -> float:
-    """The operator norm of Pillow's bilinear resize of one side, from `old` pixels to `new`."""
-    support = max(old / new, 1)
-    centres = (np.arange(new)[:, None] + 0.5) * old / new
-    columns = np.floor(centres - support).astype(np.int64) + np.arange(_taps(old, new))
-    weights = (1 - abs(columns + 0.5 - centres) / support).clip(min=0) * ((columns >= 0) & (columns < old))
-    weights /= weights.sum(axis=1, keepdims=True)
-    rows, taps = weights.nonzero()
-    matrix = coo_array((weights[rows, taps], (rows, columns[rows, taps])), shape=(new, old))
-    return math.sqrt(np.linalg.eigvalsh((matrix @ matrix.T).toarray())[-1])
-
-
-def _taps(old: int, new: int) -> int:
-    """The most old pixels that go into a new one."""
-    return 2 * math.ceil(old / new) + 1
-
-
-# The pixels that get the noise, and so measure a radius: the files' own, wherever that can be.
+_WEIGHT_ERROR = 2**-23
+_LARGEST_12_BIT_VALUE = 4095
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """The size and the channels that the network takes, where they were named."""
+    """The (height, width) and the channels that the network takes, each None unless the user named it."""
 
     size: tuple[int, int] | None = None
     channels: int | None = None
-    # Whether to leave enlarging, and making grey colour, to the network. Otherwise both precede the noise.
+    # Whether the network itself enlarges images and makes grey ones colour. Otherwise both precede the noise.
     own_pixels: bool = False
 
     def may_enlarge(self, shape: Shape) -> bool:
-        """Whether an image of this shape could be stored at its own size."""
+        """Return whether an image of this (C, H, W) can be stored at its size, for the network to enlarge."""
         return (
             self.own_pixels
             and self.size is not None
@@ -102,20 +39,23 @@ class Wanted:
             and shape[2] <= self.size[1]
         )
 
-    def preprocessing(self, found: Collection[Shape]) -> Preprocessing:
-        """For files of these shapes."""
-        some_shape, sizes = next(iter(found)), {shape[1:] for shape in found}
-        depths = {shape[0] for shape in found}
-        network: Shape = (self.channels or max(depths), *(self.size or some_shape[1:]))
+    def preprocessing(self, shapes: Collection[Shape]) -> Preprocessing:
+        """Return the preprocessing for a source whose images have these (C, H, W) shapes.
+
+        Under `own_pixels` the images keep their own size and channels wherever they can.
+        """
+        any_shape, sizes = next(iter(shapes)), {shape[1:] for shape in shapes}
+        channels = {shape[0] for shape in shapes}
+        network: Shape = (self.channels or max(channels), *(self.size or any_shape[1:]))
         if not self.own_pixels:
             return Preprocessing(*network, resize=self.size is not None)
-        size = some_shape[1:] if len(sizes) == 1 and self.may_enlarge(some_shape) else network[1:]
-        stored: Shape = (1 if depths == {1} else network[0], *size)
+        size = any_shape[1:] if len(sizes) == 1 and self.may_enlarge(any_shape) else network[1:]
+        stored: Shape = (1 if channels == {1} else network[0], *size)
         changes = {
             "brought to one size": len(sizes) > 1,
             "shrunk": len(sizes) == 1 and sizes != {size},
-            "made colour": min(depths) < stored[0],
-            "made grey": max(depths) > stored[0],
+            "made colour": min(channels) < stored[0],
+            "made grey": max(channels) > stored[0],
         }
         return Preprocessing(
             *stored,
@@ -123,3 +63,118 @@ class Wanted:
             enlarged=None if stored == network else network,
             changed=" and ".join(change for change in changes if changes[change]) or None,
         )
+
+
+class WhiteLevel:
+    """Decides which value is white in image files of 16 or 32 bits: 65,535, or 255 if none goes above that.
+
+    All images are judged together, since one dark image looks just like an image of 8 bits.
+    """
+
+    def __init__(self) -> None:
+        self._peaks: list[int] = []
+
+    def observe(self, image: Array) -> bool:
+        """Record a uint16 image's peak, and return whether the image is uint16 with no value over 255."""
+        if image.dtype != np.uint16:
+            return False
+        self._peaks.append(int(image.max()))
+        return self._peaks[-1] <= 255
+
+    @property
+    def white(self) -> int | None:
+        """The value that is white in the uint16 images so far, 255 or 65,535, or None if there were none."""
+        if not self._peaks:
+            return None
+        return 255 if max(self._peaks) <= 255 else 65535
+
+    @property
+    def is_all_black(self) -> bool:
+        """Whether there were uint16 images, and all their values were 0."""
+        return bool(self._peaks) and not any(self._peaks)
+
+    def notes(self) -> list[str]:
+        """Return at most one sentence, which says that 255 is white or that some images come out dark."""
+        if not self._peaks:
+            return []
+        count, peak, dark = len(self._peaks), max(self._peaks), sum(each <= 255 for each in self._peaks)
+        if peak <= 255:
+            return [f"The {count:,} image(s) of 16 or 32 bits hold nothing above 255, so 255 is white."]
+        if peak <= _LARGEST_12_BIT_VALUE:
+            return [
+                f"65,535 is white in images of 16 bits, but these reach only {peak:,}, and come out dark."
+            ]
+        if dark:
+            return [
+                f"{dark:,} of the {count:,} images of 16 bits hold nothing above 255, and come out black."
+            ]
+        return []
+
+
+@dataclass(frozen=True)
+class Original:
+    """The form of an image before it was prepared, from which a radius in its own pixels follows."""
+
+    # The image's own (C, H, W).
+    shape: tuple[int, ...]
+    # Whether its values are rounded to 8 bits before all else.
+    is_rounded: bool = False
+    # A change that is longer than this may have the image read with another value of white.
+    max_radius: float = math.inf
+
+    @classmethod
+    def of(cls, image: Array) -> Self:
+        """Describe an image of shape (C, H, W). Floats and uint16 count as rounded to 8 bits."""
+        return cls(image.shape, is_rounded=image.dtype.kind == "f" or image.dtype.type is np.uint16)
+
+    @classmethod
+    def of_unknown_white(cls, image: Array) -> Self:
+        """Describe a uint16 image, capping its radius at the change that would leave no value above 255.
+
+        After such a change, the image would be read with 255 for white.
+        """
+        excess = float(np.linalg.norm(image.clip(min=255) - 255)) / 65535
+        return cls(image.shape, is_rounded=True, max_radius=excess or math.inf)
+
+    def radius(self, prepared: float, preprocessing: Preprocessing) -> float:
+        """Convert an L2 radius around the prepared image to a safe radius in the image's own pixels.
+
+        No image of this shape and type within the returned radius is prepared further than `prepared` away.
+        Preparing is a linear map, whose operator norm is `gain`, and roundings. Each rounding moves the
+        clean and the changed image by half a level, and later steps only average what it left. So each
+        prepared value ends up at most `levels` further apart than the linear map alone would put it.
+        """
+        # Colour of 16 bits is cut to its high byte, which divides by 256 where 257 is due.
+        gain, levels = (257 / 256, 1.0) if self.is_rounded else (1.0, 0.0)
+        for old, new in zip(self.shape[1:], preprocessing.shape[1:], strict=True):
+            if old != new:
+                gain *= resize_norm(old, new)
+                levels += 1 + 2 * 255 * _WEIGHT_ERROR * _filter_taps(old, new)
+        least = 0.0
+        if self.shape[0] < preprocessing.channels:
+            gain *= math.sqrt(3)
+        elif self.shape[0] > preprocessing.channels:
+            # A step of whole levels in colour moves the grey, even rounded, by no more than its own length.
+            least = 0.0 if levels else prepared
+            gain *= math.hypot(*_PILLOW_LUMA)
+            levels += 1
+        slack = levels * math.sqrt(math.prod(preprocessing.shape)) / 255
+        return min(max((prepared - slack) / gain, least), self.max_radius)
+
+
+@cache
+def resize_norm(old: int, new: int) -> float:
+    """Return the operator norm of Pillow's bilinear resize of one side, from `old` pixels to `new`."""
+    support = max(old / new, 1)
+    centres = (np.arange(new)[:, None] + 0.5) * old / new
+    columns = np.floor(centres - support).astype(np.int64) + np.arange(_filter_taps(old, new))
+    weights = (1 - abs(columns + 0.5 - centres) / support).clip(min=0) * ((columns >= 0) & (columns < old))
+    weights /= weights.sum(axis=1, keepdims=True)
+    rows, taps = weights.nonzero()
+    matrix = coo_array((weights[rows, taps], (rows, columns[rows, taps])), shape=(new, old))
+    return math.sqrt(np.linalg.eigvalsh((matrix @ matrix.T).toarray())[-1])
+
+
+def _filter_taps(old: int, new: int) -> int:
+    """Return the most old pixels that go into one new pixel when a side is resized from `old` to `new`."""
+    return 2 * math.ceil(old / new) + 1

@@ -4,23 +4,25 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Official:
+class OfficialDataset:
+    """What is known of a named data set before it is read: its sizes, classes, mirrors and checksums."""
+
     title: str
     train_size: int
     test_size: int
     shape: tuple[int, int, int]
     classes: tuple[str, ...]
     mirrors: tuple[str, ...]
-    # File name to "algorithm:digest". For IDX files it is that of the unpacked content.
+    # Each file's "algorithm:digest", by name. An IDX file's digest is that of its unpacked content.
     checksums: dict[str, str]
     # Where torchvision, or unpacking by hand, leaves the files.
     subfolders: tuple[str, ...]
-    # Where a system package installs them.
+    # Where a system package installs the files.
     system_folders: tuple[str, ...] = ()
 
 
-CATALOG: dict[str, Official] = {
-    "mnist": Official(
+CATALOG: dict[str, OfficialDataset] = {
+    "mnist": OfficialDataset(
         title="MNIST",
         train_size=60_000,
         test_size=10_000,
@@ -38,7 +40,7 @@ CATALOG: dict[str, Official] = {
         },
         subfolders=("MNIST/raw", "MNIST"),
     ),
-    "cifar10": Official(
+    "cifar10": OfficialDataset(
         title="CIFAR-10",
         train_size=50_000,
         test_size=10_000,
@@ -63,7 +65,7 @@ CATALOG: dict[str, Official] = {
         },
         subfolders=("cifar-10-batches-bin", "cifar-10-batches-py"),
     ),
-    "fashion_mnist": Official(
+    "fashion_mnist": OfficialDataset(
         title="Fashion-MNIST",
         train_size=60_000,
         test_size=10_000,

@@ -1,7 +1,7 @@
-"""Fetch one file from the first mirror that has it intact, through cuts, stalls and busy servers.
+"""Downloading one file from the first mirror that has it intact, through cuts, stalls and busy servers.
 
-Each attempt writes a *piece*: a hidden file beside the target that starts as a copy of the longest one there.
-No piece has two writers, so no lock is needed, which a lost node could hold for good.
+Each attempt writes its own *partial file*: a hidden file beside the target, which starts as a copy of the
+longest one there. No partial file has two writers, so no lock is needed, which a lost node might hold.
 """
 
 import errno
@@ -26,71 +26,78 @@ from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-TIMEOUT_SECONDS, MAX_RETRY_AFTER_SECONDS = 15.0, 300
-BACKOFF = tenacity.wait_exponential(max=60)
-# Attempts in a row that bring nothing new. A machine that never reached the mirror may have no network.
-ATTEMPTS, ATTEMPTS_IF_UNREACHED = 8, 3
-# Longer than any wait, so that a piece this idle has no writer.
-ABANDONED_SECONDS = 600
-MAX_DOWNLOAD_BYTES, BLOCK_BYTES, MB = 2**29, 2**16, 10**6
+TIMEOUT_SECONDS, _MAX_RETRY_AFTER_SECONDS = 15.0, 300
+_BACKOFF = tenacity.wait_exponential(max=60)
+# A mirror is given up after this many attempts in a row that bring nothing new. A machine that has never
+# reached the mirror may have no network, and gives up sooner.
+_ATTEMPTS, _ATTEMPTS_IF_UNREACHED = 8, 3
+# This is longer than any wait, so a partial file that has been idle for so long has no writer.
+_ABANDONED_SECONDS = 600
+MAX_DOWNLOAD_BYTES, _BLOCK_BYTES, MB = 2**29, 2**16, 10**6
 
 
 class DownloadError(InputError):
-    pass
+    """A download failed in a way that further attempts at the same mirror would not mend."""
 
 
-class _Setback(Exception):
+class _TransientError(Exception):
     """A failure that another attempt may get past."""
 
 
 def download(mirrors: Sequence[str], target: Path, is_intact: Callable[[Path], bool]) -> None:
-    """Save the mirrors' file of `target`'s name, or raise with what went wrong at each."""
-    pieces, failures = _Pieces(target), []
+    """Download the file of `target`'s name to `target`, from the first mirror whose copy `is_intact`.
+
+    If every mirror fails, DownloadError says what went wrong at each.
+    """
+    partials, failures = _PartialFiles(target), []
     for url in (mirror + target.name for mirror in mirrors):
         log.info(f"Downloading {url}")
         try:
-            _Transfer(url, pieces, is_intact).run()
-            return pieces.discard(pieces.sizes())
+            _Transfer(url, partials, is_intact).run()
+            return partials.discard(partials.sizes())
         except DownloadError as error:
             failures.append(f"  {url}: {error}")
     raise DownloadError("\n".join(failures))
 
 
-def kept_bytes(target: Path) -> int:
-    """How much of a file the next download would resume from."""
-    return max(_Pieces(target).sizes().values(), default=0)
+def resumable_bytes(target: Path) -> int:
+    """Return the size of the longest partial download of `target`, from which the next would resume."""
+    return max(_PartialFiles(target).sizes().values(), default=0)
 
 
-class _Pieces:
+class _PartialFiles:
+    """The partial downloads of one target, whichever process wrote them."""
+
     def __init__(self, target: Path) -> None:
         self.target, self._own, self._discarded = target, set[Path](), set[Path]()
 
     def sizes(self) -> dict[Path, int]:
-        """The size of each usable piece, the longest first."""
+        """Return the size in bytes of each usable partial file by its path, the longest first."""
         sizes = {}
         for path in set(self.target.parent.glob(f".partial-????????-{self.target.name}")) - self._discarded:
             with suppress(OSError), path.open("rb") as file:  # It may be gone, or another user's.
                 sizes[path] = file.seek(0, os.SEEK_END)
         return dict(sorted(sizes.items(), key=lambda item: -item[1]))
 
-    def new(self, source: Path | None, size: int) -> Path:
-        """A new piece that holds the first `size` bytes of `source`."""
-        piece = self.target.with_name(f".partial-{uuid.uuid4().hex[:8]}-{self.target.name}")
-        self._own.add(piece)
+    def create(self, source: Path | None, size: int) -> Path:
+        """Return the path of a new partial file, which starts with the first `size` bytes of `source`."""
+        partial = self.target.with_name(f".partial-{uuid.uuid4().hex[:8]}-{self.target.name}")
+        self._own.add(partial)
         if source and size:
-            shutil.copyfile(source, piece)
-            os.truncate(piece, size)  # Its writer may have added to it since it was measured.
-        return piece
+            shutil.copyfile(source, partial)
+            os.truncate(partial, size)  # The source may have grown since it was measured.
+        return partial
 
     def prune(self) -> None:
-        """Keep the longest piece, and those that another process may still be writing."""
+        """Delete the partial files, except the longest and those that another process may be writing."""
         for rank, (path, size) in enumerate(self.sizes().items()):
             with suppress(OSError):
-                is_idle = path in self._own or time.time() - path.stat().st_mtime > ABANDONED_SECONDS
+                is_idle = path in self._own or time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
                 if is_idle and (rank or not size):
                     path.unlink()
 
     def discard(self, paths: Iterable[Path]) -> None:
+        """Delete these partial files, and never resume from them even if they cannot be deleted."""
         for path in paths:
             self._discarded.add(path)
             with suppress(OSError):
@@ -98,71 +105,80 @@ class _Pieces:
 
 
 class _Transfer:
-    """The attempts at one mirror."""
+    """The attempts to download one file from one mirror."""
 
-    def __init__(self, url: str, pieces: _Pieces, is_intact: Callable[[Path], bool]) -> None:
-        self.url, self.pieces, self.target, self.is_intact = url, pieces, pieces.target, is_intact
-        self._most_kept, self._retry_after = kept_bytes(self.target), 0.0
+    def __init__(self, url: str, partials: _PartialFiles, is_intact: Callable[[Path], bool]) -> None:
+        self.url, self.partials, self.target, self.is_intact = url, partials, partials.target, is_intact
+        self._most_kept, self._retry_after = resumable_bytes(self.target), 0.0
         self._reached = self._restarted = False
         self._progress: Progress | None = None
 
     def run(self) -> None:
+        """Download the target, with growing waits after transient failures, or raise DownloadError."""
         tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Setback),
-            after=self._count,
-            wait=lambda state: max(BACKOFF(state), self._retry_after),
+            retry=tenacity.retry_if_exception_type(_TransientError),
+            after=self._after_failure,
+            wait=lambda state: max(_BACKOFF(state), self._retry_after),
             sleep=sleep,
         )(self._attempt)
 
-    def _count(self, state: tenacity.RetryCallState) -> None:
-        """Give up, or not. Only a record is progress: a server may send the same bytes for ever."""
-        kept, cause = kept_bytes(self.target), state.outcome and state.outcome.exception()
+    def _after_failure(self, state: tenacity.RetryCallState) -> None:
+        """Log a failed attempt, or raise DownloadError after too many that got no further than the best.
+
+        Only a new best counts as progress, since a server may send the same bytes for ever.
+        """
+        kept, cause = resumable_bytes(self.target), state.outcome and state.outcome.exception()
         if kept > self._most_kept:
             self._most_kept, state.attempt_number = kept, 1
-        if state.attempt_number == (ATTEMPTS if self._reached else ATTEMPTS_IF_UNREACHED):
+        if state.attempt_number == (_ATTEMPTS if self._reached else _ATTEMPTS_IF_UNREACHED):
             raise DownloadError(f"{cause}; gave up after {state.attempt_number} attempts")
         log.warning(f"{self.url}: {cause}. Trying again; {kept / MB:.1f} MB kept.")
 
     def _attempt(self) -> None:
+        """Try once to complete the download unless the target is intact, and then prune the partial files."""
         self._retry_after = 0
         try:
             if not (self.target.is_file() and self.is_intact(self.target)):  # Another process may be faster.
-                self._complete()
+                self._fetch_rest()
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ESTALE):
-                raise _Setback("another process removed the partial file") from None
+                raise _TransientError("another process removed the partial file") from None
             raise
         finally:
-            self.pieces.prune()
+            self.partials.prune()
 
-    def _complete(self) -> None:
-        earlier = self.pieces.sizes()
+    def _fetch_rest(self) -> None:
+        """Fetch what the longest partial file lacks, and move the result to the target if it is intact.
+
+        A resumed file with a wrong checksum is started once more from nothing.
+        """
+        earlier = self.partials.sizes()
         source, kept = next(iter(earlier.items()), (None, 0))
         response, start, total = self._request(kept)
         with response:
-            piece = self.pieces.new(source, start)
-            if response.ok:  # After a 416 the piece may be whole, if its run was killed before the rename.
-                self._receive(response, piece, total)
-        if self.is_intact(piece):
-            with piece.open("rb") as file:
+            partial = self.partials.create(source, start)
+            if response.ok:  # After a 416 the file may be whole, if a run was killed before the rename.
+                self._receive(response, partial, total)
+        if self.is_intact(partial):
+            with partial.open("rb") as file:
                 os.fsync(file.fileno())
-            piece.replace(self.target)
+            partial.replace(self.target)
             return
-        # An answer from the file's start, such as a sign-in page, says nothing against the earlier pieces.
-        self.pieces.discard([piece, *earlier] if start else [piece])
+        # An answer from the file's start, such as a sign-in page, says nothing against the earlier files.
+        self.partials.discard([partial, *earlier] if start else [partial])
         if self._restarted or not start:
             raise DownloadError("wrong checksum, so it is truncated or another file")
         self._restarted, self._most_kept = True, -1
-        raise _Setback("the part kept earlier does not fit")
+        raise _TransientError("the part kept earlier does not fit")
 
     def _request(self, start: int) -> tuple[requests.Response, int, int]:
-        """The answer for the bytes from `start` on, where its body begins, and the file's size or 0."""
-        # No If-Range: servers behind one name often disagree on ETags, and the checksum tells of a change.
+        """Request the bytes from `start` on. Return (response, offset of its body, the file's size or 0)."""
+        # If-Range is not sent: servers behind one name often disagree on ETags, and the checksum is enough.
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
         try:
             response = requests.get(self.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS)
         except requests.RequestException as error:
-            raise self._unanswered(error) from None
+            raise self._classify_failure(error) from None
         self._reached, status = True, response.status_code
         if status == 416 and start:
             return response, start, start
@@ -176,39 +192,46 @@ class _Transfer:
             return self._request(0)
         with suppress(exceptions.InvalidHeader, ValueError, OverflowError):
             asked = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
-            self._retry_after = asked if asked <= MAX_RETRY_AFTER_SECONDS else 0
-        may_pass = status in (408, 429) or status >= 500
-        raise (_Setback if may_pass else DownloadError)(f"HTTP {status} {response.reason}")
+            self._retry_after = asked if asked <= _MAX_RETRY_AFTER_SECONDS else 0
+        is_transient = status in (408, 429) or status >= 500
+        raise (_TransientError if is_transient else DownloadError)(f"HTTP {status} {response.reason}")
 
-    def _unanswered(self, error: requests.RequestException) -> Exception:
-        if not isinstance(error.args[0], exceptions.MaxRetryError):  # That wraps each failure to connect.
+    def _classify_failure(self, error: requests.RequestException) -> Exception:
+        """Return the error to raise for an unanswered request: a transient one unless a retry is hopeless."""
+        if not isinstance(
+            error.args[0], exceptions.MaxRetryError
+        ):  # That type wraps each failure to connect.
             self._reached = True
-            return _Setback(f"cut off ({error})")
+            return _TransientError(f"cut off ({error})")
         # A firewall that drops packets would cost the whole timeout at each attempt.
-        is_walled_in = isinstance(error, requests.ConnectTimeout) and not self._reached
-        is_hopeless = is_walled_in or "CERTIFICATE_VERIFY_FAILED" in str(error)
-        return (DownloadError if is_hopeless else _Setback)(f"no connection ({error.args[0].reason})")
+        is_firewalled = isinstance(error, requests.ConnectTimeout) and not self._reached
+        is_hopeless = is_firewalled or "CERTIFICATE_VERIFY_FAILED" in str(error)
+        return (DownloadError if is_hopeless else _TransientError)(f"no connection ({error.args[0].reason})")
 
-    def _receive(self, response: requests.Response, piece: Path, total: int) -> None:
-        with piece.open("ab") as file:
+    def _receive(self, response: requests.Response, partial: Path, total: int) -> None:
+        """Append a response's body to a partial file. `total` is the whole file's size, or 0 if unknown."""
+        with partial.open("ab") as file:
             while max(size := file.tell(), total) <= MAX_DOWNLOAD_BYTES:
-                self._report(size, total)
+                self._report_progress(size, total)
                 try:
                     # Unlike iter_content, read1 loses nothing that came just before a stall.
-                    block = response.raw.read1(BLOCK_BYTES)
+                    block = response.raw.read1(_BLOCK_BYTES)
                 except exceptions.HTTPError as error:
-                    raise _Setback(f"truncated after {size:,} bytes ({error.args[0]})") from None
+                    raise _TransientError(f"truncated after {size:,} bytes ({error.args[0]})") from None
                 if not block and size < total:
-                    raise _Setback(f"truncated after {size:,} of {total:,} bytes")
+                    raise _TransientError(f"truncated after {size:,} of {total:,} bytes")
                 if not block:
                     return
                 file.write(block)
                 file.flush()  # A signal may end the process with no clean-up.
-        self.pieces.discard([piece])
+        self.partials.discard([partial])
         raise DownloadError("far larger than the official file")
 
-    def _report(self, size: int, total: int) -> None:
-        """One count spans the attempts, so that the ETA includes the waits, and short attempts get one."""
+    def _report_progress(self, size: int, total: int) -> None:
+        """Advance the progress log to `size` of `total` bytes, counted in megabytes.
+
+        One count spans all attempts, so that the ETA includes the waits, and short attempts get an ETA too.
+        """
         done, whole = math.ceil(size / MB), math.ceil(total / MB)
         if not self._progress or self._progress.total != whole or self._progress.done > done:
             self._progress = Progress(f"MB of {self.target.name}", whole, min(done, whole))

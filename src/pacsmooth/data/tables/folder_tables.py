@@ -1,4 +1,8 @@
-"""The examples in all the tables of a folder or archive, such as train.csv and test.csv."""
+"""The examples in all the tables of a folder or archive, such as train.csv and test.csv.
+
+A *side table* gives no labels, and only adds columns for images that are labelled elsewhere. Standard library
+only.
+"""
 
 import logging
 import posixpath
@@ -8,66 +12,143 @@ from contextlib import suppress
 from dataclasses import replace
 
 from pacsmooth.data.collection import Collection
-from pacsmooth.data.files.archives import Tree
-from pacsmooth.data.names import PARTS, Part, is_image, part_in_path, some, stem
-from pacsmooth.data.tables.image_finder import path_column
-from pacsmooth.data.tables.label_columns import NoLabels
-from pacsmooth.data.tables.manifest import Manifest, open_table, read_manifest
-from pacsmooth.data.tables.table import NoExamples, Piece, Roles, Table, mentions_label
+from pacsmooth.data.names import (
+    PARTS,
+    Part,
+    is_image,
+    is_part_name,
+    is_table,
+    mentions_split,
+    part_in_path,
+    some,
+    stem,
+    words,
+)
+from pacsmooth.data.sources import FileTree
+from pacsmooth.data.tables.formats import open_table
+from pacsmooth.data.tables.image_finder import ImageFinder, find_path_column
+from pacsmooth.data.tables.label_columns import NoLabelsError
+from pacsmooth.data.tables.manifest import Manifest, read_manifest
+from pacsmooth.data.tables.table import (
+    LABEL_WORDS,
+    ColumnPiece,
+    NoExamplesError,
+    Roles,
+    Table,
+    mentions_label,
+)
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
-CURE = "Name one table as the source, or move the other out."
+_ONE_TABLE_CURE = "Name one table as the source, or move the other out."
 _SHARD_NUMBER = re.compile(r"\b[0-9]{3,}(-[0-9a-f]+(?=\.))?(?=[^/]*$)")
+_TEXT_TABLE_WORDS = {*LABEL_WORDS, "annotations", "list", "metadata"}
 
 
-def read_tables(tree: Tree, tables: dict[str, Table], roles: Roles) -> tuple[dict[str, Manifest], list[str]]:
-    """The tables that give labels, with each file listed once, and the notes on the other tables."""
+def candidate_tables(tree: FileTree) -> list[str]:
+    """Return the names of the table files in a folder or archive that may list examples."""
+    return [name for name in other_files(tree) if is_table(name) and _may_list_examples(name)]
+
+
+def other_files(tree: FileTree) -> list[str]:
+    """Return the files that are neither images nor named after one, as the very many annotations may be."""
+    files = [name for name in tree.names if not is_image(name) and not name.endswith("/")]
+    images = {stem(name) for name in tree.names if is_image(name)} if files else set()
+    return [name for name in files if stem(name) not in images or stem(name).isalpha()]
+
+
+def read_tables(
+    tree: FileTree, tables: dict[str, Table], roles: Roles
+) -> tuple[dict[str, Manifest], list[str]]:
+    """Return by name the manifest of each table that gives labels, and notes on what was left out.
+
+    An image that several tables list stays only in the first. Tables that do not fit together are refused.
+    """
     # A wrapper folder's name says nothing about the tables in it.
     wrapper = posixpath.commonpath([posixpath.dirname(name) for name in tree.names if name[-1] != "/"])
     parts = {name: part_in_path(name.removeprefix(wrapper)) for name in tables}
     manifests: dict[str, Manifest] = {}
-    notes, faults = [], {}
+    notes, errors = [], {}
     for name in sorted(tables, key=lambda name: PARTS.index(parts[name] or "train")):
         try:
             if parts[name] == "test" and _lacks_label_column(tables[name], manifests):
-                raise NoLabels(name)
-            manifest = read_manifest(tables[name], tree.finder(name), parts[name], roles)
-        except (NoLabels, NoExamples) as fault:
-            faults[name] = fault
+                raise NoLabelsError(name)
+            manifest = read_manifest(tables[name], ImageFinder.in_tree(tree, name), parts[name], roles)
+        except (NoLabelsError, NoExamplesError) as error:
+            errors[name] = error
             notes.append(f"Took no labels from '{name}', which has no labelled images.")
             continue
-        manifests[name] = replace(manifest, examples=_placed(manifest.examples, name, parts[name]))
-    labelled = {parts[name] for name in manifests}
-    for name in faults:  # A part's second table may give only its ids.
-        if isinstance(faults[name], NoLabels) and parts[name] in {"train", "val"} - labelled:
-            raise faults[name]
+        manifests[name] = replace(manifest, examples=_placed_in_tree(manifest.examples, name, parts[name]))
+    labelled_parts = {parts[name] for name in manifests}
+    for name in errors:  # A part's second table may give only its ids.
+        if isinstance(errors[name], NoLabelsError) and parts[name] in {"train", "val"} - labelled_parts:
+            raise errors[name]
     if not manifests:
-        raise next(iter(faults.values()))
-    _check_alike(tree, manifests)
-    merged = dict(zip(manifests, _each_file_once(tree, manifests), strict=True))
-    listed = {file for manifest in merged.values() for file in manifest.examples.names}
+        raise next(iter(errors.values()))
+    _check_tables_fit(tree, manifests)
+    manifests = _without_repeats(tree, manifests)
+    listed = {file for manifest in manifests.values() for file in manifest.examples.names}
     if unlisted := [name for name in tree.names if is_image(name) and name not in listed]:
         notes.append(f"Left out {len(unlisted):,} image(s) that no table labels: {some(unlisted)}.")
     log.info(f"{tree.root}: the labels are in {some(list(manifests))}.")
-    return merged, notes
+    return manifests, notes
+
+
+def with_side_tables(examples: Collection, tree: FileTree, names: Sequence[str]) -> Collection:
+    """Return the examples with the columns that these further tables of the tree give for their images."""
+    if not names:
+        return examples
+    positions = {file: position for position, file in enumerate(examples.names)}
+    pieces: list[ColumnPiece] = []
+    unreadable: dict[str, str] = {}
+    for name, content in tree.paths_or_contents(names).items():
+        with suppress(InputError):  # Any other table may lie among the images.
+            finder = ImageFinder.in_tree(tree, _effective_location(tree, name))
+            table = open_table(str(tree.root / name), content, finder, Roles())
+            try:
+                if not table.image_columns:
+                    pieces += _side_columns(tree, name, table, positions)
+            except InputError as error:
+                if not isinstance(error, NoExamplesError):
+                    unreadable |= dict.fromkeys(table.titles, str(error))
+    return examples.with_columns(pieces, unreadable)
+
+
+def _may_list_examples(name: str) -> bool:
+    """Return whether a table file's name leaves open that it lists examples.
+
+    A .txt file needs a telling name. A sample submission has made-up labels, and never counts.
+    """
+    title = stem(name)
+    if "submission" in title.lower():
+        return False
+    is_telling = (
+        is_part_name(title) or mentions_split(title) or not _TEXT_TABLE_WORDS.isdisjoint(words(title))
+    )
+    return is_telling or not name.lower().endswith(".txt")
 
 
 def _lacks_label_column(table: Table, others: dict[str, Manifest]) -> bool:
-    """Otherwise the one other column of a competition's test.csv would be taken for its labels."""
+    """Return whether a table's header has neither the other tables' label titles nor any title of labels.
+
+    Without this test, the one other column of a competition's test.csv would be taken for its labels.
+    """
     titles = {column.title for manifest in others.values() for column in manifest.labelling.columns} - {""}
-    titled = bool(titles) and any(table.header)
-    return titled and titles.isdisjoint(table.header) and not any(map(mentions_label, table.header))
+    are_titled = bool(titles) and any(table.header)
+    return are_titled and titles.isdisjoint(table.header) and not any(map(mentions_label, table.header))
 
 
-def _placed(examples: Collection, table: str, part: Part | None) -> Collection:
-    """Name the examples from the tree's root. A row without a part takes its table's, or its images'."""
-    folders = {part_in_path(posixpath.dirname(name)) for name in examples.names if examples.are_files}
-    part = part or (folders.pop() if len(folders) == 1 else None)
+def _placed_in_tree(examples: Collection, table: str, part: Part | None) -> Collection:
+    """Return a table's examples with names that start at the tree's root, and with missing parts filled in.
+
+    A row without a part takes the table's `part`, or else the one part that its images' folders name.
+    """
+    folder_parts = {part_in_path(posixpath.dirname(name)) for name in examples.names if examples.are_files}
+    part = part or (folder_parts.pop() if len(folder_parts) == 1 else None)
     # The rows that train.csv holds out may have been tuned on, so a test.csv outranks them.
     parts: list[Part | None] = [
-        "eval" if (part, own) == ("train", "test") else own or part for own in examples.parts
+        "eval" if (part, of_row) == ("train", "test") else of_row or part for of_row in examples.parts
     ]
     names = [
         posixpath.normpath(posixpath.join(posixpath.dirname(table), name))
@@ -78,100 +159,98 @@ def _placed(examples: Collection, table: str, part: Part | None) -> Collection:
     return replace(examples, names=names, parts=parts, notes=[f"{table}: {note}" for note in examples.notes])
 
 
-def _check_alike(tree: Tree, manifests: dict[str, Manifest]) -> None:
-    """Tables that cannot be the parts or the shards of one data set."""
+def _check_tables_fit(tree: FileTree, manifests: dict[str, Manifest]) -> None:
+    """Raise InputError if the tables cannot be the parts or the shards of one data set."""
     (first_name, first), *_ = manifests.items()
-    homes: dict[Part | None, str] = {}
+    first_of_part: dict[Part | None, str] = {}
     for name, manifest in manifests.items():
         part = manifest.examples.parts[0]
         if (part is None) != (first.examples.parts[0] is None):
-            raise InputError(f"{tree.root}: of '{first_name}' and '{name}', only one names its part. {CURE}")
+            raise InputError(
+                f"{tree.root}: of '{first_name}' and '{name}', only one names its part. {_ONE_TABLE_CURE}"
+            )
         if len({(bool(m.table.image_columns), bool(m.labelling.classes)) for m in (first, manifest)}) > 1:
             raise InputError(
-                f"{tree.root}: '{first_name}' and '{name}' are tables of different kinds. {CURE}"
+                f"{tree.root}: '{first_name}' and '{name}' are tables of different kinds. {_ONE_TABLE_CURE}"
             )
-        other = homes.setdefault(part, name)
+        other = first_of_part.setdefault(part, name)
         # Files that two tables share come to light later. Images inside the tables do not.
-        doubtful = manifest.table.image_columns or (
+        is_doubtful = manifest.table.image_columns or (
             part is None and manifest.examples.names != manifests[other].examples.names
         )
-        if doubtful and not _are_shards(other, name):
+        # train-00000.parquet and train-00001.parquet are shards, but fold1.csv and fold2.csv are not.
+        are_shards = _SHARD_NUMBER.sub("", other) == _SHARD_NUMBER.sub("", name)
+        if is_doubtful and not are_shards:
             raise InputError(
-                f"{tree.root}: it is unclear how '{other}' and '{name}' belong together. {CURE} "
+                f"{tree.root}: it is unclear how '{other}' and '{name}' belong together. {_ONE_TABLE_CURE} "
                 "The tables of a split are named train, val and test."
             )
 
 
-def _are_shards(first: str, second: str) -> bool:
-    """As train-00000.parquet and train-00001.parquet are, but not fold1.csv and fold2.csv."""
-    return _SHARD_NUMBER.sub("", first) == _SHARD_NUMBER.sub("", second)
+def _without_repeats(tree: FileTree, manifests: dict[str, Manifest]) -> dict[str, Manifest]:
+    """Return the manifests with each image left only in the first table that lists it.
 
-
-def _each_file_once(tree: Tree, manifests: dict[str, Manifest]) -> Iterator[Manifest]:
-    """The same table in two formats is harmless."""
-    seen: dict[str, tuple[str, str, Part | None]] = {}
+    The same table in two formats is harmless. Tables that disagree about an image raise InputError.
+    """
+    first_listing: dict[str, tuple[str, str, Part | None]] = {}
+    reduced = {}
     for name, manifest in manifests.items():
         examples = manifest.examples
         for file, label, part in zip(examples.names, examples.labels, examples.parts, strict=True):
-            other, *earlier = seen.setdefault(file, (name, label, part))
+            other, *earlier = first_listing.setdefault(file, (name, label, part))
             if earlier != [label, part]:
                 raise InputError(
-                    f"{tree.root}: '{other}' and '{name}' give '{file}' different labels or parts. {CURE}"
+                    f"{tree.root}: '{other}' and '{name}' give '{file}' different labels or parts. "
+                    f"{_ONE_TABLE_CURE}"
                 )
-        yield replace(
-            manifest,
-            examples=examples.rows([i for i, file in enumerate(examples.names) if seen[file][0] == name]),
-        )
+        rows = [row for row, file in enumerate(examples.names) if first_listing[file][0] == name]
+        reduced[name] = replace(manifest, examples=examples.take(rows))
+    return reduced
 
 
-def with_side_tables(examples: Collection, tree: Tree, names: Sequence[str]) -> Collection:
-    """The examples with the columns of these tables, which say more of images that are labelled elsewhere."""
-    positions = {file: position for position, file in enumerate(examples.names)}
-    pieces: list[Piece] = []
-    faults: dict[str, str] = {}
-    for name, content in tree.tables(names).items():
-        with suppress(InputError):  # Any other table may lie among the images.
-            table = open_table(str(tree.root / name), content, tree.finder(_seat(tree, name)), Roles())
-            try:
-                pieces += [] if table.image_columns else _pieces(tree, name, table, positions)
-            except InputError as fault:
-                faults |= {} if isinstance(fault, NoExamples) else dict.fromkeys(table.titles, str(fault))
-    return examples.with_columns(pieces, faults) if names else examples
+def _effective_location(tree: FileTree, table: str) -> str:
+    """Return a side table's name if its folder holds images, and otherwise "" for the tree's root.
 
-
-def _seat(tree: Tree, table: str) -> str:
-    """Where a table's paths start: one in a folder without images, such as meta/, counts as at the top."""
+    The table's paths start at that location, so a table in a folder such as meta/ counts as at the top.
+    """
     folder = table.removesuffix(posixpath.basename(table))
     return table if any(name.startswith(folder) and is_image(name) for name in tree.names) else ""
 
 
-def _pieces(tree: Tree, name: str, table: Table, positions: dict[str, int]) -> Iterator[Piece]:
-    """Rows may be missing, come twice, or name images that are gone."""
-    seat = _seat(tree, name)
-    finder, folder = tree.finder(seat), posixpath.dirname(seat)
+def _side_columns(
+    tree: FileTree, name: str, table: Table, positions: dict[str, int]
+) -> Iterator[ColumnPiece]:
+    """Yield each column of a side table but its paths, as (title, [(position of an example, cell), …]).
+
+    `positions` gives each example's position by its file. Rows may be missing, come twice, or name images
+    that are gone.
+    """
+    location = _effective_location(tree, name)
+    finder, folder = ImageFinder.in_tree(tree, location), posixpath.dirname(location)
     _, columns = table.read_columns()
-    paths, _ = path_column(table, columns, finder, Roles())
-    places = []
+    paths, _ = find_path_column(table, columns, finder, Roles())
+    matches = []
     for row, cell in enumerate(paths.cells):
         exact = finder.exact(cell)
         # Images are often sorted into class folders, or converted, after their table was written.
-        found = [exact] if exact else finder.search(cell) or finder.search(_bare(cell))
+        found = [exact] if exact else finder.search(cell) or finder.search(_bare_name(cell))
         if len(found) > 1:
-            found = _likeliest(found, {column.cells[row] for column in columns}, name)
+            found = _likeliest_files(found, {column.cells[row] for column in columns}, name)
         files = [posixpath.normpath(posixpath.join(folder, file)) for file in found]
-        places += [(positions[file], row) for file in files if file in positions]
+        matches += [(positions[file], row) for file in files if file in positions]
     for column in columns:
-        if column.index != paths.index and places:
-            yield column.name, [(position, column.cells[row]) for position, row in places]
+        if column.index != paths.index and matches:
+            yield column.name, [(position, column.cells[row]) for position, row in matches]
 
 
-def _bare(cell: str) -> str:
-    name = posixpath.basename(cell.replace("\\", "/"))
+def _bare_name(path: str) -> str:
+    """Return a path's last component, without its extension if that is an image's."""
+    name = posixpath.basename(path.replace("\\", "/"))
     return stem(name) if is_image(name) else name
 
 
-def _likeliest(files: list[str], cells: set[str], table: str) -> list[str]:
-    """Of images with one name, those in the folders that their row or their table's name mentions."""
+def _likeliest_files(files: list[str], cells: set[str], table: str) -> list[str]:
+    """Return those same-named files whose folders best match a row's cells and its table's part."""
     part = part_in_path(table)
     scores = [len(cells.intersection(file.split("/"))) + (part_in_path(file) == part) for file in files]
     best = max(scores)

@@ -1,98 +1,115 @@
-"""Which columns of a table hold the labels. Standard library only."""
+"""Finding the columns of a table that hold the labels. Standard library only."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pacsmooth.data.names import clean, is_part_name, mentions_split, some, words
-from pacsmooth.data.tables.split_columns import SPLIT_TITLES, is_split, names_several_parts
+from pacsmooth.data.names import is_part_name, mentions_split, normalise_unicode, some, spaced, words
+from pacsmooth.data.tables.split_columns import SPLIT_TITLES, is_split_column, names_several_parts
 from pacsmooth.data.tables.table import (
     LABEL_WORDS,
     NO_LABEL,
     Column,
     Roles,
     Table,
-    flag,
+    as_boolean,
+    flag_advice,
     group_noun,
     is_image_title,
-    is_label_title,
-    is_never_label,
-    is_titled,
     mentions_label,
-    names_of,
-    truth_of,
+    quoted_columns,
+    title_matches,
 )
 from pacsmooth.runtime.errors import InputError
 
 # From this many rows on, a column that never repeats itself is not taken for labels unless its title says so.
-FEWEST_TO_REPEAT = 20
+_FEWEST_TO_REPEAT = 20
+# Titles of these words name geometry, free text, or the row numbers that pandas writes.
+_NEVER_LABELS = {"x", "y", "w", "h", "width", "height", "min", "max", "xmin", "xmax", "ymin", "ymax", "bbox"}
+_NEVER_LABELS |= {"x1", "x2", "y1", "y2", "caption", "description", "prompt", "objects", "unnamed"}
+_NEVER_LABELS |= {"remark", "remarks", "comment", "comments"}
 
 
-class NoLabels(InputError):
-    """A table of images alone, as a competition's test part is."""
+class NoLabelsError(InputError):
+    """A table lists images but gives no labels, as a competition's test table does."""
 
 
 @dataclass(frozen=True)
 class Labelling:
+    """Each row's label, and the one column or the one-hot columns that the labels came from."""
+
     columns: list[Column]
     labels: list[str]
-    # The classes in the order of their indices, if the table gives one.
+    # The classes in the order of their indices, if the table gives an order.
     classes: tuple[str, ...] = ()
-    # Whether the table says that these are labels, rather than having no other column.
-    declared: bool = True
+    # Whether the user or the table says that these are labels. Otherwise they were the only column left.
+    is_explicit: bool = True
 
 
 def read_labels(table: Table, columns: list[Column], roles: Roles, where: Callable[[int], str]) -> Labelling:
-    """The labels in the column that the user declares, or else in the one that the titles point to."""
+    """Return the labels in the declared column, or else in those that the titles and the values point to.
+
+    docs/data.md gives the order of preference, under "Tables". NoLabelsError is raised if no column fits, and
+    InputError if several do. `where` names a row for those messages.
+    """
     if roles.label:
-        if chosen := next((column for column in columns if is_titled(column.name, roles.label)), None):
-            return _from_column(table, chosen, where, declared=True)
-        raise NoLabels(f"{table.name} has no column '{roles.label}' for --label{_seen(table)}.")
-    columns = [
-        column for column in columns if not roles.declares(column.name) or is_label_title(column.title)
-    ]
+        if chosen := next((column for column in columns if title_matches(column.name, roles.label)), None):
+            return _labels_from_column(table, chosen, where, is_explicit=True)
+        raise NoLabelsError(f"{table.name} has no column '{roles.label}' for --label{_header_hint(table)}.")
+    columns = [column for column in columns if not roles.declares(column.name) or _has_label_title(column)]
     columns = [column for column in columns if not roles.ignores(column.name)]
-    binary = [c for c in columns if c.truths is not None and not mentions_split(c.title)]
-    one_hot = _one_hot_group(binary)
-    named = _named([c for c in columns if words(c.title) == ["label"] or not names_several_parts(c)])
-    others = [column for column in columns if _may_be_labels(column)]
-    if len(others) > 1:
-        others = [c for c in others if not (_identifies_rows(c) or is_part_name(c.title))]
-    if len(others) > 1 and not one_hot:
-        others = [column for column in others if not group_noun(column.title)]
+    binary = [c for c in columns if c.booleans is not None and not mentions_split(c.title)]
+    one_hot = _one_hot_columns(binary)
+    titled = _best_titled([c for c in columns if words(c.title) == ["label"] or not names_several_parts(c)])
+    possible = [column for column in columns if _may_be_labels(column)]
+    if len(possible) > 1:
+        possible = [c for c in possible if not (_identifies_rows(c) or is_part_name(c.title))]
+    if len(possible) > 1 and not one_hot:
+        possible = [column for column in possible if not group_noun(column.title)]
     # Among many one-hot columns `y` or `target` is a class, and just two may as well be `male` and `female`.
-    rivals = named if len(one_hot) > 2 else named or [c for c in others if len(c.values) < len(c.cells)]
-    if one_hot and all(c in one_hot and (len(one_hot) > 2 or not is_label_title(c.title)) for c in rivals):
-        return _from_one_hot(table, one_hot)
-    if not named and any(column in binary for column in others):
-        _refuse_stray_cells([column for column in others if column not in binary], where)
-    flags = [column for column in others if column in binary]
-    if len(flags) > 1 and all(c in flags and not is_label_title(c.title) for c in named):
-        _refuse_unless_named(flags, named, where)
-    candidates = _without_synonyms(named or others)
-    if not candidates or (not named and len(candidates) == 1 and _is_free_text(candidates[0])):
-        raise NoLabels(f"{table.name} has no column of labels{_seen(table)}. Name it with {flag('label')}.")
+    rivals = titled if len(one_hot) > 2 else titled or [c for c in possible if len(c.values) < len(c.cells)]
+    if one_hot and all(c in one_hot and (len(one_hot) > 2 or not _has_label_title(c)) for c in rivals):
+        return _labels_from_one_hot(table, one_hot)
+    flags = [column for column in possible if column in binary]
+    if flags and not titled:
+        _check_no_stray_cells([column for column in possible if column not in binary], where)
+    if len(flags) > 1 and all(c in flags and not _has_label_title(c) for c in titled):
+        _check_one_class_each(flags, titled, where)
+    candidates = _prefer_index_column(titled or possible)
+    if not candidates or (not titled and len(candidates) == 1 and _is_free_text(candidates[0])):
+        raise NoLabelsError(
+            f"{table.name} has no column of labels{_header_hint(table)}. Name it with {flag_advice('label')}."
+        )
     if len(candidates) > 1:
         raise InputError(
-            f"{table.name}: which column holds the labels, of {names_of(candidates)}? Give {flag('label')}."
+            f"{table.name}: which column holds the labels, of {quoted_columns(candidates)}? "
+            f"Give {flag_advice('label')}."
         )
-    return _from_column(table, candidates[0], where, declared=bool(named))
+    return _labels_from_column(table, candidates[0], where, is_explicit=bool(titled))
+
+
+def _has_label_title(column: Column) -> bool:
+    """Return whether a column's title is exactly a word for labels, such as `label`, `class` or `y`."""
+    return spaced(column.title) in LABEL_WORDS
 
 
 def _may_be_labels(column: Column) -> bool:
-    is_titled_split = column.title.lower() in SPLIT_TITLES or mentions_split(column.title)
+    """Return False if a column holds a split, a group's ids, geometry or captions, and otherwise True."""
+    has_split_title = column.title.lower() in SPLIT_TITLES or mentions_split(column.title)
     holds_ids = (
-        group_noun(column.title) and not column.truths and any(map(str.isdigit, "".join(column.values)))
+        group_noun(column.title) and not column.booleans and any(map(str.isdigit, "".join(column.values)))
     )
-    is_other = is_titled_split or holds_ids or is_never_label(column.title)
-    return not (is_other or is_split(column) or names_several_parts(column))
+    title_words = [word for word in words(column.title) if not word.isdigit()]
+    is_other = has_split_title or holds_ids or (title_words and _NEVER_LABELS.issuperset(title_words))
+    return not (is_other or is_split_column(column) or names_several_parts(column))
 
 
-def _seen(table: Table) -> str:
+def _header_hint(table: Table) -> str:
+    """Return " (it has 'a', 'b')" with a table's titles for a message, or "" if the table has no header."""
     return f" (it has {some(table.header, 6)})" if any(table.header) else ""
 
 
-def _named(columns: list[Column]) -> list[Column]:
-    """The columns with the best title for labels."""
+def _best_titled(columns: list[Column]) -> list[Column]:
+    """Return the columns with the best title for labels: `label`, `class` and so on, or else any mention."""
     if any(words(column.title) == ["x"] for column in columns):
         columns = [column for column in columns if words(column.title) != ["y"]]
     mentioning = [column for column in columns if mentions_label(column.title)]
@@ -101,8 +118,11 @@ def _named(columns: list[Column]) -> list[Column]:
     return next(filter(None, exact), mentioning)
 
 
-def _without_synonyms(columns: list[Column]) -> list[Column]:
-    """Of an index and a name for the same classes, the index is the one that a model must agree with."""
+def _prefer_index_column(columns: list[Column]) -> list[Column]:
+    """Return just the column of integers if the others only name the same classes, and else all `columns`.
+
+    The index is what a trained model must agree with.
+    """
     integers = [column for column in columns if all(value.isdecimal() for value in column.values)]
     if len(integers) != 1:
         return columns
@@ -111,70 +131,87 @@ def _without_synonyms(columns: list[Column]) -> list[Column]:
 
 
 def _identifies_rows(column: Column) -> bool:
+    """Return whether a column never repeats a cell, and has no title or one such as `id` or `filename`."""
     return len(column.values) == len(column.cells) and (not column.title or is_image_title(column.title))
 
 
 def _is_free_text(column: Column) -> bool:
-    distinct = len(column.values) == len(column.cells)
-    return distinct and (len(column.cells) >= FEWEST_TO_REPEAT or words(column.title) == ["text"])
+    """Return whether a column never repeats a cell, and either has many rows or is titled `text`."""
+    never_repeats = len(column.values) == len(column.cells)
+    return never_repeats and (len(column.cells) >= _FEWEST_TO_REPEAT or words(column.title) == ["text"])
 
 
-def _counts(columns: Sequence[Column]) -> list[int]:
-    return [sum(row) for row in zip(*(column.truths or () for column in columns), strict=True)]
+def _true_counts(columns: Sequence[Column]) -> list[int]:
+    """Return for each row how many of these boolean columns are true in it."""
+    return [sum(row) for row in zip(*(column.booleans or () for column in columns), strict=True)]
 
 
-def _one_hot_group(binary: list[Column]) -> list[Column]:
-    """A column `train` marks the split if the rest are one-hot without it, and is a class otherwise."""
-    plain = [column for column in binary if not is_part_name(column.title)]
-    with_train = [column for column in binary if column in plain or column.title.lower() == "train"]
-    groups = (plain, with_train) if plain else ()
-    return next((group for group in groups if len(group) > 1 and set(_counts(group)) == {1}), [])
+def _one_hot_columns(binary: list[Column]) -> list[Column]:
+    """Return those of the boolean columns that are one-hot together, or [] if they are not.
+
+    A column `train` marks the split if the rest are one-hot without it, and is a class otherwise.
+    """
+    without_parts = [column for column in binary if not is_part_name(column.title)]
+    with_train = [column for column in binary if column in without_parts or column.title.lower() == "train"]
+    choices = (without_parts, with_train) if without_parts else ()
+    return next((each for each in choices if len(each) > 1 and set(_true_counts(each)) == {1}), [])
 
 
-def _refuse_stray_cells(columns: list[Column], where: Callable[[int], str]) -> None:
-    """One bad cell would otherwise hide that its column is one of the one-hot ones."""
+def _check_no_stray_cells(columns: list[Column], where: Callable[[int], str]) -> None:
+    """Raise InputError if a column is empty, or boolean in all but a few cells.
+
+    One bad cell would otherwise hide that its column is one of the one-hot columns.
+    """
     for column in columns:
-        strays = [row for row, cell in enumerate(column.cells) if truth_of(cell) is None]
+        strays = [row for row, cell in enumerate(column.cells) if as_boolean(cell) is None]
         if strays and (4 * len(strays) < len(column.cells) or column.values == [""]):
             raise InputError(
                 f"{where(strays[0])}: '{column.name}' holds '{column.cells[strays[0]]}', but a one-hot "
-                f"column holds 0 or 1. Mend it, or name the column of the labels with {flag('label')}."
+                f"column holds 0 or 1. Mend it, or name the column of the labels with {flag_advice('label')}."
             )
 
 
-def _refuse_unless_named(flags: list[Column], named: list[Column], where: Callable[[int], str]) -> None:
-    counts = _counts(flags)
-    faults = [row for row, count in enumerate(counts) if count != 1]
-    # One title that mentions labels is enough, unless the columns are all but one-hot.
-    if faults and (len(named) != 1 or (len(flags) > 2 and 4 * len(faults) < len(counts))):
+def _check_one_class_each(flags: list[Column], titled: list[Column], where: Callable[[int], str]) -> None:
+    """Raise InputError if a row is true in none or several of the boolean columns `flags`.
+
+    Such rows are allowed if exactly one column is `titled` as labels, unless the flags are all but one-hot.
+    """
+    counts = _true_counts(flags)
+    faulty = [row for row, count in enumerate(counts) if count != 1]
+    if faulty and (len(titled) != 1 or (len(flags) > 2 and 4 * len(faulty) < len(counts))):
         raise InputError(
-            f"{where(faults[0])} marks {counts[faults[0]]} of the columns {names_of(flags)}, but an image "
-            "needs exactly one class. Mend or remove it, or name the column of the labels with "
-            f"{flag('label')}."
+            f"{where(faulty[0])} marks {counts[faulty[0]]} of the columns {quoted_columns(flags)}, but an "
+            "image needs exactly one class. Mend or remove it, or name the column of the labels with "
+            f"{flag_advice('label')}."
         )
 
 
-def _from_one_hot(table: Table, columns: list[Column]) -> Labelling:
-    classes = tuple(clean(column.title) or str(index) for index, column in enumerate(columns))
+def _labels_from_one_hot(table: Table, columns: list[Column]) -> Labelling:
+    """Return the labelling in which each row's class is the title of the column that is true in it."""
+    classes = tuple(normalise_unicode(column.title) or str(index) for index, column in enumerate(columns))
     if len(set(classes)) < len(classes):
         raise InputError(
-            f"{table.name}: two one-hot columns have the same title. Rename one, or give {flag('label')}."
+            f"{table.name}: two one-hot columns have the same title. Rename one, or give "
+            f"{flag_advice('label')}."
         )
-    rows = zip(*(column.truths or () for column in columns), strict=True)
+    rows = zip(*(column.booleans or () for column in columns), strict=True)
     return Labelling(columns, [classes[row.index(True)] for row in rows], classes)
 
 
-def _from_column(table: Table, column: Column, where: Callable[[int], str], *, declared: bool) -> Labelling:
-    labels = [clean(cell) for cell in column.cells]
+def _labels_from_column(
+    table: Table, column: Column, where: Callable[[int], str], *, is_explicit: bool
+) -> Labelling:
+    """Return the labelling that one column gives, with any class names that the file has for its integers."""
+    labels = [normalise_unicode(cell) for cell in column.cells]
     for row, label in enumerate(labels):
         if label.startswith("{") or (label.startswith("[") and ("," in label or label == "[]")):
             raise InputError(
                 f"{where(row)}: '{label[:40]}' is not one label. Give each image one class, or name another "
-                f"column with {flag('label')}."
+                f"column with {flag_advice('label')}."
             )
     names = table.value_names.get(column.index, [])
     # Hugging Face writes -1 where there is no label.
     by_index = {"-1": ""} | {str(index): name for index, name in enumerate(names)}
     if names and len(set(names) - NO_LABEL) == len(names) and by_index.keys() >= set(labels):
         return Labelling([column], [by_index[label] for label in labels], tuple(names))
-    return Labelling([column], labels, declared=declared)
+    return Labelling([column], labels, is_explicit=is_explicit)
