@@ -19,9 +19,9 @@ from torch import nn
 
 from pacsmooth.data.dataset import Dataset, Preprocessing, write_dataset
 from pacsmooth.data.images.pixels import decode
-from pacsmooth.nets.adapters import enlarging
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.loading.checkpoint_files import read_tensors
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.nets.probes import collapse_warning
 from pacsmooth.runs import standalone
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -179,6 +179,6 @@ def test_the_probe_for_a_collapse_takes_large_images_a_few_at_a_time(side, inner
     images = np.broadcast_to(np.uint8(255 * labels)[:, None, None, None], (40, 1, side, side)).view(Images)
     network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(1, 2))
     network[2].load_state_dict({"weight": torch.tensor([[0.0], [1.0]]), "bias": torch.tensor([0.5, 0])})
-    network = enlarging(network, (1, side, side), (1, inner, inner))
+    network, _ = prepare_network(network, DataSpec((1, side, side), (1, inner, inner), 2), is_fixed=False)
     assert collapse_warning(network, images, labels, 0.1, CPU) is None
     assert (max(read), sum(read)) == (batch, 40)

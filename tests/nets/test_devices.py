@@ -10,7 +10,7 @@ from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting.engine_choice import tune
 from pacsmooth.certifying.voting.voter import Ballot, Voter
-from pacsmooth.nets import adapters, devices
+from pacsmooth.nets import composed, devices
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device, generator, has_tf32, inference, precision_on
@@ -150,7 +150,7 @@ def test_a_callers_mixed_switches_come_back():
 def test_a_normalisation_has_the_same_numbers_on_any_device():
     mean = (0.485, 0.456, 0.406)
     assert torch.equal(
-        adapters._filled_in(mean, choose_device()).cpu(), adapters.Normalisation(mean, (1,)).mean
+        composed._channel_constants(mean, choose_device()).cpu(), composed.Normalisation(mean, (1,)).mean
     )
 
 

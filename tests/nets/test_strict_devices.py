@@ -22,11 +22,12 @@ from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting.voter import Ballot, Voter
-from pacsmooth.nets.adapters import Normalisation, enlarging, normalised
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.attack import withstands
+from pacsmooth.nets.composed import Normalisation
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import generator
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
@@ -125,7 +126,8 @@ def built_in(name, shape=SHAPE):
 
 def users_network():
     network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(4 * 14 * 14, 3))
-    return enlarging(normalised(network, (0.4, 0.5, 0.6), (0.2,)), SHAPE, (3, 16, 16))
+    spec = DataSpec(SHAPE, (3, 16, 16), 3, mean=(0.4, 0.5, 0.6), std=(0.2,))
+    return prepare_network(network, spec, is_fixed=False)[0]
 
 
 NETWORKS = {
@@ -224,7 +226,7 @@ def test_a_certifier_meets_the_host_only_for_each_looks_counts(method, name, dra
 
 
 def test_a_normalisation_that_uploads_is_found(monkeypatch):
-    monkeypatch.setattr(Normalisation, "__call__", lambda self, _, inputs: inputs[0] - self.mean.to(META))
+    monkeypatch.setattr(Normalisation, "__call__", lambda self, images: images - self.mean.to(META))
     assert "upload" in faults_and_looks(users_network().eval(), "algorithm1")[0]
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 import pacsmooth
-from pacsmooth.nets.interface.feed import resizing_advice
+from pacsmooth.nets.interface import resizing_advice
 from pacsmooth.nets.onnx.declarations import class_notes, pixel_notes
 from pacsmooth.runs.folder import open_run
 from pacsmooth.steps.networks import read_prior

@@ -22,7 +22,8 @@ from torch.utils.data import (
 )
 
 import pacsmooth
-from pacsmooth.nets.adapters import adapt, normalised
+from pacsmooth.nets.modules import hash_state
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.settings.sections import Prior
 from pacsmooth.training.learners import PriorLearner
 
@@ -43,6 +44,12 @@ class Around(nn.Module):
 def votes(*arguments, **options):
     result = pacsmooth.certify(*arguments, **OPTIONS | options)
     return result.counts, result.forward_passes
+
+
+def prepared(network, is_fixed=False, **normalisation):
+    return prepare_network(
+        network, DataSpec((1, 12, 12), (1, 12, 12), 3, **normalisation), is_fixed=is_fixed
+    )[0]
 
 
 def normed(net, norm):
@@ -86,7 +93,7 @@ def test_one_logit_speaks_for_two_classes(reader, bars):
 
 
 def test_training_takes_the_first_of_several_heads(reader):
-    network = adapt(FORMS["auxiliary"](reader)).train()
+    network = prepared(FORMS["auxiliary"](reader)).train()
     assert torch.equal(network(images := torch.rand(2, 1, 12, 12)), reader(images))
 
 
@@ -106,12 +113,41 @@ class OwnCall(nn.Sequential):
 
 @pytest.mark.parametrize("wrap", [OwnCall, torch.fx.symbolic_trace, partial(torch.compile, backend="eager")])
 def test_no_kind_of_module_loses_its_normalisation(reader, wrap):
-    network, images = copy.deepcopy(normalised(wrap(reader), [0.5], [2])), torch.rand(2, 1, 12, 12)
+    network, images = copy.deepcopy(prepared(wrap(reader), mean=[0.5], std=[2])), torch.rand(2, 1, 12, 12)
     torch.testing.assert_close(network(images), reader((images - 0.5) / 2))
 
 
+def test_a_prepared_module_gets_no_hook_and_no_attribute(reader):
+    attributes = set(vars(reader))
+    assert prepared(reader, is_fixed=True, mean=[0.5], std=[2]).network is reader
+    assert set(vars(reader)) == attributes
+    assert not reader._forward_hooks | reader._forward_pre_hooks
+
+
+def test_a_networks_own_eval_and_to_still_run():
+    class Own(nn.Identity):
+        def eval(self):
+            calls.append("eval")
+
+        def to(self, device):
+            calls.append(device)
+
+    calls = []
+    prepared(Own()).eval().to("cpu")
+    assert calls == ["eval", "cpu"]
+
+
+@pytest.mark.parametrize(("form", "prefix"), [("only one image", "network.inner."), ("scripted", "0.")])
+def test_the_two_prefixes_of_stored_weights_stay(reader, form, prefix):
+    network = prepared(FORMS[form](reader.requires_grad_(False)), is_fixed=True, std=[2])
+    assert list(network.network.state_dict()) == [f"{prefix}1.weight", f"{prefix}1.bias"]
+
+
 def test_normalising_renames_no_weight_and_must_fit_the_channels(reader, bars):
-    assert list(normalised(copy.deepcopy(reader), [0.5], [2]).state_dict()) == list(reader.state_dict())
+    network = prepared(reader, mean=[0.5], std=[2])
+    assert hash_state(network) == hash_state(reader)
+    assert pacsmooth.Posterior(network).state_dict().keys() == pacsmooth.Posterior(reader).state_dict().keys()
+    assert list(pacsmooth.Posterior(network, layer_std={"1.bias": 0.1}).layers()) == ["1.weight", "1.bias"]
     with pytest.raises(ValueError, match="3 values, but the images have 1 channel"):
         votes(reader, *bars, mean="imagenet", std="imagenet")
     with pytest.raises(ValueError, match="inside the model"):

@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
-from pacsmooth.nets.interface.search import as_classifier
+from pacsmooth.data.dataset import Examples
 from pacsmooth.nets.loading.pt2_reader import read_exported
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
-from pacsmooth.nets.probes import check_network
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.errors import InputError
 
 
@@ -155,12 +155,13 @@ def test_a_damaged_program_runs_or_is_refused(tmp_path):
             for each, content in (members | {name: text.tobytes()}).items():
                 archive.writestr(each, content)
         files.append(file.getvalue())
+    spec = DataSpec((1, 4, 4), (1, 4, 4), 3)
+    examples = Examples(np.zeros((2, 1, 4, 4), np.uint8), np.array([0, 2]))
     refused = 0
     for content in files:
         (tmp_path / "file").write_bytes(content)
         try:
-            program = as_classifier(read_exported(tmp_path / "file"), (1, 4, 4), 3, is_normalised=False)
-            check_network(program, np.zeros((2, 1, 4, 4), np.uint8), 3, torch.device("cpu"))
+            prepare_network(read_exported(tmp_path / "file"), spec, is_fixed=True, check_on=examples)
         except InputError:
             refused += 1
     assert 30 < refused < len(files)

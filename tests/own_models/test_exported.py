@@ -12,8 +12,8 @@ import torchvision
 from torch import nn
 
 import pacsmooth
-from pacsmooth.nets.interface.search import as_classifier
 from pacsmooth.nets.loading.pt2_reader import read_exported
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 
 GRAPH, WEIGHTS = "models/model.json", "data/weights/model_weights_config.json"
 CONSTANTS = "data/constants/model_constants_config.json"
@@ -53,7 +53,7 @@ def original(tmp_path_factory):
 
 
 def classifier(path, shape=(1, 12, 12)):
-    return as_classifier(read_exported(path), shape, 3, is_normalised=False)
+    return prepare_network(read_exported(path), DataSpec(shape, shape, 3), is_fixed=True)[0]
 
 
 def tampered(original, change):

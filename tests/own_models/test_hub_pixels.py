@@ -11,9 +11,9 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_model
 
-from pacsmooth.nets.adapters import adapt, normalised
 from pacsmooth.nets.loading import hub_config, hub_networks
 from pacsmooth.nets.loading.hub_networks import hub_network
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.errors import InputError
 
 IMAGE = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
@@ -39,10 +39,16 @@ def describe(folder, model_type, settings, file=hub_config.PREPROCESSOR):
     (folder / file).write_text(json.dumps(settings))
 
 
+def normalised(network, found):
+    """Return the network behind the normalisation that was found for a hub model."""
+    spec = DataSpec(PIXELS.shape[1:], PIXELS.shape[1:], 3, found.mean, found.std)
+    return prepare_network(network, spec, is_fixed=False)[0]
+
+
 def our_network(folder):
     found = hub_config.find_hub_model(str(folder))
-    network = adapt(hub_network(found.name, found.config, len(found.classes), found.weights))
-    return normalised(network, found.mean, found.std).eval()
+    network = hub_network(found.name, found.config, len(found.classes), found.weights)
+    return normalised(network, found).eval()
 
 
 def library_pixels(folder):
@@ -72,7 +78,7 @@ def library_pixels(folder):
 def test_the_normalisation_is_that_of_the_librarys_processor(folder, in_this_process, model_type, settings):
     describe(folder, model_type, settings)
     found = hub_config.find_hub_model(str(folder))
-    ours = normalised(torch.nn.Identity(), found.mean, found.std)(PIXELS)
+    ours = normalised(torch.nn.Identity(), found)(PIXELS)
     torch.testing.assert_close(ours, library_pixels(folder).float(), rtol=2e-5, atol=5e-5)
 
 
@@ -95,7 +101,7 @@ def test_an_efficientnet_gives_the_logits_of_its_library(folder, monkeypatch):
     model.save_pretrained(folder)
     transformers.EfficientNetImageProcessor(**STATED).save_pretrained(folder)
     ours, seen = our_network(folder), []
-    ours.efficientnet.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    ours.network.efficientnet.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
     pixels = library_pixels(folder)
     torch.testing.assert_close(ours(PIXELS), model(pixels).logits, rtol=1e-3, atol=1e-5)
     torch.testing.assert_close(seen[0], pixels, rtol=2e-5, atol=5e-5)

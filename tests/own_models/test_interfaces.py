@@ -12,11 +12,10 @@ from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_te
 from torch import nn
 
 import pacsmooth
-from pacsmooth.nets.interface.notes import interface_notes
-from pacsmooth.nets.interface.search import as_classifier, gives_probability
+from pacsmooth.data.dataset import Examples
 from pacsmooth.nets.loading.form import Blueprint
 from pacsmooth.nets.loading.forms import form_of
-from pacsmooth.nets.probes import check_network
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model")
@@ -39,16 +38,17 @@ def true_logits(images):
     return images.flatten(1) @ weight(images.shape[1:]).T
 
 
-def loaded(file, shape, is_normalised=False):
-    network = form_of(file).make(Blueprint(file, shape, CLASSES, weights=Path(file)))
-    return checked(network, shape, is_normalised)
-
-
-def checked(network, shape, is_normalised=False):
-    network = as_classifier(network, shape, CLASSES, is_normalised)
+def prepared(model, shape, is_normalised=False):
+    """Return a module, or the network in a file, prepared and checked, and the notes on it."""
+    if isinstance(model, str):
+        model = form_of(model).make(Blueprint(model, shape, CLASSES, weights=Path(model)))
     images = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
-    check_network(network, images, CLASSES, torch.device("cpu"))
-    return network
+    spec = DataSpec(shape, shape, CLASSES, std=[1] if is_normalised else None)
+    return prepare_network(model, spec, is_fixed=True, check_on=Examples(images, np.array([0, CLASSES - 1])))
+
+
+def checked(model, shape):
+    return prepared(model, shape)[0]
 
 
 def graph(sizes, shape=GREY, order=FIRST, rows=-1, kind=TensorProto.FLOAT, after=(), outputs=("y",), **more):
@@ -92,23 +92,23 @@ def graph(sizes, shape=GREY, order=FIRST, rows=-1, kind=TensorProto.FLOAT, after
 )
 def test_an_onnx_file_of_any_shape_gets_the_image(sizes, shape, options):
     images = noisy(shape)
-    torch.testing.assert_close(loaded(graph(sizes, shape, **options), shape)(images), true_logits(images))
+    torch.testing.assert_close(checked(graph(sizes, shape, **options), shape)(images), true_logits(images))
 
 
 def test_a_file_whose_axes_fit_either_layout_gets_a_note():
-    (note,) = interface_notes(loaded(graph([None] * 4, COLOUR), COLOUR), CLASSES, "")
+    _, (note,) = prepared(graph([None] * 4, COLOUR), COLOUR)
     assert "It gets 3 × 4 × 6, channels first" in note
-    assert not interface_notes(loaded(graph(["n", "c", "h", "w"], COLOUR), COLOUR), CLASSES, "")
+    assert not prepared(graph(["n", "c", "h", "w"], COLOUR), COLOUR)[1]
 
 
 @pytest.mark.parametrize(("layout", "order"), [("channels_first", FIRST), ("channels_last", LAST)])
 def test_a_flat_colour_image_is_refused_until_the_file_gives_its_order(layout, order):
     with pytest.raises(InputError, match=f"channel by channel or pixel by pixel.*set_model_props.*{layout}"):
-        loaded(graph(["n", 72], COLOUR, order), COLOUR)
+        checked(graph(["n", 72], COLOUR, order), COLOUR)
     model = onnx.load("net.onnx")
     onnx.helper.set_model_props(model, {"layout": layout})
     onnx.save(model, "net.onnx")
-    torch.testing.assert_close(loaded("net.onnx", COLOUR)(noisy(COLOUR)), true_logits(noisy(COLOUR)))
+    torch.testing.assert_close(checked("net.onnx", COLOUR)(noisy(COLOUR)), true_logits(noisy(COLOUR)))
 
 
 @pytest.mark.parametrize(
@@ -121,9 +121,9 @@ def test_a_flat_colour_image_is_refused_until_the_file_gives_its_order(layout, o
     ],
 )
 def test_a_coarser_type_is_part_of_the_network_and_is_noted(kind, is_normalised, pixels, note):
-    network, images = loaded(graph(["n", *GREY], kind=kind), GREY, is_normalised), noisy(GREY)
+    (network, notes), images = prepared(graph(["n", *GREY], kind=kind), GREY, is_normalised), noisy(GREY)
     torch.testing.assert_close(network(images), true_logits(pixels(images)), rtol=1e-4, atol=1e-3)
-    assert note in interface_notes(network, CLASSES, "")[0]
+    assert note in notes[0]
 
 
 LABEL = make_node("ArgMax", ["scores"], ["label"], axis=1, keepdims=0)
@@ -146,7 +146,7 @@ ZIP_MAP = make_node("ZipMap", ["y"], ["map"], domain="ai.onnx.ml", classlabels_i
     ],
 )
 def test_any_form_of_an_onnx_files_scores_gives_its_class(after, outputs, constants):
-    network = loaded(graph(["n", *GREY], after=after, outputs=outputs, **constants), GREY)
+    network = checked(graph(["n", *GREY], after=after, outputs=outputs, **constants), GREY)
     assert torch.equal(network(noisy(GREY)).argmax(1), true_logits(noisy(GREY)).argmax(1))
 
 
@@ -191,7 +191,7 @@ def test_a_module_and_its_program_get_the_image_alike(form):
     module, shape, sizes = MODULES[form]
     example = torch.zeros(sizes, dtype=module.layer.weight.dtype)
     torch.export.save(torch.export.export(module, (example,)), "net.pt2")
-    for network in (checked(copy.deepcopy(module), shape), loaded("net.pt2", shape)):
+    for network in (checked(copy.deepcopy(module), shape), checked("net.pt2", shape)):
         torch.testing.assert_close(network(noisy(shape)), true_logits(noisy(shape)))
 
 
@@ -218,7 +218,8 @@ def test_a_module_that_takes_a_flat_colour_image_is_refused():
 )
 def test_one_output_is_a_probability_only_if_it_never_leaves_the_unit_interval(last, is_probability):
     module = Linear(lambda layer, x: last(flattening(layer, x)[:, 0] * 5))
-    assert gives_probability(as_classifier(module, GREY, 2, False), GREY) == is_probability
+    network, _ = prepare_network(module, DataSpec(GREY, GREY, 2), is_fixed=True)
+    assert network.reads_probability == is_probability
 
 
 def test_a_label_that_depends_on_the_batch_is_certified_for_one_image_a_call():

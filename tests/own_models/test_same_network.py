@@ -16,7 +16,6 @@ from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
 import pacsmooth
-from pacsmooth.nets.interface.search import as_classifier
 from pacsmooth.nets.loading.form import Blueprint
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.nets.loading.weights import load_weights
@@ -24,6 +23,7 @@ from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
 from pacsmooth.nets.onnx.files import EXACT_SUMS, SATURATION_NOTE
 from pacsmooth.nets.onnx.quantise import quantise
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.nets.probes import check_architecture
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
@@ -133,9 +133,9 @@ def test_a_config_that_contradicts_its_weights_is_refused(changes, classes, faul
 
 def test_only_the_head_is_new_for_other_classes_and_a_spare_pooler_does_no_harm():
     saved, images = saved_vit(id2label=None, num_labels=3), torch.rand(2, 3, 8, 8)
-    torch.testing.assert_close(from_hub()[0](images), saved(images).logits)
+    torch.testing.assert_close(from_hub()[0](images).logits, saved(images).logits)
     tuned, _ = from_hub(classes=5)
-    assert (hash_state(tuned.vit), tuned(images).shape) == (hash_state(saved.vit), (2, 5))
+    assert (hash_state(tuned.vit), tuned(images).logits.shape) == (hash_state(saved.vit), (2, 5))
 
 
 @pytest.mark.parametrize(
@@ -182,10 +182,11 @@ def test_a_trained_network_that_squeezes_takes_one_image_and_keeps_its_weights_n
     network.load_state_dict(reader[1].state_dict())
     claim = {"sigma": 0.25, "radii": [0.5], "votes": 1, "attempts": 1}
     assert pacsmooth.certify(network, *bars, **claim).bound == pacsmooth.certify(reader, *bars, **claim).bound
-    expected, classifier = network(images), as_classifier(network, (1, 12, 12), 3, is_normalised=False)
+    classifier, _ = prepare_network(network, DataSpec((1, 12, 12), (1, 12, 12), 3), is_fixed=True)
+    expected = network(images)
     for count in (1, 2, 3):
         torch.testing.assert_close(classifier(images[:count]), expected[:count])
-    assert list(classifier.state_dict()) == ["weight", "bias"]
+    assert list(classifier.network.state_dict()) == ["weight", "bias"]
 
 
 def test_a_network_that_squeezes_is_refused_before_it_is_trained():

@@ -7,7 +7,6 @@ import torch
 from pacsmooth.certifying.notes import ENLARGED
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU, generator, to_device, unit_range
-from pacsmooth.nets.interface.wrapper import interface_of
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
 from pacsmooth.nets.onnx.voting_graph import Voting, wrap
 from pacsmooth.nets.purity.pure import PureNetwork
@@ -32,7 +31,7 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
         raise InputError(f"This run is not exported. {ENLARGED}")
     settings, data = stage.settings, artifacts.description(store, stage)
     prior = read_prior(store, stage.prior)
-    function, interface = PureNetwork(prior), interface_of(prior)
+    function, interface = PureNetwork(prior), prior.interface
     if stage.parents[0].has(PosteriorSettings):
         draw, _ = artifacts.shipped_draw(store, stage.posterior)
         function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))

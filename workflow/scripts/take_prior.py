@@ -2,14 +2,9 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.adapters import reads_probability
-from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.loading.form import FileForm
 from pacsmooth.nets.loading.forms import form_named
-from pacsmooth.nets.probes import check_network
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import GivenPriorSettings
@@ -23,16 +18,14 @@ from pacsmooth.store.store import Store
 def take_prior(store: Store, stage: Stage[GivenPriorSettings], checkpoint: Checkpoint) -> Json:
     model, data = stage.settings.model, artifacts.dataset(store, stage)
     split, facts = store_split(store, stage, data)
-    network, notes = starting_network(store, stage, data)
-    sample = artifacts.examples(data, split["sample"])
-    check_network(network.eval(), sample.images, int(np.max(sample.labels)) + 1, CPU)
+    network, notes = starting_network(store, stage, data, check_on=artifacts.examples(data, split["sample"]))
     form = form_named(model)
     if isinstance(form, FileForm):
         form.copy(Path(stage.context["start"]), store.folder(stage) / model)
     else:
         facts |= write_prior(store, stage, network)
     return (
-        {"weights": 0} | facts | {"diverged": False, "notes": notes, PROBABILITY: reads_probability(network)}
+        {"weights": 0} | facts | {"diverged": False, "notes": notes, PROBABILITY: network.reads_probability}
     )
 
 

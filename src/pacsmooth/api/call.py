@@ -35,19 +35,18 @@ from pacsmooth.certifying.sequential import (
 from pacsmooth.certifying.trials import run_both_readings, run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
+from pacsmooth.data.dataset import Examples
 from pacsmooth.data.groups.copies import copy_groups
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.sample import Readings, Sample, first_of_each_group, sample_of
 from pacsmooth.data.split import split_for_both_readings
 from pacsmooth.fingerprints.syntax import fingerprint
 from pacsmooth.fingerprints.user_code import library_file
-from pacsmooth.nets.adapters import check_channels, normalisation_note, normalised, split_at_one_half
 from pacsmooth.nets.devices import device_name
-from pacsmooth.nets.interface.notes import interface_notes
-from pacsmooth.nets.interface.search import as_classifier, gives_probability
 from pacsmooth.nets.modules import device_for, frozen_copy, hash_state
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.nets.probes import check_network, check_posterior, collapse_warning
+from pacsmooth.nets.preparation import DataSpec, prepare_network, steps_before_network
+from pacsmooth.nets.probes import check_posterior, collapse_warning
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
@@ -220,25 +219,22 @@ def _plain(value: Any) -> Any:
 def _checked_copy(
     model: nn.Module, pixels: np.ndarray, labels: np.ndarray, arguments: Arguments, device: torch.device
 ) -> tuple[nn.Module, float | None, list[str]]:
-    """What will vote, its KL if it is a posterior, and any caveats."""
-    classes = int(labels.max()) + 1
-    check_channels(arguments.mean, arguments.std, pixels.shape[1])
+    """Return a checked copy of the model, ready to vote, with its KL if it is a posterior, and any notes."""
+    shape, classes = pixels.shape[1:], int(labels.max()) + 1
+    advice = "number the labels as the model does"
+    spec = DataSpec(shape, shape, classes, arguments.mean, arguments.std, advice)
     if isinstance(model, Posterior):
         posterior = copy.deepcopy(model).to(device)
         posterior.network.eval()
-        if arguments.mean or arguments.std:
-            posterior._normalise(arguments.mean, arguments.std)
+        if steps := steps_before_network(spec):
+            posterior._prepend_steps(steps)
         kl, unread = posterior.exact_kl(), unread_note(check_posterior(posterior, pixels, classes, device))
         return posterior, kl, [unread] if unread else []
-    shape, mean, std = pixels.shape[1:], arguments.mean, arguments.std
-    network = as_classifier(_private_copy(model), shape, classes, is_normalised=bool(mean or std))
-    network = normalised(network, mean, std)
-    if gives_probability(network, shape):
-        split_at_one_half(network)
-    check_network(network.to(device), pixels, classes, device)
-    notes = interface_notes(network, classes, "number the labels as the model does")
+    network, notes = prepare_network(
+        _private_copy(model), spec, is_fixed=True, check_on=Examples(pixels, labels), device=device
+    )
     collapse = collapse_warning(network, pixels, labels, arguments.sigma, device)
-    return network, None, [*notes, *filter(None, [normalisation_note(mean), collapse])]
+    return network, None, [*notes, collapse] if collapse else notes
 
 
 def _play(certifier: Scheduled[Any], voter: Voter, readings: Readings, labels: np.ndarray) -> Played:

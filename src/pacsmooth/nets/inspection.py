@@ -8,11 +8,10 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from pacsmooth.nets.adapters import normalised
 from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.interface.search import as_classifier
 from pacsmooth.nets.loading.form import Blueprint
 from pacsmooth.nets.loading.forms import OnnxFile, form_named
+from pacsmooth.nets.preparation import DataSpec, has_own_call_or_copy, prepare_network
 from pacsmooth.runtime.errors import is_out_of_memory, with_causes
 from pacsmooth.runtime.files import Json, read_json, write_json
 
@@ -32,8 +31,11 @@ def count_flops(network: nn.Module, shape: Shape) -> int:
 
 
 def drawn_weights(network: nn.Module) -> list[str] | None:
-    """The names of those that a posterior draws. None for a traced network, whose job may wrap it."""
-    if normalised(network, (0,), (1,)) is not network:
+    """Return the names of the weights that a posterior over this bare network draws.
+
+    The result is None for a traced network, whose names depend on steps that only its job knows.
+    """
+    if has_own_call_or_copy(network):
         return None
     return [name for name, weight in network.named_parameters() if weight.requires_grad]
 
@@ -50,8 +52,9 @@ def inspect(request: Json) -> Json:
             from pacsmooth.nets.onnx.files import count_file_flops
 
             return {"flops": count_file_flops(file, shape)}
-        network = as_classifier(form.make(blueprint).eval(), shape, CLASSES, is_normalised=False)
-        found["weights"] = drawn_weights(network)
+        spec = DataSpec(shape, shape, CLASSES)
+        network, _ = prepare_network(form.make(blueprint).eval(), spec, is_fixed=True, is_probability=False)
+        found["weights"] = drawn_weights(network.network)
         found["flops"] = count_flops(network, shape)
     except Exception as error:
         # Any other error is the same on each machine. The job will explain it, if it has the same images.

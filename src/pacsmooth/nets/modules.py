@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.utils._pytree import tree_leaves
 
-from pacsmooth.nets.adapters import adapt
+from pacsmooth.nets.composed import bare_network
 from pacsmooth.nets.devices import CPU, choose_device
 from pacsmooth.runtime.errors import InputError
 
@@ -90,7 +90,15 @@ def frozen_copy(model: nn.Module) -> nn.Module:
     with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
         network.train()  # This is what clears the caches of timm's networks.
         network.eval()
-    return adapt(network)
+    keep_on_one_device(network)
+    return network
+
+
+def keep_on_one_device(network: nn.Module) -> None:
+    """Make each DataParallel in the network call its module directly, in place of spreading over GPUs."""
+    for layer in network.modules():
+        if isinstance(layer, nn.DataParallel):
+            layer.device_ids = []
 
 
 def _computed(model: nn.Module) -> dict[int, Any]:
@@ -100,16 +108,19 @@ def _computed(model: nn.Module) -> dict[int, Any]:
 
 
 def is_onnx(module: nn.Module) -> "TypeGuard[OnnxNetwork]":
-    """Whether ONNX Runtime runs this module. Asking does not import it, as most jobs need none."""
+    """Return whether the module is an OnnxNetwork, without importing ONNX Runtime, which few jobs need."""
     home = sys.modules.get("pacsmooth.nets.onnx.network")
     return home is not None and isinstance(module, home.OnnxNetwork)
 
 
 def device_for(module: nn.Module) -> torch.device:
-    return CPU if is_onnx(module) else choose_device()
+    """Return the device that the module votes on: the CPU for an ONNX graph, and else the chosen device."""
+    return CPU if is_onnx(bare_network(module)) else choose_device()
 
 
 def hash_state(module: nn.Module) -> str:
+    """Return the SHA-256 of a module's weights and buffers with their names, or of its ONNX graph."""
+    module = bare_network(module)
     if is_onnx(module):
         return module.digest()
     digest = hashlib.sha256()
@@ -124,14 +135,17 @@ def load_state(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
     A plain dictionary lacks the layers' versions. A layer such as MNASNet would take it for an old layout.
     """
-    state = OrderedDict(tensors)
+    network, state = bare_network(network), OrderedDict(tensors)
     vars(state)["_metadata"] = getattr(network.state_dict(), "_metadata", None)
     network.load_state_dict(state)
 
 
 def weight_slots(network: nn.Module) -> dict[str, str]:
-    """Each place that holds a parameter, and that parameter's name. Tied weights have several places."""
-    names = {id(weight): name for name, weight in network.named_parameters()}
+    """Map each path in the module that holds a parameter to that parameter's name in the bare network.
+
+    A tied weight has several paths.
+    """
+    names = {id(weight): name for name, weight in bare_network(network).named_parameters()}
     return {
         slot: names[id(weight)]
         for prefix, module in network.named_modules()

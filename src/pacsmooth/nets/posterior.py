@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pacsmooth.nets.adapters import normalised
+from pacsmooth.nets.composed import ComposedNetwork, Step, bare_network
 from pacsmooth.nets.modules import Forward, Stochastic, check_has_no_posterior, frozen_copy, hash_state
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
@@ -82,9 +82,12 @@ class Posterior(Stochastic):
             if not 1e-8 <= width <= 100:
                 raise InputError(f"std must lie between 1e-8 and 100, not {width}.")
         check_has_no_posterior(model)
-        if isinstance(model, torch.jit.ScriptModule):
+        if isinstance(bare_network(model), torch.jit.ScriptModule):
             raise InputError("TorchScript cannot take drawn weights. Pass the plain nn.Module.")
-        self.network = frozen_copy(model)
+        # The parts of the composition are held apart, so that `state_dict` has the bare network's names.
+        composed, model = composed_network(frozen_copy(model)), bare_network(model)
+        self.network, self._steps = composed.network, composed.steps
+        self._interface, self._inner_shape = composed.interface, composed.inner_shape
         for name, weight in model.named_parameters():
             if weight.is_floating_point() and weight.dtype != torch.float32:
                 raise InputError(f"The model's '{name}' is {weight.dtype}. Pass model.float().")
@@ -116,10 +119,9 @@ class Posterior(Stochastic):
         self.mean.copy_(mean)
         self._stored_std = std
 
-    def _normalise(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> None:
-        """Make the network normalise its input, so that it takes raw pixels from here on."""
-        if normalised(self.network, mean, std) is not self.network:
-            raise InputError("A traced model cannot take `mean` and `std`. Make them its first layer.")
+    def _prepend_steps(self, steps: Sequence[Step]) -> None:
+        """Make the posterior run these steps on its images, before any steps that it has already."""
+        self._steps = (*steps, *self._steps)
         self._functions = _Functions(self._functions.refusal)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
@@ -139,7 +141,7 @@ class Posterior(Stochastic):
         functions, key = self._functions, (like.shape[1:], like.dtype, like.device)
         if key not in functions.made and not functions.refusal:
             try:
-                functions.made[key] = PureNetwork.over(self.network, self.shapes, like)
+                functions.made[key] = PureNetwork.over(composed_network(self), self.shapes, like)
             except InputError as error:
                 functions.refusal = str(error)  # A cache that is full by now might pass a second check.
         if functions.refusal:
@@ -187,6 +189,13 @@ class Posterior(Stochastic):
     def _hash_prior(self) -> tuple[object, ...]:
         flat = hashlib.sha256(self.prior_mean.cpu().numpy().tobytes()).hexdigest()
         return hash_state(self.network), flat, self.prior_std, *(self._widths or {}).items()
+
+
+def composed_network(model: nn.Module) -> ComposedNetwork:
+    """Return the function from pixels to logits of a fixed network, or of a posterior at its prior's mean."""
+    if isinstance(model, Posterior):
+        return ComposedNetwork(model.network, model._steps, model._interface, model._inner_shape)
+    return model if isinstance(model, ComposedNetwork) else ComposedNetwork(model)
 
 
 def _inverse_softplus(value: float) -> float:

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from pacsmooth.data.names import some
-from pacsmooth.nets.adapters import outputs_of, reads_probability, values_inside
 from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.composed import ComposedNetwork
 from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
-from pacsmooth.nets.interface.wrapper import interface_of
+from pacsmooth.nets.interface import output_tensors
 from pacsmooth.nets.modules import agree, hash_state
-from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.runtime.errors import InputError, is_out_of_memory
 from pacsmooth.runtime.streams import Stream
 
@@ -30,13 +30,13 @@ _CURE_FOR_ONE = "A squeeze() drops the axis of a batch of one, so use flatten(1)
 _CURE_FOR_SHAPE = "Check the images' size and channels, which --resize and --channels set."
 
 
-def check_network(network: nn.Module, images: np.ndarray, classes: int, device: torch.device) -> None:
+def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, device: torch.device) -> None:
     """Refuse a network in eval mode that is not a fixed function from one image to enough logits."""
     network = copy.deepcopy(network)  # Whatever it remembers of these calls goes with the copy.
     state = hash_state(network)
     clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
     crowd = clean.new_empty(
-        max(4, min(256, 2**20 // values_inside(network, clean.shape[1:]))), *clean.shape[1:]
+        max(4, min(256, 2**20 // network.values_per_image(clean.shape[1:]))), *clean.shape[1:]
     )
     crowd.normal_(0.5, 3, generator=generator(_STREAM, device))
     pairs = (clean, clean + 0.1 * (crowd[:2] - 0.5))
@@ -90,9 +90,9 @@ def runs_on(network: nn.Module, shape: Shape, count: int) -> bool:
     return True
 
 
-def probe_batch(network: nn.Module, shape: Sequence[int]) -> int:
+def probe_batch(network: ComposedNetwork, shape: Sequence[int]) -> int:
     """Return how many images of this shape a probe runs at once, so that large images fit in memory."""
-    return max(1, min(32, 2**20 // values_inside(network, shape)))
+    return max(1, min(32, 2**20 // network.values_per_image(shape)))
 
 
 def are_probabilities(values: Tensor) -> bool:
@@ -111,7 +111,7 @@ def check_posterior(
     batch = unit_range(to_device(images[:1], device))
     with suppress(Exception):  # check_network explains a crash, and a refusal is repeated below.
         posterior.function(batch)
-    check_network(posterior.network, images, classes, device)
+    check_network(composed_network(posterior), images, classes, device)
     return posterior.function(batch).unread
 
 
@@ -124,7 +124,8 @@ def collapse_warning(
     network: nn.Module, images: np.ndarray, labels: np.ndarray, sigma: float, device: torch.device
 ) -> str | None:
     """Why the bound will be poor, if noise leaves the network no scores, or little but one answer."""
-    network, chosen = copy.deepcopy(network), np.sort(_STREAM.permutation(len(images))[:128])
+    network = copy.deepcopy(composed_network(network))
+    chosen = np.sort(_STREAM.permutation(len(images))[:128])
     size, source, logits = probe_batch(network, images.shape[1:]), generator(_STREAM, device), []
     with inference(device, "float32"):
         for start in range(0, len(chosen), size):
@@ -162,21 +163,18 @@ def collapse_warning(
     return " ".join(sentences)
 
 
-def _check_output(network: nn.Module, batch: Tensor, classes: int) -> None:
+def _check_output(network: ComposedNetwork, batch: Tensor, classes: int) -> None:
     """Refuse an output that would be misread. Only a trained network has its reading searched for."""
-    if reads_probability(network) and not are_probabilities(_logits(network, batch).nan_to_num()):
+    if network.reads_probability and not are_probabilities(_logits(network, batch).nan_to_num()):
         raise InputError(
             "The model's one output lies in [0, 1] on random images, but not on these, so it could be a "
             "probability or a logit. Return a score for each of the two classes."
         )
-    if interface_of(network):
+    if network.interface:
         return
     raw: list[Tensor] = []
-    with (
-        suppress(Exception),
-        network.register_forward_hook(lambda *seen: raw.extend(outputs_of(seen[2])), prepend=True),
-    ):
-        network(batch)
+    with suppress(Exception):
+        raw = output_tensors(network.network(network.apply_steps(batch)))
     widths = [each.numel() // len(batch) for each in raw]
     if len(raw) > 1 and max(2, widths[0]) != classes and classes in widths:
         raise InputError(
@@ -190,9 +188,9 @@ def _check_output(network: nn.Module, batch: Tensor, classes: int) -> None:
         )
 
 
-def _rounding(network: nn.Module) -> float:
+def _rounding(network: ComposedNetwork) -> float:
     """The share of the largest logit by which rounding may move one."""
-    interface = interface_of(network)
+    interface = network.interface
     dtypes = (interface.feed.dtype, interface.reading.dtype) if interface else ()
     return max([1e-4, *(4 * torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)])
 

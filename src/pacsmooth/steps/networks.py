@@ -5,8 +5,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.nets.adapters import enlarging, normalised, split_at_one_half, with_inner_shape
+from pacsmooth.nets.composed import ComposedNetwork, bare_network
 from pacsmooth.nets.cuda import warn_of_unused_gpu
 from pacsmooth.nets.devices import (
     CPU,
@@ -15,11 +14,11 @@ from pacsmooth.nets.devices import (
     global_randomness,
     keep_freed_memory,
 )
-from pacsmooth.nets.interface.search import as_classifier
 from pacsmooth.nets.loading.form import Blueprint, FileForm
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.nets.modules import load_state
 from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
@@ -40,6 +39,7 @@ from pacsmooth.store.training_record import TrainingRecord
 
 # The fact in a given prior's record that says whether its one output is a probability. Older ones lack it.
 PROBABILITY = "probability"
+_CLASS_ADVICE = "name each logit, in order, with --classes (in a config, the source's key)"
 
 
 def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
@@ -56,14 +56,17 @@ def votes_on_gpu(stage: AnyStage) -> bool:
     return not stage.parents[0].has(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
 
 
-def new_network(
+def new_bare_network(
     store: Store,
     prior: Stage[PriorSettings],
     code: Path = HERE,
     weights: Path | None = None,
     is_stored: bool = False,
 ) -> nn.Module:
-    """The prior's network before any training here. The last three arguments are as in `Blueprint`."""
+    """Make a prior's network as its form builds it, with seeded initial weights and no steps before it.
+
+    The last three arguments are as in `Blueprint`. A network that is taken as it is comes in eval mode.
+    """
     settings, data = prior.settings, description(store, prior)
     form, shape = form_named(settings.model), data.preprocessing.network_shape
     dropout = settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0
@@ -74,19 +77,14 @@ def new_network(
     )
     with global_randomness(prior.stream.child("initial weights")):
         network = form.make(blueprint)
-        if isinstance(settings, GivenPriorSettings):
-            network = as_classifier(network.eval(), shape, len(data.classes), is_normalised(settings))
-    return _on_raw_pixels(network, settings, data.preprocessing)
+        return network.eval() if isinstance(settings, GivenPriorSettings) else network
 
 
-def is_normalised(settings: PriorSettings) -> bool:
-    return bool(settings.mean or settings.std)
-
-
-def _on_raw_pixels(network: nn.Module, settings: PriorSettings, preprocessing: Preprocessing) -> nn.Module:
-    """The network behind all that must come after the noise: enlarging, and then normalising."""
-    network = normalised(network, settings.mean, settings.std)
-    return enlarging(network, preprocessing.shape, preprocessing.network_shape)
+def data_spec(store: Store, prior: Stage[PriorSettings]) -> DataSpec:
+    """Return the shapes, the number of classes and the normalisation that a prior's network is made for."""
+    settings, data = prior.settings, description(store, prior)
+    shapes = data.preprocessing.shape, data.preprocessing.network_shape
+    return DataSpec(*shapes, len(data.classes), settings.mean, settings.std, _CLASS_ADVICE)
 
 
 def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
@@ -97,22 +95,32 @@ def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
     folder, model = store.folder(prior), prior.prior.settings.model
     record = TrainingRecord.from_arrays(read_arrays(folder / SEEN)).to_text()
     metadata = {METADATA_KEY: record, "model": model if model in MODELS else ""}
+    weights = bare_network(network).state_dict()
     # NumPy has no bfloat16, and float32 holds it exactly.
-    state = {name: w.float() if w.dtype == torch.bfloat16 else w for name, w in network.state_dict().items()}
+    state = {name: w.float() if w.dtype == torch.bfloat16 else w for name, w in weights.items()}
     arrays = {name: value.cpu().numpy() for name, value in state.items()}
     write_arrays(folder / WEIGHTS, arrays, {key: text for key, text in metadata.items() if text})
     return {"weights": sum(weight.numel() for weight in network.parameters())}
 
 
-def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = HERE) -> nn.Module:
-    if isinstance(form_named(prior.settings.model), FileForm):
-        network = new_network(store, prior, weights=store.file(prior, prior.settings.model), is_stored=True)
-    else:
-        network = new_network(store, prior, code)
+def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = HERE) -> ComposedNetwork:
+    """Return a stored prior's mean as a function from raw pixels to logits, in eval mode."""
+
+    def load_stored_weights(network: nn.Module) -> list[str]:
+        """Load the prior's stored weights into the network. They give rise to no notes."""
         weights = read_arrays(store.file(prior, WEIGHTS))
         load_state(network, {name: torch.from_numpy(array) for name, array in weights.items()})
-    if store.record(prior).get(PROBABILITY):
-        split_at_one_half(network)
+        return []
+
+    model = prior.settings.model
+    file = store.file(prior, model) if isinstance(form_named(model), FileForm) else None
+    network, _ = prepare_network(
+        new_bare_network(store, prior, code, weights=file, is_stored=bool(file)),
+        data_spec(store, prior),
+        is_fixed=isinstance(prior.settings, GivenPriorSettings),
+        load_weights=None if file else load_stored_weights,
+        is_probability=bool(store.record(prior).get(PROBABILITY)),
+    )
     return network.eval()
 
 
@@ -130,7 +138,7 @@ def read_model(store: Store, stage: AnyStage, code: Path = HERE) -> nn.Module:
     """What a stage's trials vote with: a posterior, a prior's mean, or the network in a shipped file."""
     if stage.has(NetworkSettings):
         shape = description(store, stage).preprocessing.network_shape
-        return with_inner_shape(_read_shipped(store.file(stage, MODEL)), shape)
+        return ComposedNetwork(_read_shipped(store.file(stage, MODEL)), inner_shape=shape)
     if stage.has(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)

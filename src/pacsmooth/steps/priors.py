@@ -2,36 +2,34 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from pacsmooth.data.dataset import Dataset
+from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.images.scan import image_digest
 from pacsmooth.data.labels import image_folder_note
 from pacsmooth.data.sample import first_of_each_group, sample_of
 from pacsmooth.data.split import split_for_both_readings
-from pacsmooth.nets.adapters import check_channels, normalisation_note, split_at_one_half
-from pacsmooth.nets.interface.notes import interface_notes
-from pacsmooth.nets.interface.search import gives_probability
+from pacsmooth.nets.composed import ComposedNetwork
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.nets.loading.weights import load_weights
+from pacsmooth.nets.preparation import prepare_network
 from pacsmooth.nets.probes import check_architecture
 from pacsmooth.runtime.arrays import Arrays, write_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.stages import PriorSettings
-from pacsmooth.steps.networks import is_normalised, new_network
+from pacsmooth.settings.stages import GivenPriorSettings, PriorSettings
+from pacsmooth.steps.networks import data_spec, new_bare_network
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.seen import inheritance, new_records
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
-
-NAMING_CLASSES = "name each logit, in order, with --classes (in a config, the source's key)"
 
 
 def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
@@ -74,33 +72,49 @@ def _exact_copies(data: Dataset, split: Arrays) -> Json:
     return {"duplicates": duplicates, "repeats": repeats}
 
 
-def starting_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[nn.Module, list[str]]:
-    """The network with any trained weights that it starts from, and notes on what was decided about them."""
-    settings = prior.settings
-    check_channels(settings.mean, settings.std, data.preprocessing.network_shape[0])
-    if not settings.start:
-        return new_network(store, prior), []
-    form, path = form_named(settings.model), Path(prior.context["start"])
-    if form.content(path) != settings.start.content:
+def starting_network(
+    store: Store, prior: Stage[PriorSettings], data: Dataset, check_on: Examples | None = None
+) -> tuple[ComposedNetwork, list[str]]:
+    """Return a prior's network with any trained weights that it starts from, and the notes on those weights.
+
+    The notes are also logged. With `check_on`, a network that is no fixed classifier is refused.
+    """
+    start, spec = prior.settings.start, data_spec(store, prior)
+    is_fixed = isinstance(prior.settings, GivenPriorSettings)
+    if not start:
+        network, _ = prepare_network(
+            new_bare_network(store, prior), spec, is_fixed=is_fixed, check_on=check_on
+        )
+        return network, []
+    form, path = form_named(prior.settings.model), Path(prior.context["start"])
+    if form.content(path) != start.content:
         raise InputError(f"{path} has changed since the work was planned. Run it again.")
-    network = new_network(store, prior, weights=path)
-    if form.brings_weights:
-        notes = form.notes(path, data.classes, is_normalised(settings))
-    else:
-        notes = load_weights(network, path, settings.start.key)
-    if gives_probability(network, data.preprocessing.shape):
-        split_at_one_half(network)
-    notes += interface_notes(network, len(data.classes), NAMING_CLASSES)
+
+    def load_starting_weights(network: nn.Module) -> list[str]:
+        """Load the checkpoint unless the model brings its own weights, and return notes on the weights."""
+        if form.brings_weights:
+            return form.notes(path, data.classes, spec.is_normalised)
+        return load_weights(network, path, start.key)
+
     from_folders = Path(prior.data.context.get("path", os.devnull)).is_dir()
     if from_folders and not prior.data.settings.classes:
-        notes += filter(None, [image_folder_note(data.classes)])
-    notes += filter(None, [normalisation_note(settings.mean)])
+        spec = replace(spec, class_note=image_folder_note(data.classes))
+    network, notes = prepare_network(
+        new_bare_network(store, prior, weights=path),
+        spec,
+        is_fixed=is_fixed,
+        load_weights=load_starting_weights,
+        check_on=check_on,
+    )
     for note in notes:
         log.warning(f"Warning: {note}")
     return network, notes
 
 
-def checked_network(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[nn.Module, list[str]]:
+def checked_network(
+    store: Store, prior: Stage[PriorSettings], data: Dataset
+) -> tuple[ComposedNetwork, list[str]]:
+    """Return the `starting_network` and its notes, or raise InputError if it cannot carry a posterior."""
     network, notes = starting_network(store, prior, data)
     check_architecture(network, data.preprocessing.shape, len(data.classes))
     return network, notes

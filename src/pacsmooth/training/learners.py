@@ -9,6 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from pacsmooth.nets.composed import bare_network
 from pacsmooth.nets.modules import Forward, call_with, weight_slots
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
@@ -57,7 +58,7 @@ class PriorLearner:
         # Statistics from under dropout make another network, and attacks on that one miss the real one.
         if self.settings.regather:
             gather(self.module, noisy)
-        fixed = {name: weight.detach() for name, weight in self.module.named_parameters()}
+        fixed = {name: weight.detach() for name, weight in bare_network(self.module).named_parameters()}
         return partial(call_with, self.module.eval(), self._slots, fixed)
 
     def trained_forward(self, images: Tensor) -> Tensor:

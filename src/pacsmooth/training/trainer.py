@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pacsmooth.nets.attack import noisy_log_probs, pgd
+from pacsmooth.nets.composed import bare_network
 from pacsmooth.nets.devices import fastest_kernels, generator, global_randomness, to_device, unit_range
 from pacsmooth.nets.modules import load_state
 from pacsmooth.runtime.arrays import Arrays
@@ -157,7 +158,8 @@ class Trainer:
         return torch.cat([pgd(forward, x, y, eps, radius, self.train.steps) for x, y, eps in parts])
 
     def _state(self) -> Arrays:
-        tensors = {f"module/{name}": value for name, value in self.learner.module.state_dict().items()}
+        weights = bare_network(self.learner.module).state_dict()
+        tensors = {f"module/{name}": value for name, value in weights.items()}
         for owner, (optimizer, _) in self.optimizers.items():
             for index, slots in optimizer.state_dict()["state"].items():
                 tensors |= {f"{owner}/{index}/{name}": value for name, value in slots.items()}

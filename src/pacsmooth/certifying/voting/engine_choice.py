@@ -16,7 +16,7 @@ from pacsmooth.certifying.voting.voter import PROBE, Ballot, Voter
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.flops import count_products
 from pacsmooth.nets.modules import is_onnx
-from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.settings.fields import Precision
 
 # A short measurement that chooses a voter's layout and batch. Neither changes any trial's noise.
@@ -105,11 +105,11 @@ def choose_engine(
     model: nn.Module, shape: Shape, device: torch.device, precision: str, certifier: Certifier[Any]
 ) -> str:
     """It looks at all of the certifier's trials, so that each shard makes the same choice."""
-    if is_onnx(model):
+    network = composed_network(model)
+    if is_onnx(network.network):
         return ONNX_RUNTIME
     if device.type != "cpu" or precision == "bfloat16":
         return TORCH
-    network = model.network if isinstance(model, Posterior) else model
     try:
         counts = count_products(network, shape)
     except Exception:  # Layers that are not what their class suggests.

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.nets.adapters import values_inside
 from pacsmooth.nets.modules import Forward, is_onnx
-from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.nets.purity.pure import PureNetwork, Weights
 
 if TYPE_CHECKING:
@@ -31,9 +30,13 @@ class Engine:
 
 def start_engine(name: str, model: nn.Module, function: PureNetwork, noisy: Tensor, last: bool) -> Engine:
     """`noisy` are a few images such as it will get. `last` says whether they come with channels last."""
-    values = values_inside(model.network if isinstance(model, Posterior) else model, noisy.shape[1:])
-    if is_onnx(model):
-        return Engine(ONNX_RUNTIME, lambda _: _in_parts(model, values), takes_threads=True)
+    composed = composed_network(model)
+    values = composed.values_per_image(noisy.shape[1:])
+    if is_onnx(composed.network):
+        batch = composed.interface.feed.batch if composed.interface else None
+        # A graph that takes one image a call wastes no work on a part of any length.
+        size = batch if batch and batch > 1 else _cached_batch_size(composed.network, values)
+        return Engine(ONNX_RUNTIME, lambda _: _in_parts(composed, size), takes_threads=True)
     note = None
     if name == ONNX_RUNTIME:
         from pacsmooth.nets.onnx.conversion import Unconvertible
@@ -59,24 +62,32 @@ def _converted(
 
     if not isinstance(model, Posterior):
         network = OnnxNetwork(to_onnx(function, noisy, {}))
-        return lambda _: _in_parts(network, values)
+        return lambda _: _in_parts(network, _cached_batch_size(network, values))
     # A trace of other code could keep one draw as a constant.
     if not (function.graph or function.is_plain):
         raise Unconvertible("it cannot be traced")
     graph = to_onnx(function, noisy, model.named(model.prior_mean))
-    return lambda weights: _in_parts(with_weights(graph, weights), values)
+
+    def bind(weights: Weights) -> Forward:
+        """Start an ONNX Runtime session for one draw of the weights, and return its forward function."""
+        network = with_weights(graph, weights)
+        return _in_parts(network, _cached_batch_size(network, values))
+
+    return bind
 
 
-def _in_parts(network: "OnnxNetwork", values: int) -> Forward:
-    """The batch for images of so many values. It should fit the cache, unless the weights overflow that."""
+def _cached_batch_size(network: "OnnxNetwork", values: int) -> int:
+    """Return how many images of so many values fit the CPU's cache, or more if the weights overflow it."""
     pixels = PIXELS_AT_ONCE * (4 if network.nbytes > CACHED_BYTES else 1)
+    return max(1, min(IMAGES_AT_ONCE, pixels // values))
+
+
+def _in_parts(network: Forward, size: int) -> Forward:
+    """Return a function that runs the network on a batch of any length, at most `size` images at a time."""
 
     def forward(images: Tensor) -> Tensor:
-        size = network.fixed_batch or max(1, min(IMAGES_AT_ONCE, pixels // values))
-        return (
-            network(images)
-            if len(images) <= size
-            else torch.cat([network(part) for part in images.split(size)])
-        )
+        if len(images) <= size:
+            return network(images)
+        return torch.cat([network(part) for part in images.split(size)])
 
     return forward

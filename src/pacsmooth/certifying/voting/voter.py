@@ -17,7 +17,6 @@ from torch import Tensor, nn
 from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH, start_engine
 from pacsmooth.data.images.scan import Selection
 from pacsmooth.nets import devices
-from pacsmooth.nets.adapters import values_inside
 from pacsmooth.nets.devices import (
     fastest_kernels,
     generator,
@@ -28,7 +27,7 @@ from pacsmooth.nets.devices import (
     unit_range,
 )
 from pacsmooth.nets.modules import Forward
-from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Precision
@@ -79,7 +78,7 @@ class Voter:
         self.images: Any = images if on_cpu else to_device(images, device)
         pixels = images[0].size
         # A CPU is fastest on batches that fit its cache. A GPU needs many trials to fill a short look.
-        inside = values_inside(model.network if isinstance(model, Posterior) else model, images.shape[1:])
+        inside = composed_network(model).values_per_image(images.shape[1:])
         self.block_size = max(4, min(512, 2**20 // inside) if on_cpu else min(4096, 2**24 // inside))
         self.batch_size = self.block_size
         self._gaussian = (model.mean.detach(), model.std.detach()) if isinstance(model, Posterior) else None

@@ -69,7 +69,7 @@ class ModelForm(ABC):
 
     @abstractmethod
     def make(self, blueprint: Blueprint) -> "nn.Module":
-        """Its network. One that is to be trained maps a batch of (n, C, H, W) to logits."""
+        """Return the bare network that the blueprint describes, for `prepare_network` to compose."""
 
     def check(self, given: str) -> None:  # noqa: B027
         """Refuse a name that cannot be right, without looking for the model."""

@@ -61,7 +61,6 @@ class Factory(ModelForm):
     def make(self, blueprint: Blueprint) -> "nn.Module":
         from torch import nn
 
-        from pacsmooth.nets.adapters import adapt
         from pacsmooth.nets.modules import check_has_no_posterior
 
         name, shape = blueprint.name, blueprint.shape
@@ -79,7 +78,7 @@ class Factory(ModelForm):
                 f"{blueprint.weights.name} cannot tell whether yours did. Name a function of your own that "
                 "calls it with transform_input=True if so, or else False, and with aux_logits as in training."
             )
-        return adapt(network.cpu())
+        return network.cpu()
 
 
 def _call(name: str, factory: Callable[..., object], offered: Json) -> object:
@@ -120,12 +119,9 @@ class Hub(ModelForm):
         return find_hub_model(given)
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
-        from pacsmooth.nets.adapters import adapt
         from pacsmooth.nets.loading.hub_networks import hub_network
 
-        return adapt(
-            hub_network(blueprint.name, blueprint.config or {}, blueprint.classes, blueprint.weights)
-        )
+        return hub_network(blueprint.name, blueprint.config or {}, blueprint.classes, blueprint.weights)
 
 
 # A model that is an ONNX file. Of one that `pacsmooth export` wrote, it is the network inside.

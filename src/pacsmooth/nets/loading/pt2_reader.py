@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 from pacsmooth.data import limits
-from pacsmooth.nets.interface.feed import Declared
+from pacsmooth.nets.interface import DeclaredInput
 from pacsmooth.nets.loading.checkpoint_files import CURE, refuse_torchscript
 from pacsmooth.nets.loading.pt2_operators import find_operator
 from pacsmooth.runtime.errors import InputError
@@ -78,7 +78,7 @@ class ExportedNetwork(nn.Module):
         self.input, self.outputs = given[0].text, [name.text for name in returned if name]
         image = graph["tensor_values"][self.input]
         sizes = tuple(size.get("as_int") or None for size in image["sizes"])
-        self.declared = Declared(name, sizes, (_decode({"as_scalar_type": image["dtype"]}),))
+        self.declared = DeclaredInput(name, sizes, (_decode({"as_scalar_type": image["dtype"]}),))
         stored = {s["arg"]["name"]: tensors[s[f"{kind}_name"]] for kind, s in inputs if kind != "user_input"}
         self.tensor_names = list(stored)
         for index, tensor in enumerate(stored.values()):

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import onnx
@@ -13,7 +14,7 @@ import torch
 from onnx import ModelProto, numpy_helper
 from torch import Tensor, nn
 
-from pacsmooth.nets import adapters
+from pacsmooth.nets import composed
 from pacsmooth.nets.devices import CPU, global_randomness, inference
 from pacsmooth.nets.modules import Forward, agree
 from pacsmooth.nets.onnx.files import may_saturate
@@ -76,17 +77,21 @@ def with_weights(model: ModelProto, weights: Weights) -> OnnxNetwork:
 
 
 class _Call(nn.Module):
+    """The module that is exported: a network as a function of its images and of the weights in `names`."""
+
     def __init__(self, function: PureNetwork, names: list[str]) -> None:
         super().__init__()
-        self.function, self.names = function, names
-        self.network = None if function.graph else function.copy_with({})
+        self.names = names
+        self._bind: Callable[[Weights], Forward] = function.bind
+        if not function.graph:
+            copy = function.copy_with({})
+            self._bind = partial(function.place, copy)
+            # The exporters name weights and nodes by their path from here, which the composition stays off.
+            self.network = composed.bare_network(copy)
 
     def forward(self, images: Tensor, *weights: Tensor) -> Tensor:
-        named = dict(zip(self.names, weights, strict=True))
-        forward: Forward = (
-            self.function.bind(named) if self.network is None else self.function.place(self.network, named)
-        )
-        return forward(images)
+        """Return the logits under these weights, which come in the order of `names`."""
+        return self._bind(dict(zip(self.names, weights, strict=True)))(images)
 
 
 def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
@@ -107,7 +112,7 @@ def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -
             opset_version=OPSET,
         )
     for warning in caught:
-        about_shapes = "Using len" in str(warning.message) or warning.filename == adapters.__file__
+        about_shapes = "Using len" in str(warning.message) or warning.filename == composed.__file__
         if warning.category.__name__ == "TracerWarning" and not about_shapes:
             raise Unconvertible("its Python code reads or makes the values of tensors")
     model = onnx.load_from_string(file.getvalue())

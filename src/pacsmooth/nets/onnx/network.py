@@ -10,8 +10,7 @@ import torch
 from onnx import ModelProto
 from torch import Tensor, nn
 
-from pacsmooth.nets.interface.feed import Declared
-from pacsmooth.nets.interface.wrapper import Interface
+from pacsmooth.nets.interface import DeclaredInput
 from pacsmooth.nets.onnx.declarations import FLAT_CURE, channels_last
 from pacsmooth.nets.onnx.files import EXACT_SUMS, with_unshared_int8
 from pacsmooth.runtime.errors import InputError
@@ -23,9 +22,7 @@ _SILENT = 4
 
 
 class OnnxNetwork(nn.Module):
-    """Without an `interface`, the graph must map any batch of (n, C, H, W) floats to logits, as ours do."""
-
-    keeps_hooks = True
+    """An ONNX graph as a module. `declared` is what the graph says of its input."""
 
     def __init__(
         self,
@@ -53,8 +50,7 @@ class OnnxNetwork(nn.Module):
         self._input, self._outputs = image.name, self._answering_outputs()
         sizes = tuple(size if isinstance(size, int) and size > 0 else None for size in image.shape)
         order = channels_last(model, image.name, image.shape)
-        self.declared = Declared(name, sizes or None, (_DTYPES[image.type],), order, FLAT_CURE)
-        self.interface: Interface | None = None
+        self.declared = DeclaredInput(name, sizes or None, (_DTYPES[image.type],), order, FLAT_CURE)
 
     @property
     def nbytes(self) -> int:
@@ -62,28 +58,26 @@ class OnnxNetwork(nn.Module):
 
     @property
     def fixed_batch(self) -> int | None:
-        """The length of batch that wastes no work, or None if any will do."""
-        if self.interface:
-            return None if self.interface.feed.batch == 1 else self.interface.feed.batch
+        """The length that the graph declares for the first axis of its input, or None if any will do."""
         return self.declared.sizes[0] if self.declared.sizes else None
 
     def digest(self) -> str:
         return hashlib.sha256(self._content).hexdigest()
 
-    def forward(self, images: Tensor) -> Tensor:
-        batch = images.detach().cpu()
-        logits = self.interface.logits(self.outputs, batch) if self.interface else self.outputs(batch)[0]
-        return logits.to(images.device)
+    def forward(self, batch: Tensor) -> Tensor | list[Tensor]:
+        """Run the graph on an input just as it is declared, and return the output that holds the answer.
 
-    def outputs(self, batch: Tensor) -> list[Tensor]:
-        """The outputs that may hold the answer, for an input just as the graph takes it."""
-        inputs = {self._input: np.ascontiguousarray(batch.numpy()), **self._fed}
+        Where several outputs may hold the answer, return a list of them. Our own graphs have only logits.
+        """
+        inputs = {self._input: np.ascontiguousarray(batch.detach().cpu().numpy()), **self._fed}
         try:
-            return [torch.from_numpy(output) for output in self._session.run(self._outputs, inputs)]
+            arrays = self._session.run(self._outputs, inputs)
         except Exception as error:
             raise InputError(
                 f"ONNX Runtime fails on the shape {tuple(batch.shape)}: {_cause(error)}."
             ) from None
+        outputs = [torch.from_numpy(array).to(batch.device) for array in arrays]
+        return outputs[0] if len(outputs) == 1 else outputs
 
     def __deepcopy__(self, memo: object) -> Self:
         """The same network: a graph remembers nothing, so one serves all."""

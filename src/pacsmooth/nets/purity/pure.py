@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from pacsmooth.data.names import some
-from pacsmooth.nets.adapters import is_adapter
+from pacsmooth.nets.composed import ComposedNetwork, bare_network
 from pacsmooth.nets.devices import global_randomness
 from pacsmooth.nets.modules import Forward, agree, weight_slots
 from pacsmooth.nets.purity.graph import Graph
@@ -38,7 +38,7 @@ class PureNetwork:
     def __init__(self, network: nn.Module) -> None:
         """`network` is in eval mode. It is only ever copied, and never called."""
         self._pristine, self._slots = network, weight_slots(network)
-        self._own = dict(network.named_parameters())
+        self._own = dict(bare_network(network).named_parameters())
         self.graph: Graph | None = None
         # The globals, closures and class attributes that each call starts from.
         self._outside: State = {}
@@ -60,12 +60,8 @@ class PureNetwork:
     @property
     def is_plain(self) -> bool:
         """Whether it runs only layers that are known to keep nothing between calls."""
-        return not (_global_forward_hooks or _global_forward_pre_hooks) and all(
-            type(layer).__module__.startswith(_PLAIN_MODULES)
-            and all(map(is_adapter, [*layer._forward_hooks.values(), *layer._forward_pre_hooks.values()]))
-            and "forward" not in vars(layer)
-            for layer in self._pristine.modules()
-        )
+        has_global_hooks = _global_forward_hooks or _global_forward_pre_hooks
+        return not has_global_hooks and all(map(_is_plain_layer, self._pristine.modules()))
 
     def bind(self, weights: Weights) -> Forward:
         """The network under one draw."""
@@ -167,6 +163,15 @@ class PureNetwork:
         except (RuntimeError, IndexError):
             return images
         return batch
+
+
+def _is_plain_layer(layer: nn.Module) -> bool:
+    """Return whether a layer, apart from its submodules, runs only known code, with no hook or patch."""
+    if isinstance(layer, ComposedNetwork):
+        is_known = layer.has_usual_interface
+    else:
+        is_known = type(layer).__module__.startswith(_PLAIN_MODULES)
+    return is_known and not (layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer))
 
 
 def _logits_and_gradients(forward: Forward, weights: Weights, images: Tensor) -> list[Tensor]:

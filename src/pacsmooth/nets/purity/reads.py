@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from pacsmooth.nets.adapters import outputs_of
+from pacsmooth.nets.interface import output_tensors
 
 _ABOUT_SHAPE = ("__get__", "__len__", "size", "dim", "numel")
 
@@ -37,7 +37,7 @@ class Reads(TorchFunctionMode):
         self._known[id(images)] = images
         with register_module_forward_pre_hook(self._enter), register_module_forward_hook(self._leave), self:
             output = self._running[0](images)
-        return torch.cat([images.new_zeros(1), *(each.detach().flatten() for each in outputs_of(output))])
+        return torch.cat([images.new_zeros(1), *(each.detach().flatten() for each in output_tensors(output))])
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -1,0 +1,141 @@
+"""Any network as one module that maps a batch of noisy pixels to logits."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pacsmooth.nets.interface import Interface, output_tensors
+
+# A step maps a batch of images to a batch of images. It has no weights, and keeps nothing between calls.
+Step = Callable[[Tensor], Tensor]
+
+
+class ComposedNetwork(nn.Module):
+    """A network between the steps that prepare its images and the reading of its scores.
+
+    The steps run inside this module, so noise and attacks act on the raw pixels. The network is only called,
+    and gets no hook or attribute. Its weights go by their names in `network`: see `bare_network`.
+
+    - `steps` run in order, before the network.
+    - `interface` says how the network is fed and read. Without one, the network must take any batch of
+      (n, C, H, W) floats, and return its logits first.
+    - `inner_shape` is the shape of an image after the steps, by which batches are sized to fit in memory.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        steps: Sequence[Step] = (),
+        interface: Interface | None = None,
+        inner_shape: Sequence[int] = (),
+    ) -> None:
+        super().__init__()
+        self.steps, self.network, self.interface = tuple(steps), network, interface
+        self.inner_shape, self.training = inner_shape, network.training
+
+    def forward(self, images: Tensor) -> Tensor:
+        images, interface = self.apply_steps(images), self.interface
+        if interface and interface.pairs_lone_images and images.shape[0] == 1:
+            logits = self._read_logits(torch.cat([images, images]))[:1]
+        else:
+            logits = self._read_logits(images)
+        if self.reads_probability:
+            return torch.cat([1 - logits[:, 1:], logits[:, 1:]], 1)
+        return logits
+
+    def apply_steps(self, images: Tensor) -> Tensor:
+        """Return the images after all the steps that come before the network."""
+        for step in self.steps:
+            images = step(images)
+        return images
+
+    def values_per_image(self, shape: Sequence[int]) -> int:
+        """Return the most values that an image of this shape has, before the steps or after them."""
+        return max(math.prod(shape), math.prod(self.inner_shape))
+
+    @property
+    def reads_probability(self) -> bool:
+        """Whether the network's one output is read as the probability of the second of two classes."""
+        return bool(self.interface and self.interface.is_probability)
+
+    @property
+    def has_usual_interface(self) -> bool:
+        """Whether the network gets its batch just as the steps leave it, and its first output is read."""
+        return not self.interface or self.interface.is_usual
+
+    def eval(self) -> Self:
+        """Switch to eval mode through the network's own `eval`, which torch does not call on a submodule."""
+        self.training = False
+        self.network.eval()
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move the network through its own `to`, which torch does not call on a submodule."""
+        self.network.to(*args, **kwargs)
+        return self
+
+    def _read_logits(self, images: Tensor) -> Tensor:
+        """Run the network on images that have been through the steps, and return its logits."""
+        if self.interface and not self.interface.is_usual:
+            return self.interface.logits(self.network, images)
+        logits: Tensor = _first_output_as_logits(self.network(images), images)
+        return logits
+
+
+def bare_network(module: nn.Module) -> nn.Module:
+    """Return the network inside a ComposedNetwork, or any other module as it is.
+
+    Files, hashes, posteriors and messages all name weights as this module does, so composing renames none.
+    """
+    return module.network if isinstance(module, ComposedNetwork) else module
+
+
+class Enlargement:
+    """A step that brings images of the shape `small` to the size and the channels of the shape `large`."""
+
+    def __init__(self, small: Sequence[int], large: Sequence[int]) -> None:
+        self.size = None if small[1:] == large[1:] else tuple(large[1:])
+        self.repeats = large[0] // small[0]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Return the images resized bilinearly, with their channels repeated as often as is needed."""
+        images = F.interpolate(images, self.size, mode="bilinear") if self.size else images
+        return torch.cat([images] * self.repeats, 1) if self.repeats > 1 else images
+
+
+class Normalisation:
+    """A step that subtracts `mean` and divides by `std`. Each has one number, or one for each channel."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        self.mean, self.std = (torch.tensor(each).float().view(-1, 1, 1) for each in (mean, std))
+        self._numbers = tuple(mean), tuple(std)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Return (images - mean) / std, computed on the images' device."""
+        if images.is_cpu:
+            return (images - self.mean) / self.std
+        mean, std = (_channel_constants(numbers, images.device) for numbers in self._numbers)
+        return (images - mean) / std
+
+
+def _channel_constants(numbers: Sequence[float], device: torch.device) -> Tensor:
+    """Return the numbers as a (C, 1, 1) tensor that is made on the device, since an upload would wait."""
+    return torch.stack([torch.full((1, 1), each, dtype=torch.float32, device=device) for each in numbers])
+
+
+def _first_output_as_logits(output: Any, images: Tensor) -> Any:
+    """Return the first tensor in a network's output as logits, with a row for each of the images.
+
+    Axes of length one are dropped or restored. A single logit speaks for the second of two classes. An output
+    that cannot be read so comes back unchanged, for `check_network` to refuse.
+    """
+    logits = next(iter(output_tensors(output)), output)
+    if not isinstance(logits, Tensor) or (logits.ndim == 2 and logits.shape[1] > 1):
+        return logits
+    if logits.ndim < 2 or sum(length != 1 for length in logits.shape[1:]) <= 1:
+        logits = logits.reshape(images.shape[0], -1)
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1:] == (1,) else logits
