@@ -1,4 +1,4 @@
-"""Telling a fault of the GPU from one of the work, and reporting it to the workflow."""
+"""Recognise the errors that come from a bad card, which is a failed GPU, and report them to the workflow."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from pathlib import Path
 from pacsmooth.jobs.slurm.bad_cards import MARK_VARIABLE
 from pacsmooth.runtime.errors import InputError, with_causes
 
-# Not an illegal access, an assertion or a lack of memory, which the work would meet on any card.
-_SYMPTOMS = re.compile(
+# An illegal access, an assertion and a lack of memory are left out: the work would meet them on any card.
+_GPU_FAULT_MESSAGES = re.compile(
     r"\bECC error|uncorrectable NVLink|busy or unavailable|fallen off the bus|GPU is lost"
     r"|CUDA call failed lazily|CUDA (driver )?initialization (failed|error)|CUDA unknown error"
     r"|CUDA (driver )?error: (unknown error|unspecified launch failure|initialization error|system not yet)"
@@ -17,20 +17,23 @@ _SYMPTOMS = re.compile(
 
 
 class BadCardError(InputError):
-    """The job's GPU does not work, though another may."""
+    """The job's GPU does not work, though another GPU may."""
 
 
 def is_bad_card(error: BaseException | None) -> bool:
-    """Also if the fault was caught on its way, and another error raised for it."""
-    return any(isinstance(each, BadCardError) or _SYMPTOMS.search(str(each)) for each in with_causes(error))
+    """Return whether the error, or any error that led to it, shows that the GPU itself has failed."""
+    return any(
+        isinstance(each, BadCardError) or _GPU_FAULT_MESSAGES.search(str(each)) for each in with_causes(error)
+    )
 
 
 def may_move() -> bool:
-    """Whether this is a cluster's job, whose retry will get another card."""
+    """Return whether this process is a SLURM job of the workflow, whose retry would get another GPU."""
     return MARK_VARIABLE in os.environ
 
 
 def report_bad_card() -> None:
+    """In a SLURM job, leave the file that reports the GPU's failure to the workflow. Elsewhere do nothing."""
     if may_move():
         with suppress(OSError):
             Path(os.environ[MARK_VARIABLE]).touch()

@@ -1,4 +1,4 @@
-"""What `pacsmooth run` becomes: Snakemake on the packaged workflow, with a short display of its progress."""
+"""The program behind `pacsmooth run`: Snakemake on the packaged workflow, with a short progress display."""
 
 import sys
 from argparse import Namespace
@@ -10,21 +10,24 @@ from snakemake.exceptions import print_exception
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.snakemake.configs import WITHHELD_FILES, config_values
-from pacsmooth.jobs.snakemake.display import quiet_output
+from pacsmooth.jobs.snakemake.display import progress_display
 from pacsmooth.runtime.console import short_errors
 from pacsmooth.settings.layers import read_yaml
 
-SNAKEFILE = BUNDLE / "Snakefile"
+_SNAKEFILE = BUNDLE / "Snakefile"
 
 
 def main() -> None:
-    """Snakemake's own `main`, with a step between reading the arguments and acting on them."""
+    """Run Snakemake with the command line's arguments, and exit with 0 if it succeeds and with 1 otherwise.
+
+    This follows Snakemake's own `main`, but checks the config first, and shows our progress display.
+    """
     try:
-        parser, arguments = cli.parse_args(["--snakefile", str(SNAKEFILE), *sys.argv[1:]])
-        if Path(arguments.snakefile) == SNAKEFILE:
+        parser, arguments = cli.parse_args(["--snakefile", str(_SNAKEFILE), *sys.argv[1:]])
+        if Path(arguments.snakefile) == _SNAKEFILE:
             with short_errors():
-                _take_config(arguments)
-        with nullcontext() if _wants_snakemakes_output(arguments) else quiet_output():
+                _check_and_withhold_config(arguments)
+        with nullcontext() if _wants_snakemakes_output(arguments) else progress_display():
             succeeded = cli.args_to_api(arguments, parser)
     except Exception as error:
         print_exception(error)
@@ -32,7 +35,11 @@ def main() -> None:
     sys.exit(0 if succeeded else 1)
 
 
-def _take_config(arguments: Namespace) -> None:
+def _check_and_withhold_config(arguments: Namespace) -> None:
+    """Check that `--config` and each `--configfile` parse, and take those files out of Snakemake's arguments.
+
+    Snakemake reads only UTF-8, so the files are put on a list from which our workflow reads them itself.
+    """
     config_values(arguments.config or ())
     for file in map(Path, arguments.configfile or ()):
         read_yaml(file)
@@ -41,6 +48,7 @@ def _take_config(arguments: Namespace) -> None:
 
 
 def _wants_snakemakes_output(arguments: Namespace) -> bool:
+    """Return whether a flag, such as `--dry-run`, asks for Snakemake's own output in place of our display."""
     flags = ("dryrun", "touch", "printshellcmds", "verbose", "debug", "debug_dag", "logger")
     return arguments.quiet is not None or any(getattr(arguments, flag) for flag in flags)
 

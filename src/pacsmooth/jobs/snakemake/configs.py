@@ -1,4 +1,4 @@
-"""The config on Snakemake's command line: `--configfile` and `--config`."""
+"""Read the config that is given on Snakemake's command line, with `--configfile` and `--config`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,23 +10,27 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.validation import validate
 
-# The files that `pacsmooth run` keeps from Snakemake, which reads only UTF-8. The bridge reads them instead.
+# `pacsmooth run` keeps these config files from Snakemake, which reads only UTF-8. Our workflow reads them.
 WITHHELD_FILES: list[Path] = []
 
 
 def config_values(entries: Sequence[str]) -> Json:
-    """The settings in the `KEY=VALUE` entries of `--config`, as Snakemake reads them."""
+    """Return the settings in the `KEY=VALUE` entries of `--config`, parsed as Snakemake parses them.
+
+    Raises InputError for a malformed entry, and for a dotted key such as `prior.std`.
+    """
     for entry in entries:
         key, is_pair, value = entry.partition("=")
         if is_pair and "." in key:
-            _refuse_dotted(key, value)
+            _refuse_dotted_key(key, value)
     try:
         return dict(parse_config(entries))
     except ValueError as error:
         raise InputError(f"{error} Write --config KEY=VALUE, and put `--` before the targets.") from None
 
 
-def _refuse_dotted(key: str, value: str) -> None:
+def _refuse_dotted_key(key: str, value: str) -> None:
+    """Raise the config schema's InputError for a key such as `prior.std`, and add how to write it nested."""
     try:
         validate(config_schema().config, {key: value})
     except InputError as error:

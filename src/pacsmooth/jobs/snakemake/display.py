@@ -1,4 +1,7 @@
-"""Snakemake's events, sent to a progress display. All that it and its jobs would print goes into its log."""
+"""The display of `pacsmooth run`: the workflow's progress, its jobs' warnings and errors, and what it made.
+
+The display follows Snakemake's log events. All that Snakemake and its jobs would print goes into its log.
+"""
 
 import logging
 import os
@@ -20,33 +23,65 @@ from snakemake_interface_logger_plugins.common import LogEvent
 from pacsmooth.runtime.console import Entry, read_log
 from pacsmooth.store.outputs import STORE
 
-# What a user sees of a running workflow: its progress, its jobs' warnings and errors, and what it made.
+_POLL_SECONDS = 2
+_MAX_JOBS_SHOWN, _MAX_FILES_LISTED = 4, 12
+# These rules only name targets, so their jobs are not counted.
+_TARGET_RULES = ("default", "all")
+# Of Snakemake's messages below the level of a warning, the user sees only these.
+_INFO_TO_SHOW = re.compile(
+    "Nothing to be done|Terminating processes|Will exit after|Trying to restart|Creating conda"
+)
+# Snakemake's own reports of a failed job are hidden, since the display reports the failure itself.
+_FAILURE_REPORTS = re.compile(
+    r"RuleException:\s+CalledProcessError|Exiting because a job|WorkflowError:\s+At least one job did not"
+)
 
-POLL_SECONDS = 2
-MOST_JOBS_SHOWN, MOST_FILES_LISTED = 4, 12
+
+@contextmanager
+def progress_display() -> Iterator[None]:
+    """Within the block, replace Snakemake's output with the progress display as soon as a workflow starts.
+
+    Snakemake's modes that start no workflow keep their output.
+    """
+    with ExitStack() as stack:
+
+        def filter_record(record: logging.LogRecord) -> bool:
+            """Start the display when the workflow starts, and return whether to keep this log record."""
+            if getattr(record, "event", None) == LogEvent.WORKFLOW_STARTED:
+                _start_display(stack)
+            return not str(record.msg).startswith("Assuming unrestricted")
+
+        logger.addFilter(filter_record)  # As it starts, Snakemake drops all handlers, but keeps filters.
+        stack.callback(logger.removeFilter, filter_record)
+        yield
 
 
 class Job:
-    """One attempt at a job. Its log is read, and not its output, since it may run on another node."""
+    """One attempt at a Snakemake job: its name, log files, latest status, and outputs outside the store.
+
+    The display reads the job's log files and not its stdout, since the job may run on another node.
+    """
 
     def __init__(self, name: str, outputs: Sequence[str], logs: Sequence[str]) -> None:
         self.name, self.logs, self.status = name, list(map(Path, logs)), ""
-        self.products = [path for path in outputs if not Path(path).is_relative_to(STORE)]
-        # An earlier attempt's log lies there until this one starts.
-        self._stale = self._read()
+        self.named_outputs = [path for path in outputs if not Path(path).is_relative_to(STORE)]
+        self._earlier_attempts_entries = self._read_logs()
 
-    def entries(self) -> list[Entry]:
-        entries = self._read()
-        return [] if entries == self._stale else entries
+    def log_entries(self) -> list[Entry]:
+        """Return this attempt's log entries, or [] while the log files still hold an earlier attempt's."""
+        entries = self._read_logs()
+        return [] if entries == self._earlier_attempts_entries else entries
 
-    def _read(self) -> list[Entry]:
+    def _read_logs(self) -> list[Entry]:
+        """Return all the entries that the job's log files hold, whichever attempt wrote them."""
         return [entry for log in self.logs for entry in read_log(log)]
 
 
 class Display:
-    """A bar above the running jobs on a terminal, and elsewhere a line for each job that ends."""
+    """A display of a workflow's progress: a bar on a terminal, or else a line for each job that ends."""
 
     def __init__(self, stream: TextIO, full_log: Path) -> None:
+        """Set up a display that writes to `stream`. Its closing summary points the user to `full_log`."""
         self._console, self._full_log = Console(file=stream), os.path.relpath(full_log)
         self._bar = progress.Progress(
             progress.BarColumn(),
@@ -56,187 +91,181 @@ class Display:
         )
         self._live = Live(console=self._console, transient=True, refresh_per_second=2)
         self._running: dict[int, Job] = {}
-        self._products: list[str] = []
-        self._warnings: set[str] = set()
-        self._done, self._total, self._has_started = 0, 0, False
-        # Snakemake reports from several threads, and one more reads the logs.
+        self._outputs_made: list[str] = []
+        self._warnings_shown: set[str] = set()
+        self._jobs_done, self._total_jobs, self._has_started_a_job = 0, 0, False
+        # Snakemake reports from several threads, and one more thread reads the logs.
         self._lock, self._has_ended = threading.RLock(), threading.Event()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Stop polling the logs, remove the progress bar, and print a summary if any job has started."""
         self._has_ended.set()
         with self._lock:
             self._live.stop()
-            if self._has_started:
-                self._sum_up()
+            if self._has_started_a_job:
+                self._print_summary()
 
-    def begin(self, total: int) -> None:
-        self._total = total
-        self._bar.add_task("", total=total)
+    def begin(self, total_jobs: int) -> None:
+        """Show the progress bar if the stream is a terminal, and start a thread that polls the jobs' logs."""
+        self._total_jobs = total_jobs
+        self._bar.add_task("", total=total_jobs)
         if self._console.is_interactive:
             self._live.start()
-        threading.Thread(target=self._follow_logs, daemon=True).start()
+        threading.Thread(target=self._poll_logs, daemon=True).start()
 
-    def start(self, number: int, job: Job) -> None:
+    def start(self, job_id: int, job: Job) -> None:
+        """Add a job to the running jobs, under the id that Snakemake gave it."""
         with self._lock:
-            self._running[number] = job
-            self._has_started = True
-            self._draw()
+            self._running[job_id] = job
+            self._has_started_a_job = True
+            self._redraw()
 
-    def finish(self, number: int) -> None:
+    def finish(self, job_id: int) -> None:
+        """Count a running job as done. Print its last warnings, and if there is no terminal its name."""
         with self._lock:
-            if number not in self._running:
+            if job_id not in self._running:
                 return
-            job = self._running.pop(number)
-            self._take_news(job)
-            self._done += 1
-            self._products += job.products
+            job = self._running.pop(job_id)
+            self._update_from_log(job)
+            self._jobs_done += 1
+            self._outputs_made += job.named_outputs
             if not self._console.is_interactive:
-                self.say(f"[{self._done}/{self._total}] {job.name}")
-            self._draw()
+                self.print(f"[{self._jobs_done}/{self._total_jobs}] {job.name}")
+            self._redraw()
 
-    def fail(self, number: int, remark: str) -> None:
-        """`remark` is the executor's, such as the state in which SLURM left the job."""
+    def fail(self, job_id: int, executor_message: str) -> None:
+        """Remove a failed job from the running jobs, and print its errors and the paths of its logs.
+
+        If the job logged no error, print `executor_message`, such as the state in which SLURM left the job.
+        """
         with self._lock:
-            if number not in self._running:
+            if job_id not in self._running:
                 return
-            job = self._running.pop(number)
-            self._take_news(job)
-            errors = [_shortened(entry.text) for entry in job.entries() if entry.level == "ERROR"]
-            self.say(f"Failed: {job.name}")
-            for line in filter(None, [*(errors or [remark.strip()]), *(f"See {log}" for log in job.logs)]):
-                self.say(f"  {line}")
-            self._draw()
+            job = self._running.pop(job_id)
+            self._update_from_log(job)
+            errors = [_shorten_traceback(entry.text) for entry in job.log_entries() if entry.level == "ERROR"]
+            lines = [*(errors or [executor_message.strip()]), *(f"See {log}" for log in job.logs)]
+            self.print(f"Failed: {job.name}")
+            for line in filter(None, lines):
+                self.print(f"  {line}")
+            self._redraw()
 
-    def say(self, text: str) -> None:
+    def print(self, text: str) -> None:
+        """Print plain text above the progress bar."""
         self._console.print(Text(text), soft_wrap=True)
 
-    def _follow_logs(self) -> None:
-        while not self._has_ended.wait(POLL_SECONDS):
+    def _poll_logs(self) -> None:
+        """Every few seconds until the display ends, read the running jobs' logs and redraw."""
+        while not self._has_ended.wait(_POLL_SECONDS):
             with self._lock, suppress(OSError):
                 for job in self._running.values():
-                    self._take_news(job)
-                self._draw()
+                    self._update_from_log(job)
+                self._redraw()
 
-    def _take_news(self, job: Job) -> None:
-        """Each warning is said once, however many shards give it."""
-        for entry in job.entries():
+    def _update_from_log(self, job: Job) -> None:
+        """Set the job's status from its latest INFO entry, and print its warnings that no job gave before."""
+        for entry in job.log_entries():
             if entry.level == "INFO":
                 job.status = entry.text.partition("\n")[0].rpartition(": ")[2]
-            elif entry.level == "WARNING" and entry.text not in self._warnings:
-                self._warnings.add(entry.text)
-                self.say(f"{job.name}: {entry.text}")
+            elif entry.level == "WARNING" and entry.text not in self._warnings_shown:
+                self._warnings_shown.add(entry.text)
+                self.print(f"{job.name}: {entry.text}")
 
-    def _draw(self) -> None:
-        self._bar.update(self._bar.task_ids[0], completed=self._done)
+    def _redraw(self) -> None:
+        """Update the progress bar, and below it the names and statuses of the first few running jobs."""
+        self._bar.update(self._bar.task_ids[0], completed=self._jobs_done)
         jobs = list(self._running.values())
-        lines = [f"{job.name}  {job.status}" for job in jobs[:MOST_JOBS_SHOWN]]
-        if len(jobs) > MOST_JOBS_SHOWN:
-            lines.append(f"and {len(jobs) - MOST_JOBS_SHOWN} more")
+        lines = [f"{job.name}  {job.status}" for job in jobs[:_MAX_JOBS_SHOWN]]
+        if len(jobs) > _MAX_JOBS_SHOWN:
+            lines.append(f"and {len(jobs) - _MAX_JOBS_SHOWN} more")
         self._live.update(Group(self._bar, *(Text(line, "dim", no_wrap=True) for line in lines)))
 
-    def _sum_up(self) -> None:
-        """The last products are those that were asked for."""
-        unlisted = len(self._products) - MOST_FILES_LISTED
-        lines = [f"{self._done} of {self._total} jobs are done.", *(["Made:"] if self._products else [])]
-        lines += [f"  {path}" for path in self._products[-MOST_FILES_LISTED:]]
-        if unlisted > 0:
+    def _print_summary(self) -> None:
+        """Print how many jobs are done, the files that were made, and the path of the full log.
+
+        Of many files only the last are listed, since the targets that the user asked for are made last.
+        """
+        lines = [f"{self._jobs_done} of {self._total_jobs} jobs are done."]
+        if self._outputs_made:
+            lines += ["Made:", *(f"  {path}" for path in self._outputs_made[-_MAX_FILES_LISTED:])]
+        if (unlisted := len(self._outputs_made) - _MAX_FILES_LISTED) > 0:
             lines.append(f"  and {unlisted} more in results/ and figures/")
-        self.say("\n".join([*lines, f"Full log: {self._full_log}"]))
+        self.print("\n".join([*lines, f"Full log: {self._full_log}"]))
 
 
-def _shortened(error: str) -> str:
-    """An error's text, with only the last line of a traceback."""
-    message, has_traceback, traceback = error.partition("\nTraceback (most recent call last):")
-    return f"{message} {traceback.splitlines()[-1]}" if has_traceback else message
+class _DisplayHandler(logging.Handler):
+    """A logging handler that passes Snakemake's events to the progress display."""
 
-
-# They only name targets, and so are not counted.
-TARGET_RULES = ("default", "all")
-# Of Snakemake's remarks below a warning, those that a user is waiting for.
-_NEWS = re.compile(
-    "Nothing to be done|Terminating processes|Will exit after|Trying to restart|Creating conda"
-)
-# Its accounts of a failed job, of which the display gives its own.
-_ECHO = re.compile(
-    r"RuleException:\s+CalledProcessError|Exiting because a job|WorkflowError:\s+At least one job did not"
-)
-
-
-@contextmanager
-def quiet_output() -> Iterator[None]:
-    """Within it, a workflow that starts gets the display. Snakemake's other modes keep their output."""
-    with ExitStack() as stack:
-
-        def watch(record: logging.LogRecord) -> bool:
-            if getattr(record, "event", None) == LogEvent.WORKFLOW_STARTED:
-                _take_over(stack)
-            return not str(record.msg).startswith("Assuming unrestricted")
-
-        logger.addFilter(watch)  # As it starts, Snakemake drops all handlers, but keeps filters.
-        stack.callback(logger.removeFilter, watch)
-        yield
-
-
-def _take_over(stack: ExitStack) -> None:
-    handlers: dict[str, Any] = {handler.name: handler for handler in logger.handlers}
-    if "DefaultLogFileHandler" not in handlers:  # A folder that cannot be written to.
-        return
-    log = Path(handlers["DefaultLogFileHandler"].baseFilename)
-    terminal = stack.enter_context(_copy_of(sys.stderr))
-    stack.enter_context(redirect_stderr(terminal))
-    display = stack.enter_context(Display(terminal, log))
-    stack.enter_context(_children_print_to(log))
-    logger.removeHandler(handlers["DefaultStreamHandler"])
-    logger.addHandler(_Events(display))
-
-
-def _copy_of(stream: TextIO) -> TextIO:
-    return os.fdopen(os.dup(stream.fileno()), "w", 1, stream.encoding, "backslashreplace")
-
-
-@contextmanager
-def _children_print_to(log: Path) -> Iterator[None]:
-    """Jobs inherit the descriptors 1 and 2."""
-    originals = {number: os.dup(number) for number in (1, 2)}
-    with log.open("ab") as file:
-        for number in originals:
-            os.dup2(file.fileno(), number)
-    try:
-        yield
-    finally:
-        for number, original in originals.items():
-            os.dup2(original, number)
-            os.close(original)
-
-
-class _Events(logging.Handler):
     def __init__(self, display: Display) -> None:
         super().__init__()
         self._display = display
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Pass a log record to the display, and never raise: a lost terminal must not stop the work."""
         try:
-            self._pass_on(vars(record))
-        except Exception:  # A terminal that has gone must not stop the work.
+            self._dispatch(vars(record))
+        except Exception:
             self.handleError(record)
 
-    def _pass_on(self, record: dict[str, Any]) -> None:
+    def _dispatch(self, record: dict[str, Any]) -> None:
+        """Tell the display of a run's start or of a job's start or end, or print a message that matters."""
         event, text = record.get("event"), str(record["msg"])
         if event == LogEvent.RUN_INFO:
             counts = record["stats"]
-            self._display.begin(counts["total"] - sum(counts.get(rule, 0) for rule in TARGET_RULES))
-        elif event == LogEvent.JOB_INFO and record["rule_name"] not in TARGET_RULES:
+            self._display.begin(counts["total"] - sum(counts.get(rule, 0) for rule in _TARGET_RULES))
+        elif event == LogEvent.JOB_INFO and record["rule_name"] not in _TARGET_RULES:
             name = f"{record['rule_name']} {record['wildcards'].get('name', '')}".strip()
             self._display.start(record["jobid"], Job(name, record["output"][:1], record["log"][:1]))
         elif event == LogEvent.JOB_FINISHED:
             self._display.finish(record["job_id"])
         elif event == LogEvent.JOB_ERROR:
             self._display.fail(record["jobid"], record.get("rule_msg") or "")
-        elif _ECHO.match(text):
+        elif _FAILURE_REPORTS.match(text):
             for name in re.findall(r"died with <Signals\.(\w+)", text):
-                self._display.say(f"A job was killed by {name}.")
-        elif record["levelno"] >= logging.WARNING or _NEWS.match(text):
-            self._display.say(text)
+                self._display.print(f"A job was killed by {name}.")
+        elif record["levelno"] >= logging.WARNING or _INFO_TO_SHOW.match(text):
+            self._display.print(text)
+
+
+def _start_display(stack: ExitStack) -> None:
+    """Show the progress display, and send all other output to Snakemake's log file, until `stack` closes.
+
+    Nothing changes if Snakemake has no log file, as in a folder that cannot be written to.
+    """
+    handlers: dict[str, Any] = {handler.name: handler for handler in logger.handlers}
+    if "DefaultLogFileHandler" not in handlers:
+        return
+    log = Path(handlers["DefaultLogFileHandler"].baseFilename)
+    # This copy of stderr still leads to the terminal after descriptor 2 is redirected.
+    terminal = stack.enter_context(
+        os.fdopen(os.dup(sys.stderr.fileno()), "w", 1, sys.stderr.encoding, "backslashreplace")
+    )
+    stack.enter_context(redirect_stderr(terminal))
+    display = stack.enter_context(Display(terminal, log))
+    stack.enter_context(_redirect_descriptors(log))
+    logger.removeHandler(handlers["DefaultStreamHandler"])
+    logger.addHandler(_DisplayHandler(display))
+
+
+@contextmanager
+def _redirect_descriptors(log: Path) -> Iterator[None]:
+    """Within the block, append to `log` all that goes to file descriptors 1 and 2, which the jobs inherit."""
+    originals = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with log.open("ab") as file:
+        for descriptor in originals:
+            os.dup2(file.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        for descriptor, original in originals.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+def _shorten_traceback(error: str) -> str:
+    """Return an error's text with any traceback in it cut down to the traceback's last line."""
+    message, has_traceback, traceback = error.partition("\nTraceback (most recent call last):")
+    return f"{message} {traceback.splitlines()[-1]}" if has_traceback else message
