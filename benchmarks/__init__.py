@@ -1,1 +1,1 @@
-"""`make bench`: each measurement beside its baseline, in one run."""
+"""`make bench`: the measurements of docs/performance.md, each beside its baseline in the same run."""

@@ -1,4 +1,7 @@
-"""What each part of the tuned recipe gains at equal training time, within the prior's share."""
+"""Measure what each part of the tuned training recipe gains, at equal training time.
+
+Training and evaluation both stay within the prior's share of the data.
+"""
 
 import math
 import time
@@ -12,7 +15,7 @@ import numpy as np
 import torch
 
 import pacsmooth
-from benchmarks.speed import CORES, SIGMA, apart
+from benchmarks.speed import CORES, SIGMA, in_new_process
 from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.split import split_of
 from pacsmooth.jobs.job import build_stages
@@ -33,21 +36,22 @@ from pacsmooth.training.learners import PriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.trainer import Trainer
 
-CIFAR10 = "cifar10-jpeg.tar.xz"
-SECONDS, HELD_OUT = 60, 5000
-# Radii, with their trials and most votes. A pass at 1.5 takes thousands of votes, so fewer examples count.
-TESTS = [([0, 0.5, 1], HELD_OUT, 512), ([1.5], 2000, 4096)]
-# The tuned runs' shares, where they split the training part.
-SHARES = {"cifar10": 0.8, "mnist": 0.75}
-PLAIN: Json = {
+CIFAR10_ARCHIVE = "cifar10-jpeg.tar.xz"
+TRAINING_SECONDS, HELD_OUT_EXAMPLES = 60, 5000
+# An evaluation has radii, trials and a limit on votes. A pass at radius 1.5 takes thousands of votes, so
+# fewer examples count there.
+EVALUATIONS = [([0, 0.5, 1], HELD_OUT_EXAMPLES, 512), ([1.5], 2000, 4096)]
+# The tuned runs give the prior these shares, where they split the training part.
+PRIOR_SHARES = {"cifar10": 0.8, "mnist": 0.75}
+PLAIN_RECIPE: Json = {
     "model": "generic",
     "train": {"sigma": SIGMA, "radius": 0.5, "steps": 1, "noise_draws": 1, "batch_size": 128},
     "prior": {"optimizer": "adam", "learning_rate": 3e-3, "schedule": "cosine", "warmup_epochs": 1},
 }
-# Each changes the one before it.
-STEPS: dict[str, dict[str, Json]] = {
+# Each row's recipe is the recipe of the row above, with these changes.
+RECIPE_CHANGES: dict[str, dict[str, Json]] = {
     "cifar10": {
-        "`plain`, with crops and flips": merge(PLAIN, {"prior": {"crop_padding": 2, "flip": True}}),
+        "`plain`, with crops and flips": merge(PLAIN_RECIPE, {"prior": {"crop_padding": 2, "flip": True}}),
         "consistency in place of the attack": {"train": {"radius": 0, "noise_draws": 2, "consistency": 2}},
         "and Muon": {"prior": {"muon_rate": 0.08}},
         "and paired noise": {"train": {"paired_noise": True}},
@@ -56,7 +60,7 @@ STEPS: dict[str, dict[str, Json]] = {
         "and a consistency weight of 7": {"train": {"consistency": 7}},
     },
     "mnist": {
-        "`plain`": PLAIN,
+        "`plain`": PLAIN_RECIPE,
         "`tuned`": {
             "model": "silu_small",
             "train": {"radius": 0, "noise_draws": 2, "consistency": 2, "paired_noise": True},
@@ -69,42 +73,44 @@ STEPS: dict[str, dict[str, Json]] = {
 
 
 def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
-    sources = {"cifar10": str(data_dir / CIFAR10)}
+    """Yield the header and rows of the table of each recipe's epochs, seconds and certified losses."""
+    sources = {"cifar10": str(data_dir / CIFAR10_ARCHIVE)}
     plan = Plan(Study({"preset": "laptop", "data_dir": str(data_dir), "sources": sources}))
     store = Store(outputs.STORE)
-    yield (
-        "Data",
-        "Recipe",
-        "Epochs",
-        "Seconds",
-        *(f"R = {radius:g}" for radii, *_ in TESTS for radius in radii),
-    )
-    data = {name: plan.run(name).data for name in STEPS}
+    radius_titles = (f"R = {radius:g}" for radii, *_ in EVALUATIONS for radius in radii)
+    yield "Data", "Recipe", "Epochs", "Seconds", *radius_titles
+    data = {name: plan.run(name).data for name in RECIPE_CHANGES}
     build_stages(store, data.values())
     with ThreadPoolExecutor(CORES) as pool:
         jobs = {
-            (name, title): pool.submit(apart, measure, store.folder(data[name]), SHARES[name], recipe)
-            for name, steps in STEPS.items()
-            for title, recipe in zip(steps, accumulate(steps.values(), merge), strict=True)
+            (name, title): pool.submit(
+                in_new_process, _evaluate_recipe, store.folder(data[name]), PRIOR_SHARES[name], recipe
+            )
+            for name, changes in RECIPE_CHANGES.items()
+            for title, recipe in zip(changes, accumulate(changes.values(), merge), strict=True)
         }
         for names, job in jobs.items():
             epochs, seconds, losses = job.result()
             yield *names, f"{epochs:.1f}", f"{seconds:.0f}", *(f"{loss:.3f}" for loss in losses)
 
 
-def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, list[float]]:
-    """The epochs and seconds of training on one thread, and the certified loss on held-out examples."""
+def _evaluate_recipe(data_folder: Path, prior_share: float, recipe: Json) -> tuple[float, float, list[float]]:
+    """Train a network by the recipe for about a minute on one thread, and certify it on held-out examples.
+
+    Returns the epochs, the CPU seconds of training, and the certified loss at each radius of EVALUATIONS.
+    """
     torch.set_num_threads(1)
     keep_freed_memory()
-    data = Dataset.open(folder).train
-    split = split_of(len(data), 0, Split(seed=0, share=fraction, tuning_examples=HELD_OUT))
+    data = Dataset.open(data_folder).train
+    split = split_of(len(data), 0, Split(seed=0, share=prior_share, tuning_examples=HELD_OUT_EXAMPLES))
     share, held_out = split["share"], split["sample"]
-    # Only a part may be affordable, and the data may be sorted by class.
+    # The share is shuffled, since only a part may fit the time, and the data may be sorted by class.
     share = np.random.default_rng(0).permutation(share)
 
-    def trained(examples: np.ndarray, epochs: int) -> tuple[ConvNet, float]:
+    def train_network(indices: np.ndarray, epochs: int) -> tuple[ConvNet, float]:
+        """Train a new network on the examples at these indices, and return it with the CPU seconds taken."""
         torch.manual_seed(0)
-        images, labels = data.images[examples], torch.from_numpy(data.labels[examples])
+        images, labels = data.images[indices], torch.from_numpy(data.labels[indices])
         network = ConvNet(architecture(recipe["model"], images.shape[1:]), images.shape[1:], 10)
         assert isinstance(network.normalize, Normalize)
         network.normalize.fit(images[:1000])
@@ -116,12 +122,12 @@ def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, 
         trainer.run("training", Checkpoint())
         return network, time.process_time() - start
 
-    trained(share[:512], 1)
-    affordable = SECONDS * 8192 / trained(share[:8192], 1)[1]
-    epochs = math.ceil(affordable / len(share))
-    network, seconds = trained(share[: round(affordable / epochs)], epochs)
+    train_network(share[:512], 1)  # This call only warms torch up.
+    affordable_images = TRAINING_SECONDS * 8192 / train_network(share[:8192], 1)[1]
+    epochs = math.ceil(affordable_images / len(share))
+    network, seconds = train_network(share[: round(affordable_images / epochs)], epochs)
     losses: list[float] = []
-    for radii, trials, max_votes in TESTS:
+    for radii, trials, max_votes in EVALUATIONS:
         with warnings.catch_warnings(action="ignore"):
             losses += pacsmooth.certify(
                 network,
@@ -133,4 +139,4 @@ def measure(folder: Path, fraction: float, recipe: Json) -> tuple[float, float, 
                 max_votes=max_votes,
                 alpha=0.05,
             ).empirical
-    return affordable / len(share), seconds, losses
+    return affordable_images / len(share), seconds, losses

@@ -1,6 +1,8 @@
-"""How tight each certifier is for the forward passes it spends, on known vote probabilities.
+"""Simulate how tight each certifier's bound is for the forward passes that it spends.
 
-No network runs: a trial draws one of the vote probabilities, and its votes are binomial.
+No network runs: a trial draws one of a list of known vote probabilities, and its votes are binomial. The
+*tuned* design is the default rule of the certifier `sequential`. A *plain* design gives every radius the same
+trials, alpha and limit on votes.
 """
 
 import math
@@ -16,6 +18,9 @@ from scipy.interpolate import CubicSpline
 from scipy.special import bdtrc, ndtr
 from scipy.stats import binom
 
+from pacsmooth.certifying.sequential import Sequential
+from pacsmooth.runs.folder import open_run
+from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.stats.bounds import (
     algorithm1_bounds,
     algorithm1_thresholds,
@@ -25,22 +30,28 @@ from pacsmooth.stats.bounds import (
 from pacsmooth.stats.design import design, give_up_thresholds
 from pacsmooth.stats.schedule import Schedule
 from pacsmooth.stats.thresholds import pass_thresholds
+from pacsmooth.steps.counts import StoredTrials, trial_shards
 
 Floats = NDArray[np.float64]
 
 SIGMA = 0.5
 RADII = tuple(step / 10 for step in range(16))
-UP_TO_ONE = np.array(RADII) <= 1
 DELTA = 0.01
-PAPER_DRAWS, PAPER_SELECTION, PAPER_VOTES, PAPER_ALPHA = 300, 100, 10_000, 0.001
-VOTE_LOGS = {"mnist": 30_000, "cifar10": 15_000}  # the size of S in the paper
+PAPER_DRAWS, PAPER_SELECTION_VOTES, PAPER_VOTES, PAPER_ALPHA = 300, 100, 10_000, 0.001
+# In the paper, the sample S has these sizes.
+VOTE_LOGS = {"mnist": 30_000, "cifar10": 15_000}
+# A design beats the paper's certifier if its bound is lower by this much.
 MARGIN = 0.02
-SEARCH_SIZE, FINAL_SIZE = 20_000, 300_000  # simulated trials
+# This many trials are simulated while a design is sought, and for the figures that are reported.
+SEARCH_SIZE, FINAL_SIZE = 20_000, 300_000
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A posterior as a certifier sees it: the vote probabilities of its (weights, example) pairs."""
+    """A posterior as a certifier sees it: the chance of a right vote for each pair of weights and example.
+
+    `n` is the size of the sample S, and `kl` is the posterior's KL divergence from the prior.
+    """
 
     probabilities: Floats
     n: int
@@ -49,32 +60,62 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """The expected bound at each of RADII, its Monte-Carlo standard error, and the expected cost."""
+    """A certifier's expected bound at each of RADII, and its expected number of forward passes.
+
+    `standard_error` is the simulation's error in the rate of losses. `settings` names the design in a table.
+    """
 
     bound: Floats
-    error: Floats
+    standard_error: Floats
     passes: float
     settings: str
 
 
 @dataclass(frozen=True, eq=False)
-class Rates:
-    """A schedule's chance of a loss at each radius, with its standard error, and its votes per trial."""
+class _TrialRates:
+    """A schedule's simulated chance of a loss at each radius, its standard error, and the mean votes."""
 
     loss: Floats
-    error: Floats
-    votes: float
+    standard_error: Floats
+    votes_per_trial: float
 
 
-# From a number of trials and a size of simulation to a design's outcome.
-Build = Callable[[int, int], Outcome]
+# A simulator takes a design's number of trials and a number of trials to simulate, and returns the outcome.
+_Simulator = Callable[[int, int], Outcome]
+
+
+def saving_rows(models: dict[str, Model]) -> Iterator[tuple[str, ...]]:
+    """Yield the header and rows of the table of how many times fewer passes beat Algorithm 1 by MARGIN."""
+    yield "Vote probabilities", "`algorithm1`, passes", "plain `sequential`", "tuned `sequential`"
+    for name, model in models.items():
+        passes = algorithm1(model).passes
+        tuned_cell, plain_cell = (
+            f"**{passes / outcome.passes:,.0f}×** fewer ({outcome.settings})"
+            if outcome
+            else "does not get there"
+            for outcome in _cheapest_designs(model)
+        )
+        yield name, f"{passes:.2g}", plain_cell, tuned_cell
+
+
+def slack_rows(models: dict[str, Model]) -> Iterator[tuple[str, ...]]:
+    """Yield the header and rows of the table of each design's slack at 1/1000 of Algorithm 1's passes."""
+    yield "Vote probabilities", "Passes allowed", "plain `sequential`", "tuned `sequential`"
+    for name, model in models.items():
+        budget, exact_bound = algorithm1(model).passes / 1000, limit(model)
+        tuned_cell, plain_cell = (
+            f"**{slack(outcome, exact_bound):.4f}** ({outcome.settings})"
+            for outcome in _tightest_designs(model, budget)
+        )
+        yield name, f"{budget:.2g}", plain_cell, tuned_cell
 
 
 def read_vote_log(path: Path) -> Floats:
-    """Vote probabilities from CERTIFY's output at σ = 0.5, N = 100,000 and α = 0.001 (radius, correct).
+    """Estimate each image's chance of a right vote from a CSV file of the output of Cohen et al.'s CERTIFY.
 
-    A radius is a confidence limit, so it is turned back into the share of votes that gave it. Wrong answers
-    and abstentions only say p ≲ ½; they are spread evenly below ½, which makes many of them slow to reject.
+    The file has the columns `radius` and `correct`, at σ = 0.5, N = 100,000 and α = 0.001. A radius is a
+    confidence limit, so it is turned back into the share of votes that gave it. Wrong answers and abstentions
+    only say p ≲ ½. They are spread evenly below ½, which makes many of them slow to reject.
     """
     radius, correct = np.loadtxt(path, delimiter=",", skiprows=1, unpack=True)
     probabilities = np.minimum(1.0, (binom.isf(0.001, 100_000, ndtr(radius / SIGMA)) + 1) / 100_000)
@@ -83,14 +124,39 @@ def read_vote_log(path: Path) -> Floats:
     return np.asarray(probabilities, dtype=np.float64)
 
 
+def read_run(folder: Path) -> Model:
+    """Estimate a finished run's vote probabilities from its stored trials, and return them with its n and KL.
+
+    Each trial that counted for all radii gives its share of right votes at its last look. The process exits
+    unless the run used the certifier `sequential` at σ = 0.5, and its training did not diverge.
+    """
+    store, run, certificate = open_run(folder)
+    trials = StoredTrials.open(store, trial_shards(run.parents[0], run.find(TrialSettings).settings.subset))
+    certifier = trials.certifier
+    if not isinstance(certifier, Sequential) or certificate.diverged or certificate.sigma != SIGMA:
+        raise SystemExit(f"{folder} is not a finished sequential run at σ=0.5.")
+    rows = np.concatenate([trials.rows(shard) for shard in trials.shards])
+    counts = rows[rows[:, 0] < min(certifier.trials), 2:]
+    votes = np.array(certifier.schedule.looks)[(counts >= 0).sum(axis=1) - 1]
+    return Model(counts.max(axis=1) / votes, certificate.n, certificate.kl or 0)
+
+
 def limit(model: Model) -> Floats:
-    """The bound if the robust loss on the sample were known exactly."""
+    """Return the PAC-Bayes bound at each of RADII if the robust loss on the sample were known exactly."""
     losses = [float(np.mean(model.probabilities <= ndtr(radius / SIGMA))) for radius in RADII]
     return np.array([pac_bayes_bound(loss, model.kl, model.n, DELTA) for loss in losses])
 
 
+def slack(outcome: Outcome, exact_bound: Floats) -> float:
+    """Return the most that the outcome's expected bound exceeds `exact_bound`, over the radii up to 1."""
+    return float((outcome.bound - exact_bound)[np.array(RADII) <= 1].max())
+
+
 def algorithm1(model: Model, draws: int = PAPER_DRAWS) -> Outcome:
-    """The paper's certifier, at its expected count of losses: over draws × n pairs it barely varies."""
+    """Return the bound and the forward passes of the paper's Algorithm 1 with this many weight draws.
+
+    The bound is taken at the expected count of losses, which barely varies over draws × n pairs.
+    """
     thresholds = algorithm1_thresholds(PAPER_VOTES, SIGMA, RADII, PAPER_ALPHA)
     # The selection phase is taken to be always right, which favours this baseline.
     rates = [1 - bdtrc(threshold - 1, PAPER_VOTES, model.probabilities).mean() for threshold in thresholds]
@@ -107,132 +173,149 @@ def algorithm1(model: Model, draws: int = PAPER_DRAWS) -> Outcome:
         radii=RADII,
         simultaneous=False,
     )
-    passes = pairs * (PAPER_SELECTION + PAPER_VOTES)
+    passes = pairs * (PAPER_SELECTION_VOTES + PAPER_VOTES)
     return Outcome(np.array(bounds.bound), np.zeros(len(RADII)), passes, f"m={draws}")
 
 
-def sequential(model: Model, schedule: Schedule, size: int = FINAL_SIZE) -> Outcome:
-    """Any schedule's expected bound and cost, over the choice of examples as well as the votes."""
-    return _outcome(model, schedule, _simulate(model, schedule, size))
+def sequential(model: Model, schedule: Schedule, simulated_trials: int) -> Outcome:
+    """Simulate a sequential schedule, and return its mean bound and cost over examples and votes."""
+    return _expected_outcome(model, schedule, _simulate_rates(model, schedule, simulated_trials))
 
 
-def tuned(model: Model, trials: int, size: int = FINAL_SIZE) -> Outcome:
-    return sequential(model, design(SIGMA, RADII, trials), size)
+def tuned(model: Model, trials: int, simulated_trials: int) -> Outcome:
+    """Simulate the default sequential design for `trials` trials, and return its expected bound and cost."""
+    return sequential(model, design(SIGMA, RADII, trials), simulated_trials)
 
 
-def plain_schedule(trials: int, alpha: float, cap: int) -> Schedule:
-    """The baseline: all trials for all radii, looks that double from 32, alpha spent evenly over them.
+def _cheapest_designs(model: Model) -> tuple[Outcome | None, Outcome | None]:
+    """Return the tuned and the best plain outcome at about the fewest passes that beat Algorithm 1 by MARGIN.
 
-    It borrows the tuned design's rule for giving up.
-    """
-    looks = [32 << power for power in range((cap // 32).bit_length())]
-    spent = [alpha * (j + 1) / len(looks) for j in range(len(looks))]
-    pass_at = tuple(tuple(pass_thresholds(radius / SIGMA, looks, spent)) for radius in RADII)
-    give_up = tuple(tuple(give_up_thresholds(looks, row[-1])) for row in pass_at)
-    return Schedule(
-        SIGMA, RADII, tuple(looks), (trials,) * len(RADII), (alpha,) * len(RADII), pass_at, give_up
-    )
-
-
-def cheapest(model: Model) -> tuple[Outcome | None, Outcome | None]:
-    """The tuned and the best plain design, at about the fewest passes that beat the paper by MARGIN.
-
-    They must do so at every radius, by two standard errors, in a fresh and larger simulation than the
-    search's. None stands for a design that does not. The plain design's alpha and cap are picked for this
-    very model, with hindsight; the tuned design varies only its trials.
+    A design must beat it at every radius, by two standard errors, in a fresh and larger simulation than the
+    search's. None stands for a design that does not. The plain design's alpha and limit on votes are picked
+    for this very model, with hindsight. The tuned design varies only its trials.
     """
     goal = algorithm1(model).bound - MARGIN
 
-    def meets(outcome: Outcome) -> bool:
-        return bool((outcome.bound + 2 * outcome.error <= goal).all())
+    def fewest_trials(simulate: _Simulator) -> int:
+        """Return about the fewest trials, from 100 to 6,400, at which a small simulation meets the goal."""
+        return _bisect(lambda trials: bool((simulate(trials, SEARCH_SIZE).bound <= goal).all()), 100, 6400)[1]
 
-    def confirm(build: Build, trials: int) -> Outcome | None:
-        outcomes = (build(round(trials * 1.03**step), FINAL_SIZE) for step in range(6))
-        return next(filter(meets, outcomes), None)
-
-    def fewest(build: Build) -> int:
-        return _bisect(lambda trials: bool((build(trials, SEARCH_SIZE).bound <= goal).all()), 100, 6400)[1]
-
-    def cost(build: Build, trials: int) -> float:
-        outcome = build(trials, SEARCH_SIZE)
+    def passes_if_goal_met(simulate: _Simulator, trials: int) -> float:
+        """Return a design's expected passes, or infinity if a small simulation of it misses the goal."""
+        outcome = simulate(trials, SEARCH_SIZE)
         return outcome.passes if (outcome.bound <= goal).all() else math.inf
 
-    plain = [
-        (build, fewest(build))
-        for build in _plain_designs(model, (0.005, 0.01, 0.02, 0.04, 0.08), (4096, 8192, 16384))
+    def confirm(simulate: _Simulator, trials: int) -> Outcome | None:
+        """Raise the trials by 3% up to five times, and return the first outcome safely within the goal."""
+        outcomes = (simulate(round(trials * 1.03**step), FINAL_SIZE) for step in range(6))
+        return next((each for each in outcomes if (each.bound + 2 * each.standard_error <= goal).all()), None)
+
+    plain_designs = [
+        (simulate, fewest_trials(simulate))
+        for simulate in _plain_simulators(model, (0.005, 0.01, 0.02, 0.04, 0.08), (4096, 8192, 16384))
     ]
-    best = min(plain, key=lambda candidate: cost(*candidate))
-    return confirm(partial(tuned, model), fewest(partial(tuned, model))), confirm(*best)
+    best_plain = min(plain_designs, key=lambda candidate: passes_if_goal_met(*candidate))
+    simulate_default = partial(tuned, model)
+    return confirm(simulate_default, fewest_trials(simulate_default)), confirm(*best_plain)
 
 
-def tightest(model: Model, passes: float) -> tuple[Outcome, Outcome]:
-    """The tuned design within a budget of passes, and the plain one with the least slack up to R = 1."""
-    floor = limit(model)
+def _tightest_designs(model: Model, budget: float) -> tuple[Outcome, Outcome]:
+    """Return the tuned design's outcome, and the plain outcome with least slack, within `budget` passes."""
+    exact_bound = limit(model)
 
-    def spend(build: Build, trials: int) -> Outcome:
-        while (outcome := build(trials, FINAL_SIZE // 3)).passes > passes and trials > 1:
-            trials = int(trials * 0.99 * passes / outcome.passes) or 1
+    def within_budget(simulate: _Simulator, trials: int) -> Outcome:
+        """Lower the trials until the design's expected passes fit the budget, and return that outcome."""
+        while (outcome := simulate(trials, FINAL_SIZE // 3)).passes > budget and trials > 1:
+            trials = int(trials * 0.99 * budget / outcome.passes) or 1
         return outcome
 
-    def affordable(build: Build) -> int:
-        return max(1, int(passes / build(1, SEARCH_SIZE).passes))
+    def affordable_trials(simulate: _Simulator) -> int:
+        """Return how many trials of a plain design the budget pays for, and at least one."""
+        return max(1, int(budget / simulate(1, SEARCH_SIZE).passes))
 
-    builds = _plain_designs(model, (0.00125, 0.0025, 0.005, 0.01, 0.02), (16384, 32768, 65536))
-    best = min(builds, key=lambda build: slack(build(affordable(build), SEARCH_SIZE), floor))
-    trials = _bisect(lambda trials: tuned(model, trials, SEARCH_SIZE).passes > passes, 100, 400_000)[0]
-    return spend(partial(tuned, model), trials), spend(best, affordable(best))
+    best_plain = min(
+        _plain_simulators(model, (0.00125, 0.0025, 0.005, 0.01, 0.02), (16384, 32768, 65536)),
+        key=lambda simulate: slack(simulate(affordable_trials(simulate), SEARCH_SIZE), exact_bound),
+    )
+    trials = _bisect(lambda trials: tuned(model, trials, SEARCH_SIZE).passes > budget, 100, 400_000)[0]
+    tuned_outcome = within_budget(partial(tuned, model), trials)
+    return tuned_outcome, within_budget(best_plain, affordable_trials(best_plain))
 
 
-def slack(outcome: Outcome, floor: Floats) -> float:
-    """The most that the expected bound exceeds the limit, over the radii up to 1."""
-    return float((outcome.bound - floor)[UP_TO_ONE].max())
+def _plain_simulators(
+    model: Model, alphas: tuple[float, ...], vote_limits: tuple[int, ...]
+) -> Iterator[_Simulator]:
+    """Yield for each alpha and limit on votes a function from (trials, simulated trials) to an Outcome.
 
-
-def _plain_designs(model: Model, alphas: tuple[float, ...], caps: tuple[int, ...]) -> Iterator[Build]:
-    """Functions like `tuned`, one per plain design. Its rates do not depend on the number of trials."""
+    A plain design's rates do not depend on its number of trials, so they are simulated once and kept.
+    """
 
     @cache
-    def simulate(alpha: float, cap: int, size: int) -> tuple[Schedule, Rates]:
-        schedule = plain_schedule(1, alpha, cap)
-        return schedule, _simulate(model, schedule, size)
+    def schedule_and_rates(
+        alpha: float, max_votes: int, simulated_trials: int
+    ) -> tuple[Schedule, _TrialRates]:
+        """Return a plain schedule of one trial, and its simulated rates of losses and votes."""
+        schedule = _plain_schedule(alpha, max_votes)
+        return schedule, _simulate_rates(model, schedule, simulated_trials)
 
-    def build(alpha: float, cap: int, trials: int, size: int) -> Outcome:
-        schedule, rates = simulate(alpha, cap, size)
-        outcome = _outcome(model, replace(schedule, trials=(trials,) * len(RADII)), rates)
-        return replace(outcome, settings=f"T={trials}, α={alpha}, N={cap}")
+    def simulate(alpha: float, max_votes: int, trials: int, simulated_trials: int) -> Outcome:
+        """Return the expected bound and cost of the plain design with this alpha, vote limit and trials."""
+        schedule, rates = schedule_and_rates(alpha, max_votes, simulated_trials)
+        outcome = _expected_outcome(model, replace(schedule, trials=(trials,) * len(RADII)), rates)
+        return replace(outcome, settings=f"T={trials}, α={alpha}, N={max_votes}")
 
-    return (partial(build, alpha, cap) for alpha, cap in product(alphas, caps))
+    return (partial(simulate, alpha, max_votes) for alpha, max_votes in product(alphas, vote_limits))
 
 
-def _simulate(model: Model, schedule: Schedule, size: int) -> Rates:
-    """Run each tier of trials (those that count for the same radii) on whole copies of the probabilities."""
-    rng, trials = np.random.default_rng(size), np.array(schedule.trials)
-    batches = 10 if size >= 10 * len(model.probabilities) else 2
-    batch = np.tile(model.probabilities, math.ceil(size / batches / len(model.probabilities)))
+def _plain_schedule(alpha: float, max_votes: int) -> Schedule:
+    """Return the baseline schedule of one trial, whose looks double from 32 votes and share alpha evenly.
+
+    The schedule borrows the tuned design's rule for giving up.
+    """
+    looks = [32 << power for power in range((max_votes // 32).bit_length())]
+    alpha_spent = [alpha * (j + 1) / len(looks) for j in range(len(looks))]
+    pass_at = tuple(tuple(pass_thresholds(radius / SIGMA, looks, alpha_spent)) for radius in RADII)
+    give_up = tuple(tuple(give_up_thresholds(looks, row[-1])) for row in pass_at)
+    return Schedule(SIGMA, RADII, tuple(looks), (1,) * len(RADII), (alpha,) * len(RADII), pass_at, give_up)
+
+
+def _simulate_rates(model: Model, schedule: Schedule, simulated_trials: int) -> _TrialRates:
+    """Estimate a schedule's chance of a loss at each radius, and the mean votes, with binomial votes.
+
+    A tier is the trials that count for the same radii. Each tier runs on whole copies of the probabilities.
+    """
+    rng, trials = np.random.default_rng(simulated_trials), np.array(schedule.trials)
+    batches = 10 if simulated_trials >= 10 * len(model.probabilities) else 2
+    batch = np.tile(model.probabilities, math.ceil(simulated_trials / batches / len(model.probabilities)))
     ids, tiers = np.arange(1, len(batch) + 1), np.unique(trials)
     losses, votes = np.zeros((batches, len(trials))), 0.0
     for tier, weight in zip(tiers, np.diff(tiers, prepend=0) / len(batch), strict=True):
-        # Ids start at 1, so a radius left with one trial sits this tier out.
-        stretched = replace(schedule, trials=tuple(np.where(trials >= tier, len(batch) + 1, 1).tolist()))
-        for row in losses:
-            counts = stretched.run(ids, lambda positions, new: rng.binomial(new, batch[positions]))
-            row += weight * stretched.losses(ids, counts)
-            votes += weight * stretched.forward_passes(counts) / batches
+        # Ids start at 1, so a radius that is left with one trial has no part in this tier.
+        of_tier = replace(schedule, trials=tuple(np.where(trials >= tier, len(batch) + 1, 1).tolist()))
+        for batch_losses in losses:
+            counts = of_tier.run(ids, lambda positions, new_votes: rng.binomial(new_votes, batch[positions]))
+            batch_losses += weight * of_tier.losses(ids, counts)
+            votes += weight * of_tier.forward_passes(counts) / batches
     rates = np.minimum(1.0, losses / trials)
-    error = rates.std(axis=0, ddof=1) / math.sqrt(batches)
-    return Rates(rates.mean(axis=0), error, votes / schedule.total_trials)
+    standard_error = rates.std(axis=0, ddof=1) / math.sqrt(batches)
+    return _TrialRates(rates.mean(axis=0), standard_error, votes / schedule.total_trials)
 
 
-def _outcome(model: Model, schedule: Schedule, rates: Rates) -> Outcome:
+def _expected_outcome(model: Model, schedule: Schedule, rates: _TrialRates) -> Outcome:
+    """Turn a schedule's simulated rates of losses and votes into its expected bound and forward passes."""
     per_radius = zip(schedule.trials, schedule.alpha, rates.loss, strict=True)
     bound = np.array([_expected_bound(model, *arguments) for arguments in per_radius])
-    return Outcome(bound, rates.error, rates.votes * schedule.total_trials, f"T={schedule.total_trials}")
+    passes = rates.votes_per_trial * schedule.total_trials
+    return Outcome(bound, rates.standard_error, passes, f"T={schedule.total_trials}")
 
 
-def _expected_bound(model: Model, trials: int, alpha: float, rate: float) -> float:
-    """The mean of the bound over a binomial count of losses, through a spline on a few of the counts."""
-    mean, reach = trials * rate, 3 + 5 * math.sqrt(trials * rate * (1 - rate))
-    counts = np.arange(max(0, int(mean - reach)), min(trials, int(mean + reach)) + 1)
+def _expected_bound(model: Model, trials: int, alpha: float, loss_rate: float) -> float:
+    """Return the mean of one radius's sequential bound over a Binomial(trials, loss_rate) count of losses.
+
+    The bound is computed at a few of the counts, and a spline gives the others.
+    """
+    mean, spread = trials * loss_rate, 3 + 5 * math.sqrt(trials * loss_rate * (1 - loss_rate))
+    counts = np.arange(max(0, int(mean - spread)), min(trials, int(mean + spread)) + 1)
     knots = np.unique(np.linspace(counts[0], counts[-1], 7).astype(np.int64))
     bounds = sequential_bounds(
         losses=knots,
@@ -245,14 +328,13 @@ def _expected_bound(model: Model, trials: int, alpha: float, rate: float) -> flo
         radii=[0.0] * len(knots),
         simultaneous=False,
     )
-    return float(
-        np.average(CubicSpline(knots, bounds.bound)(counts), weights=binom.pmf(counts, trials, rate))
-    )
+    chances = binom.pmf(counts, trials, loss_rate)
+    return float(np.average(CubicSpline(knots, bounds.bound)(counts), weights=chances))
 
 
-def _bisect(enough: Callable[[int], bool], low: int, high: int) -> tuple[int, int]:
-    """Two numbers of trials, about 3% apart, between which `enough` turns true."""
+def _bisect(is_enough: Callable[[int], bool], low: int, high: int) -> tuple[int, int]:
+    """Narrow `low` and `high` to two numbers, about 3% apart, between which `is_enough` turns true."""
     while high > 1.035 * low:
         middle = round(math.sqrt(low * high))
-        low, high = (low, middle) if enough(middle) else (middle, high)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
     return low, high

@@ -1,7 +1,9 @@
-"""Votes a second on a user's network: our public calls, with all their set-up, against ART."""
+"""Compare the votes a second of our public calls, with all their set-up, and of ART, on a user's networks.
+
+ART is the Adversarial Robustness Toolbox.
+"""
 
 import io
-import resource
 import shutil
 import time
 import warnings
@@ -10,37 +12,43 @@ from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
 import pacsmooth
 from benchmarks import networks
-from benchmarks.speed import SIGMA, apart, rate
+from benchmarks.speed import SIGMA, in_new_process, items_per_second, peak_megabytes, random_examples
 from pacsmooth.cli import main
-from pacsmooth.jobs.job import build_as_planned, step_of
+from pacsmooth.jobs.job import build_stages, step_of
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
 RADII = [0, 0.5, 1]
-# Votes a second, the seconds that they took, and the peak megabytes.
-Timing = tuple[float, float, float]
+
+
+class Timing(NamedTuple):
+    """The speed, the duration and the peak memory of one public call of pacsmooth."""
+
+    votes_per_second: float
+    seconds: float
+    peak_megabytes: float
 
 
 @dataclass(frozen=True)
 class Case:
+    """A network to time, with its images' shape, our trials, and the batch sizes that ART may choose from."""
+
     title: str
-    network: Callable[[], nn.Module]
+    make_network: Callable[[], nn.Module]
     shape: tuple[int, int, int]
     trials: int
     art_batches: tuple[int, ...]
-    ways: tuple[str, ...]
-
-    def examples(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        images = np.random.default_rng(0).integers(256, size=(count, *self.shape), dtype=np.uint8)
-        return images, np.zeros(count, np.int64)
+    # pacsmooth certifies the network in each of these forms: "float32", "posterior" or "int8".
+    forms: tuple[str, ...]
 
 
 CASES = (
@@ -59,80 +67,87 @@ CASES = (
 
 
 def rows() -> Iterator[tuple[str, ...]]:
+    """Yield the header and rows of the table of votes a second, with a row for each network and form."""
     yield "Network", "ART (batch)", "As", "pacsmooth", "Ratio", "Seconds", "Peak memory"
     for case in CASES:
-        art, batch = apart(art_votes, case)
-        for way in case.ways:
-            with TemporaryDirectory() as folder:
-                if way == "int8":
-                    apart(build_run, case, Path(folder))
-                    ours, seconds, memory = apart(exported, case, Path(folder))
-                else:
-                    ours, seconds, memory = apart(certified, case, way == "posterior")
-            figures = f"{ours:,.0f}", f"**{ours / art:.2f}×**", f"{seconds:.0f}", f"{memory:,.0f} MB"
-            yield case.title, f"{art:,.0f} ({batch})", way, *figures
+        art, batch = in_new_process(_best_art_rate, case)
+        for form in case.forms:
+            if form == "int8":
+                with TemporaryDirectory() as folder:
+                    in_new_process(_build_run, case, Path(folder))
+                    ours, seconds, memory = in_new_process(_time_int8_export, case, Path(folder))
+            else:
+                ours, seconds, memory = in_new_process(_time_certify, case, form == "posterior")
+            cells = f"{ours:,.0f}", f"**{ours / art:.2f}×**", f"{seconds:.0f}", f"{memory:,.0f} MB"
+            yield case.title, f"{art:,.0f} ({batch})", form, *cells
 
 
-def art_votes(case: Case) -> tuple[float, int]:
-    """At its best batch size, and without its set-up."""
+def _best_art_rate(case: Case) -> tuple[float, int]:
+    """Return ART's votes a second at its best batch size, without its set-up, and that batch size."""
     from art.estimators.certification.randomized_smoothing import PyTorchRandomizedSmoothing
 
-    image, network = case.examples(1)[0].astype(np.float32) / 255, case.network().eval()
+    image = random_examples(1, case.shape)[0].astype(np.float32) / 255
+    network = case.make_network().eval()
 
-    def at(batch: int, seconds: float) -> float:
+    def rate_at(batch: int, seconds: float) -> float:
+        """Return ART's votes a second at this batch size, measured for about `seconds`."""
         options = {"device_type": "cpu", "sample_size": batch, "scale": SIGMA}
         smoothed = PyTorchRandomizedSmoothing(network, nn.CrossEntropyLoss(), case.shape, 10, **options)
         votes = batch * (15 if image.size < 1000 else 1)
-        return rate(lambda: (batch + votes) * len(smoothed.certify(image, votes, batch)[0]), seconds)
-
-    rates = {batch: at(batch, 1.5) for batch in case.art_batches}
-    best = max(rates, key=lambda batch: rates[batch])
-    return max(rates[best], at(best, 5)), best
-
-
-def certified(case: Case, drawn: bool) -> Timing:
-    network, examples, start = case.network(), case.examples(case.trials), time.perf_counter()
-    with _silently():
-        model = pacsmooth.Posterior(network) if drawn else network
-        return _timing(
-            pacsmooth.certify(model, *examples, sigma=SIGMA, radii=RADII, trials=case.trials), start
+        return items_per_second(
+            lambda: (batch + votes) * len(smoothed.certify(image, votes, batch)[0]), seconds
         )
 
+    rates = {batch: rate_at(batch, 1.5) for batch in case.art_batches}
+    best = max(rates, key=lambda batch: rates[batch])
+    return max(rates[best], rate_at(best, 5)), best
 
-def build_run(case: Case, folder: Path) -> None:
-    """A run whose prior is the untrained network."""
+
+def _time_certify(case: Case, as_posterior: bool) -> Timing:
+    """Time one whole call of `pacsmooth.certify` on the case's network, or on a Posterior over it."""
+    network, examples = case.make_network(), random_examples(case.trials, case.shape)
+    start = time.perf_counter()
+    with _silently():
+        model = pacsmooth.Posterior(network) if as_posterior else network
+        certificate = pacsmooth.certify(model, *examples, sigma=SIGMA, radii=RADII, trials=case.trials)
+        return _timing_since(certificate, start)
+
+
+def _build_run(case: Case, folder: Path) -> None:
+    """Build results/runs/own in the folder: a run to export, whose prior is the case's untrained network."""
     shutil.copy(networks.__file__, folder / "nets.py")
-    images, labels = case.examples(2 * case.trials)
+    images, labels = random_examples(2 * case.trials, case.shape)
     labels[0] = 1
     np.savez(folder / "data.npz", images=images, labels=labels)
     certify = {"radii": RADII, "trials": 1, "test_trials": 0, "holdout_trials": 0}
-    run = {"model": f"nets:{case.network.__name__}", "sigma": SIGMA, "certify": certify}
+    run = {"model": f"nets:{case.make_network.__name__}", "sigma": SIGMA, "certify": certify}
     run |= {"prior": {"epochs": 0, "share": 0.5}, "posterior": {"epochs": 0}}
     config = {"sources": {"own": {"path": "data.npz", "test_share": 0}}, "runs": {"own": run}, "figures": {}}
     with chdir(folder), _silently():
         store, target = Store(outputs.STORE), Plan(Study(config)).run("own")
-        for stage in target.ancestors:
-            store.write_settings(stage)
-            build_as_planned(store, stage, step_of(stage))
+        build_stages(store, target.ancestors)
         step_of(target)(store, target)
 
 
-def exported(case: Case, folder: Path) -> Timing:
+def _time_int8_export(case: Case, folder: Path) -> Timing:
+    """Time `pacsmooth export --int8`, which converts and certifies the run that was built in the folder."""
     with chdir(folder), _silently():
         start = time.perf_counter()
         # The bound for many attempts takes far more votes, among which the set-up would vanish.
         options = ["--int8", "--attempts", "1", "--trials", str(case.trials), "--out", "out"]
         main(["export", "results/runs/own", *options])
-        return _timing(pacsmooth.Certificate.read("out/certificate.json"), start)
+        return _timing_since(pacsmooth.Certificate.read("out/certificate.json"), start)
 
 
-def _timing(certificate: "pacsmooth.Certificate", start: float) -> Timing:
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return certificate.forward_passes / seconds, seconds, peak * 1024 / 1e6
+def _timing_since(certificate: "pacsmooth.Certificate", start: float) -> Timing:
+    """Return the Timing of a call that began at the `perf_counter` time `start` and made this certificate."""
+    seconds = time.perf_counter() - start
+    return Timing(certificate.forward_passes / seconds, seconds, peak_megabytes())
 
 
 @contextmanager
 def _silently() -> Iterator[None]:
+    """Within the block, discard warnings and all that Python prints."""
     with (
         warnings.catch_warnings(action="ignore"),
         redirect_stdout(io.StringIO()),

@@ -1,4 +1,4 @@
-"""`make gpu`, which runs here on the CPU at its tiny size, and with planted faults."""
+"""Tests of `make gpu`, on the CPU at its tiny size, and with planted faults."""
 
 import os
 import re
@@ -12,9 +12,12 @@ from filelock import FileLock
 from studies import execute
 
 from pacsmooth.bundle import BUNDLE
+from pacsmooth.certifying.voting.voter import Voter
+from pacsmooth.data.official.catalog import CATALOG
+from pacsmooth.nets.architectures import architecture
 from pacsmooth.planning.plan import PAPER_FIGURES
 
-PLANTED = """
+PLANTED_PARTS = """
 import os, signal, time
 from filelock import FileLock
 
@@ -23,7 +26,7 @@ def raises(findings, size):
     raise ValueError("a planted error")
 
 def goes_on(findings, size):
-    with findings.attempt("Dividing"):
+    with findings.catching_errors("Dividing"):
         1 / 0
     findings.add("Machine", {"what": "found after the error"})
 
@@ -47,16 +50,17 @@ def passes(findings, size):
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Imports a module of the command, which is not installed."""
+    """Return a function that imports a module of benchmarks/gpu by name. That package is not installed."""
     monkeypatch.syspath_prepend(BUNDLE)
     return lambda module: import_module(f"benchmarks.gpu.{module}")
 
 
 @pytest.fixture
 def make_gpu(tmp_path):
-    """Returns the finished command and its report. The modules named in `without` cannot be imported."""
+    """Return a function that runs `make gpu`, and returns the finished process and the report's text."""
 
     def run(*variables, without=(), **environment):
+        """Run `make gpu` with these variables of make. The modules in `without` cannot be imported."""
         hiding = f"import sys; sys.modules.update(dict.fromkeys({sorted(without)}))"
         (tmp_path / "sitecustomize.py").write_text(hiding)
         report = tmp_path / "a folder" / "gpu.md"
@@ -68,17 +72,19 @@ def make_gpu(tmp_path):
 
 
 def table(report, title):
+    """Return the rows of the report's table under this heading, as dicts from column titles to text."""
     section = report.partition(f"# {title}\n")[2].partition("\n## ")[0]
     header, _, *rows = (line[2:-2].split(" | ") for line in section.splitlines() if line.startswith("|"))
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
 def outcomes(report):
+    """Map the name of each part in the report to its outcome, such as "passed"."""
     return {row["part"]: row["outcome"] for row in table(report, "make gpu")}
 
 
-def modules_beyond(needed):
-    """Of all the other libraries that the project declares."""
+def modules_of_other_libraries(needed):
+    """Return the top-level modules of the libraries that the project declares and `needed` does not name."""
     project = tomllib.loads((BUNDLE / "pyproject.toml").read_text())["project"]
     extras = [each for extra in project["optional-dependencies"].values() for each in extra]
     declared = {re.split(r"[^\w-]", each)[0] for each in [*project["dependencies"], *extras, "hypothesis"]}
@@ -89,7 +95,7 @@ def modules_beyond(needed):
 
 
 def test_the_tiny_run_passes_with_only_the_listed_libraries(make_gpu, gpu):
-    hidden = modules_beyond(gpu("libraries").NEEDED)
+    hidden = modules_of_other_libraries(gpu("runner").NEEDED_LIBRARIES)
     assert {"snakemake", "matplotlib", "papermill", "onnx", "onnxruntime", "torchvision"} <= hidden
     done, report = make_gpu("SIZE=tiny", without=hidden)
     assert done.returncode == 0, report
@@ -127,13 +133,15 @@ def test_the_limits_leave_a_margin_under_ten_minutes(gpu):
 
 @pytest.fixture
 def run_planted(gpu, tmp_path, monkeypatch):
-    (tmp_path / "planted.py").write_text(PLANTED)
+    """Return a function that runs some of PLANTED_PARTS, and returns whether all passed and the report."""
+    (tmp_path / "planted.py").write_text(PLANTED_PARTS)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     runner = gpu("runner")
 
     def run(*parts):
+        """Run parts that are given as (function's name, seconds[, arguments]). Return (passed, report)."""
         planted = [runner.Part(name, f"planted:{name}", *others) for name, *others in parts]
-        return runner.run(planted, "tiny", tmp_path / "gpu.md"), (tmp_path / "gpu.md").read_text()
+        return runner.run_parts(planted, "tiny", tmp_path / "gpu.md"), (tmp_path / "gpu.md").read_text()
 
     return run
 
@@ -159,26 +167,23 @@ def test_an_interrupted_command_leaves_its_report(run_planted):
 
 
 def test_the_comparison_catches_votes_under_the_wrong_noise(gpu, monkeypatch):
-    agreement, stand_ins = gpu("agreement"), gpu("stand_ins")
-    honest = agreement.Voter
+    device, stand_ins = gpu("device"), gpu("stand_ins")
     monkeypatch.setattr(
-        agreement, "Voter", lambda model, image, sigma, *rest: honest(model, image, sigma / 2, *rest)
+        device, Voter.__name__, lambda model, image, sigma, *rest: Voter(model, image, sigma / 2, *rest)
     )
-    network, (image, _) = (
-        stand_ins.untrained_network(gpu("sizes").TINY, "mnist"),
-        stand_ins.stand_in_images("mnist", 1),
-    )
-    gaps = agreement.gaps(network, image, gpu("sizes").FULL.compared_votes, torch.device("cpu"))
-    assert {what for what, _, gap, limit in gaps if gap > limit} == {"votes"}
+    network = stand_ins.untrained_network(gpu("sizes").TINY, "mnist")
+    image, _ = stand_ins.stand_in_images("mnist", 1)
+    gaps = device.gaps_from_cpu(network, image, gpu("sizes").FULL.compared_votes, torch.device("cpu"))
+    assert {each.quantity for each in gaps if each.gap > each.limit} == {"votes"}
 
 
 @pytest.mark.parametrize("data", ["mnist", "cifar10"])
 def test_the_full_size_plans_the_papers_networks_and_its_baseline_is_as_large(gpu, data):
     full, stand_ins = gpu("sizes").FULL, gpu("stand_ins")
-    run = stand_ins.paper_plan(full, data, {"brief": {}}, full.brief).run("brief")
+    run = stand_ins.paper_plan(full, data, {"brief": {}}, full.pipeline_overrides).run("brief")
     assert (run.prior.settings.model, "stand-in" in run.settings.data) == (f"{data}_paper", True)
-    shape = stand_ins.CATALOG[data].shape
-    plain = gpu("plain").plain_network(stand_ins.architecture(f"{data}_paper", shape), shape, 10)
+    shape = CATALOG[data].shape
+    plain = gpu("timing").plain_network(architecture(f"{data}_paper", shape), shape, 10)
     ours = stand_ins.untrained_network(full, data)
     assert [weight.shape for weight in plain.parameters()] == [weight.shape for weight in ours.parameters()]
     assert plain(torch.rand(1, *shape)).shape == (1, 10)
@@ -189,15 +194,16 @@ def test_a_rate_leaves_out_the_warm_up_and_keeps_to_its_time(gpu, monkeypatch):
     monkeypatch.setattr(timing, "perf_counter", lambda: sum(spent))
 
     def work(count):
+        """Pretend to do 50,000 passes a second, after a first call of 30 s. Return the passes."""
         spent.append(count / 1000 if spent else 30)
         return 50 * count
 
-    assert timing.rate(work, seconds=1) == pytest.approx(50_000)
+    assert timing.passes_per_second(work, seconds=1) == pytest.approx(50_000)
     assert 1 <= sum(spent[1:]) < 3
 
 
 def test_the_forecast_divides_the_planners_passes_by_the_rates_that_there_are(gpu, tmp_path):
-    findings = gpu("findings").Findings(tmp_path / "findings")
+    findings = gpu("report").Findings(tmp_path / "findings")
     same = {"network": "cifar10_paper", "precision": "default", "passes a second": 1e5}
     for work in ("prior, with", "prior, without", "posterior, with", "posterior, without"):
         findings.add("Training", same | {"work": f"{work} attack"})
@@ -205,7 +211,7 @@ def test_the_forecast_divides_the_planners_passes_by_the_rates_that_there_are(gp
         findings.add(
             "Certifying", same | {"certifier": certifier, "precision": "tf32", "votes a second": 1e5}
         )
-    gpu("forecast").forecast(findings, gpu("sizes").FULL)
+    gpu("timing").forecast_figures(findings, gpu("sizes").FULL)
     fig1, fig2, *_ = findings.rows("The nine figures")
     assert fig2["algorithm1, tf32"] == pytest.approx(fig2["passes"] / 1e5 / 3600)
     assert fig2["training and PGD"] < fig2["sequential, tf32"] < fig2["algorithm1, tf32"]

@@ -5,21 +5,23 @@ import signal
 import sys
 from pathlib import Path
 
-from benchmarks.gpu.runner import Part, run
-from benchmarks.gpu.sizes import DATA, SIZES
+from benchmarks.gpu.runner import Part, run_parts
+from benchmarks.gpu.sizes import DATA_SETS, SIZES
 
-# Their seconds add up to nine minutes. Those whose time is hardest to foresee come late, to get what is left.
+# The parts' seconds add up to nine minutes. The parts whose time is hardest to foresee come late, so that
+# they get the time that the others leave.
 PARTS = (
-    Part("machine", "benchmarks.gpu.machine:describe", 40, is_needed=True),
-    Part("agreement", "benchmarks.gpu.agreement:compare", 45),
-    *(Part(f"timing {data}", "benchmarks.gpu.timing:measure", 110, (data,)) for data in DATA),
-    Part("forecast", "benchmarks.gpu.forecast:forecast", 25),
-    *(Part(f"pipeline {data}", "benchmarks.gpu.pipeline:rehearse", 65, (data,)) for data in DATA),
-    Part("CUDA tests", "benchmarks.gpu.cuda_tests:run_tests", 80),
+    Part("machine", "benchmarks.gpu.device:describe_machine", 40, is_prerequisite=True),
+    Part("agreement", "benchmarks.gpu.device:compare_with_cpu", 45),
+    *(Part(f"timing {data}", "benchmarks.gpu.timing:time_network", 110, (data,)) for data in DATA_SETS),
+    Part("forecast", "benchmarks.gpu.timing:forecast_figures", 25),
+    *(Part(f"pipeline {data}", "benchmarks.gpu.pipeline:check_pipeline", 65, (data,)) for data in DATA_SETS),
+    Part("CUDA tests", "benchmarks.gpu.cuda_tests:run_cuda_tests", 80),
 )
 
 
 def main() -> None:
+    """Run all the parts of `make gpu`, write the report, and exit with 0 only if every part passed."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--report", type=Path, default=Path("results/gpu.md"), help="the file (%(default)s)")
     parser.add_argument("--size", choices=SIZES, default="full", help="tiny runs on the CPU (%(default)s)")
@@ -27,7 +29,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        passed = run(PARTS, arguments.size, arguments.report.expanduser())
+        passed = run_parts(PARTS, arguments.size, arguments.report.expanduser())
     except OSError as error:
         sys.exit(f"Error: {error}. Give another path, as in make gpu REPORT=~/gpu.md, or free some space.")
     sys.exit(not passed)

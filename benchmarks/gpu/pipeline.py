@@ -1,4 +1,4 @@
-"""One network through its planned stages, with two kills on the way, and then `pacsmooth verify --replay`."""
+"""The part of `make gpu` that builds brief runs, kills and resumes two jobs, and verifies the runs."""
 
 import itertools
 import multiprocessing
@@ -10,9 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.gpu.findings import Findings
-from benchmarks.gpu.machine import peak_memory
-from benchmarks.gpu.report import MEMORY, PIPELINE
+from benchmarks.gpu.device import take_peak_gpu_memory
+from benchmarks.gpu.report import MEMORY, PIPELINE, Findings
 from benchmarks.gpu.sizes import Json, Size
 from benchmarks.gpu.stand_ins import paper_plan
 from pacsmooth.cli import verify
@@ -26,17 +25,24 @@ from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import CHECKPOINT, Store
 
-# They share one prior and one posterior.
+# Each run has a certifier and a precision. The runs share one prior and one posterior.
 RUNS = (("algorithm1", "tf32"), ("sequential", "float32"), ("sequential", "bfloat16"))
 ONE_SHARD = {"certify": {"shards": 1, "test_trials": 0, "holdout_trials": 0}}
 LOG = Path("jobs.log")
 
 
-def rehearse(findings: Findings, size: Size, data: str) -> None:
-    """A forked process cannot use a GPU that its parent has, so this one waits until its jobs are over."""
-    own = {f"{method}-{each}": {"certify": {"method": method, "precision": each}} for method, each in RUNS}
-    plan = paper_plan(size, data, own, size.brief, ONE_SHARD)
-    runs = list(map(plan.run, own))
+def check_pipeline(findings: Findings, size: Size, data: str) -> None:
+    """Build brief runs on a data set's stand-in images, check that killed jobs resume, and verify each run.
+
+    The posterior's training gets SIGTERM, and the trials get SIGKILL. A forked process cannot use a GPU that
+    its parent has used, so this process leaves the GPU alone until its jobs are over.
+    """
+    run_settings = {
+        f"{method}-{precision}": {"certify": {"method": method, "precision": precision}}
+        for method, precision in RUNS
+    }
+    plan = paper_plan(size, data, run_settings, size.pipeline_overrides, ONE_SHARD)
+    runs = list(map(plan.run, run_settings))
     start_logging(LOG)
 
     # A job saves its work when it is told to stop. After SIGKILL it has only its last checkpoint.
@@ -44,55 +50,63 @@ def rehearse(findings: Findings, size: Size, data: str) -> None:
         (runs[0].posterior, signal.SIGTERM, STOPPED_STATUS),
         (runs[0].find(TrialSettings), signal.SIGKILL, -signal.SIGKILL),
     ]
-    for stage, number, expected in kills:
-        if (status := _apart(_build_until, stage, number)) != expected:
+    for stage, number, expected_status in kills:
+        if (status := _run_in_fork(_build_until_signal, stage, number)) != expected_status:
             sys.exit(f"The job for {stage.id} should have died of {number.name}, but ended with {status}.")
-    if status := _apart(_finish, findings, runs):
+    if status := _run_in_fork(_build_runs, findings, runs):
         sys.exit(f"The jobs after the kills ended with status {status}.")
     for stage, number, _ in kills:
         if f"Resuming from {outputs.STORE / stage.id / CHECKPOINT}" not in LOG.read_text():
-            findings.fail(f"After {number.name}, {stage.id} started again and did not resume.")
+            findings.add_failure(f"After {number.name}, {stage.id} started again and did not resume.")
 
     for run in runs:
-        with findings.attempt(f"Verifying {outputs.name_of(run)}"):
-            findings.add(PIPELINE, _verified(run, size.replayed))
+        with findings.catching_errors(f"Verifying {outputs.name_of(run)}"):
+            findings.add(PIPELINE, _verify_run(run, size.replayed_trials))
 
 
-def _apart(job: Callable[..., None], *arguments: object) -> int | None:
-    """The exit status of a job in a process of its own."""
+def _run_in_fork(job: Callable[..., None], *arguments: object) -> int | None:
+    """Call `job` in a forked process, and return its exit status, which is -N if signal N killed it."""
     process = multiprocessing.get_context("fork").Process(target=short_errors()(job), args=arguments)
     process.start()
     process.join()
     return process.exitcode
 
 
-def _build_until(stage: AnyStage, number: signal.Signals) -> None:
-    """The signal comes after the stage's second step or group of trials, however fast the device is."""
+def _build_until_signal(stage: AnyStage, number: signal.Signals) -> None:
+    """Build a stage's ancestors, start on the stage, and send this process the signal in mid-work.
+
+    The signal comes after the stage's second step or group of trials, however fast the device is.
+    """
     store, steps = Store(outputs.STORE), itertools.count(1)
     build_stages(store, stage.ancestors)
     if number == signal.SIGKILL:
         os.environ[INTERVAL_VARIABLE] = "0"
 
-    def advance(*_: object) -> None:
+    def signal_at_second_step(*_: object) -> None:
+        """Stand in for `Progress.advance`, and send this process the signal at the second call."""
         if next(steps) == 2:
             os.kill(os.getpid(), number)
 
-    with patch.object(Progress, "advance", advance):
+    with patch.object(Progress, "advance", signal_at_second_step):
         build_stages(store, [stage])
 
 
-def _finish(findings: Findings, runs: list[AnyStage]) -> None:
+def _build_runs(findings: Findings, runs: list[AnyStage]) -> None:
+    """Build the runs' remaining stages and their folders, and record any errors and the peak GPU memory."""
     store = Store(outputs.STORE)
     for run in runs:
-        with findings.attempt(f"Building {outputs.name_of(run)}"):
+        with findings.catching_errors(f"Building {outputs.name_of(run)}"):
             build_stages(store, run.ancestors)
             store.write_settings(run)
             outputs.publish(store, run, step_of(run))
-    findings.add(MEMORY, {"part": findings.part, **peak_memory(choose_device())})
+    findings.add(MEMORY, {"part": findings.part, **take_peak_gpu_memory(choose_device())})
 
 
-def _verified(run: AnyStage, replayed: int) -> Json:
-    """The run's row. It raises unless the run stayed finite and on the device, and its trials replay."""
+def _verify_run(run: AnyStage, replayed_trials: int) -> Json:
+    """Run `pacsmooth verify --replay` on a finished run, and return the run's row for the report.
+
+    Raises an error if a stage diverged or ran on another device, or if the run does not verify.
+    """
     store, trials = Store(outputs.STORE), run.find(TrialSettings)
     for stage in (run.prior, run.posterior, trials):
         if store.record(stage).get("diverged"):
@@ -102,7 +116,7 @@ def _verified(run: AnyStage, replayed: int) -> Json:
 
     parser = ArgumentParser()
     verify.add_arguments(parser)
-    verify.run(parser.parse_args([str(outputs.paths(run)[0].parent), "--replay", str(replayed)]))
+    verify.run(parser.parse_args([str(outputs.paths(run)[0].parent), "--replay", str(replayed_trials)]))
     certificate = run_certificate(store, run)
     return {
         "network": run.prior.settings.model,

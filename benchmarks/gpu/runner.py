@@ -1,92 +1,126 @@
-"""Running each part in a process of its own, against a deadline. It needs only the standard library."""
+"""Run each part of `make gpu` in a process of its own, against a deadline.
+
+This module needs only the standard library, so it can say which libraries are missing. Run as a program, it
+is the process of one part.
+"""
 
 import os
+import pkgutil
+import re
+import resource
 import shlex
 import signal
 import subprocess
 import sys
 import time
+import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
 from benchmarks.gpu import CHECKOUT
-from benchmarks.gpu.findings import FAILURES, Findings
-from benchmarks.gpu.libraries import to_install
-from benchmarks.gpu.report import PARTS, report
+from benchmarks.gpu.report import FAILURES, MEMORY, PARTS, Findings, markdown_report
 from benchmarks.gpu.sizes import SIZES
 
 PASSED, FAILED, TIMED_OUT = "passed", "failed", "timed out"
-LOG_LINES = 60
-# A process that hangs inside the GPU's driver may outlast SIGKILL.
+REPORTED_LOG_LINES = 60
+# The wait for a killed part is short, since a process that hangs in the GPU's driver may outlast SIGKILL.
 SECONDS_TO_DIE = 2
+# This maps the name under which each library is installed to the name under which it is imported.
+NEEDED_LIBRARIES = {
+    "charset-normalizer": "charset_normalizer",
+    "filelock": "filelock",
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "pillow": "PIL",
+    "pydantic": "pydantic",
+    "pytest": "pytest",
+    "pyyaml": "yaml",
+    "safetensors": "safetensors",
+    "scipy": "scipy",
+    "torch": "torch",
+}
 
 
 @dataclass(frozen=True)
 class Part:
+    """One check or timing of `make gpu`: a function to call in a process of its own, and its time limit."""
+
     name: str
-    # As `module:function`. It is called with the findings, the size and the arguments.
+    # The function is written as `module:function`. It is called with the Findings, the Size and `arguments`.
     function: str
     seconds: float
     arguments: tuple[str, ...] = ()
-    # Whether the others are pointless if it fails.
-    is_needed: bool = False
+    # If a prerequisite fails, the later parts are not run.
+    is_prerequisite: bool = False
 
 
-def run(parts: Sequence[Part], size: str, path: Path) -> bool:
-    """Whether all passed. The report is written before each part, so even a killed command leaves one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+def run_parts(parts: Sequence[Part], size_name: str, report_path: Path) -> bool:
+    """Run the parts in turn, write the report, print the failures, and return whether nothing failed.
+
+    No part runs if a library is missing. The report is also written before each part, so even a command that
+    is killed leaves one.
+    """
+    report_path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix="pacsmooth-gpu-", ignore_cleanup_errors=True) as scratch:
         findings = Findings(Path(scratch, "findings.jsonl"), "make gpu")
 
-        def write() -> None:
-            path.write_text(report(findings, [part.name for part in parts], size), encoding="utf-8")
+        def write_report() -> None:
+            """Write the Markdown report of the findings so far to `report_path`."""
+            report = markdown_report(findings, [part.name for part in parts], size_name)
+            report_path.write_text(report, encoding="utf-8")
 
-        if missing := to_install():
+        if missing := _unmet_requirements():
             command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
-            findings.fail(f"Libraries are missing or too old. Install them: {command}")
+            findings.add_failure(f"Libraries are missing or too old. Install them: {command}")
         deadline = time.monotonic()
         try:
             for part in () if missing else parts:
-                write()
-                # A part gets what the earlier ones left, and can take nothing from the later ones.
+                write_report()
+                # A part gets the time that the earlier parts left, and can take none from the later ones.
                 deadline += part.seconds
-                outcome = _run_part(part, size, Findings(findings.path, part.name), deadline)
-                if part.is_needed and outcome == FAILED:
+                outcome = _run_part(part, size_name, Findings(findings.path, part.name), deadline)
+                if part.is_prerequisite and outcome == FAILED:
                     break
         except KeyboardInterrupt:
-            findings.fail("It was interrupted.")
-        write()
+            findings.add_failure("It was interrupted.")
+        write_report()
         failures = findings.rows(FAILURES)
     for failure in failures:
-        print(f"Failed: {failure['part']}: {failure['what']}", file=sys.stderr)
-    print(f"The report is in {path}.")
+        print(f"Failed: {failure['part']}: {failure['message']}", file=sys.stderr)
+    print(f"The report is in {report_path}.")
     return not failures
 
 
-def _run_part(part: Part, size: str, findings: Findings, deadline: float) -> str:
+def _run_part(part: Part, size_name: str, findings: Findings, deadline: float) -> str:
+    """Run a part in a new process and folder, and record and return "passed", "failed" or "timed out".
+
+    `deadline` is the `time.monotonic()` at which the process is killed.
+    """
     start, folder = time.monotonic(), Path(mkdtemp(dir=findings.path.parent))
     log = folder / "log"
-    arguments = [str(findings.path), part.name, size, part.function, *part.arguments]
+    arguments = [str(findings.path), part.name, size_name, part.function, *part.arguments]
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "benchmarks.gpu.worker", *arguments],
+            [sys.executable, "-u", "-m", "benchmarks.gpu.runner", *arguments],
             cwd=folder,
-            env=_environment(size),
+            env=_part_environment(size_name),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             process_group=0,
         )
-    status = _wait(process, deadline)
+    status = _wait_and_kill_group(process, deadline)
     seconds = time.monotonic() - start
     if status != 0:
-        what = (
-            f"It was killed after {seconds:.0f} s." if status is None else f"It ended with status {status}."
+        findings.add_failure(
+            f"It was killed after {seconds:.0f} s." if status is None else f"It ended with status {status}.",
+            "\n".join(log.read_text(errors="replace").splitlines()[-REPORTED_LOG_LINES:]),
         )
-        findings.fail(what, "\n".join(log.read_text(errors="replace").splitlines()[-LOG_LINES:]))
     has_failed = any(failure["part"] == part.name for failure in findings.rows(FAILURES))
     outcome = TIMED_OUT if status is None else FAILED if has_failed else PASSED
     findings.add(PARTS, {"part": part.name, "outcome": outcome, "seconds": seconds})
@@ -94,8 +128,11 @@ def _run_part(part: Part, size: str, findings: Findings, deadline: float) -> str
     return outcome
 
 
-def _wait(process: subprocess.Popen[bytes], deadline: float) -> int | None:
-    """Its exit status, or None at the deadline. Nothing that it started goes on holding the card."""
+def _wait_and_kill_group(process: subprocess.Popen[bytes], deadline: float) -> int | None:
+    """Wait for a process, and return its exit status, or None if it still runs at the deadline.
+
+    Either way its process group is then killed, so nothing that the process started goes on holding the GPU.
+    """
     try:
         return process.wait(deadline - time.monotonic())
     except subprocess.TimeoutExpired:
@@ -106,11 +143,48 @@ def _wait(process: subprocess.Popen[bytes], deadline: float) -> int | None:
             process.wait(SECONDS_TO_DIE)
 
 
-def _environment(size: str) -> dict[str, str]:
-    """The checkout's own code, on this device and no other."""
-    given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    folders = [CHECKOUT / "src", CHECKOUT, *(Path(folder).absolute() for folder in given)]
-    own = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "PACSMOOTH_DEVICE": SIZES[size].device}
-    if SIZES[size].device == "cpu":
-        own |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-    return {**os.environ, **own}
+def _part_environment(size_name: str) -> dict[str, str]:
+    """Return the environment variables under which a part runs this checkout's code on the size's device."""
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    folders = [CHECKOUT / "src", CHECKOUT, *(Path(folder).absolute() for folder in inherited)]
+    changes = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "PACSMOOTH_DEVICE": SIZES[size_name].device}
+    if SIZES[size_name].device == "cpu":
+        changes |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    return {**os.environ, **changes}
+
+
+def _unmet_requirements() -> list[str]:
+    """Return pip's requirement for each needed library that is missing or too old, without importing any."""
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    requirements = {re.split(r"[^\w-]", each)[0]: each for each in declared}
+    needed = {name: requirements.get(name, name) for name in NEEDED_LIBRARIES}
+    return [requirement for name, requirement in needed.items() if not _is_satisfied(name, requirement)]
+
+
+def _is_satisfied(library: str, requirement: str) -> bool:
+    """Return whether a library is installed and importable, and as new as the requirement's `>=` asks."""
+    try:
+        installed = _version_numbers(metadata.version(library))
+    except metadata.PackageNotFoundError:
+        return False
+    oldest_allowed = _version_numbers(requirement.partition(">=")[2])
+    return bool(find_spec(NEEDED_LIBRARIES[library])) and installed >= oldest_allowed
+
+
+def _version_numbers(version: str) -> list[int]:
+    """Return up to three leading numbers of a version, such as [2, 14, 1] for "2.14.1+cu126"."""
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _call_part(findings_path: str, part_name: str, size_name: str, function: str, *arguments: str) -> None:
+    """In a part's own process, call its `module:function`, and then record the peak host memory."""
+    findings = Findings(Path(findings_path), part_name)
+    pkgutil.resolve_name(function)(findings, SIZES[size_name], *arguments)
+    kibibytes = max(
+        resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
+    findings.add(MEMORY, {"part": part_name, "peak host GB": kibibytes * 1024 / 1e9})
+
+
+if __name__ == "__main__":
+    _call_part(*sys.argv[1:])

@@ -1,29 +1,31 @@
-"""How much each part does: on a GPU, and in the tiny run that keeps this command working without one."""
+"""How much work `make gpu` does: on a GPU, and in the tiny run that tests the command on a CPU."""
 
 from dataclasses import dataclass
 from typing import Any
 
-# The named sets whose networks, settings and image shapes are used. Their images never are.
-DATA = ("mnist", "cifar10")
-METHODS = ("algorithm1", "sequential")
+# The networks, settings and image shapes of these data sets are used, but never their images.
+DATA_SETS = ("mnist", "cifar10")
 
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Size:
+    """The device, the networks and the amounts of work for one run of `make gpu`."""
+
     device: str
+    # This maps each data set to the name of its built-in network.
     networks: dict[str, str]
     images: int
-    # Votes on each side of the comparison with the CPU.
+    # The device and the CPU each cast this many votes for their comparison.
     compared_votes: int
-    # About how long a timed call lasts.
-    seconds: float
-    plain_batches: tuple[int, ...]
-    # What departs from the preset `paper` in the timings, and what does so besides in the brief pipeline.
-    timed: Json
-    brief: Json
-    replayed: int
+    seconds_per_timing: float
+    plain_loop_batches: tuple[int, ...]
+    # These settings override the preset `paper` in the timings and in the pipeline.
+    overrides: Json
+    # These settings shorten the pipeline's runs further.
+    pipeline_overrides: Json
+    replayed_trials: int
 
 
 FULL = Size(
@@ -31,32 +33,32 @@ FULL = Size(
     networks={"mnist": "mnist_paper", "cifar10": "cifar10_paper"},
     images=2048,
     compared_votes=2048,
-    seconds=1,
-    plain_batches=(400, 1000, 5000),
-    timed={},
-    brief={
+    seconds_per_timing=1,
+    plain_loop_batches=(400, 1000, 5000),
+    overrides={},
+    pipeline_overrides={
         "prior": {"epochs": 3, "warmup_epochs": 2},
         "posterior": {"epochs": 1},
         "certify": {"weight_draws": 8, "pairs": 160, "votes": 5000, "trials": 200},
     },
-    replayed=20,
+    replayed_trials=20,
 )
 TINY = Size(
     device="cpu",
     networks={"mnist": "mnist_small", "cifar10": "cifar10_small"},
     images=40,
     compared_votes=512,
-    seconds=0,
-    plain_batches=(16, 64),
-    timed={
+    seconds_per_timing=0,
+    plain_loop_batches=(16, 64),
+    overrides={
         "train": {"batch_size": 4, "steps": 1, "noise_draws": 1},
         "certify": {"radii": [0, 0.25], "selection_votes": 4, "votes": 32, "max_votes": 32},
     },
-    brief={
+    pipeline_overrides={
         "prior": {"epochs": 1},
         "posterior": {"epochs": 1},
         "certify": {"weight_draws": 2, "pairs": 6, "trials": 6},
     },
-    replayed=6,
+    replayed_trials=6,
 )
 SIZES = {"full": FULL, "tiny": TINY}

@@ -1,4 +1,4 @@
-"""Generated images in the shape of a named set's, and the paper's runs and networks for them."""
+"""Generated images that stand in for MNIST and CIFAR-10, and the paper's networks and runs for them."""
 
 from functools import reduce
 from typing import get_args
@@ -22,7 +22,10 @@ STREAM = Stream(("make gpu",))
 
 
 def stand_in_images(data: str, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Images and labels. The class says which band of a dim, noisy image is bright."""
+    """Generate uint8 images in the shape of the named data set's, and return them with their labels.
+
+    An image is dim and noisy, and its class says which horizontal band is bright.
+    """
     shape = CATALOG[data].shape
     labels = np.arange(count) % CLASSES
     bright = np.arange(shape[1]) * CLASSES // shape[1] == labels[:, None]
@@ -31,20 +34,24 @@ def stand_in_images(data: str, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def untrained_network(size: Size, data: str, dropout: float = 0) -> ConvNet:
+    """Return the size's network for the named data set, in eval mode and with seeded random weights."""
     shape = CATALOG[data].shape
     with global_randomness(STREAM):
         return ConvNet(architecture(size.networks[data], shape), shape, CLASSES, dropout).eval()
 
 
-def paper_plan(size: Size, data: str, runs: dict[str, Json], *layers: Json) -> Plan:
-    """Runs of the preset `paper` on stand-ins, which are written to the working folder."""
+def paper_plan(size: Size, data: str, runs: dict[str, Json], *overrides: Json) -> Plan:
+    """Write generated images to stand-in.npz, and return a Plan for runs of the preset `paper` on them.
+
+    `runs` maps each run's name to its own settings. The size's overrides and then `overrides` apply to all.
+    """
     images, labels = stand_in_images(data, size.images)
     np.savez("stand-in.npz", x_train=images, y_train=labels)
     config = {
         "preset": "paper",
         "model": size.networks[data],
         "sources": {data: {"path": "stand-in.npz", "title": "generated stand-in images"}},
-        "runs": {name: {"data": data, **own} for name, own in runs.items()},
+        "runs": {name: {"data": data, **settings} for name, settings in runs.items()},
         "figures": {},
     }
-    return Plan(Study(reduce(merge, [config, size.timed, *layers])))
+    return Plan(Study(reduce(merge, [config, size.overrides, *overrides])))

@@ -1,7 +1,11 @@
-"""The rates of one network in training, under attack and in each certifier, with the paper's settings."""
+"""The parts of `make gpu` that time a network at the paper's settings, and forecast the figures' hours.
+
+The baseline is the *plain loop*: CERTIFY of Cohen et al. (2019) as one would first write it, with none of
+pacsmooth's code.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import partial
 from itertools import product
@@ -9,13 +13,13 @@ from time import perf_counter
 
 import numpy as np
 import torch
+from scipy import stats
+from torch import Tensor, nn
 
-from benchmarks.gpu.agreement import with_gradients
-from benchmarks.gpu.findings import Findings
-from benchmarks.gpu.machine import peak_memory
-from benchmarks.gpu.plain import certified_radius, plain_network
-from benchmarks.gpu.report import AIM, PLAIN, TRAINING, VOTING
-from benchmarks.gpu.sizes import METHODS, Json, Size
+from benchmarks.gpu import CHECKOUT
+from benchmarks.gpu.device import precision_with_gradients, take_peak_gpu_memory
+from benchmarks.gpu.report import FORECAST, PLAIN, TARGET_SPEEDUP, TRAINING, VOTING, Findings
+from benchmarks.gpu.sizes import Json, Size
 from benchmarks.gpu.stand_ins import (
     CLASSES,
     PRECISIONS,
@@ -26,101 +30,139 @@ from benchmarks.gpu.stand_ins import (
 )
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
-from pacsmooth.nets.architectures import architecture
+from pacsmooth.nets.architectures import Architecture, Shape, architecture
 from pacsmooth.nets.attack import pgd
 from pacsmooth.nets.devices import choose_device, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
+from pacsmooth.planning.cost.estimates import Costs
+from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.cost.work import passes_an_image
+from pacsmooth.planning.plan import PAPER_FIGURES, Plan
+from pacsmooth.planning.study import Study
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.fields import Precision
+from pacsmooth.settings.layers import read_shipped_yaml
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.steps.certifiers import planned_certifier
+from pacsmooth.store.outputs import STORE
 from pacsmooth.store.stage import AnyStage
+from pacsmooth.store.store import Store
 from pacsmooth.training.learners import Learner, PosteriorLearner, PriorLearner
 from pacsmooth.training.trainer import Trainer
 
+# Each certifier is timed, and its hours are forecast for the preset that uses it.
+CERTIFIER_PRESETS = {"algorithm1": "paper", "sequential": "paper-fast"}
 # The paper's PGD deals 15,000 examples among 300 weight draws.
 ATTACKED_AT_ONCE = 50
-MOST_GROWTH = 16
+# From one timed call to the next, the work grows by at most this factor.
+MAX_GROWTH = 16
 
 
-def measure(findings: Findings, size: Size, data: str) -> None:
-    runs: dict[str, Json] = {method: {"certify": {"method": method}} for method in METHODS}
+def time_network(findings: Findings, size: Size, data: str) -> None:
+    """Record the rates of a data set's network in the plain loop, training, PGD and each certifier."""
+    runs: dict[str, Json] = {method: {"certify": {"method": method}} for method in CERTIFIER_PRESETS}
     plan = paper_plan(size, data, runs | {"unattacked": {"train": {"radius": 0}}})
-    paper, unattacked, bench = plan.run("algorithm1"), plan.run("unattacked"), Bench(size, data)
+    paper, unattacked = plan.run("algorithm1"), plan.run("unattacked")
+    bench = _Bench(size, data)
 
-    def record(table: str, what: Json, timing: Callable[[], Json]) -> None:
-        with findings.attempt(f"Timing {', '.join(map(str, what.values()))}"):
-            peak_memory(bench.device)
-            findings.add(table, {"network": bench.name, **what, **timing(), **peak_memory(bench.device)})
+    def record(table: str, labels: Json, timing: Callable[[], Json]) -> None:
+        """Run one timing, and add a row with `labels`, the timing's columns and the peak GPU memory."""
+        with findings.catching_errors(f"Timing {', '.join(map(str, labels.values()))}"):
+            take_peak_gpu_memory(bench.device)
+            row = {"network": bench.network_name, **labels, **timing()}
+            findings.add(table, row | take_peak_gpu_memory(bench.device))
 
     # The plain loop comes first, while torch's settings are sure to be its defaults.
-    for batch in size.plain_batches:
-        record(PLAIN, {"batch": batch}, partial(bench.plain_loop, paper, batch))
-    plain = [row["votes a second"] for row in findings.rows(PLAIN) if row["network"] == bench.name]
+    for batch in size.plain_loop_batches:
+        record(PLAIN, {"batch": batch}, partial(bench.time_plain_loop, paper, batch))
+    plain_rates = [
+        row["votes a second"] for row in findings.rows(PLAIN) if row["network"] == bench.network_name
+    ]
 
     for stage in (paper.prior, unattacked.prior, paper.posterior, unattacked.posterior):
-        record(TRAINING, {"work": work_of(stage), "precision": "default"}, partial(bench.training, stage))
-    record(TRAINING, {"work": "PGD", "precision": "default"}, partial(bench.attack, paper))
+        record(
+            TRAINING,
+            {"work": _work_label(stage), "precision": "default"},
+            partial(bench.time_training, stage),
+        )
+    record(TRAINING, {"work": "PGD", "precision": "default"}, partial(bench.time_attack, paper))
 
-    for method, precision in product(METHODS, PRECISIONS):
-        timing = partial(bench.certifying, plan.run(method), precision, max(plain, default=math.nan))
+    for method, precision in product(CERTIFIER_PRESETS, PRECISIONS):
+        timing = partial(
+            bench.time_certifier, plan.run(method), precision, max(plain_rates, default=math.nan)
+        )
         record(VOTING, {"certifier": method, "precision": precision}, timing)
 
     for precision in PRECISIONS:
-        timing = partial(bench.training, paper.posterior, precision)
-        record(TRAINING, {"work": work_of(paper.posterior), "precision": precision}, timing)
+        timing = partial(bench.time_training, paper.posterior, precision)
+        record(TRAINING, {"work": _work_label(paper.posterior), "precision": precision}, timing)
 
 
-def work_of(stage: AnyStage) -> str:
-    """A step without an attack has far fewer passes to share its overhead, so it has a rate of its own."""
-    if stage.kind == "attack":
-        return "PGD"
-    return f"{stage.kind}, {'with' if stage.settings.train.radius else 'without'} attack"
+def forecast_figures(findings: Findings, size: Size) -> None:
+    """Record the hours that each of the paper's figures needs: the planner's passes at the timed rates."""
+    costs = Costs(Store(STORE), Measured())
+    paper_study = read_shipped_yaml(CHECKOUT / "config.yaml")
+    plans = {
+        method: Plan(Study(paper_study | {"preset": preset})) for method, preset in CERTIFIER_PRESETS.items()
+    }
+    rates = {(r["network"], r["work"], r["precision"]): r["passes a second"] for r in findings.rows(TRAINING)}
+    rates |= {
+        (r["network"], r["certifier"], r["precision"]): r["votes a second"] for r in findings.rows(VOTING)
+    }
+
+    def hours(stages: Iterable[AnyStage], precision: str = "default") -> float | None:
+        """Return the stages' hours at the timed rates, with votes in `precision`, or None without a rate."""
+        total = 0.0
+        for stage in stages:
+            network, is_voting = size.networks[stage.data.context["name"]], stage.has(TrialSettings)
+            work = stage.settings.method if is_voting else _work_label(stage)
+            rate = rates.get((network, work, precision if is_voting else "default"))
+            if rate is None:
+                return None
+            total += costs.of(stage).passes / rate / 3600
+        return total
+
+    for name, figures in [*((figure, [figure]) for figure in PAPER_FIGURES), ("all", PAPER_FIGURES)]:
+        jobs = {method: _heavy_stages(plan, figures) for method, plan in plans.items()}
+        paper = jobs["algorithm1"]
+        planned = costs.total(paper)
+        row: Json = {"figure": name, "GPU jobs": len(paper), "passes": planned.passes}
+        row["`plan` assumes"] = planned.gpu_seconds / 3600
+        row["training and PGD"] = hours(stage for stage in paper if not stage.has(TrialSettings))
+        row |= {f"{method}, {each}": hours(jobs[method], each) for method in jobs for each in PRECISIONS}
+        findings.add(FORECAST, row)
 
 
-def rate(work: Callable[[int], float], seconds: float, most: int = 10_000) -> float:
-    """Passes a second, from the faster of two equal calls that last about `seconds`.
-
-    `work(count)` does so many steps or trials, waits for the device, and returns its passes.
-    """
-
-    def timed(count: int) -> tuple[float, float]:
-        start = perf_counter()
-        return work(count), perf_counter() - start
-
-    work(count := 1)
-    passes, taken = timed(count)
-    while taken < seconds / 2 and count < most:
-        count = min(most, math.ceil(count * min(MOST_GROWTH, seconds / taken)))
-        passes, taken = timed(count)
-    return passes / min(taken, timed(count)[1])
-
-
-class Bench:
-    """Each method times one kind of work, and returns the columns of its row."""
+class _Bench:
+    """A timer for one data set's network on stand-in images. Each method returns the columns of a row."""
 
     def __init__(self, size: Size, data: str) -> None:
-        self.size, self.data, self.name = size, data, size.networks[data]
+        self.size, self.data, self.network_name = size, data, size.networks[data]
         self.device = choose_device()
         self.images, self.labels = stand_in_images(data, size.images)
 
-    def plain_loop(self, run: AnyStage, batch: int) -> Json:
+    def time_plain_loop(self, run: AnyStage, batch: int) -> Json:
+        """Return {"votes a second": …} for a plain CERTIFY loop with the run's votes, at this batch size."""
         shape, settings = self.images.shape[1:], dict(run.find(TrialSettings).settings)
-        network = plain_network(architecture(self.name, shape), shape, CLASSES).to(self.device)
+        network = plain_network(architecture(self.network_name, shape), shape, CLASSES).to(self.device)
         image = unit_range(to_device(self.images[0], self.device))
         selection_votes, votes = settings["selection_votes"], settings["votes"]
 
         def certify(count: int) -> float:
+            """Run plain CERTIFY on the image `count` times, and return the number of votes cast."""
             for _ in range(count):
-                certified_radius(network, image, settings["sigma"], selection_votes, votes, batch)
+                _plain_certify(network, image, settings["sigma"], selection_votes, votes, batch)
             return float(count * (selection_votes + votes))
 
-        return {"votes a second": rate(certify, self.size.seconds)}
+        return {"votes a second": passes_per_second(certify, self.size.seconds_per_timing)}
 
-    def certifying(self, run: AnyStage, precision: Precision, plain_rate: float) -> Json:
-        """Every vote is right, so no trial ends early for being lost."""
+    def time_certifier(self, run: AnyStage, precision: Precision, plain_rate: float) -> Json:
+        """Time the run's certifier, and return its votes a second and their ratio to `plain_rate`.
+
+        Further columns describe the voter's start-up and batches, and the trials that were timed.
+        Every vote is right, so no trial ends early for being lost.
+        """
         network, labels = untrained_network(self.size, self.data), np.zeros_like(self.labels)
         list(network.parameters())[-1].data[0] = 1000
         posterior = Posterior(network, run.posterior.settings.std).requires_grad_(False)
@@ -131,8 +173,10 @@ class Bench:
         row: Json = {"seconds to start": perf_counter() - start, "batch": voter.batch_size}
         row["channels"] = "last" if voter.channels_last else "first"
 
-        def play(count: int) -> float:
-            # Neighbours that share their weights stay together. Other trials get shorter with their number.
+        def run_some_trials(count: int) -> float:
+            """Run `count` typical trials of the certifier, describe them in `row`, and return the votes."""
+            # Trials that share a weight draw stay together. Otherwise the trials are spread over all the
+            # ids, since later trials are shorter.
             share_weights = certifier.weight_draw(certifier.total - 1) < certifier.total - 1
             trials = np.arange(count) * (1 if share_weights else certifier.total // count)
             votes = certifier.forward_passes(
@@ -141,41 +185,46 @@ class Bench:
             row.update({"trials timed": count, "votes a trial": votes / count})
             return votes
 
-        found = rate(play, self.size.seconds, certifier.total)
-        aim = "met" if found >= AIM * plain_rate else "not met"
-        return {"votes a second": found, "× plain": found / plain_rate, "aim": aim, **row}
+        rate = passes_per_second(run_some_trials, self.size.seconds_per_timing, certifier.total)
+        aim = "met" if rate >= TARGET_SPEEDUP * plain_rate else "not met"
+        return {"votes a second": rate, "× plain": rate / plain_rate, "aim": aim, **row}
 
-    def training(self, stage: AnyStage, precision: Precision | None = None) -> Json:
+    def time_training(self, stage: AnyStage, precision: Precision | None = None) -> Json:
+        """Return {"passes a second": …} for training a stage, in `precision` or under torch's defaults."""
         train, descent = stage.settings.train, stage.settings.descent
-        learner = self._learner(stage)
+        learner = self._make_learner(stage)
         learner.module.to(self.device)
         images, labels = to_device(self.images, self.device), to_device(self.labels, self.device)
         trainer = Trainer(learner, images, labels, train, descent, STREAM)
         batch = torch.arange(train.batch_size, device=self.device)
 
-        def steps(count: int) -> float:
-            with with_gradients(self.device, precision) if precision else nullcontext():
+        def take_steps(count: int) -> float:
+            """Take `count` training steps and return their passes. Raise if a metric is not finite."""
+            with precision_with_gradients(self.device, precision) if precision else nullcontext():
                 metrics = torch.stack([trainer.step(batch) for _ in range(count)])
             if not metrics.isfinite().all():
                 raise ArithmeticError("A training step is not finite.")
             return float(count * len(batch) * passes_an_image(train))
 
-        return {"passes a second": rate(steps, self.size.seconds)}
+        return {"passes a second": passes_per_second(take_steps, self.size.seconds_per_timing)}
 
-    def attack(self, run: AnyStage) -> Json:
+    def time_attack(self, run: AnyStage) -> Json:
+        """Return {"passes a second": …} for PGD against one draw from an untrained posterior."""
         posterior = Posterior(untrained_network(self.size, self.data), run.posterior.settings.std)
         posterior.to(self.device).requires_grad_(False)
         forward = partial(posterior, weights=posterior.sample())
         images = unit_range(to_device(self.images[:ATTACKED_AT_ONCE], self.device))
         labels = to_device(self.labels[:ATTACKED_AT_ONCE], self.device)
 
-        def steps(count: int) -> float:
+        def take_steps(count: int) -> float:
+            """Run `count` steps of PGD on the images, and return their passes at two an image and step."""
             pgd(forward, images, labels, torch.zeros_like(images)[:, None], 1, count).cpu()
             return 2 * count * len(images)
 
-        return {"passes a second": rate(steps, self.size.seconds)}
+        return {"passes a second": passes_per_second(take_steps, self.size.seconds_per_timing)}
 
-    def _learner(self, stage: AnyStage) -> Learner:
+    def _make_learner(self, stage: AnyStage) -> Learner:
+        """Return the learner for a prior or posterior stage's settings, around a new, untrained network."""
         settings, loss = stage.settings, LOSSES.load(stage.settings.train.loss)
         if stage.kind == "prior":
             network = untrained_network(self.size, self.data, settings.descent.dropout)
@@ -183,3 +232,79 @@ class Bench:
         posterior = Posterior(untrained_network(self.size, self.data), settings.std)
         objective = OBJECTIVES.load(settings.descent.objective)
         return PosteriorLearner(posterior, settings.descent, len(self.images), loss, objective)
+
+
+def passes_per_second(work: Callable[[int], float], seconds: float, max_count: int = 10_000) -> float:
+    """Return the forward passes a second of `work`, from the faster of two equal calls of about `seconds`.
+
+    `work(count)` does that many steps or trials, waits for the device, and returns its passes. The first call
+    is a warm-up, and the count then grows up to `max_count`.
+    """
+
+    def timed(count: int) -> tuple[float, float]:
+        """Call `work(count)`, and return its passes and the seconds that it took."""
+        start = perf_counter()
+        return work(count), perf_counter() - start
+
+    work(count := 1)
+    passes, taken = timed(count)
+    while taken < seconds / 2 and count < max_count:
+        count = min(max_count, math.ceil(count * min(MAX_GROWTH, seconds / taken)))
+        passes, taken = timed(count)
+    return passes / min(taken, timed(count)[1])
+
+
+def plain_network(architecture: Architecture, shape: Shape, classes: int) -> nn.Module:
+    """Build a built-in architecture's network from torch.nn alone, in the default layout and eval mode."""
+    layers: list[nn.Module] = [nn.BatchNorm2d(shape[0], affine=False)] if architecture.normalize else []
+    for conv in architecture.convs:
+        layers += [nn.Conv2d(shape[0], conv.channels, conv.kernel, conv.stride, conv.padding), nn.ReLU()]
+        if architecture.batch_norm:
+            layers.append(nn.BatchNorm2d(conv.channels, affine=False))
+        if conv.pool:
+            layers.append(nn.MaxPool2d(2))
+        shape = conv.output(shape)
+    layers.append(nn.Flatten())
+    width = shape[0] * shape[1] * shape[2]
+    for index, hidden in enumerate(architecture.dense):
+        layers += [nn.Linear(width, hidden), nn.ReLU()]
+        if architecture.batch_norm and index == 0:
+            layers.append(nn.BatchNorm1d(hidden, affine=False))
+        width = hidden
+    return nn.Sequential(*layers, nn.Linear(width, classes)).eval()
+
+
+def _plain_certify(
+    network: nn.Module, image: Tensor, sigma: float, selection_votes: int, votes: int, batch: int
+) -> float:
+    """Return the radius that Cohen et al.'s CERTIFY gives the image at α = 0.001, or 0 if it abstains."""
+    selected = np.bincount(_plain_votes(network, image, sigma, selection_votes, batch)).argmax()
+    agreeing = np.count_nonzero(_plain_votes(network, image, sigma, votes, batch) == selected)
+    share = stats.beta.ppf(0.001, agreeing, votes - agreeing + 1)
+    return float(sigma * stats.norm.ppf(share)) if share > 0.5 else 0
+
+
+def _plain_votes(network: nn.Module, image: Tensor, sigma: float, votes: int, batch: int) -> np.ndarray:
+    """Return the network's class for each of `votes` noisy copies of the image, run `batch` at a time."""
+    answers = []
+    with torch.no_grad():
+        for done in range(0, votes, batch):
+            copies = image.repeat(min(batch, votes - done), 1, 1, 1)
+            answers.append(network(copies + sigma * torch.randn_like(copies)).argmax(1).cpu().numpy())
+    return np.concatenate(answers)
+
+
+def _heavy_stages(plan: Plan, figures: Iterable[str]) -> list[AnyStage]:
+    """Return the stages that these figures need and that would be GPU jobs, each stage once."""
+    stages = {stage.id: stage for figure in figures for stage in plan.figure(figure).line()}
+    return [stage for stage in stages.values() if stage.row.is_heavy]
+
+
+def _work_label(stage: AnyStage) -> str:
+    """Return the name under which a training or attack stage's rate is filed, such as "prior, with attack".
+
+    A step without an attack has far fewer passes to share its overhead, so it has a rate of its own.
+    """
+    if stage.kind == "attack":
+        return "PGD"
+    return f"{stage.kind}, {'with' if stage.settings.train.radius else 'without'} attack"

@@ -1,4 +1,7 @@
-"""What a user of each library would write. It runs as a script, in the folder that `whole_job` prepares."""
+"""The script that a user of ART (the Adversarial Robustness Toolbox) or of pacsmooth would write to certify.
+
+The script runs in the folder that whole_job.py prepares.
+"""
 
 import json
 import sys
@@ -11,12 +14,27 @@ import torch
 from torch import nn
 
 SIGMA, RADII, CONFIDENCE = 0.5, (0, 0.5, 1), 0.97
-# Cohen et al.'s selection votes and alpha, and the batch at which ART is fastest on this network.
+# ART takes Cohen et al.'s selection votes and alpha, and the batch at which it is fastest on this network.
 ART_SELECTION_VOTES, ART_ALPHA, ART_BATCH = 100, 0.001, 256
 
 
-def with_art(network: nn.Module, images: np.ndarray, labels: np.ndarray, votes: int) -> dict[str, Any]:
-    """For each radius, the images that were not certified."""
+def main(library: str, options_json: str) -> None:
+    """Certify the working folder's network and digits with "art" or "pacsmooth", and write result.json."""
+    network = import_module("nets").small()
+    network.load_state_dict(torch.load("weights.pt"))
+    digits = np.load("digits.npz")
+    certify = _certify_with_art if library == "art" else _certify_with_pacsmooth
+    result = certify(network.eval(), digits["images"], digits["labels"], **json.loads(options_json))
+    Path("result.json").write_text(json.dumps(result))
+
+
+def _certify_with_art(
+    network: nn.Module, images: np.ndarray, labels: np.ndarray, votes: int
+) -> dict[str, Any]:
+    """Certify each image with ART, and return `losses` and `forward_passes`.
+
+    `losses` has, for each of RADII, the number of images that are wrong or have a smaller certified radius.
+    """
     from art.estimators.certification.randomized_smoothing import PyTorchRandomizedSmoothing
 
     np.random.seed(0)  # noqa: NPY002 (ART draws from the global generator)
@@ -35,25 +53,16 @@ def with_art(network: nn.Module, images: np.ndarray, labels: np.ndarray, votes: 
     return {"losses": losses, "forward_passes": len(images) * (ART_SELECTION_VOTES + votes)}
 
 
-def with_pacsmooth(
+def _certify_with_pacsmooth(
     network: nn.Module, images: np.ndarray, labels: np.ndarray, **design: Any
 ) -> dict[str, Any]:
+    """Call `pacsmooth.certify` with the options `design`, and return its `bound` and `forward_passes`."""
     import pacsmooth
 
     certificate = pacsmooth.certify(
         network, images, labels, sigma=SIGMA, radii=RADII, confidence=CONFIDENCE, **design
     )
     return {"bound": certificate.bound, "forward_passes": certificate.forward_passes}
-
-
-def main(library: str, options: str) -> None:
-    """`options` are JSON."""
-    network = import_module("nets").small()
-    network.load_state_dict(torch.load("weights.pt"))
-    digits = np.load("digits.npz")
-    certify = with_art if library == "art" else with_pacsmooth
-    found = certify(network.eval(), digits["images"], digits["labels"], **json.loads(options))
-    Path("found.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
