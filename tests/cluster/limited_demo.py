@@ -1,6 +1,6 @@
-"""Figure 1 at `demo`, from the wheel, under an account and a QOS that allows two submitted jobs.
+"""Build Figure 1 at `demo` from the wheel, under an account and a QOS that allows two submitted jobs.
 
-Too slow for the test suite. As root, in tests/: python -m cluster.limited_demo
+This is too slow for the test suite. Run it as root, in tests/: python -m cluster.limited_demo
 """
 
 import sys
@@ -14,6 +14,7 @@ from cluster.installed import call, install_wheel
 
 
 def main(scratch):
+    """Build Figure 1 on a sandboxed SLURM with a submit limit, and assert that no job needed a retry."""
     pacsmooth, folder = install_wheel(scratch) / "pacsmooth", scratch / "study"
     call(pacsmooth, "init", folder, cwd=scratch)
     profile = folder / "slurm/config.yaml"
@@ -22,7 +23,7 @@ def main(scratch):
         .replace("# slurm_account: my_project", "slurm_account: project")
         .replace("# qos: normal", "qos: two")
     )
-    with sandbox.running(accounting=True) as slurm:
+    with sandbox.running_slurm(accounting=True) as slurm:
         started, log = time.monotonic(), folder / "workflow.log"
         print(f"Snakemake's output goes to {log}", flush=True)
         # Without retries, one refusal that counted as an attempt would fail the run.
@@ -39,8 +40,8 @@ def main(scratch):
 
 
 if __name__ == "__main__":
-    if not sandbox.is_possible(accounting=True):
+    if not sandbox.can_run_slurm(accounting=True):
         sys.exit("This needs root, and the Debian packages that .ci/run lists.")
-    sandbox.PATIENCE_SECONDS = 3600
+    sandbox.TIMEOUT_SECONDS = 3600
     with TemporaryDirectory(prefix="limited-demo-") as scratch:
         main(Path(scratch))

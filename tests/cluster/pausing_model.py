@@ -8,21 +8,23 @@ from pathlib import Path
 from torch import nn
 
 
-class Pausing(nn.Sequential):
-    """While the file `pause` exists, a job's sixth training pass creates `paused` and waits for SIGTERM."""
+class PausingNetwork(nn.Sequential):
+    """A network whose sixth training pass in a job waits for SIGTERM, if the file `pause` exists."""
 
     passes = 0
 
     def forward(self, images):
+        """Return the logits. Passes count only while the job's handler for checkpoints awaits SIGTERM."""
         handler = signal.getsignal(signal.SIGTERM)
         if getattr(handler, "__module__", "").endswith("checkpoint") and Path("pause").exists():
-            Pausing.passes += 1
-            if Pausing.passes == 6:
+            PausingNetwork.passes += 1
+            if PausingNetwork.passes == 6:
                 wait_for_sigterm(handler)
         return super().forward(images)
 
 
 def wait_for_sigterm(handler):
+    """Write the SLURM job's id to the file `paused`, and block until a SIGTERM has gone to `handler`."""
     received = []
     signal.signal(signal.SIGTERM, lambda *arguments: received.append(handler(*arguments)))
     Path("paused").write_text(os.environ["SLURM_JOB_ID"])
@@ -31,4 +33,5 @@ def wait_for_sigterm(handler):
 
 
 def make(num_classes, in_channels, image_size):
-    return Pausing(nn.Flatten(), nn.Linear(in_channels * image_size[0] * image_size[1], num_classes))
+    """Return a linear classifier that pauses in training. A config names it as `pausing_model:make`."""
+    return PausingNetwork(nn.Flatten(), nn.Linear(in_channels * image_size[0] * image_size[1], num_classes))

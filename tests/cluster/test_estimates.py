@@ -7,27 +7,30 @@ from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 
 
-def stages(plan, figures):
+def stages_of(plan, figures):
+    """Return all the stages that these figures need, each stage once."""
     return {stage.id: stage for name in figures for stage in plan.figure(name).line()}.values()
 
 
-def row(title, figures, plans):
+def markdown_row(title, figures, plans):
+    """Return the table's row with the figures' GPU jobs, forward passes and GPU-hours under each plan."""
     cells = [title]
     for plan in plans:
-        total = assumed_costs().total(stages(plan, figures))
-        jobs = sum(stage.row.is_heavy for stage in stages(plan, figures))
+        total = assumed_costs().total(stages_of(plan, figures))
+        jobs = sum(stage.row.is_heavy for stage in stages_of(plan, figures))
         hours = total.gpu_seconds / 3600
         cells += [f"{jobs:,}", f"{total.passes:.1e}".replace("e+0", "e").replace("e+", "e")]
         cells += [f"{hours:,.{int(hours < 10)}f}"]
     return f"| {' | '.join(cells)} |"
 
 
-def table():
+def expected_table():
+    """Return the Markdown rows that the table of estimates in docs/cluster.md should have."""
     plans = [Plan(Study({"preset": preset})) for preset in ("paper", "paper-fast")]
-    rows = [row(name.removeprefix("fig"), [name], plans) for name in PAPER_FIGURES]
-    return "\n".join([*rows, row("all nine", PAPER_FIGURES, plans)])
+    rows = [markdown_row(name.removeprefix("fig"), [name], plans) for name in PAPER_FIGURES]
+    return "\n".join([*rows, markdown_row("all nine", PAPER_FIGURES, plans)])
 
 
 def test_the_documented_estimates_are_current():
-    expected = table()
+    expected = expected_table()
     assert expected in (BUNDLE / "docs/cluster.md").read_text(), f"The rows should be:\n{expected}"

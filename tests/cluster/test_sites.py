@@ -14,7 +14,7 @@ from conftest import skip_unless
 from pacsmooth.jobs.slurm import job_book
 from pacsmooth.jobs.slurm.job_book import JobBook
 
-NEEDS = "needs root, and Debian's slurmctld, slurmd, slurmdbd, mariadb-server, munge and iproute2"
+SKIP_REASON = "needs root, and Debian's slurmctld, slurmd, slurmdbd, mariadb-server, munge and iproute2"
 SNAKEFILE = (
     f"include: {str(CHECKOUT / 'workflow/rules/common.smk')!r}"
     + """
@@ -25,7 +25,9 @@ rule job:
     shell: "sh job.sh {wildcards.name}"
 """
 )
-JOB = """
+# The job NAME logs its node and GPU to NAME.runs, and waits while NAME.hold exists. It fails if a file marks
+# its GPU as bad, and it fails once if NAME.fail exists.
+JOB_SCRIPT = """
 echo "$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES" | grep ':.' >> $1.runs
 while [ -e $1.hold ]; do sleep 0.2; done
 if [ -e "bad-card-$(tail -n 1 $1.runs)" ]; then touch "$PACSMOOTH_BAD_CARD_MARK"; exit 1; fi
@@ -36,32 +38,35 @@ touch $1.done
 
 @contextmanager
 def site(settings="", **options):
-    skip_unless(sandbox.is_possible(options.get("accounting", False)), NEEDS)
-    with sandbox.running(settings, **options) as slurm:
+    """Yield a private SLURM cluster with these extra lines of slurm.conf, or skip where none can run."""
+    skip_unless(sandbox.can_run_slurm(options.get("accounting", False)), SKIP_REASON)
+    with sandbox.running_slurm(settings, **options) as slurm:
         yield slurm
 
 
 @pytest.fixture(scope="module")
 def accounted():
+    """Yield a SLURM cluster with accounting, which the tests of this file share."""
     with site(accounting=True) as slurm:
         yield slurm
 
 
 class Workflow:
-    """Snakemake under the shipped profile, with `resources` set in it. Its jobs wait until `release`."""
+    """A running Snakemake that submits trivial jobs under the shipped profile. They wait until `release`."""
 
     def __init__(self, slurm, folder, names, *flags, env=None, **resources):
+        """Start Snakemake in the folder, for a job of each name, with `resources` set in the profile."""
         self.slurm, self.folder, self.log = slurm, folder, folder / "workflow.log"
         profile = (CHECKOUT / "slurm/config.yaml").read_text()
         for name, value in resources.items():
             assert f"# {name}:" in profile
             profile = profile.replace(f"# {name}:", f"{name}: {value} #")
         (folder / "slurm").mkdir()
-        files = {"slurm/config.yaml": profile, "Snakefile": SNAKEFILE, "job.sh": JOB}
+        files = {"slurm/config.yaml": profile, "Snakefile": SNAKEFILE, "job.sh": JOB_SCRIPT}
         for name, text in (files | {f"{name}.hold": "" for name in names}).items():
             (folder / name).write_text(text)
         self.process = slurm.start(
-            *["setsid", "env", "--default-signal=INT"],  # So that a test can press Ctrl-C.
+            *["setsid", "env", "--default-signal=INT"],  # This lets a test press Ctrl-C.
             *[sys.executable, "-m", "snakemake", "--profile", "slurm"],
             *["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1", *flags],
             *[f"{name}.done" for name in names],
@@ -70,25 +75,29 @@ class Workflow:
         )
 
     def runs(self):
-        """How often each job has started with a GPU."""
+        """Map each job's name to the number of times that the job has started with a GPU."""
         return {path.stem: len(path.read_text().split()) for path in self.folder.glob("*.runs")}
 
     def await_runs(self, **runs):
+        """Wait until exactly the named jobs have started, each the given number of times."""
         self.slurm.wait_until(lambda: self.runs() == runs)
 
     def await_output(self, text):
+        """Wait until Snakemake has printed this text."""
         self.slurm.wait_until(lambda: text in self.log.read_text())
 
     def release(self, name="*"):
+        """Let the named job, or by default every job, stop waiting and run to its end."""
         for path in self.folder.glob(f"{name}.hold"):
             path.unlink()
 
     def finish(self, status=0):
+        """Wait for Snakemake to end, assert that it has this exit status, and return its output."""
         return self.slurm.finish(self.process, status)
 
 
 def test_jobs_that_slurm_has_forgotten_count_as_what_they_were(tmp_path):
-    """Without accounting. `--latency-wait` is short since a job that left no mark is given that long."""
+    """The site has no accounting. `--latency-wait` is short, since a job without a mark gets that long."""
     with site("MinJobAge=2") as slurm:
         (tmp_path / "bad.fail").touch()
         workflow = Workflow(slurm, tmp_path, ["good", "bad"], "--latency-wait=1", "--retries=0")
@@ -106,17 +115,17 @@ def test_jobs_that_slurm_has_forgotten_count_as_what_they_were(tmp_path):
 
 
 def test_a_forgotten_jobs_mark_may_arrive_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(job_book, "queue", lambda *_: {})
+    monkeypatch.setattr(job_book, "query_squeue", lambda *_: {})
     book = JobBook(tmp_path, os.getpid(), latency_seconds=600)
-    book.successes.mkdir()
+    book.success_folder.mkdir()
     for job in "12":
-        book.add("submitted", f"{job}|")
-    assert job_book.states(book) == job_book.states(book) == {}
-    (book.successes / "1").touch()
-    assert job_book.states(book) == {"1": "COMPLETED"}
+        book.record("submitted", job, "")
+    assert job_book.poll_job_states(book) == job_book.poll_job_states(book) == {}
+    (book.success_folder / "1").touch()
+    assert job_book.poll_job_states(book) == {"1": "COMPLETED"}
     later = time.monotonic() + 600
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert job_book.states(book) == {"1": "COMPLETED", "2": "FAILED"}
+    assert job_book.poll_job_states(book) == {"1": "COMPLETED", "2": "FAILED"}
 
 
 def test_jobs_outlive_the_controller_and_come_back_after_a_cancelling_preemption(tmp_path):
@@ -127,7 +136,7 @@ PreemptMode=CANCEL
 PartitionName=urgent Nodes=ALL PriorityTier=2
 """
     with site(settings, gpu="a100-80gb") as slurm:
-        hiding = {"SQUEUE_PARTITION": "other"}  # A user's own default, under which squeue lists no job.
+        hiding = {"SQUEUE_PARTITION": "other"}  # Under this default of a user's, squeue lists no job.
         workflow = Workflow(slurm, tmp_path, "ab", "--latency-wait=0", env=hiding, gpu_model="a100-80gb")
         workflow.await_runs(a=1, b=1)
         slurm.stop_controller()
@@ -163,6 +172,7 @@ def test_a_site_that_needs_slurm_conf_gres_and_a_constraint(tmp_path):
 
 
 def cards_of(folder):
+    """Map each job's name to the `node:gpu` of each of its starts."""
     return {path.stem: path.read_text().split() for path in folder.glob("*.runs")}
 
 

@@ -20,45 +20,49 @@ from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
-QUICK = ["--seconds-between-status-checks=1", "--slurm-init-seconds-before-status-checks=1"]
+FAST_POLLING = ["--seconds-between-status-checks=1", "--slurm-init-seconds-before-status-checks=1"]
 
 
 @pytest.fixture
 def slurm():
-    skip_unless(sandbox.is_possible(), "needs root, and Debian's slurmctld, slurmd, munge and iproute2")
-    with sandbox.running() as cluster:
+    """Yield a private SLURM cluster, or skip where none can run."""
+    skip_unless(sandbox.can_run_slurm(), "needs root, and Debian's slurmctld, slurmd, munge and iproute2")
+    with sandbox.running_slurm() as cluster:
         yield cluster
 
 
-def one_run(run, **overrides):
-    """Settings under which figures/one.pdf needs as few jobs as can be."""
+def one_run_settings(run, **overrides):
+    """Return settings under which figures/one.pdf shows only this run, and needs as few jobs as can be."""
     certify = {"test_trials": 0, "holdout_trials": 0, "shards": 1}
     return {"certify": certify, "figures": {"one": {"runs": [run]}}, **overrides}
 
 
 def stages_of(folder):
+    """Map each kind of stage to the planned stage of that kind behind the study's figure `one`."""
     with chdir(folder):
         return {stage.kind: stage for stage in studies.plan_of(folder).figure("one").line()}
 
 
 def minutes_asked(folder, stage):
-    """At the rates that the preflight measured."""
+    """Return the time limit that a stage's first attempt should ask for, at the preflight's rates."""
     with chdir(folder):
         assert Measured().covers([stage])
         return estimates.Costs(Store(outputs.STORE), Measured()).minutes(stage)
 
 
 def rule_of(job):
+    """Return the name of the Snakemake rule that a SLURM job runs, from the job's comment."""
     return job["Comment"].removeprefix("rule_").split("_wildcards")[0]
 
 
 def minutes_of(job):
+    """Return a SLURM job's time limit in whole minutes."""
     hours, minutes, _ = map(int, job["TimeLimit"].split(":"))
     return 60 * hours + minutes
 
 
 def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp_path):
-    folder = studies.new_study(tmp_path / "study", **one_run("mnist", model="pausing_model:make"))
+    folder = studies.new_study(tmp_path / "study", **one_run_settings("mnist", model="pausing_model:make"))
     shutil.copy(Path(__file__).with_name("pausing_model.py"), folder)
     unbroken = shutil.copytree(folder, tmp_path / "unbroken")
     stages = stages_of(folder)
@@ -66,6 +70,7 @@ def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp
     pause, paused = folder / "pause", folder / "paused"
 
     def paused_job():
+        """Wait until a training job has paused, and return its SLURM id."""
         job = slurm.wait_until(lambda: paused.exists() and paused.read_text())
         paused.unlink()
         return job
@@ -73,7 +78,7 @@ def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp
     pause.touch()
     workflow = slurm.start(
         *[sys.executable, "-m", "snakemake", "-s", CHECKOUT / "Snakefile", "--profile", CHECKOUT / "slurm"],
-        *[*QUICK, "--max-threads=1", "figures/one.pdf"],
+        *[*FAST_POLLING, "--max-threads=1", "figures/one.pdf"],
         log=folder / "workflow.log",
         # Only a SIGTERM can cause a checkpoint, and it must find its own way through the job's processes.
         env={"PACSMOOTH_CHECKPOINT_SECONDS": "1e9", FRESH: "--profile|train_prior"},
@@ -123,7 +128,7 @@ def test_training_resumes_after_scancel_preemption_and_the_time_limit(slurm, tmp
 def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, tmp_path):
     pacsmooth, folder = install_wheel(tmp_path) / "pacsmooth", tmp_path / "study"
     call(pacsmooth, "init", folder, cwd=tmp_path)
-    settings = one_run("mnist_random_prior")
+    settings = one_run_settings("mnist_random_prior")
     planned = stages_of(studies.new_study(folder, **settings))
     profile = folder / "slurm/config.yaml"
     profile.write_text(
@@ -137,7 +142,7 @@ def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, t
 
     set_partition("DOWN")
     workflow = slurm.start(
-        pacsmooth, "run", "--profile", "slurm", *QUICK, "figures/one.pdf", log=folder / "workflow.log"
+        pacsmooth, "run", "--profile", "slurm", *FAST_POLLING, "figures/one.pdf", log=folder / "workflow.log"
     )
     slurm.wait_until(slurm.jobs)
     studies.write_config(folder, **settings, seed=1, sigma=0.25)
@@ -166,11 +171,11 @@ def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, t
 
 def test_a_failing_preflight_names_the_cure_and_nothing_more_is_submitted(slurm, tmp_path):
     """The work needs a real GPU, and the sandbox has none."""
-    settings = one_run("mnist", preset="paper", prior={"epochs": 10**5})
+    settings = one_run_settings("mnist", preset="paper", prior={"epochs": 10**5})
     folder = studies.new_study(tmp_path / "study", **settings)
     workflow = slurm.start(
         *[sys.executable, "-m", "snakemake", "-s", CHECKOUT / "Snakefile", "--profile", CHECKOUT / "slurm"],
-        *[*QUICK, "figures/one.pdf"],
+        *[*FAST_POLLING, "figures/one.pdf"],
         log=folder / "workflow.log",
     )
     output = slurm.finish(workflow, status=1)

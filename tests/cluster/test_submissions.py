@@ -15,7 +15,7 @@ from pacsmooth.jobs.slurm.job_book import JobBook
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.layers import read_yaml
 
-SBATCH = """
+MOCK_SBATCH = """
 import json, os, pathlib, subprocess, sys
 calls = pathlib.Path(sys.argv[0]).with_name("calls")
 with calls.open("a") as file:
@@ -27,19 +27,24 @@ if "--test-only" not in sys.argv:
         subprocess.run(["sh", "-c", script], env=env, stdout=file, stderr=file)
     print(job)
 """
-SRUN = '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec "$@"\n'
+MOCK_SRUN = '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\nexec "$@"\n'
 PROFILE = ["--profile", CHECKOUT / "slurm", "--retries=0", "--latency-wait=1"]
 PROFILE += ["--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1"]
 TARGET = "results/runs/mnist/certificate.json"
-MARKING = "$(touch marker)"
+# A shell that expands this text leaves a file named `marker`.
+SHELL_CODE = "$(touch marker)"
 
 
 @pytest.fixture
 def submitted(tmp_path, monkeypatch):
-    """Put the mocks on the PATH. Returns a function that lists sbatch's arguments in each call."""
+    """Put mocks of SLURM on the PATH, and return a function that lists the arguments of each sbatch call."""
     (mocks := tmp_path / "mocks").mkdir()
     quiet = dict.fromkeys(["squeue", "sacct", "sacctmgr", "scontrol", "scancel", "sshare"], "#!/bin/sh\n")
-    programs = {"sbatch": f"#!{sys.executable}{SBATCH}", "srun": SRUN, "sinfo": "#!/bin/sh\necho 'main*'\n"}
+    programs = {
+        "sbatch": f"#!{sys.executable}{MOCK_SBATCH}",
+        "srun": MOCK_SRUN,
+        "sinfo": "#!/bin/sh\necho 'main*'\n",
+    }
     for name, text in (quiet | programs).items():
         (mocks / name).write_text(text)
         (mocks / name).chmod(0o755)
@@ -51,20 +56,20 @@ def submitted(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "arguments", "cure"),
     [
-        (f"a{MARKING}", [], "Rename that folder"),
+        (f"a{SHELL_CODE}", [], "Rename that folder"),
         ("a`touch marker`", ["--no-hooks"], "Rename that folder"),
         ("a'\";touch marker;'", [], "Rename that folder"),
         ("100%j", [], "Rename that folder"),
-        ("a", ["--config", f"data_dir={MARKING}"], "into config.yaml"),
+        ("a", ["--config", f"data_dir={SHELL_CODE}"], "into config.yaml"),
         ("a", ["--config", "data_dir=\"';touch marker;'"], "into config.yaml"),
-        ("a", ["--configfile", f"{MARKING}.yaml"], "rename such a file"),
+        ("a", ["--configfile", f"{SHELL_CODE}.yaml"], "rename such a file"),
         ("a", ["--slurm-logdir=%x"], "Rename that folder"),
         ("a", ["--slurm-array-jobs=certify"], "Leave it out"),
     ],
 )
 def test_what_cannot_be_submitted_is_refused_first(tmp_path, submitted, name, arguments, cure):
     folder = lean_study(tmp_path / name)
-    (folder / f"{MARKING}.yaml").write_text("seed: 1")
+    (folder / f"{SHELL_CODE}.yaml").write_text("seed: 1")
     done = snakemake(folder, *PROFILE, *arguments, "--", TARGET, check=False)
     assert (done.returncode, cure in done.stdout, "Traceback" in done.stdout) == (1, True, False), done.stdout
     assert not [*submitted(), *tmp_path.rglob("marker"), *folder.glob("results/store/data/*/done")]
@@ -72,18 +77,18 @@ def test_what_cannot_be_submitted_is_refused_first(tmp_path, submitted, name, ar
 
 def test_a_targets_name_cannot_hold_a_command(tmp_path, submitted):
     folder = lean_study(tmp_path / "a")
-    assert snakemake(folder, *PROFILE, f"results/store/trials/{MARKING}/done", check=False).returncode
+    assert snakemake(folder, *PROFILE, f"results/store/trials/{SHELL_CODE}/done", check=False).returncode
     assert not [*submitted(), *tmp_path.rglob("marker")]
 
 
 def test_conda_is_not_given_a_folder_that_its_shell_would_run(tmp_path):
-    folder = lean_study(tmp_path / f"a{MARKING}")
+    folder = lean_study(tmp_path / f"a{SHELL_CODE}")
     assert "not safe in conda" in snakemake(folder, "-c1", "--sdm", "conda", check=False).stdout
     assert not list(tmp_path.rglob("marker"))
 
 
 def test_without_a_cluster_any_folder_works(tmp_path):
-    folder = lean_study(tmp_path / f"a{MARKING} `touch marker` '\"")
+    folder = lean_study(tmp_path / f"a{SHELL_CODE} `touch marker` '\"")
     snakemake(folder, "-c1", "--until", "download")
     assert list(folder.glob("results/store/data/*/done"))
     assert not list(tmp_path.rglob("marker"))
@@ -97,7 +102,7 @@ def test_a_python_whose_path_needs_quotes_is_refused(python):
 
 
 def test_an_onnx_model_asks_for_no_gpu_in_a_folder_with_an_odd_name(tmp_path, submitted, reader):
-    """The profile's kind of GPU must not bring one either."""
+    """The profile's `gpu_model` and `gres` must not get the job a GPU either."""
     (folder := tmp_path / "Jo's runs; touch marker & (é) #1").mkdir()
     study_of_trained(folder, model="m.onnx")
     torch.onnx.export(
@@ -134,6 +139,6 @@ def test_a_rule_keeps_its_kind_of_gpu_for_the_jobs_that_need_one(tmp_path, submi
 )
 def test_the_users_own_exclusions_stay(tmp_path, submitted, own):
     book = JobBook(tmp_path, os.getpid(), 0)
-    assert bad_cards.exclusion(book, own) is None
-    book.add("bad nodes", "7|n9")
-    assert bad_cards.exclusion(book, [*own, "--requeue"]) == "n[1-2],n9"
+    assert bad_cards.nodes_to_exclude(book, own) is None
+    book.record("bad nodes", "7", "n9")
+    assert bad_cards.nodes_to_exclude(book, [*own, "--requeue"]) == "n[1-2],n9"

@@ -1,4 +1,4 @@
-"""Starting the fork server, and the environment variables under which programs use it."""
+"""Start the fork server (see fork_server.py), and set the variables under which programs use it."""
 
 import os
 import socket
@@ -9,33 +9,37 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 HERE = Path(__file__).resolve().parent
+# These variables hold the path of the server's socket, and the PYTHONPATH that the tests start with.
 ADDRESS, SEARCH_PATH = "TESTS_FORK_SERVER", "TESTS_SEARCH_PATH"
-# Each holds a regular expression. A Python command that matches the first and not the second becomes a fork.
+# These variables hold patterns. A Python command that matches the first and not the second becomes a fork.
 FORKED, FRESH = "TESTS_FORKED", "TESTS_FRESH"
-# What the library asks torch and transformers in a process of its own.
-QUESTIONS = "-P -c "
-PROGRAMS = (
+# The library starts such commands to ask torch and transformers something in a process of its own.
+LIBRARY_QUERIES = "-P -c "
+PROJECT_PROGRAMS = (
     r"(-P )?-m (pacsmooth\S*|snakemake|ipykernel_launcher) "
     r"|\S*(/bin/pacsmooth|/bin/snakemake|workflow/scripts/\w+\.py) "
 )
 
 
 def forking(environment):
-    """These variables, and those that make forks of the project's programs in a process and its children."""
+    """Return the environment plus the variables that run the project's programs as forks of the server.
+
+    The variables act on a process and on its children. Without a server, the environment is unchanged.
+    """
     if ADDRESS not in os.environ:
         return environment
     return environment | {
         ADDRESS: os.environ[ADDRESS],
         SEARCH_PATH: os.environ[SEARCH_PATH],
-        FORKED: f"{QUESTIONS}|{PROGRAMS}",
-        "PYTHONPATH": ":".join(dict.fromkeys([*_search_path(environment), str(HERE)])),
+        FORKED: f"{LIBRARY_QUERIES}|{PROJECT_PROGRAMS}",
+        "PYTHONPATH": ":".join(dict.fromkeys([*_python_path(environment), str(HERE)])),
     }
 
 
 @contextmanager
-def serving():
-    """Within the block, this process and those that it starts share one server."""
-    search_path = [str(Path(folder).absolute()) for folder in _search_path(os.environ)]
+def fork_server():
+    """Run one fork server during the block, and set the variables that lead child processes to it."""
+    search_path = [str(Path(folder).absolute()) for folder in _python_path(os.environ)]
     with TemporaryDirectory(prefix="forks-") as folder:
         address = f"{folder}/socket"
         with socket.create_server(address, family=socket.AF_UNIX) as listener:
@@ -48,13 +52,19 @@ def serving():
                 env=os.environ | {"PYTHONPATH": ":".join(search_path)},
                 start_new_session=True,
             )
-        with_hook = ":".join([*search_path, str(HERE)])
+        with_sitecustomize = ":".join([*search_path, str(HERE)])
         os.environ.update(
-            {ADDRESS: address, FORKED: QUESTIONS, SEARCH_PATH: with_hook, "PYTHONPATH": with_hook}
+            {
+                ADDRESS: address,
+                FORKED: LIBRARY_QUERIES,
+                SEARCH_PATH: with_sitecustomize,
+                "PYTHONPATH": with_sitecustomize,
+            }
         )
         with server:
             yield
 
 
-def _search_path(environment):
+def _python_path(environment):
+    """Return the folders in the environment's PYTHONPATH."""
     return list(filter(None, environment.get("PYTHONPATH", "").split(":")))

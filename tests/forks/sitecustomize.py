@@ -1,6 +1,7 @@
-"""Python runs this as it starts. It hands a program of the project to the fork server, and stands in for it.
+"""The fork server's client. Python imports this module as it starts, before it runs any program.
 
-Each signal that it gets goes to the fork's process group, and it ends as the fork does.
+For a program of the project, this process asks the server for a fork that runs the program. It then passes
+each signal on to the fork's process group, and ends as the fork does.
 """
 
 import marshal
@@ -12,6 +13,7 @@ import sys
 
 
 def can_be_forked():
+    """Return whether this command should run as a fork, and a fork would behave as a new process does."""
     command, fresh = " ".join(sys.orig_argv[1:]) + " ", os.environ.get("TESTS_FRESH")
     if not re.match(os.environ["TESTS_FORKED"], command) or (fresh and re.search(fresh, command)):
         return False
@@ -23,13 +25,16 @@ def can_be_forked():
     return not (may_hide or has_other_files)
 
 
-def stand_in():
+def run_in_fork_and_exit():
+    """Have the server run this process's program, pass signals on, and end with that program's status."""
     server = socket.socket(socket.AF_UNIX)
     server.connect(os.environ["TESTS_FORK_SERVER"])
-    places = [os.open(path, os.O_RDONLY) for path in (".", "/proc/self/ns/net")]
-    socket.send_fds(server, [b"\0"], [0, 1, 2, *places])
-    of_sys = {name: getattr(sys, name) for name in ("argv", "orig_argv", "path", "executable", "prefix")}
-    server.sendall(marshal.dumps((of_sys, dict(os.environ))))
+    folder_and_network = [os.open(path, os.O_RDONLY) for path in (".", "/proc/self/ns/net")]
+    socket.send_fds(server, [b"\0"], [0, 1, 2, *folder_and_network])
+    sys_attributes = {
+        name: getattr(sys, name) for name in ("argv", "orig_argv", "path", "executable", "prefix")
+    }
+    server.sendall(marshal.dumps((sys_attributes, dict(os.environ))))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: server.send(bytes([received])))
     status = int(server.recv(8))
@@ -41,4 +46,4 @@ def stand_in():
 
 
 if can_be_forked():
-    stand_in()
+    run_in_fork_and_exit()

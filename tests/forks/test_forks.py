@@ -1,4 +1,4 @@
-"""A fork that stands in for a fresh interpreter behaves as that would."""
+"""A fork that stands in for a fresh interpreter behaves as that interpreter would."""
 
 import os
 import signal
@@ -11,16 +11,18 @@ from forks.environment import FRESH, forking
 from studies import execute
 
 IS_A_FORK = "import sys; print('torch' in sys.modules)"
-WAITING = "import filelock, time; lock = filelock.FileLock('lock'); lock.acquire(); print(flush=True); "
-WAITING += "time.sleep(600)"
+HOLDS_A_LOCK = "import filelock, time; lock = filelock.FileLock('lock'); lock.acquire(); print(flush=True); "
+HOLDS_A_LOCK += "time.sleep(600)"
 
 
 @pytest.fixture(autouse=True)
-def with_forks(monkeypatch):
+def forks_enabled(monkeypatch):
+    """Let programs be forks, even if the tests were started with TESTS_FRESH."""
     monkeypatch.delenv(FRESH, raising=False)
 
 
 def python(program, *arguments):
+    """Return a command that runs this Python code, in the form that the fork server takes over."""
     return [sys.executable, "-P", "-c", program, *arguments]
 
 
@@ -40,6 +42,7 @@ def test_it_sees_prints_and_ends_as_a_fresh_one(tmp_path, ending):
     )
 
     def outcome(fresh):
+        """Run the program under this TESTS_FRESH, and return its status and unindented lines of output."""
         done = execute(python(program, "a b"), tmp_path, os.environ | {"WORD": "é", FRESH: fresh}, False)
         return done.returncode, [line for line in done.stdout.splitlines() if not line.startswith(" ")]
 
@@ -62,9 +65,9 @@ def test_a_clone_runs_its_own_library(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_ends_the_fork_too(tmp_path, number):
     with subprocess.Popen(
-        python(WAITING), cwd=tmp_path, env=forking(os.environ), stdout=subprocess.PIPE
-    ) as stand_in:
-        stand_in.stdout.readline()
-        stand_in.send_signal(number)
-    assert stand_in.returncode == -number
+        python(HOLDS_A_LOCK), cwd=tmp_path, env=forking(os.environ), stdout=subprocess.PIPE
+    ) as client:
+        client.stdout.readline()
+        client.send_signal(number)
+    assert client.returncode == -number
     FileLock(tmp_path / "lock").acquire(timeout=60)
