@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import studies
-from forks.environment import FRESH, fork_server
+from forks.environment import FRESH, ON_LINUX, fork_server
 
 from pacsmooth.cli import main
 
@@ -24,8 +24,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):
-    """Start the fork server for this session. xdist's workers share the server of their parent process."""
-    if not hasattr(config, "workerinput"):
+    """On Linux, start the fork server. xdist's workers share the server of their parent process."""
+    if ON_LINUX and not hasattr(config, "workerinput"):
         stack = ExitStack()
         stack.enter_context(fork_server())
         config.add_cleanup(stack.close)
@@ -49,7 +49,8 @@ def pytest_collection():
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
     """Return a worker for each core. The whole suite gets two more, since two files mostly wait for SLURM."""
-    return len(os.sched_getaffinity(0)) + (0 if config.option.file_or_dir else 2)
+    cores = len(os.sched_getaffinity(0)) if ON_LINUX else os.cpu_count() or 1
+    return cores + (0 if config.option.file_or_dir else 2)
 
 
 def pytest_collection_modifyitems(items):

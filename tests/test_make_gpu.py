@@ -9,6 +9,7 @@ from importlib import import_module, metadata
 import pytest
 import torch
 from filelock import FileLock
+from forks.environment import ON_LINUX
 from studies import execute
 
 from pacsmooth.bundle import BUNDLE
@@ -94,7 +95,8 @@ def modules_of_other_libraries(needed):
     }
 
 
-def test_the_tiny_run_passes_with_only_the_listed_libraries(make_gpu, gpu):
+def test_the_tiny_run_passes_with_only_the_listed_libraries(make_gpu, gpu, needs):
+    needs(ON_LINUX, "needs Linux, since the pipeline forks after torch has loaded")
     hidden = modules_of_other_libraries(gpu("runner").NEEDED_LIBRARIES)
     assert {"snakemake", "matplotlib", "papermill", "onnx", "onnxruntime", "torchvision"} <= hidden
     done, report = make_gpu("SIZE=tiny", without=hidden)

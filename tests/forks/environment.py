@@ -9,6 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 HERE = Path(__file__).resolve().parent
+# The fork server needs Linux's /proc and network namespaces. On macOS, forking after libraries have loaded is
+# also unsafe. Elsewhere no server runs, so each program is a fresh interpreter.
+ON_LINUX = Path("/proc/self/ns/net").exists()
 # These variables hold the path of the server's socket, and the PYTHONPATH that the tests start with.
 ADDRESS, SEARCH_PATH = "TESTS_FORK_SERVER", "TESTS_SEARCH_PATH"
 # These variables hold patterns. A Python command that matches the first and not the second becomes a fork.

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from filelock import FileLock
-from forks.environment import FRESH, forking
+from forks.environment import FRESH, ON_LINUX, forking
 from studies import execute
 
 IS_A_FORK = "import sys; print('torch' in sys.modules)"
@@ -16,8 +16,9 @@ HOLDS_A_LOCK += "time.sleep(600)"
 
 
 @pytest.fixture(autouse=True)
-def forks_enabled(monkeypatch):
-    """Let programs be forks, even if the tests were started with TESTS_FRESH."""
+def forks_enabled(monkeypatch, needs):
+    """Skip where no fork server runs. Otherwise let programs be forks, whatever TESTS_FRESH says."""
+    needs(ON_LINUX, "needs Linux")
     monkeypatch.delenv(FRESH, raising=False)
 
 
