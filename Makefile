@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 REPORT := results/gpu.md
 SIZE := full
-# Tests run side by side. Those of one file stay together, since they share costly fixtures.
+# Tests run side by side. The tests of one file stay together, since they share costly fixtures.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 	echo "pacsmooth needs Python 3.11 or newer, and '$(PYTHON)' is not. Name one: make PYTHON=python3.12" >&2; \
@@ -34,7 +34,7 @@ test-method: .venv/.requirements-dev
 bench: .venv/.requirements-dev
 	$(BIN)/python -m benchmarks
 
-# It installs nothing. It takes .venv if that is installed, unless PYTHON is given.
+# `make gpu` installs nothing. It takes .venv if that is installed, unless PYTHON is given.
 ifeq ($(origin PYTHON) $(wildcard .venv/.requirements),file .venv/.requirements)
 gpu: PYTHON := $(BIN)/python
 endif
