@@ -76,22 +76,16 @@ def time_network(findings: Findings, size: Size, data: str) -> None:
     # The plain loop comes first, while torch's settings are sure to be its defaults.
     for batch in size.plain_loop_batches:
         record(PLAIN, {"batch": batch}, partial(bench.time_plain_loop, paper, batch))
-    plain_rates = [
-        row["votes a second"] for row in findings.rows(PLAIN) if row["network"] == bench.network_name
-    ]
+    plain_rows = [row for row in findings.rows(PLAIN) if row["network"] == bench.network_name]
+    plain_rate = max((row["votes a second"] for row in plain_rows), default=math.nan)
 
     for stage in (paper.prior, unattacked.prior, paper.posterior, unattacked.posterior):
-        record(
-            TRAINING,
-            {"work": _work_label(stage), "precision": "default"},
-            partial(bench.time_training, stage),
-        )
+        timing = partial(bench.time_training, stage)
+        record(TRAINING, {"work": _work_label(stage), "precision": "default"}, timing)
     record(TRAINING, {"work": "PGD", "precision": "default"}, partial(bench.time_attack, paper))
 
     for method, precision in product(CERTIFIER_PRESETS, PRECISIONS):
-        timing = partial(
-            bench.time_certifier, plan.run(method), precision, max(plain_rates, default=math.nan)
-        )
+        timing = partial(bench.time_certifier, plan.run(method), precision, plain_rate)
         record(VOTING, {"certifier": method, "precision": precision}, timing)
 
     for precision in PRECISIONS:
@@ -135,7 +129,7 @@ def forecast_figures(findings: Findings, size: Size) -> None:
 
 
 class _Bench:
-    """A timer for one data set's network on stand-in images. Each method returns the columns of a row."""
+    """A timer for one data set's network on stand-in images. Its timings return the columns of a row."""
 
     def __init__(self, size: Size, data: str) -> None:
         self.size, self.data, self.network_name = size, data, size.networks[data]
