@@ -12,10 +12,10 @@ from PIL import Image
 
 from benchmarks.recipes import CIFAR10_ARCHIVE
 from benchmarks.speed import in_new_process, peak_megabytes
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.convert import convert_data
 from pacsmooth.data.groups.copies import copy_groups
 from pacsmooth.data.groups.grouping import Grouping
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.tables.table import Column, Roles
 from pacsmooth.settings.stages import DataSettings
 

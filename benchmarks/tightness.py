@@ -20,7 +20,6 @@ from scipy.stats import binom
 
 from pacsmooth.certifying.sequential import Sequential
 from pacsmooth.runs.folder import open_run
-from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.stats.bounds import (
     algorithm1_bounds,
     algorithm1_thresholds,
@@ -30,7 +29,7 @@ from pacsmooth.stats.bounds import (
 from pacsmooth.stats.design import design, give_up_thresholds
 from pacsmooth.stats.schedule import Schedule
 from pacsmooth.stats.thresholds import pass_thresholds
-from pacsmooth.steps.counts import StoredTrials, trial_shards
+from pacsmooth.steps.counts import StoredTrials
 
 Floats = NDArray[np.float64]
 
@@ -131,7 +130,7 @@ def read_run(folder: Path) -> Model:
     unless the run used the certifier `sequential` at σ = 0.5, and its training did not diverge.
     """
     store, run, certificate = open_run(folder)
-    trials = StoredTrials.open(store, trial_shards(run.parents[0], run.find(TrialSettings).settings.subset))
+    trials = StoredTrials.open(store, run.trials)
     certifier = trials.certifier
     if not isinstance(certifier, Sequential) or certificate.diverged or certificate.sigma != SIGMA:
         raise SystemExit(f"{folder} is not a finished sequential run at σ=0.5.")

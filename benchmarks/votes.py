@@ -25,6 +25,7 @@ from pacsmooth.jobs.job import build_stages, step_of
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.store import outputs
+from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 
 RADII = [0, 0.5, 1]
@@ -125,7 +126,7 @@ def _build_run(case: Case, folder: Path) -> None:
     config = {"sources": {"own": {"path": "data.npz", "test_share": 0}}, "runs": {"own": run}, "figures": {}}
     with chdir(folder), _silently():
         store, target = Store(outputs.STORE), Plan(Study(config)).run("own")
-        build_stages(store, target.ancestors)
+        build_stages(store, Run.of(target).steps)
         step_of(target)(store, target)
 
 

@@ -18,7 +18,7 @@ from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
 from pacsmooth.settings.config import Config, Run, Shared, Source
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.displays import Figure, Panel, Series, Table
-from pacsmooth.steps.certifiers import certifier_class
+from pacsmooth.steps.design import certifier_class
 
 SCHEMA = Path(__file__).parents[1] / "workflow/schemas/config.schema.json"
 

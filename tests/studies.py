@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -95,7 +96,13 @@ def save_config(folder, config):
 
 def copy_with_links(folder, copy):
     """Files that are hard links of each other stay so."""
-    subprocess.run(["cp", "-a", folder, copy], check=True)
+    copies = {}
+
+    def copy_or_link(source, target):
+        first = copies.setdefault(Path(source).stat().st_ino, target)
+        return shutil.copy2(source, target) if first == target else os.link(first, target)
+
+    shutil.copytree(folder, copy, symlinks=True, copy_function=copy_or_link)
 
 
 def compile_latex(folder, body):

@@ -1,3 +1,4 @@
+import graphlib
 import re
 import runpy
 import subprocess
@@ -83,7 +84,7 @@ def test_the_method_knows_nothing_of_the_store_the_configs_files_or_snakemake():
             ]
         reached.add(module)
     assert "pacsmooth.nets.posterior" in reached
-    config = r"settings\.(config|stages|stored|layers|yaml_files)"
+    config = r"settings\.(config|stages|stored|layers)"
     foreign = rf"snakemake|yaml|pacsmooth\.(store|steps|planning|jobs|{config})\b"
     assert not [module for module in reached if re.match(foreign, module)]
 
@@ -93,3 +94,29 @@ def test_one_file_of_the_library_touches_snakemakes_workflow():
         path.name for path in PACKAGE.rglob("*.py") if re.search(r"workflow\.[a-z]\w+[.(]", path.read_text())
     ]
     assert files == ["bridge.py"]
+
+
+def test_only_the_store_and_the_planner_search_the_graph_of_stages():
+    """Other code takes a `Run`."""
+    search = re.compile(r"\.ancestors\b|\.parents_with\(|(stage|run|bound|shard|display|export)\.parents\[")
+    files = [
+        *PACKAGE.rglob("*.py"),
+        *BUNDLE.glob("workflow/scripts/*.py"),
+        *BUNDLE.glob("benchmarks/**/*.py"),
+    ]
+    searching = {path.parent.name for path in files if search.search(path.read_text())}
+    assert searching <= {"store", "planning"}
+    assert "store" in searching
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions and for type checking count too."""
+    modules = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in PACKAGE.rglob("*.py")
+    }
+    imports = {}
+    for module in (each for each in modules if not each.endswith("__init__")):
+        found = imported_by(module, file := library_file(module), file.parse())
+        imports[module] = {each for origin, name in found for each in (origin, f"{origin}.{name}")} & modules
+    assert imports["pacsmooth.certifying.certificate"] >= {"pacsmooth.certifying.wording"}
+    graphlib.TopologicalSorter(imports).prepare()

@@ -13,15 +13,15 @@ from unittest.mock import patch
 from benchmarks.gpu.device import take_peak_gpu_memory
 from benchmarks.gpu.report import MEMORY, PIPELINE, Findings
 from benchmarks.gpu.sizes import Json, Size
-from benchmarks.gpu.stand_ins import paper_plan
+from benchmarks.gpu.stand_ins import paper_plan, posterior_of
 from pacsmooth.cli import verify
 from pacsmooth.jobs.job import build_stages, step_of
 from pacsmooth.nets.devices import choose_device, device_name
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.checkpoint import INTERVAL_VARIABLE
 from pacsmooth.runtime.console import STOPPED_STATUS, Progress, short_errors, start_logging
-from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.store import outputs
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import CHECKPOINT, Store
 
@@ -42,13 +42,13 @@ def check_pipeline(findings: Findings, size: Size, data: str) -> None:
         for method, precision in RUNS
     }
     plan = paper_plan(size, data, run_settings, size.pipeline_overrides, ONE_SHARD)
-    runs = list(map(plan.run, run_settings))
+    runs = [Run.of(plan.run(name)) for name in run_settings]
     start_logging(LOG)
 
     # A job saves its work when it is told to stop. After SIGKILL it has only its last checkpoint.
     kills = [
-        (runs[0].posterior, signal.SIGTERM, STOPPED_STATUS),
-        (runs[0].find(TrialSettings), signal.SIGKILL, -signal.SIGKILL),
+        (posterior_of(runs[0]), signal.SIGTERM, STOPPED_STATUS),
+        (runs[0].trials[0], signal.SIGKILL, -signal.SIGKILL),
     ]
     for stage, number, expected_status in kills:
         if (status := _run_in_fork(_build_until_signal, stage, number)) != expected_status:
@@ -60,7 +60,7 @@ def check_pipeline(findings: Findings, size: Size, data: str) -> None:
             findings.add_failure(f"After {number.name}, {stage.id} started again and did not resume.")
 
     for run in runs:
-        with findings.catching_errors(f"Verifying {outputs.name_of(run)}"):
+        with findings.catching_errors(f"Verifying {run.labels.run}"):
             findings.add(PIPELINE, _verify_run(run, size.replayed_trials))
 
 
@@ -78,7 +78,7 @@ def _build_until_signal(stage: AnyStage, number: signal.Signals) -> None:
     The signal comes after the stage's second step or group of trials, however fast the device is.
     """
     store, steps = Store(outputs.STORE), itertools.count(1)
-    build_stages(store, stage.ancestors)
+    build_stages(store, stage.line()[:-1])
     if number == signal.SIGKILL:
         os.environ[INTERVAL_VARIABLE] = "0"
 
@@ -91,24 +91,24 @@ def _build_until_signal(stage: AnyStage, number: signal.Signals) -> None:
         build_stages(store, [stage])
 
 
-def _build_runs(findings: Findings, runs: list[AnyStage]) -> None:
+def _build_runs(findings: Findings, runs: list[Run]) -> None:
     """Build the runs' remaining stages and their folders, and record any errors and the peak GPU memory."""
     store = Store(outputs.STORE)
     for run in runs:
-        with findings.catching_errors(f"Building {outputs.name_of(run)}"):
-            build_stages(store, run.ancestors)
-            store.write_settings(run)
-            outputs.publish(store, run, step_of(run))
+        with findings.catching_errors(f"Building {run.labels.run}"):
+            build_stages(store, run.steps)
+            store.write_settings(run.stage)
+            outputs.publish(store, run.stage, step_of(run.stage))
     findings.add(MEMORY, {"part": findings.part, **take_peak_gpu_memory(choose_device())})
 
 
-def _verify_run(run: AnyStage, replayed_trials: int) -> Json:
+def _verify_run(run: Run, replayed_trials: int) -> Json:
     """Run `pacsmooth verify --replay` on a finished run, and return the run's row for the report.
 
     Raises an error if a stage diverged or ran on another device, or if the run does not verify.
     """
-    store, trials = Store(outputs.STORE), run.find(TrialSettings)
-    for stage in (run.prior, run.posterior, trials):
+    store, trials = Store(outputs.STORE), run.trials[0]
+    for stage in (run.prior, posterior_of(run), trials):
         if store.record(stage).get("diverged"):
             raise ArithmeticError(f"{stage.id} diverged.")
         if store.record(stage)["device"] != device_name(choose_device()):
@@ -116,7 +116,7 @@ def _verify_run(run: AnyStage, replayed_trials: int) -> Json:
 
     parser = ArgumentParser()
     verify.add_arguments(parser)
-    verify.run(parser.parse_args([str(outputs.paths(run)[0].parent), "--replay", str(replayed_trials)]))
+    verify.run(parser.parse_args([str(outputs.paths(run.stage)[0].parent), "--replay", str(replayed_trials)]))
     certificate = run_certificate(store, run)
     return {
         "network": run.prior.settings.model,

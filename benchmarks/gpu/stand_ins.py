@@ -15,6 +15,9 @@ from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Precision
 from pacsmooth.settings.layers import merge
+from pacsmooth.settings.stages import PosteriorSettings
+from pacsmooth.store.run import Run
+from pacsmooth.store.stage import Stage
 
 CLASSES = 10
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
@@ -55,3 +58,9 @@ def paper_plan(size: Size, data: str, runs: dict[str, Json], *overrides: Json) -
         "figures": {},
     }
     return Plan(Study(reduce(merge, [config, size.overrides, *overrides])))
+
+
+def posterior_of(run: Run) -> Stage[PosteriorSettings]:
+    """Return the posterior of one of the paper's runs, each of which has one."""
+    assert run.posterior
+    return run.posterior

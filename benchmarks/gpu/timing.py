@@ -25,6 +25,7 @@ from benchmarks.gpu.stand_ins import (
     PRECISIONS,
     STREAM,
     paper_plan,
+    posterior_of,
     stand_in_images,
     untrained_network,
 )
@@ -44,8 +45,9 @@ from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.fields import Precision
 from pacsmooth.settings.layers import read_shipped_yaml
 from pacsmooth.settings.stages import TrialSettings
-from pacsmooth.steps.certifiers import planned_certifier
+from pacsmooth.steps.design import planned_certifier
 from pacsmooth.store.outputs import STORE
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 from pacsmooth.training.learners import Learner, PosteriorLearner, PriorLearner
@@ -63,7 +65,7 @@ def time_network(findings: Findings, size: Size, data: str) -> None:
     """Record the rates of a data set's network in the plain loop, training, PGD and each certifier."""
     runs: dict[str, Json] = {method: {"certify": {"method": method}} for method in CERTIFIER_PRESETS}
     plan = paper_plan(size, data, runs | {"unattacked": {"train": {"radius": 0}}})
-    paper, unattacked = plan.run("algorithm1"), plan.run("unattacked")
+    paper, unattacked = Run.of(plan.run("algorithm1")), Run.of(plan.run("unattacked"))
     bench = _Bench(size, data)
 
     def record(table: str, labels: Json, timing: Callable[[], Json]) -> None:
@@ -79,18 +81,18 @@ def time_network(findings: Findings, size: Size, data: str) -> None:
     plain_rows = [row for row in findings.rows(PLAIN) if row["network"] == bench.network_name]
     plain_rate = max((row["votes a second"] for row in plain_rows), default=math.nan)
 
-    for stage in (paper.prior, unattacked.prior, paper.posterior, unattacked.posterior):
+    for stage in (paper.prior, unattacked.prior, posterior_of(paper), posterior_of(unattacked)):
         timing = partial(bench.time_training, stage)
         record(TRAINING, {"work": _work_label(stage), "precision": "default"}, timing)
     record(TRAINING, {"work": "PGD", "precision": "default"}, partial(bench.time_attack, paper))
 
     for method, precision in product(CERTIFIER_PRESETS, PRECISIONS):
-        timing = partial(bench.time_certifier, plan.run(method), precision, plain_rate)
+        timing = partial(bench.time_certifier, Run.of(plan.run(method)), precision, plain_rate)
         record(VOTING, {"certifier": method, "precision": precision}, timing)
 
     for precision in PRECISIONS:
-        timing = partial(bench.time_training, paper.posterior, precision)
-        record(TRAINING, {"work": _work_label(paper.posterior), "precision": precision}, timing)
+        timing = partial(bench.time_training, posterior_of(paper), precision)
+        record(TRAINING, {"work": _work_label(posterior_of(paper)), "precision": precision}, timing)
 
 
 def forecast_figures(findings: Findings, size: Size) -> None:
@@ -136,9 +138,9 @@ class _Bench:
         self.device = choose_device()
         self.images, self.labels = stand_in_images(data, size.images)
 
-    def time_plain_loop(self, run: AnyStage, batch: int) -> Json:
+    def time_plain_loop(self, run: Run, batch: int) -> Json:
         """Return {"votes a second": …} for a plain CERTIFY loop with the run's votes, at this batch size."""
-        shape, settings = self.images.shape[1:], dict(run.find(TrialSettings).settings)
+        shape, settings = self.images.shape[1:], dict(run.trial_settings)
         network = plain_network(architecture(self.network_name, shape), shape, CLASSES).to(self.device)
         image = unit_range(to_device(self.images[0], self.device))
         selection_votes, votes = settings["selection_votes"], settings["votes"]
@@ -151,7 +153,7 @@ class _Bench:
 
         return {"votes a second": passes_per_second(certify, self.size.seconds_per_timing)}
 
-    def time_certifier(self, run: AnyStage, precision: Precision, plain_rate: float) -> Json:
+    def time_certifier(self, run: Run, precision: Precision, plain_rate: float) -> Json:
         """Time the run's certifier, and return its votes a second and their ratio to `plain_rate`.
 
         Further columns describe the voter's start-up and batches, and the trials that were timed.
@@ -159,8 +161,8 @@ class _Bench:
         """
         network, labels = untrained_network(self.size, self.data), np.zeros_like(self.labels)
         list(network.parameters())[-1].data[0] = 1000
-        posterior = Posterior(network, run.posterior.settings.std).requires_grad_(False)
-        settings = run.find(TrialSettings).settings
+        posterior = Posterior(network, posterior_of(run).settings.std).requires_grad_(False)
+        settings = run.trial_settings
         certifier = planned_certifier(settings, STREAM, len(labels), self.images.shape[1:])
         start = perf_counter()
         voter = fastest_voter(posterior, self.images, self.device, precision, certifier)
@@ -202,9 +204,9 @@ class _Bench:
 
         return {"passes a second": passes_per_second(take_steps, self.size.seconds_per_timing)}
 
-    def time_attack(self, run: AnyStage) -> Json:
+    def time_attack(self, run: Run) -> Json:
         """Return {"passes a second": …} for PGD against one draw from an untrained posterior."""
-        posterior = Posterior(untrained_network(self.size, self.data), run.posterior.settings.std)
+        posterior = Posterior(untrained_network(self.size, self.data), posterior_of(run).settings.std)
         posterior.to(self.device).requires_grad_(False)
         forward = partial(posterior, weights=posterior.sample())
         images = unit_range(to_device(self.images[:ATTACKED_AT_ONCE], self.device))

@@ -6,8 +6,8 @@ import studies
 from scipy.stats import beta, binom
 
 import pacsmooth
+from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.per_class import class_bounds
-from pacsmooth.certifying.played import Played
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.cli import main
@@ -31,7 +31,7 @@ def test_each_bound_covers_its_own_class(holdout, dealt):
         certifier.task = Task(1, (0,), 600, holdout, labels=labels if dealt else None)
         examples = certifier.examples(trials, Stream((repeat,)))
         rows = np.column_stack([trials, examples, 16 * is_right[examples]])
-        played = Played.of("sequential", certifier, rows, labels)
+        played = TrialCounts.of("sequential", certifier, rows, labels)
         found = class_bounds(played, "abc", None if holdout else 0, Claim(deltas), share=1)
         bounds.append([each.bound[0] for each in found])
         assert not holdout or len(set(examples)) == 150

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from scipy.stats import binom, chisquare, norm
 
-from pacsmooth.certifying.certificate import PixelSpace
 from pacsmooth.certifying.core import Evidence, Subject, certificate_of, unless_contradicted
+from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.majority import Majority, MajoritySettings
-from pacsmooth.certifying.played import Played
 from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.records import PixelSpace
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_both_readings
 from pacsmooth.data.groups.groups import Groups, joined
@@ -42,7 +42,7 @@ def played(certifier, distances, rng, labels=None):
     examples = trials if certifier.task.holdout else rng.integers(len(distances), size=len(trials))
     right = norm.cdf(distances[examples] / SIGMA)
     counts = certifier.play(trials, lambda positions, votes: rng.binomial(votes, right[positions]))
-    return Played.of("sequential", certifier, np.column_stack([trials, examples, counts]), labels)
+    return TrialCounts.of("sequential", certifier, np.column_stack([trials, examples, counts]), labels)
 
 
 def assert_covers(misses):
@@ -91,7 +91,7 @@ def both_readings(route, groups, settings, is_lost, rng, held_back=0):
         return certifier.play(trials, lambda positions, votes: rng.binomial(votes, right[positions]))
 
     rows, own_rows = run_both_readings(certifier, np.arange(certifier.total), readings, cast)
-    trials = Played.of("sequential", certifier, rows, None).with_reading_by_image(
+    trials = TrialCounts.of("sequential", certifier, rows, None).with_reading_by_image(
         readings, own_rows, np.zeros(count)
     )
     evidence, claim = Evidence(replace(trials, labels=None)), CLAIM
@@ -206,7 +206,9 @@ def test_a_whole_curve():
     for _ in range(150):
         # As if each trial had endless votes, which is the worst case for the bound.
         losses = (rng.random(n)[:, None] < risk).sum(axis=0).tolist()
-        trials = Played("sequential", certifier, np.zeros((0, 2 + len(certifier.columns)), int), None, losses)
+        trials = TrialCounts(
+            "sequential", certifier, np.zeros((0, 2 + len(certifier.columns)), int), None, losses
+        )
         misses.append((certificate_of(Evidence(trials), CLAIM, SUBJECT).bound < risk).any())
     assert_covers(misses)
 

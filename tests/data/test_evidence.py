@@ -11,10 +11,10 @@ from pictures import noisier, photos, to_bytes
 from scipy.ndimage import gaussian_filter
 from studies import convert
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.groups.copies import copy_groups
 from pacsmooth.data.groups.grouping import Grouping
 from pacsmooth.data.groups.groups import GROUPS, Groups, joined
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.tables.table import Column, Roles, group_noun, ids_in_name
 
 SEEDED = settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import studies
 import torch
+from forks.environment import ON_LINUX
 from PIL import Image
 from torch import nn
 
@@ -154,7 +155,8 @@ def saved_work(_):
 
 
 @pytest.mark.parametrize("read", [stored_data, image_file, weights_file, saved_work])
-def test_a_lack_of_memory_is_not_taken_for_damage_and_is_retried(read, monkeypatch, caplog):
+def test_a_lack_of_memory_is_not_taken_for_damage_and_is_retried(read, monkeypatch, caplog, needs):
+    needs(ON_LINUX or read not in (stored_data, saved_work), "needs Linux")
     with pytest.raises(SystemExit) as end, short_errors():
         read(monkeypatch)
     assert caplog.messages[-1].startswith("Error: out of memory.")

@@ -319,5 +319,5 @@ def test_a_run_starts_from_a_checkpoint_and_certifies_on_the_unseen_part_alone(t
     split, found = artifacts.split(store, stage), studies.certificate(tmp_path, "tuned")
     assert (split["share"].tolist(), split["sample"].min() >= 200) == (list(range(200)), True)
     assert (found["n"], found["test"], found["bound"][0] < 0.25) == (25, None, True)
-    moved = (read_prior(store, stage.prior)[1].weight - reader[1].weight).abs().max()
+    moved = (read_prior(store, stage.prior).network[1].weight - reader[1].weight).abs().max()
     assert 0 < moved < 1e-3

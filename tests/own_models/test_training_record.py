@@ -13,10 +13,11 @@ import torch
 from PIL import Image
 
 import pacsmooth
-from pacsmooth.data.images.scan import image_digest
+from pacsmooth.data.images.chunks import image_digest
 from pacsmooth.runs.folder import open_run
 from pacsmooth.runtime.arrays import read_arrays
 from pacsmooth.store import artifacts, samples
+from pacsmooth.store.run import Run
 
 NET = """
 from torch import nn
@@ -45,7 +46,7 @@ def build(name, **changes):
     """The run's certificate, and the photos in its share, its samples and its test curve."""
     studies.save_config(Path(), {"sources": {"own": "data.npz"}, "runs": {name: RUN | changes}})
     store, run = studies.build(Path.cwd(), name)
-    data, sample = artifacts.dataset(store, run), samples.read_sample(store, samples.sample_stage(run))
+    data, sample = artifacts.dataset(store, run), samples.read_sample(store, Run.of(run).sample)
     numbers = {image.tobytes(): number for number, image in enumerate(PHOTOS)}
     parts = {"share": artifacts.split(store, run)["share"], "test": sample.test, "by_group": sample.examples}
     parts["by_image"] = sample.overall.by_image
@@ -200,7 +201,7 @@ def train(name, images, **changes):
 
 def sample_in(folder):
     store, run, _ = open_run(Path(folder))
-    return samples.read_sample(store, samples.sample_stage(run))
+    return samples.read_sample(store, run.sample)
 
 
 def with_black_frames(seed):

@@ -10,6 +10,7 @@ import torch
 import pacsmooth
 from pacsmooth.jobs.job import build_as_planned, step_of
 from pacsmooth.steps.networks import read_model, read_prior
+from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 
 AWKWARD = """
@@ -89,16 +90,16 @@ def test_only_the_gaussian_learns_from_the_sample(awkward):
     folder, store, run = awkward
     prior, posterior = (
         read_prior(store, run.prior, folder),
-        read_model(store, run.posterior, folder),
+        read_model(store, Run.of(run).posterior, folder),
     )
     assert 0 < posterior.exact_kl() == pytest.approx(studies.certificate(folder, "own")["kl"])
     assert {"frozen.weight", "tied.weight"}.isdisjoint(posterior.shapes)
     # 12 epochs of 5 batches, and none of the posterior's.
-    assert prior.norm.num_batches_tracked == 60
-    torch.testing.assert_close(posterior.network.state_dict(), prior.state_dict(), rtol=0, atol=0)
+    assert prior.network.norm.num_batches_tracked == 60
+    torch.testing.assert_close(posterior.network.state_dict(), prior.network.state_dict(), rtol=0, atol=0)
 
     images, weights = torch.rand(2, 3, 12, 12), posterior.sample()
-    prior.load_state_dict(posterior.named(weights), strict=False)
+    prior.network.load_state_dict(posterior.named(weights), strict=False)
     torch.testing.assert_close(posterior(images, weights), prior(images))
 
 
@@ -113,7 +114,9 @@ def test_an_edit_changes_the_stage_and_a_move_does_not(awkward, tmp_path, file):
         (moved / file).write_text(original.replace("64", "32").replace("relu", "tanh"))
         assert studies.plan_of(moved).run("own").prior.id != run.prior.id
         with pytest.raises(ValueError, match="model net:Net has changed"):
-            build_as_planned(Store(moved / "results/store"), run.posterior, step_of(run.posterior))
+            build_as_planned(
+                Store(moved / "results/store"), Run.of(run).posterior, step_of(Run.of(run).posterior)
+            )
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from pacsmooth.runtime.checkpoint import INTERVAL_VARIABLE, Checkpoint
 from pacsmooth.runtime.errors import Stopped
 from pacsmooth.runtime.files import hash_json, read_json, write_json
 from pacsmooth.steps import networks
-from pacsmooth.steps.precisions import MIXED_NOTE
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
@@ -95,7 +94,8 @@ def test_a_mixed_run_names_both_precisions_and_replays_the_shards_at_hand(study,
     certificate = run_on_a_card(study, lambda shard: (shard.subset, shard.shard) == ("sample", 0))
     assert recorded(study) == ["float32", "tf32"]
     assert (certificate["precision"], certificate["holdout"]["precision"]) == ("float32 and tf32", "float32")
-    assert MIXED_NOTE in certificate["notes"]
+    assert "mixed_precision" in [note["code"] for note in certificate["note_codes"]]
+    assert any("`precision: float32`" in note for note in certificate["notes"])
     # Twenty are all of the other shard's trials, and all of the hold-out ones.
     printed = command("verify", study / RUN, "--replay", 20)
     assert "ok: 40 trials" in printed

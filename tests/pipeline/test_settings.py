@@ -2,7 +2,7 @@ import pytest
 
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.steps.certifiers import certifier_class
+from pacsmooth.steps.design import certifier_class
 
 
 def deltas(run):

@@ -15,7 +15,7 @@ from pacsmooth.planning.cost import inspection as planned_inspection
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.store.run import Run
 
 NETWORKS = """
 from torch import nn
@@ -61,7 +61,7 @@ def planned(source="bars.npz", name="own", **run):
 
 
 def shards(**run):
-    return planned(**run).find(TrialSettings).settings.shards
+    return Run.of(planned(**run)).trial_settings.shards
 
 
 def test_shards_follow_the_networks_operations(looks):
@@ -90,7 +90,7 @@ def test_all_of_a_folder_counts_if_the_model_saw_none_of_it(looks):
 
 def test_a_copy_of_the_study_plans_the_same_ids_with_no_memory_of_the_look(tmp_path, monkeypatch):
     first = planned(model="nets:large", **PAC_BAYES)
-    assert first.find(TrialSettings).settings.shards == 8
+    assert Run.of(first).trial_settings.shards == 8
     copy = shutil.copytree(".", tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake", "copy"))
     monkeypatch.chdir(copy)
     monkeypatch.setattr(planned_inspection, "_inspect", inspection.inspect)
@@ -135,7 +135,7 @@ def test_a_pattern_that_matches_no_weight_is_refused_in_planning(looks, run, rig
     def plan_with(pattern):
         return planned(**run | {"prior": run.get("prior", {}) | {"layer_std": {pattern: 0.1}}})
 
-    assert plan_with(right).posterior.settings.layer_std == {right: 0.1}
+    assert Run.of(plan_with(right)).posterior.settings.layer_std == {right: 0.1}
     with pytest.raises(InputError, match="matches no weight"):
         plan_with(wrong)
     assert len(looks) == 1

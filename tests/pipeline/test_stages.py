@@ -12,6 +12,7 @@ from pacsmooth.jobs.job import step_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import Split
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import Run
 
 
 def content(store, stage, name):
@@ -41,7 +42,7 @@ def test_the_prior_never_sees_s(tmp_path):
         return (
             artifacts.split(store, run),
             weights,
-            content(store, run.posterior, artifacts.POSTERIOR),
+            content(store, Run.of(run).posterior, artifacts.POSTERIOR),
         )
 
     split, prior, posterior = trained(tmp_path / "a", np.arange(0))

@@ -10,6 +10,7 @@ from studies import build, certificate, first_of, plan_of, write_config
 import pacsmooth
 from pacsmooth.stats.inequalities import GRID
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import Run
 
 IDEAS = """
 import json, math, pathlib
@@ -132,11 +133,11 @@ def test_widths_by_layer_reach_the_kl_and_the_draws_and_an_objective_reads_the_l
     posterior = pacsmooth.load(RUN)._model
     layers = posterior.layers()
     assert {layer.prior_std for name, layer in layers.items() if name.startswith("head")} == {0.05}
-    assert next(iter(layers.values())).prior_std == pytest.approx(run.posterior.settings.std / 5)
+    assert next(iter(layers.values())).prior_std == pytest.approx(Run.of(run).posterior.settings.std / 5)
     assert certificate(study, "mnist")["kl"] == pytest.approx(
         sum(each.kl.item() for each in layers.values()), rel=1e-3
     )
-    draw, ratio = artifacts.shipped_draw(store, run.posterior)
+    draw, ratio = artifacts.shipped_draw(store, Run.of(run).posterior)
     expected = sum(
         (
             norm.logpdf(draw[name], each.mean, each.std)

@@ -15,6 +15,7 @@ from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
 from pacsmooth.steps.bound import compute_certificate
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import certification_of
 
 
 @pytest.fixture
@@ -57,7 +58,7 @@ def edit_counts(run, change):
 def forge_hashes(run):
     store, stage, _ = open_run(run)
     files = {}
-    for each in stage.parents[0].line():
+    for each in stage.steps:
         record = read_json(path := store.folder(each) / "record.json")
         del record["digest"]
         record["files"] |= {
@@ -179,7 +180,7 @@ def test_only_a_replay_catches_counts_forged_throughout(run, refusal, built_stud
     alter_votes(run)
     forge_hashes(run)
     store, stage, _ = open_run(run)
-    forged = labelled(store, stage, compute_certificate(store, stage.parents[0]))
+    forged = labelled(store, stage, compute_certificate(store, stage))
     forged.save(run / "certificate.json")
     pacsmooth.write_report(forged, run / "report.html")
     main(["verify", str(run)])
@@ -204,7 +205,7 @@ def test_a_replay_catches_looks_invented_after_a_trial_gave_up(study, capsys):
     edit_counts(run, all_right_from_then_on)
     forge_hashes(run)
     store, stage, honest = open_run(run)
-    forged = labelled(store, stage, compute_certificate(store, stage.parents[0]))
+    forged = labelled(store, stage, compute_certificate(store, stage))
     assert forged.bound[0] < honest.bound[0]
     forged.save(run / "certificate.json")
     pacsmooth.write_report(forged, run / "report.html")
@@ -216,12 +217,10 @@ def test_a_replay_catches_looks_invented_after_a_trial_gave_up(study, capsys):
 def test_the_kl_of_one_posterior_cannot_serve_the_counts_of_another(study):
     _, trained = build(study, "mnist")
     write_config(study, posterior={"epochs": 0})
-    store, untrained = build(study, "mnist")
+    _, untrained = build(study, "mnist")
     bound = trained.parents[0]
     with pytest.raises(ValueError, match="does not stem from"):
-        compute_certificate(
-            store, replace(bound, parents=(untrained.parents[0].parents[1], bound.parents[0]))
-        )
+        certification_of(replace(bound, parents=(untrained.parents[0].parents[1], bound.parents[0])))
 
 
 def test_shards_of_two_different_cuts_are_refused(study):
@@ -235,7 +234,7 @@ def test_shards_of_two_different_cuts_are_refused(study):
         store.write_settings(shard)
         store.build(shard, step_of(shard))
     with pytest.raises(ValueError, match="missing or repeated"):
-        compute_certificate(store, replace(run.parents[0], parents=shards))
+        compute_certificate(store, certification_of(replace(run.parents[0], parents=shards)))
 
 
 def test_a_replay_counts_only_the_trials_that_ran(built_study, capsys):

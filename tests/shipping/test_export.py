@@ -25,6 +25,7 @@ from pacsmooth.runtime.arrays import read_arrays
 from pacsmooth.runtime.console import Progress
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import Run
 
 RUN = "results/runs/mnist"
 OWN_NETWORK = """
@@ -131,7 +132,7 @@ def test_a_claim_that_was_added_is_refused(received, command):
 
 def test_a_decoy_beside_the_bound_is_refused(received, command):
     store, export, _ = open_run(received)
-    store.write_settings(forged := replace(export, parents=(export.weights, *export.parents)))
+    store.write_settings(forged := replace(export.stage, parents=(export.weights, export.bound)))
     result = read(received)
     result["provenance"]["stage"] = forged.id
     (received / "certificate.json").write_text(json.dumps(result))
@@ -163,7 +164,7 @@ def test_a_draw_pays_its_own_log_ratio(study, command):
     command("verify", study / "a", "--replay", "--data", study / "bars.npz")
 
     result, prior = read(study / "a"), read_arrays(store.file(run.prior, artifacts.WEIGHTS))
-    gaussian = read_arrays(store.file(run.posterior, artifacts.POSTERIOR))
+    gaussian = read_arrays(store.file(Run.of(run).posterior, artifacts.POSTERIOR))
     shipped = [
         onnx.numpy_helper.to_array(each) for each in onnx.load(study / "a/model.onnx").graph.initializer
     ]
@@ -191,7 +192,7 @@ def test_int8_is_calibrated_without_the_certified_examples(study, tmp_path, comm
     assert np.array_equal(answers(first, studies.bars(9)[0], 15)[1], studies.bars(9)[1])
 
     data, (store, run, _) = dict(np.load(study / "bars.npz")), open_run(study / RUN)
-    data["x_train"][artifacts.split(store, run)["sample"]] //= 2
+    data["x_train"][artifacts.split(store, run.prior)["sample"]] //= 2
     np.savez(study / "bars.npz", **data)
     studies.build(study, "mnist")
     command("export", study / RUN, "--int8", "--out", second := tmp_path / "second")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
+from forks.environment import ON_LINUX
 from onnx import TensorProto, helper
 from PIL import ExifTags, Image
 from scipy.stats import kstest, norm
@@ -179,7 +180,8 @@ def test_threads_answer_as_often_as_the_closed_form_says(tmp_path):
     assert answers.count("right") / 2000 == pytest.approx(3 * p**2 - 2 * p**3, abs=0.055)
 
 
-def test_forks_draw_noise_of_their_own(tmp_path):
+def test_forks_draw_noise_of_their_own(tmp_path, needs):
+    needs(ON_LINUX, "needs Linux")
     ship(tmp_path)
     (tmp_path / "tie.png").write_bytes(two_pixels(9, 9))
     script = """

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from pacsmooth.certifying.certificate import Certificate, Outcomes
-from pacsmooth.certifying.outcomes import MOST_KEPT
-from pacsmooth.runs.differences import are_paired, difference
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.counts import MOST_KEPT
+from pacsmooth.certifying.records import Outcomes
+from pacsmooth.runs.estimates import are_paired, difference
 from pacsmooth.stats.bounds import pac_bayes_bound
 from pacsmooth.stats.intervals import clopper_pearson_upper
 

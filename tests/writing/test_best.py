@@ -13,12 +13,12 @@ from pacsmooth.figures.points import best_among, display_points
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import read_json
-from pacsmooth.settings.stages import BoundSettings, RunSettings
 from pacsmooth.stats.bounds import holdout_bounds
 from pacsmooth.stats.claim import Claim
 from pacsmooth.stats.conversions import average_radius, round_down
-from pacsmooth.steps.joint import joint_bounds, shared_among
+from pacsmooth.steps.bound import joint_bounds, shared_among
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import runs_of
 from pacsmooth.store.stage import Stage
 
 SIGMAS, DELTAS = (0.25, 0.5), (0.001, 0.01)
@@ -171,7 +171,7 @@ def test_runs_of_every_kind_compete_and_their_archive_verifies(sweep, configure,
     configure(runs=runs, tables={"t": {"runs": list(runs), "best_of": "run", "radii": [0]}})
     ((name, cell),), caption = table_of(sweep)
     store, table = build(sweep, "t", "table", plot=False)
-    joint = joint_bounds(table.settings, table.parents_with(RunSettings)).values()
+    joint = joint_bounds(table.settings, runs_of(table)).values()
     bounds = [read_json(store.file(each, artifacts.BOUNDS))["bound"][0] for each in joint]
     own = [certificate(sweep, run)["bound"][0] for run in runs]
     assert all(paid > alone or paid == 1 for paid, alone in zip(bounds, own, strict=True))
@@ -192,11 +192,11 @@ def test_an_archive_whose_best_was_not_paid_for_fails(sweep, configure, command,
     configure(tables={"t": {"figure": "grid", "best_of": "all"}})
     store, _ = build(sweep, "own-sigma-0.5-bound_delta-0.01-seed-0")
     table = plan_of(sweep).named("table", "t")
-    runs = table.parents_with(RunSettings)
-    bound = joint_bounds(table.settings, runs)[runs[-1].id]
+    runs = runs_of(table)
+    bound = joint_bounds(table.settings, runs)[runs[-1].stage.id]
 
     def copy_the_runs_own(store, stage, checkpoint):
-        unpaid = store.file(runs[-1].find(BoundSettings), artifacts.BOUNDS).read_bytes()
+        unpaid = store.file(runs[-1].bound, artifacts.BOUNDS).read_bytes()
         (store.folder(stage) / artifacts.BOUNDS).write_bytes(unpaid)
         return {}
 

@@ -27,7 +27,7 @@ def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -
     own = np.isin(draws, own_draws)
     withstood = np.zeros(len(chosen), np.int64)
     if not artifacts.diverged(store, stage):
-        model = read_model(store, stage.parents[0]).to(device).requires_grad_(False)
+        model = read_model(store, stage.weights).to(device).requires_grad_(False)
         saved = checkpoint.load() or {"withstood": withstood, "done": np.array(0)}
         withstood, first = saved["withstood"], int(saved["done"])
         progress = Progress(stage.id, len(own_draws), first)

@@ -7,12 +7,13 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import BoundSettings
 from pacsmooth.steps.bound import compute_certificate
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import certification_of
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def bound(store: Store, stage: Stage[BoundSettings], checkpoint: Checkpoint) -> Json:
-    certificate = compute_certificate(store, stage)
+    certificate = compute_certificate(store, certification_of(stage))
     if certificate.withheld:
         log.warning(f"Warning: the bound is withheld. {certificate.withheld}")
     certificate.save(store.folder(stage) / artifacts.BOUNDS)

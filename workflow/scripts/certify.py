@@ -14,10 +14,9 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import log
 from pacsmooth.runtime.files import Json, write_json
 from pacsmooth.settings.stages import GivenPriorSettings, TrialSettings
-from pacsmooth.steps.certifiers import design_record
-from pacsmooth.steps.counts import stored_certifier
+from pacsmooth.steps.counts import joined_precisions, stored_certifier
+from pacsmooth.steps.design import design_record
 from pacsmooth.steps.networks import job_device, read_model, votes_on_gpu
-from pacsmooth.steps.precisions import named_together
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -39,19 +38,20 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     def cast(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
         if artifacts.diverged(store, stage) or not len(trials):
             return np.full((len(trials), len(certifier.columns)), -1)
-        model = read_model(store, stage.parents[0])
+        model = read_model(store, stage.weights)
         voter = fastest_voter(model, both.images, device, settings.precision, certifier)
         notes = [voter.engine.note]
-        if stage.parents[0].has(GivenPriorSettings) and not (settings.shard or settings.by_class):
+        if stage.weights.has(GivenPriorSettings) and not (settings.shard or settings.by_class):
             notes.append(collapse_warning(model, examples.images, examples.labels, settings.sigma, device))
         facts.update(engine=voter.engine.name, notes=list(filter(None, notes)))
-        for note in filter(None, [*notes, None if settings.shard else unreachable_note(certifier)]):
+        unreachable = None if settings.shard else unreachable_note(certifier)
+        for note in filter(None, [*notes, unreachable and unreachable.text()]):
             log.warning(f"Warning: {note}")
         with checkpoint.on_signals():
             counts = run_trials(
                 certifier, trials, voter, both.labels, stage.stream, checkpoint, stage.id, images
             )
-        facts["precision"] = named_together(voter.precisions_used)
+        facts["precision"] = joined_precisions(voter.precisions_used)
         if device != CPU:
             facts["arrangement"] = {"batch_size": voter.batch_size, "channels_last": voter.channels_last}
         return counts

@@ -3,15 +3,16 @@
 from pacsmooth.jobs.job import publish_output
 from pacsmooth.runs.results import runs_table
 from pacsmooth.runtime.files import to_csv, write_bytes
-from pacsmooth.settings.stages import ResultsSettings, RunSettings
+from pacsmooth.settings.stages import ResultsSettings
 from pacsmooth.store import outputs
+from pacsmooth.store.run import runs_of
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def collect_runs(store: Store, stage: Stage[ResultsSettings]) -> None:
     (csv,) = outputs.paths(stage)
-    write_bytes(csv, to_csv(runs_table(store, stage.parents_with(RunSettings))).encode())
+    write_bytes(csv, to_csv(runs_table(store, runs_of(stage))).encode())
 
 
 if __name__ == "__main__":

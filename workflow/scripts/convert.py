@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import torch
 
-from pacsmooth.certifying.notes import ENLARGED
+from pacsmooth.certifying.wording import sentence
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU, generator, to_device, unit_range
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
@@ -28,12 +28,12 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
     if artifacts.diverged(store, stage):
         raise InputError("Training diverged, so there is no network to export. Lower the learning rate.")
     if was_enlarged(stage.data.settings, stage.data.context.get("path", "")):
-        raise InputError(f"This run is not exported. {ENLARGED}")
+        raise InputError(f"This run is not exported. {sentence('enlarged')}")
     settings, data = stage.settings, artifacts.description(store, stage)
     prior = read_prior(store, stage.prior)
     function, interface = PureNetwork(prior), prior.interface
-    if stage.parents[0].has(PosteriorSettings):
-        draw, _ = artifacts.shipped_draw(store, stage.posterior)
+    if stage.weights.has(PosteriorSettings):
+        draw, _ = artifacts.shipped_draw(store, stage.weights)
         function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))
     noisy = _noisy_images_outside_sample(store, stage)
     try:

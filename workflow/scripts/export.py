@@ -7,14 +7,16 @@ from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.stages import ExportSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.locks import in_use
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def export(store: Store, stage: Stage[ExportSettings]) -> None:
-    check_not_withheld(run_certificate(store, stage), "the exported file")
+    run = Run.of(stage)
+    check_not_withheld(run_certificate(store, run), "the exported file")
     with in_use(file := outputs.paths(stage)[0]):
-        write_result(store, stage, file)
+        write_result(store, run, file)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ from pacsmooth.jobs.job import publish_output
 from pacsmooth.reports.companions import write_result
 from pacsmooth.settings.stages import RunSettings
 from pacsmooth.store import outputs
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
-def export_run(store: Store, run: Stage[RunSettings]) -> None:
-    write_result(store, run, outputs.paths(run)[0])
+def export_run(store: Store, stage: Stage[RunSettings]) -> None:
+    write_result(store, Run.of(stage), outputs.paths(stage)[0])
 
 
 if __name__ == "__main__":

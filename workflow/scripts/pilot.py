@@ -8,7 +8,7 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import PilotSettings
-from pacsmooth.steps.certifiers import planned_certifier
+from pacsmooth.steps.design import planned_certifier
 from pacsmooth.steps.networks import job_device, read_model, votes_on_gpu
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.stage import Stage
@@ -34,7 +34,7 @@ def pilot(store: Store, stage: Stage[PilotSettings], checkpoint: Checkpoint) -> 
                 "A budget needs examples for its pilot. Set spared_examples, with `unseen: test`."
             )
         examples = artifacts.examples(artifacts.dataset(store, stage), indices)
-        model = read_model(store, stage.parents[0])
+        model = read_model(store, stage.weights)
         voter = fastest_voter(model, examples.images, device, settings.precision, planned)
         chosen = spend(stage.settings.budget, planned, voter, examples.labels)
     return artifacts.write_pilot(store, stage, chosen)

@@ -9,7 +9,7 @@ from pacsmooth.jobs.job import run_preflight
 from pacsmooth.jobs.preflight.checks import Agreement, check_file_system
 from pacsmooth.jobs.preflight.rehearsal import Rehearsal
 from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.planning.cost.rates import activity_of, entry, network_of, uses_posterior
+from pacsmooth.planning.cost.rates import activity_of, entry, network_of, posterior_used_by
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.stages import LearnedPriorSettings
@@ -37,7 +37,7 @@ def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[st
 def rehearse(store: Store, stages: list[AnyStage]) -> dict[str, float]:
     """These stages share a network. It is timed only on the device that they will use."""
     device, data = job_device(Checkpoint(), runs_on_gpu(stages[0])), artifacts.dataset(store, stages[0])
-    is_trained = any(stage.has(LearnedPriorSettings) or uses_posterior(stage) for stage in stages)
+    is_trained = any(stage.has(LearnedPriorSettings) or posterior_used_by(stage) for stage in stages)
     network, _ = (checked_network if is_trained else starting_network)(store, stages[0].prior, data)
     rehearsal = Rehearsal(network, data.preprocessing.shape, len(data.labels), device)
     if device != CPU:

@@ -4,9 +4,8 @@ import copy
 import hashlib
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -16,21 +15,16 @@ from torch.utils.data import DataLoader, Dataset
 from pacsmooth.api.arguments import Arguments, checked_arguments
 from pacsmooth.api.examples import as_examples, on_host
 from pacsmooth.certifying.budget import spend
-from pacsmooth.certifying.certificate import Certificate, Counting, LeftOutImage, PixelSpace
-from pacsmooth.certifying.core import Evidence, Subject, certificate_of
-from pacsmooth.certifying.inequality_choice import inequality_named
-from pacsmooth.certifying.majority import Majority, MajoritySettings, sequential_method
-from pacsmooth.certifying.notes import UNSEEN, left_out_note, unreachable_note, unread_note
-from pacsmooth.certifying.played import Played
-from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.certificate import Certificate, with_notes
+from pacsmooth.certifying.core import Evidence, Subject, certificate_of, inequality_named
+from pacsmooth.certifying.counts import TrialCounts
+from pacsmooth.certifying.majority import MajoritySettings, sequential_method
+from pacsmooth.certifying.notes import left_out_note, unreachable_note, unread_note
+from pacsmooth.certifying.records import Counting, LeftOutImage, Note, PixelSpace
 from pacsmooth.certifying.sequential import (
-    DEFAULT_TRIALS,
     Scheduled,
-    Sequential,
     SequentialSettings,
-    at_most,
     spared_for_pilot,
-    trials_for_classes,
 )
 from pacsmooth.certifying.trials import run_both_readings, run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
@@ -53,11 +47,13 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.runtime.streams import trial_stream
 from pacsmooth.settings.choices import INEQUALITIES
-from pacsmooth.settings.fields import Norm, Precision
+from pacsmooth.settings.fields import Norm, Precision, Section
 from pacsmooth.settings.split import Split
-from pacsmooth.stats.claim import Claim
-from pacsmooth.stats.conversions import l2_radii
+from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.settings.stored import explicit
+from pacsmooth.stats.claim import Claim, divide_delta
 from pacsmooth.stats.inequalities import Formula, Inequality
+from pacsmooth.steps.design import design_trials, number_of_trials, planned_certifier
 
 
 def certify(
@@ -126,27 +122,32 @@ def certify(
     is_holdout = not isinstance(model, Posterior)
     claim = _claim(arguments, is_holdout, inequality)
     related = grouping.with_evidence(pixels, copies).groups(pixels, copies)
-    sample, spared = _sample(related, truth, arguments, is_holdout)
-    n, radii_in_l2 = len(sample.examples), l2_radii(arguments.radii, arguments.norm, pixels[0].size)
-    task = Task(arguments.sigma, radii_in_l2, n, is_holdout, trial_stream(arguments.seed), shuffled=True)
-    trials = arguments.trials or at_most(DEFAULT_TRIALS, n, is_holdout)
-    certifier = _certifier(arguments, task, {"trials": trials})
+    sample, reserved = _sample(related, truth, arguments, is_holdout)
+    count = number_of_trials(arguments.trials, len(sample.examples), is_holdout)
+    settings, shape = _trial_settings(arguments, is_holdout, count), pixels.shape[1:]
 
-    device = device_for(model)
+    def certifier_for(settings: TrialSettings, readings: Readings) -> Scheduled[Any]:
+        stream, labels = trial_stream(arguments.seed, settings.by_class), truth[readings.by_group]
+        return cast(
+            Scheduled[Any], planned_certifier(settings, stream, len(labels), shape, labels, shuffled=True)
+        )
+
+    certifier, device = certifier_for(settings, sample.overall), device_for(model)
     model, kl, caveats = _checked_copy(model, pixels, truth, arguments, device)
     voter = fastest_voter(model, pixels, device, arguments.precision, certifier)
-    caveats += filter(None, [voter.engine.note])
-    for warning in filter(None, (*caveats, unreachable_note(certifier))):
-        warnings.warn(warning, stacklevel=2)
+    caveats.append(voter.engine.note)
+    for caveat in filter(None, (*caveats, unreachable_note(certifier))):
+        warnings.warn(caveat if isinstance(caveat, str) else caveat.text(), stacklevel=2)
     if arguments.minutes or arguments.passes:
-        pilot = spared if is_holdout else sample.examples
-        chosen = spend(arguments, _certifier(arguments, task, {"trials": 1}), voter.on(pilot), truth[pilot])
-        certifier = _certifier(arguments, task, chosen)
+        pilot = reserved if is_holdout else sample.examples
+        planned = certifier_for(settings.model_copy(update={"trials": 1}), sample.overall)
+        chosen = spend(arguments, planned, voter.on(pilot), truth[pilot])
+        certifier = certifier_for(settings.model_copy(update=chosen), sample.overall)
 
-    main, by_class = _play(certifier, voter, sample.overall, truth), None
+    main, by_class = _run_all_trials(certifier, voter, sample.overall, truth), None
     if arguments.per_class:
-        dealing = _by_class(arguments, certifier, truth[sample.by_class.by_group])
-        by_class = _play(dealing, voter, sample.by_class, truth)
+        dealt = _trial_settings(arguments, is_holdout, certifier.total, by_class=True)
+        by_class = _run_all_trials(certifier_for(dealt, sample.by_class), voter, sample.by_class, truth)
     subject = Subject(
         origin="outside",
         classes=list(map(str, range(truth.max() + 1))),
@@ -165,13 +166,13 @@ def certify(
     hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
     provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
     provenance |= {"engines": [voter.engine.name], "code": _fingerprint(), "commits": commits()}
-    caveats += filter(None, [left_out_note(sample.reasons, "`left_out`")])
+    caveats.append(left_out_note(sample.reasons, "`left_out`"))
     if related.is_tested:
         caveats.append(
             related.summary.partition(" If they")[0] + ' If they are not related, pass groups="none".'
         )
-    return certificate.but(
-        notes=[*caveats, *certificate.notes, UNSEEN.format("the model" if is_holdout else "the prior")],
+    unseen = Note.of("unseen_by.model" if is_holdout else "unseen_by.prior")
+    return with_notes(certificate, [*caveats, *certificate.note_codes, unseen]).but(
         left_out=[
             LeftOutImage(image=each.example, reason=each.reason, because_of=each.because_of)
             for each in sample.left_out
@@ -207,8 +208,7 @@ def _claim(arguments: Arguments, is_holdout: bool, given: str | Formula) -> Clai
     else:
         INEQUALITIES.check(given)
         inequality = inequality_named(given, arguments.catoni_c)
-    delta = round(1 - arguments.confidence, 15)
-    deltas = {"delta": delta} if is_holdout else {"delta": delta / 3, "delta_sampling": 2 * delta / 3}
+    deltas = divide_delta(1 - arguments.confidence, is_holdout)
     return Claim(deltas, "all" if arguments.simultaneous else "each", inequality=inequality)
 
 
@@ -218,7 +218,7 @@ def _plain(value: Any) -> Any:
 
 def _checked_copy(
     model: nn.Module, pixels: np.ndarray, labels: np.ndarray, arguments: Arguments, device: torch.device
-) -> tuple[nn.Module, float | None, list[str]]:
+) -> tuple[nn.Module, float | None, list[Note | str | None]]:
     """Return a checked copy of the model, ready to vote, with its KL if it is a posterior, and any notes."""
     shape, classes = pixels.shape[1:], int(labels.max()) + 1
     advice = "number the labels as the model does"
@@ -229,47 +229,53 @@ def _checked_copy(
         if steps := steps_before_network(spec):
             posterior._prepend_steps(steps)
         kl, unread = posterior.exact_kl(), unread_note(check_posterior(posterior, pixels, classes, device))
-        return posterior, kl, [unread] if unread else []
+        return posterior, kl, [unread]
     network, notes = prepare_network(
         _private_copy(model), spec, is_fixed=True, check_on=Examples(pixels, labels), device=device
     )
     collapse = collapse_warning(network, pixels, labels, arguments.sigma, device)
-    return network, None, [*notes, collapse] if collapse else notes
+    return network, None, [*notes, collapse]
 
 
-def _play(certifier: Scheduled[Any], voter: Voter, readings: Readings, labels: np.ndarray) -> Played:
-    def cast(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
+def _trial_settings(
+    arguments: Arguments, is_holdout: bool, count: int, by_class: bool = False
+) -> TrialSettings:
+    """Return the settings of `count` trials as the arguments ask for them, designed as in the workflow."""
+    schedule: Json = {"alpha": arguments.alpha, "max_votes": arguments.max_votes, "trials": count}
+    own: Section = SequentialSettings(**schedule)
+    if arguments.votes:
+        own = MajoritySettings(**schedule, classifier_votes=arguments.votes, attempts=arguments.attempts)
+    return design_trials(
+        TrialSettings,
+        explicit(own),
+        count if by_class else None,
+        subset="holdout" if is_holdout else "sample",
+        by_class=by_class,
+        method=sequential_method(arguments.votes),
+        **arguments.model_dump(include={"sigma", "radii", "norm", "precision"}),
+    )
+
+
+def _run_all_trials(
+    certifier: Scheduled[Any], voter: Voter, readings: Readings, labels: np.ndarray
+) -> TrialCounts:
+    """Run every trial of a certifier, by group and by image. `labels` are those of all the images."""
+
+    def cast_votes(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
         both, stream = readings.both, certifier.task.stream
         return run_trials(
             certifier, trials, voter.on(both), labels[both], stream, Checkpoint(), examples=images
         )
 
-    rows, own_rows = run_both_readings(certifier, np.arange(certifier.total), readings, cast)
-    played = Played.of(
-        sequential_method(certifier.classifier_votes), certifier, rows, labels[readings.by_group]
-    )
-    return played.with_reading_by_image(readings, own_rows, labels)
-
-
-def _by_class(arguments: Arguments, overall: Scheduled[Any], labels: np.ndarray) -> Scheduled[Any]:
-    task = replace(overall.task, n=len(labels), stream=trial_stream(arguments.seed, True), labels=labels)
-    trials = trials_for_classes(overall.total, labels)
-    size = {"trials": at_most(trials, task.n, task.holdout)}
-    return _certifier(arguments.model_copy(update={"attempts": arguments.attempts or 1}), task, size)
-
-
-def _certifier(arguments: Arguments, task: Task, size: Json) -> Scheduled[Any]:
-    design = {"alpha": arguments.alpha, "max_votes": arguments.max_votes, **size}
-    if not arguments.votes:
-        return Sequential(SequentialSettings(**design), task)
-    return Majority(
-        MajoritySettings(**design, classifier_votes=arguments.votes, attempts=arguments.attempts), task
-    )
+    rows, own_rows = run_both_readings(certifier, np.arange(certifier.total), readings, cast_votes)
+    method = sequential_method(certifier.classifier_votes)
+    counts = TrialCounts.of(method, certifier, rows, labels[readings.by_group])
+    return counts.with_reading_by_image(readings, own_rows, labels)
 
 
 @cache
 def _fingerprint() -> dict[str, str]:
-    return {"certify": str(fingerprint([(__name__, "certify")], library_file))}
+    return {"certify": fingerprint([(__name__, "certify")], library_file)}
 
 
 def _private_copy(model: nn.Module) -> nn.Module:

@@ -1,117 +1,39 @@
-"""The certificate: bounds, the counts behind them, and the premises that they rest on."""
+"""The certificate: bounds with their counts and premises, and the text that states them."""
 
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from pacsmooth.certifying import wording
+from pacsmooth.certifying.records import (
+    AttemptsBound,
+    ClassBound,
+    Counting,
+    Estimates,
+    LeftOutImage,
+    Note,
+    Outcomes,
+    PixelSpace,
+    Premise,
+    Record,
+    ShippedFile,
+    StatedInequality,
+    TwoBounds,
+)
+from pacsmooth.runtime.console import columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
 from pacsmooth.stats.conversions import as_linf
+from pacsmooth.stats.intervals import round_up
 
 # Format 2 added `votes`. Format 3 added what is counted, the pixels, attempts, tries and the premises.
-# Format 4 added `readings`.
-FORMAT, FIRST_WITH_PREMISES = 4, 3
+# Format 4 added `readings`, the codes and `wording`.
+FORMAT = 4
 PAC_BAYES, HOLD_OUT, SINGLE_DRAW = "pac-bayes", "hold-out", "single-draw"
-
-# As `pixels.changed`, for data that a release stored.
-ENLARGED = "enlarged"
-
-Standing = Literal["established", "on the user's word", "not checked"]
-
-
-class Record(BaseModel):
-    """A part of a certificate. Keys that it does not know are kept, so that `verify` sees them."""
-
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-
-class ClassBound(Record):
-    name: str
-    n: int
-    trials: list[int]
-    losses: list[int]
-    bound: list[float]
-
-
-class StatedInequality(Record):
-    name: str
-    # Catoni's: the one that was fixed, or the grid whose best is paid for.
-    constants: list[float]
-
-
-class Outcomes(Record):
-    """Which of the first trials were losses. Two runs with the same `pairing` had the same examples."""
-
-    pairing: str
-    # For each radius, a bit for each of those that count for it, in base64.
-    lost: list[str]
-
-
-class Estimates(Record):
-    """The certified loss as measured on `n` groups, at each radius."""
-
-    empirical: list[float]
-    n: int
-    counts: Json
-    forward_passes: int
-    outcomes: Outcomes | None = Field(None, repr=False)
-
-
-class AttemptsBound(Record):
-    """The bound against an attacker with another number of attempts."""
-
-    attempts: int
-    bound: list[float]
-    empirical: list[float]
-    losses: list[int]
-
-
-class TwoBounds(Record):
-    """The bounds that are true if the groups are independent, and if the images are."""
-
-    by_group: list[float]
-    by_image: list[float]
-    losses_by_image: list[int]
-
-
-class Counting(Record):
-    """How `images` became the groups that a certificate counts."""
-
-    images: int
-    # What relates images beside being copies, such as a column's title.
-    related_by: str | None
-    # Whether a statistical test found any of that.
-    is_tested: bool = False
-    # The number of images that were left out, by reason.
-    left_out: dict[str, int]
-
-
-class LeftOutImage(Record):
-    """By their indices: an image that was left out, and the one that it is a copy of or related to."""
-
-    image: int
-    reason: str
-    because_of: int
-
-
-class PixelSpace(Record):
-    """The pixels in which radii are measured, and what was done to the files to get there."""
-
-    shape: list[int]
-    changed: str | None
-
-
-class Premise(Record):
-    name: str
-    standing: Standing
-    detail: str
-
-
-class ShippedFile(Record):
-    name: str
-    sha256: str
+MOST_CLASSES_PRINTED, LONGEST_NAME = 10, 40
 
 
 class Certificate(Record):
@@ -129,10 +51,11 @@ class Certificate(Record):
     - `readings`: if images are related, the bounds `by_group` and `by_image`, of which `bound` is the larger.
     - `try_number`: its place among the tries on these examples, if any were counted.
     - `withheld`: why every bound is 1, if the test part contradicted them.
-    - `premises`: for each, its `name`, its `standing` and a `detail`.
+    - `premises`: for each, its `name`, its `standing`, a `detail`, and a `code` that no rewording changes.
     - `left_out`: from `certify`, each `image` that was left out, the `reason`, and the image `because_of`.
     - `forward_passes`: the votes spent.
-    - `notes`: conditions and warnings.
+    - `notes`: conditions and warnings. `note_codes` has the `code` and the `values` of those that follow from
+      the bound and its counts.
     - `details`: the same as plain JSON, as in `details["per_class"]`.
     """
 
@@ -153,6 +76,9 @@ class Certificate(Record):
     deltas: dict[str, float]
     counts: Json
     notes: list[str]
+    note_codes: list[Note] = Field(default_factory=lambda read: _codes_in(read.get("notes", ())), repr=False)
+    # The version of the wording that its sentences and its report are written in.
+    wording: int = Field(1, ge=1, repr=False)
 
     # The claim. `delta_share` is the part of `deltas` that each entry of `bound` got.
     votes: int | None = None
@@ -194,11 +120,11 @@ class Certificate(Record):
     provenance: Json = Field(default_factory=dict, repr=False)
 
     def but(self, **changes: object) -> Self:
-        """A copy with these fields changed."""
+        """Return a copy of the certificate with these fields changed."""
         return self.model_copy(update=changes)
 
     def to_json(self) -> Json:
-        """The certificate as plain JSON, with all the counts behind its bounds."""
+        """Return the certificate as plain JSON, with all the counts behind its bounds."""
         return self.model_dump(exclude_unset=True)
 
     def save(self, path: str | Path) -> None:
@@ -207,19 +133,22 @@ class Certificate(Record):
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
-        """The certificate in a file that `save` or the workflow wrote."""
+        """Read the certificate in a file that `save` or the workflow wrote, in this or an earlier release."""
         record = read_json(Path(path))
         check_format(Path(path), record.get("format"), FORMAT)
         try:
-            return cls.model_validate(record)
+            certificate = cls.model_validate(record)
         except ValidationError as failure:
             error = failure.errors()[0]
             key = ".".join(map(str, error["loc"]))
             fault = f"it has no '{key}'" if error["type"] == "missing" else f"its '{key}' is malformed"
             raise InputError(f"{path} is damaged, or not a certificate: {fault}.") from None
+        check_format(Path(path), certificate.wording, wording.WORDING)
+        return certificate
 
     @property
     def details(self) -> Json:
+        """The certificate as plain JSON."""
         return self.to_json()
 
     @property
@@ -233,13 +162,181 @@ class Certificate(Record):
         return self.kl if self.log_ratio is None else draw_cost(self.log_ratio)
 
     def meaning(self) -> str:
-        """The claim in plain words, about the radius nearest to σ."""
-        return wording.meaning(self)
+        """Return the claim in plain words, about the radius nearest to σ."""
+        if self.withheld:
+            return say(self, "headline.withheld", reason=self.withheld)
+        at = _headline_index(self)
+        return say(
+            self,
+            "headline",
+            confidence=wording.percent(self.confidence),
+            scope=scope_phrase(self),
+            counting=_counting_phrase(self),
+            change=_change_phrase(self, at),
+            classifier=_classifier_phrase(self),
+            risk=_risk_phrase(self, at),
+        )
 
     def __str__(self) -> str:
-        return wording.as_text(self)
+        sentences = [textwrap.fill(text, 100) for text in (self.meaning(), *self.notes)]
+        return "\n".join([_radius_table(self), *_class_lines(self), *sentences])
 
 
 def draw_cost(log_ratio: float) -> float:
-    """The log density ratio, or 0 if that is negative. A NaN stays one, and so gives no bound."""
+    """Return what the single-draw bound pays: the log density ratio, or 0 if that is negative.
+
+    A NaN stays a NaN, and so gives no bound.
+    """
     return 0.0 if log_ratio < 0 else log_ratio
+
+
+def say(certificate: Certificate, code: str, /, **values: object) -> str:
+    """Return the sentence of a code, in the version of the wording that the certificate is written in."""
+    return wording.sentence(code, certificate.wording, **values)
+
+
+def with_notes(certificate: Certificate, notes: Iterable[Note | str | None]) -> Certificate:
+    """Return the certificate with these notes in place of its own, each once.
+
+    A plain string is a sentence that a job recorded, and has no code. None stands for no note.
+    """
+    by_text = {
+        note if isinstance(note, str) else note.text(certificate.wording): note for note in notes if note
+    }
+    codes = [note for note in by_text.values() if isinstance(note, Note)]
+    return certificate.but(notes=list(by_text), note_codes=codes)
+
+
+def has_note(certificate: Certificate, code: str) -> bool:
+    return any(note.code == code for note in certificate.note_codes)
+
+
+def printed_curves(certificate: Certificate) -> dict[str, list[float]]:
+    """Return each bound and estimate that is printed against the radius, by its title."""
+    curves = {"bound": certificate.bound}
+    if other := certificate.other_attempts:
+        curves[f"bound for {attempts_phrase(certificate, other.attempts)}"] = other.bound
+    curves["empirical"] = certificate.empirical
+    if certificate.test:
+        curves["test"] = certificate.test.empirical
+    if certificate.kind == PAC_BAYES and certificate.holdout:
+        curves["prior's hold-out bound"] = certificate.holdout.bound
+    return curves
+
+
+def scope_phrase(certificate: Certificate) -> str:
+    """Return the words for what the confidence covers, such as "for all radii at once"."""
+    if not certificate.simultaneous:
+        return say(certificate, "scope.each")
+    return say(
+        certificate, "scope.try" if certificate.try_number else "scope.all", number=certificate.try_number
+    )
+
+
+def attempts_phrase(certificate: Certificate, count: int) -> str:
+    """Return the words for a number of the attacker's attempts, such as "one attempt"."""
+    return say(certificate, "attempts.one" if count == 1 else "attempts.many", count=count)
+
+
+def _codes_in(sentences: Iterable[str]) -> list[Note]:
+    """Recognise the notes without values in a certificate that stored only their sentences."""
+    return [Note(code=code) for code in map(wording.code_of, sentences) if code]
+
+
+def _headline_index(certificate: Certificate) -> int:
+    """Return the index of the radius nearest to σ, preferring radii whose bound is below 1."""
+    radii, bound = certificate.radii, certificate.bound
+    return min(range(len(radii)), key=lambda i: (bound[i] == 1, abs(radii[i] - certificate.sigma)))
+
+
+def _counting_phrase(certificate: Certificate) -> str:
+    """Return the headline's words for which images count once. They are empty if none were grouped."""
+    if not certificate.counting:
+        return ""
+    title = certificate.counting.related_by
+    return say(certificate, "counting.related" if title else "counting.copies", title=title)
+
+
+def _change_phrase(certificate: Certificate, at: int) -> str:
+    """Return the headline's words for the radius with index `at`, its norm and its pixels."""
+    if certificate.norm == "linf":
+        change = say(certificate, "change.linf", radius=certificate.linf_radii[at])
+    else:
+        change = say(certificate, "change.l2", radius=certificate.radii[at])
+    if pixels := certificate.pixels:
+        code = "pixels.changed" if pixels.changed else "pixels.own"
+        change += f" ({say(certificate, code, shape=pixels.shape_text, changed=pixels.changed)})"
+    return change
+
+
+def _classifier_phrase(certificate: Certificate) -> str:
+    """Return the headline's words for the certified classifier: its network, its noise and its votes."""
+    if certificate.kind == PAC_BAYES:
+        network = say(certificate, "network.drawn")
+    elif certificate.file:
+        network = say(certificate, "network.in_file", file=certificate.file.name)
+    else:
+        network = say(certificate, "network.fixed")
+    code = "classifier.voting" if certificate.votes else "classifier.smoothed"
+    return say(certificate, code, network=network, votes=certificate.votes, sigma=certificate.sigma)
+
+
+def _risk_phrase(certificate: Certificate, at: int) -> str:
+    """Return the headline's words for the bounds at the radius with index `at`, with their attempts."""
+
+    def risk(bound: list[float], attempts: int | None) -> str:
+        percentage = f"{round_up(bound[at], 3):.1%}"
+        if not attempts:
+            return percentage
+        return say(
+            certificate, "risk.attempts", risk=percentage, attempts=attempts_phrase(certificate, attempts)
+        )
+
+    first, other = risk(certificate.bound, certificate.attempts), certificate.other_attempts
+    return (
+        say(certificate, "risk.both", first=first, second=risk(other.bound, other.attempts))
+        if other
+        else first
+    )
+
+
+def _radius_table(certificate: Certificate) -> str:
+    """Return a text table with a row for each radius and a column for each curve, rounded up."""
+    cells = {"radius": [f"{radius:.4g}" for radius in certificate.radii]}
+    for title, values in printed_curves(certificate).items():
+        cells[title] = [f"{round_up(value, 4):.4f}" for value in values]
+    if certificate.linf_radii:
+        cells["in L∞"] = certificate.linf_radii
+    return columns([list(cells), *zip(*cells.values(), strict=True)], left=())
+
+
+def _class_lines(certificate: Certificate) -> list[str]:
+    """Return the lines of a table of the worst classes' bounds, at the first radius and at the headline's."""
+    if not certificate.per_class:
+        return []
+    indices = sorted({0, _headline_index(certificate)})
+    shown = _worst_classes(certificate.per_class, indices)
+    rows = [["class", "examples", "trials", *(f"bound at {certificate.radii[at]:.4g}" for at in indices)]]
+    for each in shown:
+        bounds = (f"{round_up(each.bound[at], 4):.4f}" for at in indices)
+        rows.append([each.name[:LONGEST_NAME], f"{each.n:,}", f"{each.trials[0]:,}", *bounds])
+    lines = [columns(rows)]
+    hidden = [each for each in certificate.per_class if each not in shown]
+    if hidden:
+        limits = " and ".join(
+            f"{round_up(max(each.bound[at] for each in hidden), 4):.4f} at {certificate.radii[at]:.4g}"
+            for at in indices
+        )
+        lines.append(f"The certificate has {len(hidden):,} more, with bounds of at most {limits}.")
+    return ["", *lines, ""]
+
+
+def _worst_classes(classes: list[ClassBound], indices: list[int]) -> list[ClassBound]:
+    """Return the few classes whose bounds rank highest at any of the radii with these indices."""
+    ranks = [len(classes)] * len(classes)
+    for at in indices:
+        by_bound = sorted(range(len(classes)), key=lambda i: -classes[i].bound[at])
+        for rank, i in enumerate(by_bound):
+            ranks[i] = min(ranks[i], rank)
+    order = sorted(range(len(classes)), key=ranks.__getitem__)
+    return [classes[i] for i in order[:MOST_CLASSES_PRINTED]]

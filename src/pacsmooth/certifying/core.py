@@ -1,55 +1,51 @@
-"""From trials and a claim to a certificate. The Python call, the commands and the workflow end here."""
+"""From trials and a claim to a certificate. The Python call, the commands and the workflow all end here."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from pacsmooth.certifying import notes
-from pacsmooth.certifying.certificate import (
-    FORMAT,
-    HOLD_OUT,
-    PAC_BAYES,
+from pacsmooth.certifying import notes, wording
+from pacsmooth.certifying.certificate import FORMAT, HOLD_OUT, PAC_BAYES, Certificate, with_notes
+from pacsmooth.certifying.counts import TrialCounts
+from pacsmooth.certifying.majority import Majority
+from pacsmooth.certifying.per_class import class_bounds
+from pacsmooth.certifying.premises import Origin, contradiction, premises_of
+from pacsmooth.certifying.records import (
     AttemptsBound,
-    Certificate,
     Counting,
     Estimates,
+    Note,
     PixelSpace,
-    Premise,
     StatedInequality,
     TwoBounds,
 )
-from pacsmooth.certifying.contradiction import contradiction, could_contradict
-from pacsmooth.certifying.inequality_choice import inequality_note
-from pacsmooth.certifying.majority import Majority
-from pacsmooth.certifying.outcomes import outcomes_of
-from pacsmooth.certifying.per_class import class_bounds, class_notes
-from pacsmooth.certifying.played import Played
-from pacsmooth.certifying.premises import Origin, premises_of
 from pacsmooth.certifying.sequential import Scheduled
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.choices import HERE, INEQUALITIES
 from pacsmooth.settings.sections import Bound
 from pacsmooth.stats.bounds import Bounds
 from pacsmooth.stats.claim import Claim
-from pacsmooth.stats.inequalities import Inequality
+from pacsmooth.stats.inequalities import Inequality, built_in
 
 
 @dataclass(frozen=True)
 class Evidence:
     """All the trials behind a certificate."""
 
-    main: Played
-    # What training on S costs: the KL, or a draw's log ratio. None for a network that never saw S.
+    main: TrialCounts
+    # What training on S costs: the KL, or a draw's log density ratio. None for a network that never saw S.
     cost: float | None = None
-    # Trials that went to each class in turn, those of the prior's mean, and those on the test part.
-    by_class: Played | None = None
-    prior: Played | None = None
-    test: Played | None = None
+    # Trials that were dealt to the classes in turn, trials of the prior's mean, and trials on the test part.
+    by_class: TrialCounts | None = None
+    prior: TrialCounts | None = None
+    test: TrialCounts | None = None
     diverged: bool = False
 
 
 @dataclass(frozen=True)
 class Subject:
-    """What a certificate is about."""
+    """What a certificate is about: the origin of the weights, the images, and the arithmetic that ran."""
 
     origin: Origin
     classes: list[str]
@@ -58,14 +54,26 @@ class Subject:
     counting: Counting | None
     precision: str
     norm: str
-    # The standing of each premise that an earlier step, such as an export's run, did not establish.
+    # By code, the standing of each premise that an earlier step, such as an export's run, did not establish.
     open_premises: Mapping[str, str] = field(default_factory=dict)
+    # The version of the wording to write the certificate in, or None for today's.
+    wording: int | None = None
+
+
+def inequality_named(name: str, catoni_c: float | None = None, folder: Path = HERE) -> Inequality:
+    """Return a built-in PAC-Bayes inequality, or a user's `module:function`, imported from `folder`."""
+    if name in INEQUALITIES:
+        return built_in(name, catoni_c)
+    return Inequality(name, INEQUALITIES.load(name, folder))
 
 
 def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certificate:
-    """Every bound that the evidence gives, within the claim's one confidence."""
+    """Return the certificate with every bound that the evidence gives, within the claim's one confidence.
+
+    By a union bound, the main bound, any second column and the classes each get a share of the deltas.
+    """
     main, cost = evidence.main, evidence.cost
-    other_attempts = _for_other_attempts(main)
+    other_attempts = _judged_for_other_attempts(main)
     for_classes = evidence.by_class or main
     has_classes = isinstance(for_classes.certifier, Scheduled) and not evidence.diverged
     shares = claim.shares(
@@ -73,10 +81,10 @@ def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certif
         classes=for_classes.class_count if has_classes else 0,
     )
 
-    certificate = _column(main, cost, claim, shares.main, subject)
+    certificate = _single_certificate(main, cost, claim, shares.main, subject)
     holdout = certificate if cost is None else None
     if evidence.prior:
-        holdout = _column(evidence.prior, None, claim.for_holdout(), shares.column, subject)
+        holdout = _single_certificate(evidence.prior, None, claim.for_holdout(), shares.column, subject)
     classes = (
         class_bounds(for_classes, subject.classes, cost, claim, shares.each_class) if has_classes else []
     )
@@ -84,20 +92,21 @@ def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certif
         other_attempts=other_attempts and _attempts_bound(other_attempts, cost, claim, shares.column),
         per_class=classes,
         holdout=holdout,
-        test=evidence.test and _estimates(evidence.test, claim, cost),
+        test=evidence.test and _test_estimates(evidence.test, claim, cost),
         diverged=evidence.diverged,
-        notes=[*class_notes(classes, certificate.radii, certificate.bound), *certificate.notes],
     )
-    return certificate.but(premises=_premises(certificate, evidence.test, subject))
+    class_notes = notes.class_notes(classes, certificate.radii, certificate.bound)
+    certificate = with_notes(certificate, [*class_notes, *certificate.note_codes])
+    return _with_premises(certificate, evidence.test, subject)
 
 
-def unless_contradicted(certificate: Certificate, test: Played | None, subject: Subject) -> Certificate:
-    """The certificate, with every bound raised to 1 if the test part shows one of them to be false."""
+def unless_contradicted(certificate: Certificate, test: TrialCounts | None, subject: Subject) -> Certificate:
+    """Return the certificate, with every bound raised to 1 if the test part shows one of them to be false."""
     reason = test and contradiction(test, certificate.radii, certificate.bound)
     if not reason:
         return certificate
     ones = [1.0] * len(certificate.radii)
-    void = {"bound": ones, "sample_bound": ones, "withheld": reason}
+    void = {"bound": ones, "sample_bound": ones, "withheld": reason.text(certificate.wording)}
     other = certificate.other_attempts
     withheld = certificate.but(
         **void,
@@ -105,24 +114,28 @@ def unless_contradicted(certificate: Certificate, test: Played | None, subject: 
         other_attempts=other and other.model_copy(update={"bound": ones}),
         per_class=[each.model_copy(update={"bound": ones}) for each in certificate.per_class],
     )
-    return withheld.but(premises=_premises(withheld, test, subject))
+    return _with_premises(withheld, test, subject)
 
 
-def _premises(certificate: Certificate, test: Played | None, subject: Subject) -> list[Premise]:
-    is_telling = bool(test and could_contradict(test, certificate.bound))
-    return premises_of(certificate, subject.origin, is_telling, subject.open_premises)
+def _with_premises(certificate: Certificate, test: TrialCounts | None, subject: Subject) -> Certificate:
+    return certificate.but(premises=premises_of(certificate, subject.origin, test, subject.open_premises))
 
 
-def _column(played: Played, cost: float | None, claim: Claim, share: float, subject: Subject) -> Certificate:
-    """The certificate of one set of trials. An infinite cost gives a bound of 1, and is stored as None."""
-    certifier, task = played.certifier, played.certifier.task
-    bounds = _bounds(played, cost, claim, share)
-    fresh_noise = notes.FRESH_NOISE if certifier.classifier_votes else None
-    inequality = None if cost is None else inequality_note(claim.inequality)
+def _single_certificate(
+    trials: TrialCounts, cost: float | None, claim: Claim, share: float, subject: Subject
+) -> Certificate:
+    """Return the certificate of one set of trials alone, which may spend `share` of the claim's deltas.
+
+    `cost` is as in `Evidence`. An infinite cost gives a bound of 1, and is stored as None.
+    """
+    certifier, task, inequality = trials.certifier, trials.certifier.task, claim.inequality
+    bounds = _bounds(trials, cost, claim, share)
+    stated = StatedInequality(name=inequality.name, constants=list(inequality.constants))
     certificate = Certificate(
         format=FORMAT,
+        wording=subject.wording or wording.WORDING,
         kind=HOLD_OUT if cost is None else PAC_BAYES,
-        certifier=played.method,
+        certifier=trials.method,
         sigma=task.sigma,
         radii=list(task.radii),
         bound=list(bounds.bound),
@@ -132,41 +145,45 @@ def _column(played: Played, cost: float | None, claim: Claim, share: float, subj
         simultaneous=claim.scope != "each",
         kl=cost if cost is None or math.isfinite(cost) else None,
         n=task.n,
-        forward_passes=played.forward_passes,
+        forward_passes=trials.forward_passes,
         precision=subject.precision,
         deltas=claim.deltas,
-        counts=certifier.summary(played.losses),
-        notes=list(filter(None, (inequality, notes.unreachable_note(certifier), fresh_noise))),
+        counts=certifier.summary(trials.losses),
+        notes=[],
         votes=certifier.classifier_votes,
         attempts=certifier.attempts if isinstance(certifier, Majority) else None,
         try_number=claim.try_number,
         delta_share=claim.share_of_radius(share, certifier.reachable),
-        inequality=None if cost is None else _stated(claim.inequality),
-        outcomes=outcomes_of(played),
+        inequality=None if cost is None else stated,
+        outcomes=trials.outcomes(),
         norm=subject.norm,
         counting=subject.counting,
         pixels=subject.pixels,
         dimension=math.prod(subject.pixels.shape),
     )
-    if not played.by_image:
-        return certificate
-    by_group, by_image = (
-        list(_one_reading(each, cost, claim, share).bound) for each in (played, played.by_image)
+    if trials.by_image:
+        by_group, by_image = (
+            list(_bounds_of_reading(each, cost, claim, share).bound) for each in (trials, trials.by_image)
+        )
+        readings = TwoBounds(by_group=by_group, by_image=by_image, losses_by_image=trials.by_image.losses)
+        certificate = certificate.but(readings=readings)
+    caveats = (
+        None if cost is None else notes.inequality_note(inequality),
+        notes.unreachable_note(certifier),
+        Note.of("fresh_noise") if certifier.classifier_votes else None,
     )
-    readings = TwoBounds(by_group=by_group, by_image=by_image, losses_by_image=played.by_image.losses)
-    return certificate.but(readings=readings)
+    return with_notes(certificate, caveats)
 
 
-def _stated(inequality: Inequality) -> StatedInequality:
-    return StatedInequality(name=inequality.name, constants=list(inequality.constants))
+def _bounds(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> Bounds:
+    """Return the larger of the bounds by group and by image, at each radius.
 
-
-def _bounds(played: Played, cost: float | None, claim: Claim, share: float) -> Bounds:
-    """The larger of the bounds by group and by image. It is true if either is, so both get `share`."""
-    bounds = _one_reading(played, cost, claim, share)
-    if not played.by_image:
+    The larger is true if either is, so each may spend the whole `share` of the deltas.
+    """
+    bounds = _bounds_of_reading(trials, cost, claim, share)
+    if not trials.by_image:
         return bounds
-    other = _one_reading(played.by_image, cost, claim, share)
+    other = _bounds_of_reading(trials.by_image, cost, claim, share)
     return replace(
         bounds,
         bound=tuple(map(max, bounds.bound, other.bound)),
@@ -175,44 +192,45 @@ def _bounds(played: Played, cost: float | None, claim: Claim, share: float) -> B
     )
 
 
-def _one_reading(played: Played, cost: float | None, claim: Claim, share: float) -> Bounds:
-    certifier = played.certifier
-    if (cost is None) != certifier.task.holdout:
+def _bounds_of_reading(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> Bounds:
+    """Return the certifier's bounds from one sample, by group or by image, within `share` of the deltas."""
+    certifier, task = trials.certifier, trials.certifier.task
+    if (cost is None) != task.holdout:
         raise InputError("Hold-out bounds take distinct examples, and PAC-Bayes bounds do not.")
 
     def compute(deltas: dict[str, float], simultaneous: bool) -> Bounds:
-        return certifier.bounds(played.losses, cost or 0.0, deltas, simultaneous)
+        return certifier.bounds(trials.losses, cost or 0.0, deltas, simultaneous)
 
-    task = certifier.task
     return claim.bounds(claim.under_inequality(compute, cost, task.n), share, task.radii, certifier.reachable)
 
 
-def _for_other_attempts(played: Played) -> Played | None:
-    """The same trials, judged for the second number of attempts."""
-    other = played.certifier.for_other_attempts() if isinstance(played.certifier, Majority) else None
-    return played.judged_by(other) if other else None
+def _judged_for_other_attempts(trials: TrialCounts) -> TrialCounts | None:
+    """Return the same trials with their losses counted for the second number of attempts, if there is one."""
+    other = trials.certifier.for_other_attempts() if isinstance(trials.certifier, Majority) else None
+    return trials.judged_by(other) if other else None
 
 
-def _attempts_bound(played: Played, cost: float | None, claim: Claim, share: float) -> AttemptsBound:
-    assert isinstance(played.certifier, Majority)
-    bounds = _bounds(played, cost, claim, share)
+def _attempts_bound(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> AttemptsBound:
+    """Return the bound for the number of attempts that these trials were judged for."""
+    assert isinstance(trials.certifier, Majority)
+    bounds = _bounds(trials, cost, claim, share)
     return AttemptsBound(
-        attempts=played.certifier.attempts,
+        attempts=trials.certifier.attempts,
         bound=list(bounds.bound),
         empirical=list(bounds.empirical),
-        losses=played.losses,
+        losses=trials.losses,
     )
 
 
-def _estimates(test: Played, claim: Claim, cost: float | None) -> Estimates:
-    """The test curve. Its trials draw with replacement, so they take the deltas of a PAC-Bayes bound."""
+def _test_estimates(test: TrialCounts, claim: Claim, cost: float | None) -> Estimates:
+    """Return the loss that was measured on the test part, at each radius."""
     certifier = test.certifier
+    # Test trials draw with replacement, so their certifier expects the deltas of a PAC-Bayes bound.
     deltas = certifier.deltas(Bound()) if cost is None else claim.deltas
-    bounds = certifier.bounds(test.losses, 0.0, deltas, False)
     return Estimates(
-        empirical=list(bounds.empirical),
+        empirical=list(certifier.bounds(test.losses, 0.0, deltas, False).empirical),
         n=certifier.task.n,
         counts=certifier.summary(test.losses),
         forward_passes=test.forward_passes,
-        outcomes=outcomes_of(test),
+        outcomes=test.outcomes(),
     )

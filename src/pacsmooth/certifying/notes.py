@@ -1,71 +1,76 @@
-"""Caveats that travel with a certificate."""
+"""Deciding which caveats a certificate carries. A function returns None if its note does not apply."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pacsmooth.certifying.protocol import Certifier
+from pacsmooth.certifying.records import ClassBound, Note
 from pacsmooth.data.names import some
 from pacsmooth.stats.design import FARTHEST_Z
-from pacsmooth.stats.intervals import round_up
+from pacsmooth.stats.inequalities import KL, Inequality
+from pacsmooth.stats.intervals import clopper_pearson_lower, round_up
 
-DIVERGED = "Training diverged, so the bound is 1. Lower the learning rate."
-TUNING = "This is a tuning run: its S is a slice of the prior's share. Report a run without tuning_examples."
-# Earlier releases stored this note where a bound is now withheld, so its wording is part of their format.
-CONTRADICTED = (
-    "The test set contradicts this bound. Either the prior has seen S (pretrained weights?), the examples "
-    "are not independent, or the test set comes from another source. Do not rely on it."
-)
-ENLARGED = (
-    "Its images were enlarged or made colour before the noise, so on your files each radius is smaller than "
-    "it reads. Certify trained weights again, or set another seed to train a run on the files' own pixels."
-)
-UNSEEN = "This holds only if {} never saw these examples: not in training, tuning or model selection."
-EDITED = (
-    "This was made by code that no release of pacsmooth lists, in: {}. Its fingerprints are in `provenance`."
-)
-OWN_CERTIFIER = "The certifier {} is not pacsmooth's. The bound is only as sound as its author's proof."
-FORFEITED = (
-    "No sample by image was kept from the training of these weights, so {:,} of that sample's {:,} images "
-    "count as losses. For a tighter bound, train anew with another split_seed and no checkpoint."
-)
-WARM_START = "The starting weights have seen {:,} of these images or their groups, so S holds none of them."
-FRESH_NOISE = "The votes' noise must be fresh for every answer, and secret from the attacker."
+MOST_FAILING_CLASSES = 5
 
 
-def copies_note(count: int, what: str) -> str | None:
-    """A warning of exact copies, for images that were not grouped."""
-    if not count:
-        return None
-    return (
-        f"{count:,} {what}. If they were copied, rather than drawn twice by chance, the examples are not "
-        "independent and the bound may be too low. Remove them."
-    )
-
-
-def left_out_note(counts: Mapping[str, int], listed_in: str) -> str | None:
-    if not counts:
-        return None
+def left_out_note(counts: Mapping[str, int], listed_in: str) -> Note | None:
+    """Return the note that says how many images were left out for each reason, and where they are listed."""
     reasons = "; ".join(f"{count:,} {reason}" for reason, count in counts.items())
-    return f"Images that were left out: {reasons}. They are listed in {listed_in}."
+    return Note.of("left_out", reasons=reasons, place=listed_in) if counts else None
 
 
-def unread_note(names: list[str]) -> str | None:
-    if not names:
-        return None
-    return (
-        f"The network never reads the drawn weights {some(names)}, so this covers a network that ignores "
-        "them. If it should read them, turn off its cache. Otherwise give them requires_grad=False."
-    )
+def unread_note(names: list[str]) -> Note | None:
+    """Return the note that names the posterior's weights which the network never reads."""
+    return Note.of("unread_weights", names=some(names)) if names else None
 
 
-def unreachable_note(certifier: Certifier[Any]) -> str | None:
+def unreachable_note(certifier: Certifier[Any]) -> Note | None:
+    """Return the note on radii that no trial can pass, even if all its votes are right."""
     beyond = [radius for radius, ok in zip(certifier.task.radii, certifier.reachable, strict=True) if not ok]
     if not beyond:
         return None
     sigma, farthest = certifier.task.sigma, max(beyond)
-    cure = "Raise `max_votes`, or use" if farthest <= FARTHEST_Z * sigma else "It is out of reach. Use"
-    return (
-        f"The bound is 1 from radius {min(beyond):g}: at σ={sigma:g} a trial has too few votes to certify "
-        f"that far, even if all are right. {cure} a larger σ: radius {farthest:.3g} takes at least "
-        f"{round_up(farthest / FARTHEST_Z, 3):g}, and about {farthest / 2:.2g} for a useful bound."
+    return Note.of(
+        "too_few_votes" if farthest <= FARTHEST_Z * sigma else "out_of_reach",
+        first=min(beyond),
+        sigma=sigma,
+        farthest=farthest,
+        least=round_up(farthest / FARTHEST_Z, 3),
+        useful=farthest / 2,
     )
+
+
+def inequality_note(inequality: Inequality) -> Note | None:
+    """Return the note that names an inequality other than the usual PAC-Bayes-kl."""
+    constants = inequality.constants
+    if len(constants) > 1:
+        return Note.of("catoni.grid", count=len(constants), lowest=min(constants), highest=max(constants))
+    if constants:
+        return Note.of("catoni.fixed", constant=constants[0])
+    return None if inequality is KL else Note.of("own_inequality", name=inequality.name)
+
+
+def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequence[float]) -> list[Note]:
+    """Return notes on what the overall bound hides at the smallest radius.
+
+    They name classes that fail or got no trial, and a bound that always answering one class would beat.
+    """
+    if not classes:
+        return []
+    at, notes = int(np.argmin(radii)), []
+    worst_first = sorted(classes, key=lambda each: -each.losses[at] / max(1, each.trials[at]))
+    for each in worst_first[:MOST_FAILING_CLASSES]:
+        losses, trials = each.losses[at], each.trials[at]
+        if trials and losses > trials / 2 and clopper_pearson_lower(losses, trials, 0.05) > 0.25:
+            notes.append(
+                Note.of("class_fails", name=each.name, losses=losses, trials=trials, radius=radii[at])
+            )
+    largest = max(classes, key=lambda each: each.n)
+    error_of_constant = 1 - largest.n / sum(each.n for each in classes)
+    if len(classes) > 1 and bound[at] > error_of_constant:
+        notes.append(Note.of("worse_than_constant", name=largest.name, error=error_of_constant))
+    if untested := [each.name for each in classes if not each.trials[at]]:
+        notes.append(Note.of("classes_untested", names=some(untested)))
+    return notes

@@ -8,17 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from pacsmooth.certifying.certificate import ClassBound
-from pacsmooth.certifying.played import Played
-from pacsmooth.data.names import some
+from pacsmooth.certifying.counts import TrialCounts
+from pacsmooth.certifying.records import ClassBound
 from pacsmooth.runtime.files import Json
 from pacsmooth.stats.bounds import Bounds, holdout_bounds, sequential_bounds
 from pacsmooth.stats.claim import Claim
-from pacsmooth.stats.intervals import clopper_pearson_lower
 
 
 def class_bounds(
-    played: Played, names: Sequence[str], cost: float | None, claim: Claim, share: float
+    counted: TrialCounts, names: Sequence[str], cost: float | None, claim: Claim, share: float
 ) -> list[ClassBound]:
     """Return a bound at each radius for each class that has examples, from the trials that fell on it.
 
@@ -28,10 +26,10 @@ def class_bounds(
     - `cost`: the KL divergence, or one draw's log density ratio. None gives hold-out bounds.
     - `share`: the fraction of the claim's δs that each class gets.
     """
-    by_group = _class_bounds_of_reading(played, names, cost, claim, share)
-    if not (by_group and played.by_image):
+    by_group = _class_bounds_of_reading(counted, names, cost, claim, share)
+    if not (by_group and counted.by_image):
         return by_group
-    other_reading = _class_bounds_of_reading(played.by_image, names, cost, claim, share)
+    other_reading = _class_bounds_of_reading(counted.by_image, names, cost, claim, share)
     by_image = {each.name: each.bound for each in other_reading}
     return [
         each.model_copy(update={"bound": np.maximum(each.bound, by_image.get(each.name, 1.0)).tolist()})
@@ -39,44 +37,14 @@ def class_bounds(
     ]
 
 
-def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequence[float]) -> list[str]:
-    """Return the certificate's warnings about what the overall `bound` hides, judged at the smallest radius.
-
-    The warnings name up to five classes that mostly fail, say if the bound is worse than always answering the
-    largest class, and list the classes on which no trial fell.
-    """
-    if not classes:
-        return []
-    at, notes = int(np.argmin(radii)), []
-    for each in sorted(classes, key=lambda each: -each.losses[at] / max(1, each.trials[at]))[:5]:
-        losses, trials = each.losses[at], each.trials[at]
-        if trials and losses > trials / 2 and clopper_pearson_lower(losses, trials, 0.05) > 0.25:
-            notes.append(
-                f"The class '{each.name}' fails: {losses:,} of its {trials:,} trials did not pass at "
-                f"radius {radii[at]:g}. The overall bound says little about it."
-            )
-    largest = max(classes, key=lambda each: each.n)
-    constant_error = 1 - largest.n / sum(each.n for each in classes)
-    if len(classes) > 1 and bound[at] > constant_error:
-        notes.append(
-            f"The bound is worse than always answering '{largest.name}', which is wrong on "
-            f"{constant_error:.1%} of these examples."
-        )
-    if untested := [each.name for each in classes if not each.trials[at]]:
-        notes.append(
-            f"No trial fell on {some(untested)}. Ask for `per_class` (--per-class) to test each class."
-        )
-    return notes
-
-
 def _class_bounds_of_reading(
-    played: Played, names: Sequence[str], cost: float | None, claim: Claim, share: float
+    counted: TrialCounts, names: Sequence[str], cost: float | None, claim: Claim, share: float
 ) -> list[ClassBound]:
     """Return the bounds for each class from the trials on one sample, or none if it has no stored labels.
 
     The arguments are as in `class_bounds`.
     """
-    certifier, rows, labels = played.certifier, played.rows, played.labels
+    certifier, rows, labels = counted.certifier, counted.rows, counted.labels
     if labels is None:
         return []
     radii, found = certifier.task.radii, []

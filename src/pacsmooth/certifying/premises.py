@@ -1,169 +1,187 @@
-"""What a bound rests on beside arithmetic, and whether pacsmooth established it."""
+"""The assumptions that a bound rests on beside arithmetic, and whether pacsmooth established each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from pacsmooth.certifying import notes, wording
-from pacsmooth.certifying.certificate import ENLARGED, Certificate, Premise, Standing
+from pacsmooth.certifying.certificate import Certificate, say
+from pacsmooth.certifying.counts import TrialCounts
+from pacsmooth.certifying.records import ENLARGED, ESTABLISHED, NOT_CHECKED, ON_WORD, Note, Premise, Standing
+from pacsmooth.certifying.sequential import Scheduled
 from pacsmooth.data.sample import COPY_OF_SEEN, INHERITED, RELATED_TO_SEEN
 from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES
-from pacsmooth.stats.intervals import round_up
+from pacsmooth.settings.curves import independent_trials
+from pacsmooth.stats.intervals import clopper_pearson_lower, round_up
 
-# Where the weights come from: a built-in network or a user's factory, trained here, or from outside.
+# Where the weights come from: a built-in network or a user's factory that was trained here, or from outside.
 Origin = Literal["built-in", "factory", "outside"]
+# A premise's standing, and the note that says why. The note's code starts with the premise's code.
+Finding = tuple[Standing, Note]
 
-ESTABLISHED: Standing = "established"
-ON_WORD: Standing = "on the user's word"
-NOT_CHECKED: Standing = "not checked"
-Finding = tuple[Standing, str]
-
-COPIES, RELATED = "Copies count once", "Related images count once"
-PIXELS, TRIES = "Radii are in the stated pixels", "Other tries are paid for"
-UNSEEN, TOGETHER = "The images are unseen", "The bounds hold together"
+# About the chance that the test part makes a true bound look false, over all radii.
+FALSE_ALARM = 1e-4
 _WEAKEST_FIRST = (NOT_CHECKED, ON_WORD, ESTABLISHED)
-
-_UNSEEN: dict[Origin, Finding] = {
-    "built-in": (ESTABLISHED, "The prior was made here, without the certified images."),
-    "factory": (
-        ON_WORD,
-        "The prior was made here, without the certified images. Any trained weights that the user's factory "
-        "starts from must not have seen them either.",
-    ),
-    "outside": (
-        ON_WORD,
-        "The weights came trained. They must not have met these images in training, tuning or selection.",
-    ),
-}
 
 
 def premises_of(
-    certificate: Certificate, origin: Origin, test_is_telling: bool, open_premises: Mapping[str, str]
+    certificate: Certificate, origin: Origin, test: TrialCounts | None, inherited: Mapping[str, str]
 ) -> list[Premise]:
-    """Each premise and its standing, which is never better than the one in `open_premises`."""
-    findings = {
-        COPIES: _copies(certificate),
-        RELATED: _relations(certificate),
-        "Grouping lowers no bound": _readings(certificate),
-        UNSEEN: _UNSEEN[origin],
-        "Those that are left are typical": _typical(certificate),
-        "New images come from the same source": (ON_WORD, "No data at hand can show what will come."),
-        "The test part agrees": _test_part(certificate, test_is_telling),
-        PIXELS: _pixels(certificate),
-        TOGETHER: _together(certificate),
-        TRIES: _tries(certificate),
-        "The noise is fresh and secret": _noise(certificate),
-        "The certifier is proven": _certifier(certificate),
-        "The inequality is proven": _inequality(certificate),
-    }
-    for name, found in findings.items():
-        weakest = (
-            next(each for each in _WEAKEST_FIRST if each in (open_premises.get(name), found[0]))
-            if found
-            else None
-        )
-        if found and weakest and weakest != found[0]:
-            findings[name] = weakest, f"{found[1]} The exported run did not establish this."
-    return [
-        Premise(name=name, standing=found[0], detail=found[1]) for name, found in findings.items() if found
+    """Return each premise that applies to a certificate, with its standing.
+
+    `test` are the trials on the test part. No standing is better than the one that `inherited` has under the
+    premise's code, as when an export inherits the doubts about its run.
+    """
+    findings: list[Finding | None] = [
+        _copies_finding(certificate),
+        _relations_finding(certificate),
+        _readings_finding(certificate),
+        (ESTABLISHED if origin == "built-in" else ON_WORD, Note.of(f"unseen.{origin}")),
+        _typicality_finding(certificate),
+        (ON_WORD, Note.of("same_source.unknowable")),
+        _test_part_finding(certificate, test),
+        _pixels_finding(certificate),
+        _scope_finding(certificate),
+        _tries_finding(certificate),
+        (ON_WORD, Note.of("noise.served")) if certificate.votes else None,
+        _certifier_finding(certificate),
+        _inequality_finding(certificate),
     ]
+    premises = [stated_premise(certificate, finding) for finding in findings if finding]
+    return [_no_better_than(certificate, each, inherited.get(each.code or "")) for each in premises]
 
 
-def _copies(certificate: Certificate) -> Finding:
-    if not certificate.counting:
-        return NOT_CHECKED, "Each image counts as an example, as in the paper."
-    return ESTABLISHED, (
-        f"Exact copies and near-copies form one group. The bound rests on {certificate.n:,} groups, out of "
-        f"{certificate.counting.images:,} images."
-    )
+def stated_premise(certificate: Certificate, finding: Finding) -> Premise:
+    """Return the premise that a finding is about, with its sentences in the certificate's wording."""
+    standing, note = finding
+    code = note.code.partition(".")[0]
+    detail = note.text(certificate.wording)
+    return Premise(name=say(certificate, code), standing=standing, detail=detail, code=code, finding=note)
 
 
-def _relations(certificate: Certificate) -> Finding:
-    if not certificate.counting:
-        return NOT_CHECKED, "The images are taken to be independent, as in the paper."
-    title = certificate.counting.related_by
-    if certificate.counting.is_tested:
-        return (
-            ON_WORD,
-            f"The data show that images with the same {title} are related. They may not show all that are.",
-        )
-    if title:
-        return ESTABLISHED, f"Images with the same {title} form one group, and a trial takes one of a group."
-    return ON_WORD, "Nothing was named that relates images, such as a patient or a video."
-
-
-def _readings(certificate: Certificate) -> Finding | None:
-    if not (readings := certificate.readings):
-        return None
-    by_group, by_image = (round_up(each[0], 4) for each in (readings.by_group, readings.by_image))
-    return ESTABLISHED, (
-        "Each bound is the larger of two: one is true if the groups are independent, and one if the images "
-        f"are. At radius {certificate.radii[0]:g} they are {by_group:.4f} and {by_image:.4f}."
-    )
-
-
-def _typical(certificate: Certificate) -> Finding | None:
-    reasons = certificate.counting.left_out if certificate.counting else {}
-    if not {COPY_OF_SEEN, RELATED_TO_SEEN, INHERITED} & reasons.keys():
-        return None
-    return ON_WORD, (
-        "Groups that the network has seen were left out. Their sizes show no bias, and nothing else may have "
-        "made the harder ones likelier to be seen."
-    )
-
-
-def _test_part(certificate: Certificate, is_telling: bool) -> Finding | None:
-    if certificate.withheld:
-        return NOT_CHECKED, "It does not, so the bounds are withheld."
-    if certificate.test and not is_telling:
-        return (
-            NOT_CHECKED,
-            f"Trials on {certificate.test.n:,} test examples are too few to contradict the bound.",
-        )
-    if certificate.test:
-        return ESTABLISHED, f"Trials on {certificate.test.n:,} test examples do not contradict the bound."
+def contradiction(test: TrialCounts, radii: Sequence[float], bound: Sequence[float]) -> Note | None:
+    """Return the reason to withhold a bound, if the test part's loss exceeds it beyond sampling error."""
+    certifier = test.certifier
+    trials = certifier.summary(test.losses)["trials"]
+    losses = test.losses
+    if isinstance(certifier, Scheduled):
+        # A trial that merely ran out of votes is no evidence against a bound.
+        losses = certifier.clear_losses(test.rows[:, 0], test.rows[:, 2:]).tolist()
+    for at, size in enumerate(_effective_sizes(test)):
+        loss = losses[at] / trials[at]
+        if _exceeds_significantly(loss, size, bound[at], len(radii)):
+            return Note.of("withheld", radius=radii[at], loss=loss, bound=round_up(bound[at], 3))
     return None
 
 
-def _pixels(certificate: Certificate) -> Finding | None:
-    if not certificate.pixels:
+def _could_contradict(test: TrialCounts, bound: Sequence[float]) -> bool:
+    """Return whether the test part is large enough to expose a loss halfway between some bound and 1."""
+    pairs = zip(bound, _effective_sizes(test), strict=True)
+    return any(_exceeds_significantly((1 + each) / 2, size, each, len(bound)) for each, size in pairs)
+
+
+def _effective_sizes(test: TrialCounts) -> list[int]:
+    """Return the effective number of trials at each radius, given that the test part is itself a sample."""
+    independent = independent_trials(test.certifier.summary(test.losses))
+    return [max(1, int(1 / (1 / each + 1 / test.certifier.task.n))) for each in independent]
+
+
+def _exceeds_significantly(loss: float, size: int, bound: float, radius_count: int) -> bool:
+    """Return whether the Clopper–Pearson lower limit of a loss over `size` trials is above a bound."""
+    return clopper_pearson_lower(int(loss * size), size, FALSE_ALARM / radius_count) > bound
+
+
+def _no_better_than(certificate: Certificate, premise: Premise, inherited: str | None) -> Premise:
+    """Return the premise with the inherited standing, if that is weaker than its own."""
+    weakest = next(each for each in _WEAKEST_FIRST if each in (inherited, premise.standing))
+    if weakest == premise.standing:
+        return premise
+    detail = say(certificate, "inherited_standing", finding=premise.detail)
+    return premise.model_copy(update={"standing": weakest, "detail": detail})
+
+
+def _copies_finding(certificate: Certificate) -> Finding:
+    """Judge the premise that copies of an image count once."""
+    if not certificate.counting:
+        return NOT_CHECKED, Note.of("copies.not_sought")
+    return ESTABLISHED, Note.of("copies.grouped", n=certificate.n, images=certificate.counting.images)
+
+
+def _relations_finding(certificate: Certificate) -> Finding:
+    """Judge the premise that related images, such as one patient's, count once."""
+    if not certificate.counting:
+        return NOT_CHECKED, Note.of("related.not_sought")
+    title = certificate.counting.related_by
+    if certificate.counting.is_tested:
+        return ON_WORD, Note.of("related.tested", title=title)
+    if title:
+        return ESTABLISHED, Note.of("related.grouped", title=title)
+    return ON_WORD, Note.of("related.none_named")
+
+
+def _readings_finding(certificate: Certificate) -> Finding | None:
+    """Judge the premise that grouping lowers no bound. It applies where there is also a bound by image."""
+    if not (readings := certificate.readings):
         return None
-    if certificate.pixels.changed == ENLARGED:
-        return NOT_CHECKED, notes.ENLARGED
-    return ESTABLISHED, f"They are measured {wording.pixels(certificate.pixels)}."
+    by_group, by_image = (round_up(each[0], 4) for each in (readings.by_group, readings.by_image))
+    radius = certificate.radii[0]
+    return ESTABLISHED, Note.of("readings.larger", radius=radius, by_group=by_group, by_image=by_image)
 
 
-def _together(certificate: Certificate) -> Finding:
+def _typicality_finding(certificate: Certificate) -> Finding | None:
+    """Judge the premise that the remaining groups are typical. It applies if seen groups were left out."""
+    reasons = certificate.counting.left_out if certificate.counting else {}
+    if not {COPY_OF_SEEN, RELATED_TO_SEEN, INHERITED} & reasons.keys():
+        return None
+    return ON_WORD, Note.of("typical.sizes")
+
+
+def _test_part_finding(certificate: Certificate, test: TrialCounts | None) -> Finding | None:
+    """Judge the premise that the test part agrees with the bound. It applies if there are test trials."""
+    if not test:
+        return None
+    if certificate.withheld:
+        return NOT_CHECKED, Note.of("test_part.contradicts")
+    if not _could_contradict(test, certificate.bound):
+        return NOT_CHECKED, Note.of("test_part.too_small", n=test.certifier.task.n)
+    return ESTABLISHED, Note.of("test_part.agrees", n=test.certifier.task.n)
+
+
+def _pixels_finding(certificate: Certificate) -> Finding | None:
+    """Judge the premise that the radii are measured in the pixels that the certificate states."""
+    if not (pixels := certificate.pixels):
+        return None
+    if pixels.changed == ENLARGED:
+        return NOT_CHECKED, Note.of("radii.enlarged")
+    if pixels.changed:
+        return ESTABLISHED, Note.of("radii.changed_pixels", shape=pixels.shape_text, changed=pixels.changed)
+    return ESTABLISHED, Note.of("radii.own_pixels", shape=pixels.shape_text)
+
+
+def _scope_finding(certificate: Certificate) -> Finding:
+    """Judge the premise that all of a certificate's bounds hold together."""
     if certificate.simultaneous:
-        return ESTABLISHED, "All radii, classes and columns share the one confidence."
-    return NOT_CHECKED, "Each bound holds alone, as in the paper. Some entry of a table may well be false."
+        return ESTABLISHED, Note.of("together.all")
+    return NOT_CHECKED, Note.of("together.each")
 
 
-def _tries(certificate: Certificate) -> Finding:
-    k = certificate.try_number
-    if not k:
-        return ON_WORD, "No ledger counts tries here. This must not be the best of several."
-    return ESTABLISHED, (
-        f"This is try {k} on these examples, and spends 1/{k * (k + 1)} of "
-        "the chance of failure. That pays for choosing among tries, but not for designing from their results."
-    )
+def _tries_finding(certificate: Certificate) -> Finding:
+    """Judge the premise that the confidence pays for other tries on the same examples."""
+    if not (number := certificate.try_number):
+        return ON_WORD, Note.of("tries.uncounted")
+    return ESTABLISHED, Note.of("tries.counted", number=number, divisor=number * (number + 1))
 
 
-def _noise(certificate: Certificate) -> Finding | None:
-    if not certificate.votes:
-        return None
-    return ON_WORD, "Whatever serves this classifier must draw it so, as an export's serve.py does."
-
-
-def _certifier(certificate: Certificate) -> Finding | None:
+def _certifier_finding(certificate: Certificate) -> Finding | None:
+    """Judge the premise that the certifier is proven. It applies only to a user's own certifier."""
     if certificate.certifier in CERTIFIERS:
         return None
-    return ON_WORD, f"{certificate.certifier} is not pacsmooth's."
+    return ON_WORD, Note.of("certifier.own", name=certificate.certifier)
 
 
-def _inequality(certificate: Certificate) -> Finding | None:
+def _inequality_finding(certificate: Certificate) -> Finding | None:
+    """Judge the premise that the inequality is proven. It applies to a user's own, or to a fixed constant."""
     inequality = certificate.inequality
     if inequality and inequality.name not in INEQUALITIES:
-        return ON_WORD, f"{inequality.name} is not pacsmooth's. It must hold, and grow with the loss."
+        return ON_WORD, Note.of("inequality.own", name=inequality.name)
     if inequality and len(inequality.constants) == 1:
-        return ON_WORD, f"Catoni's constant, {inequality.constants[0]:g}, must have been fixed without S."
+        return ON_WORD, Note.of("inequality.constant", constant=inequality.constants[0])
     return None

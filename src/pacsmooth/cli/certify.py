@@ -28,7 +28,6 @@ from pacsmooth.runs.folder import evidence_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, decode
 from pacsmooth.runtime.garbage import lasting_imports
-from pacsmooth.settings.stages import SampleSettings
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.locks import in_use
 from pacsmooth.store.outputs import CERTIFICATE
@@ -148,7 +147,8 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
                 shutil.rmtree(unfinished, ignore_errors=True)
                 raise
     store = Store(unfinished)
-    built = build_as_try(store, planned, planned.find(SampleSettings), ledger)
+    assert planned.sample  # Hold-out trials always draw from a sample.
+    built = build_as_try(store, planned, planned.sample, ledger)
     certificate = write_result(store, built, out, evidence_of(out), curves=True)
     shutil.rmtree(unfinished)
     return certificate
@@ -178,6 +178,7 @@ def _settings(arguments: Namespace) -> Json:
     check_limits(arguments.max_bound, certify["radii"])
     if len(arguments.max_bound) > 1 and list(asked.radii) != certify["radii"]:
         raise InputError("With a --max-bound for each radius, give the --radii in increasing order.")
+    # A config has two deltas, and a hold-out bound spends their sum.
     half = round(1 - asked.confidence, 15) / 2
     settings = {
         "model": arguments.model,

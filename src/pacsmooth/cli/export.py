@@ -11,11 +11,10 @@ from pacsmooth.data.tables.table import Roles
 from pacsmooth.reports.companions import check_own, write_result
 from pacsmooth.runs.exporting import WORK, build_export, check_not_withheld
 from pacsmooth.runs.folder import open_run, run_certificate
-from pacsmooth.runs.new_trials import Access
+from pacsmooth.runs.images import Access
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
 from pacsmooth.settings.sections import Export
-from pacsmooth.settings.stages import ExportSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.store import outputs
 from pacsmooth.store.locks import in_use
@@ -47,7 +46,7 @@ def run(arguments: Namespace) -> None:
     given = {key: value for key in Export.model_fields if (value := getattr(arguments, key)) is not None}
     options, trust = validate(Export, given), [arguments.trust] if arguments.trust else []
     access = Access(arguments.data, trust, Roles.of(arguments), unseen_parts(arguments))
-    out: Path = arguments.out or outputs.EXPORTS / Path(open_run(arguments.run_dir)[1].settings.run).name
+    out: Path = arguments.out or outputs.EXPORTS / Path(open_run(arguments.run_dir)[1].labels.run).name
     if out.suffix in (".onnx", ".json"):
         raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
     check_writable(file := out / outputs.CERTIFICATE)
@@ -77,7 +76,7 @@ def _check_free(out: Path) -> None:
         except InputError:
             is_free = (out / WORK).is_dir() and (out / outputs.CONTENTS).exists()
         else:
-            is_free = earlier.has(ExportSettings)
+            is_free = bool(earlier.shipped_file)
             _check_model_is_own(out, certificate)
     else:
         is_free = (out / WORK).is_dir() or all(path.name.endswith(".lock") for path in out.iterdir())

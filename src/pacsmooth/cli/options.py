@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
 
-from pacsmooth.certifying import notes
-from pacsmooth.certifying.certificate import ENLARGED, Certificate
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.records import ENLARGED
+from pacsmooth.certifying.wording import sentence
 from pacsmooth.reports.companions import check_own
 from pacsmooth.runs.folder import evidence_of
 from pacsmooth.runtime.errors import InputError
@@ -121,7 +122,7 @@ def gate(certificate: Certificate, limits: Sequence[float]) -> None:
     if not limits:
         return
     if certificate.pixels and certificate.pixels.changed == ENLARGED:
-        raise InputError(f"The result cannot pass --max-bound. {notes.ENLARGED}")
+        raise InputError(f"The result cannot pass --max-bound. {sentence('enlarged')}")
     rows = zip(certificate.radii, certificate.bound, cycle(limits))
     too_high = [(radius, bound, limit) for radius, bound, limit in rows if bound > limit]
     for radius, bound, limit in too_high:

@@ -13,9 +13,8 @@ from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import columns, duration
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, hash_json
+from pacsmooth.runtime.files import Json
 from pacsmooth.settings.layers import merge, read_yaml
-from pacsmooth.settings.stages import ShardSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.studies import CONFIG
 
@@ -57,8 +56,7 @@ def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
     """One row for all the shards of a stage."""
     groups = dict[object, list[AnyStage]]()
     for stage in stages:
-        whole = hash_json([stage.kind, stage.stored | {"shard": 0}, [each.id for each in stage.parents]])
-        groups.setdefault(whole if stage.has(ShardSettings) else stage.id, []).append(stage)
+        groups.setdefault(stage.work, []).append(stage)
     rows = [["stage", "jobs", "passes", "one core", "one GPU"]]
     for group in groups.values():
         total = costs.total(group)

@@ -7,9 +7,9 @@ from pacsmooth.planning.state import Current, as_size, disk_bytes, files_in, lef
 from pacsmooth.runtime.console import columns, duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import read_json
-from pacsmooth.settings.stages import DataSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.formats import RECORD
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import CHECKPOINT, Store
 
@@ -25,15 +25,15 @@ def run(arguments: Namespace) -> None:
     runs = {}
     for name in plan.study.runs:
         with suppress(InputError):  # Such as one whose data are not here yet.
-            runs[name] = plan.run(name)
+            runs[name] = Run.of(plan.run(name))
     runs |= {name: run for name in current.folders if (run := current.run(name))}
     wanted, rows, waiting = set(plan.study.wanted_runs()), [], 0
-    for name, stage in runs.items():
-        if name not in current.folders and not store.folder(stage).exists():
+    for name, each_run in runs.items():
+        if name not in current.folders and not store.folder(each_run.stage).exists():
             waiting += name in wanted
             if not (arguments.all and name in wanted):
                 continue
-        own = [each for each in stage.ancestors if not each.has(DataSettings)]
+        own = [each for each in each_run.steps if each.id != each_run.data.id]
         done = f"{sum(map(store.is_recorded, own))} of {len(own)}"
         rows.append([name, _state(current, name, own, busy), done, *_cost(store, [each.id for each in own])])
     for name in current.outdated_runs():

@@ -5,30 +5,26 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, SINGLE_DRAW, Certificate
-from pacsmooth.certifying.premises import ESTABLISHED
+from pacsmooth.certifying.records import ESTABLISHED
 from pacsmooth.cli.options import add_gate, add_premises, check_limits, gate, unseen_parts
 from pacsmooth.data.tables.table import Roles
-from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.reports.companions import check_companions
 from pacsmooth.runs.archive import MANIFEST, SUFFIX, check_files, check_joint_bounds, check_listing
 from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
-from pacsmooth.runs.images import certified_images
-from pacsmooth.runs.new_trials import Access
-from pacsmooth.runs.older import rechecked, with_older_premises
+from pacsmooth.runs.images import Access, certified_images
+from pacsmooth.runs.older import cache_warning, rechecked, with_older_premises
 from pacsmooth.runs.trust import edited_classifier
 from pacsmooth.runs.verify import check_bounds, check_file, check_hashes, check_no_other_file, check_split
 from pacsmooth.runtime.errors import InputError, located
 from pacsmooth.settings.choices import CERTIFIERS
 from pacsmooth.settings.stages import (
     DisplaySettings,
-    ExportSettings,
     ResultsSettings,
     RunSettings,
-    TrialSettings,
 )
-from pacsmooth.steps.bound import is_older, predates_readings
 from pacsmooth.store import outputs
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.formats import TODAYS_RULES
+from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 
 RECOMPUTED = {
@@ -85,39 +81,39 @@ def _verify_run(
     folder: Path, arguments: Namespace, passed: Callable[[str], object]
 ) -> tuple[Certificate, str]:
     """The certificate under today's rules, and the verdict."""
-    store, stage, certificate = open_run(folder)
+    store, run, certificate = open_run(folder)
     check_limits(arguments.max_bound, certificate.radii)
     file = certificate_file(folder)
-    passed(check_hashes(store, stage))
-    if stage.has(ExportSettings):
-        passed(check_file(store, stage, file.parent))
+    passed(check_hashes(store, run))
+    if run.shipped_file:
+        passed(check_file(store, run.shipped_file, file.parent))
     elif file.name == outputs.CERTIFICATE:
-        check_no_other_file(stage, file.parent)
-    passed(check_split(store, stage))
-    recomputed = check_bounds(store, stage, certificate, arguments.trust)
+        check_no_other_file(run, file.parent)
+    passed(check_split(store, run))
+    recomputed = check_bounds(store, run, certificate, arguments.trust)
     passed("no shard or trial is missing or repeated")
     passed(RECOMPUTED[recomputed.kind])
-    if companions := check_companions(store, stage, certificate, file):
+    if companions := check_companions(store, run, certificate, file):
         passed(f"what lies beside the certificate agrees with it: {', '.join(companions)}")
-    if recomputed.withheld and (arguments.max_bound or not is_older(stage)):
+    if recomputed.withheld and (arguments.max_bound or run.rules.checks_premises):
         raise InputError(f"The bound of {folder} is withheld. {recomputed.withheld}")
-    if predates_readings(stage):
-        recomputed = _under_todays_rules(store, stage, recomputed, arguments)
+    if run.rules != TODAYS_RULES:
+        recomputed = _under_todays_rules(store, run, recomputed, arguments)
         passed("an earlier release made this, so from here on its counts are read under today's rules")
     if arguments.replay:
-        return recomputed, _replay(store, stage, arguments, passed)
-    if caveat := edited_classifier(stage) or _untraced(store, stage):
+        return recomputed, _replay(store, run, arguments, passed)
+    if caveat := edited_classifier(run) or cache_warning(store, run):
         print("Warning:", caveat)
     return recomputed, WITHOUT_REPLAY
 
 
 def _under_todays_rules(
-    store: Store, run: Stage[RunSettings], certificate: Certificate, arguments: Namespace
+    store: Store, run: Run, certificate: Certificate, arguments: Namespace
 ) -> Certificate:
     """An older certificate with the premises that were not checked. The gate checks those that it can."""
     if arguments.max_bound:
         access = Access(arguments.data, arguments.trust, Roles.of(arguments), unseen_parts(arguments))
-        with located(f"the result {run.settings.run}"):
+        with located(f"the result {run.labels.run}"):
             certificate = rechecked(store, run, certificate, access)
     return with_older_premises(certificate, run, bool(arguments.max_bound))
 
@@ -135,13 +131,13 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
     check_listing(folder, named)
     for stage in named:
         if stage.has(RunSettings):
-            own = folder / outputs.paths(stage)[0].parent
-            _check_own_certifier(stage, arguments.trust)
+            run, own = Run.of(stage), folder / outputs.paths(stage)[0].parent
+            _check_own_certifier(run, arguments.trust)
             recomputed, _ = _verify_run(own, arguments, lambda line: None)
             # Figures are recomputed from the archive's store, so that must hold this very certificate.
-            if open_run(own)[2].to_json() != run_certificate(store, stage).to_json():
+            if open_run(own)[2].to_json() != run_certificate(store, run).to_json():
                 raise InputError(f"{own} is not the run that {store.root} holds.")
-            check_joint_bounds(store, stage, named, own, arguments.trust)
+            check_joint_bounds(store, run, named, own, arguments.trust)
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: {RECOMPUTED[recomputed.kind]}")
             print(*(f"    {line}\n" for line in _caveats(recomputed)), sep="", end="")
             gate(recomputed, arguments.max_bound)
@@ -151,11 +147,11 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
     print(WITHOUT_REPLAY)
 
 
-def _check_own_certifier(run: Stage[RunSettings], trust: list[str]) -> None:
+def _check_own_certifier(run: Run, trust: list[str]) -> None:
     """An archive brings its own code, and so must not decide that it runs."""
-    if (method := run.find(TrialSettings).settings.method) not in (*CERTIFIERS, *trust):
+    if (method := run.trial_settings.method) not in (*CERTIFIERS, *trust):
         raise InputError(
-            f"The run {run.settings.run} has its authors' own certifier. Read its code, and then let it run "
+            f"The run {run.labels.run} has its authors' own certifier. Read its code, and then let it run "
             f"with --trust {method}."
         )
 
@@ -169,19 +165,7 @@ def _caveats(certificate: Certificate) -> list[str]:
     ]
 
 
-def _untraced(store: Store, run: Stage[RunSettings]) -> str | None:
-    is_own = form_named(run.prior.settings.model).runs_users_code
-    if not is_own or store.record(run.find(TrialSettings))["format"] > 1:
-        return None
-    return (
-        "These trials were stored in format 1, when a network that caches values computed from its weights "
-        "could get a false bound. Check with --replay that this one does not."
-    )
-
-
-def _replay(
-    store: Store, run: Stage[RunSettings], arguments: Namespace, passed: Callable[[str], object]
-) -> str:
+def _replay(store: Store, run: Run, arguments: Namespace, passed: Callable[[str], object]) -> str:
     """Returns the verdict."""
     from pacsmooth.runs.replay import replay
 

@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from functools import cache
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.runs.differences import are_paired, difference
-from pacsmooth.runs.estimates import Estimate, proportion
+from pacsmooth.runs.estimates import Estimate, are_paired, difference, proportion
 from pacsmooth.runs.folder import labelled, run_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, Repeat, RunSettings, ShardSettings
+from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, Repeat, RunSettings
 from pacsmooth.stats.bounds import confidence_of
 from pacsmooth.stats.conversions import l2_radii
+from pacsmooth.steps.bound import joint_bounds
 from pacsmooth.steps.counts import attack_errors
-from pacsmooth.steps.joint import joint_bounds
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import Run, runs_of
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -62,7 +62,7 @@ class Curves:
 
     def __init__(self, store: Store, display: Stage[DisplaySettings]) -> None:
         self.store, self.display = store, display
-        self.joint = joint_bounds(display.settings, display.parents_with(RunSettings))
+        self.joint = joint_bounds(display.settings, runs_of(display))
         self.certificate = cache(self._certificate)
 
     def joint_claim(self) -> tuple[int, float]:
@@ -123,7 +123,7 @@ class Curves:
 
     def _certificate(self, run_id: str) -> Certificate:
         """A withheld one stays so, even if the test part does not contradict the higher joint bounds."""
-        run = self.store.stage(run_id)
+        run = Run.of(self.store.stage(run_id))
         own = run_certificate(self.store, run)
         if run_id not in self.joint:
             return own
@@ -134,12 +134,13 @@ class Curves:
         )
 
     def _bounds(self, seeds: Iterable[Repeat]) -> set[str]:
-        return {self.store.stage(repeat.stages[0]).parents[0].id for repeat in seeds}
+        return {Run.of(self.store.stage(repeat.stages[0])).bound.id for repeat in seeds}
 
     def _in_l2(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
         stage = self.store.stage(repeat.stages[0])
         dimension = math.prod(artifacts.description(self.store, stage).preprocessing.shape)
-        return l2_radii(radii, stage.find(ShardSettings).settings.norm, dimension)
+        settings = Run.of(stage).trial_settings if stage.has(RunSettings) else stage.settings
+        return l2_radii(radii, settings.norm, dimension)
 
 
 def curve_points(certificate: Json, curve: str) -> list[Json]:

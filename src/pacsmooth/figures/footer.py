@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.certifying.notes import CONTRADICTED, TUNING
+from pacsmooth.certifying.certificate import Certificate, has_note
 from pacsmooth.certifying.wording import percent
 from pacsmooth.figures.curves import SEPARATOR, Curves, word_for
 from pacsmooth.figures.points import winner_marks
-from pacsmooth.settings.stages import DisplaySettings, RunSettings
+from pacsmooth.settings.stages import DisplaySettings
 from pacsmooth.steps.bound import edited_parts
+from pacsmooth.store.run import runs_of
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -21,7 +21,7 @@ def footer(store: Store, display: Stage[DisplaySettings], **more: str) -> str:
     `more` adds parts, or replaces them. An empty one is left out.
     """
     settings, curves = display.settings, Curves(store, display)
-    certificates = [curves.certificate(run.id) for run in display.parents_with(RunSettings)]
+    certificates = [curves.certificate(run.stage.id) for run in runs_of(display)]
     inequalities = _distinct(each.inequality.name for each in certificates if each.inequality)
     parts = {
         "preset": _distinct(repeat.preset for repeat in settings.repeats),
@@ -73,8 +73,8 @@ def _confidence(curves: Curves, certificates: list[Certificate]) -> str:
 
 
 def _warnings(display: Stage[DisplaySettings], certificates: list[Certificate]) -> str:
-    warnings = {TUNING: "tuning run", CONTRADICTED: "contradicted by the test set"}
-    found = [warnings[note] for each in certificates for note in each.notes if note in warnings]
+    warnings = {"tuning_run": "tuning run", "contradicted": "contradicted by the test set"}
+    found = [warnings[code] for each in certificates for code in warnings if has_note(each, code)]
     if any(each.withheld for each in certificates):
         found.append("a bound is withheld, as the test set contradicts it")
     if edited_parts(display):

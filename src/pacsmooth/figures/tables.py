@@ -19,6 +19,7 @@ from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, RunSe
 from pacsmooth.stats.conversions import round_down
 from pacsmooth.stats.intervals import round_up
 from pacsmooth.store import outputs
+from pacsmooth.store.run import Run, runs_of
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
@@ -161,7 +162,7 @@ def _published(curves: Curves, row: PublishedRow, words: int, places: list[Place
 def _fact(store: Store, lines: list[Line], fact: str) -> str:
     """Its mean over the seeds. A run that is only attacked has none."""
     stages = {each: store.stage(each) for line in lines for repeat in line.seeds for each in repeat.stages}
-    values = [facts_of(store, stage)[fact] for stage in stages.values() if stage.has(RunSettings)]
+    values = [facts_of(store, Run.of(stage))[fact] for stage in stages.values() if stage.has(RunSettings)]
     return format(fmean(values), FACTS[fact][1]) if values and None not in values else EMPTY
 
 
@@ -184,10 +185,8 @@ def _caption(store: Store, table: Stage[TableSettings], points: pd.DataFrame) ->
 def check_numbers(folder: Path, store: Store, stage: AnyStage) -> None:
     """`stage` is a figure, a table or the table of all runs, of the study in `folder`."""
     path = folder / next(path for path in outputs.paths(stage) if path.suffix == ".csv")
-    if stage.has(DisplaySettings):
-        found = display_points(store, stage)
-    else:
-        found = runs_table(store, stage.parents_with(RunSettings))
+    is_display = stage.has(DisplaySettings)
+    found = display_points(store, stage) if is_display else runs_table(store, runs_of(stage))
     try:
         stored = pd.read_csv(path)
         # A later version may add columns.

@@ -50,7 +50,7 @@ def fingerprint(
     find: Callable[[str], File | None],
     *,
     skip: Collection[Definition] = (),
-    spare: Collection[str] = (),
+    optional_methods: Collection[str] = (),
 ) -> str:
     """Return a short hash of the syntax of all the code that the definitions in `roots` can reach.
 
@@ -59,11 +59,11 @@ def fingerprint(
 
     - `find` returns a module's file, or None for a module that is not followed.
     - `skip` holds definitions that never count, unless they are roots.
-    - `spare` names the methods that count only if the reached code mentions them, as the fields
+    - `optional_methods` names the methods that count only if the reached code mentions them, as the fields
       of the library's settings do. Any other method counts whenever its class does.
     """
     roots = list(roots)
-    search = _ReachableCode(find, set(skip) - set(roots), optional_methods=spare)
+    search = _ReachableCode(find, set(skip) - set(roots), optional_methods=optional_methods)
     for module, name in roots:
         search.load(module)
         search.mentioned_names[module].add(name)

@@ -66,8 +66,9 @@ def library_file(module: str) -> File | None:
     if _top_package(module) != LIBRARY:
         return None
     path = PACKAGE.joinpath(*module.split(".")[1:])
-    path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-    return File(path, path.read_bytes()) if path.is_file() else None
+    # A folder without __init__.py is no package. Git leaves one behind, with its cache, where a package was.
+    found = next(filter(Path.is_file, (path / "__init__.py", path.with_suffix(".py"))), None)
+    return File(found, found.read_bytes()) if found else None
 
 
 class UserCode:

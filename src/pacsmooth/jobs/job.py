@@ -16,7 +16,7 @@ from typing import Any
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.fingerprints.user_code import files_as_first_read, library_file
 from pacsmooth.jobs.bad_card import is_bad_card, report_bad_card
-from pacsmooth.planning.code import Code, load_fingerprints, parts_of, revision
+from pacsmooth.planning.code import Code, load_fingerprints, parts_of_stage, revision
 from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -44,7 +44,7 @@ def publish_output(model: type[S], write: Write[S]) -> None:
 def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
     """The code may have been edited while the job was queued. It must not then pass for the planned code."""
     with files_as_first_read():
-        parts = list(parts_of(stage.settings, stage.parents))
+        parts = parts_of_stage(stage)
         # From here on, an edit cannot reach this process.
         for module in {module for part in parts for module, _ in part.roots if library_file(module)}:
             import_module(module)

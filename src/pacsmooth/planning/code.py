@@ -90,7 +90,7 @@ _COSTS = (*ESTIMATES, "flops")
 class Part:
     label: str
     roots: tuple[Definition, ...]
-    spare: tuple[str, ...] = _COSTS
+    optional_methods: tuple[str, ...] = _COSTS
     # A user's `module:name`, or a script's name.
     reference: str | None = None
     script: str | None = None
@@ -103,8 +103,8 @@ VOTING = Part(
 
 def step_part(kind: str, *roots: Definition) -> Part:
     row = KINDS[kind]
-    spare = (*_COSTS, *AFTER_VOTING) if "trials" in row.roles else _COSTS
-    return Part(f"step {row.script}", ((_SCRIPT, "*"), *roots), spare, script=row.script)
+    optional_methods = (*_COSTS, *AFTER_VOTING) if "trials" in row.roles else _COSTS
+    return Part(f"step {row.script}", ((_SCRIPT, "*"), *roots), optional_methods, script=row.script)
 
 
 def reader_part(form: str) -> Part:
@@ -131,11 +131,11 @@ def inequality_part(name: str) -> Part:
 
 
 def trials_part(method: str) -> Part:
-    return _chosen("trials", CERTIFIERS, method, spare=(*_COSTS, *AFTER_VOTING))
+    return _chosen("trials", CERTIFIERS, method, optional_methods=(*_COSTS, *AFTER_VOTING))
 
 
 def bounds_part(method: str) -> Part:
-    return _chosen("bounds", CERTIFIERS, method, spare=(*_COSTS, "run", "replay"))
+    return _chosen("bounds", CERTIFIERS, method, optional_methods=(*_COSTS, "run", "replay"))
 
 
 @dataclass(frozen=True)
@@ -176,6 +176,11 @@ def parts_of(settings: stages.StageSettings, parents: Sequence[AnyStage]) -> Ite
         yield from map(CHOOSERS[role].part, CHOOSERS[role].chosen(settings, parents))
 
 
+def parts_of_stage(stage: AnyStage) -> list[Part]:
+    """Return the parts of a planned stage's code."""
+    return list(parts_of(stage.settings, stage.parents))
+
+
 @cache
 def known() -> Json:
     return read_json(KNOWN)
@@ -194,7 +199,7 @@ class Code:
         self.fingerprint = cache(self._fingerprint)
 
     def of(self, stage: AnyStage) -> dict[str, str]:
-        return {part.label: self.fingerprint(part) for part in parts_of(stage.settings, stage.parents)}
+        return {part.label: self.fingerprint(part) for part in parts_of_stage(stage)}
 
     def unlisted(self, settings: stages.StageSettings, parents: Sequence[AnyStage]) -> dict[str, str]:
         found = ((part.label, self.fingerprint(part)) for part in parts_of(settings, parents))
@@ -232,14 +237,16 @@ class Code:
         followed = {name: file for name, file in self._library.modules.items() if not _is_inert(name)}
         # What the settings choose between is a part of its own.
         skip = () if part.reference else (_CONVNET, *_READERS.values())
-        return str(fingerprint(roots, (followed | files).get, skip=skip, spare=part.spare))
+        return fingerprint(roots, (followed | files).get, skip=skip, optional_methods=part.optional_methods)
 
 
 def _chosen(
-    role: str, choices: Choices, name: str, *roots: Definition, spare: tuple[str, ...] = _COSTS
+    role: str, choices: Choices, name: str, *roots: Definition, optional_methods: tuple[str, ...] = _COSTS
 ) -> Part:
     root = split_reference(choices.built_in.get(name, name))
-    return Part(f"{role} {name}", (root, *roots), spare, reference=None if name in choices else name)
+    return Part(
+        f"{role} {name}", (root, *roots), optional_methods, reference=None if name in choices else name
+    )
 
 
 def _unless_listed(label: str, digest: str | None) -> str | None:

@@ -7,7 +7,7 @@ from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, LOSSES, OBJECTIVES
 from pacsmooth.settings.config import Settings
-from pacsmooth.steps.certifiers import certifier_class
+from pacsmooth.steps.design import certifier_class
 
 SCHEDULED = ("sequential", "majority")
 

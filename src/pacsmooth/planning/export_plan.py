@@ -6,24 +6,23 @@ from pacsmooth.planning.stager import Stager, sample_for
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings import stages
 from pacsmooth.settings.sections import Export
-from pacsmooth.settings.stored import stored
 from pacsmooth.settings.validation import validate
-from pacsmooth.store.stage import Stage
+from pacsmooth.stats.claim import divide_delta
+from pacsmooth.steps.design import design_trials
+from pacsmooth.store.run import Run
+from pacsmooth.store.stage import AnyStage, Stage
 
 DEFAULT_VOTES = 15
 
 
-def plan_export(
-    stager: Stager,
-    run: Stage[stages.RunSettings],
-    sample: Stage[stages.SampleSettings],
-    options: Export,
-    shards: int | None,
-) -> Stage[stages.ExportSettings]:
-    """An export's stage. It follows from settings alone, so no result can steer what ships."""
-    certify, ours = run.settings.settings["certify"], run.find(stages.TrialSettings).settings
+def exported_weights(run: Run, options: Export) -> AnyStage:
+    """Return the stage whose weights an export ships: the prior, or the posterior that one draw comes from.
+
+    Raise InputError if the run cannot be exported so.
+    """
     is_prior = options.network == "prior" or (options.network == "auto" and run.prior.kind != "random_prior")
-    if not is_prior and not any(stage.has(stages.PosteriorSettings) for stage in run.ancestors):
+    weights = run.prior if is_prior else run.posterior
+    if not weights:
         raise InputError(
             "This run took the route holdout, so it has no posterior to draw from. Export its prior."
         )
@@ -31,39 +30,19 @@ def plan_export(
         raise InputError(
             "This model is an ONNX file already. To cover N votes of it, certify it with --votes."
         )
+    return weights
+
+
+def plan_export(
+    stager: Stager, run: Run, sample: Stage[stages.SampleSettings], options: Export, shards: int | None
+) -> Run:
+    """Plan a run's export, with its trials on `sample`. Settings alone decide it, so no result steers it."""
+    certify, asked = run.labels.settings["certify"], run.trial_settings
+    weights = exported_weights(run, options)
+    is_prior = weights is run.prior
     votes = options.votes or certify.get("classifier_votes") or DEFAULT_VOTES
     attempts = options.attempts or (certify.get("attempts") if certify.get("classifier_votes") else None)
-    own = stages.NetworkSettings(sigma=ours.sigma, votes=votes, int8=options.int8)
-    name = f"{'prior' if is_prior else 'draw'}-votes{votes}{'-int8' if options.int8 else ''}"
-    network = stager.stage(name, own, run.prior if is_prior else run.posterior)
-
-    def trials(
-        subset: stages.Subset, count: int, by_class: bool = False
-    ) -> list[Stage[stages.OnnxTrialSettings]]:
-        given = {"trials": count, "alpha": certify["alpha"], "max_votes": certify["max_votes"]}
-        given["vote_scale"] = certify.get("vote_scale", 1)
-        # Only the main trials bound a second number of attempts.
-        given["attempts"] = (attempts or 1) if by_class or subset == "test" else attempts
-        whole = stages.OnnxTrialSettings(
-            subset=subset,
-            sigma=ours.sigma,
-            radii=ours.radii,
-            norm=ours.norm,
-            by_class=by_class,
-            method="majority",
-            precision="float32",
-            **stored(validate(MajoritySettings, given | {"classifier_votes": votes})),
-        )
-        return stager.sharded(
-            "classes" if by_class else subset, whole, shards, network, *sample_for(subset, sample)
-        )
-
     count = options.trials or certify["trials"]
-    parents = trials("holdout" if is_prior else "sample", count)
-    if certify.get("per_class"):
-        parents += trials(parents[0].settings.subset, count, by_class=True)
-    if certify["test_trials"] and not run.prior.settings.split.unseen:
-        parents += trials("test", min(count, certify["test_trials"]))
     chosen = Export(
         network="prior" if is_prior else "draw",
         votes=votes,
@@ -71,15 +50,43 @@ def plan_export(
         trials=count,
         attempts=attempts,
     )
-    labels = dict(run.settings) | {"settings": run.settings.settings | {"export": chosen.model_dump()}}
-    bound = stager.stage("export", _bound(run, is_prior), *parents)
-    return stager.stage(run.settings.run, stages.ExportSettings(**labels), bound)
+    name = f"{chosen.network}-votes{votes}{'-int8' if options.int8 else ''}"
+    file = stager.stage(
+        name, stages.NetworkSettings(sigma=asked.sigma, votes=votes, int8=options.int8), weights
+    )
+    schedule = {"alpha": certify["alpha"], "max_votes": certify["max_votes"]}
+    schedule |= {"trials": count, "vote_scale": certify.get("vote_scale", 1)}
+    majority = validate(MajoritySettings, schedule | {"classifier_votes": votes, "attempts": attempts})
 
+    def plan_trials(
+        subset: stages.Subset, side_trials: int | None = None, by_class: bool = False
+    ) -> list[Stage[stages.OnnxTrialSettings]]:
+        """Plan the shards of one set of trials on the file. `side_trials` is as in `design_trials`."""
+        whole = design_trials(
+            stages.OnnxTrialSettings,
+            majority,
+            side_trials,
+            subset=subset,
+            sigma=asked.sigma,
+            radii=asked.radii,
+            norm=asked.norm,
+            by_class=by_class,
+            method="majority",
+            precision="float32",
+        )
+        return stager.sharded(
+            "classes" if by_class else subset, whole, shards, file, *sample_for(subset, sample)
+        )
 
-def _bound(run: Stage[stages.RunSettings], is_prior: bool) -> stages.BoundSettings:
-    """The settings of a bound at the run's confidence, in which all that is printed holds together."""
-    ours = run.find(stages.BoundSettings).settings
-    total = round(sum(ours.deltas.values()), 15)
-    delta = ours.deltas.get("delta", total / 3)
-    deltas = {"delta": total} if is_prior else {"delta": delta, "delta_sampling": round(total - delta, 15)}
-    return stages.BoundSettings(deltas=deltas, simultaneous=True)
+    subset: stages.Subset = "holdout" if is_prior else "sample"
+    trials = plan_trials(subset)
+    if certify.get("per_class"):
+        trials += plan_trials(subset, count, by_class=True)
+    if certify["test_trials"] and not run.prior.settings.split.unseen:
+        trials += plan_trials("test", min(count, certify["test_trials"]))
+    # The export has the run's confidence, and all its numbers hold together.
+    spent = run.bound.settings.deltas
+    deltas = divide_delta(sum(spent.values()), is_prior, spent.get("delta"))
+    bound = stager.stage("export", stages.BoundSettings(deltas=deltas, simultaneous=True), *trials)
+    labels = dict(run.labels) | {"settings": run.labels.settings | {"export": chosen.model_dump()}}
+    return Run.of(stager.stage(run.labels.run, stages.ExportSettings(**labels), bound))

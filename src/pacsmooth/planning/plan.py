@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
-from pacsmooth.certifying.majority import MajoritySettings, sequential_method
+from pacsmooth.certifying.majority import sequential_method
 from pacsmooth.certifying.sequential import ScheduleSettings
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.official.catalog import CATALOG
@@ -29,11 +29,13 @@ from pacsmooth.settings.displays import Display
 from pacsmooth.settings.fields import as_text
 from pacsmooth.settings.sections import Budget, Descent, Train
 from pacsmooth.settings.split import Split
-from pacsmooth.settings.stored import explicit, stored
+from pacsmooth.settings.stored import explicit
+from pacsmooth.stats.claim import divide_delta
 from pacsmooth.stats.widths import check_patterns
-from pacsmooth.steps.certifiers import certifier_class
-from pacsmooth.steps.joint import joint_bounds
+from pacsmooth.steps.bound import joint_bounds
+from pacsmooth.steps.design import certifier_class, design_trials
 from pacsmooth.store import formats, outputs
+from pacsmooth.store.run import Run
 from pacsmooth.store.seen import is_ours
 from pacsmooth.store.stage import AnyStage, Stage
 
@@ -79,8 +81,9 @@ class Plan(Stager):
         if kind == "report":
             return self.report(name)
         if kind == "export":
-            run, settings = self.run(name), self.study.runs[name]
-            return plan_export(self, run, self._sample(settings), settings.export, settings.certify.shards)
+            run, settings = Run.of(self.run(name)), self.study.runs[name]
+            sample, shards = self.sample_of(settings), settings.certify.shards
+            return plan_export(self, run, sample, settings.export, shards).stage
         if kind == "table":
             return self._display(kind, name, self.study.tables, table_settings)
         if kind == "results":
@@ -133,7 +136,7 @@ class Plan(Stager):
 
         with located(f"{kind} '{name}'"):
             own = settings_of(self.study, name, known[name], locate)
-        runs = [each for each in parents.values() if each.has(stages.RunSettings)]
+        runs = [Run.of(each) for each in parents.values() if each.has(stages.RunSettings)]
         parents |= {bound.id: bound for bound in joint_bounds(own, runs).values()}
         return self.stage(name, own, *parents.values())
 
@@ -170,7 +173,7 @@ class Plan(Stager):
             parents += self.sharded("smoothed", smoothed, certify.shards, weights)
         deltas = certifier_class(certify.method).deltas(settings.bound)
         if is_holdout:
-            deltas = {"delta": round(sum(deltas.values()), 15)}
+            deltas = divide_delta(sum(deltas.values()), is_holdout=True)
         inequality = "kl" if is_holdout else settings.bound.inequality
         own = stages.BoundSettings(
             deltas=deltas,
@@ -208,16 +211,15 @@ class Plan(Stager):
             sequential_method(dict(certify)["classifier_votes"]) if subset == "holdout" else certify.method
         )
         own = certifier_settings(certify, method)
-        if trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
-            own = explicit(own, attempts=own.attempts or 1)
-        if trials and "trials" in dict(own):
-            own = explicit(own, trials=trials)
         if is_piloted := not trials and (certify.minutes or certify.passes):
             own = explicit(own, "trials")
         elif subset != "holdout" and isinstance(own, ScheduleSettings):
             own = explicit(own, vote_scale=own.vote_scale or 1)
         is_as_given = subset == "holdout" and weights.has(stages.GivenPriorSettings)
-        whole = stages.TrialSettings(
+        whole = design_trials(
+            stages.TrialSettings,
+            own,
+            trials,
             subset=subset,
             sigma=settings.sigma,
             radii=certify.radii,
@@ -228,17 +230,16 @@ class Plan(Stager):
             trial_seed=certify.trial_seed,
             method=method,
             precision=certify.precision,
-            **stored(own),
         )
         prefix, parents = f"{'classes' if by_class else subset}-{_short(method)}", [weights]
-        parents += sample_for(subset, self._sample(settings))
+        parents += sample_for(subset, self.sample_of(settings))
         if is_piloted:
             budget = Budget(minutes=certify.minutes, passes=certify.passes)
             parents.append(self.stage(prefix, stages.PilotSettings(budget=budget, trials=whole), *parents))
         return self.sharded(prefix, whole, None if trials and not by_class else certify.shards, *parents)
 
-    def _sample(self, settings: Settings) -> Stage[stages.SampleSettings]:
-        prior, group, recheck = self._prior(settings), self._group(settings), None
+    def sample_of(self, settings: Settings) -> Stage[stages.SampleSettings]:
+        prior, group, recheck = self.prior_of(settings), self._group(settings), None
         source = None if self.official_name(settings) else self.study.source(settings)
         if group and source and not prior.data.settings.by_evidence:
             roles = source.model_dump(include={"label", "split", "ignore"})
@@ -251,7 +252,7 @@ class Plan(Stager):
         return self.sample(own, prior, source.path if source else "")
 
     def _certified(self, settings: Settings) -> AnyStage:
-        return self._prior(settings) if settings.certify.route == "holdout" else self._posterior(settings)
+        return self.prior_of(settings) if settings.certify.route == "holdout" else self._posterior(settings)
 
     def _posterior(self, settings: Settings) -> Stage[stages.PosteriorSettings]:
         prior, posterior = settings.prior, settings.posterior
@@ -263,11 +264,11 @@ class Plan(Stager):
             descent=_descent(posterior, settings),
         )
         name = f"std{as_text(prior.std)}-kl{as_text(posterior.kl_weight)}"
-        stage = self.stage(name, own, self._prior(settings))
+        stage = self.stage(name, own, self.prior_of(settings))
         _check_layer_patterns(stage)
         return stage
 
-    def _prior(self, settings: Settings) -> AnyStage:
+    def prior_of(self, settings: Settings) -> AnyStage:
         prior, form = settings.prior, form_of(settings.model)
         model = form.locate(settings.model)
         weights = existing(settings.checkpoint) if settings.checkpoint else model.weights

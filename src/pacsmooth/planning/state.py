@@ -17,11 +17,12 @@ from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import flat, varying
 from pacsmooth.settings.stages import ExportSettings, RunSettings
-from pacsmooth.steps.bound import predates_readings
 from pacsmooth.store import outputs
+from pacsmooth.store.formats import TODAYS_RULES
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.locks import looks_held
-from pacsmooth.store.stage import AnyStage, Stage, is_stage_id
+from pacsmooth.store.run import Run
+from pacsmooth.store.stage import AnyStage, is_stage_id
 from pacsmooth.store.store import LOCK, Store
 
 # Which stages lie in a store, which are being worked on, and what their files take.
@@ -108,7 +109,7 @@ class Current:
         """The names of the runs that have one."""
         return sorted(path.parent.name for path in outputs.RUNS.glob(f"*/{outputs.CERTIFICATE}"))
 
-    def finished_runs(self) -> list[Stage[RunSettings]]:
+    def finished_runs(self) -> list[Run]:
         """The current runs, each seed once: a run's bare name stands for its first seed."""
         runs = {name: run for name in self.folders if (run := self.run(name))}
         return [run for name, run in runs.items() if f"{name}-seed-{run.prior.settings.seed}" not in runs]
@@ -144,13 +145,13 @@ class Current:
                 except InputError:  # Not every run can be exported.
                     continue
 
-    def _run(self, name: str) -> Stage[RunSettings] | None:
-        return plan.run(name) if (plan := self._owner(name)) else None
+    def _run(self, name: str) -> Run | None:
+        return Run.of(plan.run(name)) if (plan := self._owner(name)) else None
 
     def _owner(self, name: str) -> Plan | None:
         """The bound decides, since the labels around it can change with an upgrade."""
         for _, plan in self.plans:
-            if name in plan.study.runs and (outputs.RUNS / name / plan.run(name).parents[0].id).is_dir():
+            if name in plan.study.runs and (outputs.RUNS / name / Run.of(plan.run(name)).bound.id).is_dir():
                 return plan
         return None
 
@@ -239,18 +240,18 @@ def _line(store: Store, stage: str) -> set[str]:
 
 def _from_earlier_releases(store: Store, plans: list[Plan]) -> set[str]:
     """What a release finished for a run that is not yet made anew. An upgrade may change a default."""
-    runs = [plan.run(name) for plan in plans for name in plan.study.runs]
-    awaiting_bounds = {run.weights.id for run in runs if not store.is_recorded(run.parents[0])}
+    runs = [Run.of(plan.run(name)) for plan in plans for name in plan.study.runs]
+    awaiting_bounds = {run.weights.id for run in runs if not store.is_recorded(run.bound)}
     shown = set()
     for kind in (RunSettings.kind, ExportSettings.kind):
-        for name in {run.settings.run for run in runs}:
+        for name in {run.labels.run for run in runs}:
             with suppress(InputError, KeyError):
                 shown.add(read_json(Path(outputs.PATTERNS[kind][0].format(name=name)))["provenance"]["stage"])
     kept: set[str] = set()
     for name in stored_ids(store):
         if name.partition("/")[0] in (RunSettings.kind, ExportSettings.kind):
             with suppress(InputError):
-                stage = store.stage(name)
-                if predates_readings(stage) and (name in shown or stage.weights.id in awaiting_bounds):
+                stored = Run.of(store.stage(name))
+                if stored.rules != TODAYS_RULES and (name in shown or stored.weights.id in awaiting_bounds):
                     kept |= _line(store, name)
     return kept

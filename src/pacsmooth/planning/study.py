@@ -31,7 +31,7 @@ from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import CUSTOM
 from pacsmooth.settings.stored import explicit, stored
 from pacsmooth.settings.validation import validate
-from pacsmooth.steps.certifiers import certifier_class
+from pacsmooth.steps.design import certifier_class
 
 # The layers of settings that lie under a config's own.
 

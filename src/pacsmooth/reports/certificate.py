@@ -7,7 +7,14 @@ from pathlib import Path
 import pandas as pd
 
 from pacsmooth.certifying import wording
-from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate
+from pacsmooth.certifying.certificate import (
+    HOLD_OUT,
+    SINGLE_DRAW,
+    Certificate,
+    printed_curves,
+    say,
+    scope_phrase,
+)
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, loss, page, paragraphs, table
 from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED
@@ -66,19 +73,16 @@ def _text(x: object, y: object, words: str, anchor: str) -> str:
 
 def by_class(certificate: Certificate) -> Block:
     if not certificate.per_class:
-        return paragraphs("This certificate has no bounds by class.")
+        return paragraphs(say(certificate, "report.no_classes"))
     titles = [f"R = {radius:.4g}" for radius in certificate.radii]
     rows = [
         [each.name, f"{each.n:,}", f"{each.trials[0]:,}", *map(loss, each.bound)]
         for each in sorted(certificate.per_class, key=lambda each: -each.bound[0])
     ]
-    scope = "for each class and radius alone"
-    if certificate.simultaneous:
-        scope = "for all classes and radii at once"
-    return paragraphs(
-        f"The bound on the risk for an image of each class, worst first. The confidence holds {scope}. "
-        "A class with few trials has a loose bound."
-    ) + table(pd.DataFrame(rows, columns=["Class", "Examples", "Trials", *titles]))
+    scope = say(certificate, "report.classes.all" if certificate.simultaneous else "report.classes.each")
+    return paragraphs(say(certificate, "report.classes", scope=scope)) + table(
+        pd.DataFrame(rows, columns=["Class", "Examples", "Trials", *titles])
+    )
 
 
 # The part of a report that says where a certificate came from.
@@ -157,9 +161,9 @@ def subject_name(certificate: Certificate) -> str:
 
 def premises(certificate: Certificate) -> Block:
     if not certificate.premises:
-        return paragraphs("This certificate lists none. pacsmooth verify names those that were not checked.")
+        return paragraphs(say(certificate, "report.no_premises"))
     rows = [(each.name, each.standing, each.detail) for each in certificate.premises]
-    return paragraphs("The bound is proven if all of these are true.") + table(
+    return paragraphs(say(certificate, "report.premises")) + table(
         pd.DataFrame(rows, columns=["Premise", "Standing", "Detail"]), "words"
     )
 
@@ -183,25 +187,19 @@ def _subject(certificate: Certificate) -> Block:
         "Votes for each answer": f"{certificate.votes:,}" if certificate.votes else "endlessly many",
         "Data": certificate.data,
         "Classes": certificate.classes and f"{len(certificate.classes):,}",
-        "Confidence": f"{wording.percent(certificate.confidence)} ({wording.scope(certificate)})",
+        "Confidence": f"{wording.percent(certificate.confidence)} ({scope_phrase(certificate)})",
     }
     return facts({name: value for name, value in about.items() if value})
 
 
 def _curves(certificate: Certificate) -> Block:
-    curves = {name[0].upper() + name[1:]: values for name, values in wording.columns(certificate).items()}
+    curves = {name[0].upper() + name[1:]: values for name, values in printed_curves(certificate).items()}
     numbers = by_radius(certificate.radii, curves)
     if certificate.linf_radii:
         numbers.insert(1, "Covers in L∞", certificate.linf_radii)
     bounds = [name for name in curves if "bound" in name.lower()]
     return (
-        paragraphs(
-            "The certified classifier adds Gaussian noise to copies of an image, and answers with the class "
-            "that the network gives most often. The bound says nothing about the network without that noise.",
-            "R is the most that an attacker may change an image, in L2 norm. Bounds are proven, and between "
-            "two radii the larger one's holds. The other curves are estimates, which may cross them: "
-            "Empirical on the certified examples, and any Test on others.",
-        )
+        paragraphs(say(certificate, "report.smoothing"), say(certificate, "report.curves"))
         + step_chart(certificate.radii, curves, bounds)
         + table(numbers)
     )
@@ -215,25 +213,20 @@ def _evidence(certificate: Certificate) -> Block:
             rows[titles[key]] = [
                 f"{each:.4g}" if key == "alpha" else each for each in certificate.counts[key]
             ]
-    can_verify = (
-        "On this folder, pacsmooth verify checks every hash, recomputes the bound from the raw counts, and "
-        "compares this page with it. With --replay, it also runs some of the trials again."
-    )
+    examples, passes = _examples_sentence(certificate), certificate.forward_passes
     return paragraphs(
-        "A trial classifies noisy copies of one example, and passes a radius if enough of them come out "
-        f"right. {_method(certificate)} They took {certificate.forward_passes:,} forward passes.",
-        can_verify if "stage" in certificate.provenance else "",
+        say(certificate, "report.trials", examples=examples, passes=passes),
+        say(certificate, "report.verify") if "stage" in certificate.provenance else "",
     ) + folded("Counts", table(pd.DataFrame(rows)))
 
 
-def _method(certificate: Certificate) -> str:
+def _examples_sentence(certificate: Certificate) -> str:
+    """Return the sentences on which examples the trials took, and what training on them costs."""
     if certificate.kind == HOLD_OUT:
-        return f"Each trial took another of the {certificate.n:,} examples that the network never saw."
-    drawn = f"The trials drew from the {certificate.n:,} examples that the posterior was trained on."
+        return say(certificate, "report.held_out", n=certificate.n)
+    sentences = [say(certificate, "report.trained_on", n=certificate.n)]
     if certificate.kind == SINGLE_DRAW:
-        return f"{drawn} The bound pays for that with its log density ratio, {certificate.log_ratio:,.2f}."
-    return (
-        drawn
-        if certificate.kl is None
-        else f"{drawn} The bound pays for that with the KL, {certificate.kl:,.2f}."
-    )
+        sentences.append(say(certificate, "report.pays_ratio", log_ratio=certificate.log_ratio))
+    elif certificate.kl is not None:
+        sentences.append(say(certificate, "report.pays_kl", kl=certificate.kl))
+    return " ".join(sentences)

@@ -7,17 +7,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pacsmooth.certifying import wording
-from pacsmooth.certifying.certificate import FIRST_WITH_PREMISES, Certificate
+from pacsmooth.certifying.certificate import Certificate, attempts_phrase, scope_phrase
 from pacsmooth.reports.blocks import loss
 from pacsmooth.reports.certificate import curves_csv, report_page, subject_name
 from pacsmooth.runs.folder import run_certificate, write_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import check_format, hash_file, read_json, write_bytes, write_json
 from pacsmooth.runtime.garbage import without_collecting
-from pacsmooth.settings.stages import ExportSettings, RunSettings
-from pacsmooth.store import samples
 from pacsmooth.store.outputs import CERTIFICATE, CONTENTS, LEFT_OUT, REPORT, SERVER
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 
 CONTENTS_FORMAT = 1
@@ -33,7 +31,7 @@ def left_out_of(file: Path) -> Path:
 
 
 def write_result(
-    store: Store, run: Stage[RunSettings], file: Path, evidence: Path | None = None, curves: bool = False
+    store: Store, run: Run, file: Path, evidence: Path | None = None, curves: bool = False
 ) -> Certificate:
     """Write a run's certificate to `file`, with its companions, and its stages in `evidence` or beside it."""
     evidence, certificate = evidence or file.parent, run_certificate(store, run)
@@ -68,18 +66,20 @@ def check_own(paths: list[Path], evidence: Path) -> None:
             )
 
 
-def check_companions(
-    store: Store, run: Stage[RunSettings], certificate: Certificate, file: Path
-) -> list[str]:
+def check_companions(store: Store, run: Run, certificate: Certificate, file: Path) -> list[str]:
     """The names of the files beside a verified certificate, once each is known to say what it does."""
     recorded = _recorded(store.root)
-    if recorded is None and certificate.format >= FIRST_WITH_PREMISES:
+    if recorded is None and run.rules.repeats_outputs:
         raise InputError(f"{store.root / CONTENTS} is missing. Copy the whole folder.")
     derived = _derived(store, run, certificate, file, curves=True)
     pictures = [file.with_suffix(suffix) for suffix in CURVE_SUFFIXES[1:]]
     checked = []
     for path in filter(Path.is_file, dict.fromkeys([*derived, left_out_of(file), *pictures])):
-        if certificate.format >= FIRST_WITH_PREMISES and path not in pictures:
+        if run.rules.repeats_outputs and path.name == SERVER:
+            from pacsmooth.runs.serving_program import is_genuine
+
+            agrees = is_genuine(path.read_bytes())
+        elif run.rules.repeats_outputs and path not in pictures:
             agrees = path.read_bytes() == derived.get(path)
         elif recorded is not None:
             agrees = hash_file(path) == recorded.get(path.name)
@@ -95,17 +95,14 @@ def check_companions(
     return checked
 
 
-def _derived(
-    store: Store, run: Stage[RunSettings], certificate: Certificate, file: Path, curves: bool
-) -> dict[Path, bytes]:
+def _derived(store: Store, run: Run, certificate: Certificate, file: Path, curves: bool) -> dict[Path, bytes]:
     """The companions that come out the same on every machine."""
     found = {report_of(file): report_page(certificate).encode()}
     if curves:
         found[file.with_suffix(".csv")] = curves_csv(certificate).encode()
-    sample = samples.sample_stage(run)
-    if sample and LEFT_OUT in store.record(sample)["files"]:
-        found[left_out_of(file)] = store.file(sample, LEFT_OUT).read_bytes()
-    if run.has(ExportSettings):
+    if run.sample and LEFT_OUT in store.record(run.sample)["files"]:
+        found[left_out_of(file)] = store.file(run.sample, LEFT_OUT).read_bytes()
+    if run.shipped_file:
         from pacsmooth.runs.serving_program import program
 
         found[file.with_name(SERVER)] = program()
@@ -119,8 +116,10 @@ def _pictures(certificate: Certificate, file: Path) -> dict[Path, bytes]:
 
     parts = [f"model: {subject_name(certificate)}", f"data: {certificate.data}", f"σ: {certificate.sigma:g}"]
     if certificate.votes and certificate.attempts:
-        parts.append(f"votes: {certificate.votes:,}, for {wording.attempts(certificate.attempts)}")
-    parts.append(f"confidence: {wording.percent(certificate.confidence)} {wording.scope(certificate)}")
+        parts.append(
+            f"votes: {certificate.votes:,}, for {attempts_phrase(certificate, certificate.attempts)}"
+        )
+    parts.append(f"confidence: {wording.percent(certificate.confidence)} {scope_phrase(certificate)}")
     footer = "  ·  ".join([*parts, "holds only for unseen data"])
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         drawn = [Path(scratch, file.name).with_suffix(suffix) for suffix in CURVE_SUFFIXES[1:]]

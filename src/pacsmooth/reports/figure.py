@@ -19,9 +19,10 @@ from pacsmooth.reports.verdicts import Attacked, Result
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.stages import CUSTOM, FigureSettings, RunSettings
+from pacsmooth.settings.stages import CUSTOM, FigureSettings
 from pacsmooth.steps.counts import attack_errors
 from pacsmooth.store.artifacts import diverged as has_diverged
+from pacsmooth.store.run import runs_of
 
 SCALE = (
     "The verdicts are about these runs alone. A claim that fails with smaller networks, shorter schedules or "
@@ -32,7 +33,7 @@ SCALE = (
 class FigureReport(Report[FigureSettings]):
     @cached_property
     def certificates(self) -> list[Certificate]:
-        return [run_certificate(self.store, run) for run in self.stage.parents_with(RunSettings)]
+        return [run_certificate(self.store, run) for run in runs_of(self.stage)]
 
     @cached_property
     def results(self) -> list[Result]:
@@ -105,7 +106,7 @@ class FigureReport(Report[FigureSettings]):
         for repeat in (repeat for line in lines if line.curve == "pgd" for repeat in line.seeds):
             shards = [self.store.stage(each) for each in repeat.stages]
             if errors := attack_errors(self.store, shards):
-                trained = shards[0].parents[0].stored | {"seed": repeat.seed}
+                trained = shards[0].weights.stored | {"seed": repeat.seed}
                 yield Attacked(repeat.run, trained, has_diverged(self.store, shards[0]), **errors)
 
     def _title(self, curve: str) -> str:

@@ -20,7 +20,8 @@ def report(name: str, study: str | Path = ".") -> RunReport | FigureReport:
     folder = find_study(Path(study))
     runs = {path.parent.name: path for path in (folder / outputs.RUNS).glob(f"*/{outputs.CERTIFICATE}")}
     if name in runs:
-        return RunReport(*open_run(runs[name])[:2])
+        own_store, run, _ = open_run(runs[name])
+        return RunReport(own_store, run.stage)
     store = Store(folder / outputs.STORE)
     figures = {each.name: each.stage for each in outputs.receipts(store) if each.kind == "figure"}
     if name not in figures:

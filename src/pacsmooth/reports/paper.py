@@ -10,6 +10,7 @@ from pacsmooth.reports.figure import SCALE, FigureReport
 from pacsmooth.reports.run import Report
 from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Figures, deciding
 from pacsmooth.settings.stages import ReportSettings
+from pacsmooth.store.run import figures_of
 
 FEW_DRAWS = (
     "The trials of algorithm1 share their weight draws, so its intervals count only the draws and are wide. "
@@ -21,7 +22,7 @@ ONE_SEED = "Runs with one seed show the error of sampling trials, but not the lu
 class PaperReport(Report[ReportSettings]):
     @cached_property
     def parts(self) -> list[FigureReport]:
-        return [FigureReport(self.store, figure) for figure in self.stage.parents]
+        return [FigureReport(self.store, figure) for figure in figures_of(self.stage)]
 
     @cached_property
     def results(self) -> Figures:

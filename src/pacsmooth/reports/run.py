@@ -20,8 +20,9 @@ from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.stages import ReportSettings, RunSettings, TrialSettings
+from pacsmooth.settings.stages import RunSettings, TrialSettings
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import Run, subject_of
 from pacsmooth.store.stage import AnyStage, S, Stage
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import find_study
@@ -43,8 +44,7 @@ class Report(Generic[S]):
         """
         store = Store(Path(root) if Path(root).exists() else find_study(Path()) / root)
         stage = store.stage(stage_id)
-        has_one_subject = stage.has(ReportSettings) and stage.settings.subject != "paper"
-        return cls(store, stage.parents[0] if has_one_subject else stage)
+        return cls(store, subject_of(stage))
 
 
 TRIALS = {
@@ -57,8 +57,12 @@ MOST_CLASSES_SHOWN = 20
 
 class RunReport(Report[RunSettings]):
     @cached_property
+    def run(self) -> Run:
+        return Run.of(self.stage)
+
+    @cached_property
     def certificate(self) -> Certificate:
-        return run_certificate(self.store, self.stage)
+        return run_certificate(self.store, self.run)
 
     def frame(self) -> pd.DataFrame:
         """A row for each curve at each radius. `low` and `high` are an estimate's 95% interval."""
@@ -72,16 +76,16 @@ class RunReport(Report[RunSettings]):
         """A row for each epoch of the `prior` or the `posterior`. Empty if that was not trained."""
         if of not in ("prior", "posterior"):
             raise InputError(f"There is no history of '{of}'. Ask for 'prior' or 'posterior'.")
-        for stage in self.stage.ancestors:
-            if stage.kind == of and artifacts.HISTORY in self.store.record(stage)["files"]:
-                return pd.read_csv(self.store.file(stage, artifacts.HISTORY))
+        stage = self.run.prior if of == "prior" else self.run.posterior
+        if stage and artifacts.HISTORY in self.store.record(stage)["files"]:
+            return pd.read_csv(self.store.file(stage, artifacts.HISTORY))
         return pd.DataFrame()
 
     def summary(self) -> Block:
         certificate, labels = self.certificate, self.stage.settings
         classes = artifacts.description(self.store, self.stage).classes
         more = ", …" if len(classes) > MOST_CLASSES_SHOWN else ""
-        weights = self.store.record(self.stage.prior)["weights"]
+        weights = self.store.record(self.run.prior)["weights"]
         about = {
             "Data": labels.data,
             "Classes": f"{len(classes):,}: {', '.join(classes[:MOST_CLASSES_SHOWN])}{more}",
@@ -190,11 +194,11 @@ class RunReport(Report[RunSettings]):
         )
 
     def training(self) -> Block:
-        prior = heading("Prior", 3) + self._history(self.stage.prior, ["loss", "error"])
-        if self.certificate.kind == HOLD_OUT:
+        prior = heading("Prior", 3) + self._history(self.run.prior, ["loss", "error"])
+        if not self.run.posterior:
             return prior
         metrics = ["loss", "error", "kl", "objective"]
-        return prior + heading("Posterior", 3) + self._history(self.stage.posterior, metrics)
+        return prior + heading("Posterior", 3) + self._history(self.run.posterior, metrics)
 
     def cost(self) -> Block:
         certificate, paper = self.certificate, Algorithm1Settings()
@@ -202,7 +206,7 @@ class RunReport(Report[RunSettings]):
         spent = certificate.forward_passes
         ratio = f", {most / spent:,.0f} times as many" if 0 < 2 * spent <= most else ""
         steps: dict[str, list[Json]] = {}
-        for stage in self.stage.ancestors:
+        for stage in self.run.steps:
             step = TRIALS[stage.settings.subset] if stage.has(TrialSettings) else stage.row.title
             steps.setdefault(step, []).append(self.store.record(stage))
         rows = [

@@ -6,8 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
-from pacsmooth.runs.differences import are_paired, difference, level
-from pacsmooth.runs.estimates import Estimate, gap_at, mean_over_radii, mean_over_seeds, proportion
+from pacsmooth.runs.estimates import (
+    Estimate,
+    are_paired,
+    difference,
+    gap_at,
+    level,
+    mean_over_radii,
+    mean_over_seeds,
+    proportion,
+)
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.fields import as_text
 

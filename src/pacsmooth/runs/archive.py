@@ -11,20 +11,20 @@ from tempfile import TemporaryDirectory
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.fingerprints.user_code import UserCode
-from pacsmooth.planning.code import parts_of
+from pacsmooth.planning.code import parts_of_stage
 from pacsmooth.planning.invocations import CALLS, Invocation, write_calls
 from pacsmooth.planning.state import Current
 from pacsmooth.runs.folder import copy_stages, link
-from pacsmooth.runs.trust import certifier_folder, inequality_folder
-from pacsmooth.runs.verify import first_difference
+from pacsmooth.runs.trust import code_folders
+from pacsmooth.runs.verify import departure
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, hash_file, new_file, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.settings.choices import HERE
 from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings
-from pacsmooth.steps.bound import compute_certificate
-from pacsmooth.steps.joint import joint_bounds
+from pacsmooth.steps.bound import compute_certificate, joint_bounds
 from pacsmooth.store import artifacts, outputs
+from pacsmooth.store.run import Run, certification_of, runs_of
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 MANIFEST, SUFFIX = "archive.json", ".tar.gz"
 # Writes a run's certificate to a file, with all that goes beside it.
-WriteRun = Callable[[Store, Stage[RunSettings], Path], object]
+WriteRun = Callable[[Store, Run, Path], object]
 README = """# An archived pacsmooth study
 
 To check it, install pacsmooth and run `pacsmooth verify` on this folder. That checks every file against
@@ -87,48 +87,47 @@ def check_listing(folder: Path, named: list[AnyStage]) -> None:
     if (folder / outputs.CERTIFICATE).exists() or not any(stage.has(RunSettings) for stage in named):
         raise InputError(f"{folder / MANIFEST} is not that of an archive of runs. Remove it.")
     for display in (stage for stage in named if stage.has(DisplaySettings)):
-        _check_rests_on_parents(display)
+        _check_shows_own_runs(display)
     listed = {folder / path for stage in named for path in outputs.paths(stage)}
     patterns = (pattern.format(name="*") for own in outputs.PATTERNS.values() for pattern in own)
     if unlisted := {path for pattern in patterns for path in folder.glob(pattern)} - listed:
         raise InputError(
             f"{min(unlisted)} is not listed in {MANIFEST}, so nothing vouches for it. Remove it."
         )
-    behind = {each.id for stage in named for each in stage.ancestors if each.has(RunSettings)}
+    behind = {run.stage.id for stage in named for run in runs_of(stage)}
     if unchecked := behind - {stage.id for stage in named}:
         raise InputError(f"{MANIFEST} does not list {min(unchecked)}, on which one of its outputs rests.")
 
 
 def check_joint_bounds(
-    store: Store, run: Stage[RunSettings], named: list[AnyStage], folder: Path, trust: Collection[str]
+    store: Store, run: Run, named: list[AnyStage], folder: Path, trust: Collection[str]
 ) -> None:
-    """The bounds that figures and tables show in place of a run's own must follow from its counts too.
+    """Check that the bounds which figures and tables show in place of a run's own follow from its counts.
 
-    `folder` is the run's, from which its own certifier and inequality are looked for.
+    `named` are the archive's outputs. `folder` is the run's, from which a user's own code is looked for.
     """
     displays = [stage for stage in named if stage.has(DisplaySettings)]
-    shown = (joint_bounds(each.settings, each.parents_with(RunSettings)).get(run.id) for each in displays)
+    shown = (joint_bounds(each.settings, runs_of(each)).get(run.stage.id) for each in displays)
     for bound in {bound.id: bound for bound in shown if bound}.values():
-        code, inequality = (
-            certifier_folder(Store(folder), run, trust),
-            inequality_folder(Store(folder), run, trust),
+        joint, stored = certification_of(bound), Certificate.read(path := store.file(bound, artifacts.BOUNDS))
+        recomputed = compute_certificate(
+            store, joint, code_folders(Store(folder), run, trust), stored.wording
         )
-        found = compute_certificate(store, bound, code, inequality_code=inequality)
-        path = store.file(bound, artifacts.BOUNDS)
-        if first_difference(Certificate.read(path).to_json(), found.to_json()):
-            raise InputError(f"The bounds in {path} do not follow from the counts of {run.settings.run}.")
+        if departure(stored, recomputed, stored, joint.rules):
+            raise InputError(f"The bounds in {path} do not follow from the counts of {run.labels.run}.")
 
 
-def _check_rests_on_parents(display: Stage[DisplaySettings]) -> None:
-    parents = {parent.id: parent for parent in display.parents}
+def _check_shows_own_runs(display: Stage[DisplaySettings]) -> None:
+    """Raise InputError unless each curve of a figure or a table comes from the run that labels it."""
+    ancestors = {stage.id: stage for stage in display.line()}
     for repeat in display.settings.repeats:
-        for stage in map(parents.get, repeat.stages):
+        for stage in map(ancestors.get, repeat.stages):
             if stage is None or not (stage.has(AttackSettings) or outputs.name_of(stage) == repeat.run):
                 raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
 
 
 def _named_outputs(current: Current) -> list[AnyStage]:
-    named: list[AnyStage] = [run for name in current.folders if (run := current.run(name))]
+    named: list[AnyStage] = [run.stage for name in current.folders if (run := current.run(name))]
     if not named:
         raise InputError(
             "No run of this config has finished, so there is nothing to archive. Run the workflow."
@@ -138,7 +137,7 @@ def _named_outputs(current: Current) -> list[AnyStage]:
     for receipt in outputs.receipts(current.store):
         if receipt.kind != RunSettings.kind and any(map(Path.exists, receipt.files)):
             stage = current.output(receipt.kind, receipt.name)
-            if stage and {each.id for each in stage.ancestors if each.has(RunSettings)} <= runs:
+            if stage and {run.stage.id for run in runs_of(stage)} <= runs:
                 named.append(stage)
             else:
                 outdated.append(f"{receipt.kind} {receipt.name}")
@@ -152,7 +151,7 @@ def _add_results(current: Current, named: list[AnyStage], top: Path, write_run: 
     copy_stages(current.store, list(stages.values()), top / outputs.STORE)
     for stage in named:
         if stage.has(RunSettings):
-            write_run(current.store, stage, top / outputs.paths(stage)[0])
+            write_run(current.store, Run.of(stage), top / outputs.paths(stage)[0])
         for path in outputs.paths(stage):
             if not (top / path).exists():
                 link(path, top / path)
@@ -179,7 +178,7 @@ def _add_sources(current: Current, named: list[AnyStage], top: Path) -> None:
 
 def _own_code(named: list[AnyStage]) -> Iterator[Path]:
     stages = {stage.id: stage for each in named for stage in each.line()}.values()
-    references = {part.reference for stage in stages for part in parts_of(stage.settings, stage.parents)}
+    references = {part.reference for stage in stages for part in parts_of_stage(stage)}
     references |= {stage.settings.model for stage in stages if stage.stored.get("source")}
     for reference in filter(None, references):
         yield from UserCode(reference, HERE).own_files()

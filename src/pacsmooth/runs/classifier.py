@@ -29,12 +29,11 @@ from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
-from pacsmooth.settings.stages import ExportSettings, TrialSettings
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.stats.lead import Lead
+from pacsmooth.steps.counts import MIXED
 from pacsmooth.steps.networks import read_model
-from pacsmooth.steps.precisions import MIXED
 from pacsmooth.store import artifacts
 
 SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
@@ -169,10 +168,10 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     store, run, _ = open_run(path)
     certificate = run_certificate(store, run)
     weights = run.prior if prior else run.weights
-    if run.has(ExportSettings):
+    if run.shipped_file:
         if prior:
             raise InputError(f"{run_dir} is an export, which holds one network. Leave `prior` out.")
-        check_file(store, run, certificate_file(path).parent)
+        check_file(store, run.shipped_file, certificate_file(path).parent)
     elif store.record(weights)["diverged"]:
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     if prior:
@@ -182,7 +181,7 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     if problem := edited_classifier(run):
         raise InputError(problem)
     model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
-    data, trials = artifacts.description(store, run), run.find(TrialSettings).settings
+    data, trials = artifacts.description(store, run.data), run.trial_settings
     return Classifier(
         data.classes,
         trials.sigma,

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.wording import percent
-from pacsmooth.runs.differences import are_paired, difference, level
+from pacsmooth.runs.estimates import are_paired, difference, level
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import as_text

@@ -11,29 +11,28 @@ from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic
 from pacsmooth.settings.stages import (
-    BoundSettings,
     DataSettings,
     ExportSettings,
     RunSettings,
-    TrialSettings,
 )
 from pacsmooth.store import artifacts, outputs
 from pacsmooth.store.formats import RECORD, SETTINGS
 from pacsmooth.store.kinds import KINDS
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.run import Run
+from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 EVIDENCE = ".evidence"
 
 
-def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) -> Certificate:
-    """The certificate with the run's names, its settings and where it came from."""
-    records = {stage.id: store.record(stage) for stage in run.ancestors}
+def labelled(store: Store, run: Run, certificate: Certificate) -> Certificate:
+    """Return a bound's certificate with the run's name, settings, remarks and provenance added."""
+    records = {stage.id: store.record(stage) for stage in run.steps}
     provenance: Json = {
-        "stage": run.id,
+        "stage": run.stage.id,
         "hashes": {stage: record["files"] for stage, record in records.items()},
         "devices": sorted({record["device"] for record in records.values() if "device" in record}),
-        "versions": records[run.find(TrialSettings).id]["versions"],
+        "versions": records[run.trials[0].id]["versions"],
     }
     if start := run.prior.settings.start:
         provenance["hashes"]["file"] = start.content
@@ -44,24 +43,25 @@ def labelled(store: Store, run: Stage[RunSettings], certificate: Certificate) ->
     if coded:
         provenance["code"] = {stage: record["code"] for stage, record in coded.items()}
         provenance["commits"] = {stage: record["commits"] for stage, record in coded.items()}
-    labels = {key: value for key, value in run.stored.items() if key != "remarks"}
-    return certificate.but(**labels, provenance=provenance, notes=[*certificate.notes, *run.settings.remarks])
+    labels = {key: value for key, value in run.stage.stored.items() if key != "remarks"}
+    return certificate.but(**labels, provenance=provenance, notes=[*certificate.notes, *run.labels.remarks])
 
 
-def run_certificate(store: Store, run: Stage[RunSettings]) -> Certificate:
-    return labelled(store, run, Certificate.read(store.file(run.find(BoundSettings), artifacts.BOUNDS)))
+def run_certificate(store: Store, run: Run) -> Certificate:
+    """Read the certificate that a run's bound stored, and add the run's labels."""
+    return labelled(store, run, Certificate.read(store.file(run.bound, artifacts.BOUNDS)))
 
 
-def write_folder(store: Store, run: Stage[RunSettings], folder: Path, file: Path) -> None:
-    """Write a run's certificate to `file`, and make `folder` a store of its stages, and of no others."""
-    certificate = run_certificate(store, run)
-    copy_stages(store, run.line(), folder)
-    current = {folder / stage.id for stage in run.line()}
+def write_folder(store: Store, run: Run, folder: Path, file: Path) -> None:
+    """Write a run's certificate to `file`, and make `folder` a store of the run's stages and of no others."""
+    certificate, stages = run_certificate(store, run), run.stage.line()
+    copy_stages(store, stages, folder)
+    current = {folder / stage.id for stage in stages}
     for settings in [file for kind in KINDS for file in folder.glob(f"{kind}/*/{SETTINGS}")]:
         if settings.parent not in current:
             shutil.rmtree(settings.parent)
-    if run.has(ExportSettings):
-        link(store.file(run.weights, outputs.MODEL), folder / outputs.MODEL)
+    if run.shipped_file:
+        link(store.file(run.shipped_file, outputs.MODEL), folder / outputs.MODEL)
     certificate.save(file)
 
 
@@ -89,7 +89,7 @@ def certificate_file(path: Path) -> Path:
     return path / outputs.CERTIFICATE
 
 
-def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
+def open_run(path: Path) -> tuple[Store, Run, Certificate]:
     """The folder of a run, an export or `certify`, wherever it has been moved, or its certificate's file."""
     file = certificate_file(path)
     folder = file.parent
@@ -104,10 +104,7 @@ def open_run(path: Path) -> tuple[Store, Stage[RunSettings], Certificate]:
     stage = certificate.provenance.get("stage")
     if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
         raise InputError(f"The certificate in {folder} has no stored counts, so it can only be shown.")
-    run = store.stage(stage)
-    if [parent.kind for parent in run.parents] != [BoundSettings.kind]:
-        raise InputError(f"{stage} in {folder} does not stem from one bound.")
-    return store, run, certificate
+    return store, Run.of(store.stage(stage)), certificate
 
 
 def link(file: Path, copy: Path) -> None:

@@ -1,4 +1,4 @@
-"""Results that earlier releases stored, and what today's rules make of them."""
+"""Results that earlier releases stored: what those releases wrote, and what today's rules make of them."""
 
 from contextlib import chdir
 from dataclasses import replace
@@ -7,85 +7,125 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pacsmooth.certifying import premises
-from pacsmooth.certifying.certificate import Certificate, Premise
-from pacsmooth.certifying.notes import ENLARGED
-from pacsmooth.certifying.premises import ESTABLISHED, NOT_CHECKED, ON_WORD
+from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.certifying.premises import Finding, stated_premise
+from pacsmooth.certifying.records import ESTABLISHED, NOT_CHECKED, ON_WORD, Note
+from pacsmooth.certifying.wording import sentence
+from pacsmooth.data.official.catalog import CATALOG
+from pacsmooth.data.tables.table import AUTO
 from pacsmooth.jobs.job import build_stages
+from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runs.folder import labelled
-from pacsmooth.runs.images import source_of
-from pacsmooth.runs.new_trials import Access, is_on_own_data, ready_for_trials, todays_sample
-from pacsmooth.runs.trust import certifier_folder, edited_classifier, inequality_folder, model_folder
+from pacsmooth.runs.images import Access, reading_of, ready_for_trials, source_of
+from pacsmooth.runs.trust import code_folders, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import HERE
-from pacsmooth.settings.stages import BoundSettings, RunSettings, SampleSettings, TrialSettings
-from pacsmooth.steps.bound import compute_certificate, is_older
+from pacsmooth.settings.stages import Recheck, SampleSettings
+from pacsmooth.steps.bound import CodeFolders, compute_certificate
 from pacsmooth.steps.older_data import was_enlarged
 from pacsmooth.store import artifacts, samples
+from pacsmooth.store.formats import Rules, checked_for_caches
+from pacsmooth.store.run import Run, certification_of
+from pacsmooth.store.seen import starting_record
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
+# Without these keys, a certificate of format 1 or 2 would claim something else. It may lack any other.
+_ALWAYS_STATED = ("votes", "file", "log_ratio")
 
-def with_older_premises(certificate: Certificate, run: Stage[RunSettings], is_rechecked: bool) -> Certificate:
-    """The certificate with the premises that neither its release nor `rechecked` has checked."""
-    found = {}
-    if is_on_own_data(run) and not is_rechecked:
-        found[premises.COPIES] = (
-            NOT_CHECKED,
-            "Mirrored and turned copies were not sought, and no bound by image was made.",
-        )
-        found[premises.RELATED] = (
-            NOT_CHECKED,
-            "No column or name was tested against the pixels. `pacsmooth verify --max-bound` does that.",
-        )
-    if is_older(run):
-        found[premises.TRIES] = NOT_CHECKED, "No ledger was kept, and its seed chose the examples."
-        if is_on_own_data(run) and is_rechecked:
-            found[premises.COPIES] = ESTABLISHED, "The images were looked at now, and hold none."
-            found[premises.RELATED] = ON_WORD, "The source was looked at now, and relates no two images."
-        elif is_on_own_data(run):
-            found[premises.COPIES] = (
-                NOT_CHECKED,
-                "Near-copies were not sought, and exact ones were only noted.",
-            )
-            found[premises.RELATED] = (
-                NOT_CHECKED,
-                "Each image counted alone, whatever patient or video it is of.",
-            )
+
+def as_released(recomputed: Json, claimed: Json, stored: Json, rules: Rules) -> Json:
+    """Return a recomputed certificate as the release with these rules would have written it.
+
+    `claimed` is the certificate that is being verified, and `stored` the one that its bound's job wrote.
+    Sentences that cannot be written again are taken from `stored`.
+    """
+    if not rules.checks_premises:
+        return _in_first_formats(recomputed, claimed, stored)
+    if "wording" not in claimed:
+        recomputed = _without_codes(recomputed)
+    if rules.bounds_by_image:
+        return recomputed
+    holdout = recomputed["holdout"] and recomputed["holdout"] | {"format": 3}
+    return recomputed | {"format": 3, "holdout": holdout, "premises": stored["premises"]}
+
+
+def with_older_premises(certificate: Certificate, run: Run, is_rechecked: bool) -> Certificate:
+    """Return an earlier release's certificate with the premises marked that its release did not check.
+
+    `is_rechecked` says that `rechecked` has since looked at the images.
+    """
+    findings: list[Finding] = []
+    if not run.rules.checks_premises:
+        findings.append((NOT_CHECKED, Note.of("tries.no_ledger")))
         if run.data.settings.resize or run.data.settings.channels:
-            found[premises.PIXELS] = (
-                NOT_CHECKED,
-                "On files that were enlarged, a radius is smaller than it reads.",
+            findings.append((NOT_CHECKED, Note.of("radii.maybe_enlarged")))
+    if _is_on_own_data(run):
+        findings += _findings_on_groups(run.rules, is_rechecked)
+    changed = {each.code: each for each in (stated_premise(certificate, finding) for finding in findings)}
+    return certificate.but(premises=[changed.get(each.code, each) for each in certificate.premises])
+
+
+def cache_warning(store: Store, run: Run) -> str | None:
+    """Return a warning if a user's network ran its trials before networks were checked for cached values."""
+    runs_users_code = form_named(run.prior.settings.model).runs_users_code
+    if not runs_users_code or checked_for_caches(store.record(run.trials[0])):
+        return None
+    return (
+        "These trials were stored in format 1, when a network that caches values computed from its weights "
+        "could get a false bound. Check with --replay that this one does not."
+    )
+
+
+def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSettings]:
+    """Return the run's own sample if today's rules made it, or else plan one that applies them."""
+    own, data, roles = run.sample, run.data.settings, access.roles
+    ignored_record = "inherited" not in artifacts.split(store, run.prior) and starting_record(run.prior)
+    if own and (data.by_evidence or own.settings.recheck or not (_is_on_own_data(run) or ignored_record)):
+        return own
+    settings, source = own.settings if own else SampleSettings(group=None, unseen=access.unseen), ""
+    if _is_on_own_data(run):
+        source = source_of(store, run, access.data) or ""
+        if not source:
+            raise InputError(
+                "An earlier release stored this, so its groups must be sought again in its source. "
+                "Give --data."
             )
-    changed = [
-        Premise(name=each.name, standing=found[each.name][0], detail=found[each.name][1])
-        if each.name in found
-        else each
-        for each in certificate.premises
-    ]
-    return certificate.but(premises=changed)
+        label = reading_of(store, run, roles.label).label
+        recheck = Recheck(label=label, split=roles.split, ignore=roles.ignore)
+        settings = settings.model_copy(
+            update={"group": roles.group or settings.group or AUTO, "recheck": recheck}
+        )
+    elif ignored_record:
+        settings = settings.model_copy(update={"recheck": Recheck()})
+    return Stager().sample(settings, run.prior, source)
 
 
-def rechecked(store: Store, run: Stage[RunSettings], certificate: Certificate, access: Access) -> Certificate:
-    """The certificate for today's sample of the run's images, from its trials and from any that it lacks."""
-    sample, own = todays_sample(store, run, access), samples.sample_stage(run)
-    source = sample.context.get("path", "")
-    if is_older(run):
-        samples.check_unseen(store, run, source or source_of(store, run, access.data) or "", access.unseen)
-        if was_enlarged(run.data.settings, source or source_of(store, run, access.data) or ""):
-            raise InputError(ENLARGED)
-    if not sample.settings.recheck or sample is own:
+def rechecked(store: Store, run: Run, certificate: Certificate, access: Access) -> Certificate:
+    """Return an earlier release's certificate as it comes out on today's sample of the run's images.
+
+    Trials that the new sample lacks are cast, and nothing is stored. Raise InputError if today's rules
+    refuse the run.
+    """
+    sample = todays_sample(store, run, access)
+    if not run.rules.checks_premises:
+        source = sample.context.get("path") or source_of(store, run, access.data) or ""
+        samples.check_unseen(store, run.prior, source, access.unseen)
+        if was_enlarged(run.data.settings, source):
+            raise InputError(sentence("enlarged"))
+    if not sample.settings.recheck or sample is run.sample:
         return certificate
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         work = Store(Path(scratch))
         with ready_for_trials(store, run, access, work, run.weights, sample):
-            now, before = samples.read_sample(work, sample), artifacts.split(store, run)["sample"]
-            before = samples.read_sample(store, own).examples if own else before
+            now, before = samples.read_sample(work, sample), artifacts.split(store, run.prior)["sample"]
+            before = samples.read_sample(store, run.sample).examples if run.sample else before
             is_same = np.array_equal(np.sort(before), np.sort(now.examples))
             if is_same and not (now.earlier_tries or now.overall.differs.any() or now.by_class.differs.any()):
                 return certificate
-            if is_older(run):
+            if not run.rules.checks_premises:
                 related = work.record(sample)["related_by"]
                 raise InputError(
                     f"It counts {len(before):,} images as independent and unseen. Once copies"
@@ -93,23 +133,38 @@ def rechecked(store: Store, run: Stage[RunSettings], certificate: Certificate, a
                     f"{len(now.examples):,}, and the stored bound may not hold. Certify or export it again, "
                     "which trains nothing."
                 )
-            return _with_new_trials(store, run, access, work, sample)
+            return _certificate_on_sample(store, run, access, work, sample)
 
 
-def _with_new_trials(
-    store: Store, run: Stage[RunSettings], access: Access, work: Store, sample: Stage[SampleSettings]
+def _is_on_own_data(run: Run) -> bool:
+    """Return whether a run's data are the user's own, rather than a named set or a stand-in for one."""
+    is_named = run.data.settings.official or run.labels.settings.get("data") in CATALOG
+    return bool(run.data.settings.group) or not is_named
+
+
+def _findings_on_groups(rules: Rules, is_rechecked: bool) -> list[Finding]:
+    """Return the findings on copies and related images in a user's data, under a release's rules."""
+    if rules.checks_premises:
+        unchecked = ("copies.only_upright", "related.untested")
+        return [] if is_rechecked else [(NOT_CHECKED, Note.of(code)) for code in unchecked]
+    if is_rechecked:
+        return [(ESTABLISHED, Note.of("copies.rechecked")), (ON_WORD, Note.of("related.rechecked"))]
+    return [(NOT_CHECKED, Note.of(code)) for code in ("copies.only_exact", "related.counted_alone")]
+
+
+def _certificate_on_sample(
+    store: Store, run: Run, access: Access, work: Store, sample: Stage[SampleSettings]
 ) -> Certificate:
-    """The certificate from the run's trials on this sample, of which only the lacking ones are cast."""
+    """Repeat a run's trials on another sample in the store `work`, reusing the counts that still apply."""
     store = Store(store.root.absolute())
     if problem := edited_classifier(run):
         raise InputError(problem)
-    bound, stager, shards = run.find(BoundSettings), Stager(), []
-    code = certifier_folder(store, run, access.trust).absolute()
-    inequality_code = inequality_folder(store, run, access.trust).absolute()
-    model_code = model_folder(store, run, access.trust)
-    with chdir(code if model_code == HERE else model_code):
-        for old in bound.parents_with(TrialSettings):
-            new = stager.stage(old.prefix, artifacts.trial_settings(store, old), old.parents[0], sample)
+    found = code_folders(store, run, access.trust)
+    code = CodeFolders(found.certifier.absolute(), found.inequality.absolute())
+    model_code, stager, shards = model_folder(store, run, access.trust), Stager(), []
+    with chdir(code.certifier if model_code == HERE else model_code):
+        for old in run.all_trials:
+            new = stager.stage(old.prefix, artifacts.trial_settings(store, old), old.weights, sample)
             examples = (
                 samples.indices_for(store, old, old.settings),
                 samples.indices_for(work, new, new.settings),
@@ -118,7 +173,31 @@ def _with_new_trials(
                 new = replace(new, context={"counts": str(store.file(old, artifacts.COUNTS))})
             shards.append(new)
         build_stages(work, shards)
-        new_bound = stager.stage(bound.prefix, bound.settings, *shards)
-        return labelled(
-            store, run, compute_certificate(work, new_bound, code, inequality_code=inequality_code)
-        )
+        bound = stager.stage(run.bound.prefix, run.bound.settings, *shards)
+        return labelled(store, run, compute_certificate(work, certification_of(bound), code))
+
+
+def _in_first_formats(recomputed: Json, claimed: Json, stored: Json) -> Json:
+    """Return a certificate with only the keys that it had in format 1 or 2, and with its stored notes."""
+    kept = {
+        key: value for key, value in recomputed.items() if key in claimed or (value and key in _ALWAYS_STATED)
+    }
+    if kept.get("holdout") and claimed["holdout"] and stored.get("holdout"):
+        kept["holdout"] = _in_first_formats(kept["holdout"], claimed["holdout"], stored["holdout"])
+    if kept.get("test"):
+        kept["test"] = _without(kept["test"], "outcomes")
+    return kept | {"notes": stored["notes"], "format": min(stored["format"], 2)}
+
+
+def _without_codes(certificate: Json) -> Json:
+    """Return a certificate as it was stored before notes and premises had codes."""
+    kept = _without(certificate, "wording", "note_codes")
+    if "premises" in kept:
+        kept["premises"] = [_without(each, "code", "finding") for each in kept["premises"]]
+    if kept.get("holdout"):
+        kept["holdout"] = _without_codes(kept["holdout"])
+    return kept
+
+
+def _without(record: Json, *keys: str) -> Json:
+    return {key: value for key, value in record.items() if key not in keys}

@@ -15,23 +15,22 @@ from pacsmooth.certifying.voting.engines import TORCH
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS, Groups
-from pacsmooth.data.images.scan import select
+from pacsmooth.data.images.chunks import select
 from pacsmooth.nets.devices import CPU, choose_device, device_name, precision_on
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.fields import Precision
-from pacsmooth.settings.stages import BoundSettings, RunSettings, Subset, TrialSettings
-from pacsmooth.steps.counts import StoredTrials, trial_shards
+from pacsmooth.settings.stages import TrialSettings
+from pacsmooth.steps.counts import StoredTrials, precision_of
 from pacsmooth.steps.networks import read_model
-from pacsmooth.steps.precisions import precision_of
 from pacsmooth.store import artifacts, samples
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 # Another processor, or another batch, rounds differently, which can flip a vote that was all but tied.
 # One flip can move a count of the lead by two.
 FLIPPED_SHARE = {"float32": 0.001, "tf32": 0.005, "bfloat16": 0.02}
-SUBSETS: tuple[Subset, ...] = ("sample", "holdout")
 
 Shard = Stage[TrialSettings]
 Place = tuple[torch.device, Precision]
@@ -45,17 +44,14 @@ class Replayed:
     left_out: list[str]
 
 
-def replay(
-    store: Store, run: Stage[RunSettings], images: Path, count: int, trust: Collection[str]
-) -> Replayed:
+def replay(store: Store, run: Run, images: Path, count: int, trust: Collection[str]) -> Replayed:
     """`images` is a folder of converted data. The trials are picked with fresh randomness."""
     if problem := edited_classifier(run):
         raise InputError(problem)
-    data, bound, replayed, left_out = Dataset.open(images), run.find(BoundSettings), 0, list[str]()
+    data, replayed, left_out = Dataset.open(images), 0, list[str]()
     model_code, certifier_code = model_folder(store, run, trust), certifier_folder(store, run, trust)
     _check_membership(store, run, images, data)
-    kinds = [trial_shards(bound, each, by_class) for each in SUBSETS for by_class in (False, True)]
-    for shards in filter(None, kinds):
+    for shards in filter(None, (run.trials, run.class_trials, run.prior_trials)):
         trials = StoredTrials.open(store, shards, certifier_code)
         if not artifacts.diverged(store, shards[0]):
             places = {shard: place for shard in shards if (place := _place_for(store, shard))}
@@ -102,8 +98,8 @@ def _described(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
         yield f"{which} ran on {device} in {precision}"
 
 
-def _check_membership(store: Store, run: Stage[RunSettings], images: Path, data: Dataset) -> None:
-    sample = samples.sample_stage(run)
+def _check_membership(store: Store, run: Run, images: Path, data: Dataset) -> None:
+    sample = run.sample
     if not sample:
         return
     stored = samples.membership(store, sample)
@@ -141,7 +137,7 @@ def _replay_some(
         engine = record.get("engine", TORCH)
         key = (device, precision, engine)
         if key not in voters:
-            model = read_model(store, first.parents[0], code)  # A voter moves it to its own device.
+            model = read_model(store, first.weights, code)  # A voter moves it to its own device.
             voters[key] = Voter(model, examples.images, certifier.task.sigma, device, precision, engine)
         voter = voters[key]
         if "arrangement" in record:  # It then rounds much as it did, and fits the card as it did.

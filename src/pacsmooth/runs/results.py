@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from pacsmooth.certifying.certificate import FIRST_WITH_PREMISES
 from pacsmooth.planning.state import Current
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import Json
@@ -16,9 +15,9 @@ from pacsmooth.settings.config import Shared
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.layers import flat, varying
 from pacsmooth.settings.sections import Certify
-from pacsmooth.settings.stages import DataSettings, RunSettings
+from pacsmooth.settings.stages import DataSettings
 from pacsmooth.settings.stored import earlier_values
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import find_study
 
@@ -41,14 +40,14 @@ def results(study: str | Path = ".") -> pd.DataFrame:
         return runs_table(current.store, current.finished_runs())
 
 
-def runs_table(store: Store, runs: Sequence[Stage[RunSettings]]) -> pd.DataFrame:
-    settings = [flat(run.settings.settings) for run in runs]
+def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
+    settings = [flat(run.labels.settings) for run in runs]
     keys, rows = varying(settings), []
     for run, own in zip(runs, settings, strict=True):
         certificate = run_certificate(store, run).to_json()
         # An earlier release left such cells empty, and its archives must still verify.
-        whole = (_left_out() if certificate["format"] >= FIRST_WITH_PREMISES else {}) | own
-        about = {"run": run.settings.run, **{key: _cell(whole.get(key)) for key in keys}}
+        whole = (_left_out() if run.rules.repeats_outputs else {}) | own
+        about = {"run": run.labels.run, **{key: _cell(whole.get(key)) for key in keys}}
         about |= facts_of(store, run)
         curves = {name: values for name in MEASURES if (values := CURVES[name].read(certificate))}
         for index, radius in enumerate(certificate["radii"]):
@@ -57,10 +56,10 @@ def runs_table(store: Store, runs: Sequence[Stage[RunSettings]]) -> pd.DataFrame
     return table.astype(dict.fromkeys([*MEASURES, "kl"], float))
 
 
-def facts_of(store: Store, run: Stage[RunSettings]) -> Json:
+def facts_of(store: Store, run: Run) -> Json:
     """`seconds` are those of all its jobs but the data's, also where other runs share them."""
     certificate = run_certificate(store, run)
-    seconds = sum(store.record(stage)["seconds"] for stage in run.ancestors if not stage.has(DataSettings))
+    seconds = sum(store.record(stage)["seconds"] for stage in run.steps if not stage.has(DataSettings))
     return {
         "kind": certificate.kind,
         "confidence": certificate.confidence,

@@ -1,6 +1,7 @@
 """An export's serve.py: the server, joined to the very code that prepared the images of the trials."""
 
 import ast
+import hashlib
 import inspect
 from types import ModuleType
 
@@ -11,6 +12,13 @@ from pacsmooth.runtime.errors import InputError
 
 # They share one namespace in the program, and each imports from pacsmooth only names of those before it.
 PARTS: tuple[type | ModuleType, ...] = (InputError, limits, pixels, serve)
+# The SHA-256 of each serve.py that an earlier release wrote.
+_RELEASED = ("79b1767ec0737e06bb7a52ad8a8b08201384510992cfa95d0edc609ce7a7fefc",)
+
+
+def is_genuine(source: bytes) -> bool:
+    """Return whether a serve.py is the one that this release or an earlier one writes."""
+    return source == program() or hashlib.sha256(source).hexdigest() in _RELEASED
 
 
 def program() -> bytes:

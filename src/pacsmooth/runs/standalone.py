@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pacsmooth.certifying.budget import estimate_cost, estimate_losses
-from pacsmooth.certifying.sequential import DEFAULT_TRIALS, Scheduled, at_most, spared_for_pilot
+from pacsmooth.certifying.sequential import Scheduled, spared_for_pilot
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.fingerprint import fingerprints
 from pacsmooth.data.groups.groups import Groups
@@ -18,6 +18,7 @@ from pacsmooth.data.sample import first_of_each_group, sample_of
 from pacsmooth.data.split import split_of
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.modules import device_for
+from pacsmooth.planning.code import Code
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runs.tries import spare, spared_examples
@@ -26,14 +27,16 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import merge
-from pacsmooth.settings.stages import PriorSettings, RunSettings, SampleSettings, TrialSettings
+from pacsmooth.settings.stages import PriorSettings, RunSettings, SampleSettings
 from pacsmooth.stats.conversions import l2_radii
 from pacsmooth.steps.counts import stored_certifier
+from pacsmooth.steps.design import number_of_trials
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.ledger import Ledger
+from pacsmooth.store.run import Run
 from pacsmooth.store.seen import inheritance, is_ours, starting_record
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -72,26 +75,18 @@ class Standalone:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.fingerprints = cache(fingerprints)
+        self.fingerprints, self.code = cache(fingerprints), Code()
 
-    def plan(self) -> Stage[RunSettings]:
-        fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
-        config = {"sources": {NAME: self.source}, "runs": {NAME: merge(fixed, self.settings)}, "figures": {}}
-        plan = _Plan(Study(config | {"data_dir": self.official or "data"}), self)
-        run = plan.run(NAME)
-        shown = {key: run.settings.settings[key] for key in SHOWN if key in run.settings.settings}
-        name = Path(self.settings["model"]).name
-        labels = RunSettings(
-            run=name, preset="none", data=self.title, settings=shown, remarks=tuple(self.notes)
-        )
-        return plan.stage(NAME, labels, *run.parents)
+    def prepare(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> Run:
+        """Build the data, prior and sample, settle the settings that depend on them, and plan the run.
 
-    def prepare(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> Stage[RunSettings]:
-        """Do all that comes before the trials, and settle the settings that depend on it."""
-        run, certify = self.plan(), self.settings["certify"]
-        self._check_record(run.prior)
-        build_stages(store, [run.data])
-        data = artifacts.description(store, run)
+        Given several `sigmas`, it chooses one on examples that the certificate then leaves out.
+        """
+        planner = self._planner()
+        certify, prior = self.settings["certify"], planner.prior_of(planner.study.runs[NAME])
+        self._check_record(prior)
+        build_stages(store, [prior.data])
+        data = artifacts.description(store, prior)
         part = "the test part" if data.test else "all"
         self.title = f"{part} of {self.title} ({data.test or data.train:,} images)"
         self.notes += [
@@ -100,20 +95,37 @@ class Standalone:
 
         has_budget = certify.get("minutes") or certify.get("passes")
         if (len(sigmas) > 1 or has_budget) and not self.settings["spared_examples"]:
-            n = _count_groups(store, run)
+            n = _count_groups(store, prior)
             usual = min(MOST_SPARED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else spared_for_pilot(n)
             self.settings["spared_examples"] = usual
-        self.spared = spared_examples(store, self._built_sample(store), ledger)
-        sample = self._built_sample(store)
+        sample = self._build_sample(store)
+        self.spared = spared_examples(store, sample, ledger)
+        if self.spared:
+            sample = self._build_sample(store)
 
-        n = len(samples.read_sample(store, sample).examples)
-        if not has_budget and certify.setdefault("trials", at_most(DEFAULT_TRIALS, n, True)) > n:
-            raise InputError(
-                f"There are {n:,} examples, and each serves one trial. Ask for at most {n:,} trials."
-            )
+        if not has_budget:
+            n = len(samples.read_sample(store, sample).examples)
+            certify["trials"] = number_of_trials(certify.get("trials"), n, is_holdout=True)
         if len(sigmas) > 1:
-            self._search(store, sigmas, ledger)
-        return self.plan()
+            self._choose_sigma(store, sample, sigmas, ledger)
+        return self._plan_run()
+
+    def _planner(self) -> "_Plan":
+        """Return a planner for a config whose one run has the command's settings as they now stand."""
+        fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
+        config = {"sources": {NAME: self.source}, "runs": {NAME: merge(fixed, self.settings)}, "figures": {}}
+        return _Plan(Study(config | {"data_dir": self.official or "data"}), self)
+
+    def _plan_run(self) -> Run:
+        """Plan the whole run, labelled with the model's name, the data's title and the command's settings."""
+        planner = self._planner()
+        run = Run.of(planner.run(NAME))
+        shown = {key: run.labels.settings[key] for key in SHOWN if key in run.labels.settings}
+        name = Path(self.settings["model"]).name
+        labels = RunSettings(
+            run=name, preset="none", data=self.title, settings=shown, remarks=tuple(self.notes)
+        )
+        return Run.of(planner.stage(NAME, labels, run.bound))
 
     def _check_record(self, prior: Stage[PriorSettings]) -> None:
         """Refuse a file of ours whose training images are unknown, unless the user vouches for the data."""
@@ -125,22 +137,25 @@ class Standalone:
                 "saw these images, say so with --unseen test."
             )
 
-    def _built_sample(self, store: Store) -> Stage[SampleSettings]:
-        sample = self.plan().find(SampleSettings)
+    def _build_sample(self, store: Store) -> Stage[SampleSettings]:
+        """Plan and build the prior and the sample, under the command's settings as they now stand."""
+        planner = self._planner()
+        sample = planner.sample_of(planner.study.runs[NAME])
         build_stages(store, [sample.prior, sample])
         return sample
 
-    def _search(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> None:
-        run = self.plan()
-        asked, indices = run.find(TrialSettings).settings, artifacts.split(store, run)["spared"]
-        sample = run.find(SampleSettings)
+    def _choose_sigma(
+        self, store: Store, sample: Stage[SampleSettings], sigmas: Sequence[float], ledger: Ledger
+    ) -> None:
+        """Set `sigma` to the value with the lowest mean loss on the examples that were set aside for that."""
+        asked, indices = self._planner().study.runs[NAME].certify, artifacts.split(store, sample)["spared"]
         spare(store, sample, indices, ledger)
         ids = samples.membership(store, sample)["ids"]
         one_of_each = first_of_each_group(ids, indices)
-        spared = artifacts.examples(artifacts.dataset(store, run), one_of_each)
+        spared = artifacts.examples(artifacts.dataset(store, sample), one_of_each)
         radii, network = (
             l2_radii(asked.radii, asked.norm, spared.images[0].size),
-            read_prior(store, run.prior),
+            read_prior(store, sample.prior),
         )
 
         log.info(f"Estimated losses on {len(spared):,} examples, which the certificate leaves out:")
@@ -158,12 +173,12 @@ class Standalone:
         )
 
 
-def state_cost(store: Store, run: Stage[RunSettings]) -> None:
+def state_cost(store: Store, run: Run) -> None:
     """From a timed probe on random pixels, so that it reveals nothing about the examples."""
-    data, asked = artifacts.dataset(store, run), run.settings.settings["certify"]
+    data, asked = artifacts.dataset(store, run.data), run.labels.settings["certify"]
     certifiers: list[Scheduled[Any]] = []
     repeats = []
-    for shard in run.parents[0].parents_with(TrialSettings):
+    for shard in run.all_trials:
         readings = samples.readings_for(store, shard, shard.settings)
         labels = data.labels[readings.by_group]
         certifier = stored_certifier(store, shard, len(labels), labels, piloted=False)
@@ -185,13 +200,11 @@ def state_cost(store: Store, run: Stage[RunSettings]) -> None:
     )
 
 
-def _count_groups(store: Store, run: AnyStage) -> int:
+def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
     """The groups that could be certified if none were spared."""
-    data, settings = artifacts.dataset(store, run), run.prior.settings.split
-    groups = samples.data_groups(store, run) or Groups.alone(len(data.labels))
-    split = inheritance(store, run.prior, data) | split_of(
-        len(data.train), len(data.test), settings, groups.ids
-    )
+    data, settings = artifacts.dataset(store, prior), prior.settings.split
+    groups = samples.data_groups(store, prior) or Groups.alone(len(data.labels))
+    split = inheritance(store, prior, data) | split_of(len(data.train), len(data.test), settings, groups.ids)
     return len(sample_of(groups, data.labels, len(data.train), settings, split).examples)
 
 
@@ -199,7 +212,7 @@ class _Plan(Plan):
     """The plan of a command, which takes from its flags what a config has no keys for."""
 
     def __init__(self, study: Study, job: Standalone) -> None:
-        super().__init__(study)
+        super().__init__(study, job.code)
         self._job, self.contents_of_source, self.spared = job, job.fingerprints, job.spared
 
     def official_name(self, settings: Settings) -> str | None:

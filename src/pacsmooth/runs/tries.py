@@ -1,7 +1,6 @@
 """A command's certificate as a try: entered in the ledger before any vote, and charged for its place."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,19 +8,16 @@ from pacsmooth.data.dataset import NOTES
 from pacsmooth.data.groups.groups import GROUPS, IDENTITIES
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.stager import Stager
-from pacsmooth.runtime.files import Json, hash_json, read_json
+from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.stages import (
-    BoundSettings,
     DataSettings,
     PilotSettings,
-    PosteriorSettings,
-    RunSettings,
     SampleSettings,
-    TrialSettings,
 )
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.marks import Marks
+from pacsmooth.store.run import Run
 from pacsmooth.store.seen import SEEN, SEEN_BY_POSTERIOR
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
@@ -49,12 +45,12 @@ def spared_examples(store: Store, sample: Stage[SampleSettings], ledger: Ledger)
 
 def build_as_try(
     store: Store,
-    run: Stage[RunSettings],
+    run: Run,
     sample: Stage[SampleSettings],
     ledger: Ledger,
     other_tries: int = 0,
     open_premises: Mapping[str, str] | None = None,
-) -> Stage[RunSettings]:
+) -> Run:
     """Build a run whose weights and sample are built. Returns it with the bound that pays for its try.
 
     `other_tries` were made outside the ledger. The bound inherits the standings in `open_premises`.
@@ -62,16 +58,15 @@ def build_as_try(
     drawn = samples.read_sample(store, sample)
     name = _name_of_try(store, run, drawn.examples)
     entry = ledger.enter_try(name, _marks(store, sample, _one_of_each_copy(store, sample, drawn.members)))
-    for pilot in (stage for stage in run.ancestors if stage.has(PilotSettings)):
+    for pilot in run.pilots:
         _build_pilot(store, pilot, ledger, name, entry)
 
-    stager, unpaid = Stager(), run.find(BoundSettings)
-    settings = unpaid.settings.model_copy(
+    settings = run.bound.settings.model_copy(
         update={"try_number": entry["number"] + other_tries, "open_premises": dict(open_premises or {})}
     )
-    bound = stager.stage(unpaid.prefix, settings, *unpaid.parents)
-    build_stages(store, [each for each in bound.line() if not each.has(DataSettings)])
-    return replace(run, parents=(bound,))
+    paid = run.with_bound(Stager().stage(run.bound.prefix, settings, *run.all_trials, *run.attacks))
+    build_stages(store, [each for each in paid.steps if not each.has(DataSettings)])
+    return paid
 
 
 def _one_of_each_copy(store: Store, sample: Stage[SampleSettings], examples: np.ndarray) -> np.ndarray:
@@ -91,29 +86,25 @@ def _marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Marks:
     return Marks.of(artifacts.examples(artifacts.dataset(store, stage), examples).images)
 
 
-def _name_of_try(store: Store, run: Stage[RunSettings], examples: np.ndarray) -> str:
+def _name_of_try(store: Store, run: Run, examples: np.ndarray) -> str:
     """A hash of all that decides the votes, whatever files and flags it came from."""
-    weights = [run.data, run.prior, *(each for each in run.ancestors if each.has(PosteriorSettings))]
+    weights = [run.data, run.prior, *filter(None, [run.posterior])]
     files = [
         {name: digest for name, digest in store.record(each)["files"].items() if name not in _NOT_VOTED_WITH}
         for each in weights
     ]
     model = run.prior.settings.model_dump(mode="json", exclude={"split": True, "start": {"content"}})
-    design = [[each.stream.path, each.stored, each.code] for each in run.ancestors if each.has(TrialSettings)]
-    design += [[each.stored] for each in run.ancestors if each.has(PilotSettings)]
+    design = [[each.stream.path, each.stored, each.code] for each in run.all_trials]
+    design += [[each.stored] for each in run.pilots]
     return hash_json([files, model, run.prior.code, run.weights.code, design, examples.tolist()])[:32]
 
 
 def _build_pilot(store: Store, pilot: Stage[PilotSettings], ledger: Ledger, name: str, entry: Json) -> None:
     """A try keeps its first pilot's choice. By the clock, a repeat would get other trials for nothing."""
-
-    def chosen() -> Json:
-        return dict(read_json(store.file(pilot, artifacts.PILOT))["chosen"])
-
     if "chosen" not in entry:
         build_stages(store, [pilot])
-        entry = {"chosen": ledger.settle_budget(name, chosen())}
-    if not (store.is_intact(pilot) and chosen() == entry["chosen"]):
+        entry = {"chosen": ledger.settle_budget(name, artifacts.read_pilot(store, pilot))}
+    if not (store.is_intact(pilot) and artifacts.read_pilot(store, pilot) == entry["chosen"]):
         store.write_settings(pilot)
         store.ask_to_redo(pilot, True)
         store.build(pilot, lambda *_: artifacts.write_pilot(store, pilot, entry["chosen"]))

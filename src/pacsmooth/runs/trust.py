@@ -10,18 +10,19 @@ from pacsmooth.planning.code import VOTING, Code, Part, bounds_part, inequality_
 from pacsmooth.runs.folder import EVIDENCE
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.choices import CERTIFIERS, HERE, INEQUALITIES
-from pacsmooth.settings.stages import BoundSettings, ExportSettings, TrialSettings
+from pacsmooth.steps.bound import CodeFolders
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 
-def edited_classifier(run: AnyStage) -> str | None:
+def edited_classifier(run: Run) -> str | None:
     """Why the library here would make another classifier of the run's weights, if it would."""
     code, model = Code(), run.prior.settings.model
     is_ours = not form_named(model).runs_users_code
-    if is_ours and not run.has(ExportSettings) and not code.has_network_of(run):
+    if is_ours and not run.shipped_file and not code.has_network_of(run.prior):
         part = f"the built-in network '{model}'"
-    elif not code.made(run.find(TrialSettings), VOTING):
+    elif not code.made(run.trials[0], VOTING):
         part = "voting"
     else:
         return None
@@ -31,32 +32,36 @@ def edited_classifier(run: AnyStage) -> str | None:
     )
 
 
-def model_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
+def model_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
     """Where to import the run's model from."""
     model = run.prior.settings.model
-    if not form_named(model).runs_users_code or run.has(ExportSettings):
+    if not form_named(model).runs_users_code or run.shipped_file:
         return HERE
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
-    return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run))
+    return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run.prior))
 
 
-def certifier_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
+def code_folders(store: Store, run: Run, trust: Collection[str]) -> CodeFolders:
+    """Return the folders to import a run's certifier and inequality from, or refuse to run them."""
+    return CodeFolders(certifier_folder(store, run, trust), _inequality_folder(store, run, trust))
+
+
+def certifier_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
     """Where to import the run's certifier from."""
-    bound = run.find(BoundSettings)
-    method = bound.find(TrialSettings).settings.method
-    methods = {each.settings.method for each in run.ancestors if each.has(TrialSettings)}
-    others = methods - {method, *CERTIFIERS}
+    bound, method = run.bound, run.trial_settings.method
+    others = {each.settings.method for each in run.all_trials} - {method, *CERTIFIERS}
     if others:
-        raise InputError(f"Some trials of {run.id} name {min(others)!r}, which is not the run's certifier.")
+        raise InputError(
+            f"Some trials of {run.stage.id} name {min(others)!r}, which is not the run's certifier."
+        )
     if method in CERTIFIERS:
         return HERE
     return _folder_of("certifier", method, store, trust, partial(_is_unchanged, bound, bounds_part(method)))
 
 
-def inequality_folder(store: Store, run: AnyStage, trust: Collection[str]) -> Path:
+def _inequality_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
     """The folder of the run's inequality. A user's own must be named: it alone decides the bound."""
-    bound = run.find(BoundSettings)
-    name = bound.settings.inequality
+    bound, name = run.bound, run.bound.settings.inequality
     if name in INEQUALITIES:
         return HERE
     if name not in trust:

@@ -7,47 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from pacsmooth.certifying.certificate import FIRST_WITH_PREMISES, Certificate
+from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import DESCRIPTION
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.split import split_for_both_readings, split_of
 from pacsmooth.nets.loading.forms import OnnxFile
 from pacsmooth.runs.folder import labelled, run_certificate
-from pacsmooth.runs.trust import certifier_folder, inequality_folder
+from pacsmooth.runs.older import as_released
+from pacsmooth.runs.trust import code_folders
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, hash_file
+from pacsmooth.runtime.files import hash_file
 from pacsmooth.settings.stages import (
-    BoundSettings,
     DataSettings,
-    ExportSettings,
-    RunSettings,
+    NetworkSettings,
 )
-from pacsmooth.steps.bound import compute_certificate, is_older, predates_readings
+from pacsmooth.steps.bound import compute_certificate
 from pacsmooth.store import artifacts, samples
+from pacsmooth.store.formats import Rules
 from pacsmooth.store.outputs import MODEL, SERVER
+from pacsmooth.store.run import Run
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
-# Without these, an older certificate would claim something else. Any other key may have been added since.
-_ALWAYS_STATED = ("votes", "file", "log_ratio")
 
-
-def check_hashes(store: Store, run: Stage[RunSettings]) -> str:
+def check_hashes(store: Store, run: Run) -> str:
     checked = 0
-    for stage in run.ancestors:
+    for stage in run.steps:
         checked += len([store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage))
     return f"{checked} files match their hashes, and each stage was made from the ones before it"
 
 
-def check_file(store: Store, export: Stage[RunSettings], folder: Path) -> str:
+def check_file(store: Store, network: Stage[NetworkSettings], folder: Path) -> str:
     """The file beside an export's certificate is the one that gets deployed, wherever the evidence lies."""
     from pacsmooth.nets.onnx.files import read_onnx
     from pacsmooth.nets.onnx.voting_graph import Voting, unwrap
 
-    network, path = export.weights, folder / MODEL
+    path = folder / MODEL
     if not path.is_file() or hash_file(path) != store.record(network)["files"][MODEL]:
         raise InputError(f"{path} is missing, or is not the file that was certified. Export it again.")
-    data, settings = artifacts.description(store, export), network.settings
+    data, settings = artifacts.description(store, network), network.settings
     if unwrap(read_onnx(path, alone=True), path)[1] != Voting(
         settings.sigma, settings.votes, data.classes, data.preprocessing
     ):
@@ -55,7 +53,7 @@ def check_file(store: Store, export: Stage[RunSettings], folder: Path) -> str:
     return f"{MODEL} is the file that the trials ran on: {settings.votes:,} votes at σ={settings.sigma:g}"
 
 
-def check_no_other_file(run: Stage[RunSettings], folder: Path) -> None:
+def check_no_other_file(run: Run, folder: Path) -> None:
     """Refuse a model.onnx beside a certificate that is not its own, where it would look certified."""
     start, path = run.prior.settings.start, folder / MODEL
     if path.is_file() and not (start and OnnxFile().content(path) == start.content):
@@ -64,9 +62,9 @@ def check_no_other_file(run: Stage[RunSettings], folder: Path) -> None:
         raise InputError(f"The certificate does not cover {server}. Move that away, or export the run.")
 
 
-def check_split(store: Store, run: Stage[RunSettings]) -> str:
-    stored, data = samples.checked_split(store, run), artifacts.description(store, run)
-    split, sample = run.prior.settings.split, samples.sample_stage(run)
+def check_split(store: Store, run: Run) -> str:
+    stored, data = samples.checked_split(store, run.prior), artifacts.description(store, run.data)
+    split, sample = run.prior.settings.split, run.sample
     members = samples.membership(store, sample) if sample and run.data.settings.group else {}
     ids = members.get("ids_of_split", members.get("ids", np.arange(data.train + data.test)))
     if run.data.settings.by_evidence or {"inherited", "by_image"} & stored.keys():
@@ -85,41 +83,31 @@ def check_split(store: Store, run: Stage[RunSettings]) -> str:
     return f"the prior's share ({share:,} images) and S ({n:,}) are disjoint, and drawn at random"
 
 
-def check_bounds(
-    store: Store, run: Stage[RunSettings], claimed: Certificate, trust: Collection[str]
-) -> Certificate:
-    """The certificate under today's rules, once the claimed one follows under those that made it."""
-    bound, code = run.find(BoundSettings), certifier_folder(store, run, trust)
-    inequality_code = inequality_folder(store, run, trust)
-    found = labelled(store, run, compute_certificate(store, bound, code, inequality_code=inequality_code))
-    if run.has(ExportSettings) != bool(found.file):
-        raise InputError(f"{run.id} does not stem from a bound of its own kind.")
-    # A wrong KL also makes the bounds wrong, so it is named first.
-    expected, stated = {"kl": found.kl} | found.to_json(), claimed.to_json()
-    if is_older(run):
-        expected = _as_released(expected, stated, run_certificate(store, run).to_json())
-    elif predates_readings(run):  # Its premises were judged and worded by its release.
-        expected = _in_format_3(expected) | {"premises": run_certificate(store, run).to_json()["premises"]}
-    if difference := first_difference(stated, expected):
+def check_bounds(store: Store, run: Run, claimed: Certificate, trust: Collection[str]) -> Certificate:
+    """Check that the claimed certificate follows from the stored files, under the rules that made it.
+
+    Return the certificate that the same files give under today's rules.
+    """
+    code = code_folders(store, run, trust)
+    recomputed = labelled(store, run, compute_certificate(store, run, code, claimed.wording))
+    if difference := departure(claimed, recomputed, run_certificate(store, run), run.rules):
         raise InputError(f"The certificate{difference}.")
-    return labelled(store, run, compute_certificate(store, bound, code, True)) if is_older(run) else found
+    if run.rules.checks_premises:
+        return recomputed
+    return labelled(store, run, compute_certificate(store, run.under_todays_rules(), code))
 
 
-def _in_format_3(found: Json) -> Json:
-    return found | {"format": 3, "holdout": found["holdout"] and found["holdout"] | {"format": 3}}
+def departure(claimed: Certificate, recomputed: Certificate, stored: Certificate, rules: Rules) -> str | None:
+    """Return where a claimed certificate departs from the recomputed one, as the end of a sentence, or None.
+
+    `stored` is the certificate that the bound's job wrote, under these `rules`.
+    """
+    # A wrong KL also makes the bounds wrong, so the KL is compared first.
+    found, stated = {"kl": recomputed.kl} | recomputed.to_json(), claimed.to_json()
+    return _first_difference(stated, as_released(found, stated, stored.to_json(), rules))
 
 
-def _as_released(found: Json, stated: Json, stored: Json) -> Json:
-    """What an earlier release would have written: the keys that it had, and the notes in its own words."""
-    kept = {key: value for key, value in found.items() if key in stated or (value and key in _ALWAYS_STATED)}
-    if kept.get("holdout") and stated["holdout"] and stored.get("holdout"):
-        kept["holdout"] = _as_released(kept["holdout"], stated["holdout"], stored["holdout"])
-    if kept.get("test"):
-        kept["test"] = {key: value for key, value in kept["test"].items() if key != "outcomes"}
-    return kept | {"notes": stored["notes"], "format": min(stored["format"], FIRST_WITH_PREMISES - 1)}
-
-
-def first_difference(claimed: Any, found: Any, name: str = "") -> str | None:
+def _first_difference(claimed: Any, found: Any, name: str = "") -> str | None:
     """Where a claim departs from what was recomputed, as the end of a sentence."""
     if isinstance(claimed, dict) and isinstance(found, dict):
         prefix = f"{name}." if name else ""
@@ -133,4 +121,4 @@ def first_difference(claimed: Any, found: Any, name: str = "") -> str | None:
         if math.isclose(claimed, found, rel_tol=1e-9, abs_tol=1e-12) if both_floats else claimed == found:
             return None
         return f"'s {name} is {claimed!r:.200}, but the stored files give {found!r:.200}"
-    return next(filter(None, (first_difference(*pair) for pair in pairs)), None)
+    return next(filter(None, (_first_difference(*pair) for pair in pairs)), None)

@@ -20,6 +20,20 @@ Scope = Literal["all", "radii", "each"]
 ComputeBounds = Callable[[dict[str, float], bool], Bounds]
 
 
+def divide_delta(total: float, is_holdout: bool, for_pac_bayes: float | None = None) -> dict[str, float]:
+    """Divide a certificate's whole chance of failure among the steps of its proof, by the union bound.
+
+    A hold-out bound has one step. A PAC-Bayes bound spends `delta` on its inequality, which is
+    `for_pac_bayes` or else a third, and the rest as `delta_sampling` on the sampling of the trials.
+    """
+    total = round(total, 15)
+    if is_holdout:
+        return {"delta": total}
+    if for_pac_bayes is None:
+        return {"delta": total / 3, "delta_sampling": 2 * total / 3}
+    return {"delta": for_pac_bayes, "delta_sampling": round(total - for_pac_bayes, 15)}
+
+
 @dataclass(frozen=True)
 class DeltaShares:
     """The fractions of the δs that go to the main column, to each other column, and to each class."""
@@ -65,7 +79,7 @@ class Claim:
 
     def for_holdout(self) -> "Claim":
         """Return this claim with its δs summed into one, since a hold-out bound spends only one δ."""
-        return replace(self, deltas={"delta": round(sum(self.deltas.values()), 15)})
+        return replace(self, deltas=divide_delta(sum(self.deltas.values()), is_holdout=True))
 
     def share_of_radius(self, share: float, reachable: Sequence[bool]) -> float:
         """Return the fraction of the δs that one radius gets, in a column that gets the fraction `share`.

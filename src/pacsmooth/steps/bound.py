@@ -1,178 +1,167 @@
-"""From a bound's stored stages to its certificate. The bound stage and `verify` both come through here."""
+"""From a bound's stored stages to its certificate. The bound's job and `verify` both come through here."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pacsmooth.certifying import notes
-from pacsmooth.certifying.certificate import (
-    ENLARGED,
-    HOLD_OUT,
-    SINGLE_DRAW,
-    Certificate,
-    Counting,
-    PixelSpace,
-    ShippedFile,
-    draw_cost,
-)
-from pacsmooth.certifying.core import Evidence, Subject, certificate_of, unless_contradicted
-from pacsmooth.certifying.inequality_choice import inequality_named
-from pacsmooth.certifying.played import Played
-from pacsmooth.certifying.premises import ON_WORD, TRIES, Origin
+from pacsmooth.certifying.certificate import HOLD_OUT, SINGLE_DRAW, Certificate, draw_cost, with_notes
+from pacsmooth.certifying.core import Evidence, Subject, certificate_of, inequality_named, unless_contradicted
+from pacsmooth.certifying.counts import TrialCounts
+from pacsmooth.certifying.premises import Origin
+from pacsmooth.certifying.records import ENLARGED, ON_WORD, Counting, Note, PixelSpace, ShippedFile
 from pacsmooth.data.sample import Sample
 from pacsmooth.data.seen_parts import MARKS
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.settings.choices import CERTIFIERS, HERE
-from pacsmooth.settings.stages import (
-    AttackSettings,
-    BoundSettings,
-    NetworkSettings,
-    PosteriorSettings,
-    Subset,
-    TrialSettings,
-)
+from pacsmooth.settings.stages import BoundSettings, DisplaySettings
 from pacsmooth.stats.claim import Claim
-from pacsmooth.steps.counts import StoredTrials, attack_errors, trial_shards
-from pacsmooth.steps.lineage import check_lineage
-from pacsmooth.steps.precisions import MIXED, MIXED_NOTE, precision_of
+from pacsmooth.steps.counts import MIXED, StoredTrials, attack_errors, precision_of
 from pacsmooth.store import artifacts, outputs, samples
+from pacsmooth.store.run import Certification, Run, Shards
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
-# From this revision of the stage on, columns and classes share the deltas, and the premises are established.
-FIRST_WITH_PREMISES = 3
-# From this revision on, grouping never lowers a bound, and weights are kept from what they have seen.
-FIRST_WITH_READINGS = 4
 MOST_CLASSES_NAMED = 20
 
 
-def is_older(stage: AnyStage) -> bool:
-    """Whether its bound was stored by a release that left the premises to the user."""
-    return stage.find(BoundSettings).revision < FIRST_WITH_PREMISES
+@dataclass(frozen=True)
+class CodeFolders:
+    """The folders from which a user's own certifier and inequality are imported."""
 
-
-def predates_readings(stage: AnyStage) -> bool:
-    """Whether its bound was stored by a release that had no bound by image."""
-    return stage.find(BoundSettings).revision < FIRST_WITH_READINGS
+    certifier: Path = HERE
+    inequality: Path = HERE
 
 
 def compute_certificate(
-    store: Store,
-    bound: Stage[BoundSettings],
-    code: Path = HERE,
-    todays_rules: bool = False,
-    inequality_code: Path = HERE,
+    store: Store, run: Certification, code: CodeFolders | None = None, wording: int | None = None
 ) -> Certificate:
-    """The certificate, under the rules that it was made by unless `todays_rules`.
+    """Compute the certificate of a bound from its stored weights and raw counts, under the run's rules.
 
-    `code` and `inequality_code` are the folders of a user's own certifier and inequality.
+    `wording` is the version to write its sentences in, which is today's by default.
     """
-    check_lineage(bound)
-    settings, as_then = bound.settings, is_older(bound) and not todays_rules
-    stage = samples.sample_stage(bound)
-    sample = samples.read_sample(store, stage) if stage else None
-    if as_then:
-        claim = Claim(settings.deltas, "radii" if settings.simultaneous else "each")
-    else:
-        together = settings.simultaneous or is_older(bound)
-        inequality = inequality_named(settings.inequality, settings.catoni_c, inequality_code)
-        earlier = sample.earlier_tries if sample else 0
-        try_number = (settings.try_number or 1) + earlier if earlier else settings.try_number
-        claim = Claim(settings.deltas, "all" if together else "each", try_number, inequality)
-    log_ratio = _log_ratio(store, bound)
-    evidence, subject = _evidence(store, bound, code, log_ratio), _subject(store, bound, sample)
+    code = code or CodeFolders()
+    sample = samples.read_sample(store, run.sample) if run.sample else None
+    log_ratio = (
+        artifacts.shipped_draw(store, run.posterior)[1] if run.posterior and run.shipped_file else None
+    )
+    evidence = _evidence(store, run, code.certifier, log_ratio)
+    subject = replace(_subject(store, run, sample), wording=wording)
 
-    certificate = certificate_of(evidence, claim.for_holdout() if evidence.cost is None else claim, subject)
-    if not as_then:
+    certificate = certificate_of(evidence, _claim(run, sample, code.inequality), subject)
+    if run.rules.checks_premises:
         certificate = unless_contradicted(certificate, evidence.test, subject)
-    certificate = _with_stored_facts(store, bound, certificate, log_ratio)
-    return certificate.but(notes=_notes(store, bound, certificate, sample))
+    certificate = _with_stored_facts(store, run, certificate, log_ratio)
+    return with_notes(certificate, _notes(store, run, certificate, sample))
 
 
 def edited_parts(stage: AnyStage) -> list[str]:
-    """The parts of the library behind its results that no release lists. A user's own are `module:name`."""
+    """Return the parts of the library's code behind a stage's results that no release lists."""
     computed = (each for each in stage.line() if not outputs.is_named(each))
+    # The label of a user's own part holds `module:name`.
     return list(dict.fromkeys(label for each in computed for label in each.code if ":" not in label))
 
 
-def _log_ratio(store: Store, bound: Stage[BoundSettings]) -> float | None:
-    """That of the draw in a shipped file, if it holds one."""
-    is_draw = bound.weights.has(NetworkSettings) and bound.weights.parents[0].has(PosteriorSettings)
-    return artifacts.shipped_draw(store, bound.posterior)[1] if is_draw else None
+def joint_bounds(display: DisplaySettings, runs: Sequence[Run]) -> dict[str, Stage[BoundSettings]]:
+    """Return the bounds that a figure or a table shows in place of its runs' own, by the id of each run.
+
+    To pick the best run, all runs and seeds share the deltas. For the average radius, all radii share them.
+    Otherwise the runs' own bounds serve, and the result is empty.
+    """
+    if not (display.picks_the_best or "acr" in display.curves):
+        return {}
+    # Runs that differ in nothing that reaches their bound make one claim.
+    claims = len({shared_among(run.bound, 1).id for run in runs}) if display.picks_the_best else 1
+    return {run.stage.id: shared_among(run.bound, claims) for run in runs}
 
 
-def _evidence(store: Store, bound: Stage[BoundSettings], code: Path, log_ratio: float | None) -> Evidence:
-    def played(subset: Subset, by_class: bool = False) -> Played | None:
-        shards = trial_shards(bound, subset, by_class)
+def shared_among(bound: Stage[BoundSettings], claims: int) -> Stage[BoundSettings]:
+    """Return a bound from the same trials that holds for all radii at once, with 1/`claims` of each delta."""
+    deltas = {name: delta / claims for name, delta in bound.settings.deltas.items()}
+    return replace(bound, stored=bound.stored | {"deltas": deltas, "simultaneous": True})
+
+
+def _claim(run: Certification, sample: Sample | None, inequality_folder: Path) -> Claim:
+    """Return the deltas that a bound may spend, what must hold together, and which try it is."""
+    settings = run.bound.settings
+    inequality = inequality_named(settings.inequality, settings.catoni_c, inequality_folder)
+    earlier = sample.earlier_tries if sample else 0
+    try_number = (settings.try_number or 1) + earlier if earlier else settings.try_number
+    claim = Claim(settings.deltas, run.scope, try_number, inequality)
+    return claim if run.posterior else claim.for_holdout()
+
+
+def _evidence(store: Store, run: Certification, code: Path, log_ratio: float | None) -> Evidence:
+    """Read every set of a bound's trials, and compute what training on S costs.
+
+    `code` is the folder of a user's own certifier, and `log_ratio` that of a draw in the shipped file.
+    """
+
+    def counts_if_any(shards: Shards) -> TrialCounts | None:
         if not shards or not len(samples.indices_for(store, shards[0], shards[0].settings)):
             return None
-        return StoredTrials.open(store, shards, code).played()
+        return StoredTrials.open(store, shards, code).counts()
 
-    cost = None if log_ratio is None else draw_cost(log_ratio)
-    if bound.weights.has(PosteriorSettings):
-        cost = artifacts.stored_kl(store, bound.posterior)
-    subset: Subset = "holdout" if cost is None else "sample"
-    main = StoredTrials.open(store, trial_shards(bound, subset), code).played()
+    cost = None
+    if run.posterior:
+        cost = artifacts.stored_kl(store, run.posterior) if log_ratio is None else draw_cost(log_ratio)
     return Evidence(
-        main,
+        StoredTrials.open(store, run.trials, code).counts(),
         cost,
-        by_class=played(subset, by_class=True),
-        prior=None if cost is None else played("holdout"),
-        test=played("test"),
-        diverged=artifacts.diverged(store, bound) or cost == float("inf"),
+        by_class=counts_if_any(run.class_trials),
+        prior=counts_if_any(run.prior_trials),
+        test=counts_if_any(run.test_trials),
+        diverged=artifacts.diverged(store, run.bound) or cost == float("inf"),
     )
 
 
-def _subject(store: Store, bound: Stage[BoundSettings], sample: Sample | None) -> Subject:
-    data, trials = artifacts.description(store, bound), bound.find(TrialSettings).settings
-    source, changed = bound.data.settings, data.preprocessing.changed
-    counting, stage = None, samples.sample_stage(bound)
+def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject:
+    """Collect what a certificate is about, from the run's settings and from what its jobs recorded."""
+    data, source = artifacts.description(store, run.data), run.data.settings
+    sample_facts = store.record(run.sample) if run.sample else {}
+    changed, counting = data.preprocessing.changed, None
     if not source.own_pixels and (source.resize or source.channels):
-        changed = ENLARGED if stage and store.record(stage).get("enlarged") else "brought to that shape"
-    if sample and stage and stage.settings.group:
-        facts = {
-            key: value for key, value in store.record(stage).items() if key in ("related_by", "is_tested")
-        }
-        counting = Counting(images=len(sample.members), left_out=sample.reasons, **facts)
-    # Only a command's ledger knows all the tries. A record of training shows just some.
-    open_premises = bound.settings.open_premises if bound.settings.try_number else {TRIES: ON_WORD}
-    is_quantised = bound.weights.has(NetworkSettings) and bound.weights.settings.int8
-    shards = bound.parents_with(TrialSettings)
-    if bound.weights.has(PosteriorSettings):  # The prior's certificate states its own.
-        shards = [shard for shard in shards if shard.settings.subset != "holdout"]
+        changed = ENLARGED if sample_facts.get("enlarged") else "brought to that shape"
+    if sample and run.sample and run.sample.settings.group:
+        relations = {key: value for key, value in sample_facts.items() if key in ("related_by", "is_tested")}
+        counting = Counting(images=len(sample.members), left_out=sample.reasons, **relations)
+    is_quantised = run.shipped_file and run.shipped_file.settings.int8
     return Subject(
-        _origin(bound),
+        _origin(run),
         data.classes,
         PixelSpace(shape=list(data.preprocessing.shape), changed=changed),
         counting,
-        "int8" if is_quantised else precision_of(store, shards),
-        trials.norm,
-        open_premises,
+        "int8" if is_quantised else precision_of(store, [*run.trials, *run.class_trials, *run.test_trials]),
+        run.trial_settings.norm,
+        # Only a command's ledger knows all the tries. A record of training shows just some.
+        run.open_premises if run.bound.settings.try_number else {"tries": ON_WORD},
     )
 
 
-def _origin(bound: Stage[BoundSettings]) -> Origin:
-    prior = bound.prior.settings
-    if prior.start:
+def _origin(run: Certification) -> Origin:
+    """Return where the certified weights come from: outside, a user's factory or a built-in network."""
+    if run.prior.settings.start:
         return "outside"
-    return "factory" if form_named(prior.model).runs_users_code else "built-in"
+    return "factory" if form_named(run.prior.settings.model).runs_users_code else "built-in"
 
 
 def _with_stored_facts(
-    store: Store, bound: Stage[BoundSettings], certificate: Certificate, log_ratio: float | None
+    store: Store, run: Certification, certificate: Certificate, log_ratio: float | None
 ) -> Certificate:
-    data, prior = artifacts.description(store, bound), bound.prior.settings
-    attacks = bound.parents_with(AttackSettings)
+    """Return the certificate with what only a stored run has: classes, an attack, and its files' hashes."""
+    data, prior = artifacts.description(store, run.data), run.prior.settings
     certificate = certificate.but(
-        classes=data.classes, attack=attack_errors(store, attacks) if attacks else None
+        classes=data.classes, attack=attack_errors(store, run.attacks) if run.attacks else None
     )
     if certificate.holdout:
-        precision = precision_of(store, trial_shards(bound, "holdout"))
+        precision = precision_of(store, run.prior_trials or run.trials)
         certificate = certificate.but(holdout=certificate.holdout.but(precision=precision))
     if prior.start:
         certificate = certificate.but(
             model=prior.model, preprocessing=data.preprocessing.to_json(), weights_sha256=prior.start.content
         )
-    if bound.weights.has(NetworkSettings):
-        digest = store.record(bound.weights)["files"][outputs.MODEL]
+    if run.shipped_file:
+        digest = store.record(run.shipped_file)["files"][outputs.MODEL]
         certificate = certificate.but(file=ShippedFile(name=outputs.MODEL, sha256=digest), holdout=None)
     if log_ratio is not None:
         certificate = certificate.but(kind=SINGLE_DRAW, kl=None, log_ratio=log_ratio)
@@ -180,54 +169,47 @@ def _with_stored_facts(
 
 
 def _notes(
-    store: Store, bound: Stage[BoundSettings], certificate: Certificate, sample: Sample | None
-) -> list[str]:
-    """The gravest come first."""
-    prior, edited = bound.prior.settings, edited_parts(bound)
-    records = [store.record(stage) for stage in bound.ancestors]
-    applies = {
-        notes.DIVERGED: certificate.diverged,
-        MIXED_NOTE: certificate.precision == MIXED,
-        notes.TUNING: prior.split.tuning_examples,
-        notes.UNSEEN.format("your model's initial weights"): _origin(bound) == "factory",
-        notes.UNSEEN.format("the trained model"): prior.start,
-        notes.OWN_CERTIFIER.format(certificate.certifier): certificate.certifier not in CERTIFIERS,
-        notes.EDITED.format(", ".join(edited)): edited,
-    }
-    found: list[str | None] = [note for note in applies if applies[note]]
-    if not certificate.counting:
-        copies = store.record(bound.prior)
-        found += [
-            notes.copies_note(
-                copies.get("duplicates", 0), "images in S are exact copies of images in the prior's share"
-            ),
-            notes.copies_note(copies.get("repeats", 0), "images in S are exact copies of others in S"),
-        ]
-    if sample and (forfeited := int(sample.overall.is_forfeited.sum())):
-        found.append(notes.FORFEITED.format(forfeited, len(sample.examples)))
-    if len(inherited := artifacts.split(store, bound).get("inherited", ())) and not prior.split.unseen:
-        found.append(notes.WARM_START.format(len(inherited)))
-    found += [
+    store: Store, run: Certification, certificate: Certificate, sample: Sample | None
+) -> list[Note | str | None]:
+    """Return all the notes of a stored run's certificate, the gravest first, as `with_notes` takes them."""
+    prior, edited = run.prior.settings, edited_parts(run.bound)
+    records = [store.record(stage) for stage in run.steps if stage is not run.bound]
+    exact_copies = {} if certificate.counting else store.record(run.prior)
+    of_share, in_sample = exact_copies.get("duplicates"), exact_copies.get("repeats")
+    forfeited = int(sample.overall.is_forfeited.sum()) if sample else 0
+    inherited = 0 if prior.split.unseen else len(artifacts.split(store, run.prior).get("inherited", ()))
+    conditional_notes = [
+        (certificate.diverged, Note.of("diverged")),
+        (certificate.precision == MIXED, Note.of("mixed_precision")),
+        (prior.split.tuning_examples, Note.of("tuning_run")),
+        (_origin(run) == "factory", Note.of("unseen_by.initial_weights")),
+        (prior.start, Note.of("unseen_by.trained_model")),
+        (certificate.certifier not in CERTIFIERS, Note.of("own_certifier", name=certificate.certifier)),
+        (edited, Note.of("edited_code", parts=", ".join(edited))),
+        (of_share, Note.of("copies_of_share", count=of_share)),
+        (in_sample, Note.of("copies_in_sample", count=in_sample)),
+        (forfeited, Note.of("forfeited", count=forfeited, total=len(sample.examples) if sample else 0)),
+        (inherited, Note.of("warm_start", count=inherited)),
+    ]
+    return [
+        *(note for applies, note in conditional_notes if applies),
         notes.unread_note([name for record in records for name in record.get("unread", [])]),
-        *certificate.notes,
+        *certificate.note_codes,
         notes.left_out_note(sample.reasons if sample else {}, outputs.LEFT_OUT),
         *(note for record in records for note in record.get("notes", []) if note not in MARKS),
-        *(_assumptions(certificate, bound) if prior.start else ()),
+        *(_notes_on_trained_model(run, certificate) if prior.start else ()),
     ]
-    return list(dict.fromkeys(filter(None, found)))
 
 
-def _assumptions(certificate: Certificate, bound: Stage[BoundSettings]) -> list[str]:
-    """What was tested, and what was assumed about a model that came trained."""
-    classes, prior = certificate.classes, bound.prior.settings
+def _notes_on_trained_model(run: Certification, certificate: Certificate) -> list[Note]:
+    """Return notes on what was assumed about a model that came trained, and on how much of S was tested."""
+    classes, prior = certificate.classes, run.prior.settings
     order = ", ".join(f"{index} {name}" for index, name in enumerate(classes[:MOST_CLASSES_NAMED]))
-    end = ", …" if len(classes) > MOST_CLASSES_NAMED else "."
-    found = [f"The model's logits are taken to be, in order: {order}{end}"]
+    found = [
+        Note.of("logit_order.first" if len(classes) > MOST_CLASSES_NAMED else "logit_order", classes=order)
+    ]
     if prior.mean or prior.std:
-        mean, std = list(prior.mean or [0]), list(prior.std or [1])
-        found.append(f"Inside the model, pixels are normalised with the mean {mean} and the std {std}.")
+        found.append(Note.of("normalised", mean=list(prior.mean or [0]), std=list(prior.std or [1])))
     if certificate.kind == HOLD_OUT:
-        found.append(
-            f"Trials tested {max(certificate.counts['trials']):,} of the {certificate.n:,} examples."
-        )
+        found.append(Note.of("examples_tested", trials=max(certificate.counts["trials"]), n=certificate.n))
     return found

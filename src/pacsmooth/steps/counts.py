@@ -1,31 +1,27 @@
 """The raw counts in a run's shards, read only if they are exactly the trials that were planned."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pacsmooth.certifying.played import Played
+from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.data.sample import Readings
 from pacsmooth.runtime.errors import InputError, located
 from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.choices import HERE
-from pacsmooth.settings.stages import AttackSettings, SampleSettings, ShardSettings, Subset, TrialSettings
-from pacsmooth.steps.certifiers import design_record, planned_certifier
+from pacsmooth.settings.stages import AttackSettings, ShardSettings, TrialSettings
+from pacsmooth.steps.design import design_record, planned_certifier
 from pacsmooth.store import artifacts, samples
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
-
-def trial_shards(bound: AnyStage, subset: Subset, by_class: bool = False) -> list[Stage[TrialSettings]]:
-    return [
-        shard
-        for shard in bound.parents_with(TrialSettings)
-        if (shard.settings.subset, shard.settings.by_class) == (subset, by_class)
-    ]
+_AND = " and "
+# The precision of trials that asked for tf32, and got it only on some of their devices.
+MIXED = f"float32{_AND}tf32"
 
 
 def stored_certifier(
@@ -38,11 +34,8 @@ def stored_certifier(
 ) -> Certifier[Any]:
     """The certifier of a shard of trials on `n` examples. If `piloted`, with what any pilot chose for it."""
     settings = artifacts.trial_settings(store, shard) if piloted else shard.settings
-    shape, shuffled = (
-        artifacts.description(store, shard).preprocessing.shape,
-        shard.parents_with(SampleSettings),
-    )
-    return planned_certifier(settings, shard.stream, n, shape, labels, code, bool(shuffled))
+    shape = artifacts.description(store, shard).preprocessing.shape
+    return planned_certifier(settings, shard.stream, n, shape, labels, code, shuffled=bool(shard.sample))
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,7 @@ class StoredTrials:
     store: Store
     shards: Sequence[Stage[TrialSettings]]
     certifier: Certifier[Any]
-    # Of all the examples that the trials draw from. Format 1 stored none.
+    # Of all the examples that the trials draw from. None if they were not stored.
     labels: np.ndarray | None
     readings: Readings
 
@@ -88,16 +81,16 @@ class StoredTrials:
         """The rows of those trials that the sample by image does not share with the sample by group."""
         return artifacts.read_integers(self.store.file(shard, artifacts.COUNTS_BY_IMAGE))
 
-    def played(self) -> Played:
+    def counts(self) -> TrialCounts:
         """The rows of all the shards, with their losses counted."""
         first, rows = self.shards[0], np.concatenate([self.rows(shard) for shard in self.shards])
         with located(f"the shards of {self.store.folder(first)}"):
-            played = Played.of(first.settings.method, self.certifier, rows, self.labels)
-            if not self.readings.differs.any():
-                return played
-            labels = samples.membership(self.store, first.find(SampleSettings))["labels"]
+            counts = TrialCounts.of(first.settings.method, self.certifier, rows, self.labels)
+            if not (first.sample and self.readings.differs.any()):
+                return counts
+            labels = samples.membership(self.store, first.sample)["labels"]
             own_rows = np.concatenate([self.rows_by_image(shard) for shard in self.shards])
-            return played.with_reading_by_image(self.readings, own_rows, labels)
+            return counts.with_reading_by_image(self.readings, own_rows, labels)
 
 
 def attack_errors(store: Store, shards: Sequence[Stage[AttackSettings]]) -> Json | None:
@@ -111,6 +104,25 @@ def attack_errors(store: Store, shards: Sequence[Stage[AttackSettings]]) -> Json
     radii = list(artifacts.in_l2(store, shards[0]).radii)
     error = [float(np.mean(withstood <= index)) for index in range(len(radii))]
     return {"radii": radii, "error": error, "n": len(withstood)}
+
+
+def joined_precisions(precisions: Iterable[str]) -> str:
+    """Return one name for these precisions, such as "float32 and tf32"."""
+    return _AND.join(sorted(set(precisions)))
+
+
+def precision_of(store: Store, shards: Sequence[Stage[TrialSettings]]) -> str:
+    """Return the precision that these shards really ran in, or `MIXED`.
+
+    Where tf32 is asked for, each shard's device decides. A shard that records none ran as its settings say.
+    """
+    found: list[str] = []
+    for shard in shards:
+        asked, ran = shard.settings.precision, store.record(shard).get("precision")
+        if ran not in (None, asked, *(("float32", MIXED) if asked == "tf32" else ())):
+            raise InputError(f"{store.folder(shard)} records the precision {ran}, but is set to {asked}.")
+        found += ran.split(_AND) if ran else []
+    return joined_precisions(found) or shards[0].settings.precision
 
 
 def _labels(store: Store, shards: Sequence[Stage[TrialSettings]], n: int) -> np.ndarray | None:
@@ -131,9 +143,5 @@ def _check_whole(store: Store, shards: Sequence[Stage[ShardSettings]]) -> None:
     if places != [(number, len(shards)) for number in range(len(shards))]:
         raise InputError(f"A shard is missing or repeated among those of {store.folder(first)}.")
     for shard in shards:
-        if _work_of(shard) != _work_of(first):
+        if shard.work != first.work:
             raise InputError(f"{store.folder(shard)} and {store.folder(first)} are shards of different work.")
-
-
-def _work_of(shard: Stage[ShardSettings]) -> object:
-    return shard.stored | {"shard": 0}, [parent.id for parent in shard.parents], shard.revision, shard.code

@@ -53,7 +53,7 @@ def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
 
 def votes_on_gpu(stage: AnyStage) -> bool:
     """Whether a GPU could run what these trials vote with."""
-    return not stage.parents[0].has(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
+    return not stage.weights.has(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
 
 
 def new_bare_network(

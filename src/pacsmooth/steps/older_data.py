@@ -11,8 +11,8 @@ from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.groups.copies import copy_groups
 from pacsmooth.data.groups.grouping import Grouping
 from pacsmooth.data.groups.groups import Groups, joined
+from pacsmooth.data.images.chunks import select
 from pacsmooth.data.images.original import Wanted
-from pacsmooth.data.images.scan import select
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.tables.table import Roles
 from pacsmooth.runtime.errors import InputError

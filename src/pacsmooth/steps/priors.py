@@ -10,7 +10,7 @@ from torch import nn
 
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.images.scan import image_digest
+from pacsmooth.data.images.chunks import image_digest
 from pacsmooth.data.labels import image_folder_note
 from pacsmooth.data.sample import first_of_each_group, sample_of
 from pacsmooth.data.split import split_for_both_readings

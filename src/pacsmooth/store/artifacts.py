@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.data.dataset import DESCRIPTION, FILES, Dataset, Description, Examples
-from pacsmooth.data.images.scan import select
+from pacsmooth.data.images.chunks import select
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic, check_format, read_json, write_json
@@ -70,15 +70,19 @@ def write_pilot(store: Store, pilot: Stage[PilotSettings], chosen: Json) -> Json
     return {}
 
 
+def read_pilot(store: Store, pilot: Stage[PilotSettings]) -> Json:
+    """Return the settings that a finished pilot chose for its trials."""
+    record = read_json(path := store.file(pilot, PILOT))
+    check_format(path, record.get("format"), PILOT_FORMAT)
+    return dict(record["chosen"])
+
+
 def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
     """The settings of these trials, with what their pilot chose if they have one."""
-    for pilot in stage.parents_with(PilotSettings):
-        path = store.file(pilot, PILOT)
-        record = read_json(path)
-        check_format(path, record.get("format"), PILOT_FORMAT)
-        chosen = {key: record["chosen"].get(key) for key in ("trials", "vote_scale")}
-        return stage.settings.model_copy(update=chosen)
-    return stage.settings
+    if not stage.pilot:
+        return stage.settings
+    chosen = read_pilot(store, stage.pilot)
+    return stage.settings.model_copy(update={key: chosen.get(key) for key in ("trials", "vote_scale")})
 
 
 def in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:

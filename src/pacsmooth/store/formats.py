@@ -1,22 +1,61 @@
-"""The versions of a stored stage, and all that reads one of an earlier release. None is ever rewritten."""
+"""The versions of a stored stage, and how the stages of earlier releases are read. None is ever rewritten.
+
+Other modules never ask for a version. They ask a run's `Rules` what was established when it was made.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
+from pacsmooth.certifying.wording import code_of
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json
-from pacsmooth.store.stage import AnyStage
+from pacsmooth.settings.stages import BoundSettings
+from pacsmooth.store.stage import AnyStage, Stage
 
 # Format 1 knew nothing of code, and a record followed only its parents' files.
 FORMAT = 2
 SETTINGS, RECORD = "settings.json", "record.json"
 # The keys that each earlier release's data lacked, from the latest to the first.
 _LATER_DATA_KEYS = (("by_evidence", "ignore"), ("by_evidence", "ignore", "group", "own_pixels", "unseen"))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the release that stored a bound did to make it true. The defaults are today's rules."""
+
+    # All radii, classes and columns shared the deltas. Otherwise at most the radii of one column did.
+    shares_deltas: bool = True
+    # Related images were grouped, tries were counted, and a contradicted bound was withheld.
+    checks_premises: bool = True
+    # Groups were sought by evidence, a bound by image was made, and what the weights had seen was left out.
+    bounds_by_image: bool = True
+    # The report and the tables beside the certificate can be made again, byte for byte.
+    repeats_outputs: bool = True
+
+
+TODAYS_RULES = Rules()
+
+
+def rules_of(bound: Stage[BoundSettings]) -> Rules:
+    """Return the rules that a bound was stored under, which follow from the revision of its stage."""
+    if bound.revision < 3:
+        return Rules(shares_deltas=False, checks_premises=False, bounds_by_image=False, repeats_outputs=False)
+    return Rules(bounds_by_image=False) if bound.revision == 3 else TODAYS_RULES
+
+
+def open_premises_of(bound: Stage[BoundSettings]) -> dict[str, str]:
+    """Return the standings that a bound inherits, by the premise's code. Format 3 stored them by its name."""
+    return {code_of(key) or key: standing for key, standing in bound.settings.open_premises.items()}
+
+
+def checked_for_caches(record: Json) -> bool:
+    """Return whether the trials with this record made sure that their network kept no value between draws."""
+    return bool(record["format"] > 1)
 
 
 def read_settings(path: Path) -> Json:

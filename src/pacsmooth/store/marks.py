@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pacsmooth.data.groups.neighbours import telling_ratio
-from pacsmooth.data.images.scan import LEVEL, digests, grey, in_chunks, read
+from pacsmooth.data.images.chunks import LEVEL, digests, grey, in_chunks, read
 
 WAVES = 6  # Along each side. So few outlast resizing and JPEG, and hold no detail.
 RATES = np.add.outer(np.arange(WAVES) ** 2, np.arange(WAVES) ** 2).ravel()[1:]  # Squared, of each wave.

@@ -6,7 +6,7 @@ import numpy as np
 
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS, Groups
-from pacsmooth.data.images.scan import select
+from pacsmooth.data.images.chunks import select
 from pacsmooth.data.sample import Readings, Sample, sample_of
 from pacsmooth.data.seen_parts import check_marks, check_path
 from pacsmooth.runtime.arrays import Arrays, read_arrays
@@ -18,11 +18,6 @@ from pacsmooth.store.store import Store
 
 # Each example's group and label. The names of their files stay with the data.
 MEMBERSHIP = "groups.safetensors"
-
-
-def sample_stage(stage: AnyStage) -> Stage[SampleSettings] | None:
-    """The first in its line. Trials that draw from all of an ungrouped S need none."""
-    return next((each for each in stage.line() if each.has(SampleSettings)), None)
 
 
 def data_groups(store: Store, stage: AnyStage) -> Groups | None:
@@ -59,8 +54,8 @@ def draw_sample(store: Store, sample: Stage[SampleSettings], stored: Arrays) -> 
 def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Readings:
     """The examples that these trials or attacks of a stage choose from."""
     on_test, by_class = settings.subset == "test", dict(settings).get("by_class")
-    for parent in stage.parents_with(SampleSettings):
-        sample = read_sample(store, parent)
+    if stage.sample:
+        sample = read_sample(store, stage.sample)
         return Readings.same(sample.test) if on_test else sample.by_class if by_class else sample.overall
     data = artifacts.description(store, stage)
     return Readings.same(

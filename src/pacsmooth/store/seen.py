@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 
 from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.groups.groups import IDENTITIES, Groups
-from pacsmooth.data.images.scan import image_digest
+from pacsmooth.data.images.chunks import image_digest
 from pacsmooth.data.split import divided_by_group, sample_by_image_after_training
 from pacsmooth.runtime.arrays import Arrays, own_metadata, read_arrays
 from pacsmooth.runtime.errors import InputError

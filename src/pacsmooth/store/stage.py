@@ -9,10 +9,10 @@ from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.runtime.streams import Stream, trial_stream
 from pacsmooth.settings.stages import (
     DataSettings,
-    PosteriorSettings,
+    PilotSettings,
     PriorSettings,
+    SampleSettings,
     StageSettings,
-    TrialSettings,
 )
 from pacsmooth.settings.validation import validate
 from pacsmooth.store.kinds import KINDS, Kind
@@ -77,38 +77,55 @@ class Stage(Generic[S_co]):
 
     @cached_property
     def ancestors(self) -> tuple["AnyStage", ...]:
-        """All that this stage descends from, parents before children."""
+        """All the stages that this stage descends from, parents before children."""
         return tuple({stage.id: stage for parent in self.parents for stage in parent.line()}.values())
 
     def line(self) -> list["AnyStage"]:
+        """Return the stage's ancestors, parents before children, and then the stage itself."""
         return [*self.ancestors, self]
 
-    def find(self, model: type[S]) -> "Stage[S]":
-        """The first stage in its line with such settings."""
-        return next(stage for stage in self.line() if stage.has(model))
+    def has(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
+        """Return whether the stage is of the kind that has this class of settings, or one of these."""
+        return issubclass(self.row.settings, model)
 
     def parents_with(self, model: type[S]) -> list["Stage[S]"]:
+        """Return the stage's parents that have this class of settings. Only the store and the planner ask."""
         return [stage for stage in self.parents if stage.has(model)]
-
-    def has(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
-        return issubclass(self.row.settings, model)
 
     @property
     def data(self) -> "Stage[DataSettings]":
-        return self.find(DataSettings)
+        """The data that this stage descends from, or the stage itself if it is the data."""
+        return self._first_with(DataSettings)
 
     @property
     def prior(self) -> "Stage[PriorSettings]":
-        return self.find(PriorSettings)
-
-    @property
-    def posterior(self) -> "Stage[PosteriorSettings]":
-        return self.find(PosteriorSettings)
+        """The prior that this stage descends from, or the stage itself if it is the prior."""
+        return self._first_with(PriorSettings)
 
     @property
     def weights(self) -> "AnyStage":
-        """What its first trials vote with, and so what a bound, a run or an export certifies."""
-        return self.find(TrialSettings).parents[0]
+        """For trials, a pilot, an attack or a conversion: the prior, posterior or ONNX file that it runs."""
+        return self.parents[0]
+
+    @property
+    def sample(self) -> "Stage[SampleSettings] | None":
+        """For trials or a pilot: the sample that they draw from, or None if they draw from all of S."""
+        return next(iter(self.parents_with(SampleSettings)), None)
+
+    @property
+    def pilot(self) -> "Stage[PilotSettings] | None":
+        """For trials under a budget: the pilot that chose their number."""
+        return next(iter(self.parents_with(PilotSettings)), None)
+
+    @property
+    def work(self) -> str:
+        """A hash that is the same for all the shards of one piece of work, and for no other stage."""
+        parents = [parent.id for parent in self.parents]
+        return hash_json([self.kind, self.revision, self.stored | {"shard": 0}, parents, self.code])
+
+    def _first_with(self, model: type[S]) -> "Stage[S]":
+        """Return the earliest stage with this class of settings, among the ancestors and the stage itself."""
+        return next(stage for stage in self.line() if stage.has(model))
 
 
 AnyStage = Stage[Any]

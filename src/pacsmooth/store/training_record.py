@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 
 from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.images.scan import select
+from pacsmooth.data.images.chunks import select
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.marks import Marks

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH, start_engine
-from pacsmooth.data.images.scan import Selection
+from pacsmooth.data.images.chunks import Selection
 from pacsmooth.nets import devices
 from pacsmooth.nets.devices import (
     fastest_kernels,

@@ -17,11 +17,11 @@ from typing import IO, Any, Literal, cast
 import numpy as np
 
 from pacsmooth.data import limits
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.dataset import Array
 from pacsmooth.data.images.pixels import check_unit_range, quantise
 from pacsmooth.data.labels import index_labels
 from pacsmooth.data.names import Part, is_idx, mentions_part, normalise_unicode, part_of, some, words
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.sources import refusing_damage
 from pacsmooth.data.tables.split_columns import is_split_title
 from pacsmooth.data.tables.table import ColumnPiece, Roles, as_cell, flag_advice, title_matches

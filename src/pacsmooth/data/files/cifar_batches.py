@@ -10,9 +10,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.dataset import Examples, Pixels
 from pacsmooth.data.names import Part, is_batch, is_batch_meta, part_of, some
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.table import as_cell
 from pacsmooth.runtime.errors import InputError

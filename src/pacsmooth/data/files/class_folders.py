@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.images.pixels import decode, quantise
 from pacsmooth.data.names import (
     ARRAY_CURE,
@@ -27,6 +26,7 @@ from pacsmooth.data.names import (
     some,
     spaced,
 )
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.split_columns import SPLIT_BY_PATHS_NOTE, parts_from_paths
 from pacsmooth.data.tables.table import NAMES, flag_advice, ids_in_name, mentions_label

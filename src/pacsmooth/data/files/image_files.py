@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.dataset import Array
 from pacsmooth.data.files.arrays import as_image_stack
 from pacsmooth.data.files.class_folders import is_series, read_class_folders, without_companions
@@ -27,6 +26,7 @@ from pacsmooth.data.names import (
     some,
     stem,
 )
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.sources import FileTree, read_image_file
 from pacsmooth.data.tables.folder_tables import candidate_tables, other_files, read_tables, with_side_tables
 from pacsmooth.data.tables.formats import open_table, open_table_file, pixel_image_size

@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from pacsmooth.data.groups.groups import first_occurrences, joined
 from pacsmooth.data.groups.neighbours import nearest_neighbours, telling_ratio
-from pacsmooth.data.images.scan import LEVEL, block_means, digests, grey, in_chunks, read
+from pacsmooth.data.images.chunks import LEVEL, block_means, digests, grey, in_chunks, read
 
 # A thumbnail has so many blocks a side, for brightness and for colour.
 _GREY_SIDE, _COLOUR_SIDE = 10, 3

@@ -17,7 +17,7 @@ from scipy.special import bdtr, gammainc, rel_entr
 
 from pacsmooth.data.groups.groups import first_occurrences
 from pacsmooth.data.groups.keys import Key
-from pacsmooth.data.images.scan import LEVEL, block_means, in_chunks, read
+from pacsmooth.data.images.chunks import LEVEL, block_means, in_chunks, read
 from pacsmooth.runtime.streams import Stream
 
 _THUMBNAIL_SIDE = 8

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.groups.copies import without_mixed_clusters
 from pacsmooth.data.groups.evidence import Evidence, colour_thumbnails
 from pacsmooth.data.groups.groups import FEWEST_EXAMPLES, Groups, joined
 from pacsmooth.data.groups.keys import Key, candidate_keys
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.tables.table import (
     FOLDERS,
     NAMES,

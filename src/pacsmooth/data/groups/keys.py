@@ -8,8 +8,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.names import is_image, is_part_name, stem
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.tables.table import (
     FOLDERS,
     NAMES,

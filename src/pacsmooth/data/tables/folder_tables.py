@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.names import (
     PARTS,
     Part,
@@ -24,6 +23,7 @@ from pacsmooth.data.names import (
     stem,
     words,
 )
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.formats import open_table
 from pacsmooth.data.tables.image_finder import ImageFinder, find_path_column

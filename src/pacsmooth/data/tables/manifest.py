@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from pacsmooth.data.collection import Collection
 from pacsmooth.data.names import Part, words
+from pacsmooth.data.source_examples import Collection
 from pacsmooth.data.tables.image_finder import ImageFinder, find_path_column
 from pacsmooth.data.tables.label_columns import Labelling, NoLabelsError, read_labels
 from pacsmooth.data.tables.split_columns import SPLIT_BY_PATHS_NOTE, parts_from_paths

@@ -21,14 +21,14 @@ from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.attack import PASSES_AT_ONCE, pgd
 from pacsmooth.nets.devices import CPU, device_name, to_device, unit_range
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.planning.cost.rates import trials_of, uses_posterior
+from pacsmooth.planning.cost.rates import posterior_used_by, trials_of
 from pacsmooth.planning.cost.work import passes_an_image
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.stages import AttackSettings, PosteriorSettings, TrialSettings
 from pacsmooth.settings.stored import explicit
-from pacsmooth.steps.certifiers import planned_certifier
+from pacsmooth.steps.design import planned_certifier
 from pacsmooth.steps.networks import posterior_over
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.training.learners import Learner, PosteriorLearner, PriorLearner
@@ -49,7 +49,8 @@ class Rehearsal:
 
     def seconds_a_pass(self, stage: AnyStage) -> float:
         network = copy.deepcopy(self.network)
-        model = posterior_over(network, stage.posterior.settings) if uses_posterior(stage) else network
+        posterior = posterior_used_by(stage)
+        model = posterior_over(network, posterior.settings) if posterior else network
         if settings := trials_of(stage):
             return seconds_a_pass(self._voting(model, settings))
         if stage.has(AttackSettings):

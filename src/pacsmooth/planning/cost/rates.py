@@ -9,7 +9,7 @@ from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.runtime.provenance import versions
 from pacsmooth.settings.stages import AttackSettings, PilotSettings, PosteriorSettings, TrialSettings
 from pacsmooth.store import outputs
-from pacsmooth.store.stage import AnyStage
+from pacsmooth.store.stage import AnyStage, Stage
 
 FORMAT = 2
 REPORTS = outputs.STORE / "preflight"
@@ -34,13 +34,14 @@ def trials_of(stage: AnyStage) -> TrialSettings | None:
     return settings if isinstance(settings, TrialSettings) else None
 
 
-def uses_posterior(stage: AnyStage) -> bool:
-    return stage.has(PosteriorSettings) or stage.parents[0].has(PosteriorSettings)
+def posterior_used_by(stage: AnyStage) -> Stage[PosteriorSettings] | None:
+    """Return the posterior that a heavy stage trains or runs, or None if it works with the prior's mean."""
+    return next((each for each in (stage, stage.weights) if each.has(PosteriorSettings)), None)
 
 
 def activity_of(stage: AnyStage) -> str:
     """Stages of one network that share this name take about as long for a pass."""
-    weights = "posterior" if uses_posterior(stage) else "prior"
+    weights = "posterior" if posterior_used_by(stage) else "prior"
     if trials := trials_of(stage):
         # The certifier decides how long the looks are, and which trials share a draw of the weights.
         return f"{trials.method} with the {weights} in {trials.precision}"

@@ -16,7 +16,7 @@ from pacsmooth.settings.stages import (
     PosteriorSettings,
     TrialSettings,
 )
-from pacsmooth.steps.certifiers import certifier_class, own_settings
+from pacsmooth.steps.design import certifier_class, own_settings
 from pacsmooth.store.stage import AnyStage, Stage
 
 # Which stages a GPU can serve.

@@ -1,26 +1,33 @@
-"""From a method's name and its settings to a certifier."""
+"""Designing trials: their settings, their number and their certifier.
+
+The Python call, the commands and the workflow all design their trials here. Nothing here reads the store.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import ValidationError
 
+from pacsmooth.certifying.majority import MajoritySettings
 from pacsmooth.certifying.protocol import Certifier, Task
-from pacsmooth.certifying.sequential import at_most, trials_for_classes
+from pacsmooth.certifying.sequential import DEFAULT_TRIALS, at_most, trials_for_classes
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import CERTIFIERS, HERE
+from pacsmooth.settings.fields import Section
 from pacsmooth.settings.stages import TrialSettings
-from pacsmooth.settings.stored import earlier_values
+from pacsmooth.settings.stored import earlier_values, explicit, stored
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.conversions import l2_radii
 
 DESIGN_FORMAT = 1
+
+T = TypeVar("T", bound=TrialSettings)
 
 _loaded: dict[tuple[str, str], type[Certifier[Any]]] = {}
 
@@ -36,6 +43,30 @@ def certifier_class(method: str, folder: Path = HERE) -> type[Certifier[Any]]:
     if key not in _loaded:
         _loaded[key] = _checked(method, code.load())
     return _loaded[key]
+
+
+def number_of_trials(asked: int | None, n: int, is_holdout: bool) -> int:
+    """Return the number of trials on `n` examples: as asked, or else the default.
+
+    Each example of a hold-out certificate serves one trial, so asking for more raises InputError.
+    """
+    if asked and is_holdout and asked > n:
+        raise InputError(
+            f"There are {n:,} examples, and each serves one trial. Ask for at most {n:,} trials."
+        )
+    return asked or at_most(DEFAULT_TRIALS, n, is_holdout)
+
+
+def design_trials(kind: type[T], own: Section, side_trials: int | None = None, **fields: Any) -> T:
+    """Return the settings of a set of trials, from their certifier's `own` settings and their other fields.
+
+    `side_trials` is the number of trials in a set beside the main one: by class, or on another subset.
+    """
+    if side_trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
+        own = explicit(own, attempts=own.attempts or 1)
+    if side_trials and "trials" in dict(own):
+        own = explicit(own, trials=side_trials)
+    return kind(**fields, **stored(own))
 
 
 def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
