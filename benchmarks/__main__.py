@@ -10,7 +10,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from benchmarks import copies, recipes, speed, tightness, votes, whole_job
-from benchmarks.tightness import Model
+from benchmarks.tightness import SimulatedPosterior
 from pacsmooth.figures.style import PALETTE, STYLE
 from pacsmooth.runtime.provenance import versions
 
@@ -33,12 +33,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=TABLES)
     arguments = parser.parse_args()
     main_logs = {
-        VOTE_LOG_TITLES[name]: Model(tightness.read_vote_log(path), n)
-        for name, n in tightness.VOTE_LOGS.items()
+        VOTE_LOG_TITLES[name]: SimulatedPosterior(tightness.read_vote_log(path), n)
+        for name, n in tightness.PAPER_SAMPLE_SIZES.items()
         if (path := arguments.vote_logs / f"{name}.csv").exists()
     }
     other_logs = {
-        f"`{path.stem}`": Model(tightness.read_vote_log(path), 15_000 if "cifar" in path.stem else 30_000)
+        f"`{path.stem}`": SimulatedPosterior(
+            tightness.read_vote_log(path), 15_000 if "cifar" in path.stem else 30_000
+        )
         for path in sorted(arguments.vote_logs.glob("others/*.csv"))
     }
     runs = {
@@ -98,21 +100,25 @@ def _replace_table(page: Path, name: str, table: str) -> None:
     page.write_text(f"{text.partition(start)[0]}{start}\n{table}\n{end}{text.partition(end)[2]}")
 
 
-def _draw_cost_curves(models: dict[str, Model], path: Path) -> None:
+def _draw_cost_curves(models: dict[str, SimulatedPosterior], path: Path) -> None:
     """Save a figure of both certifiers' expected bound against forward passes, in a panel for each model."""
     with mpl.rc_context(STYLE | {"text.parse_math": True}):
         figure = Figure((7.4, 3.1), layout="constrained")
         for axes, (name, model) in zip(figure.subplots(1, len(models)), models.items(), strict=True):
-            by_draws = {draws: tightness.algorithm1(model, draws) for draws in (10, 30, 100, 300, 1000, 3000)}
+            by_draws = {
+                draws: tightness.algorithm1_outcome(model, draws) for draws in (10, 30, 100, 300, 1000, 3000)
+            }
             by_trials = {
-                trials: tightness.tuned(model, trials, 20_000)
+                trials: tightness.simulate_tuned(model, trials, 20_000)
                 for trials in (100, 300, 1000, 3000, 10_000, 30_000)
             }
             for colour, index in zip(PALETTE, PLOTTED_RADII, strict=False):
                 for outcomes, style in ((by_trials.values(), "o-"), (by_draws.values(), "s--")):
                     passes = [each.passes for each in outcomes]
                     axes.plot(passes, [each.bound[index] for each in outcomes], style, color=colour)
-                axes.axhline(tightness.limit(model)[index], color=colour, linestyle=":", linewidth=1)
+                axes.axhline(
+                    tightness.exact_loss_bound(model)[index], color=colour, linestyle=":", linewidth=1
+                )
                 axes.plot([], [], color=colour, label=f"R = {tightness.RADII[index]:g}")
             paper = by_draws[tightness.PAPER_DRAWS]
             bounds = paper.bound[PLOTTED_RADII]

@@ -13,10 +13,10 @@ from PIL import Image
 from benchmarks.recipes import CIFAR10_ARCHIVE
 from benchmarks.speed import in_new_process, peak_megabytes
 from pacsmooth.data.convert import convert_data
-from pacsmooth.data.groups.copies import copy_groups
+from pacsmooth.data.groups.copies import find_copies
 from pacsmooth.data.groups.grouping import Grouping
-from pacsmooth.data.source_examples import Collection
-from pacsmooth.data.tables.table import Column, Roles
+from pacsmooth.data.source_examples import SourceExamples
+from pacsmooth.data.tables.table import Column, ColumnRoles
 from pacsmooth.settings.stages import DataSettings
 
 SOURCES = {"MNIST": "mnist", "CIFAR-10 (JPEG copy)": CIFAR10_ARCHIVE}
@@ -107,10 +107,15 @@ def _time_grouping(images: Any, labels: np.ndarray) -> tuple[np.ndarray, tuple[s
     )
     files = [f"{labels[i]}/disk{disks[i]}/IMG_{days[i]}_{i}.png" for i in range(len(labels))]
     column = Column(0, "batch", list(map(str, batches)))
-    collection = Collection(files, list(map(str, labels)), [None] * len(labels), [column], are_files=True)
+    collection = SourceExamples(files, list(map(str, labels)), [None] * len(labels), [column], are_files=True)
     start = time.perf_counter()
-    copies = copy_groups(images)
-    groups = Grouping.of(collection, labels, Roles()).with_evidence(images, copies).groups(images, copies).ids
+    copies = find_copies(images)
+    groups = (
+        Grouping.of(collection, labels, ColumnRoles())
+        .with_evidence(images, copies)
+        .groups(images, copies)
+        .ids
+    )
     seconds = time.perf_counter() - start
     memory = peak_megabytes()
     joined = 1 - len(np.unique(groups)) / len(groups)

@@ -17,7 +17,7 @@ import torch
 import pacsmooth
 from benchmarks.speed import CORES, SIGMA, in_new_process
 from pacsmooth.data.dataset import Dataset
-from pacsmooth.data.split import split_of
+from pacsmooth.data.split import split_by_group
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet, Normalize
@@ -27,7 +27,7 @@ from pacsmooth.planning.study import Study
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 from pacsmooth.settings.sections import Prior, Train
 from pacsmooth.settings.split import Split
 from pacsmooth.store import outputs
@@ -51,7 +51,9 @@ PLAIN_RECIPE: Json = {
 # Each row's recipe is the recipe of the row above, with these changes.
 RECIPE_CHANGES: dict[str, dict[str, Json]] = {
     "cifar10": {
-        "`plain`, with crops and flips": merge(PLAIN_RECIPE, {"prior": {"crop_padding": 2, "flip": True}}),
+        "`plain`, with crops and flips": merge_settings(
+            PLAIN_RECIPE, {"prior": {"crop_padding": 2, "flip": True}}
+        ),
         "consistency in place of the attack": {"train": {"radius": 0, "noise_draws": 2, "consistency": 2}},
         "and Muon": {"prior": {"muon_rate": 0.08}},
         "and paired noise": {"train": {"paired_noise": True}},
@@ -87,7 +89,7 @@ def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
                 in_new_process, _evaluate_recipe, store.folder(data[name]), PRIOR_SHARES[name], recipe
             )
             for name, changes in RECIPE_CHANGES.items()
-            for title, recipe in zip(changes, accumulate(changes.values(), merge), strict=True)
+            for title, recipe in zip(changes, accumulate(changes.values(), merge_settings), strict=True)
         }
         for names, job in jobs.items():
             epochs, seconds, losses = job.result()
@@ -102,7 +104,7 @@ def _evaluate_recipe(data_folder: Path, prior_share: float, recipe: Json) -> tup
     torch.set_num_threads(1)
     keep_freed_memory()
     data = Dataset.open(data_folder).train
-    split = split_of(len(data), 0, Split(seed=0, share=prior_share, tuning_examples=HELD_OUT_EXAMPLES))
+    split = split_by_group(len(data), 0, Split(seed=0, share=prior_share, tuning_examples=HELD_OUT_EXAMPLES))
     share, held_out = split["share"], split["sample"]
     # The share is shuffled, since only a part may fit the time, and the data may be sorted by class.
     share = np.random.default_rng(0).permutation(share)

@@ -38,7 +38,7 @@ RADII = tuple(step / 10 for step in range(16))
 DELTA = 0.01
 PAPER_DRAWS, PAPER_SELECTION_VOTES, PAPER_VOTES, PAPER_ALPHA = 300, 100, 10_000, 0.001
 # In the paper, the sample S has these sizes.
-VOTE_LOGS = {"mnist": 30_000, "cifar10": 15_000}
+PAPER_SAMPLE_SIZES = {"mnist": 30_000, "cifar10": 15_000}
 # A design beats the paper's certifier if its bound is lower by this much.
 MARGIN = 0.02
 # This many trials are simulated while a design is sought, and for the figures that are reported.
@@ -46,7 +46,7 @@ SEARCH_SIZE, FINAL_SIZE = 20_000, 300_000
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class SimulatedPosterior:
     """A posterior as a certifier sees it: the chance of a right vote for each pair of weights and example.
 
     `n` is the size of the sample S, and `kl` is the posterior's KL divergence from the prior.
@@ -83,11 +83,11 @@ class _TrialRates:
 _Simulator = Callable[[int, int], Outcome]
 
 
-def saving_rows(models: dict[str, Model]) -> Iterator[tuple[str, ...]]:
+def saving_rows(models: dict[str, SimulatedPosterior]) -> Iterator[tuple[str, ...]]:
     """Yield the header and rows of the table of how many times fewer passes beat Algorithm 1 by MARGIN."""
     yield "Vote probabilities", "`algorithm1`, passes", "plain `sequential`", "tuned `sequential`"
     for name, model in models.items():
-        passes = algorithm1(model).passes
+        passes = algorithm1_outcome(model).passes
         tuned_cell, plain_cell = (
             f"**{passes / outcome.passes:,.0f}×** fewer ({outcome.settings})"
             if outcome
@@ -97,11 +97,11 @@ def saving_rows(models: dict[str, Model]) -> Iterator[tuple[str, ...]]:
         yield name, f"{passes:.2g}", plain_cell, tuned_cell
 
 
-def slack_rows(models: dict[str, Model]) -> Iterator[tuple[str, ...]]:
+def slack_rows(models: dict[str, SimulatedPosterior]) -> Iterator[tuple[str, ...]]:
     """Yield the header and rows of the table of each design's slack at 1/1000 of Algorithm 1's passes."""
     yield "Vote probabilities", "Passes allowed", "plain `sequential`", "tuned `sequential`"
     for name, model in models.items():
-        budget, exact_bound = algorithm1(model).passes / 1000, limit(model)
+        budget, exact_bound = algorithm1_outcome(model).passes / 1000, exact_loss_bound(model)
         tuned_cell, plain_cell = (
             f"**{slack(outcome, exact_bound):.4f}** ({outcome.settings})"
             for outcome in _tightest_designs(model, budget)
@@ -123,7 +123,7 @@ def read_vote_log(path: Path) -> Floats:
     return np.asarray(probabilities, dtype=np.float64)
 
 
-def read_run(folder: Path) -> Model:
+def read_run(folder: Path) -> SimulatedPosterior:
     """Estimate a finished run's vote probabilities from its stored trials, and return them with its n and KL.
 
     Each trial that counted for all radii gives its share of right votes at its last look. The process exits
@@ -137,10 +137,10 @@ def read_run(folder: Path) -> Model:
     rows = np.concatenate([trials.rows(shard) for shard in trials.shards])
     counts = rows[rows[:, 0] < min(certifier.trials), 2:]
     votes = np.array(certifier.schedule.looks)[(counts >= 0).sum(axis=1) - 1]
-    return Model(counts.max(axis=1) / votes, certificate.n, certificate.kl or 0)
+    return SimulatedPosterior(counts.max(axis=1) / votes, certificate.n, certificate.kl or 0)
 
 
-def limit(model: Model) -> Floats:
+def exact_loss_bound(model: SimulatedPosterior) -> Floats:
     """Return the PAC-Bayes bound at each of RADII if the robust loss on the sample were known exactly."""
     losses = [float(np.mean(model.probabilities <= ndtr(radius / SIGMA))) for radius in RADII]
     return np.array([pac_bayes_bound(loss, model.kl, model.n, DELTA) for loss in losses])
@@ -151,7 +151,7 @@ def slack(outcome: Outcome, exact_bound: Floats) -> float:
     return float((outcome.bound - exact_bound)[np.array(RADII) <= 1].max())
 
 
-def algorithm1(model: Model, draws: int = PAPER_DRAWS) -> Outcome:
+def algorithm1_outcome(model: SimulatedPosterior, draws: int = PAPER_DRAWS) -> Outcome:
     """Return the bound and the forward passes of the paper's Algorithm 1 with this many weight draws.
 
     The bound is taken at the expected count of losses, which barely varies over draws × n pairs.
@@ -176,24 +176,24 @@ def algorithm1(model: Model, draws: int = PAPER_DRAWS) -> Outcome:
     return Outcome(np.array(bounds.bound), np.zeros(len(RADII)), passes, f"m={draws}")
 
 
-def sequential(model: Model, schedule: Schedule, simulated_trials: int) -> Outcome:
+def simulate_schedule(model: SimulatedPosterior, schedule: Schedule, simulated_trials: int) -> Outcome:
     """Simulate a sequential schedule, and return its mean bound and cost over examples and votes."""
     return _expected_outcome(model, schedule, _simulate_rates(model, schedule, simulated_trials))
 
 
-def tuned(model: Model, trials: int, simulated_trials: int) -> Outcome:
+def simulate_tuned(model: SimulatedPosterior, trials: int, simulated_trials: int) -> Outcome:
     """Simulate the default sequential design for `trials` trials, and return its expected bound and cost."""
-    return sequential(model, design(SIGMA, RADII, trials), simulated_trials)
+    return simulate_schedule(model, design(SIGMA, RADII, trials), simulated_trials)
 
 
-def _cheapest_designs(model: Model) -> tuple[Outcome | None, Outcome | None]:
+def _cheapest_designs(model: SimulatedPosterior) -> tuple[Outcome | None, Outcome | None]:
     """Return the tuned and the best plain outcome at about the fewest passes that beat Algorithm 1 by MARGIN.
 
     A design must beat it at every radius, by two standard errors, in a fresh and larger simulation than the
     search's. None stands for a design that does not. The plain design's alpha and limit on votes are picked
     for this very model, with hindsight. The tuned design varies only its trials.
     """
-    goal = algorithm1(model).bound - MARGIN
+    goal = algorithm1_outcome(model).bound - MARGIN
 
     def fewest_trials(simulate: _Simulator) -> int:
         """Return about the fewest trials, from 100 to 6,400, at which a small simulation meets the goal."""
@@ -214,13 +214,13 @@ def _cheapest_designs(model: Model) -> tuple[Outcome | None, Outcome | None]:
         for simulate in _plain_simulators(model, (0.005, 0.01, 0.02, 0.04, 0.08), (4096, 8192, 16384))
     ]
     best_plain = min(plain_designs, key=lambda candidate: passes_if_goal_met(*candidate))
-    simulate_default = partial(tuned, model)
+    simulate_default = partial(simulate_tuned, model)
     return confirm(simulate_default, fewest_trials(simulate_default)), confirm(*best_plain)
 
 
-def _tightest_designs(model: Model, budget: float) -> tuple[Outcome, Outcome]:
+def _tightest_designs(model: SimulatedPosterior, budget: float) -> tuple[Outcome, Outcome]:
     """Return the tuned design's outcome, and the plain outcome with least slack, within `budget` passes."""
-    exact_bound = limit(model)
+    exact_bound = exact_loss_bound(model)
 
     def within_budget(simulate: _Simulator, trials: int) -> Outcome:
         """Lower the trials until the design's expected passes fit the budget, and return that outcome."""
@@ -236,13 +236,15 @@ def _tightest_designs(model: Model, budget: float) -> tuple[Outcome, Outcome]:
         _plain_simulators(model, (0.00125, 0.0025, 0.005, 0.01, 0.02), (16384, 32768, 65536)),
         key=lambda simulate: slack(simulate(affordable_trials(simulate), SEARCH_SIZE), exact_bound),
     )
-    trials = _bisect(lambda trials: tuned(model, trials, SEARCH_SIZE).passes > budget, 100, 400_000)[0]
-    tuned_outcome = within_budget(partial(tuned, model), trials)
+    trials = _bisect(lambda trials: simulate_tuned(model, trials, SEARCH_SIZE).passes > budget, 100, 400_000)[
+        0
+    ]
+    tuned_outcome = within_budget(partial(simulate_tuned, model), trials)
     return tuned_outcome, within_budget(best_plain, affordable_trials(best_plain))
 
 
 def _plain_simulators(
-    model: Model, alphas: tuple[float, ...], vote_limits: tuple[int, ...]
+    model: SimulatedPosterior, alphas: tuple[float, ...], vote_limits: tuple[int, ...]
 ) -> Iterator[_Simulator]:
     """Yield for each alpha and limit on votes a function from (trials, simulated trials) to an Outcome.
 
@@ -278,7 +280,7 @@ def _plain_schedule(alpha: float, max_votes: int) -> Schedule:
     return Schedule(SIGMA, RADII, tuple(looks), (1,) * len(RADII), (alpha,) * len(RADII), pass_at, give_up)
 
 
-def _simulate_rates(model: Model, schedule: Schedule, simulated_trials: int) -> _TrialRates:
+def _simulate_rates(model: SimulatedPosterior, schedule: Schedule, simulated_trials: int) -> _TrialRates:
     """Estimate a schedule's chance of a loss at each radius, and the mean votes, with binomial votes.
 
     A tier is the trials that count for the same radii. Each tier runs on whole copies of the probabilities.
@@ -300,7 +302,7 @@ def _simulate_rates(model: Model, schedule: Schedule, simulated_trials: int) -> 
     return _TrialRates(rates.mean(axis=0), standard_error, votes / schedule.total_trials)
 
 
-def _expected_outcome(model: Model, schedule: Schedule, rates: _TrialRates) -> Outcome:
+def _expected_outcome(model: SimulatedPosterior, schedule: Schedule, rates: _TrialRates) -> Outcome:
     """Turn a schedule's simulated rates of losses and votes into its expected bound and forward passes."""
     per_radius = zip(schedule.trials, schedule.alpha, rates.loss, strict=True)
     bound = np.array([_expected_bound(model, *arguments) for arguments in per_radius])
@@ -308,7 +310,7 @@ def _expected_outcome(model: Model, schedule: Schedule, rates: _TrialRates) -> O
     return Outcome(bound, rates.standard_error, passes, f"T={schedule.total_trials}")
 
 
-def _expected_bound(model: Model, trials: int, alpha: float, loss_rate: float) -> float:
+def _expected_bound(model: SimulatedPosterior, trials: int, alpha: float, loss_rate: float) -> float:
     """Return the mean of one radius's sequential bound over a Binomial(trials, loss_rate) count of losses.
 
     The bound is computed at a few of the counts, and a spline gives the others.

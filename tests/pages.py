@@ -9,7 +9,7 @@ import yaml
 from studies import execute
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 
 
 def blocks(page):
@@ -34,7 +34,7 @@ def follow(page, folder, shrink, after_config=None, replace=("", "")):
             name = re.match(r"[#%] (\S+)\n", text)[1]
             if name == "config.yaml":
                 config = yaml.safe_load(text)
-                text = yaml.safe_dump(merge(config, shrink(config)), sort_keys=False)
+                text = yaml.safe_dump(merge_settings(config, shrink(config)), sort_keys=False)
             (folder / name).write_text(text.replace(*replace))
             if name == "config.yaml" and after_config:
                 after_config(folder)

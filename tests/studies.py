@@ -17,16 +17,16 @@ from forks.environment import forking
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.data.convert import convert_data
-from pacsmooth.data.fingerprint import fingerprints
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.fingerprint import source_fingerprints
+from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.jobs.job import build_as_planned, step_of
 from pacsmooth.planning.cost.estimates import Costs
 from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.console import Progress, short_errors
-from pacsmooth.settings.layers import merge, read_yaml
+from pacsmooth.runtime.console import Progress, exiting_on_errors
+from pacsmooth.settings.layers import merge_settings, read_yaml
 from pacsmooth.settings.stages import DataSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
@@ -68,7 +68,7 @@ def convert(path, folder, **options):
 
 
 def fingerprint(path, cache=None):
-    return fingerprints(path, Roles(), cache)[0]
+    return source_fingerprints(path, ColumnRoles(), cache)[0]
 
 
 def write_bars(path, count=200, **options):
@@ -86,7 +86,7 @@ def new_study(folder, **overrides):
 
 
 def write_config(folder, **overrides):
-    config = reduce(merge, [read_yaml(BUNDLE / "config.yaml"), TINY, overrides])
+    config = reduce(merge_settings, [read_yaml(BUNDLE / "config.yaml"), TINY, overrides])
     save_config(folder, config)
 
 
@@ -115,7 +115,7 @@ def compile_latex(folder, body):
 
 def lean_study(folder, **overrides):
     """Its one figure, the default target, needs one job of each kind."""
-    new_study(folder, **merge({"certify": {"test_trials": 0, "holdout_trials": 0}}, overrides))
+    new_study(folder, **merge_settings({"certify": {"test_trials": 0, "holdout_trials": 0}}, overrides))
     config = read_yaml(folder / "config.yaml") | {"figures": {"one": {"runs": ["mnist"]}}}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     return folder
@@ -130,7 +130,7 @@ def build(folder, name, kind="run", plot=True):
     """Build a run or a figure without Snakemake. Returns the store and the stage."""
     with chdir(folder):
         store, target = Store(folder / outputs.STORE), plan_of(folder).named(kind, name)
-        for stage in target.line():
+        for stage in target.with_ancestors():
             store.write_settings(stage)
             if not outputs.is_named(stage):
                 build_as_planned(store, stage, step_of(stage))
@@ -140,7 +140,7 @@ def build(folder, name, kind="run", plot=True):
 
 
 def first_of(target, kind):
-    return next(stage for stage in target.line() if stage.kind == kind)
+    return next(stage for stage in target.with_ancestors() if stage.kind == kind)
 
 
 def build_until_signal(store_root, stage_id, number, after):
@@ -155,7 +155,7 @@ def build_until_signal(store_root, stage_id, number, after):
     Progress.advance = advance_or_signal
     os.environ["PACSMOOTH_CHECKPOINT_SECONDS"] = "0" if number == signal.SIGKILL else "3600"
     store = Store(Path(store_root))
-    with short_errors():
+    with exiting_on_errors():
         store.build(store.stage(stage_id), step_of(store.stage(stage_id)))
 
 

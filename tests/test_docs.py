@@ -8,7 +8,7 @@ import pytest
 
 import pacsmooth
 from pacsmooth.bundle import BUNDLE, PACKAGE
-from pacsmooth.fingerprints.syntax import imported_by
+from pacsmooth.fingerprints.syntax import imports_in
 from pacsmooth.fingerprints.user_code import library_file
 
 REFERENCES = str(BUNDLE / "docs/make_references.py")
@@ -78,7 +78,7 @@ def test_the_method_knows_nothing_of_the_store_the_configs_files_or_snakemake():
         if module not in reached and (file := library_file(module)):
             waiting += [
                 f"{origin}{end}"
-                for origin, name in imported_by(module, file, file.parse())
+                for origin, name in imports_in(module, file, file.parse())
                 for end in ("", f".{name}")
                 if name
             ]
@@ -116,7 +116,7 @@ def test_no_modules_import_each_other():
     }
     imports = {}
     for module in (each for each in modules if not each.endswith("__init__")):
-        found = imported_by(module, file := library_file(module), file.parse())
+        found = imports_in(module, file := library_file(module), file.parse())
         imports[module] = {each for origin, name in found for each in (origin, f"{origin}.{name}")} & modules
     assert imports["pacsmooth.certifying.certificate"] >= {"pacsmooth.certifying.wording"}
     graphlib.TopologicalSorter(imports).prepare()

@@ -19,7 +19,7 @@ from pacsmooth.jobs.job import build_stages, step_of
 from pacsmooth.nets.devices import choose_device, device_name
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.checkpoint import INTERVAL_VARIABLE
-from pacsmooth.runtime.console import STOPPED_STATUS, Progress, short_errors, start_logging
+from pacsmooth.runtime.console import STOPPED_STATUS, Progress, exiting_on_errors, start_logging
 from pacsmooth.store import outputs
 from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
@@ -66,7 +66,7 @@ def check_pipeline(findings: Findings, size: Size, data: str) -> None:
 
 def _run_in_fork(job: Callable[..., None], *arguments: object) -> int | None:
     """Call `job` in a forked process, and return its exit status, which is -N if signal N killed it."""
-    process = multiprocessing.get_context("fork").Process(target=short_errors()(job), args=arguments)
+    process = multiprocessing.get_context("fork").Process(target=exiting_on_errors()(job), args=arguments)
     process.start()
     process.join()
     return process.exitcode
@@ -78,7 +78,7 @@ def _build_until_signal(stage: AnyStage, number: signal.Signals) -> None:
     The signal comes after the stage's second step or group of trials, however fast the device is.
     """
     store, steps = Store(outputs.STORE), itertools.count(1)
-    build_stages(store, stage.line()[:-1])
+    build_stages(store, stage.with_ancestors()[:-1])
     if number == signal.SIGKILL:
         os.environ[INTERVAL_VARIABLE] = "0"
 

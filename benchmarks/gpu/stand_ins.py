@@ -14,7 +14,7 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Precision
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 from pacsmooth.settings.stages import PosteriorSettings
 from pacsmooth.store.run import Run
 from pacsmooth.store.stage import Stage
@@ -57,7 +57,7 @@ def paper_plan(size: Size, data: str, runs: dict[str, Json], *overrides: Json) -
         "runs": {name: {"data": data, **settings} for name, settings in runs.items()},
         "figures": {},
     }
-    return Plan(Study(reduce(merge, [config, size.overrides, *overrides])))
+    return Plan(Study(reduce(merge_settings, [config, size.overrides, *overrides])))
 
 
 def posterior_of(run: Run) -> Stage[PosteriorSettings]:

@@ -111,7 +111,7 @@ def forecast_figures(findings: Findings, size: Size) -> None:
         """Return the stages' hours at the timed rates, with votes in `precision`, or None without a rate."""
         total = 0.0
         for stage in stages:
-            network, is_voting = size.networks[stage.data.context["name"]], stage.has(TrialSettings)
+            network, is_voting = size.networks[stage.data.context["name"]], stage.is_a(TrialSettings)
             work = stage.settings.method if is_voting else _work_label(stage)
             rate = rates.get((network, work, precision if is_voting else "default"))
             if rate is None:
@@ -125,7 +125,7 @@ def forecast_figures(findings: Findings, size: Size) -> None:
         planned = costs.total(paper)
         row: Json = {"figure": name, "GPU jobs": len(paper), "passes": planned.passes}
         row["`plan` assumes"] = planned.gpu_seconds / 3600
-        row["training and PGD"] = hours(stage for stage in paper if not stage.has(TrialSettings))
+        row["training and PGD"] = hours(stage for stage in paper if not stage.is_a(TrialSettings))
         row |= {f"{method}, {each}": hours(jobs[method], each) for method in jobs for each in PRECISIONS}
         findings.add(FORECAST, row)
 
@@ -292,8 +292,8 @@ def _plain_votes(network: nn.Module, image: Tensor, sigma: float, votes: int, ba
 
 def _heavy_stages(plan: Plan, figures: Iterable[str]) -> list[AnyStage]:
     """Return the stages that these figures need and that would be GPU jobs, each stage once."""
-    stages = {stage.id: stage for figure in figures for stage in plan.figure(figure).line()}
-    return [stage for stage in stages.values() if stage.row.is_heavy]
+    stages = {stage.id: stage for figure in figures for stage in plan.figure(figure).with_ancestors()}
+    return [stage for stage in stages.values() if stage.kind_info.is_heavy]
 
 
 def _work_label(stage: AnyStage) -> str:

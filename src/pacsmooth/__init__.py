@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. They load on first use, since t
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pacsmooth.runtime.garbage import without_collecting
+from pacsmooth.runtime.garbage import gc_paused
 from pacsmooth.runtime.provenance import VERSION as __version__
 
 if TYPE_CHECKING:
@@ -49,5 +49,5 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'pacsmooth' has no attribute '{name}'")
-    with without_collecting():
+    with gc_paused():
         return getattr(import_module(f"pacsmooth.{_HOMES[name]}"), name)

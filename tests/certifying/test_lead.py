@@ -12,7 +12,7 @@ from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.stats.lead import Lead, count_heads
+from pacsmooth.stats.lead import LeadCounter, count_heads
 
 SIGMA, RADIUS, ALPHA = 0.5, 0.05, 0.2
 GAP = 2 * norm.cdf(RADIUS / SIGMA) - 1
@@ -69,14 +69,14 @@ def test_a_rival_on_the_boundary_passes_no_more_often_than_alpha(case):
 
 
 def test_the_rival_may_change_from_look_to_look():
-    lead = Lead(0, Stream((0,)))
+    lead = LeadCounter(0, Stream((0,)))
     gains = [lead.add(np.array(votes)) for votes in ([10, 40, 0], [10, 0, 4000])]
     assert gains[0] == 10
     assert 20 < sum(gains) <= 60
 
 
 def test_the_count_is_the_least_of_the_rivals_scores_and_never_below_the_right_votes():
-    rng, lead, right, tossed = np.random.default_rng(0), Lead(2, Stream((0,))), 0, np.zeros(6, int)
+    rng, lead, right, tossed = np.random.default_rng(0), LeadCounter(2, Stream((0,))), 0, np.zeros(6, int)
     count = 0
     for look in range(30):
         votes = rng.multinomial(16, np.full(6, 1 / 6))

@@ -17,9 +17,9 @@ from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.records import PixelSpace
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_both_readings
-from pacsmooth.data.groups.groups import Groups, joined
-from pacsmooth.data.sample import sample_of
-from pacsmooth.data.split import split_for_both_readings, split_of
+from pacsmooth.data.groups.groups import Groups, join_groups
+from pacsmooth.data.sample import select_sample
+from pacsmooth.data.split import split_by_group, split_for_both_readings
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.stages import Split
 from pacsmooth.stats.claim import Claim
@@ -60,11 +60,11 @@ def test_groups(route):
         is_hard = rng.random(120) < 0.5
         patients = np.repeat(np.arange(120), np.where(is_hard, 5, 15))
         is_first = np.diff(patients, prepend=-1) > 0
-        groups = Groups(joined([patients]), np.arange(len(patients)))
+        groups = Groups(join_groups([patients]), np.arange(len(patients)))
         settings = Split(seed=repeat, share=0.5, tuning_examples=0)
-        split = split_of(len(patients), 0, settings, groups.ids)
+        split = split_by_group(len(patients), 0, settings, groups.ids)
         fails = is_hard[patients] & ~is_first & ~np.isin(patients, patients[split["share"]])
-        examples = sample_of(groups, patients % 2, len(patients), settings, split).examples
+        examples = select_sample(groups, patients % 2, len(patients), settings, split).examples
 
         distances = np.where(fails[examples], -FAR, FAR)
         if route == "hold-out":
@@ -82,12 +82,12 @@ def both_readings(route, groups, settings, is_lost, rng, held_back=0):
     """The bounds by group and by image. `is_lost` says for a split which images the network fails on."""
     count = len(groups.ids)
     split = split_for_both_readings(count - held_back, held_back, settings, groups, {})
-    readings = sample_of(groups, np.zeros(count, int), count - held_back, settings, split).overall
+    readings = select_sample(groups, np.zeros(count, int), count - held_back, settings, split).overall
     distances, n = np.where(is_lost(split), -FAR, FAR), len(readings.by_group)
     certifier = sequential(n, (0,)) if route == "hold-out" else sequential(n, (0,), False, 1000)
 
     def cast(trials, images):
-        right = norm.cdf(distances[readings.both[images]] / SIGMA)
+        right = norm.cdf(distances[readings.concatenated[images]] / SIGMA)
         return certifier.play(trials, lambda positions, votes: rng.binomial(votes, right[positions]))
 
     rows, own_rows = run_both_readings(certifier, np.arange(certifier.total), readings, cast)
@@ -125,7 +125,7 @@ def test_independent_groups_need_the_reading_by_group(route, way):
         is_hard = rng.random(300) < 1 / 3
         patients = np.repeat(np.arange(300), np.where(is_hard, 1, 8))
         groups, settings = (
-            Groups(joined([patients]), np.arange(len(patients))),
+            Groups(join_groups([patients]), np.arange(len(patients))),
             Split(seed=repeat, tuning_examples=0, **way),
         )
         fails = is_hard[patients]
@@ -150,7 +150,7 @@ def test_independent_images_need_the_reading_by_image(route, way):
                 if rng.random() < 0.2
                 else np.append(rng.permutation(np.sort(is_dark)[200:]), [False] * 200)
             )
-        ids = joined([np.where(is_dark, -1, np.arange(1000))])
+        ids = join_groups([np.where(is_dark, -1, np.arange(1000))])
 
         def is_lost(split, is_dark=is_dark):
             return is_dark & ~np.isin(np.arange(1000), split["share"])
@@ -161,13 +161,17 @@ def test_independent_images_need_the_reading_by_image(route, way):
 
 
 def test_the_sample_by_image_is_uniform_in_every_place_and_shares_most_trials():
-    ids, counts, shared = joined([np.array([0] * 8 + [1, 1, 2, 2, *range(3, 51)])]), np.zeros((2, 60)), []
+    ids, counts, shared = (
+        join_groups([np.array([0] * 8 + [1, 1, 2, 2, *range(3, 51)])]),
+        np.zeros((2, 60)),
+        [],
+    )
     for seed in range(1500):
         settings, groups = Split(seed=seed, share=0.5, tuning_examples=0), Groups(ids, ids, held_back=True)
         split = split_for_both_readings(54, 6, settings, groups, {})
-        sample = sample_of(groups, np.arange(60) % 2, 54, settings, split)
+        sample = select_sample(groups, np.arange(60) % 2, 54, settings, split)
         readings = sample.overall
-        assert not np.isin(readings.both, split["share"]).any()
+        assert not np.isin(readings.concatenated, split["share"]).any()
         assert len(np.unique(readings.by_image)) == len(readings.by_group) == 23
         assert np.array_equal(sample.by_class.by_image % 2, sample.by_class.by_group % 2)
         counts[[0, 1], readings.by_image[[0, -1]]] += 1
@@ -177,7 +181,7 @@ def test_the_sample_by_image_is_uniform_in_every_place_and_shares_most_trials():
 
 
 def test_tuning_sees_neither_sample_of_the_real_run():
-    ids = joined([np.arange(400) // 4])
+    ids = join_groups([np.arange(400) // 4])
     real, tuning = (
         split_for_both_readings(400, 0, Split(seed=0, share=0.7, tuning_examples=count), Groups(ids, ids), {})
         for count in (0, 20)
@@ -267,7 +271,7 @@ def test_only_a_false_bound_is_withheld(test_risk, withheld):
 
 @pytest.mark.parametrize(("columns", "classes"), [(0, 0), (0, 10), (1, 3), (2, 1000)])
 def test_all_shares_of_all_tries_sum_to_at_most_one(columns, classes):
-    shares = [Claim({"delta": DELTA}, "all", k).shares(columns, classes) for k in range(1, 2000)]
+    shares = [Claim({"delta": DELTA}, "all", k).delta_shares(columns, classes) for k in range(1, 2000)]
     total = sum(each.main + columns * each.column + classes * each.each_class for each in shares)
     assert total == pytest.approx(1 - 1 / 2000)
 

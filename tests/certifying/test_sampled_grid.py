@@ -114,6 +114,6 @@ def test_a_run_agrees_across_shards_replays_and_names_the_departure(study, comma
 @pytest.mark.parametrize(("figures", "hours", "jobs"), [(["fig2"], 20, 70), (PAPER_FIGURES, 250, 1000)])
 def test_the_papers_figures_are_affordable(figures, hours, jobs):
     plan = Plan(Study(read_yaml(BUNDLE / "config.yaml")))
-    stages = {stage.id: stage for name in figures for stage in plan.figure(name).line()}
+    stages = {stage.id: stage for name in figures for stage in plan.figure(name).with_ancestors()}
     assert len(stages) <= jobs
     assert studies.assumed_costs().total(stages.values()).gpu_seconds <= hours * 3600

@@ -9,7 +9,7 @@ from pacsmooth.planning.study import Study
 
 def stages_of(plan, figures):
     """Return all the stages that these figures need, each stage once."""
-    return {stage.id: stage for name in figures for stage in plan.figure(name).line()}.values()
+    return {stage.id: stage for name in figures for stage in plan.figure(name).with_ancestors()}.values()
 
 
 def markdown_row(title, figures, plans):
@@ -17,7 +17,7 @@ def markdown_row(title, figures, plans):
     cells = [title]
     for plan in plans:
         total = assumed_costs().total(stages_of(plan, figures))
-        jobs = sum(stage.row.is_heavy for stage in stages_of(plan, figures))
+        jobs = sum(stage.kind_info.is_heavy for stage in stages_of(plan, figures))
         hours = total.gpu_seconds / 3600
         cells += [f"{jobs:,}", f"{total.passes:.1e}".replace("e+0", "e").replace("e+", "e")]
         cells += [f"{hours:,.{int(hours < 10)}f}"]

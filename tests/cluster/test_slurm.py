@@ -40,7 +40,7 @@ def one_run_settings(run, **overrides):
 def stages_of(folder):
     """Map each kind of stage to the planned stage of that kind behind the study's figure `one`."""
     with chdir(folder):
-        return {stage.kind: stage for stage in studies.plan_of(folder).figure("one").line()}
+        return {stage.kind: stage for stage in studies.plan_of(folder).figure("one").with_ancestors()}
 
 
 def minutes_asked(folder, stage):

@@ -4,7 +4,7 @@ from pictures import dots, jpeg, noisier, patterns, photos, resized, to_bytes
 from scipy.spatial.distance import cdist
 from studies import bars
 
-from pacsmooth.data.groups.copies import copy_groups
+from pacsmooth.data.groups.copies import find_copies
 from pacsmooth.data.groups.neighbours import MOST_FOR_ALL_PAIRS, nearest_neighbours
 
 ALTERATIONS = {
@@ -21,12 +21,12 @@ ALTERATIONS = {
 
 
 def lost(images, seeks_turns=True):
-    return 1 - len(np.unique(copy_groups(images, seeks_turns))) / len(images)
+    return 1 - len(np.unique(find_copies(images, seeks_turns))) / len(images)
 
 
 def assert_rounds(images, originals):
     """The images are the originals, and then rounds of their copies."""
-    assert copy_groups(images).tolist() == (np.arange(len(images)) % originals).tolist()
+    assert find_copies(images).tolist() == (np.arange(len(images)) % originals).tolist()
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -48,7 +48,7 @@ def test_mirrored_and_turned_copies_join_their_originals(mirror, quarters):
     images = photos(100, 3, 32)
     turned = np.rot90(images, quarters, (2, 3))[..., ::mirror]
     assert_rounds(np.concatenate([images, turned]), 100)
-    assert (copy_groups(np.concatenate([images, jpeg(turned)]))[100:] == np.arange(100)).mean() >= 0.95
+    assert (find_copies(np.concatenate([images, jpeg(turned)]))[100:] == np.arange(100)).mean() >= 0.95
 
 
 def test_images_that_are_not_square_are_mirrored():
@@ -58,7 +58,7 @@ def test_images_that_are_not_square_are_mirrored():
 
 def test_copies_are_found_among_images_that_share_a_pattern():
     for images in (patterns(200), bars(200, 3, 32)[0]):
-        groups = copy_groups(np.concatenate([images, noisier(images, 4), jpeg(images)])).reshape(3, 200)
+        groups = find_copies(np.concatenate([images, noisier(images, 4), jpeg(images)])).reshape(3, 200)
         assert (groups[:2] == np.arange(200)).all()
         assert (groups[2] == np.arange(200)).mean() >= 0.98
 
@@ -73,19 +73,19 @@ def test_many_copies_of_each_image(count, copies):
 def test_frames_that_drift_are_one_group():
     images = photos(500)
     frames = to_bytes(images[0] + np.random.default_rng(1).normal(0, 5, (24, 1, 24, 24)).cumsum(0))
-    assert copy_groups(np.concatenate([images, frames])).tolist() == [*range(500), *[0] * 24]
-    assert copy_groups(np.stack([images[0], frames[-1]])).tolist() == [0, 1]
+    assert find_copies(np.concatenate([images, frames])).tolist() == [*range(500), *[0] * 24]
+    assert find_copies(np.stack([images[0], frames[-1]])).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("noise", [0, 0.4])
 def test_a_blank_frame_counts_once(noise):
     blank = noisier(np.full((900, 1, 24, 24), 30), noise)
-    assert copy_groups(np.concatenate([blank, photos(2100)])).tolist() == [*[0] * 900, *range(900, 3000)]
+    assert find_copies(np.concatenate([blank, photos(2100)])).tolist() == [*[0] * 900, *range(900, 3000)]
 
 
 def test_flat_images_are_copies_only_at_the_same_level():
     levels = np.array([20, 230, 20, 26, 230], np.uint8)
-    assert copy_groups(np.tile(levels.reshape(-1, 1, 1, 1), (3, 16, 16))).tolist() == [0, 1, 0, 3, 1]
+    assert find_copies(np.tile(levels.reshape(-1, 1, 1, 1), (3, 16, 16))).tolist() == [0, 1, 0, 3, 1]
 
 
 def small_objects(count):
@@ -143,7 +143,7 @@ def test_tiny_images_are_not_repeated_twenty_times_by_chance(values, levels):
 
 def test_a_frequent_image_stands_out_of_a_crowded_space():
     images = np.concatenate([np.full((600, 1, 1, 1), 7, np.uint8), dots(1400, 1)])
-    assert np.array_equal(copy_groups(images) == 0, images.ravel() == 7)
+    assert np.array_equal(find_copies(images) == 0, images.ravel() == 7)
 
 
 def test_floats_and_memory_maps_give_the_same_groups(tmp_path):
@@ -155,7 +155,7 @@ def test_floats_and_memory_maps_give_the_same_groups(tmp_path):
 
 @pytest.mark.parametrize("count", [0, 1, 2])
 def test_the_fewest_images(count):
-    groups = copy_groups(np.zeros((count, 1, 8, 8), np.uint8))
+    groups = find_copies(np.zeros((count, 1, 8, 8), np.uint8))
     assert (groups.dtype, groups.tolist()) == (np.int64, [0] * count)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pacsmooth.data.dataset import FILES, Dataset, Preprocessing, write_dataset
+from pacsmooth.data.dataset import DATASET_FILES, Dataset, Preprocessing, write_dataset
 from pacsmooth.runtime.errors import InputError
 
 
@@ -21,7 +21,7 @@ def test_round_trip(folder, assert_pets):
     assert dataset.preprocessing == Preprocessing(3, 8, 10, resize=True)
 
 
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", DATASET_FILES)
 def test_damaged_or_missing_files(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-20])
     with pytest.raises(InputError, match="damaged"):
@@ -47,5 +47,5 @@ def test_an_interrupted_write_keeps_the_old_data(folder, pixels, assert_pets):
         write_dataset(
             folder, (~pixels, old.train.labels), (interrupted(), old.train.labels), (), old.preprocessing
         )
-    assert {path.name for path in folder.iterdir()} == set(FILES)
+    assert {path.name for path in folder.iterdir()} == set(DATASET_FILES)
     assert_pets(Dataset.open(folder))

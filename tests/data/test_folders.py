@@ -6,7 +6,7 @@ import pytest
 from studies import convert
 
 from pacsmooth.data import limits
-from pacsmooth.data.dataset import FILES, Dataset, Preprocessing
+from pacsmooth.data.dataset import DATASET_FILES, Dataset, Preprocessing
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.config import Source
 from pacsmooth.settings.validation import validate
@@ -152,7 +152,7 @@ def test_a_failure_keeps_what_the_folder_held(pets, tmp_path, assert_pets):
     (pets / "dog/9.png").write_text("corrupt")
     with pytest.raises(InputError):
         convert(str(pets), folder)
-    assert {path.name for path in folder.iterdir()} == {"settings.json", *FILES}
+    assert {path.name for path in folder.iterdir()} == {"settings.json", *DATASET_FILES}
     assert_pets(Dataset.open(folder))
 
 

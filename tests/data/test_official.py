@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pacsmooth.data.dataset import FILES
+from pacsmooth.data.dataset import DATASET_FILES
 from pacsmooth.data.files import cifar_batches
 from pacsmooth.data.official import download
 from pacsmooth.data.official.catalog import CATALOG
@@ -110,7 +110,7 @@ def test_data_dir_comes_first(tmp_path, mnist, place, packed):
     unpacked = {name.removesuffix(".gz"): gzip.decompress(content) for name, content in mnist.items()}
     put(tmp_path / "data" / place, mnist if packed else unpacked)
     assert_holds(fetch("mnist", tmp_path / "data", tmp_path / "out"), DIGITS)
-    assert {path.name for path in (tmp_path / "out").iterdir()} == set(FILES)
+    assert {path.name for path in (tmp_path / "out").iterdir()} == set(DATASET_FILES)
 
 
 def test_a_later_mirror_is_tried_and_the_download_kept(tmp_path, mnist, serve):
@@ -123,7 +123,7 @@ def test_data_dir_need_not_be_writable(tmp_path, mnist, serve):
     serve("mnist", mnist, "good")
     (tmp_path / "file").touch()  # Unlike permissions, this stops root too.
     assert_holds(fetch("mnist", tmp_path / "file/data", tmp_path / "out"), DIGITS)
-    assert files_under(tmp_path) == {"file", *FILES}
+    assert files_under(tmp_path) == {"file", *DATASET_FILES}
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 from studies import fingerprint
 
 from pacsmooth.data.convert import read_source
-from pacsmooth.data.fingerprint import fingerprints
+from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.groups.grouping import Grouping
-from pacsmooth.data.tables.table import Roles, group_noun
+from pacsmooth.data.tables.table import ColumnRoles, group_noun
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import DataSettings
 
@@ -39,7 +39,7 @@ def groups(read):
 
     def groups(path, choice="auto", **roles):
         collection = read(path, group=choice, **roles)
-        grouping = Grouping.of(collection, np.zeros(COUNT, int), Roles(group=choice, **roles))
+        grouping = Grouping.of(collection, np.zeros(COUNT, int), ColumnRoles(group=choice, **roles))
         found, members = grouping.groups(None, np.arange(COUNT)), {}
         for position, _, image in collection.read(collection.names):
             members.setdefault(found.ids[position], set()).add(int(image.flat[0]))
@@ -171,7 +171,7 @@ def test_a_table_beside_class_folders(scatter, groups, tmp_path):
     rows = "".join(f"HAM_{i // 4},ISIC_{i},{pet(i)},histo,{i // 4}\n" for i in range(COUNT + 4))
     (folder / "HAM_metadata.csv").write_text("lesion_id,image_id,dx,dx_type,age\n" + rows)
     assert groups(folder) == FOURS
-    now, *earlier = fingerprints(str(folder), Roles())
+    now, *earlier = source_fingerprints(str(folder), ColumnRoles())
     assert len({now, bare, with_sizes}) == 3
     assert {bare, with_sizes} <= set(earlier)
     shutil.make_archive(tmp_path / "packed", "zip", folder)

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image
 from studies import fingerprint
 
-from pacsmooth.data.fingerprint import fingerprints
+from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.seen_parts import ONLY_TRAINING
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.tables.table import ColumnRoles
 
 ALL = {0: "a", 1: "b", 2: "a", 3: "b"}
 
@@ -138,7 +138,7 @@ def test_tables_beside_class_folders(scatter, load, seen, refused):
     before = fingerprint(str(folder))
     (folder / "metadata.csv").write_text("\n".join(["file_name,label", *(f"{n},{n[0]}!" for n in names)]))
     assert seen(load(folder)) == ({0: "a", 1: "a", 2: "b", 3: "b"}, {})
-    assert fingerprints(str(folder), Roles())[1] == before != fingerprint(str(folder))
+    assert source_fingerprints(str(folder), ColumnRoles())[1] == before != fingerprint(str(folder))
     across = ["file_name,label", *(f"{name},{ALL[i]}" for i, name in enumerate(names))]
     (folder / "metadata.csv").write_text("\n".join(across))
     assert seen(load(folder)) == (ALL, {})

@@ -7,9 +7,9 @@ import pytest
 import torch
 from studies import lean_study, snakemake
 
-from pacsmooth.jobs.bad_card import is_bad_card
-from pacsmooth.jobs.slurm.bad_cards import MARK_VARIABLE
-from pacsmooth.runtime.errors import InputError, Missing, Stopped, retry_may_cure
+from pacsmooth.jobs.bad_card import is_gpu_fault
+from pacsmooth.jobs.slurm.bad_cards import BAD_CARD_MARK_VARIABLE
+from pacsmooth.runtime.errors import InputError, MissingFile, Stopped, retry_may_cure
 
 # No such card exists, so torch cannot use it.
 PRETEND_GPU = {"CUDA_VISIBLE_DEVICES": "99", "PACSMOOTH_DEVICE": "auto"}
@@ -58,7 +58,7 @@ def test_short_work_runs_without_its_gpu_and_a_passing_fault_is_retried(tmp_path
 def test_a_job_on_a_bad_card_reports_it_and_is_retried(tmp_path, when):
     folder = lean_study(tmp_path, model="flaky:build")
     (folder / "flaky.py").write_text(FLAKY.replace("unspecified launch failure", "uncorrectable ECC error"))
-    env = PRETEND_GPU | {MARK_VARIABLE: str(folder / "mark")}
+    env = PRETEND_GPU | {BAD_CARD_MARK_VARIABLE: str(folder / "mark")}
     if when == "start":
         (folder / "hook").mkdir()
         (folder / "hook/sitecustomize.py").write_text(BAD_AT_FIRST)
@@ -83,7 +83,7 @@ def test_a_job_on_a_bad_card_reports_it_and_is_retried(tmp_path, when):
 def test_which_errors_are_the_cards_even_behind_another(error, is_the_card):
     wrapper = InputError("The model fails on its images.")
     wrapper.__context__ = error
-    assert is_bad_card(error) == is_bad_card(wrapper) == is_the_card
+    assert is_gpu_fault(error) == is_gpu_fault(wrapper) == is_the_card
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_which_errors_are_the_cards_even_behind_another(error, is_the_card):
         (OSError(errno.ENOSPC, "full"), False),
         (OSError(errno.ESTALE, "stale file handle"), True),
         (RuntimeError("CUDA out of memory"), True),
-        (Missing("not there yet"), True),
+        (MissingFile("not there yet"), True),
         (Stopped(), True),
     ],
 )

@@ -19,14 +19,14 @@ from PIL import Image
 from torch import nn
 
 from pacsmooth.data.dataset import Dataset, Preprocessing, write_dataset
-from pacsmooth.data.images.pixels import decode
+from pacsmooth.data.images.pixels import decode_image
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.loading.checkpoint_files import read_tensors
 from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.nets.probes import collapse_warning
 from pacsmooth.runs import standalone
 from pacsmooth.runtime.checkpoint import Checkpoint
-from pacsmooth.runtime.console import short_errors
+from pacsmooth.runtime.console import exiting_on_errors
 from pacsmooth.runtime.errors import InputError, Stopped, retry_may_cure
 
 CERTIFY = "certify --model net:build --weights weights.pt --data bars.npz --sigma 0.1 --radii 0 --out out"
@@ -78,7 +78,7 @@ def test_a_second_signal_does_not_cut_the_cleaning_up_short(number, saves, statu
     def work():
         try:
             if saves:
-                with checkpoint.on_signals():
+                with checkpoint.stopping_on_signals():
                     signal.raise_signal(number)
                     checkpoint.save({})
             signal.raise_signal(number)
@@ -86,14 +86,14 @@ def test_a_second_signal_does_not_cut_the_cleaning_up_short(number, saves, statu
             signal.raise_signal(number)
             cleaned.append(True)
 
-    with handled_as(number, signal.SIG_DFL), pytest.raises(SystemExit) as end, short_errors():
+    with handled_as(number, signal.SIG_DFL), pytest.raises(SystemExit) as end, exiting_on_errors():
         work()
     assert (end.value.code, cleaned, checkpoint.path.exists()) == (status, [True], saves)
     assert isinstance(end.value.__context__, Stopped) == saves
 
 
 def test_a_command_under_nohup_outlives_its_terminal():
-    with handled_as(signal.SIGHUP, signal.SIG_IGN), short_errors():
+    with handled_as(signal.SIGHUP, signal.SIG_IGN), exiting_on_errors():
         assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
 
@@ -140,7 +140,7 @@ def stored_data(_):
 def image_file(monkeypatch):
     Image.new("L", (4, 4)).save("image.png")
     monkeypatch.setattr(Image.core, "new", lambda *_: bytearray(2**60))
-    decode("image.png", Path("image.png").read_bytes())
+    decode_image("image.png", Path("image.png").read_bytes())
 
 
 def weights_file(monkeypatch):
@@ -157,7 +157,7 @@ def saved_work(_):
 @pytest.mark.parametrize("read", [stored_data, image_file, weights_file, saved_work])
 def test_a_lack_of_memory_is_not_taken_for_damage_and_is_retried(read, monkeypatch, caplog, needs):
     needs(ON_LINUX or read not in (stored_data, saved_work), "needs Linux")
-    with pytest.raises(SystemExit) as end, short_errors():
+    with pytest.raises(SystemExit) as end, exiting_on_errors():
         read(monkeypatch)
     assert caplog.messages[-1].startswith("Error: out of memory.")
     assert retry_may_cure(end.value.__context__)
@@ -165,7 +165,7 @@ def test_a_lack_of_memory_is_not_taken_for_damage_and_is_retried(read, monkeypat
 
 def test_real_damage_is_still_named_and_not_retried():
     with pytest.raises(InputError, match="is corrupt") as refusal:
-        decode("image.png", b"not an image")
+        decode_image("image.png", b"not an image")
     assert not retry_may_cure(refusal.value)
 
 

@@ -63,7 +63,7 @@ def rehearsed(folder, monkeypatch):
     monkeypatch.setattr(rehearsal, "SECONDS", 0.02)
     run, store = plan_of(folder).run("mnist"), Store(STORE)
     build_stages(store, [run.data])
-    heavy = [stage for stage in run.line() if stage.row.is_heavy]
+    heavy = [stage for stage in run.with_ancestors() if stage.kind_info.is_heavy]
     due = request.Preflight(Costs(store, Measured("here")), heavy, on_cluster=False)
     assert due.is_due
     Measured("here").add(_step("preflight")(store, due.stages, False))

@@ -22,8 +22,8 @@ from torch import nn
 import pacsmooth
 from pacsmooth.cli import main
 from pacsmooth.data.dataset import Preprocessing
-from pacsmooth.data.images.in_memory import prepare
-from pacsmooth.data.images.original import Original, resize_norm
+from pacsmooth.data.images.in_memory import prepare_image
+from pacsmooth.data.images.original import OriginalImage, resize_norm
 from pacsmooth.data.images.pixels import quantise
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.runs.classifier import Classifier
@@ -174,7 +174,7 @@ def test_the_radius_stops_short_of_a_change_that_flips_the_class(tmp_path, given
     classifier = classifier_of(by_brightness(shape, 125.5 / 255), 0.8, shape, resize=True)
     clean = np.full(given[0], 100.49 if form == "float" else 100)
     change = np.array([17, 35, 7]) if given[0] == 3 else np.array([25.02 if form == "float" else 26])
-    prepared = prepare(
+    prepared = prepare_image(
         "", quantise(np.broadcast_to((clean + change)[:, None, None] / 255, given)), classifier.preprocessing
     )
     assert prepared.mean() > 125.5
@@ -193,8 +193,8 @@ def test_no_change_that_rounding_magnifies_gets_past_the_radius(given, channels)
         clean = rng.integers(200, size=given) + (0.499 if step < 1 else 0)
         changed = clean + step * (rng.random(given) < rng.random())
         pair = [x / 255 if step < 1 else x.astype(np.uint8) for x in (clean, changed)]
-        first, second = (prepare("", quantise(x), preprocessing) / 255 for x in pair)
-        radius = Original.of(pair[0]).radius(np.linalg.norm(first - second), preprocessing)
+        first, second = (prepare_image("", quantise(x), preprocessing) / 255 for x in pair)
+        radius = OriginalImage.of(pair[0]).radius(np.linalg.norm(first - second), preprocessing)
         assert 0 <= radius <= np.linalg.norm(changed - clean) / 255 + 1e-12
 
 

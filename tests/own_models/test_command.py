@@ -20,7 +20,7 @@ from torch import nn
 import pacsmooth
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Dataset, Examples, Preprocessing
-from pacsmooth.data.labels import image_folder_note, reorder
+from pacsmooth.data.labels import image_folder_note, reorder_classes
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
 from pacsmooth.runtime.console import Progress
@@ -254,7 +254,7 @@ def test_the_order_of_classes_can_be_given(command, reader):
 
 def test_the_order_of_imagefolder():
     numbered = [str(number) for number in range(12)]
-    classes, indices = reorder(numbered, ["imagefolder"], np.arange(12))
+    classes, indices = reorder_classes(numbered, ["imagefolder"], np.arange(12))
     assert (classes[:4], indices[[2, 10]].tolist()) == (("0", "1", "10", "11"), [4, 2])
     assert "--classes imagefolder" in image_folder_note(numbered)
     assert image_folder_note(numbered[:10]) is None

@@ -10,9 +10,9 @@ import studies
 import yaml
 from cluster.installed import CHECKOUT, call, install_wheel
 
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 
-FEW_JOBS = merge(studies.TINY, {"certify": {"test_trials": 0, "holdout_trials": 0}})
+FEW_JOBS = merge_settings(studies.TINY, {"certify": {"test_trials": 0, "holdout_trials": 0}})
 IMPORTER = """
 {imports}
 

@@ -14,7 +14,7 @@ import yaml
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.cli import main
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 
 BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```$", (BUNDLE / "docs/extending.md").read_text(), re.M | re.S)
 FIRST_EDIT = [language for language, _ in BLOCKS].index("diff")
@@ -40,7 +40,7 @@ def follow(blocks, folder):
         else:
             with file.open("a") as opened:
                 opened.write(
-                    yaml.safe_dump(merge(yaml.safe_load(text), TINY)) if language == "yaml" else text
+                    yaml.safe_dump(merge_settings(yaml.safe_load(text), TINY)) if language == "yaml" else text
                 )
     return printed
 

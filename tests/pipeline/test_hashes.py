@@ -13,7 +13,7 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import SHIPPED, Study, config_schema
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.config import Source
-from pacsmooth.settings.layers import merge, read_yaml
+from pacsmooth.settings.layers import merge_settings, read_yaml
 from pacsmooth.store.outputs import is_named
 
 # These decide no stored result.
@@ -94,7 +94,7 @@ SETTINGS = dict([*settings_of(config_schema().config), *settings_of(Source, "sou
 def hashes(key=None, value=None):
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
     if key in GOES_WITH:
-        change = merge(change, GOES_WITH[key])
+        change = merge_settings(change, GOES_WITH[key])
     if key == "certify.attempts":
         change["certify"]["classifier_votes"] = 15
     if key in (*SEQUENTIAL_ONLY, "certify.attempts"):
@@ -103,8 +103,12 @@ def hashes(key=None, value=None):
         change = {"runs": {"taken": change}}
     if key in ("tuning_examples", "prior.kind"):  # Trained weights refuse these.
         change = {"runs": {"mnist": change}}
-    plan = Plan(Study(merge(BASE, change)))
-    stages = [*plan.run("taken").line(), *plan.figure("all").line(), *plan.named("export", "quick").line()]
+    plan = Plan(Study(merge_settings(BASE, change)))
+    stages = [
+        *plan.run("taken").with_ancestors(),
+        *plan.figure("all").with_ancestors(),
+        *plan.named("export", "quick").with_ancestors(),
+    ]
     return {stage.id for stage in stages if not is_named(stage)}
 
 
@@ -150,7 +154,7 @@ def test_the_release_lists_its_runs():
 
 def test_an_edit_to_a_clones_own_config_marks_the_preset(tmp_path, monkeypatch):
     shutil.copytree(BUNDLE / "workflow", tmp_path / "workflow")
-    edited = merge(read_yaml(BUNDLE / "config.yaml"), {"runs": {"mnist": {"sigma": 0.4}}})
+    edited = merge_settings(read_yaml(BUNDLE / "config.yaml"), {"runs": {"mnist": {"sigma": 0.4}}})
     save_config(tmp_path, edited)
     monkeypatch.setattr("pacsmooth.planning.study.BUNDLE", tmp_path)
     assert [Study(edited).preset_title(run) for run in ("mnist", "cifar10")] == ["paper (modified)", "paper"]

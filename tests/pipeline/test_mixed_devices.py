@@ -34,9 +34,9 @@ def run_on_a_card(study, is_chosen, stop=False, **certify):
         store, run = Store(study / outputs.STORE), studies.plan_of(study).named("run", "mnist")
         patch.setattr(devices, "has_tf32", lambda _: True)
         patch.setattr(networks, "device_name", lambda _: "NVIDIA A100")
-        for stage in run.line():
+        for stage in run.with_ancestors():
             store.write_settings(stage)
-        for stage in run.line():
+        for stage in run.with_ancestors():
             if stage.kind == "trials" and is_chosen(stage.settings):
                 (stop_early if stop else build_as_planned)(store, stage, step_of(stage))
     studies.build(study, "mnist")

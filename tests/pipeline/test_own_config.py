@@ -13,7 +13,7 @@ from pacsmooth.planning.cost.estimates import Costs
 from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.console import short_errors
+from pacsmooth.runtime.console import exiting_on_errors
 from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.settings.layers import read_yaml
 from pacsmooth.store.store import Store
@@ -72,7 +72,7 @@ def throw(error):
     ],
 )
 def test_ordinary_misfortunes_end_in_one_line(fail, cure, caplog):
-    with pytest.raises(SystemExit), short_errors():
+    with pytest.raises(SystemExit), exiting_on_errors():
         fail()
     (record,) = caplog.records
     assert (cure in record.message, record.exc_info) == (True, None)

@@ -15,13 +15,15 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def stages(run="mnist", **config):
-    return {stage.id for stage in Plan(Study({"preset": "laptop", **config})).run(run).line()}
+    return {stage.id for stage in Plan(Study({"preset": "laptop", **config})).run(run).with_ancestors()}
 
 
 @pytest.fixture(scope="module")
 def paper():
     plan = Plan(Study({}))
-    return {stage.id: stage for name in PAPER_FIGURES for stage in plan.figure(name).line()}.values()
+    return {
+        stage.id: stage for name in PAPER_FIGURES for stage in plan.figure(name).with_ancestors()
+    }.values()
 
 
 def test_the_nine_figures_need_27_posteriors_on_15_trained_priors(paper):
@@ -32,7 +34,7 @@ def test_the_nine_figures_need_27_posteriors_on_15_trained_priors(paper):
 def test_a_shard_is_planned_to_fit_four_hours(paper):
     costs = assumed_costs()
     assert max(costs.of(stage).gpu_seconds for stage in paper if "shard" in stage.stored) <= 3 * 3600
-    assert max(costs.minutes(stage) for stage in paper if stage.row.is_heavy) == 240
+    assert max(costs.minutes(stage) for stage in paper if stage.kind_info.is_heavy) == 240
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,12 @@ def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():
 
 def test_unless_paired_only_the_shards_of_one_stage_share_a_stream():
     plan, owners = Plan(Study({"certify": {"paired": False}})), {}
-    for stage in (each for name in PAPER_FIGURES for each in plan.figure(name).line() if each.row.is_heavy):
+    for stage in (
+        each
+        for name in PAPER_FIGURES
+        for each in plan.figure(name).with_ancestors()
+        if each.kind_info.is_heavy
+    ):
         whole = {key: value for key, value in stage.stored.items() if key != "shard"}
         assert owners.setdefault(stage.stream, (whole, stage.parents[0].id)) == (whole, stage.parents[0].id)
     assert len(owners) > 100
@@ -83,7 +90,7 @@ def test_unless_paired_only_the_shards_of_one_stage_share_a_stream():
 
 def test_pairing_shares_streams_among_trials_alone(paper):
     of_trials = {stage.stream for stage in paper if stage.kind == "trials"}
-    others = [stage for stage in paper if stage.row.is_heavy and stage.kind != "trials"]
+    others = [stage for stage in paper if stage.kind_info.is_heavy and stage.kind != "trials"]
     streams = [stage.stream for stage in others if not stage.stored.get("shard")]
     assert len(set(streams) - of_trials) == len(streams) > 40
 

@@ -48,7 +48,7 @@ def test_the_hold_out_route_trains_no_posterior_and_does_all_else(study, command
     studies.write_config(study, runs={"held": own}, attack=attack)
     store, run = studies.build(study, "held")
     result, folder = studies.certificate(study, "held"), study / "results/runs/held"
-    assert "posterior" not in {stage.kind for stage in run.line()}
+    assert "posterior" not in {stage.kind for stage in run.with_ancestors()}
     assert (result["kind"], result["kl"], result["diverged"]) == ("hold-out", None, False)
     assert result["counts"]["trials"][0] == result["n"] == 60
     losses, alpha = result["counts"]["losses"][0], result["counts"]["alpha"][0]

@@ -14,7 +14,7 @@ import pytest
 from studies import certificate, execute, lean_study, snakemake
 
 from pacsmooth.cli import COMMANDS
-from pacsmooth.jobs.snakemake.display import Display, Job
+from pacsmooth.jobs.snakemake.display import JobAttempt, ProgressDisplay
 
 RUN = [sys.executable, "-m", "pacsmooth", "run"]
 CERTIFICATE = "results/runs/mnist/certificate.json"
@@ -117,8 +117,8 @@ def test_a_warning_comes_while_its_job_runs_and_ctrl_c_stops_all(failing):
 
 def test_an_earlier_attempts_log_is_not_taken_for_this_ones():
     Path("job.log").write_text("2024-01-01 10:00:00,000 ERROR Error: an old one\n")
-    with Display(screen := io.StringIO(), Path("full.log")) as display:
+    with ProgressDisplay(screen := io.StringIO(), Path("full.log")) as display:
         display.begin(1)
-        display.start(7, Job("certify one", [], ["job.log"]))
+        display.start(7, JobAttempt("certify one", [], ["job.log"]))
         display.fail(7, "SLURM status is: 'TIMEOUT'")
     assert screen.getvalue().startswith("Failed: certify one\n  SLURM status is: 'TIMEOUT'\n  See job.log\n")

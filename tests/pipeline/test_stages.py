@@ -6,7 +6,7 @@ import pytest
 from studies import bars, build, certificate, first_of, new_study, write_bars, write_config
 
 from pacsmooth.cli import main
-from pacsmooth.data.split import split_of
+from pacsmooth.data.split import split_by_group
 from pacsmooth.figures.figure import draw_figure
 from pacsmooth.jobs.job import step_of
 from pacsmooth.runtime.errors import InputError
@@ -53,7 +53,7 @@ def test_the_prior_never_sees_s(tmp_path):
 
 
 def split_examples(count, seed, share, tuning_examples):
-    split = split_of(count, 0, Split(seed=seed, share=share, tuning_examples=tuning_examples))
+    split = split_by_group(count, 0, Split(seed=seed, share=share, tuning_examples=tuning_examples))
     return split["share"], split["sample"]
 
 

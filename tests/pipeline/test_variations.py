@@ -8,7 +8,7 @@ from scipy.stats import norm
 from studies import build, certificate, first_of, plan_of, write_config
 
 import pacsmooth
-from pacsmooth.stats.inequalities import GRID
+from pacsmooth.stats.inequalities import CATONI_CONSTANTS
 from pacsmooth.store import artifacts
 from pacsmooth.store.run import Run
 
@@ -43,7 +43,9 @@ def kinds_to_run(study, **changes):
 
 def streams(study, target="mnist", **changes):
     write_config(study, **changes)
-    return {stage.stream for stage in plan_of(study).target(target).line() if "trials" in stage.kind}
+    return {
+        stage.stream for stage in plan_of(study).target(target).with_ancestors() if "trials" in stage.kind
+    }
 
 
 def test_runs_on_one_sample_and_seed_share_their_trials_and_no_others_do(study):
@@ -60,7 +62,8 @@ def test_runs_on_one_sample_and_seed_share_their_trials_and_no_others_do(study):
     assert not streams(study, "results/exports/mnist/model.onnx") & shared
     write_config(study, certify={"passes": 10_000})
     assert (
-        not {stage.stream for stage in plan_of(study).run("mnist").line() if stage.kind != "trials"} & shared
+        not {stage.stream for stage in plan_of(study).run("mnist").with_ancestors() if stage.kind != "trials"}
+        & shared
     )
 
 
@@ -86,7 +89,7 @@ def test_catonis_inequality_casts_no_vote_and_is_stated_and_verified(study, comm
     before = certificate(study, "mnist")
     assert kinds_to_run(study, bound={"inequality": "catoni", "catoni_c": constant}) == {"bound", "run"}
     build(study, "mnist")
-    found, constants = certificate(study, "mnist"), [constant] if constant else list(GRID)
+    found, constants = certificate(study, "mnist"), [constant] if constant else list(CATONI_CONSTANTS)
     assert found["inequality"] == {"name": "catoni", "constants": constants}
     assert (found["counts"], found["sample_bound"]) == (before["counts"], before["sample_bound"])
     cost = (found["kl"] + math.log(len(constants) / (0.01 * found["delta_share"]))) / found["n"]
@@ -154,7 +157,7 @@ def test_a_losss_settings_reach_it_as_numbers_and_can_be_swept(study):
     write_config(
         study, train=train, prior={"epochs": 1}, figures={"swept": {"runs": ["mnist"], "sweep": sweep}}
     )
-    line = plan_of(study).figure("swept").line()
+    line = plan_of(study).figure("swept").with_ancestors()
     assert [each.settings.train.loss_settings["factor"] for each in line if each.kind == "prior"] == [1, 2]
     assert first_of(line[-1], "posterior").settings.layer_std == {"head.3": 0.1}
     build(study, "mnist")
@@ -182,7 +185,7 @@ def test_a_sweep_can_set_the_built_in_loss_beside_one_with_settings(study):
     train = {"loss": "ideas:scaled", "loss_settings": {"factor": 2, "word": "inf"}}
     sweep = {"train.loss": ["cross_entropy", "ideas:scaled"]}
     write_config(study, train=train, figures={"both": {"runs": ["mnist"], "sweep": sweep}})
-    priors = [each for each in plan_of(study).figure("both").line() if each.kind == "prior"]
+    priors = [each for each in plan_of(study).figure("both").with_ancestors() if each.kind == "prior"]
     assert [each.settings.train.loss_settings for each in priors] == [{}, train["loss_settings"]]
 
 

@@ -12,7 +12,7 @@ from studies import build, still_to_run
 
 import pacsmooth
 from pacsmooth.certifying.voting.voter import Voter
-from pacsmooth.settings.layers import merge, read_yaml
+from pacsmooth.settings.layers import merge_settings, read_yaml
 
 SOURCES = {
     "results/runs/patients": "patients/manifest.csv",
@@ -31,7 +31,7 @@ CERTIFY = "certify --model net:linear --sigma 0.25 --radii 0 0.25 --out again".s
 
 @pytest.fixture(autouse=True)
 def study(released_d90e06b):
-    studies.save_config(Path(), merge(read_yaml(Path("config.yaml")), read_yaml(Path("warm.yaml"))))
+    studies.save_config(Path(), merge_settings(read_yaml(Path("config.yaml")), read_yaml(Path("warm.yaml"))))
     return released_d90e06b
 
 
@@ -76,7 +76,7 @@ def test_nothing_is_trained_again_and_clean_keeps_it(study, command):
 def test_a_declared_label_keeps_the_prior_only_if_it_is_the_one_that_was_taken(study):
     for label, is_kept in {"label": True, "patient_id": False}.items():
         source = {"sources": {"patients": {"path": "patients/manifest.csv", "label": label}}}
-        studies.save_config(Path(), merge(read_yaml(Path("config.yaml")), source))
+        studies.save_config(Path(), merge_settings(read_yaml(Path("config.yaml")), source))
         kinds = {stage.kind for stage in still_to_run(study, "results/runs/patients/certificate.json")}
         assert ("prior" not in kinds) == is_kept
 

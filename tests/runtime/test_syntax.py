@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pacsmooth.fingerprints.syntax import File, fingerprint
+from pacsmooth.fingerprints.syntax import SourceFile, fingerprint
 
 MAIN = '''
 """A module."""
@@ -50,7 +50,7 @@ def digest(old="", new="", **more):
 
     def find(module):
         path = Path("package/__init__.py" if module == "package" else f"{module}.py")
-        return File(path, files[module].encode()) if module in files else None
+        return SourceFile(path, files[module].encode()) if module in files else None
 
     return fingerprint([("main", "root")], find)
 

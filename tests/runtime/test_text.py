@@ -3,7 +3,7 @@
 import pytest
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.runtime.files import decode
+from pacsmooth.runtime.files import decode_text
 
 # charset_normalizer's own choice misreads each of these texts in some encoding.
 MISREAD = ["x: ½\n", "é\nè\n"]
@@ -12,12 +12,12 @@ MISREAD = ["x: ½\n", "é\nè\n"]
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("text", [*MISREAD, "", "title: “Müller’s” – €5\r\n"])
 def test_text_comes_back_as_it_was_typed(text, encoding):
-    assert decode(text.encode(encoding)) == text
+    assert decode_text(text.encode(encoding)) == text
 
 
 def test_the_shipped_config_keeps_its_greek():
-    assert "σ = 0.25" in decode((BUNDLE / "config.yaml").read_bytes())
+    assert "σ = 0.25" in decode_text((BUNDLE / "config.yaml").read_bytes())
 
 
 def test_another_code_page_keeps_its_paths():
-    assert decode("1.png,猫。\n2.png,犬".encode("shift_jis")).split("\n")[1].startswith("2.png,")
+    assert decode_text("1.png,猫。\n2.png,犬".encode("shift_jis")).split("\n")[1].startswith("2.png,")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import pacsmooth
-from pacsmooth.stats.inequalities import GRID, Inequality, catoni_bound
+from pacsmooth.stats.inequalities import CATONI_CONSTANTS, Inequality, catoni_bound
 from pacsmooth.stats.widths import prior_widths
 
 
@@ -21,7 +21,7 @@ from pacsmooth.stats.widths import prior_widths
     st.floats(0, 1e4),
     st.integers(1, 10**7),
     st.floats(1e-9, 0.4),
-    st.sampled_from([GRID, (0.3,)]),
+    st.sampled_from([CATONI_CONSTANTS, (0.3,)]),
 )
 def test_catonis_bound_is_never_below_mpmaths_and_barely_above(loss, kl, n, delta, constants):
     with mpmath.workdps(50):
@@ -33,7 +33,7 @@ def test_catonis_bound_is_never_below_mpmaths_and_barely_above(loss, kl, n, delt
         assert truth <= catoni_bound(loss, kl, n, delta, constants) <= truth * (1 + 1e-12)
 
 
-@pytest.mark.parametrize("constants", [GRID, (0.4,)])
+@pytest.mark.parametrize("constants", [CATONI_CONSTANTS, (0.4,)])
 def test_catonis_bound_covers_a_posterior_that_picks_the_luckiest_of_many(constants):
     """The posterior is a point on one of 50 equally bad hypotheses, so its KL is ln 50."""
     risk, n, delta, worlds = 0.3, 200, 0.1, 2000

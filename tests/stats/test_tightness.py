@@ -23,7 +23,7 @@ def tightness():
 
 def test_expectations_match_whole_certificates(tightness):
     rng, radii = np.random.default_rng(0), tightness.RADII
-    model = tightness.Model(1 - rng.random(500) ** 6, n=5000)
+    model = tightness.SimulatedPosterior(1 - rng.random(500) ** 6, n=5000)
     schedule = design(0.5, radii, [200] * 6 + [100] * 5 + [50] * 5, max_votes=512)
     settings = {"trials": schedule.trials, "alpha": schedule.alpha, "kl": 10, "n": 5000, "radii": radii}
     ids, bounds, passes = np.arange(200), [], []
@@ -38,7 +38,7 @@ def test_expectations_match_whole_certificates(tightness):
         )
         bounds.append(result.bound)
         passes.append(schedule.forward_passes(counts))
-    expected = tightness.sequential(model, schedule, 20_000)
+    expected = tightness.simulate_schedule(model, schedule, 20_000)
     assert (
         abs(expected.bound - np.mean(bounds, axis=0)) <= 4 * np.std(bounds, axis=0) / 150**0.5 + 1e-9
     ).all()
@@ -54,15 +54,15 @@ def test_expectations_match_whole_certificates(tightness):
 )
 def test_the_tuned_design_on_the_vote_logs(tightness, shared_data, name, limit, paper, cheap, tight, slack):
     probabilities = tightness.read_vote_log(shared_data / "vote-logs" / f"{name}.csv")
-    model = tightness.Model(probabilities, tightness.VOTE_LOGS[name])
-    floor, baseline = tightness.limit(model), tightness.algorithm1(model)
+    model = tightness.SimulatedPosterior(probabilities, tightness.PAPER_SAMPLE_SIZES[name])
+    floor, baseline = tightness.exact_loss_bound(model), tightness.algorithm1_outcome(model)
     assert floor[::5] == pytest.approx(limit, abs=0.0006)
     assert baseline.bound[::5] == pytest.approx(paper, abs=0.003)
 
-    outcome = tightness.tuned(model, cheap, 100_000)
+    outcome = tightness.simulate_tuned(model, cheap, 100_000)
     assert outcome.passes <= baseline.passes / 50_000
     assert (outcome.bound <= baseline.bound - 0.02).all()
 
-    outcome = tightness.tuned(model, tight, 50_000)
+    outcome = tightness.simulate_tuned(model, tight, 50_000)
     assert outcome.passes <= baseline.passes / 1000
     assert tightness.slack(outcome, floor) <= slack

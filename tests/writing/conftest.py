@@ -4,7 +4,7 @@ import pytest
 import studies
 
 from pacsmooth.planning.invocations import CALLS, PLAIN, write_calls
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 
 SWEEP = {"sigma": [0.25, 0.5], "bound.delta": [0.001, 0.01]}
 CONFIG = {
@@ -39,7 +39,7 @@ def sweep(built_sweep, tmp_path, monkeypatch):
 
 @pytest.fixture
 def configure(sweep):
-    return lambda **changes: studies.save_config(sweep, merge(CONFIG, changes))
+    return lambda **changes: studies.save_config(sweep, merge_settings(CONFIG, changes))
 
 
 @pytest.fixture

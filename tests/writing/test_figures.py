@@ -10,7 +10,7 @@ from pacsmooth.figures.drawing import Words, draw_curves
 from pacsmooth.figures.figure import draw_figure
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.displays import Look
+from pacsmooth.settings.displays import Appearance
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_ten_curves_in_a_column_have_a_legend_beside_them_in_the_sweeps_order(co
         for at in (0, 0.5, 1)
     )
     points = points.assign(low=points["value"], high=points["value"], panel=1, diverged=False)
-    figure = draw_curves(points, Words(footer="preset: demo"), look=Look(size="column", ylim="auto"))
+    figure = draw_curves(points, Words(footer="preset: demo"), look=Appearance(size="column", ylim="auto"))
     samples = list(legend_of(figure).items())[:count]
     assert [name for name, _ in samples] == [f"s₀ = {width}" for width in widths]
     lightness = [np.dot(to_rgb(line.get_color()), [0.3, 0.59, 0.11]) for _, line in samples]

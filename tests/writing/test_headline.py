@@ -28,5 +28,7 @@ def test_without_the_headlines_file_no_tuned_run_looks_at_the_test_part(study):
     del config["certify"]
     studies.save_config(study, config)
     with chdir(study):
-        stages = [stage for run in RUNS for stage in studies.plan_of(study).named("run", run).line()]
+        stages = [
+            stage for run in RUNS for stage in studies.plan_of(study).named("run", run).with_ancestors()
+        ]
     assert {stage.settings.subset for stage in stages if stage.kind == "trials"} == {"holdout"}

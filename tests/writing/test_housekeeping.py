@@ -48,7 +48,9 @@ def test_clean_spares_a_locked_stage_and_what_it_reads(sweep, configure, command
     with locked(sweep / "results/store" / trials.id / ".lease"):
         assert f"Running: {trials.id}" in command("status")
         command("clean", "--delete")
-    assert all((sweep / "results/store" / stage.id / "record.json").exists() for stage in trials.line())
+    assert all(
+        (sweep / "results/store" / stage.id / "record.json").exists() for stage in trials.with_ancestors()
+    )
     assert not (sweep / "results/runs" / DROPPED).exists()
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pacsmooth.runtime.files import hash_file, new_file
+from pacsmooth.runtime.files import create_new_file, hash_file
 
 
 def test_archive_leaves_a_dangling_link_alone(sweep, command):
@@ -40,6 +40,6 @@ def test_init_spares_a_dangling_link_and_a_file_that_appears_while_it_works(tmp_
 
 
 def test_a_new_file_that_fails_leaves_nothing_in_the_way(tmp_path):
-    with pytest.raises(KeyboardInterrupt), new_file(tmp_path / "half"):
+    with pytest.raises(KeyboardInterrupt), create_new_file(tmp_path / "half"):
         raise KeyboardInterrupt
     assert not (tmp_path / "half").exists()

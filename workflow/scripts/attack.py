@@ -31,9 +31,9 @@ def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -
         saved = checkpoint.load() or {"withstood": withstood, "done": np.array(0)}
         withstood, first = saved["withstood"], int(saved["done"])
         progress = Progress(stage.id, len(own_draws), first)
-        with checkpoint.on_signals():
+        with checkpoint.stopping_on_signals():
             for done, draw in enumerate(own_draws[first:].tolist(), first):
-                if checkpoint.due():
+                if checkpoint.is_due():
                     checkpoint.save({"withstood": withstood, "done": np.array(done)})
                 source = generator(stage.stream.child("draw", draw), device)
                 forward: Forward = model

@@ -26,7 +26,10 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     settings, folder = stage.settings, store.folder(stage)
     device = job_device(checkpoint, wants_gpu=votes_on_gpu(stage))
     data, readings = artifacts.dataset(store, stage), samples.readings_for(store, stage, settings)
-    examples, both = artifacts.examples(data, readings.by_group), artifacts.examples(data, readings.both)
+    examples, both = (
+        artifacts.examples(data, readings.by_group),
+        artifacts.examples(data, readings.concatenated),
+    )
     if not len(examples):  # Data without a test set.
         return {}
     certifier = stored_certifier(store, stage, len(examples), examples.labels)
@@ -41,13 +44,13 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
         model = read_model(store, stage.weights)
         voter = fastest_voter(model, both.images, device, settings.precision, certifier)
         notes = [voter.engine.note]
-        if stage.weights.has(GivenPriorSettings) and not (settings.shard or settings.by_class):
+        if stage.weights.is_a(GivenPriorSettings) and not (settings.shard or settings.by_class):
             notes.append(collapse_warning(model, examples.images, examples.labels, settings.sigma, device))
         facts.update(engine=voter.engine.name, notes=list(filter(None, notes)))
         unreachable = None if settings.shard else unreachable_note(certifier)
         for note in filter(None, [*notes, unreachable and unreachable.text()]):
             log.warning(f"Warning: {note}")
-        with checkpoint.on_signals():
+        with checkpoint.stopping_on_signals():
             counts = run_trials(
                 certifier, trials, voter, both.labels, stage.stream, checkpoint, stage.id, images
             )

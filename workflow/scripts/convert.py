@@ -12,7 +12,7 @@ from pacsmooth.nets.onnx.voting_graph import Voting, wrap
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic
+from pacsmooth.runtime.files import Json, atomic_path
 from pacsmooth.settings.stages import NetworkSettings, PosteriorSettings
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.steps.older_data import was_enlarged
@@ -32,7 +32,7 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
     settings, data = stage.settings, artifacts.description(store, stage)
     prior = read_prior(store, stage.prior)
     function, interface = PureNetwork(prior), prior.interface
-    if stage.weights.has(PosteriorSettings):
+    if stage.weights.is_a(PosteriorSettings):
         draw, _ = artifacts.shipped_draw(store, stage.weights)
         function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))
     noisy = _noisy_images_outside_sample(store, stage)
@@ -53,7 +53,7 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
         from pacsmooth.nets.onnx.quantise import quantise
 
         network = quantise(network, (batch.numpy() for batch in noisy.split(CALIBRATION_BATCH)))
-    with atomic(store.folder(stage) / MODEL) as scratch:
+    with atomic_path(store.folder(stage) / MODEL) as scratch:
         voting = Voting(settings.sigma, settings.votes, data.classes, data.preprocessing)
         onnx.save(wrap(network, voting), scratch, "protobuf")
     return {}

@@ -1,9 +1,9 @@
 """Find or download a data set, or convert your own."""
 
 from pacsmooth.data.convert import convert_data
-from pacsmooth.data.fingerprint import fingerprints
-from pacsmooth.data.tables.table import Roles
-from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.data.fingerprint import source_fingerprints
+from pacsmooth.data.tables.table import ColumnRoles
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
@@ -17,8 +17,10 @@ def download(store: Store, stage: Stage[DataSettings], checkpoint: Checkpoint) -
     settings = stage.settings
     path = stage.context["data_dir" if settings.official else "path"]
     data = convert_data(settings, path, store.folder(stage))
-    cache = CACHE if CACHE.is_dir() else None
-    if settings.content and settings.content not in fingerprints(path, Roles.of(settings), cache):
+    cache = CACHE_FOLDER if CACHE_FOLDER.is_dir() else None
+    if settings.content and settings.content not in source_fingerprints(
+        path, ColumnRoles.of(settings), cache
+    ):
         raise InputError(f"{path} has changed since the workflow started. Run it again.")
     sizes = {
         "train": len(data.train),

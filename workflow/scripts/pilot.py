@@ -1,7 +1,7 @@
 """Choose the number of trials that a budget buys, from a few trials that count for nothing."""
 
-from pacsmooth.certifying.budget import spend
-from pacsmooth.certifying.sequential import Scheduled
+from pacsmooth.certifying.budget import fit_trials_to_budget
+from pacsmooth.certifying.sequential import ScheduledCertifier
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -24,7 +24,7 @@ def pilot(store: Store, stage: Stage[PilotSettings], checkpoint: Checkpoint) -> 
         len(certified),
         artifacts.description(store, stage).preprocessing.shape,
     )
-    assert isinstance(planned, Scheduled)
+    assert isinstance(planned, ScheduledCertifier)
     chosen: Json = {"trials": 1}
     if not artifacts.diverged(store, stage):
         # The number of hold-out trials must not depend on the examples that they then run on.
@@ -36,7 +36,7 @@ def pilot(store: Store, stage: Stage[PilotSettings], checkpoint: Checkpoint) -> 
         examples = artifacts.examples(artifacts.dataset(store, stage), indices)
         model = read_model(store, stage.weights)
         voter = fastest_voter(model, examples.images, device, settings.precision, planned)
-        chosen = spend(stage.settings.budget, planned, voter, examples.labels)
+        chosen = fit_trials_to_budget(stage.settings.budget, planned, voter, examples.labels)
     return artifacts.write_pilot(store, stage, chosen)
 
 

@@ -37,7 +37,7 @@ def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[st
 def rehearse(store: Store, stages: list[AnyStage]) -> dict[str, float]:
     """These stages share a network. It is timed only on the device that they will use."""
     device, data = job_device(Checkpoint(), runs_on_gpu(stages[0])), artifacts.dataset(store, stages[0])
-    is_trained = any(stage.has(LearnedPriorSettings) or posterior_used_by(stage) for stage in stages)
+    is_trained = any(stage.is_a(LearnedPriorSettings) or posterior_used_by(stage) for stage in stages)
     network, _ = (checked_network if is_trained else starting_network)(store, stages[0].prior, data)
     rehearsal = Rehearsal(network, data.preprocessing.shape, len(data.labels), device)
     if device != CPU:

@@ -2,7 +2,7 @@
 
 from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.sample import SPLIT_BY_GROUP, left_out_csv
+from pacsmooth.data.sample import SPLIT_BY_GROUP_CURE, left_out_csv
 from pacsmooth.data.split import order_by_image
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.runtime.arrays import Arrays, write_arrays
@@ -25,7 +25,7 @@ def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -
     path, recheck = stage.context["path"], stage.settings.recheck
     samples.check_unseen(store, stage, path, stage.settings.unseen)
     stored = samples.data_groups(store, stage)
-    groups, facts = stored or Groups.alone(len(data.labels)), {}
+    groups, facts = stored or Groups.singletons(len(data.labels)), {}
     arrays = {"labels": data.labels}
     if recheck and stage.settings.group:
         arrays["ids_of_split"] = groups.ids
@@ -36,7 +36,7 @@ def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -
     if recheck:
         arrays |= _what_the_split_lacks(store, stage, data, groups, arrays)
     drawn = samples.draw_sample(store, stage, arrays)
-    drawn.check(groups, if_leaky=SPLIT_BY_GROUP if prior.split.unseen else TRAINED_BY_IMAGE)
+    drawn.check(groups, if_leaky=SPLIT_BY_GROUP_CURE if prior.split.unseen else TRAINED_BY_IMAGE)
     write_arrays(folder / samples.MEMBERSHIP, arrays)
     if drawn.left_out:
         write_bytes(folder / outputs.LEFT_OUT, left_out_csv(drawn, groups).encode())

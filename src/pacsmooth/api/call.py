@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pacsmooth.api.arguments import Arguments, checked_arguments
 from pacsmooth.api.examples import as_examples, on_host
-from pacsmooth.certifying.budget import spend
+from pacsmooth.certifying.budget import fit_trials_to_budget
 from pacsmooth.certifying.certificate import Certificate, with_notes
 from pacsmooth.certifying.core import Evidence, Subject, certificate_of, inequality_named
 from pacsmooth.certifying.counts import TrialCounts
@@ -22,17 +22,17 @@ from pacsmooth.certifying.majority import MajoritySettings, sequential_method
 from pacsmooth.certifying.notes import left_out_note, unreachable_note, unread_note
 from pacsmooth.certifying.records import Counting, LeftOutImage, Note, PixelSpace
 from pacsmooth.certifying.sequential import (
-    Scheduled,
+    ScheduledCertifier,
     SequentialSettings,
-    spared_for_pilot,
+    pilot_group_count,
 )
 from pacsmooth.certifying.trials import run_both_readings, run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Examples
-from pacsmooth.data.groups.copies import copy_groups
+from pacsmooth.data.groups.copies import find_copies
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.sample import Readings, Sample, first_of_each_group, sample_of
+from pacsmooth.data.sample import Readings, Sample, first_of_each_group, select_sample
 from pacsmooth.data.split import split_for_both_readings
 from pacsmooth.fingerprints.syntax import fingerprint
 from pacsmooth.fingerprints.user_code import library_file
@@ -118,7 +118,7 @@ def certify(
     )
     arguments = checked_arguments({key: _plain(value) for key, value in given.items()})
     pixels, grouping = as_examples(images, labels, groups)
-    truth, copies = grouping.labels, copy_groups(pixels)
+    truth, copies = grouping.labels, find_copies(pixels)
     is_holdout = not isinstance(model, Posterior)
     claim = _claim(arguments, is_holdout, inequality)
     related = grouping.with_evidence(pixels, copies).groups(pixels, copies)
@@ -126,10 +126,11 @@ def certify(
     count = number_of_trials(arguments.trials, len(sample.examples), is_holdout)
     settings, shape = _trial_settings(arguments, is_holdout, count), pixels.shape[1:]
 
-    def certifier_for(settings: TrialSettings, readings: Readings) -> Scheduled[Any]:
+    def certifier_for(settings: TrialSettings, readings: Readings) -> ScheduledCertifier[Any]:
         stream, labels = trial_stream(arguments.seed, settings.by_class), truth[readings.by_group]
         return cast(
-            Scheduled[Any], planned_certifier(settings, stream, len(labels), shape, labels, shuffled=True)
+            ScheduledCertifier[Any],
+            planned_certifier(settings, stream, len(labels), shape, labels, shuffled=True),
         )
 
     certifier, device = certifier_for(settings, sample.overall), device_for(model)
@@ -141,7 +142,7 @@ def certify(
     if arguments.minutes or arguments.passes:
         pilot = reserved if is_holdout else sample.examples
         planned = certifier_for(settings.model_copy(update={"trials": 1}), sample.overall)
-        chosen = spend(arguments, planned, voter.on(pilot), truth[pilot])
+        chosen = fit_trials_to_budget(arguments, planned, voter.on(pilot), truth[pilot])
         certifier = certifier_for(settings.model_copy(update=chosen), sample.overall)
 
     main, by_class = _run_all_trials(certifier, voter, sample.overall, truth), None
@@ -156,7 +157,7 @@ def certify(
             images=len(sample.members),
             related_by=related.title,
             is_tested=related.is_tested,
-            left_out=sample.reasons,
+            left_out=sample.left_out_counts,
         ),
         precision=voter.precision,
         norm=arguments.norm,
@@ -166,7 +167,7 @@ def certify(
     hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
     provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
     provenance |= {"engines": [voter.engine.name], "code": _fingerprint(), "commits": commits()}
-    caveats.append(left_out_note(sample.reasons, "`left_out`"))
+    caveats.append(left_out_note(sample.left_out_counts, "`left_out`"))
     if related.is_tested:
         caveats.append(
             related.summary.partition(" If they")[0] + ' If they are not related, pass groups="none".'
@@ -188,12 +189,12 @@ def _sample(
     """The sample that the command would take of these images, and those that it spares for a pilot."""
     spared = 0
     if is_holdout and (arguments.minutes or arguments.passes):
-        spared = spared_for_pilot(len(np.unique(groups.ids)))
+        spared = pilot_group_count(len(np.unique(groups.ids)))
         if not spared:
             raise InputError("A budget needs ten examples or more, since its pilot takes some. Give trials.")
     settings = Split(seed=0, share=0, tuning_examples=0, unseen="all", spared=spared)
     split = split_for_both_readings(len(labels), 0, settings, groups, {})
-    return sample_of(groups, labels, len(labels), settings, split), first_of_each_group(
+    return select_sample(groups, labels, len(labels), settings, split), first_of_each_group(
         groups.ids, split["spared"]
     )
 
@@ -257,12 +258,12 @@ def _trial_settings(
 
 
 def _run_all_trials(
-    certifier: Scheduled[Any], voter: Voter, readings: Readings, labels: np.ndarray
+    certifier: ScheduledCertifier[Any], voter: Voter, readings: Readings, labels: np.ndarray
 ) -> TrialCounts:
     """Run every trial of a certifier, by group and by image. `labels` are those of all the images."""
 
     def cast_votes(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
-        both, stream = readings.both, certifier.task.stream
+        both, stream = readings.concatenated, certifier.task.stream
         return run_trials(
             certifier, trials, voter.on(both), labels[both], stream, Checkpoint(), examples=images
         )

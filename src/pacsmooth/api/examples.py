@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSam
 from pacsmooth.data.groups.grouping import DECLARED, Grouping, Relation
 from pacsmooth.data.groups.keys import column_key
 from pacsmooth.data.images.in_memory import as_images
-from pacsmooth.data.tables.table import NONE, Roles, as_cell, group_noun
+from pacsmooth.data.tables.table import GROUP_NONE, ColumnRoles, as_cell, group_noun
 from pacsmooth.nets.devices import global_randomness
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
@@ -25,7 +25,7 @@ def as_examples(images: Any, labels: Any, groups: Any = None) -> tuple[np.ndarra
     """The pixels, and the labels with what relates the images: `groups`, or a key of the items."""
     title, roles = (
         "entry of `groups`",
-        Roles(group=NONE if isinstance(groups, str) and groups == NONE else None),
+        ColumnRoles(group=GROUP_NONE if isinstance(groups, str) and groups == GROUP_NONE else None),
     )
     groups = None if roles.group else groups
     if isinstance(images, Dataset | DataLoader):

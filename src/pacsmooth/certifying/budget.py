@@ -18,7 +18,7 @@ from torch import nn
 
 from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.protocol import CountVotes, Task
-from pacsmooth.certifying.sequential import Scheduled, Sequential, SequentialSettings, at_most
+from pacsmooth.certifying.sequential import ScheduledCertifier, Sequential, SequentialSettings, capped_trials
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
@@ -37,19 +37,21 @@ _SIMULATED_TRIALS = 2000
 # The timing of a network doubles its votes until one round takes this long.
 _TIMING_SECONDS = 0.1
 # These are the vote probabilities of a typical model, whose examples lie up to 4σ from its boundaries.
-FAIR_SHARES = ndtr(np.linspace(-1, 4, 100))
+TYPICAL_VOTE_PROBABILITIES = ndtr(np.linspace(-1, 4, 100))
 # This speed is assumed until the pilot has timed the network.
 _ASSUMED_PASSES_PER_MINUTE = 1e6
 
 
-def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndarray) -> Json:
+def fit_trials_to_budget(
+    budget: Budget, planned: ScheduledCertifier[Any], voter: Voter, labels: np.ndarray
+) -> Json:
     """Run a pilot, and return the `trials` and `vote_scale` with which `planned` uses the rest of the budget.
 
     The pilot takes about a tenth of the budget, and its votes are discarded. It runs on the voter's images,
     whose classes are `labels`. For a hold-out certificate, these must not be the certified images.
     """
     allowed = budget.passes or _ASSUMED_PASSES_PER_MINUTE * (budget.minutes or 0)
-    effort = _affordable_effort(planned, FAIR_SHARES, allowed)
+    effort = _affordable_effort(planned, TYPICAL_VOTE_PROBABILITIES, allowed)
     task = replace(planned.task, n=len(labels), holdout=False, stream=planned.task.stream.child("pilot"))
     probabilities, passes, start = list[float](), 0, time.monotonic()
     while len(probabilities) < _MAX_PILOT_TRIALS and passes <= _PILOT_SHARE * allowed:
@@ -68,13 +70,15 @@ def spend(budget: Budget, planned: Scheduled[Any], voter: Voter, labels: np.ndar
     return _settings_for_effort(planned, effort)
 
 
-def estimate_cost(certifiers: Sequence[Scheduled[Any]], voter: Voter) -> tuple[float, list[float]]:
+def estimate_speed_and_passes(
+    certifiers: Sequence[ScheduledCertifier[Any]], voter: Voter
+) -> tuple[float, list[float]]:
     """Return (the voter's forward passes a second, the forward passes that each certifier will take).
 
     The speed is timed on all cores. The certifiers' passes are simulated for a typical model.
     """
     speed = _time_passes_per_second(certifiers[0].task, voter)
-    return speed, [_simulate_passes(certifier, FAIR_SHARES) for certifier in certifiers]
+    return speed, [_simulate_passes(certifier, TYPICAL_VOTE_PROBABILITIES) for certifier in certifiers]
 
 
 def estimate_losses(
@@ -120,18 +124,18 @@ class _FixedVotes(Algorithm1):
         return count(np.arange(len(trials)), self.settings.selection_votes)[:, :2]
 
 
-def _settings_for_effort(planned: Scheduled[Any], effort: int) -> Json:
+def _settings_for_effort(planned: ScheduledCertifier[Any], effort: int) -> Json:
     """Return the settings `trials` and `vote_scale` with which `planned` does the work of `effort` trials.
 
     Once each example of a hold-out certificate has its trial, more effort buys more votes. A `vote_scale`
     that the user has set is kept.
     """
-    trials = at_most(effort, planned.task.n, planned.task.holdout)
+    trials = capped_trials(effort, planned.task.n, planned.task.holdout)
     scale = min(_MAX_VOTE_SCALE, round((effort / trials) ** CAP_GROWTH, 2))
     return {"trials": trials, "vote_scale": planned.settings.vote_scale or scale}
 
 
-def _affordable_effort(planned: Scheduled[Any], probabilities: np.ndarray, allowed: float) -> int:
+def _affordable_effort(planned: ScheduledCertifier[Any], probabilities: np.ndarray, allowed: float) -> int:
     """Return about the most trials' worth of work that fits into `allowed` forward passes, and at least 10.
 
     The cost is simulated on examples with these vote `probabilities`. It grows faster than the trials, since
@@ -146,7 +150,7 @@ def _affordable_effort(planned: Scheduled[Any], probabilities: np.ndarray, allow
     return low
 
 
-def _simulate_passes(certifier: Scheduled[Any], probabilities: np.ndarray) -> float:
+def _simulate_passes(certifier: ScheduledCertifier[Any], probabilities: np.ndarray) -> float:
     """Return the forward passes that all the certifier's trials would take, by simulating some of them.
 
     Each simulated trial's votes are right with one of the `probabilities`. No network runs.

@@ -23,10 +23,10 @@ from pacsmooth.certifying.records import (
     StatedInequality,
     TwoBounds,
 )
-from pacsmooth.runtime.console import columns
+from pacsmooth.runtime.console import format_columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json, write_json
-from pacsmooth.stats.conversions import as_linf
+from pacsmooth.stats.conversions import format_linf_radius
 from pacsmooth.stats.intervals import round_up
 
 # Format 2 added `votes`. Format 3 added what is counted, the pixels, attempts, tries and the premises.
@@ -154,7 +154,7 @@ class Certificate(Record):
     @property
     def linf_radii(self) -> list[str]:
         """The L∞ radius that each L2 radius covers, as text. Empty if the images' size was not recorded."""
-        return [as_linf(radius, self.dimension) for radius in self.radii] if self.dimension else []
+        return [format_linf_radius(radius, self.dimension) for radius in self.radii] if self.dimension else []
 
     @property
     def training_cost(self) -> float | None:
@@ -307,7 +307,7 @@ def _radius_table(certificate: Certificate) -> str:
         cells[title] = [f"{round_up(value, 4):.4f}" for value in values]
     if certificate.linf_radii:
         cells["in L∞"] = certificate.linf_radii
-    return columns([list(cells), *zip(*cells.values(), strict=True)], left=())
+    return format_columns([list(cells), *zip(*cells.values(), strict=True)], left=())
 
 
 def _class_lines(certificate: Certificate) -> list[str]:
@@ -320,7 +320,7 @@ def _class_lines(certificate: Certificate) -> list[str]:
     for each in shown:
         bounds = (f"{round_up(each.bound[at], 4):.4f}" for at in indices)
         rows.append([each.name[:LONGEST_NAME], f"{each.n:,}", f"{each.trials[0]:,}", *bounds])
-    lines = [columns(rows)]
+    lines = [format_columns(rows)]
     hidden = [each for each in certificate.per_class if each not in shown]
     if hidden:
         limits = " and ".join(

@@ -20,13 +20,13 @@ from pacsmooth.certifying.records import (
     StatedInequality,
     TwoBounds,
 )
-from pacsmooth.certifying.sequential import Scheduled
+from pacsmooth.certifying.sequential import ScheduledCertifier
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.choices import HERE, INEQUALITIES
+from pacsmooth.settings.choices import INEQUALITIES, WORKING_FOLDER
 from pacsmooth.settings.sections import Bound
 from pacsmooth.stats.bounds import Bounds
 from pacsmooth.stats.claim import Claim
-from pacsmooth.stats.inequalities import Inequality, built_in
+from pacsmooth.stats.inequalities import Inequality, built_in_inequality
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class Subject:
     wording: int | None = None
 
 
-def inequality_named(name: str, catoni_c: float | None = None, folder: Path = HERE) -> Inequality:
+def inequality_named(name: str, catoni_c: float | None = None, folder: Path = WORKING_FOLDER) -> Inequality:
     """Return a built-in PAC-Bayes inequality, or a user's `module:function`, imported from `folder`."""
     if name in INEQUALITIES:
-        return built_in(name, catoni_c)
+        return built_in_inequality(name, catoni_c)
     return Inequality(name, INEQUALITIES.load(name, folder))
 
 
@@ -75,8 +75,8 @@ def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certif
     main, cost = evidence.main, evidence.cost
     other_attempts = _judged_for_other_attempts(main)
     for_classes = evidence.by_class or main
-    has_classes = isinstance(for_classes.certifier, Scheduled) and not evidence.diverged
-    shares = claim.shares(
+    has_classes = isinstance(for_classes.certifier, ScheduledCertifier) and not evidence.diverged
+    shares = claim.delta_shares(
         other_columns=sum(each is not None for each in (other_attempts, evidence.prior)),
         classes=for_classes.class_count if has_classes else 0,
     )
@@ -201,7 +201,9 @@ def _bounds_of_reading(trials: TrialCounts, cost: float | None, claim: Claim, sh
     def compute(deltas: dict[str, float], simultaneous: bool) -> Bounds:
         return certifier.bounds(trials.losses, cost or 0.0, deltas, simultaneous)
 
-    return claim.bounds(claim.under_inequality(compute, cost, task.n), share, task.radii, certifier.reachable)
+    return claim.bounds(
+        claim.with_own_inequality(compute, cost, task.n), share, task.radii, certifier.reachable
+    )
 
 
 def _judged_for_other_attempts(trials: TrialCounts) -> TrialCounts | None:

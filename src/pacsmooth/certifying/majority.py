@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.certifying.sequential import Scheduled, ScheduleSettings
+from pacsmooth.certifying.sequential import ScheduledCertifier, ScheduleSettings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import Count, OddVotes
@@ -34,7 +34,7 @@ class MajoritySettings(ScheduleSettings):
     """The attacker's attempts on one image. Unset: one, and a second bound is given for 1,000."""
 
 
-class Majority(Scheduled[MajoritySettings]):
+class Majority(ScheduledCertifier[MajoritySettings]):
     """The certifier `majority` bounds the risk of a classifier that takes N votes for each answer."""
 
     Settings = MajoritySettings

@@ -7,9 +7,9 @@ import numpy as np
 
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.records import ClassBound, Note
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.stats.design import FARTHEST_Z
-from pacsmooth.stats.inequalities import KL, Inequality
+from pacsmooth.stats.inequalities import KL_INEQUALITY, Inequality
 from pacsmooth.stats.intervals import clopper_pearson_lower, round_up
 
 MOST_FAILING_CLASSES = 5
@@ -23,7 +23,7 @@ def left_out_note(counts: Mapping[str, int], listed_in: str) -> Note | None:
 
 def unread_note(names: list[str]) -> Note | None:
     """Return the note that names the posterior's weights which the network never reads."""
-    return Note.of("unread_weights", names=some(names)) if names else None
+    return Note.of("unread_weights", names=quoted(names)) if names else None
 
 
 def unreachable_note(certifier: Certifier[Any]) -> Note | None:
@@ -49,7 +49,7 @@ def inequality_note(inequality: Inequality) -> Note | None:
         return Note.of("catoni.grid", count=len(constants), lowest=min(constants), highest=max(constants))
     if constants:
         return Note.of("catoni.fixed", constant=constants[0])
-    return None if inequality is KL else Note.of("own_inequality", name=inequality.name)
+    return None if inequality is KL_INEQUALITY else Note.of("own_inequality", name=inequality.name)
 
 
 def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequence[float]) -> list[Note]:
@@ -72,5 +72,5 @@ def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequen
     if len(classes) > 1 and bound[at] > error_of_constant:
         notes.append(Note.of("worse_than_constant", name=largest.name, error=error_of_constant))
     if untested := [each.name for each in classes if not each.trials[at]]:
-        notes.append(Note.of("classes_untested", names=some(untested)))
+        notes.append(Note.of("classes_untested", names=quoted(untested)))
     return notes

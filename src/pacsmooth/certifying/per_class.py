@@ -57,7 +57,7 @@ def _class_bounds_of_reading(
         # A radius with no trial counts as having one lost trial, which gives the right bound of 1.
         counts: Json = {"losses": np.where(trials, losses, 1), "trials": trials.clip(1)}
         counts |= {"alpha": certifier.alpha, "radii": radii}
-        compute = claim.under_inequality(partial(_holdout_or_pac_bayes_bounds, counts, cost, n), cost, n)
+        compute = claim.with_own_inequality(partial(_holdout_or_pac_bayes_bounds, counts, cost, n), cost, n)
         bound = list(claim.bounds(compute, share, radii, certifier.reachable).bound)
         found.append(
             ClassBound(name=names[label], n=n, trials=trials.tolist(), losses=losses.tolist(), bound=bound)

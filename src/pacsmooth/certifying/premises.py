@@ -6,7 +6,7 @@ from typing import Literal
 from pacsmooth.certifying.certificate import Certificate, say
 from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.records import ENLARGED, ESTABLISHED, NOT_CHECKED, ON_WORD, Note, Premise, Standing
-from pacsmooth.certifying.sequential import Scheduled
+from pacsmooth.certifying.sequential import ScheduledCertifier
 from pacsmooth.data.sample import COPY_OF_SEEN, INHERITED, RELATED_TO_SEEN
 from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES
 from pacsmooth.settings.curves import independent_trials
@@ -62,7 +62,7 @@ def contradiction(test: TrialCounts, radii: Sequence[float], bound: Sequence[flo
     certifier = test.certifier
     trials = certifier.summary(test.losses)["trials"]
     losses = test.losses
-    if isinstance(certifier, Scheduled):
+    if isinstance(certifier, ScheduledCertifier):
         # A trial that merely ran out of votes is no evidence against a bound.
         losses = certifier.clear_losses(test.rows[:, 0], test.rows[:, 2:]).tolist()
     for at, size in enumerate(_effective_sizes(test)):

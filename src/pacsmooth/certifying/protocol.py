@@ -183,5 +183,14 @@ class Certifier(ABC, Generic[S]):
 
 
 # These methods only read counts or estimate work, so they are no part of the fingerprint of the trials' code.
-AFTER_VOTING = ("losses", "lost", "clear_losses", "forward_passes", "deltas", "bounds", "summary", "replay")
-ESTIMATES = ("expected_passes", "typical_votes")
+METHODS_AFTER_VOTING = (
+    "losses",
+    "lost",
+    "clear_losses",
+    "forward_passes",
+    "deltas",
+    "bounds",
+    "summary",
+    "replay",
+)
+ESTIMATING_METHODS = ("expected_passes", "typical_votes")

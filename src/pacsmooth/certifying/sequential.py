@@ -17,7 +17,7 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Count, Positive, Section, Votes
 from pacsmooth.stats.bounds import Bounds, holdout_bounds
 from pacsmooth.stats.design import design, holdout_vote_scale
-from pacsmooth.stats.lead import Lead
+from pacsmooth.stats.lead import LeadCounter
 from pacsmooth.stats.schedule import CountRight, Schedule
 
 # A certificate gets this many trials where the user names neither a number nor a budget.
@@ -42,7 +42,7 @@ class ScheduleSettings(Section):
 S = TypeVar("S", bound=ScheduleSettings)
 
 
-class Scheduled(Certifier[S]):
+class ScheduledCertifier(Certifier[S]):
     """The base class of the certifiers whose trials follow a `Schedule`, and so can stop early.
 
     A trial's row holds its cumulative count at each look, and −1 at the looks that it did not take.
@@ -201,7 +201,7 @@ class SequentialSettings(ScheduleSettings):
     """Count the true class's lead over the runner-up. If off, it needs more than half of the votes."""
 
 
-class Sequential(Scheduled[SequentialSettings]):
+class Sequential(ScheduledCertifier[SequentialSettings]):
     """The certifier `sequential` bounds the risk of the smoothed classifier, which takes endless votes."""
 
     Settings = SequentialSettings
@@ -230,7 +230,7 @@ class Sequential(Scheduled[SequentialSettings]):
         if not self.settings.lead:
             return super().vote_counter(trials, labels, count)
         pairs = zip(trials.tolist(), labels.tolist(), strict=True)
-        leads = [Lead(label, self.task.stream.child("coins", trial)) for trial, label in pairs]
+        leads = [LeadCounter(label, self.task.stream.child("coins", trial)) for trial, label in pairs]
 
         def gains(positions: np.ndarray, votes: int) -> list[int]:
             """Cast `votes` votes for the trials at these positions, and return how much each lead grew."""
@@ -243,7 +243,7 @@ class Sequential(Scheduled[SequentialSettings]):
         return {"lead": True} if self.settings.lead else {}
 
 
-def at_most(trials: int, n: float, is_holdout: bool) -> int:
+def capped_trials(trials: int, n: float, is_holdout: bool) -> int:
     """Return `trials`, capped at `n` in a hold-out certificate, where each of the n examples serves once."""
     return int(min(trials, n)) if is_holdout else trials
 
@@ -253,7 +253,7 @@ def trials_for_classes(trials: int, labels: np.ndarray) -> int:
     return max(trials, _MIN_TRIALS_PER_CLASS * len(np.unique(labels)))
 
 
-def spared_for_pilot(groups: int) -> int:
+def pilot_group_count(groups: int) -> int:
     """Return how many of a hold-out certificate's `groups` are set aside for a pilot: a tenth, up to 100."""
     return min(100, groups // 10)
 

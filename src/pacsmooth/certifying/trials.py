@@ -59,7 +59,7 @@ def run_trials(
     def run_group(certifier: Certifier[Any], voter: Voter, group: slice) -> np.ndarray:
         """Run the trials in this slice of `trials`, and return their rows."""
         pairs = zip(trials[group].tolist(), examples[group].tolist(), strict=True)
-        voter.open([ballot(certifier, trial, example, stream) for trial, example in pairs])
+        voter.open([make_ballot(certifier, trial, example, stream) for trial, example in pairs])
         return certifier.run(trials[group], labels[examples[group]], voter.count)
 
     progress = Progress(label, len(trials), done)
@@ -67,7 +67,7 @@ def run_trials(
     run_groups = _run_in_threads if in_threads else _run_in_turn
     with closing(run_groups(run_group, certifier, voter, range(done, len(trials)))) as groups:
         while done < len(trials):
-            if checkpoint.due():
+            if checkpoint.is_due():
                 checkpoint.save({"counts": counts[:done], "precisions": precisions})
             rows = next(groups)
             counts[done : done + len(rows)] = rows
@@ -100,7 +100,7 @@ def run_both_readings(
     return rows[: len(by_group)] if known is None else known, rows[len(by_group) :]
 
 
-def ballot(certifier: Certifier[Any], trial: int, example: int, stream: Stream) -> Ballot:
+def make_ballot(certifier: Certifier[Any], trial: int, example: int, stream: Stream) -> Ballot:
     """Return what a voter needs for one trial: its example, and the streams of its weights and its noise."""
     return Ballot(
         example, stream.child("weights", certifier.weight_draw(trial)), stream.child("noise", trial)

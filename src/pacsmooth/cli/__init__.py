@@ -4,8 +4,8 @@ import argparse
 import sys
 from importlib import import_module
 
-from pacsmooth.runtime.console import short_errors, start_logging
-from pacsmooth.runtime.garbage import lasting_imports
+from pacsmooth.runtime.console import exiting_on_errors, start_logging
+from pacsmooth.runtime.garbage import gc_frozen_after_imports
 from pacsmooth.runtime.provenance import VERSION
 
 COMMANDS = {
@@ -33,10 +33,10 @@ def main(argv: list[str] | None = None) -> None:
     subparsers = {name: commands.add_parser(name, help=summary) for name, summary in COMMANDS.items()}
     # Only the chosen command is imported: some need torch, which takes seconds.
     name = parser.parse_args(argv[:1]).command
-    with lasting_imports():
+    with gc_frozen_after_imports():
         command = import_module(f"pacsmooth.cli.{name}")
     start_logging()
-    with short_errors():
+    with exiting_on_errors():
         if name == "run":
             command.run(argv[1:])
         else:

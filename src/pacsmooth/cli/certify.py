@@ -21,13 +21,13 @@ from pacsmooth.cli.options import (
     unseen_parts,
 )
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.reports.companions import CURVE_SUFFIXES, left_out_of, report_of, write_result
 from pacsmooth.runs.folder import evidence_of
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, decode
-from pacsmooth.runtime.garbage import lasting_imports
+from pacsmooth.runtime.files import Json, decode_text
+from pacsmooth.runtime.garbage import gc_frozen_after_imports
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.locks import in_use
 from pacsmooth.store.outputs import CERTIFICATE
@@ -116,12 +116,12 @@ def run(arguments: Namespace) -> None:
 
 def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | None:
     """The certificate as it was written to `out`, or None after a dry run."""
-    with lasting_imports():
+    with gc_frozen_after_imports():
         from pacsmooth.runs.standalone import Standalone, state_cost
         from pacsmooth.runs.tries import build_as_try
 
     is_official = arguments.data in CATALOG and (arguments.data_dir or not Path(arguments.data).exists())
-    if is_official and (Roles.of(arguments) != Roles() or unseen_parts(arguments)):
+    if is_official and (ColumnRoles.of(arguments) != ColumnRoles() or unseen_parts(arguments)):
         raise InputError(
             f"{arguments.data} is certified on its test part as it is. "
             "Leave out --unseen and the columns' roles."
@@ -193,10 +193,10 @@ def _settings(arguments: Namespace) -> Json:
 def _source(arguments: Namespace) -> Json:
     classes = arguments.classes
     if classes and len(classes) == 1 and Path(classes[0]).is_file():
-        lines = decode(Path(classes[0]).read_bytes()).splitlines()
+        lines = decode_text(Path(classes[0]).read_bytes()).splitlines()
         classes = [line.strip() for line in lines if line.strip()]
         if not classes:
             raise InputError(f"{arguments.classes[0]} is empty. Write the model's classes in it, one a line.")
     resize = arguments.resize[0] if arguments.resize and len(arguments.resize) == 1 else arguments.resize
     source = {"path": arguments.data, "resize": resize, "channels": arguments.channels, "classes": classes}
-    return source | asdict(Roles.of(arguments))
+    return source | asdict(ColumnRoles.of(arguments))

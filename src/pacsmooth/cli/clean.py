@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pacsmooth.planning import invocations
 from pacsmooth.planning.state import Current, Leftovers, as_size, disk_bytes, files_of_stage, leftovers
-from pacsmooth.runtime.console import columns
+from pacsmooth.runtime.console import format_columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store.formats import RECORD
 from pacsmooth.store.locks import if_free
@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> None:
         own = list(files_of_stage(store, stage))
         files += own
         rows.append((as_size(disk_bytes(own)), str(store.root / stage)))
-    print(columns(rows, left=(1,)))
+    print(format_columns(rows, left=(1,)))
     size = as_size(disk_bytes(files, only_freed=True))
     if not arguments.delete:
         print(f"Adding --delete would remove these, and free {size}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.cli.options import add_premises, check_writable, unseen_parts
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.reports.companions import check_own, write_result
 from pacsmooth.runs.exporting import WORK, build_export, check_not_withheld
 from pacsmooth.runs.folder import open_run, run_certificate
@@ -45,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     given = {key: value for key in Export.model_fields if (value := getattr(arguments, key)) is not None}
     options, trust = validate(Export, given), [arguments.trust] if arguments.trust else []
-    access = Access(arguments.data, trust, Roles.of(arguments), unseen_parts(arguments))
+    access = Access(arguments.data, trust, ColumnRoles.of(arguments), unseen_parts(arguments))
     out: Path = arguments.out or outputs.EXPORTS / Path(open_run(arguments.run_dir)[1].labels.run).name
     if out.suffix in (".onnx", ".json"):
         raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")

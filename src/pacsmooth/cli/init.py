@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import new_file
+from pacsmooth.runtime.files import create_new_file
 
 IGNORED = b"/.snakemake/\n/archive.tar.gz\n/data/\n/figures/\n/results/\n__pycache__/\n"
 STARTER = Path(__file__).with_name("starter.yaml")
@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> None:
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with new_file(path) as file:
+            with create_new_file(path) as file:
                 file.write(content)
             print(f"Wrote {path}")
         except FileExistsError:

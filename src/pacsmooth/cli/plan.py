@@ -11,10 +11,10 @@ from pacsmooth.planning.cost.summary import summary
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.console import columns, duration
+from pacsmooth.runtime.console import format_columns, format_duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.layers import merge, read_yaml
+from pacsmooth.settings.layers import merge_settings, read_yaml
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.studies import CONFIG
 
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> None:
     cores = (os.cpu_count() or 1) if arguments.cores == "all" else int(arguments.cores)
     targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
     files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
-    config = reduce(merge, [*map(read_yaml, files), _overrides(arguments.config)])
+    config = reduce(merge_settings, [*map(read_yaml, files), _overrides(arguments.config)])
     plan, status = Plan(Study(config)), Completion()
     stages = status.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
     if not stages:
@@ -47,9 +47,9 @@ def run(arguments: Namespace) -> None:
 def _overrides(items: list[str]) -> Json:
     if not (settings := [item for item in items if "=" in item]):
         return {}
-    from pacsmooth.jobs.snakemake.configs import config_values  # Snakemake takes a second to import.
+    from pacsmooth.jobs.snakemake.configs import parse_config_entries  # Snakemake takes a second to import.
 
-    return config_values(settings)
+    return parse_config_entries(settings)
 
 
 def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
@@ -60,6 +60,10 @@ def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
     rows = [["stage", "jobs", "passes", "one core", "one GPU"]]
     for group in groups.values():
         total = costs.total(group)
-        work = [f"{total.passes:.1e}", duration(total.core_seconds), duration(total.gpu_seconds)]
+        work = [
+            f"{total.passes:.1e}",
+            format_duration(total.core_seconds),
+            format_duration(total.gpu_seconds),
+        ]
         rows.append([group[0].id, str(len(group)), *(work if total.passes else [])])
-    print(columns(rows))
+    print(format_columns(rows))

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.cli.options import check_writable
-from pacsmooth.runtime.console import columns
+from pacsmooth.runtime.console import format_columns
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
 
@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> None:
     for each in predictions:
         radius = f"{math.floor(each.radius * 1000) / 1000:.3f}" if classifier.gives_radii else "-"
         rows.append(("-", "(abstains)", each.image) if each.name is None else (radius, each.name, each.image))
-    print(columns(rows, left=(1, 2)))
+    print(format_columns(rows, left=(1, 2)))
     if arguments.out:
         table = pd.DataFrame(predictions).astype({"label": "Int64"})
         if not classifier.gives_radii:

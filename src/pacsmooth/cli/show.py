@@ -10,8 +10,8 @@ from pathlib import Path
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.planning.state import why_outdated
 from pacsmooth.runs.compare import INTERVALS, Side, bound_rows, setting_rows
-from pacsmooth.runtime.console import columns
-from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.runtime.console import format_columns
+from pacsmooth.runtime.errors import InputError, did_you_mean
 from pacsmooth.store.outputs import CERTIFICATE, RUNS
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _files(given: str) -> list[Path]:
         if path.is_dir() or not names:
             raise InputError(f"{path / CERTIFICATE if path.is_dir() else path} is missing.")
         raise InputError(
-            f"{given} is missing: it is no file, and no finished run. {suggest(path.name, names)}"
+            f"{given} is missing: it is no file, and no finished run. {did_you_mean(path.name, names)}"
         )
     return [RUNS / name / CERTIFICATE for name in chosen]
 
@@ -86,7 +86,7 @@ def _show(certificate: Certificate) -> None:
 
 def _compare(sides: list[Side]) -> None:
     bounds = bound_rows(sides)
-    print(columns(setting_rows(sides), left=range(1 + len(sides))), columns(bounds), sep="\n\n")
+    print(format_columns(setting_rows(sides), left=range(1 + len(sides))), format_columns(bounds), sep="\n\n")
     notes = [f"{side.name}: {note}" for side in sides for note in _first_notes(side)]
     print("", *(textwrap.fill(text, 100) for text in (INTERVALS, *notes)), sep="\n")
 

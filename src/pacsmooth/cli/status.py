@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from pacsmooth.planning.state import Current, as_size, disk_bytes, files_in, leftovers, running, stored_ids
-from pacsmooth.runtime.console import columns, duration
+from pacsmooth.runtime.console import format_columns, format_duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import read_json
 from pacsmooth.store import outputs
@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
         if name not in runs:
             rows.append([name, "not in the config", "", *_cost_of_folder(name)])
     print(f"Under {call}:")
-    print(columns([["run", "state", "stages", "time", "disk"], *rows], left=(0, 1)))
+    print(format_columns([["run", "state", "stages", "time", "disk"], *rows], left=(0, 1)))
     if waiting and not arguments.all:
         print(f"{waiting} more runs have not been asked for.")
     time, disk = _cost(store, stored_ids(store))
@@ -77,4 +77,4 @@ def _cost(store: Store, stages: list[str]) -> list[str]:
         with suppress(InputError):
             seconds += read_json(store.root / stage / RECORD).get("seconds", 0)
     files = [path for stage in stages for path in files_in(store.root / stage)]
-    return [duration(seconds), as_size(disk_bytes(files))]
+    return [format_duration(seconds), as_size(disk_bytes(files))]

@@ -7,7 +7,7 @@ from pathlib import Path
 from pacsmooth.certifying.certificate import HOLD_OUT, PAC_BAYES, SINGLE_DRAW, Certificate
 from pacsmooth.certifying.records import ESTABLISHED
 from pacsmooth.cli.options import add_gate, add_premises, check_limits, gate, unseen_parts
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.reports.companions import check_companions
 from pacsmooth.runs.archive import MANIFEST, SUFFIX, check_files, check_joint_bounds, check_listing
 from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
@@ -15,7 +15,7 @@ from pacsmooth.runs.images import Access, certified_images
 from pacsmooth.runs.older import cache_warning, rechecked, with_older_premises
 from pacsmooth.runs.trust import edited_classifier
 from pacsmooth.runs.verify import check_bounds, check_file, check_hashes, check_no_other_file, check_split
-from pacsmooth.runtime.errors import InputError, located
+from pacsmooth.runtime.errors import InputError, locating_errors
 from pacsmooth.settings.choices import CERTIFIERS
 from pacsmooth.settings.stages import (
     DisplaySettings,
@@ -112,8 +112,8 @@ def _under_todays_rules(
 ) -> Certificate:
     """An older certificate with the premises that were not checked. The gate checks those that it can."""
     if arguments.max_bound:
-        access = Access(arguments.data, arguments.trust, Roles.of(arguments), unseen_parts(arguments))
-        with located(f"the result {run.labels.run}"):
+        access = Access(arguments.data, arguments.trust, ColumnRoles.of(arguments), unseen_parts(arguments))
+        with locating_errors(f"the result {run.labels.run}"):
             certificate = rechecked(store, run, certificate, access)
     return with_older_premises(certificate, run, bool(arguments.max_bound))
 
@@ -130,7 +130,7 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
     named = list(map(store.stage, manifest["outputs"]))
     check_listing(folder, named)
     for stage in named:
-        if stage.has(RunSettings):
+        if stage.is_a(RunSettings):
             run, own = Run.of(stage), folder / outputs.paths(stage)[0].parent
             _check_own_certifier(run, arguments.trust)
             recomputed, _ = _verify_run(own, arguments, lambda line: None)
@@ -141,7 +141,7 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: {RECOMPUTED[recomputed.kind]}")
             print(*(f"    {line}\n" for line in _caveats(recomputed)), sep="", end="")
             gate(recomputed, arguments.max_bound)
-        elif stage.has((DisplaySettings, ResultsSettings)):
+        elif stage.is_a((DisplaySettings, ResultsSettings)):
             check_numbers(folder, store, stage)
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: its CSV file follows from the runs")
     print(WITHOUT_REPLAY)

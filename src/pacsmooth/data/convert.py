@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from pacsmooth.data import limits
 from pacsmooth.data.dataset import Dataset, Labels, Notes, Pixels, Preprocessing, Shape, write_dataset
 from pacsmooth.data.files import arrays, cifar_batches, image_files
-from pacsmooth.data.groups.copies import copy_groups, split_large_groups
+from pacsmooth.data.groups.copies import find_copies, split_large_groups
 from pacsmooth.data.groups.grouping import Grouping, Relation
-from pacsmooth.data.groups.groups import GROUPS, IDENTITIES, Groups, group_ranks
+from pacsmooth.data.groups.groups import GROUPS_FILE, IDENTITIES_FILE, Groups, group_ranks
 from pacsmooth.data.groups.keys import column_key
 from pacsmooth.data.images.chunks import image_digest
-from pacsmooth.data.images.in_memory import prepare
-from pacsmooth.data.images.original import Wanted, WhiteLevel
+from pacsmooth.data.images.in_memory import prepare_image
+from pacsmooth.data.images.original import NetworkInput, WhiteLevel
 from pacsmooth.data.images.pixels import quantise, resized, with_channels, with_shape
-from pacsmooth.data.labels import index_labels, reorder
+from pacsmooth.data.labels import index_labels, reorder_classes
 from pacsmooth.data.names import (
     ARRAY_CURE,
     PARTS,
@@ -33,10 +33,10 @@ from pacsmooth.data.names import (
     is_batch,
     is_idx,
     is_table,
-    some,
+    quoted,
 )
 from pacsmooth.data.seen_parts import seen_part_note, with_unseen_as_test, with_wrapper_part
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.sources import (
     MLXTEND,
     FileTree,
@@ -45,10 +45,10 @@ from pacsmooth.data.sources import (
     holds_idx,
     idx_pair,
     is_archive,
-    locate,
+    locate_source,
 )
 from pacsmooth.data.tables.split_columns import MOST_SPLIT_VALUES
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.runtime.arrays import write_arrays
 from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
@@ -68,7 +68,7 @@ def convert_data(settings: DataSettings, path: str, folder: Path) -> Dataset:
     `path` is the user's source, or for a named data set the data_dir in which its files are sought.
     """
     limits.check_pixels("`resize`", *(settings.resize or (1, 1)))
-    network_input = Wanted(settings.resize, settings.channels, settings.own_pixels)
+    network_input = NetworkInput(settings.resize, settings.channels, settings.own_pixels)
     if settings.official:
         from pacsmooth.data.official.fetching import fetch  # Only this needs the libraries that download.
 
@@ -83,28 +83,28 @@ def convert_data(settings: DataSettings, path: str, folder: Path) -> Dataset:
     if not settings.classes and preprocessing == data.preprocessing:
         return data
     # The data are written again, in a model's shape and with the model's order of classes.
-    classes, indices = reorder(data.classes, settings.classes or data.classes, np.unique(data.labels))
+    classes, indices = reorder_classes(data.classes, settings.classes or data.classes, np.unique(data.labels))
     train, test = (
-        ((prepare("An image", image, preprocessing) for image in part.images), indices[part.labels])
+        ((prepare_image("An image", image, preprocessing) for image in part.images), indices[part.labels])
         for part in (data.train, data.test)
     )
     return write_dataset(folder, train, test, classes, preprocessing, data.notes)
 
 
-def _convert_source(settings: DataSettings, path: str, folder: Path, network_input: Wanted) -> Dataset:
+def _convert_source(settings: DataSettings, path: str, folder: Path, network_input: NetworkInput) -> Dataset:
     """Read a user's source, group its images, hold back a test part if it has none, and store it all."""
-    roles, by_evidence = Roles.of(settings), settings.by_evidence
+    roles, by_evidence = ColumnRoles.of(settings), settings.by_evidence
     examples, labels = read_source(path, settings, folder)
-    named_test = named_test_part(path, examples)
+    named_test = named_test_mask(path, examples)
     grouping = Grouping.of(examples, labels, roles) if settings.group else None
     with tempfile.TemporaryFile(dir=folder) as file:
         images = _SpooledImages(file, path, examples, network_input, folder)
-        groups = Groups.alone(len(labels))
+        groups = Groups.singletons(len(labels))
         if grouping:
             copies = images.copies(seeks_turns=by_evidence)
             grouping = grouping.with_evidence(images, copies) if by_evidence else grouping
             groups = grouping.groups(images, copies, may_dissolve=by_evidence)
-        in_test = hold_back(path, groups.ids, settings.test_share) if named_test is None else named_test
+        in_test = held_back_mask(path, groups.ids, settings.test_share) if named_test is None else named_test
         unused = _unused_columns_note(examples, roles, grouping.relations if grouping else ())
         sentences = list(filter(None, [*examples.notes, unused, *images.white_level.notes(), groups.summary]))
         for sentence in sentences:
@@ -113,27 +113,27 @@ def _convert_source(settings: DataSettings, path: str, folder: Path, network_inp
         order = in_test.argsort(kind="stable")
         if grouping:
             groups = replace(groups, names=examples.names, held_back=named_test is None).reordered(order)
-            groups.write(folder / GROUPS, by_evidence)
+            groups.write(folder / GROUPS_FILE, by_evidence)
         if grouping and by_evidence:
             identities = {"digests": images.digests, **grouping.hashed_ids()}
-            write_arrays(folder / IDENTITIES, {name: each[order] for name, each in identities.items()})
+            write_arrays(folder / IDENTITIES_FILE, {name: each[order] for name, each in identities.items()})
         train, test = ((images.read(part), labels[part]) for part in map(np.flatnonzero, (~in_test, in_test)))
         data = write_dataset(folder, train, test, examples.classes, images.preprocessing, notes)
     log.info(
         f"{path}: {len(data.train):,} training and {len(data.test):,} test images of "
-        f"{'×'.join(map(str, data.preprocessing.shape))}, in the classes {some(data.classes, 10)}."
+        f"{'×'.join(map(str, data.preprocessing.shape))}, in the classes {quoted(data.classes, 10)}."
     )
     if not groups.summary and (count := len(np.unique(groups.ids))) < len(labels):
         log.info(f"{path}: copies count once, which leaves {count:,} examples.")
     return data
 
 
-def read_source(path: str, settings: DataSettings, scratch: Path) -> tuple[Collection, Labels]:
+def read_source(path: str, settings: DataSettings, scratch: Path) -> tuple[SourceExamples, Labels]:
     """Return the table of a source's examples, and each example's class index.
 
     Image files are ordered by class and then by name. Arrays are unpacked into the folder `scratch`.
     """
-    roles, source = Roles.of(settings), locate(path)
+    roles, source = ColumnRoles.of(settings), locate_source(path)
     scratch.mkdir(parents=True, exist_ok=True)
     examples = arrays.read_mlxtend(source) if path == MLXTEND else _read_any_form(source, settings, scratch)
     roles.check_columns_exist(path, examples.titles)
@@ -149,7 +149,7 @@ def read_source(path: str, settings: DataSettings, scratch: Path) -> tuple[Colle
     return examples.take(order), labels[order]
 
 
-def named_test_part(path: str, examples: Collection) -> NDArray[np.bool_] | None:
+def named_test_mask(path: str, examples: SourceExamples) -> NDArray[np.bool_] | None:
     """Return a mask of the examples in the source's own test part, or None if it names fewer than two parts.
 
     The test part is the last of `PARTS` that the source has. A class with no training examples is refused.
@@ -166,13 +166,13 @@ def named_test_part(path: str, examples: Collection) -> NDArray[np.bool_] | None
     trained = compress(examples.labels, parts == "train" if "train" in present else ~in_test)
     if untrained := sorted(set(examples.labels).difference(trained)):
         raise InputError(
-            f"{path}: the class {some(untrained)} has no training examples. "
+            f"{path}: the class {quoted(untrained)} has no training examples. "
             "Name the classes alike in every part."
         )
     return in_test
 
 
-def hold_back(path: str, group_ids: np.ndarray, share: float) -> NDArray[np.bool_]:
+def held_back_mask(path: str, group_ids: np.ndarray, share: float) -> NDArray[np.bool_]:
     """Choose a random `share` of whole groups as the test part, and return a mask of their examples.
 
     The choice ignores the labels, since otherwise the remaining examples would not be independent.
@@ -189,9 +189,9 @@ def hold_back(path: str, group_ids: np.ndarray, share: float) -> NDArray[np.bool
     return is_held
 
 
-def _read_any_form(source: Path, settings: DataSettings, scratch: Path) -> Collection:
+def _read_any_form(source: Path, settings: DataSettings, scratch: Path) -> SourceExamples:
     """Tell a source's form from its name and its files, and read its examples with that form's reader."""
-    roles = Roles.of(settings)
+    roles = ColumnRoles.of(settings)
     if not source.is_dir():
         if is_idx(source.name):
             return arrays.read_idx_examples(source, idx_pair(source), settings.channels, scratch)
@@ -217,7 +217,9 @@ def _read_any_form(source: Path, settings: DataSettings, scratch: Path) -> Colle
     return image_files.read_tree_examples(tree, roles, seeks_companions=settings.by_evidence)
 
 
-def _unused_columns_note(examples: Collection, roles: Roles, relations: Sequence[Relation]) -> str | None:
+def _unused_columns_note(
+    examples: SourceExamples, roles: ColumnRoles, relations: Sequence[Relation]
+) -> str | None:
     """Return a note that lists the columns which got no role, or None if there are none.
 
     A column with few values is listed with them, so that the user can spot a split in other words.
@@ -229,7 +231,9 @@ def _unused_columns_note(examples: Collection, roles: Roles, relations: Sequence
     for title, values in columns.items():
         if not roles.declares(title) and column_key(title, ()).kind not in used_kinds:
             are_few = 0 < len(values) <= MOST_SPLIT_VALUES
-            listed.append(f"'{title}' ({some([each[:20] for each in values])})" if are_few else f"'{title}'")
+            listed.append(
+                f"'{title}' ({quoted([each[:20] for each in values])})" if are_few else f"'{title}'"
+            )
     advice = (
         " If one marks the test rows, give --split COLUMN=VALUE." if len(set(examples.parts)) == 1 else ""
     )
@@ -243,7 +247,7 @@ class _SpooledImages:
     """
 
     def __init__(
-        self, file: IO[bytes], path: str, examples: Collection, network_input: Wanted, folder: Path
+        self, file: IO[bytes], path: str, examples: SourceExamples, network_input: NetworkInput, folder: Path
     ) -> None:
         """Decode all images of the source `path` into `file`. `folder` is checked for free space."""
         self._file, self._network_input, count = file, network_input, len(examples.labels)
@@ -277,11 +281,11 @@ class _SpooledImages:
 
         Where the images were shrunk, large groups are checked again on pixels of the original files.
         """
-        groups = copy_groups(self, seeks_turns)
+        groups = find_copies(self, seeks_turns)
         is_shrunk = self._grains.any() and self.preprocessing.changed
         return split_large_groups(groups, self._grains, seeks_turns) if is_shrunk else groups
 
-    def _decode_all(self, path: str, examples: Collection, folder: Path) -> Preprocessing:
+    def _decode_all(self, path: str, examples: SourceExamples, folder: Path) -> Preprocessing:
         """Decode every image into the file, and return the preprocessing that suits all their shapes."""
         progress, free = Progress(f"Converting {path}", len(self)), shutil.disk_usage(folder).free
         first_of_shape: dict[Shape, str] = {}

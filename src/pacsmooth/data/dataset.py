@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic, check_format, read_json, write_json
+from pacsmooth.runtime.files import Json, atomic_path, check_format, read_json, write_json
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
@@ -20,16 +20,16 @@ Shape = tuple[int, int, int]
 
 # Data whose images the network enlarges are written in format 2, and all other data in format 1.
 _FORMAT = 2
-DESCRIPTION = "dataset.json"
-FILES = (
-    DESCRIPTION,
+DESCRIPTION_FILE = "dataset.json"
+DATASET_FILES = (
+    DESCRIPTION_FILE,
     "train-images.npy",
     "train-labels.npy",
     "test-images.npy",
     "test-labels.npy",
 )
 # The notes have their own file, so that the hashes of the data's other files depend on no wording.
-NOTES = "notes.json"
+NOTES_FILE = "notes.json"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
-class Description:
+class DatasetDescription:
     """A data set's classes, its preprocessing, and its numbers of training and test examples."""
 
     classes: list[str]
@@ -109,7 +109,7 @@ class Notes:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Read the notes in a data set's folder. They are empty if the folder has no notes.json."""
-        if not (path := folder / NOTES).exists():
+        if not (path := folder / NOTES_FILE).exists():
             return cls()
         match read_json(path):
             case {"format": 1, "sentences": list() as sentences}:
@@ -119,9 +119,9 @@ class Notes:
     def write(self, folder: Path) -> None:
         """Write notes.json into a data set's folder, or remove that file if there are no sentences."""
         if self == Notes():
-            (folder / NOTES).unlink(missing_ok=True)
+            (folder / NOTES_FILE).unlink(missing_ok=True)
         else:
-            write_json(folder / NOTES, {"format": 1, **asdict(self)})
+            write_json(folder / NOTES_FILE, {"format": 1, **asdict(self)})
 
 
 @dataclass(frozen=True)
@@ -142,9 +142,9 @@ class Dataset:
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Open the data set that `write_dataset` stored in `folder`, with its images mapped read-only."""
-        record = read_json(folder / DESCRIPTION)
+        record = read_json(folder / DESCRIPTION_FILE)
         cure = f"Delete {folder} to convert the data again."
-        check_format(folder / DESCRIPTION, record.get("format"), _FORMAT)
+        check_format(folder / DESCRIPTION_FILE, record.get("format"), _FORMAT)
         try:
             preprocessing = Preprocessing.from_json(record["preprocessing"])
             train, test = (
@@ -185,15 +185,15 @@ def write_dataset(
     with ExitStack() as stack:
         for part, (images, labels) in {"train": train, "test": test}.items():
             record[part] = len(labels)
-            np.save(stack.enter_context(atomic(folder / f"{part}-labels.npy")), labels.astype(np.int64))
+            np.save(stack.enter_context(atomic_path(folder / f"{part}-labels.npy")), labels.astype(np.int64))
             # Plain writes report a full disk, where a writable memory map would kill the process.
-            with stack.enter_context(atomic(folder / f"{part}-images.npy")).open("wb") as file:
+            with stack.enter_context(atomic_path(folder / f"{part}-images.npy")).open("wb") as file:
                 shape = (len(labels), *preprocessing.shape)
                 np.lib.format.write_array_header_1_0(
                     file, {"descr": "|u1", "fortran_order": False, "shape": shape}
                 )
                 file.writelines(image.tobytes() for image in images)
-        (folder / DESCRIPTION).unlink(missing_ok=True)
+        (folder / DESCRIPTION_FILE).unlink(missing_ok=True)
     (notes or Notes()).write(folder)
-    write_json(folder / DESCRIPTION, record)
+    write_json(folder / DESCRIPTION_FILE, record)
     return Dataset.open(folder)

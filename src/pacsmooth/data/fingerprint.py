@@ -11,28 +11,28 @@ from pacsmooth.data.sources import (
     holds_idx,
     idx_pair,
     list_folder,
-    locate,
+    locate_source,
 )
 from pacsmooth.data.tables.folder_tables import candidate_tables
 from pacsmooth.data.tables.formats import open_table_file
 from pacsmooth.data.tables.manifest import read_manifest
-from pacsmooth.data.tables.table import Roles
-from pacsmooth.fingerprints.digests import Digests
+from pacsmooth.data.tables.table import ColumnRoles
+from pacsmooth.fingerprints.digests import FileHashCache
 from pacsmooth.runtime.files import hash_file, hash_json
 
 # At most this many further hashes cover only a subset of a folder's tables, the smallest subsets first.
 _MOST_SUBSETS = 32
 
 
-def fingerprints(path: str, roles: Roles, cache: Path | None = None) -> list[str]:
+def source_fingerprints(path: str, roles: ColumnRoles, cache: Path | None = None) -> list[str]:
     """Return SHA-256 hashes of a source's content, which do not depend on where the source lies.
 
     The first hash covers all of a folder's tables. Any later ones cover only subsets of the tables, as the
     hashes that earlier releases stored do. `cache` is a folder in which results are remembered.
     """
     try:
-        files = files_that_count(locate(path), roles)
-        digests = Digests(cache and cache / "sources.json")
+        files = fingerprinted_files(locate_source(path), roles)
+        digests = FileHashCache(cache and cache / "sources.json")
         hashes = digests.remembered(
             hash_json([path, list(files), "all"]), files.values(), lambda: " ".join(_hash_files(files))
         )
@@ -42,7 +42,7 @@ def fingerprints(path: str, roles: Roles, cache: Path | None = None) -> list[str
         raise as_input_error(error, path) from None
 
 
-def files_that_count(path: Path, roles: Roles) -> dict[str, Path]:
+def fingerprinted_files(path: Path, roles: ColumnRoles) -> dict[str, Path]:
     """Return the files that a source's content hash covers, each under the name that is hashed with it.
 
     The source's own name is no part of those names, so that the source can be renamed.
@@ -59,7 +59,7 @@ def files_that_count(path: Path, roles: Roles) -> dict[str, Path]:
     return {"": path} | (_images_listed_in(path, roles) if is_table(path.name) else {})
 
 
-def _images_listed_in(path: Path, roles: Roles) -> dict[str, Path]:
+def _images_listed_in(path: Path, roles: ColumnRoles) -> dict[str, Path]:
     """Return the image files that a table lists, by row index, or by path if they had to be searched for."""
     table, finder, part = open_table_file(path, roles)
     if table.image_columns:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pacsmooth.data.dataset import Array, Labels
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,9 @@ def index_labels(
     values = {name: value for name in classes if (value := _as_integer(name)) is not None}
     if given_order:
         if unused := [name for name in given_order if name not in classes]:
-            log.warning(f"{source}: the classes keep their given indices, but no example has {some(unused)}.")
+            log.warning(
+                f"{source}: the classes keep their given indices, but no example has {quoted(unused)}."
+            )
     elif len(values) == len(classes):
         if integers_are_indices:
             return _index_integers(source, [values[label] for label in labels])
@@ -46,7 +48,7 @@ def index_labels(
     return tuple(index), np.array([index[label] for label in labels], dtype=np.int64)
 
 
-def reorder(
+def reorder_classes(
     data_classes: Sequence[str], model_classes: Sequence[str], used: Array
 ) -> tuple[tuple[str, ...], Array]:
     """Return a model's class names, and for each of the data's classes its index among the model's.
@@ -67,7 +69,7 @@ def reorder(
         matches = [[int(name)] for name in data_classes]
     if unclear := [data_classes[label] for label in used.tolist() if len(matches[label]) != 1]:
         raise InputError(
-            f"The model's classes ({some(model_classes)}) do not name {some(unclear)} exactly once. Name "
+            f"The model's classes ({quoted(model_classes)}) do not name {quoted(unclear)} exactly once. Name "
             "each logit, in order, with --classes (in the config, the source's `classes`)."
         )
     return tuple(model_classes), np.array([indices[0] if indices else 0 for indices in matches], np.int64)
@@ -103,7 +105,7 @@ def _index_integers(source: str, labels: list[int]) -> tuple[tuple[str, ...], La
         return tuple(map(str, present)), np.searchsorted(present, labels).astype(np.int64)
     indices = range(present[-1] + 1)
     if unused := [str(value) for value in sorted(set(indices) - set(present))]:
-        log.warning(f"{source}: labels are kept as class indices, but no example has {some(unused)}.")
+        log.warning(f"{source}: labels are kept as class indices, but no example has {quoted(unused)}.")
     return tuple(map(str, indices)), np.array(labels, dtype=np.int64)
 
 
@@ -114,24 +116,24 @@ def _warn_of_typos(source: str, classes: list[str], *, mostly_integers: bool) ->
         letters = filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())
         spellings.setdefault("".join(letters) or name, []).append(name)
     if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
-        log.warning(f"{source}: {some(alike, 6)} look alike, but count as different classes.")
+        log.warning(f"{source}: {quoted(alike, 6)} look alike, but count as different classes.")
     if mostly_integers:
         text = [name for name in classes if _as_integer(name) is None]
-        log.warning(f"{source}: the classes are integers except {some(text)}, so all are ordered as text.")
+        log.warning(f"{source}: the classes are integers except {quoted(text)}, so all are ordered as text.")
 
 
 def _warn_if_renumbered(source: str, values: list[int]) -> None:
     """Log a warning unless the sorted integer classes are 0, 1, 2, …, and so equal their indices."""
     if values != list(range(len(values))):
         log.warning(
-            f"{source}: the classes {some([str(v) for v in values])} get the indices 0, 1, … in order."
+            f"{source}: the classes {quoted([str(v) for v in values])} get the indices 0, 1, … in order."
         )
 
 
 def _check_two_or_more(source: str, classes: Sequence[str]) -> None:
     """Raise InputError if the source has fewer than two classes."""
     if len(classes) < 2:
-        raise InputError(f"{source} has only the class {some(classes)}. A classifier needs two or more.")
+        raise InputError(f"{source} has only the class {quoted(classes)}. A classifier needs two or more.")
 
 
 def _loose_spelling(name: str) -> str:

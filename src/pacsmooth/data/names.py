@@ -121,7 +121,7 @@ def image_sort_key(name: str) -> tuple[str, str]:
     return name.rpartition(".")[0], name
 
 
-def some(names: Sequence[str], shown: int = 3) -> str:
+def quoted(names: Sequence[str], shown: int = 3) -> str:
     """Return the first `shown` names as text for a message, as in "'a', 'b', 'c' and 2 more"."""
     more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
     return ", ".join(f"'{name}'" for name in names[:shown]) + more

@@ -31,7 +31,7 @@ _RESERVED = "as they chose σ or the number of trials"
 _RELATED_TO_RESERVED = "as related to images that did so"
 _COPY_OF_CERTIFIED = "as copies of other certified images"
 
-SPLIT_BY_GROUP = "Split the data by group, and train the model again."
+SPLIT_BY_GROUP_CURE = "Split the data by group, and train the model again."
 _MOSTLY_COPIES_CURE = (
     "Nearly all the images are copies of a few. If they are separate things that look alike, such as "
     "parts on a rig, give --group none (in a config, the source's `group`), which keeps apart those of "
@@ -67,7 +67,7 @@ class Readings:
     is_forfeited: np.ndarray
 
     @classmethod
-    def same(cls, examples: np.ndarray) -> Self:
+    def identical(cls, examples: np.ndarray) -> Self:
         """Return readings in which the sample by group and the sample by image are both `examples`."""
         return cls(examples, examples, np.zeros(len(examples), bool))
 
@@ -77,7 +77,7 @@ class Readings:
         return np.asarray(self.by_group != self.by_image)
 
     @property
-    def both(self) -> np.ndarray:
+    def concatenated(self) -> np.ndarray:
         """The sample by group, followed by the sample by image unless the two are equal."""
         return np.concatenate([self.by_group, self.by_image]) if self.differs.any() else self.by_group
 
@@ -115,16 +115,16 @@ class Sample:
         return self.overall.by_group
 
     @property
-    def reasons(self) -> dict[str, int]:
+    def left_out_counts(self) -> dict[str, int]:
         """The number of images that were left out, for each reason."""
         return dict(Counter(each.reason for each in self.left_out))
 
-    def check(self, groups: Groups, if_small: str = "Add data.", if_leaky: str = SPLIT_BY_GROUP) -> None:
+    def check(self, groups: Groups, if_small: str = "Add data.", if_leaky: str = SPLIT_BY_GROUP_CURE) -> None:
         """Raise InputError if the sample is too small, or if its groups would not stand for new ones.
 
         The message gives the cure `if_small` for a lack of data, and `if_leaky` for a split that cuts groups.
         """
-        counts = self.reasons
+        counts = self.left_out_counts
         reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in counts.items())
         if len(self.examples) < FEWEST_EXAMPLES:
             is_grouped = len(self.members) > len(self.examples)
@@ -147,7 +147,7 @@ class Sample:
             )
 
 
-def sample_of(
+def select_sample(
     groups: Groups,
     labels: np.ndarray,
     train_size: int,
@@ -188,7 +188,7 @@ def sample_of(
     left_out += _left_out_relatives(groups, relatives, reserved, _RELATED_TO_RESERVED, _RELATED_TO_RESERVED)
     left_out += _left_out_copies(groups, np.concatenate([examples, np.setdiff1d(members, examples)]))
 
-    overall, classes = Readings.same(examples), Readings.same(by_class)
+    overall, classes = Readings.identical(examples), Readings.identical(by_class)
     if "by_image" in split:
         stream = Stream(("by image", settings.seed))
         shuffled = _shuffled_without_reserved(ids, split["by_image"], reserved, stream)
@@ -198,7 +198,7 @@ def sample_of(
         overall, classes = (
             Readings(by_group, by_image, np.isin(by_image, trained)) for by_group, by_image in pairs
         )
-    tries = int(split["tries"][overall.both].max(initial=0)) if "tries" in split else 0
+    tries = int(split["tries"][overall.concatenated].max(initial=0)) if "tries" in split else 0
     # The earlier split cut through a group if the record of the starting weights knows only a part of it.
     cut_off = np.setdiff1d(pool[is_inherited[pool]], inherited)
     is_lopsided = _is_lopsided(ids, np.append(candidates[is_seen], cut_off), candidates[~is_seen])

@@ -20,7 +20,7 @@ ONLY_TRAINING = (
     "Every labelled example is marked as training data. "
     "A certificate on them is false for a model that was trained on them."
 )
-MARKS: dict[str, Part] = {
+SEEN_PART_NOTES: dict[str, Part] = {
     _TEST_IS_VALIDATION: "val",
     _ONLY_VALIDATION: "val",
     ONLY_TRAINING: "train",
@@ -57,14 +57,14 @@ def with_unseen_as_test(parts: Sequence[Part | None], unseen: Collection[str]) -
     return ["test" if part in meant else part for part in parts]
 
 
-def check_marks(notes: Iterable[str], unseen: Collection[str]) -> None:
+def check_notes_are_unseen(notes: Iterable[str], unseen: Collection[str]) -> None:
     """Raise InputError if the data's notes mark them as a training or validation part not in `unseen`."""
-    for part in (MARKS[note] for note in notes if note in MARKS):
+    for part in (SEEN_PART_NOTES[note] for note in notes if note in SEEN_PART_NOTES):
         if part not in unseen:
             raise _seen_part_error("The images that would be certified are marked", part)
 
 
-def check_path(path: str, unseen: Collection[str]) -> None:
+def check_path_is_unseen(path: str, unseen: Collection[str]) -> None:
     """Raise InputError if a source's path, like set/train or val.zip, names a seen part not in `unseen`."""
     part = _part_of_source(Path(path).expanduser())
     if part == "eval":  # What is called `eval` is as often the validation set as the test set.

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pacsmooth.data.names import Part
 from pacsmooth.data.tables.split_columns import read_split
-from pacsmooth.data.tables.table import Column, ColumnPiece, Roles, merge_columns, quoted_columns
+from pacsmooth.data.tables.table import Column, ColumnPiece, ColumnRoles, merge_columns, quoted_columns
 
 # Given the examples' names, a reader yields (position among the names, name for messages, pixels) for each,
 # in whichever order is fastest. The pixels are uint8, or uint16 from an image file of 16 or 32 bits.
@@ -15,7 +15,7 @@ ImageReader = Callable[[Sequence[str]], Iterator[tuple[int, str, Any]]]
 
 
 @dataclass(frozen=True)
-class Collection:
+class SourceExamples:
     """A table with a row for each example of a source, and a function that reads their images.
 
     `names`, `labels`, `parts` and each of the `columns` have one entry for each example.
@@ -84,7 +84,7 @@ class Collection:
         titles = [*self.titles, *(title for title, _ in pieces), *unreadable]
         return replace(self, columns=columns, titles=titles, unreadable=unreadable)
 
-    def with_split(self, roles: Roles, where: Callable[[int], str]) -> Self:
+    def with_split(self, roles: ColumnRoles, where: Callable[[int], str]) -> Self:
         """Return the table with `parts` taken from its split columns, or unchanged if it has none.
 
         The split columns leave `columns`. `where` names a row for error messages.

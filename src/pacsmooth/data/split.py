@@ -17,7 +17,7 @@ from pacsmooth.settings.split import Split
 _MOST_FORFEITED = 0.1
 
 
-def split_of(
+def split_by_group(
     train_size: int, test_size: int, settings: Split, ids: np.ndarray | None = None, inherited: ArrayLike = ()
 ) -> Arrays:
     """Return the indices of the prior's "share" and of the "sample" S, split at random by whole groups.
@@ -48,9 +48,9 @@ def split_for_both_readings(
     share. `inheritance` is what the record of the starting weights says of these examples.
     """
     inherited = inheritance.get("inherited", ())
-    split = split_of(train_size, test_size, settings, groups.ids, inherited)
+    split = split_by_group(train_size, test_size, settings, groups.ids, inherited)
     untuned_settings = settings.model_copy(update={"tuning_examples": 0})
-    untuned = split_of(train_size, test_size, untuned_settings, groups.ids, inherited)
+    untuned = split_by_group(train_size, test_size, untuned_settings, groups.ids, inherited)
     order = order_by_image(train_size, test_size, settings, groups, inheritance)
     if order is None:
         return split

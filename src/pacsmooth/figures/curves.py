@@ -10,7 +10,7 @@ from pacsmooth.runs.estimates import Estimate, are_paired, difference, proportio
 from pacsmooth.runs.folder import labelled, run_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.fields import format_setting
 from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, Repeat, RunSettings
 from pacsmooth.stats.bounds import confidence_of
 from pacsmooth.stats.conversions import l2_radii
@@ -42,7 +42,7 @@ def word_for(name: str, labels: dict[str, str]) -> str:
 
 def described(run: str | None, settings: Json, labels: dict[str, str]) -> str:
     """A run's name, if it needs one, and these of its settings."""
-    parts = [f"{word_for(key, labels)} = {as_text(value)}" for key, value in settings.items()]
+    parts = [f"{word_for(key, labels)} = {format_setting(value)}" for key, value in settings.items()]
     return ", ".join([labels.get(run, run), *parts] if run else parts)
 
 
@@ -139,7 +139,7 @@ class Curves:
     def _in_l2(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
         stage = self.store.stage(repeat.stages[0])
         dimension = math.prod(artifacts.description(self.store, stage).preprocessing.shape)
-        settings = Run.of(stage).trial_settings if stage.has(RunSettings) else stage.settings
+        settings = Run.of(stage).trial_settings if stage.is_a(RunSettings) else stage.settings
         return l2_radii(radii, settings.norm, dimension)
 
 

@@ -13,8 +13,8 @@ from pacsmooth.figures.curves import word_for
 from pacsmooth.figures.legends import Name, Pen, fit_margins, key_for, pens_for
 from pacsmooth.figures.style import STYLE, Drawing, letter, style_for, styled, wrapped
 from pacsmooth.settings.curves import CURVES, RED
-from pacsmooth.settings.displays import Look
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.displays import Appearance
+from pacsmooth.settings.fields import format_setting
 
 # In inches: a panel, the least width of one, and the room for the y axis.
 PANEL_WIDTH, PANEL_HEIGHT, NARROWEST_PANEL, Y_AXIS = 2.7, 2.5, 1.7, 0.6
@@ -34,14 +34,14 @@ class Words:
 
 
 def draw_curves(
-    points: pd.DataFrame, words: Words, x: str | None = None, look: Look | None = None, sheet: str = ""
+    points: pd.DataFrame, words: Words, x: str | None = None, look: Appearance | None = None, sheet: str = ""
 ) -> Drawing:
     """A panel for each title, from rows like those of `display_points`. `x` is a column, or the radius.
 
     Rows that differ only in their seed are drawn as their mean, in a band from the lowest to the highest.
     Against the radius a proof is drawn as steps, since between two radii only that of the larger one holds.
     """
-    look, formulas = look or Look(), words.formulas
+    look, formulas = look or Appearance(), words.formulas
     positions, is_difference = _positions(points[x or "radius"]), "baseline" in points
     axis_labels = _axis_labels(points, x, look, words.labels)
     names = [
@@ -79,10 +79,12 @@ def _positions(values: "pd.Series[Any]") -> "pd.Series[Any]":
     """Anything but numbers stands at equal steps, in the sweep's order."""
     if pd.api.types.is_any_real_numeric_dtype(values) and values.notna().all():
         return values
-    return values.map(lambda value: "unset" if pd.isna(value) else as_text(value))
+    return values.map(lambda value: "unset" if pd.isna(value) else format_setting(value))
 
 
-def _axis_labels(points: pd.DataFrame, x: str | None, look: Look, labels: dict[str, str]) -> tuple[str, str]:
+def _axis_labels(
+    points: pd.DataFrame, x: str | None, look: Appearance, labels: dict[str, str]
+) -> tuple[str, str]:
     curves, radii = (
         [each for each in points["curve"].unique() if each in CURVES],
         points["radius"].dropna().unique(),
@@ -148,7 +150,7 @@ def _mark_winners(panel: Axes, line: pd.DataFrame, pen: Pen, is_loss: bool) -> N
         )
 
 
-def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: Look) -> None:
+def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: Appearance) -> None:
     places, is_number = positions.unique(), pd.api.types.is_numeric_dtype(positions)
     if is_number and look.xscale == "log":
         if 0 in places:  # So that 0 has a place.
@@ -168,7 +170,7 @@ def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: L
         panel.set_xlim(*look.xlim)
 
 
-def _set_y_axis(panels: list[Axes], points: pd.DataFrame, x: str | None, look: Look) -> None:
+def _set_y_axis(panels: list[Axes], points: pd.DataFrame, x: str | None, look: Appearance) -> None:
     """Along a setting the values differ little, so there the axis follows them."""
     panels[0].locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     if "baseline" in points:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pylatexenc.latexencode import unicode_to_latex
 
 from pacsmooth.figures.curves import citation
-from pacsmooth.settings.displays import split_at
+from pacsmooth.settings.displays import split_keeping_separators
 from pacsmooth.settings.stages import DisplaySettings
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def commands_of(display: DisplaySettings) -> dict[str, str]:
 
 
 def latex(text: str, commands: dict[str, str]) -> str:
-    parts = split_at(" ".join(text.split()), commands)
+    parts = split_keeping_separators(" ".join(text.split()), commands)
     parts[1::2] = [commands[part] for part in parts[1::2]]
     parts[::2] = ["".join(map(_letter, unicodedata.normalize("NFC", part))) for part in parts[::2]]
     return "".join(parts)

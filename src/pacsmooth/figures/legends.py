@@ -17,7 +17,7 @@ from pacsmooth.figures.curves import PUBLISHED, SEPARATOR, word_for
 from pacsmooth.figures.points import COLUMNS, OPTIONAL_COLUMNS
 from pacsmooth.figures.style import letter, wrapped
 from pacsmooth.settings.curves import BLUE, CURVES
-from pacsmooth.settings.displays import Look
+from pacsmooth.settings.displays import Appearance
 
 # A figure's legend and footer, and the room that they need.
 
@@ -31,7 +31,7 @@ OUTSIDE = {"right": "outside right center", "below": "outside lower center"}
 Key = list[tuple[Line2D, str]]
 
 
-def fit_margins(figure: Figure, key: Key, footer: str, look: Look, formulas: Collection[str]) -> None:
+def fit_margins(figure: Figure, key: Key, footer: str, look: Appearance, formulas: Collection[str]) -> None:
     """A width or a height that was not given grows by the margins. One that was is kept exactly."""
     width, height = figure.get_size_inches()
     given = look.size or (tuple(mpl.rcParams["figure.figsize"]) if _sheet_sets_size() else (None, None))

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from pacsmooth.figures.latex import commands_of, latex
 from pacsmooth.figures.tables import Cell, Cells
-from pacsmooth.settings.displays import WIDTHS, split_at
+from pacsmooth.settings.displays import PAPER_WIDTHS, split_keeping_separators
 from pacsmooth.settings.stages import TableSettings
 
 PUBLISHED_HEADING = "Published estimates, which are no proofs"
@@ -22,7 +22,7 @@ LONGEST_TITLE = 12
 
 def latex_table(cells: Cells, table: TableSettings) -> list[str]:
     """Its lines. The layout follows a rough measure, and LaTeX shrinks what is still too wide."""
-    commands, room = commands_of(table), 72 * WIDTHS[table.size] / LEAST_SCALE
+    commands, room = commands_of(table), 72 * PAPER_WIDTHS[table.size] / LEAST_SCALE
     is_stacked = sum(_widths(cells, is_stacked=False)) > room
     blocks = _blocks(cells, is_stacked, room)
     numbers = len(blocks[0]) - cells.words
@@ -48,7 +48,7 @@ def latex_table(cells: Cells, table: TableSettings) -> list[str]:
 
 def markdown_table(cells: Cells, table: TableSettings) -> str:
     def text(plain: str) -> str:
-        parts = split_at(" ".join(plain.split()), commands_of(table))
+        parts = split_keeping_separators(" ".join(plain.split()), commands_of(table))
         parts[::2] = [re.sub(r"([\\`*_\[\]<>$&~#])", r"\\\1", part) for part in parts[::2]]
         return "".join(parts).replace("|", r"\|")
 

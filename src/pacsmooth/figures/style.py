@@ -15,9 +15,9 @@ from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from pacsmooth.runtime.files import atomic
+from pacsmooth.runtime.files import atomic_path
 from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
-from pacsmooth.settings.displays import DOLLAR, Look, split_at
+from pacsmooth.settings.displays import ESCAPED_DOLLAR, Appearance, split_keeping_separators
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Drawing(Figure):
 
 def save_figure(figure: Drawing, *paths: Path) -> None:
     for path in paths:
-        with atomic(path) as scratch:
+        with atomic_path(path) as scratch:
             # Without a date, equal figures are equal files.
             figure.savefig(scratch, metadata={"CreationDate": None} if path.suffix == ".pdf" else None)
 
@@ -73,7 +73,7 @@ def styled(style: Any) -> Iterator[None]:
         yield
 
 
-def style_for(look: Look, sheet: str, text: str) -> Any:
+def style_for(look: Appearance, sheet: str, text: str) -> Any:
     """Matplotlib's settings, with fonts for all of `text`."""
     style = STYLE | _read_sheet(sheet) | {"text.parse_math": False}
     if style["text.usetex"]:
@@ -147,16 +147,16 @@ _HARD_SPACE = "\0"
 
 def letter(text: Text, formulas: Collection[str]) -> Text:
     """The same text, set so that these formulas are maths and any other dollar sign is itself."""
-    parts = split_at(text.get_text(), formulas)
+    parts = split_keeping_separators(text.get_text(), formulas)
     if len(parts) > 1:
-        parts[::2] = [part.replace("$", DOLLAR) for part in parts[::2]]
+        parts[::2] = [part.replace("$", ESCAPED_DOLLAR) for part in parts[::2]]
         text.set(text="".join(parts), parse_math=True)
     return text
 
 
 def wrapped(text: str, letters: int, formulas: Collection[str]) -> str:
     """In lines of at most so many letters, which break no formula."""
-    parts = split_at(" ".join(text.split()), formulas)
+    parts = split_keeping_separators(" ".join(text.split()), formulas)
     parts[1::2] = [part.replace(" ", _HARD_SPACE) for part in parts[1::2]]
     is_plain = len(parts) == 1
     lines = textwrap.fill("".join(parts), letters, break_long_words=is_plain, break_on_hyphens=is_plain)

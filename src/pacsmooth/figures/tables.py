@@ -14,7 +14,7 @@ from pacsmooth.runs.results import facts_of, runs_table
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, to_csv
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.fields import format_setting
 from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, RunSettings, TableSettings
 from pacsmooth.stats.conversions import round_down
 from pacsmooth.stats.intervals import round_up
@@ -109,7 +109,7 @@ def _names(lines: list[Line], labels: dict[str, str]) -> dict[str, list[str]]:
         runs = [f"{run} ({line.seeds[0].run})" for run, line in zip(runs, lines, strict=True)]
     found = {labels.get("run", "Run"): runs} if named else {}
     for key in swept:
-        found[word_for(key, labels)] = [as_text(line.swept.get(key, EMPTY)) for line in lines]
+        found[word_for(key, labels)] = [format_setting(line.swept.get(key, EMPTY)) for line in lines]
     return found
 
 
@@ -162,7 +162,7 @@ def _published(curves: Curves, row: PublishedRow, words: int, places: list[Place
 def _fact(store: Store, lines: list[Line], fact: str) -> str:
     """Its mean over the seeds. A run that is only attacked has none."""
     stages = {each: store.stage(each) for line in lines for repeat in line.seeds for each in repeat.stages}
-    values = [facts_of(store, Run.of(stage))[fact] for stage in stages.values() if stage.has(RunSettings)]
+    values = [facts_of(store, Run.of(stage))[fact] for stage in stages.values() if stage.is_a(RunSettings)]
     return format(fmean(values), FACTS[fact][1]) if values and None not in values else EMPTY
 
 
@@ -185,7 +185,7 @@ def _caption(store: Store, table: Stage[TableSettings], points: pd.DataFrame) ->
 def check_numbers(folder: Path, store: Store, stage: AnyStage) -> None:
     """`stage` is a figure, a table or the table of all runs, of the study in `folder`."""
     path = folder / next(path for path in outputs.paths(stage) if path.suffix == ".csv")
-    is_display = stage.has(DisplaySettings)
+    is_display = stage.is_a(DisplaySettings)
     found = display_points(store, stage) if is_display else runs_table(store, runs_of(stage))
     try:
         stored = pd.read_csv(path)

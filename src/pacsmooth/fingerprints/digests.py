@@ -9,12 +9,12 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_file, hash_json, read_json, write_json
 
 # This folder holds all that a working folder remembers only to save time.
-CACHE = Path(".snakemake/pacsmooth")
+CACHE_FOLDER = Path(".snakemake/pacsmooth")
 # A file this fresh could change again within the same tick of the file system's clock.
 SETTLE_SECONDS = 2.0
 
 
-class Digests:
+class FileHashCache:
     """A cache of files' hashes, which hashes a file again only if its inode, size or times have changed.
 
     Any write changes a file's ctime, which no program can set back. `verify` never relies on this cache.

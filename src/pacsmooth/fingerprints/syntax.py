@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_json
-from pacsmooth.runtime.garbage import without_collecting
+from pacsmooth.runtime.garbage import gc_paused
 
 LIBRARY = "pacsmooth"
 # A definition is (module, name). The name "*" stands for all of the module.
@@ -30,7 +30,7 @@ _REFLECTION |= {"attrgetter", "getmembers", "import_module", "methodcaller"}
 
 
 @dataclass(frozen=True)
-class File:
+class SourceFile:
     """A Python source file: its path, and its bytes as they were when it was read."""
 
     path: Path
@@ -44,10 +44,10 @@ class File:
             raise InputError(f"{self.path}, line {error.lineno}, is not valid Python: {error.msg}.") from None
 
 
-@without_collecting()
+@gc_paused()
 def fingerprint(
     roots: Iterable[Definition],
-    find: Callable[[str], File | None],
+    find: Callable[[str], SourceFile | None],
     *,
     skip: Collection[Definition] = (),
     optional_methods: Collection[str] = (),
@@ -71,7 +71,7 @@ def fingerprint(
     return "+".join(filter(None, (search.digest(of_library=False), search.digest(of_library=True))))
 
 
-def imported_by(module: str, file: File, tree: ast.Module | ast.stmt) -> Iterator[Definition]:
+def imports_in(module: str, file: SourceFile, tree: ast.Module | ast.stmt) -> Iterator[Definition]:
     """Yield (imported module, imported name) for each import in `tree`, which is code of `module` in `file`.
 
     Relative imports are made absolute. The name is empty for `import module`, and may be a submodule's.
@@ -87,7 +87,7 @@ def imported_by(module: str, file: File, tree: ast.Module | ast.stmt) -> Iterato
             yield from ((origin, alias.name) if origin else (alias.name, "") for alias in node.names)
 
 
-def with_parents(module: str) -> list[str]:
+def with_parent_packages(module: str) -> list[str]:
     """Return the module's parent packages and then the module, as in ["a", "a.b", "a.b.c"] for "a.b.c"."""
     parts = module.split(".")
     return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
@@ -101,7 +101,7 @@ class _Piece:
     """
 
     module: str
-    file: File
+    file: SourceFile
     node: ast.stmt
     # These are the top-level names that the piece defines. None means that the piece may do more than define
     # names, and so counts whenever its module is imported.
@@ -120,7 +120,7 @@ class _Piece:
     @cached_property
     def imports(self) -> list[Definition]:
         """Return (imported module, imported name) for each import anywhere in the piece."""
-        return list(imported_by(self.module, self.file, self.node))
+        return list(imports_in(self.module, self.file, self.node))
 
     @cached_property
     def mentions(self) -> tuple[set[str], set[str]]:
@@ -145,7 +145,7 @@ class _Piece:
 class _ReachableCode:
     """A search for the pieces of code that some definitions can reach, through names and imports."""
 
-    find: Callable[[str], File | None]
+    find: Callable[[str], SourceFile | None]
     skip: set[Definition]
     optional_methods: Collection[str]
     # These hold, by loaded module, all its pieces and those that may yet be reached.
@@ -166,7 +166,7 @@ class _ReachableCode:
         Return "module.name", which may be a submodule, or just `module` if `name` is empty or "*".
         """
         dotted = f"{module}.{name}" if name.isidentifier() else module
-        for each in [] if dotted in self.pieces else with_parents(dotted):
+        for each in [] if dotted in self.pieces else with_parent_packages(dotted):
             if each not in self.pieces:
                 self.pieces[each] = _split_module(each, file) if (file := self.find(each)) else []
                 if self.pieces[each]:
@@ -201,7 +201,7 @@ class _ReachableCode:
         """Yield the module's waiting pieces that the kept code mentions, or that may act on import."""
         names = self.mentioned_names[module]
         counts_whole = "*" in names or (self.user_computes_names and not _in_library(module))
-        if not self.held_modules.isdisjoint(with_parents(module)):
+        if not self.held_modules.isdisjoint(with_parent_packages(module)):
             names = names | self.mentioned_attributes
         for piece in self.waiting[module]:
             is_optional = piece.is_setting or piece.member in self.optional_methods
@@ -232,7 +232,7 @@ def _in_library(module: str) -> bool:
 
 
 @cache
-def _split_module(module: str, file: File) -> list[_Piece]:
+def _split_module(module: str, file: SourceFile) -> list[_Piece]:
     """Parse the module's file, and return its pieces in order: statements, imported names, class members."""
     piece = partial(_Piece, module, file)
 

@@ -21,8 +21,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from pacsmooth.bundle import PACKAGE
-from pacsmooth.fingerprints.syntax import LIBRARY, Definition, File, imported_by, with_parents
-from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.fingerprints.syntax import LIBRARY, Definition, SourceFile, imports_in, with_parent_packages
+from pacsmooth.runtime.errors import InputError, did_you_mean
 from pacsmooth.runtime.files import hash_json
 
 # These libraries' files are not read: their versions are recorded, and equally good builds differ.
@@ -61,14 +61,14 @@ def split_reference(reference: str) -> Definition:
     return module, name
 
 
-def library_file(module: str) -> File | None:
+def library_file(module: str) -> SourceFile | None:
     """Return the source file of one of pacsmooth's own modules, or None for any other module name."""
     if _top_package(module) != LIBRARY:
         return None
     path = PACKAGE.joinpath(*module.split(".")[1:])
     # A folder without __init__.py is no package. Git leaves one behind, with its cache, where a package was.
     found = next(filter(Path.is_file, (path / "__init__.py", path.with_suffix(".py"))), None)
-    return File(found, found.read_bytes()) if found else None
+    return SourceFile(found, found.read_bytes()) if found else None
 
 
 class UserCode:
@@ -81,7 +81,7 @@ class UserCode:
         """Find and read the files, looking in `folder` first. Raise InputError if the module is not found."""
         self.reference, self.folder = reference, folder.resolve()
         self.module, self.name = split_reference(reference)
-        self.files: dict[str, File] = {}
+        self.files: dict[str, SourceFile] = {}
         if _top_package(self.module) in _LIBRARIES:
             return
         importlib.invalidate_caches()
@@ -98,7 +98,7 @@ class UserCode:
         return hash_json({name: hashlib.sha256(f.content).hexdigest() for name, f in self.files.items()})
 
     @cached_property
-    def files_within_reach(self) -> dict[str, File]:
+    def files_for_hidden_imports(self) -> dict[str, SourceFile]:
         """Return all the Python files around the user's code if it has hidden imports, and otherwise none.
 
         Code that changes `sys.path`, or computes what it imports, may run any of those files. Each key is a
@@ -122,7 +122,7 @@ class UserCode:
 
     def own_files(self) -> list[Path]:
         """Return the paths of all the user's own files that the code can run, leaving out installed ones."""
-        files = (self.files | self.files_within_reach).values()
+        files = (self.files | self.files_for_hidden_imports).values()
         return [file.path for file in files if not _is_installed(file.path)]
 
     def is_defined_in_folder(self) -> bool:
@@ -159,7 +159,7 @@ class UserCode:
         further = positional[len(arguments) :] + keyword_only
         for key in () if signature.kwarg else keywords:
             if key not in further:
-                cure = suggest(key, further) if further else "Add it after the others."
+                cure = did_you_mean(key, further) if further else "Add it after the others."
                 raise InputError(f"{self.reference} has no argument '{key}'. {cure}")
         required = positional[len(arguments) : len(positional) - len(signature.defaults)]
         required += [key for key, value in zip(keyword_only, signature.kw_defaults, strict=True) if not value]
@@ -203,7 +203,7 @@ class UserCode:
     def _no_such_name(self, names: list[str]) -> InputError:
         """Return the error which says that the module lacks the name, and suggests one of its `names`."""
         return InputError(
-            f"{self.module} has no function or class '{self.name}'. {suggest(self.name, names)}"
+            f"{self.module} has no function or class '{self.name}'. {did_you_mean(self.name, names)}"
         )
 
     @contextmanager
@@ -236,7 +236,7 @@ class UserCode:
         """
         if _first_read.get(None) is None:
             return
-        hashed = {file.path.resolve() for file in (self.files | self.files_within_reach).values()}
+        hashed = {file.path.resolve() for file in (self.files | self.files_for_hidden_imports).values()}
         for name in (name for name in modules if _top_package(name) not in _LIBRARIES):
             path = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "").resolve()
             if path.suffix == ".py" and path.is_file() and path not in hashed and not _is_installed(path):
@@ -267,8 +267,8 @@ class UserCode:
     def _collect(self, module: str, path: Path) -> None:
         """Add the module to `files`, and recursively every module of the user's own that it imports."""
         self.files[module] = file = _read(path)
-        imports = [".".join(filter(None, each)) for each in imported_by(module, file, file.parse())]
-        for name in (each for imported in (module, *imports) for each in with_parents(imported)):
+        imports = [".".join(filter(None, each)) for each in imports_in(module, file, file.parse())]
+        for name in (each for imported in (module, *imports) for each in with_parent_packages(imported)):
             if (
                 name in self.files
                 or _top_package(name) in _LIBRARIES
@@ -286,7 +286,7 @@ class _Finder:
         """Collect the modules of `code` that are not installed, with the names of their parent packages."""
         self._code = code
         self._own = {name: file for name, file in code.files.items() if not _is_installed(file.path)}
-        self._names = {each for name in self._own for each in with_parents(name)}
+        self._names = {each for name in self._own for each in with_parent_packages(name)}
 
     def pop_modules(self) -> dict[str, ModuleType]:
         """Remove from `sys.modules` all modules under the user's top-level names, and return them by name."""
@@ -309,7 +309,7 @@ class _Finder:
 class _Loader(SourceFileLoader):
     """An import loader that runs a file's bytes as they were read earlier."""
 
-    def __init__(self, name: str, file: File) -> None:
+    def __init__(self, name: str, file: SourceFile) -> None:
         """Prepare to load the module `name` from the content of `file`."""
         super().__init__(name, str(file.path))
         self._content = file.content
@@ -319,12 +319,12 @@ class _Loader(SourceFileLoader):
         return compile(self._content, self.path, "exec", dont_inherit=True)
 
 
-def _read(path: Path) -> File:
+def _read(path: Path) -> SourceFile:
     """Read a source file. Within `files_as_first_read`, its content is that of the first read."""
-    return File(path, _first_read.get({}).setdefault(path, path.read_bytes()))
+    return SourceFile(path, _first_read.get({}).setdefault(path, path.read_bytes()))
 
 
-def _has_hidden_imports(file: File) -> bool:
+def _has_hidden_imports(file: SourceFile) -> bool:
     """Return whether the file mentions `sys.path`, or a function that imports by a computed name or path."""
     names = (
         ast.unparse(node) for node in ast.walk(file.parse()) if isinstance(node, ast.Name | ast.Attribute)

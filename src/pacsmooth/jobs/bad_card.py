@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from pacsmooth.jobs.slurm.bad_cards import MARK_VARIABLE
-from pacsmooth.runtime.errors import InputError, with_causes
+from pacsmooth.jobs.slurm.bad_cards import BAD_CARD_MARK_VARIABLE
+from pacsmooth.runtime.errors import InputError, error_chain
 
 # An illegal access, an assertion and a lack of memory are left out: the work would meet them on any card.
 _GPU_FAULT_MESSAGES = re.compile(
@@ -20,20 +20,20 @@ class BadCardError(InputError):
     """The job's GPU does not work, though another GPU may."""
 
 
-def is_bad_card(error: BaseException | None) -> bool:
+def is_gpu_fault(error: BaseException | None) -> bool:
     """Return whether the error, or any error that led to it, shows that the GPU itself has failed."""
     return any(
-        isinstance(each, BadCardError) or _GPU_FAULT_MESSAGES.search(str(each)) for each in with_causes(error)
+        isinstance(each, BadCardError) or _GPU_FAULT_MESSAGES.search(str(each)) for each in error_chain(error)
     )
 
 
-def may_move() -> bool:
+def retry_gets_another_card() -> bool:
     """Return whether this process is a SLURM job of the workflow, whose retry would get another GPU."""
-    return MARK_VARIABLE in os.environ
+    return BAD_CARD_MARK_VARIABLE in os.environ
 
 
 def report_bad_card() -> None:
     """In a SLURM job, leave the file that reports the GPU's failure to the workflow. Elsewhere do nothing."""
-    if may_move():
+    if retry_gets_another_card():
         with suppress(OSError):
-            Path(os.environ[MARK_VARIABLE]).touch()
+            Path(os.environ[BAD_CARD_MARK_VARIABLE]).touch()

@@ -15,13 +15,13 @@ from typing import Any
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.fingerprints.user_code import files_as_first_read, library_file
-from pacsmooth.jobs.bad_card import is_bad_card, report_bad_card
+from pacsmooth.jobs.bad_card import is_gpu_fault, report_bad_card
 from pacsmooth.planning.code import Code, load_fingerprints, parts_of_stage, revision
 from pacsmooth.planning.cost.rates import Measured
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
-from pacsmooth.runtime.console import short_errors, start_logging
-from pacsmooth.runtime.errors import InputError, hopeless_mark, retry_may_cure
+from pacsmooth.runtime.console import exiting_on_errors, start_logging
+from pacsmooth.runtime.errors import InputError, no_retry_marker, retry_may_cure
 from pacsmooth.runtime.files import Json, read_json
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.outputs import STORE, Write, publish
@@ -50,7 +50,7 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
             import_module(module)
         code = Code()
         changed = [part.label for part in parts if not code.made(stage, part)]
-        if stage.row.builds_network and not code.has_network_of(stage):
+        if stage.kind_info.builds_network and not code.has_network_of(stage):
             changed = [f"model {stage.prior.settings.model}"]
         if changed or stage.revision != revision(stage.kind):
             raise InputError(
@@ -70,7 +70,7 @@ def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
 
 def step_of(stage: AnyStage) -> Any:
     """The function in the workflow's script for such a stage."""
-    return _step(stage.row.script)
+    return _step(stage.kind_info.script)
 
 
 @cache
@@ -123,15 +123,15 @@ def _script(argument: str, meaning: str) -> Iterator[Path]:
     parser.add_argument("--log", type=Path, help="a file for the full log")
     arguments = parser.parse_args()
     start_logging(arguments.log)
-    with short_errors():
+    with exiting_on_errors():
         try:
             log.debug(f"Starting {arguments.path}")
             yield Path(os.path.relpath(arguments.path))
             log.debug("Finished")
         except Exception as error:
-            if is_bad_card(error):
+            if is_gpu_fault(error):
                 report_bad_card()
             elif arguments.log and not retry_may_cure(error):
                 with suppress(OSError):
-                    hopeless_mark(arguments.log).touch()
+                    no_retry_marker(arguments.log).touch()
             raise

@@ -12,7 +12,7 @@ from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.loading.form import Blueprint
 from pacsmooth.nets.loading.forms import OnnxFile, form_named
 from pacsmooth.nets.preparation import DataSpec, has_own_call_or_copy, prepare_network
-from pacsmooth.runtime.errors import is_out_of_memory, with_causes
+from pacsmooth.runtime.errors import error_chain, is_out_of_memory
 from pacsmooth.runtime.files import Json, read_json, write_json
 
 # The data's own number is unknown until they are converted. It hardly changes the count.
@@ -64,7 +64,7 @@ def inspect(request: Json) -> Json:
 
 
 def _lies_in_the_machine(error: BaseException) -> bool:
-    lacks_something = any(isinstance(each, ImportError | OSError) for each in with_causes(error))
+    lacks_something = any(isinstance(each, ImportError | OSError) for each in error_chain(error))
     return lacks_something or is_out_of_memory(error)
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.composed import ComposedNetwork
 from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
@@ -178,7 +178,7 @@ def _check_output(network: ComposedNetwork, batch: Tensor, classes: int) -> None
     widths = [each.numel() // len(batch) for each in raw]
     if len(raw) > 1 and max(2, widths[0]) != classes and classes in widths:
         raise InputError(
-            f"The model returns outputs of {some([str(width) for width in widths])} values. The first is "
+            f"The model returns outputs of {quoted([str(width) for width in widths])} values. The first is "
             f"taken as its logits, but another fits the {classes} classes. Return only the logits."
         )
     if widths[:1] == [1] and ((raw[0] >= 0) & (raw[0] <= 1)).all():

@@ -13,15 +13,23 @@ from pathlib import Path
 from typing import Any
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
-from pacsmooth.certifying.protocol import AFTER_VOTING, ESTIMATES
-from pacsmooth.fingerprints.digests import CACHE
-from pacsmooth.fingerprints.syntax import LIBRARY, Definition, File, fingerprint
+from pacsmooth.certifying.protocol import ESTIMATING_METHODS, METHODS_AFTER_VOTING
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
+from pacsmooth.fingerprints.syntax import LIBRARY, Definition, SourceFile, fingerprint
 from pacsmooth.fingerprints.user_code import UserCode, split_reference
 from pacsmooth.nets.loading.forms import OWN_NAMES, form_named
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.settings import stages
-from pacsmooth.settings.choices import CERTIFIERS, HERE, INEQUALITIES, LOSSES, MODELS, OBJECTIVES, Choices
+from pacsmooth.settings.choices import (
+    CERTIFIERS,
+    INEQUALITIES,
+    LOSSES,
+    MODELS,
+    OBJECTIVES,
+    WORKING_FOLDER,
+    Choices,
+)
 from pacsmooth.store.kinds import KINDS, Role
 from pacsmooth.store.stage import AnyStage
 
@@ -30,7 +38,7 @@ from pacsmooth.store.stage import AnyStage
 # Finding one takes tenths of a second. So a workflow leaves them for its jobs and for its next run, under a
 # hash of every byte of the library. `verify` never reads that file.
 
-FINGERPRINTS = CACHE / "fingerprints.json"
+FINGERPRINTS = CACHE_FOLDER / "fingerprints.json"
 
 _found: dict[str, str] = {}
 
@@ -43,9 +51,9 @@ class Library:
         for path in PACKAGE.rglob("[!.]*.py"):
             inner = path.parts[len(PACKAGE.parts) : -1]
             module = ".".join([LIBRARY, *inner, path.stem]).removesuffix(".__init__")
-            self.modules[module] = File(path, path.read_bytes())
+            self.modules[module] = SourceFile(path, path.read_bytes())
         scripts = (BUNDLE / "workflow" / "scripts").glob("[!.]*.py")
-        self.scripts = {path.stem: File(path, path.read_bytes()) for path in scripts}
+        self.scripts = {path.stem: SourceFile(path, path.read_bytes()) for path in scripts}
         files = self.modules | self.scripts
         self._digest = hash_json({name: hashlib.sha256(files[name].content).hexdigest() for name in files})
 
@@ -83,7 +91,7 @@ _READERS = {
     "official": ("pacsmooth.data.official.fetching", "fetch"),
     "source": ("pacsmooth.data.convert", "_convert_source"),
 }
-_COSTS = (*ESTIMATES, "flops")
+_COSTS = (*ESTIMATING_METHODS, "flops")
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ VOTING = Part(
 
 def step_part(kind: str, *roots: Definition) -> Part:
     row = KINDS[kind]
-    optional_methods = (*_COSTS, *AFTER_VOTING) if "trials" in row.roles else _COSTS
+    optional_methods = (*_COSTS, *METHODS_AFTER_VOTING) if "trials" in row.roles else _COSTS
     return Part(f"step {row.script}", ((_SCRIPT, "*"), *roots), optional_methods, script=row.script)
 
 
@@ -131,7 +139,7 @@ def inequality_part(name: str) -> Part:
 
 
 def trials_part(method: str) -> Part:
-    return _chosen("trials", CERTIFIERS, method, optional_methods=(*_COSTS, *AFTER_VOTING))
+    return _chosen("trials", CERTIFIERS, method, optional_methods=(*_COSTS, *METHODS_AFTER_VOTING))
 
 
 def bounds_part(method: str) -> Part:
@@ -150,7 +158,7 @@ class Chooser:
 
 
 def _methods(parents: Sequence[AnyStage]) -> list[str]:
-    return sorted({parent.settings.method for parent in parents if parent.has(stages.TrialSettings)})
+    return sorted({parent.settings.method for parent in parents if parent.is_a(stages.TrialSettings)})
 
 
 CHOOSERS: dict[Role, Chooser] = {
@@ -194,7 +202,7 @@ def revision(kind: str) -> int:
 class Code:
     """The library as it is on disk, and the user's files in `folder`."""
 
-    def __init__(self, folder: Path = HERE) -> None:
+    def __init__(self, folder: Path = WORKING_FOLDER) -> None:
         self.folder = folder
         self.fingerprint = cache(self._fingerprint)
 
@@ -230,8 +238,8 @@ class Code:
         files, roots = {}, part.roots
         if part.reference:
             own = UserCode(part.reference, self.folder)
-            files = own.files | own.files_within_reach
-            roots += tuple((name, "*") for name in own.files_within_reach)
+            files = own.files | own.files_for_hidden_imports
+            roots += tuple((name, "*") for name in own.files_for_hidden_imports)
         if part.script:
             files = {_SCRIPT: self._library.scripts[part.script]}
         followed = {name: file for name, file in self._library.modules.items() if not _is_inert(name)}

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from pacsmooth.planning.published import read_published
 from pacsmooth.planning.study import RUN, Study
-from pacsmooth.runtime.errors import InputError, suggest
-from pacsmooth.runtime.files import Json, decode
+from pacsmooth.runtime.errors import InputError, did_you_mean
+from pacsmooth.runtime.files import Json, decode_text
 from pacsmooth.settings import stages
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.displays import Display, Figure, Look, Table, formulas_in
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.displays import Appearance, Display, Figure, Table, formulas_in
+from pacsmooth.settings.fields import format_setting
 
 RADIUS, ALL = "radius", "all"
 # A run's name and a curve, to where that curve is stored.
@@ -35,7 +35,7 @@ def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> 
         best_of=_best_of(figure, lines, x, figure.panels_by),
         published=_published(study, figure, lines),
         published_file=figure.published,
-        look=Look(**{key: value for key, value in figure if key in Look.model_fields}),
+        look=Appearance(**{key: value for key, value in figure if key in Appearance.model_fields}),
         style_sheet=_style_sheet(figure.style) if figure.style else "",
         baseline=figure.baseline or None,
     )
@@ -86,7 +86,8 @@ def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]
             if lacking := [radius for radius in display.radii if radius not in certified]:
                 raise InputError(
                     f"{lacking[0]:g} is not among the radii of run '{run}': "
-                    f"{', '.join(map(as_text, certified))}. Choose from those, or add it to certify.radii."
+                    f"{', '.join(map(format_setting, certified))}. Choose from those, or add it to "
+                    "certify.radii."
                 )
         named = {(line.base, line.curve, repr(line.swept)): line.seeds for line in lines}
         is_ambiguous = len(named) < len({(line.base, line.curve, line.seeds) for line in lines})
@@ -138,7 +139,7 @@ def _best_of(display: Display, lines: Sequence[stages.Line], *axes: str | None) 
         if key not in (*free, RUN, ALL):
             raise InputError(
                 f"`best_of` takes settings of the `sweep` that are not on `x` or in `panels_by`, and "
-                f"'{key}' is none. {suggest(key, [*free, RUN, ALL])}"
+                f"'{key}' is none. {did_you_mean(key, [*free, RUN, ALL])}"
             )
     if any(line.curve == "pgd" for line in lines):
         raise InputError("`best_of` compares certificates, and the curve pgd has none. Take it out.")
@@ -165,7 +166,7 @@ def _published(
         accuracy = tuple((radius, value) for radius, value in row.accuracy if radius in radii)
         rows.append(row.model_copy(update={"accuracy": accuracy, "acr": row.acr if has_acr else None}))
         if not (accuracy or rows[-1].acr):
-            places = ", ".join([*map(as_text, sorted(radii)), *["acr"] * has_acr])
+            places = ", ".join([*map(format_setting, sorted(radii)), *["acr"] * has_acr])
             raise InputError(f"{display.published}: '{row.name}' needs a value under one of {places}.")
     return tuple(rows)
 
@@ -173,7 +174,7 @@ def _published(
 def _check_swept(key: str, setting: str | None, lines: list[stages.Line]) -> None:
     shared = [each for each in lines[0].swept if all(each in line.swept for line in lines)]
     if setting not in (None, RADIUS, *shared):
-        raise InputError(f"`{key}` must be in the `sweep`. {suggest(str(setting), [*shared, RADIUS])}")
+        raise InputError(f"`{key}` must be in the `sweep`. {did_you_mean(str(setting), [*shared, RADIUS])}")
 
 
 def _check_maths(formula: str) -> None:
@@ -202,7 +203,7 @@ def _split(panel: stages.Axes, key: str) -> list[stages.Axes]:
 def _style_sheet(path: str) -> str:
     """Its text goes into the stage, so that an edit draws the figure again."""
     try:
-        return decode(Path(path).expanduser().read_bytes())
+        return decode_text(Path(path).expanduser().read_bytes())
     except OSError:
         raise InputError(
             f"`style` must be a matplotlib style file, and {path} cannot be read as one."

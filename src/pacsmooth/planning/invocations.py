@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, check_format, decode, read_json, write_json
-from pacsmooth.settings.layers import merge, read_yaml
+from pacsmooth.runtime.files import Json, check_format, decode_text, read_json, write_json
+from pacsmooth.settings.layers import merge_settings, read_yaml
 from pacsmooth.store.studies import CALLS as CALLS
 from pacsmooth.store.studies import CONFIG
 
@@ -51,7 +51,7 @@ class Invocation:
     values: Json
 
     def config(self) -> Json:
-        return reduce(merge, [*(read_yaml(Path(file)) for file in self.files), self.values])
+        return reduce(merge_settings, [*(read_yaml(Path(file)) for file in self.files), self.values])
 
     def __str__(self) -> str:
         given = [
@@ -125,7 +125,7 @@ def _lost_sections(file: str, made: list[Invocation]) -> list[str]:
 
 
 def _text(file: str) -> str:
-    return decode(Path(file).read_bytes())
+    return decode_text(Path(file).read_bytes())
 
 
 def _recorded() -> list[Invocation]:

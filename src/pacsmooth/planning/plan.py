@@ -9,10 +9,10 @@ from typing import TypeVar
 from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.certifying.majority import sequential_method
 from pacsmooth.certifying.sequential import ScheduleSettings
-from pacsmooth.data.fingerprint import fingerprints
+from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.table import AUTO, Roles
-from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.data.tables.table import GROUP_AUTO, ColumnRoles
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.nets.loading.form import Located, existing
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.planning.code import Code
@@ -21,17 +21,17 @@ from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export_plan import plan_export
 from pacsmooth.planning.stager import Stager, sample_for
 from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, shown
-from pacsmooth.runtime.errors import InputError, located, suggest
+from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages
 from pacsmooth.settings.config import Settings, Source
 from pacsmooth.settings.displays import Display
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.fields import format_setting
 from pacsmooth.settings.sections import Budget, Descent, Train
 from pacsmooth.settings.split import Split
 from pacsmooth.settings.stored import explicit
 from pacsmooth.stats.claim import divide_delta
-from pacsmooth.stats.widths import check_patterns
+from pacsmooth.stats.widths import check_layer_patterns
 from pacsmooth.steps.bound import joint_bounds
 from pacsmooth.steps.design import certifier_class, design_trials
 from pacsmooth.store import formats, outputs
@@ -50,7 +50,9 @@ class Plan(Stager):
     def __init__(self, study: Study, code: Code | None = None) -> None:
         super().__init__(code)
         self.study = study
-        self.contents_of_source: Callable[[str, Roles], list[str]] = cache(partial(fingerprints, cache=CACHE))
+        self.contents_of_source: Callable[[str, ColumnRoles], list[str]] = cache(
+            partial(source_fingerprints, cache=CACHE_FOLDER)
+        )
         # Examples to keep out of the sample. Only a command's ledger names any.
         self.spared: tuple[int, ...] = ()
         self.run = cache(self._run)
@@ -74,7 +76,7 @@ class Plan(Stager):
             return self.named("table", target)
         names = [*self.study.config.figures, *self.study.tables, *self.study.runs]
         raise InputError(
-            f"'{target}' is not a target, a figure or a run. {suggest(Path(target).stem, names)}"
+            f"'{target}' is not a target, a figure or a run. {did_you_mean(Path(target).stem, names)}"
         )
 
     def named(self, kind: str, name: str) -> AnyStage:
@@ -107,7 +109,7 @@ class Plan(Stager):
             subject, parents = "run", [self.run(name)]
         else:
             names = [PAPER_REPORT, *figures, *self.study.runs]
-            raise InputError(f"There is no run or figure '{name}' to report on. {suggest(name, names)}")
+            raise InputError(f"There is no run or figure '{name}' to report on. {did_you_mean(name, names)}")
         templates = (BUNDLE / "notebooks" / f"{subject}.ipynb", PACKAGE / "reports" / "report.css")
         fields = {"name": name, "kind": subject, "notebook": hash_json(list(map(hash_file, templates)))}
         return self.stage(name, stages.ReportSettings.model_validate(fields), *parents)
@@ -119,7 +121,7 @@ class Plan(Stager):
         self, kind: str, name: str, known: Mapping[str, C], settings_of: Callable[[Study, str, C, Locate], S]
     ) -> Stage[S]:
         if name not in known:
-            raise InputError(f"There is no {kind} '{name}'. {suggest(name, known)}")
+            raise InputError(f"There is no {kind} '{name}'. {did_you_mean(name, known)}")
         parents: dict[str, AnyStage] = {}
 
         def locate(run: str, curve: str) -> stages.Repeat:
@@ -134,15 +136,15 @@ class Plan(Stager):
                 seed=settings.seed,
             )
 
-        with located(f"{kind} '{name}'"):
+        with locating_errors(f"{kind} '{name}'"):
             own = settings_of(self.study, name, known[name], locate)
-        runs = [Run.of(each) for each in parents.values() if each.has(stages.RunSettings)]
+        runs = [Run.of(each) for each in parents.values() if each.is_a(stages.RunSettings)]
         parents |= {bound.id: bound for bound in joint_bounds(own, runs).values()}
         return self.stage(name, own, *parents.values())
 
     def _run(self, name: str) -> Stage[stages.RunSettings]:
         if (settings := self.study.runs.get(name)) is None:
-            raise InputError(f"There is no run '{name}'. {suggest(name, self.study.runs)}")
+            raise InputError(f"There is no run '{name}'. {did_you_mean(name, self.study.runs)}")
         preset, data = self.study.preset_title(name), self.study.data_title(settings)
         own = stages.RunSettings(run=name, preset=preset, data=data, settings=shown(settings))
         return self.stage(name, own, self._bound(settings))
@@ -215,7 +217,7 @@ class Plan(Stager):
             own = explicit(own, "trials")
         elif subset != "holdout" and isinstance(own, ScheduleSettings):
             own = explicit(own, vote_scale=own.vote_scale or 1)
-        is_as_given = subset == "holdout" and weights.has(stages.GivenPriorSettings)
+        is_as_given = subset == "holdout" and weights.is_a(stages.GivenPriorSettings)
         whole = design_trials(
             stages.TrialSettings,
             own,
@@ -263,7 +265,7 @@ class Plan(Stager):
             train=_train(settings),
             descent=_descent(posterior, settings),
         )
-        name = f"std{as_text(prior.std)}-kl{as_text(posterior.kl_weight)}"
+        name = f"std{format_setting(prior.std)}-kl{format_setting(posterior.kl_weight)}"
         stage = self.stage(name, own, self.prior_of(settings))
         _check_layer_patterns(stage)
         return stage
@@ -288,21 +290,21 @@ class Plan(Stager):
                 _descent(prior, settings, "kind", "share", "std", "layer_std", "fan_in"),
             )
             own = stages.LearnedPriorSettings(**fields, train=train, descent=descent)
-            prefix += f"-sigma{as_text(train.sigma)}-radius{as_text(train.radius)}"
+            prefix += f"-sigma{format_setting(train.sigma)}-radius{format_setting(train.radius)}"
         elif settings.tuning_examples:
             raise InputError("'tuning_examples' come from the prior's share, and a random prior has none.")
         else:
             own = stages.RandomPriorSettings(**fields)
         context = {"start": str(weights)} if weights else None
         wanted = self.stage(prefix, own, self._data(settings, model), context=context)
-        if wanted.has(stages.GivenPriorSettings) and settings.certify.route == "holdout":
+        if wanted.is_a(stages.GivenPriorSettings) and settings.certify.route == "holdout":
             return wanted  # No training rests on it.
         return formats.as_stored(wanted, outputs.STORE, self._contents(settings))
 
     def _contents(self, settings: Settings) -> list[str]:
         """The hashes of a run's source, with today's first. A named set has none."""
         source = None if self.official_name(settings) else self.study.source(settings)
-        return self.contents_of_source(source.path, Roles.of(source)) if source else []
+        return self.contents_of_source(source.path, ColumnRoles.of(source)) if source else []
 
     def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
         """The parts that count as the test part, whatever their names say."""
@@ -313,7 +315,7 @@ class Plan(Stager):
         source = self.study.source(settings)
         if not source or self.official_name(settings):
             return None
-        return source.group or (None if settings.data in CATALOG else AUTO)
+        return source.group or (None if settings.data in CATALOG else GROUP_AUTO)
 
     def official_name(self, settings: Settings) -> str | None:
         return None if self.study.source(settings) else settings.data
@@ -347,7 +349,7 @@ def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
         return
     names = weight_names(posterior, source_size(posterior.data, look=True).shape)
     if names:
-        check_patterns(posterior.settings.layer_std, names)
+        check_layer_patterns(posterior.settings.layer_std, names)
 
 
 def _split(settings: Settings) -> Split:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import decode
+from pacsmooth.runtime.files import decode_text
 from pacsmooth.settings.stages import PublishedRow
 
 EXAMPLE = "name,cite,0,0.5,acr"
@@ -30,7 +30,7 @@ def read_published(path: str) -> tuple[PublishedRow, ...]:
     except OSError:
         raise InputError(f"`published` must be a CSV file, and {path} cannot be read.") from None
     try:
-        lines = _lines(decode(content))
+        lines = _lines(decode_text(content))
         if not lines:
             raise InputError("it has no rows below its titles.")
         names = [line.get("name", "") for line in lines]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from pacsmooth.fingerprints.digests import CACHE, Digests
+from pacsmooth.fingerprints.digests import CACHE_FOLDER, FileHashCache
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.invocations import PLAIN, Invocation, calls
 from pacsmooth.planning.plan import Plan
@@ -15,7 +15,7 @@ from pacsmooth.planning.study import Study, has_own_certifier, shown
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.config import Settings
-from pacsmooth.settings.layers import flat, varying
+from pacsmooth.settings.layers import flatten_settings, varying_keys
 from pacsmooth.settings.stages import ExportSettings, RunSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.formats import TODAYS_RULES
@@ -74,7 +74,7 @@ class Completion:
     """Which stages are still to run. Content alone decides, and never a timestamp."""
 
     def __init__(self) -> None:
-        self.digests = Digests(CACHE / "digests.json")
+        self.digests = FileHashCache(CACHE_FOLDER / "digests.json")
         self.store = Store(outputs.STORE, self.digests)
         self._finished: dict[str, bool] = {}
 
@@ -89,7 +89,7 @@ class Completion:
         return self._finished[stage.id]
 
     def still_to_run(self, targets: list[AnyStage]) -> list[AnyStage]:
-        stages = {stage.id: stage for target in targets for stage in target.line()}.values()
+        stages = {stage.id: stage for target in targets for stage in target.with_ancestors()}.values()
         unfinished = [stage for stage in stages if not self.is_finished(stage)]
         self.digests.save()
         return unfinished
@@ -166,7 +166,9 @@ class Leftovers:
 
 def leftovers(current: Current) -> Leftovers:
     store, plans = current.store, [plan for _, plan in current.plans]
-    reached = {stage.id for plan in plans for target in current.targets(plan) for stage in target.line()}
+    reached = {
+        stage.id for plan in plans for target in current.targets(plan) for stage in target.with_ancestors()
+    }
     for stage in running(store):
         reached |= {stage, *_line(store, stage)}
     reached |= _from_earlier_releases(store, plans)
@@ -207,10 +209,10 @@ def why_outdated(name: str, settings: Json) -> str | None:
     usable = [call for call in calls() if all(Path(file).exists() for file in call.files)]
     if not usable or any(has_own_certifier(call.config()) for call in usable):
         return None
-    now = [flat(shown(study.runs[name])) for _, study in _studies(usable) if name in study.runs]
+    now = [flatten_settings(shown(study.runs[name])) for _, study in _studies(usable) if name in study.runs]
     if not now:
         return f"The config no longer has the run '{name}'."
-    changed = min((varying([each, flat(settings)]) for each in now), key=len)
+    changed = min((varying_keys([each, flatten_settings(settings)]) for each in now), key=len)
     return f"The config now gives '{name}' other settings: {', '.join(changed)}." if changed else None
 
 
@@ -233,7 +235,7 @@ def _studies(made: list[Invocation]) -> list[tuple[Invocation, Study]]:
 
 def _line(store: Store, stage: str) -> set[str]:
     try:
-        return {each.id for each in store.stage(stage).line()}
+        return {each.id for each in store.stage(stage).with_ancestors()}
     except InputError:
         return set()
 

@@ -13,7 +13,7 @@ from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.loading.forms import form_of
 from pacsmooth.planning.conflicts import SCHEDULED, check_settings
 from pacsmooth.planning.sweeps import Variant, combinations, nested, swept_name, typed
-from pacsmooth.runtime.errors import InputError, located, suggest
+from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
 from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS
 from pacsmooth.settings.config import (
@@ -22,11 +22,11 @@ from pacsmooth.settings.config import (
     Settings,
     Shared,
     Source,
-    schema_with,
+    schema_with_certifiers,
 )
 from pacsmooth.settings.displays import Display, Figure, Series, Table
 from pacsmooth.settings.fields import Section
-from pacsmooth.settings.layers import flat, merge, read_shipped_yaml, read_yaml
+from pacsmooth.settings.layers import flatten_settings, merge_settings, read_shipped_yaml, read_yaml
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import CUSTOM
 from pacsmooth.settings.stored import explicit, stored
@@ -39,12 +39,12 @@ from pacsmooth.steps.design import certifier_class
 @cache
 def preset_named(name: str) -> Json:
     preset = read_shipped_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
-    return merge(preset_named(preset["extends"]), preset) if "extends" in preset else preset
+    return merge_settings(preset_named(preset["extends"]), preset) if "extends" in preset else preset
 
 
 def own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
     """`given` are the config's own settings. A part of the tuned recipe gives way to those that it names."""
-    other, keys = preset_named("other"), flat(given).keys()
+    other, keys = preset_named("other"), flatten_settings(given).keys()
     parts = other["tuned"] if is_tuned else []
     return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
 
@@ -65,7 +65,7 @@ class Study:
         # With runs of its own and no figures, a config means those runs.
         self._own_runs = [] if self._has_own_figures else list(values.get("runs") or ())
         if not self._has_own_figures:  # As a module, the workflow is not given its own config.yaml.
-            values = merge(read_yaml(BUNDLE / "config.yaml"), values)
+            values = merge_settings(read_yaml(BUNDLE / "config.yaml"), values)
         self._schema = config_schema(*_methods_in(values))
         self.config = validate(self._schema.config, values)
         self.runs: dict[str, Settings] = {}
@@ -125,7 +125,7 @@ class Study:
 
     def variants(self, display: Display, series: Series) -> list[Variant]:
         if series.run not in self._origins:
-            raise InputError(f"there is no run '{series.run}'. {suggest(series.run, self.runs)}")
+            raise InputError(f"there is no run '{series.run}'. {did_you_mean(series.run, self.runs)}")
         base, fixed = self._origins[series.run]
         fixed = fixed | series.settings
         free = {key: values for key, values in display.sweep.items() if key not in fixed}
@@ -157,7 +157,7 @@ class Study:
     def signature(self, name: str) -> str:
         """Of a run's name and its settings, less those that a faithful reproduction may change."""
         free = {"seed": 0, "split_seed": 0, "certify": {"shards": None}, "attack": {"smoothed": False}}
-        return hash_json([name.partition("-seed-")[0], merge(shown(self.runs[name]), free)])[:10]
+        return hash_json([name.partition("-seed-")[0], merge_settings(shown(self.runs[name]), free)])[:10]
 
     def data_title(self, settings: Settings) -> str:
         source, official = self.source(settings), CATALOG.get(settings.data)
@@ -173,7 +173,7 @@ class Study:
         if table.figure is None:
             return table
         if (figure := self.config.figures.get(table.figure)) is None:
-            nearest = suggest(table.figure, self.config.figures)
+            nearest = did_you_mean(table.figure, self.config.figures)
             raise InputError(f"In table '{name}': there is no figure '{table.figure}'. {nearest}")
         runs = tuple(each.model_copy(update={"curves": None}) for p in figure.all_panels for each in p.runs)
         taken = {"runs": runs, "sweep": figure.sweep, "radii": figure.radii, "labels": figure.labels}
@@ -187,17 +187,17 @@ class Study:
         listed = []
         for where, display in displays.items():
             own = [series for panel in display.all_panels for series in panel.runs]
-            with located(where):
+            with locating_errors(where):
                 self._check_size(display, own)
             listed += [(where, display, series) for series in own]
         # A series may name a run that a later sweep makes.
         recipes = {where: set[str]() for where in displays}
         for where, display, series in sorted(listed, key=lambda each: each[2].run not in self._origins):
-            with located(where):
+            with locating_errors(where):
                 names = [variant.names[0] for variant in self.variants(display, series)]
             recipes[where] |= {self._recipes[name] for name in names if name in self._recipes}
         for where, display, series in listed:  # A baseline may be a run that nothing else names.
-            with located(where):
+            with locating_errors(where):
                 for variant in self.variants(display, series):
                     self.baseline(display, variant)
         for where in (where for where in recipes if len(recipes[where]) > 1):
@@ -220,13 +220,13 @@ class Study:
     def _add(self, base: str, *changes: tuple[str, Any]) -> Variant:
         """Register a run and its repeats. The bare name stands for the first seed."""
         swept = dict(changes)
-        name, overrides = swept_name(base, swept), merge(self._overrides(base), nested(swept))
+        name, overrides = swept_name(base, swept), merge_settings(self._overrides(base), nested(swept))
         seeds = overrides.pop("seeds", ())
         if len(seeds) > MOST_RUNS_IN_A_FIGURE:
             raise InputError(f"Run '{name}' has {len(seeds):,} seeds; the limit is {MOST_RUNS_IN_A_FIGURE}.")
         repeats = {f"{name}-seed-{seed}": {"seed": seed} for seed in seeds if "seed" not in swept}
         for each, seeded in {name: next(iter(repeats.values()), {}), **repeats}.items():
-            settings = self._resolve(each, self._ancestry(base), merge(overrides, seeded))
+            settings = self._resolve(each, self._ancestry(base), merge_settings(overrides, seeded))
             if self.runs.setdefault(each, settings) != settings:
                 raise InputError(f"Two different runs would be called '{each}'. Rename the one in `runs`.")
             self._origins.setdefault(each, (base, swept if each == name else swept | seeded))
@@ -238,7 +238,7 @@ class Study:
         while base := self.config.runs[line[0]].base:
             if base not in self.config.runs:
                 raise InputError(
-                    f"Run '{line[0]}' has the unknown base '{base}'. {suggest(base, self.config.runs)}"
+                    f"Run '{line[0]}' has the unknown base '{base}'. {did_you_mean(base, self.config.runs)}"
                 )
             if base in line:
                 raise InputError(f"Run '{name}' is, through `base`, its own base. Break the circle.")
@@ -248,7 +248,7 @@ class Study:
     def _overrides(self, name: str) -> Json:
         line = self._ancestry(name)
         given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in line)
-        return reduce(merge, given, {"data": line[0]})
+        return reduce(merge_settings, given, {"data": line[0]})
 
     def _resolve(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
         where = f"In run '{name}': "
@@ -256,9 +256,9 @@ class Study:
         preset = preset_named(overrides.get("preset", self.config.preset))
         data = overrides["data"]
         if data not in (known := [*CATALOG, *self.config.sources]):
-            nearest = suggest(str(data), known)
+            nearest = did_you_mean(str(data), known)
             raise InputError(f"{where}there are no data '{data}'. Set `data`, or add to `sources`. {nearest}")
-        given = merge(top_level, overrides)
+        given = merge_settings(top_level, overrides)
         if data in preset["data"]:
             layers = [preset.get("all", {}), preset["data"][data]]
         else:
@@ -268,15 +268,15 @@ class Study:
             if given.get("checkpoint") and "model" not in given:
                 layers.append(_network_of(given["checkpoint"]))
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
-        values = reduce(merge, [*layers, top_level, overrides])
+        values = reduce(merge_settings, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
         if data in preset["data"] and values.get("certify", {}).get("method", "algorithm1") == "algorithm1":
-            values = merge(preset.get("algorithm1", {}), values)
+            values = merge_settings(preset.get("algorithm1", {}), values)
         if overrides.get("train", {}).get("loss") in LOSSES:  # A baseline beside the user's own loss.
             values["train"] = values["train"] | {"loss_settings": {}}
         settings = validate(self._schema.settings, _routed(values, given), where)
-        with located(f"run '{name}'"):
+        with locating_errors(f"run '{name}'"):
             certifier_settings(settings.certify, settings.certify.method)
             check_settings(settings)
         return settings
@@ -285,7 +285,9 @@ class Study:
 def config_schema(*methods: str) -> Schema:
     """The config's models, with the settings of the built-in certifiers and of these."""
     models = list(dict.fromkeys(certifier_class(method).Settings for method in (*CERTIFIERS, *methods)))
-    return schema_with(*(a for a in models if not any(b is not a and issubclass(b, a) for b in models)))
+    return schema_with_certifiers(
+        *(a for a in models if not any(b is not a and issubclass(b, a) for b in models))
+    )
 
 
 def has_own_certifier(values: Json) -> bool:
@@ -324,9 +326,9 @@ def _learns_from_scratch(given: Json) -> bool:
 
 def _network_of(checkpoint: str) -> Json:
     """The setting for the built-in network that a file of our own weights names, if it names one."""
-    from pacsmooth.runtime.arrays import own_metadata  # Planning needs NumPy for nothing else.
+    from pacsmooth.runtime.arrays import read_metadata  # Planning needs NumPy for nothing else.
 
-    model = own_metadata(Path(checkpoint).expanduser()).get("model")
+    model = read_metadata(Path(checkpoint).expanduser()).get("model")
     return {"model": model} if model in MODELS else {}
 
 

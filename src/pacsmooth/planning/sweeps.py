@@ -10,8 +10,8 @@ from typing import Any
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.config import NAME_PATTERN, Run
-from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.fields import format_setting
+from pacsmooth.settings.layers import merge_settings
 from pacsmooth.settings.validation import validate
 
 
@@ -32,7 +32,7 @@ def nested(swept: Json) -> Json:
     nests = (
         reduce(lambda inner, part: {part: inner}, _path(key)[::-1], value) for key, value in swept.items()
     )
-    return reduce(merge, nests, {})
+    return reduce(merge_settings, nests, {})
 
 
 def typed(model: type[Run], swept: Json) -> Json:
@@ -46,7 +46,7 @@ def typed(model: type[Run], swept: Json) -> Json:
 
 
 def swept_name(base: str, swept: Json) -> str:
-    parts = [f"{key.replace('.', '_')}-{as_text(value)}" for key, value in swept.items()]
+    parts = [f"{key.replace('.', '_')}-{format_setting(value)}" for key, value in swept.items()]
     name = re.sub(r"[^\w.+-]", "_", "-".join([base, *parts]))
     return name if re.fullmatch(NAME_PATTERN, name) else f"{name[:110]}-{hash_json(name)[:12]}"
 

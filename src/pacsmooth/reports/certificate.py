@@ -18,7 +18,7 @@ from pacsmooth.certifying.certificate import (
 from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, loss, page, paragraphs, table
 from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED
-from pacsmooth.settings.layers import flat
+from pacsmooth.settings.layers import flatten_settings
 
 # A chart of bounds and estimates as SVG. Unlike a rendered picture, it is the same text on every machine.
 
@@ -110,7 +110,7 @@ def provenance(certificate: Certificate) -> Block:
     # Beside the stages, `file` is the hash of a model that came trained.
     by_stage = {stage: hashes for stage, hashes in origin["hashes"].items() if stage != "file"}
     files = [(stage, *file) for stage, hashes in by_stage.items() for file in hashes.items()]
-    settings = flat(certificate.settings)
+    settings = flatten_settings(certificate.settings)
     hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
     return (
         facts(about)

@@ -13,7 +13,7 @@ from pacsmooth.reports.certificate import curves_csv, report_page, subject_name
 from pacsmooth.runs.folder import run_certificate, write_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import check_format, hash_file, read_json, write_bytes, write_json
-from pacsmooth.runtime.garbage import without_collecting
+from pacsmooth.runtime.garbage import gc_paused
 from pacsmooth.store.outputs import CERTIFICATE, CONTENTS, LEFT_OUT, REPORT, SERVER
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
@@ -109,7 +109,7 @@ def _derived(store: Store, run: Run, certificate: Certificate, file: Path, curve
     return found
 
 
-@without_collecting()
+@gc_paused()
 def _pictures(certificate: Certificate, file: Path) -> dict[Path, bytes]:
     from pacsmooth.figures.style import save_figure
     from pacsmooth.reports.charts import draw_risk

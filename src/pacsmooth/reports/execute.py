@@ -13,7 +13,7 @@ from nbformat import NotebookNode
 from traitlets.config import Config
 
 from pacsmooth.reports.blocks import page
-from pacsmooth.runtime.errors import InputError, Missing
+from pacsmooth.runtime.errors import InputError, MissingFile
 
 # A socket's whole path must fit in about 100 bytes.
 LONGEST_TEMPORARY_FOLDER = 60
@@ -47,7 +47,7 @@ def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
                 config=Config({"KernelManager": sockets}),
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename in (InputError.__name__, Missing.__name__):
+            if error.ename in (InputError.__name__, MissingFile.__name__):
                 raise InputError(error.evalue) from None
             raise
     notebook.metadata.papermill.input_path = template.name

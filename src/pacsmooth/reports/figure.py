@@ -18,7 +18,7 @@ from pacsmooth.reports.run import Report, show_kl
 from pacsmooth.reports.verdicts import Attacked, Result
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.fields import format_setting
 from pacsmooth.settings.stages import CUSTOM, FigureSettings
 from pacsmooth.steps.counts import attack_errors
 from pacsmooth.store.artifacts import diverged as has_diverged
@@ -68,7 +68,7 @@ class FigureReport(Report[FigureSettings]):
         along = word_for(x or "radius", self.stage.settings.labels)
         for number, title in enumerate(panel_titles(self.stage.settings, self.points), 1):
             points = self.points[self.points["panel"] == number]
-            points = points.assign(position=points[x or "radius"].map(as_text))
+            points = points.assign(position=points[x or "radius"].map(format_setting))
             shown += heading(title, 3) if title else Block()
             if points["series"].nunique() == 1:
                 shown += _along(along, points, points["curve"].map(self._title))
@@ -132,7 +132,7 @@ def _cell(points: pd.DataFrame) -> str:
     if "baseline" in points:
         return f"{first['value']:z.4f} ({first['low']:z.4f} to {first['high']:z.4f})"
     if first["curve"] not in CURVES:
-        return as_text(values[0])
+        return format_setting(values[0])
     mean, low, high = (printed(each, first["curve"], 4) for each in (values, [min(values)], [max(values)]))
     text = f"{mean} ({low} to {high})" if len(values) > 1 else mean
     return text if pd.isna(first.get("winner")) else f"{text}, won by {first['winner']}"

@@ -5,7 +5,7 @@ from pathlib import Path
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.reports.run import RunReport
 from pacsmooth.runs.folder import open_run
-from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.runtime.errors import InputError, did_you_mean
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import find_study
@@ -26,6 +26,6 @@ def report(name: str, study: str | Path = ".") -> RunReport | FigureReport:
     figures = {each.name: each.stage for each in outputs.receipts(store) if each.kind == "figure"}
     if name not in figures:
         known = [*runs, *figures]
-        cure = suggest(name, known) if known else "Run the workflow first."
+        cure = did_you_mean(name, known) if known else "Run the workflow first."
         raise InputError(f"There is no finished run or figure '{name}' in {folder}. {cure}")
     return FigureReport(store, store.stage(figures[name]))

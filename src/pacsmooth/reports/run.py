@@ -207,7 +207,7 @@ class RunReport(Report[RunSettings]):
         ratio = f", {most / spent:,.0f} times as many" if 0 < 2 * spent <= most else ""
         steps: dict[str, list[Json]] = {}
         for stage in self.run.steps:
-            step = TRIALS[stage.settings.subset] if stage.has(TrialSettings) else stage.row.title
+            step = TRIALS[stage.settings.subset] if stage.is_a(TrialSettings) else stage.kind_info.title
             steps.setdefault(step, []).append(self.store.record(stage))
         rows = [
             (step, len(records), f"{sum(record['seconds'] for record in records):,.1f}")

@@ -17,7 +17,7 @@ from pacsmooth.runs.estimates import (
     proportion,
 )
 from pacsmooth.runtime.files import Json, hash_json
-from pacsmooth.settings.fields import as_text
+from pacsmooth.settings.fields import format_setting
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
 Curve = Literal["bound", "empirical", "test", "gap", "pgd"]
@@ -80,7 +80,7 @@ class FigureRun:
         return replace(self, curve=curve)
 
     def __str__(self) -> str:
-        return ", ".join(f"{key} {as_text(value)}" for key, value in self.settings.items())
+        return ", ".join(f"{key} {format_setting(value)}" for key, value in self.settings.items())
 
     def seeds(self, figures: Figures) -> list[Result]:
         if self.figure not in figures:

@@ -18,9 +18,9 @@ from pacsmooth.runs.folder import copy_stages, link
 from pacsmooth.runs.trust import code_folders
 from pacsmooth.runs.verify import departure
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, check_format, hash_file, new_file, read_json, write_json
+from pacsmooth.runtime.files import Json, check_format, create_new_file, hash_file, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
-from pacsmooth.settings.choices import HERE
+from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings
 from pacsmooth.steps.bound import compute_certificate, joint_bounds
 from pacsmooth.store import artifacts, outputs
@@ -63,7 +63,10 @@ def write_archive(out: Path, write_run: WriteRun) -> Json:
         manifest = {"format": FORMAT, "versions": versions(), "commits": commits()}
         manifest |= {"outputs": [stage.id for stage in named], "files": files}
         write_json(top / MANIFEST, manifest)
-        with new_file(out) as file, tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
+        with (
+            create_new_file(out) as file,
+            tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive,
+        ):
             archive.add(top, out.name.removesuffix(SUFFIX), filter=_anonymous)
     return manifest
 
@@ -84,9 +87,9 @@ def check_files(folder: Path) -> Json:
 
 def check_listing(folder: Path, named: list[AnyStage]) -> None:
     """No result may lie in the archive, or behind one of its figures, without being checked."""
-    if (folder / outputs.CERTIFICATE).exists() or not any(stage.has(RunSettings) for stage in named):
+    if (folder / outputs.CERTIFICATE).exists() or not any(stage.is_a(RunSettings) for stage in named):
         raise InputError(f"{folder / MANIFEST} is not that of an archive of runs. Remove it.")
-    for display in (stage for stage in named if stage.has(DisplaySettings)):
+    for display in (stage for stage in named if stage.is_a(DisplaySettings)):
         _check_shows_own_runs(display)
     listed = {folder / path for stage in named for path in outputs.paths(stage)}
     patterns = (pattern.format(name="*") for own in outputs.PATTERNS.values() for pattern in own)
@@ -106,7 +109,7 @@ def check_joint_bounds(
 
     `named` are the archive's outputs. `folder` is the run's, from which a user's own code is looked for.
     """
-    displays = [stage for stage in named if stage.has(DisplaySettings)]
+    displays = [stage for stage in named if stage.is_a(DisplaySettings)]
     shown = (joint_bounds(each.settings, runs_of(each)).get(run.stage.id) for each in displays)
     for bound in {bound.id: bound for bound in shown if bound}.values():
         joint, stored = certification_of(bound), Certificate.read(path := store.file(bound, artifacts.BOUNDS))
@@ -119,10 +122,10 @@ def check_joint_bounds(
 
 def _check_shows_own_runs(display: Stage[DisplaySettings]) -> None:
     """Raise InputError unless each curve of a figure or a table comes from the run that labels it."""
-    ancestors = {stage.id: stage for stage in display.line()}
+    ancestors = {stage.id: stage for stage in display.with_ancestors()}
     for repeat in display.settings.repeats:
         for stage in map(ancestors.get, repeat.stages):
-            if stage is None or not (stage.has(AttackSettings) or outputs.name_of(stage) == repeat.run):
+            if stage is None or not (stage.is_a(AttackSettings) or outputs.name_of(stage) == repeat.run):
                 raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
 
 
@@ -147,10 +150,10 @@ def _named_outputs(current: Current) -> list[AnyStage]:
 
 
 def _add_results(current: Current, named: list[AnyStage], top: Path, write_run: WriteRun) -> None:
-    stages = {stage.id: stage for each in named for stage in each.line()}
+    stages = {stage.id: stage for each in named for stage in each.with_ancestors()}
     copy_stages(current.store, list(stages.values()), top / outputs.STORE)
     for stage in named:
-        if stage.has(RunSettings):
+        if stage.is_a(RunSettings):
             write_run(current.store, Run.of(stage), top / outputs.paths(stage)[0])
         for path in outputs.paths(stage):
             if not (top / path).exists():
@@ -177,16 +180,16 @@ def _add_sources(current: Current, named: list[AnyStage], top: Path) -> None:
 
 
 def _own_code(named: list[AnyStage]) -> Iterator[Path]:
-    stages = {stage.id: stage for each in named for stage in each.line()}.values()
+    stages = {stage.id: stage for each in named for stage in each.with_ancestors()}.values()
     references = {part.reference for stage in stages for part in parts_of_stage(stage)}
     references |= {stage.settings.model for stage in stages if stage.stored.get("source")}
     for reference in filter(None, references):
-        yield from UserCode(reference, HERE).own_files()
+        yield from UserCode(reference, WORKING_FOLDER).own_files()
 
 
 def _display_files(named: list[AnyStage]) -> list[Path]:
-    styles = [stage.settings.look.style for stage in named if stage.has(FigureSettings)]
-    published = [stage.settings.published_file for stage in named if stage.has(DisplaySettings)]
+    styles = [stage.settings.look.style for stage in named if stage.is_a(FigureSettings)]
+    published = [stage.settings.published_file for stage in named if stage.is_a(DisplaySettings)]
     return [Path(path) for path in (*styles, *published) if path]
 
 

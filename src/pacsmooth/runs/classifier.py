@@ -16,8 +16,8 @@ from pacsmooth.api.examples import on_host
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.data.dataset import Array, Preprocessing
-from pacsmooth.data.images.in_memory import as_images, prepare, read_unlabelled
-from pacsmooth.data.images.original import Original
+from pacsmooth.data.images.in_memory import as_images, prepare_image, read_unlabelled
+from pacsmooth.data.images.original import OriginalImage
 from pacsmooth.data.images.pixels import quantise
 from pacsmooth.nets.devices import device_name
 from pacsmooth.nets.modules import device_for
@@ -31,7 +31,7 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
-from pacsmooth.stats.lead import Lead
+from pacsmooth.stats.lead import LeadCounter
 from pacsmooth.steps.counts import MIXED
 from pacsmooth.steps.networks import read_model
 from pacsmooth.store import artifacts
@@ -141,10 +141,10 @@ class Classifier:
         positions = np.arange(len(streams))
         labels = voter.count(positions, SELECTION_VOTES).argmax(1).tolist()
         for label, coins, counts in zip(labels, streams, voter.count(positions, options.votes), strict=True):
-            lower = clopper_pearson_lower(Lead(label, coins).add(counts), options.votes, options.alpha)
+            lower = clopper_pearson_lower(LeadCounter(label, coins).add(counts), options.votes, options.alpha)
             yield (label, self.sigma * float(ndtri(lower))) if lower > 0.5 else (None, 0.0)
 
-    def _read(self, images: Any) -> tuple[list[str], Array, list[Original]]:
+    def _read(self, images: Any) -> tuple[list[str], Array, list[OriginalImage]]:
         files = [images] if isinstance(images, str | os.PathLike) else images
         if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
             return read_unlabelled([Path(file) for file in files], self.preprocessing)
@@ -152,9 +152,9 @@ class Classifier:
         names = [str(index) for index in range(len(given))]
         # Those that already fit are not even rounded.
         if given.shape[1:] == self.preprocessing.shape:
-            return names, given, [Original(self.preprocessing.shape)] * len(given)
-        pixels = [prepare(f"images[{i}]", quantise(x), self.preprocessing) for i, x in enumerate(given)]
-        return names, np.stack(pixels), [Original.of(image) for image in given]
+            return names, given, [OriginalImage(self.preprocessing.shape)] * len(given)
+        pixels = [prepare_image(f"images[{i}]", quantise(x), self.preprocessing) for i, x in enumerate(given)]
+        return names, np.stack(pixels), [OriginalImage.of(image) for image in given]
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:

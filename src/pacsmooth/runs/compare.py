@@ -8,8 +8,8 @@ from pacsmooth.certifying.wording import percent
 from pacsmooth.runs.estimates import are_paired, difference, level
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.fields import as_text
-from pacsmooth.settings.layers import flat, varying
+from pacsmooth.settings.fields import format_setting
+from pacsmooth.settings.layers import flatten_settings, varying_keys
 from pacsmooth.stats.intervals import round_up
 
 INTERVALS = (
@@ -33,19 +33,20 @@ class Side:
 
     def about(self) -> Json:
         first, settings = self.seeds[0], [each.settings for each in self.seeds]
-        if mixed := [key for key in varying(list(map(flat, settings))) if key != "seed"]:
+        if mixed := [key for key in varying_keys(list(map(flatten_settings, settings))) if key != "seed"]:
             raise InputError(f"The seeds of {self.name} differ in {mixed[0]}. Run them under one config.")
-        about = {"run": self.name, **flat(settings[0])}
-        about["seed"] = " ".join(as_text(each.get("seed")) for each in settings)
+        about = {"run": self.name, **flatten_settings(settings[0])}
+        about["seed"] = " ".join(format_setting(each.get("seed")) for each in settings)
         about |= {"kind": first.kind, "confidence": percent(first.confidence), "n": first.n}
         return about | {"images": first.data or None}
 
 
 def setting_rows(sides: list[Side]) -> list[list[str]]:
     listed = [side.about() for side in sides]
-    keys = ["run", *(key for key in varying(listed) if key != "run")]
+    keys = ["run", *(key for key in varying_keys(listed) if key != "run")]
     rows = [
-        [key, *("unset" if each.get(key) is None else as_text(each[key]) for each in listed)] for key in keys
+        [key, *("unset" if each.get(key) is None else format_setting(each[key]) for each in listed)]
+        for key in keys
     ]
     return [["", *_letters(sides)], *rows]
 

@@ -13,7 +13,7 @@ from pacsmooth.certifying.counts import losses_at
 from pacsmooth.certifying.records import Outcomes
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.curves import CURVES, independent_trials
-from pacsmooth.stats.inequalities import KL, Inequality, built_in
+from pacsmooth.stats.inequalities import KL_INEQUALITY, Inequality, built_in_inequality
 from pacsmooth.stats.intervals import clopper_pearson_lower, clopper_pearson_upper
 
 # The chance left out at each end of a 95% interval.
@@ -92,8 +92,8 @@ def _built_in_like(certificate: Certificate) -> Inequality:
     """The certificate's inequality. A user's own is not run, and is taken to grow as `kl` does."""
     stated = certificate.inequality
     if not (stated and stated.constants):
-        return KL
-    return built_in(stated.name, stated.constants[0] if len(stated.constants) == 1 else None)
+        return KL_INEQUALITY
+    return built_in_inequality(stated.name, stated.constants[0] if len(stated.constants) == 1 else None)
 
 
 def mean_over_radii(estimates: Sequence[Estimate]) -> Estimate:

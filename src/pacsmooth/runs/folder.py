@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.data.dataset import DESCRIPTION
+from pacsmooth.data.dataset import DESCRIPTION_FILE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic
+from pacsmooth.runtime.files import Json, atomic_path
 from pacsmooth.settings.stages import (
     DataSettings,
     ExportSettings,
@@ -54,7 +54,7 @@ def run_certificate(store: Store, run: Run) -> Certificate:
 
 def write_folder(store: Store, run: Run, folder: Path, file: Path) -> None:
     """Write a run's certificate to `file`, and make `folder` a store of the run's stages and of no others."""
-    certificate, stages = run_certificate(store, run), run.stage.line()
+    certificate, stages = run_certificate(store, run), run.stage.with_ancestors()
     copy_stages(store, stages, folder)
     current = {folder / stage.id for stage in stages}
     for settings in [file for kind in KINDS for file in folder.glob(f"{kind}/*/{SETTINGS}")]:
@@ -72,7 +72,7 @@ def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
         if outputs.is_named(stage):
             continue
         # The images stay behind: a run's folder is made to be passed on.
-        files = [store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage)
+        files = [store.file(stage, DESCRIPTION_FILE)] if stage.is_a(DataSettings) else store.files(stage)
         for file in (*files, store.folder(stage) / RECORD):
             link(file, copies.folder(stage) / file.name)
 
@@ -112,7 +112,7 @@ def link(file: Path, copy: Path) -> None:
     with suppress(OSError):
         if copy.samefile(file):
             return
-    with atomic(copy) as scratch:
+    with atomic_path(copy) as scratch:
         try:
             os.link(file, scratch)
         except OSError:

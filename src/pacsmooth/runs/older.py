@@ -12,7 +12,7 @@ from pacsmooth.certifying.premises import Finding, stated_premise
 from pacsmooth.certifying.records import ESTABLISHED, NOT_CHECKED, ON_WORD, Note
 from pacsmooth.certifying.wording import sentence
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.table import AUTO
+from pacsmooth.data.tables.table import GROUP_AUTO
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.planning.stager import Stager
@@ -21,7 +21,7 @@ from pacsmooth.runs.images import Access, reading_of, ready_for_trials, source_o
 from pacsmooth.runs.trust import code_folders, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.choices import HERE
+from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.stages import Recheck, SampleSettings
 from pacsmooth.steps.bound import CodeFolders, compute_certificate
 from pacsmooth.steps.older_data import was_enlarged
@@ -96,7 +96,7 @@ def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSetting
         label = reading_of(store, run, roles.label).label
         recheck = Recheck(label=label, split=roles.split, ignore=roles.ignore)
         settings = settings.model_copy(
-            update={"group": roles.group or settings.group or AUTO, "recheck": recheck}
+            update={"group": roles.group or settings.group or GROUP_AUTO, "recheck": recheck}
         )
     elif ignored_record:
         settings = settings.model_copy(update={"recheck": Recheck()})
@@ -162,7 +162,7 @@ def _certificate_on_sample(
     found = code_folders(store, run, access.trust)
     code = CodeFolders(found.certifier.absolute(), found.inequality.absolute())
     model_code, stager, shards = model_folder(store, run, access.trust), Stager(), []
-    with chdir(code.certifier if model_code == HERE else model_code):
+    with chdir(code.certifier if model_code == WORKING_FOLDER else model_code):
         for old in run.all_trials:
             new = stager.stage(old.prefix, artifacts.trial_settings(store, old), old.weights, sample)
             examples = (

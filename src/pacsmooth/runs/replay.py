@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from pacsmooth.certifying.protocol import Certifier
-from pacsmooth.certifying.trials import ballot
+from pacsmooth.certifying.trials import make_ballot
 from pacsmooth.certifying.voting.engines import TORCH
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Dataset, Examples
-from pacsmooth.data.groups.groups import GROUPS, Groups
-from pacsmooth.data.images.chunks import select
+from pacsmooth.data.groups.groups import GROUPS_FILE, Groups
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.nets.devices import CPU, choose_device, device_name, precision_on
 from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
 from pacsmooth.runtime.errors import InputError
@@ -62,7 +62,9 @@ def replay(store: Store, run: Run, images: Path, count: int, trust: Collection[s
             )
             for examples, read_rows in readings:
                 rows = {shard: read_rows(shard) for shard in places}
-                replayed += _replay_some(trials, places, rows, select(data, examples), count, model_code)
+                replayed += _replay_some(
+                    trials, places, rows, select_examples(data, examples), count, model_code
+                )
             left_out += _described(store, [shard for shard in shards if shard not in places])
         elif any((trials.rows(shard)[:, 2:] >= 0).any() for shard in shards):
             raise InputError(f"{store.folder(shards[0])} holds votes of a network that diverged.")
@@ -103,7 +105,7 @@ def _check_membership(store: Store, run: Run, images: Path, data: Dataset) -> No
     if not sample:
         return
     stored = samples.membership(store, sample)
-    ids = Groups.read(images / GROUPS).ids if run.data.settings.by_evidence else stored["ids"]
+    ids = Groups.read(images / GROUPS_FILE).ids if run.data.settings.by_evidence else stored["ids"]
     if not (np.array_equal(stored["ids"], ids) and np.array_equal(stored["labels"], data.labels)):
         raise InputError(f"The groups or labels in {store.folder(sample)} are not those of the images.")
 
@@ -148,7 +150,7 @@ def _replay_some(
             )
         for row in rows[np.isin(rows[:, 0], picked)]:
             (trial, example), stored = row[:2].tolist(), row[2:]
-            voter.open([ballot(certifier, trial, example, shard.stream)])
+            voter.open([make_ballot(certifier, trial, example, shard.stream)])
             new = certifier.replay(trial, stored, examples.labels[example], voter.count)
             if not _agree(certifier, trial, stored, new, precision):
                 raise InputError(

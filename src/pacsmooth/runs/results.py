@@ -13,7 +13,7 @@ from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.config import Shared
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.layers import flat, varying
+from pacsmooth.settings.layers import flatten_settings, varying_keys
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import DataSettings
 from pacsmooth.settings.stored import earlier_values
@@ -41,8 +41,8 @@ def results(study: str | Path = ".") -> pd.DataFrame:
 
 
 def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
-    settings = [flat(run.labels.settings) for run in runs]
-    keys, rows = varying(settings), []
+    settings = [flatten_settings(run.labels.settings) for run in runs]
+    keys, rows = varying_keys(settings), []
     for run, own in zip(runs, settings, strict=True):
         certificate = run_certificate(store, run).to_json()
         # An earlier release left such cells empty, and its archives must still verify.
@@ -59,7 +59,7 @@ def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
 def facts_of(store: Store, run: Run) -> Json:
     """`seconds` are those of all its jobs but the data's, also where other runs share them."""
     certificate = run_certificate(store, run)
-    seconds = sum(store.record(stage)["seconds"] for stage in run.steps if not stage.has(DataSettings))
+    seconds = sum(store.record(stage)["seconds"] for stage in run.steps if not stage.is_a(DataSettings))
     return {
         "kind": certificate.kind,
         "confidence": certificate.confidence,
@@ -74,7 +74,7 @@ def facts_of(store: Store, run: Run) -> Json:
 @cache
 def _left_out() -> Json:
     """The value of each setting that a run does not list."""
-    return flat(Shared(certify=Certify(**earlier_values(Certify))).model_dump(mode="json"))
+    return flatten_settings(Shared(certify=Certify(**earlier_values(Certify))).model_dump(mode="json"))
 
 
 def _cell(value: object) -> object:

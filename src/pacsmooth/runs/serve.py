@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from pacsmooth.data.images.pixels import Array, Pixels, decode, with_shape, with_white
+from pacsmooth.data.images.pixels import Array, Pixels, decode_image, with_shape, with_white
 from pacsmooth.data.limits import MAX_IMAGE_FILE_BYTES, check_bytes
 from pacsmooth.runtime.errors import InputError
 
@@ -37,7 +37,7 @@ def classify(file: str | os.PathLike[str] | bytes) -> str:
 def _prepared(file: str | os.PathLike[str] | bytes) -> Pixels:
     """The pixels that the certificate's trials would have had for this file."""
     name, content = _read(file)
-    image, wanted = decode(name, content), _metadata("preprocessing")
+    image, wanted = decode_image(name, content), _metadata("preprocessing")
     white = wanted.get("white") or (255 if image.max() <= 255 else 65535)
     shape = wanted["channels"], wanted["height"], wanted["width"]
     return with_shape(name, with_white(name, image, white), shape, wanted["resize"])

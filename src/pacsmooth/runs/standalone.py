@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from pacsmooth.certifying.budget import estimate_cost, estimate_losses
-from pacsmooth.certifying.sequential import Scheduled, spared_for_pilot
+from pacsmooth.certifying.budget import estimate_losses, estimate_speed_and_passes
+from pacsmooth.certifying.sequential import ScheduledCertifier, pilot_group_count
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
-from pacsmooth.data.fingerprint import fingerprints
+from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.sample import first_of_each_group, sample_of
-from pacsmooth.data.split import split_of
+from pacsmooth.data.sample import first_of_each_group, select_sample
+from pacsmooth.data.split import split_by_group
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.modules import device_for
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runs.tries import spare, spared_examples
-from pacsmooth.runtime.console import columns, duration
+from pacsmooth.runtime.console import format_columns, format_duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.config import Settings
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 from pacsmooth.settings.stages import PriorSettings, RunSettings, SampleSettings
 from pacsmooth.stats.conversions import l2_radii
 from pacsmooth.steps.counts import stored_certifier
@@ -75,7 +75,7 @@ class Standalone:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.fingerprints, self.code = cache(fingerprints), Code()
+        self.fingerprints, self.code = cache(source_fingerprints), Code()
 
     def prepare(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> Run:
         """Build the data, prior and sample, settle the settings that depend on them, and plan the run.
@@ -96,7 +96,7 @@ class Standalone:
         has_budget = certify.get("minutes") or certify.get("passes")
         if (len(sigmas) > 1 or has_budget) and not self.settings["spared_examples"]:
             n = _count_groups(store, prior)
-            usual = min(MOST_SPARED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else spared_for_pilot(n)
+            usual = min(MOST_SPARED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else pilot_group_count(n)
             self.settings["spared_examples"] = usual
         sample = self._build_sample(store)
         self.spared = spared_examples(store, sample, ledger)
@@ -113,7 +113,11 @@ class Standalone:
     def _planner(self) -> "_Plan":
         """Return a planner for a config whose one run has the command's settings as they now stand."""
         fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
-        config = {"sources": {NAME: self.source}, "runs": {NAME: merge(fixed, self.settings)}, "figures": {}}
+        config = {
+            "sources": {NAME: self.source},
+            "runs": {NAME: merge_settings(fixed, self.settings)},
+            "figures": {},
+        }
         return _Plan(Study(config | {"data_dir": self.official or "data"}), self)
 
     def _plan_run(self) -> Run:
@@ -161,7 +165,7 @@ class Standalone:
         log.info(f"Estimated losses on {len(spared):,} examples, which the certificate leaves out:")
         losses = {sigma: estimate_losses(network, spared, sigma, radii) for sigma in sigmas}
         rows = [[f"{sigma:g}", *(f"{loss:.3f}" for loss in own)] for sigma, own in losses.items()]
-        log.info(columns([["σ", *(f"R={radius:.3g}" for radius in radii)], *rows], left=()))
+        log.info(format_columns([["σ", *(f"R={radius:.3g}" for radius in radii)], *rows], left=()))
         self.settings["sigma"] = best = min(sigmas, key=lambda sigma: (np.mean(losses[sigma]), -sigma))
         listed = ", ".join(f"{sigma:g}" for sigma in sigmas)
         self.notes.append(
@@ -176,18 +180,18 @@ class Standalone:
 def state_cost(store: Store, run: Run) -> None:
     """From a timed probe on random pixels, so that it reveals nothing about the examples."""
     data, asked = artifacts.dataset(store, run.data), run.labels.settings["certify"]
-    certifiers: list[Scheduled[Any]] = []
+    certifiers: list[ScheduledCertifier[Any]] = []
     repeats = []
     for shard in run.all_trials:
         readings = samples.readings_for(store, shard, shard.settings)
         labels = data.labels[readings.by_group]
         certifier = stored_certifier(store, shard, len(labels), labels, piloted=False)
         repeats.append(1 + readings.differs.mean())
-        assert isinstance(certifier, Scheduled)
+        assert isinstance(certifier, ScheduledCertifier)
         certifiers.append(certifier)
     network = read_prior(store, run.prior)
     images = np.random.default_rng(0).integers(256, size=(8, *data.preprocessing.shape), dtype=np.uint8)
-    rate, passes = estimate_cost(
+    rate, passes = estimate_speed_and_passes(
         certifiers, fastest_voter(network, images, device_for(network), "float32", certifiers[0])
     )
     if budget := asked.get("passes") or 60 * asked.get("minutes", 0) * rate:
@@ -195,17 +199,20 @@ def state_cost(store: Store, run: Run) -> None:
     passes = list(np.multiply(passes, repeats))
     trials = "The trials" if budget else f"{sum(each.total for each in certifiers):,} trials"
     log.info(
-        f"{trials} will take about {sum(passes):.2g} forward passes, or {duration(sum(passes) / rate)} at "
-        f"the {rate:,.0f} a second that were timed here. A very good or very poor model needs fewer."
+        f"{trials} will take about {sum(passes):.2g} forward passes, or "
+        f"{format_duration(sum(passes) / rate)} at the {rate:,.0f} a second that were timed here. "
+        "A very good or very poor model needs fewer."
     )
 
 
 def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
     """The groups that could be certified if none were spared."""
     data, settings = artifacts.dataset(store, prior), prior.settings.split
-    groups = samples.data_groups(store, prior) or Groups.alone(len(data.labels))
-    split = inheritance(store, prior, data) | split_of(len(data.train), len(data.test), settings, groups.ids)
-    return len(sample_of(groups, data.labels, len(data.train), settings, split).examples)
+    groups = samples.data_groups(store, prior) or Groups.singletons(len(data.labels))
+    split = inheritance(store, prior, data) | split_by_group(
+        len(data.train), len(data.test), settings, groups.ids
+    )
+    return len(select_sample(groups, data.labels, len(data.train), settings, split).examples)
 
 
 class _Plan(Plan):

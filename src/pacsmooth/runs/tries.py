@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pacsmooth.data.dataset import NOTES
-from pacsmooth.data.groups.groups import GROUPS, IDENTITIES
+from pacsmooth.data.dataset import NOTES_FILE
+from pacsmooth.data.groups.groups import GROUPS_FILE, IDENTITIES_FILE
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runtime.files import Json, hash_json
@@ -22,7 +22,15 @@ from pacsmooth.store.seen import SEEN, SEEN_BY_POSTERIOR
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
-_NOT_VOTED_WITH = (artifacts.SPLIT, artifacts.HISTORY, NOTES, GROUPS, IDENTITIES, SEEN, SEEN_BY_POSTERIOR)
+_NOT_VOTED_WITH = (
+    artifacts.SPLIT,
+    artifacts.HISTORY,
+    NOTES_FILE,
+    GROUPS_FILE,
+    IDENTITIES_FILE,
+    SEEN,
+    SEEN_BY_POSTERIOR,
+)
 
 
 def spare(store: Store, sample: Stage[SampleSettings], examples: np.ndarray, ledger: Ledger) -> None:
@@ -65,7 +73,7 @@ def build_as_try(
         update={"try_number": entry["number"] + other_tries, "open_premises": dict(open_premises or {})}
     )
     paid = run.with_bound(Stager().stage(run.bound.prefix, settings, *run.all_trials, *run.attacks))
-    build_stages(store, [each for each in paid.steps if not each.has(DataSettings)])
+    build_stages(store, [each for each in paid.steps if not each.is_a(DataSettings)])
     return paid
 
 

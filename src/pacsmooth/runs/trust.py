@@ -9,7 +9,7 @@ from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.planning.code import VOTING, Code, Part, bounds_part, inequality_part
 from pacsmooth.runs.folder import EVIDENCE
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.choices import CERTIFIERS, HERE, INEQUALITIES
+from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, WORKING_FOLDER
 from pacsmooth.steps.bound import CodeFolders
 from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
@@ -36,7 +36,7 @@ def model_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
     """Where to import the run's model from."""
     model = run.prior.settings.model
     if not form_named(model).runs_users_code or run.shipped_file:
-        return HERE
+        return WORKING_FOLDER
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
     return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run.prior))
 
@@ -55,7 +55,7 @@ def certifier_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
             f"Some trials of {run.stage.id} name {min(others)!r}, which is not the run's certifier."
         )
     if method in CERTIFIERS:
-        return HERE
+        return WORKING_FOLDER
     return _folder_of("certifier", method, store, trust, partial(_is_unchanged, bound, bounds_part(method)))
 
 
@@ -63,7 +63,7 @@ def _inequality_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
     """The folder of the run's inequality. A user's own must be named: it alone decides the bound."""
     bound, name = run.bound, run.bound.settings.inequality
     if name in INEQUALITIES:
-        return HERE
+        return WORKING_FOLDER
     if name not in trust:
         raise InputError(
             f"The bound rests on the inequality {name!r}, which is not pacsmooth's. Read it, and then name "

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.data.dataset import DESCRIPTION
+from pacsmooth.data.dataset import DESCRIPTION_FILE
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.split import split_for_both_readings, split_of
+from pacsmooth.data.split import split_by_group, split_for_both_readings
 from pacsmooth.nets.loading.forms import OnnxFile
 from pacsmooth.runs.folder import labelled, run_certificate
 from pacsmooth.runs.older import as_released
@@ -33,7 +33,9 @@ from pacsmooth.store.store import Store
 def check_hashes(store: Store, run: Run) -> str:
     checked = 0
     for stage in run.steps:
-        checked += len([store.file(stage, DESCRIPTION)] if stage.has(DataSettings) else store.files(stage))
+        checked += len(
+            [store.file(stage, DESCRIPTION_FILE)] if stage.is_a(DataSettings) else store.files(stage)
+        )
     return f"{checked} files match their hashes, and each stage was made from the ones before it"
 
 
@@ -71,7 +73,7 @@ def check_split(store: Store, run: Run) -> str:
         groups = Groups(ids, ids, held_back=bool(np.any(stored.get("held_back"))))
         expected = split_for_both_readings(data.train, data.test, split, groups, stored)
     else:
-        expected = split_of(data.train, data.test, split, ids)
+        expected = split_by_group(data.train, data.test, split, ids)
     if not all(np.array_equal(stored.get(part, ()), indices) for part, indices in expected.items()):
         path = store.folder(run.prior) / artifacts.SPLIT
         raise InputError(f"{path} is not the random split that the settings call for.")

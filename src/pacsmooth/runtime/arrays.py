@@ -34,7 +34,7 @@ def write_arrays(
     write_bytes(path, content)
 
 
-def own_metadata(path: Path) -> dict[str, str]:
+def read_metadata(path: Path) -> dict[str, str]:
     """Return the metadata of a file that `write_arrays` wrote, or an empty dict for any other file."""
     with suppress(SafetensorError, OSError), safe_open(path, "numpy") as file:
         if (metadata := file.metadata() or {}).get("format", "").isdigit():

@@ -44,7 +44,7 @@ class Checkpoint:
         return time.monotonic() - self._started
 
     @contextmanager
-    def on_signals(self) -> Iterator[None]:
+    def stopping_on_signals(self) -> Iterator[None]:
         """Within the block, make SIGTERM and SIGINT ask for a save, after which `save` raises Stopped."""
 
         def request_stop(*_: object) -> None:
@@ -58,7 +58,7 @@ class Checkpoint:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def due(self) -> bool:
+    def is_due(self) -> bool:
         """Return whether to save now: the interval between saves has passed, or the job must stop."""
         return self._stopping or time.monotonic() - self._saved_at >= self._interval
 

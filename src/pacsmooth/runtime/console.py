@@ -17,16 +17,16 @@ from pacsmooth.runtime.errors import (
     InputError,
     Stopped,
     Terminated,
+    error_chain,
     is_disk_full,
     is_out_of_memory,
-    with_causes,
 )
 
 log = logging.getLogger("pacsmooth")
 
 # These are the exit statuses that a shell reports after SIGTERM and after SIGINT.
 STOPPED_STATUS, _INTERRUPTED_STATUS = 143, 130
-OUT_OF_MEMORY = (
+OUT_OF_MEMORY_MESSAGE = (
     "out of memory. Free some or ask for more (mem_mb on a cluster), or lower `resize` or train.batch_size; "
     "the next run resumes."
 )
@@ -37,7 +37,7 @@ _ENTRY_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _ENTRY_START = re.compile(r"^([\d-]{10} [\d:,]{12}) ([A-Z]+) ", re.M)
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     """One entry of a log file: its time stamp, its level, such as "WARNING", and its message."""
 
     time: str
@@ -60,18 +60,18 @@ def start_logging(file: Path | None = None) -> None:
         handler.setFormatter(logging.Formatter(_ENTRY_FORMAT))
 
 
-def read_log(file: Path) -> list[Entry]:
+def read_log(file: Path) -> list[LogEntry]:
     """Return the entries that have been logged to the file so far, or none if the file cannot be read."""
     try:
         _, *parts = _ENTRY_START.split(file.read_text(encoding="utf-8", errors="replace"))
     except OSError:
         return []
     fields = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
-    return [Entry(time, level, text.rstrip()) for time, level, text in fields]
+    return [LogEntry(time, level, text.rstrip()) for time, level, text in fields]
 
 
 @contextmanager
-def unwinding_on_signals() -> Iterator[None]:
+def raising_on_signals() -> Iterator[None]:
     """Within the block, make SIGTERM and SIGHUP raise `Terminated`, so that cleanup code runs.
 
     Temporary folders and locks are then removed. A signal that is ignored, as under nohup, or that has a
@@ -81,7 +81,7 @@ def unwinding_on_signals() -> Iterator[None]:
     def terminate(number: int, _: object) -> None:
         """Raise Terminated with the signal's exit status, unless the process is already stopping."""
         # SLURM sends SIGTERM twice, and the second must not cut the cleaning up short.
-        if not any(isinstance(each, Stopped | Terminated) for each in with_causes(sys.exception())):
+        if not any(isinstance(each, Stopped | Terminated) for each in error_chain(sys.exception())):
             raise Terminated(128 + number)
 
     numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
@@ -96,13 +96,13 @@ def unwinding_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def short_errors() -> Iterator[None]:
+def exiting_on_errors() -> Iterator[None]:
     """Turn an error, Ctrl-C or a signal in the block into a short logged message and a non-zero exit.
 
     Only an unexpected error, which may be a bug, gets a traceback.
     """
     try:
-        with unwinding_on_signals():
+        with raising_on_signals():
             yield
     except Terminated:
         log.warning("Stopped. Finished steps are kept, and the same command goes on from them.")
@@ -118,7 +118,7 @@ def short_errors() -> Iterator[None]:
         os._exit(1)
     except Exception as error:
         if is_out_of_memory(error):
-            log.error(f"Error: {OUT_OF_MEMORY}")
+            log.error(f"Error: {OUT_OF_MEMORY_MESSAGE}")
         elif isinstance(error, InputError):
             log.error(f"Error: {error}")
         elif is_disk_full(error):
@@ -132,7 +132,7 @@ def short_errors() -> Iterator[None]:
         sys.exit(1)
 
 
-def columns(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+def format_columns(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
     """Return the rows as a plain-text table with aligned columns.
 
     The columns whose indices are in `left` are aligned to the left, and the others to the right.
@@ -143,7 +143,7 @@ def columns(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
     return str(tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True))
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Return a length of time as short text in a fitting unit, such as "45 s", "2.5 min" or "12 days"."""
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
@@ -171,4 +171,7 @@ class Progress:
         self._next_line = now + _LINE_SECONDS
         seconds_left = (now - self._start) * (self.total - self.done) / (self.done - self._done_at_start)
         share = self.done / self.total
-        log.info(f"{self.label}: {self.done:,} of {self.total:,} ({share:.0%}), ETA {duration(seconds_left)}")
+        log.info(
+            f"{self.label}: {self.done:,} of {self.total:,} ({share:.0%}), "
+            f"ETA {format_duration(seconds_left)}"
+        )

@@ -19,7 +19,7 @@ class InputError(ValueError):
     """Bad settings, data or files. The message names the cause and the cure."""
 
 
-class Missing(InputError):
+class MissingFile(InputError):
     """A stored file is not there. On a network file system it may still arrive."""
 
 
@@ -32,7 +32,7 @@ class Terminated(SystemExit):
 
 
 @contextmanager
-def located(where: str) -> Iterator[None]:
+def locating_errors(where: str) -> Iterator[None]:
     """Prefix an InputError from the block with "In `where`:", unless its message names a place already.
 
     `where` is usually a part of the config, such as a run.
@@ -53,7 +53,7 @@ def retry_may_cure(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return not (is_disk_full(error) or isinstance(error, PermissionError))
     from_gpu = isinstance(error, RuntimeError) and re.search("CUDA|cuDNN|CUDNN|CUBLAS|HIP", str(error))
-    return bool(from_gpu) or isinstance(error, Missing | Stopped | KeyboardInterrupt)
+    return bool(from_gpu) or isinstance(error, MissingFile | Stopped | KeyboardInterrupt)
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -69,22 +69,22 @@ def is_out_of_memory(error: BaseException) -> bool:
 
     A reader may have caught the first error, and blamed its file.
     """
-    return any(isinstance(each, MemoryError) or _NO_MEMORY.search(str(each)) for each in with_causes(error))
+    return any(isinstance(each, MemoryError) or _NO_MEMORY.search(str(each)) for each in error_chain(error))
 
 
-def with_causes(error: BaseException | None) -> Iterator[BaseException]:
+def error_chain(error: BaseException | None) -> Iterator[BaseException]:
     """Yield the error, and then the chain of errors that led to it, even those hidden by `from None`."""
     while error:
         yield error
         error = error.__context__
 
 
-def hopeless_mark(log: Path) -> Path:
+def no_retry_marker(log: Path) -> Path:
     """Return the path of the marker that a job leaves beside its `log` if no retry can cure its error."""
     return log.with_suffix(".hopeless")
 
 
-def suggest(name: str, valid: Iterable[str]) -> str:
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid name nearest to `name`, or a list of them if none is near."""
     choices = sorted(valid)
     folded = {choice.casefold(): choice for choice in choices}

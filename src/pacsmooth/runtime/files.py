@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from pacsmooth.runtime.errors import InputError, Missing
+from pacsmooth.runtime.errors import InputError, MissingFile
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +22,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path to write to. Its file replaces `path` if the block succeeds, or is deleted."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
@@ -36,7 +36,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[BinaryIO]:
+def create_new_file(path: Path) -> Iterator[BinaryIO]:
     """Create the file and yield it, open for writing. Remove it again if the block fails.
 
     Raise FileExistsError if anything has the name at that moment, even a link that leads nowhere.
@@ -52,7 +52,7 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
 
 def write_bytes(path: Path, content: bytes) -> None:
     """Write `content` to the file atomically, creating its folder if necessary."""
-    with atomic(path) as scratch:
+    with atomic_path(path) as scratch:
         scratch.write_bytes(content)
 
 
@@ -66,7 +66,7 @@ def read_json(path: Path) -> Json:
     try:
         record = json.loads(path.read_bytes())
     except FileNotFoundError:
-        raise Missing(f"{path} is missing.") from None
+        raise MissingFile(f"{path} is missing.") from None
     except ValueError as error:
         raise InputError(f"{path} is damaged: it is not valid JSON ({error}).") from None
     if not isinstance(record, dict):
@@ -93,7 +93,7 @@ def check_format(path: Path, found: object, newest: int) -> None:
         raise InputError(f"{path} has format {found}, newer than this pacsmooth reads. Upgrade pacsmooth.")
 
 
-def decode(content: bytes) -> str:
+def decode_text(content: bytes) -> str:
     """Return the text of a user's file, without its BOM, however an editor or a spreadsheet saved it.
 
     The encoding is the first of UTF-8, UTF-16, Windows-1252 and Latin-1 that fits. UTF-16 needs a BOM.

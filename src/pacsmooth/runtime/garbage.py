@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def without_collecting() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Turn Python's cycle collector off within the block, and leave it as it was afterwards.
 
     This speeds up imports and parsing, which make many objects that last.
@@ -23,13 +23,13 @@ def without_collecting() -> Iterator[None]:
 
 
 @contextmanager
-def lasting_imports() -> Iterator[None]:
+def gc_frozen_after_imports() -> Iterator[None]:
     """Pause the cycle collector within the block, and freeze all objects if the block imports anything.
 
     The collector never walks frozen objects, even at exit, so this suits only a command's own process.
     """
     loaded = len(sys.modules)
-    with without_collecting():
+    with gc_paused():
         yield
         # Freezing every time would make a program that runs many commands keep all their garbage.
         if len(sys.modules) > loaded:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from pacsmooth.fingerprints.user_code import UserCode
-from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.runtime.errors import InputError, did_you_mean
 
 # A user's own code is sought in the working folder, unless another folder is given.
-HERE = Path()
+WORKING_FOLDER = Path()
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ class Choices:
         """
         if name not in self and ":" not in name:
             raise InputError(
-                f"There is no {self.noun} '{name}'. {suggest(name, self)} For your own, write {self.form}."
+                f"There is no {self.noun} '{name}'. {did_you_mean(name, self)} "
+                f"For your own, write {self.form}."
             )
         if name not in self:
             code = self.code(name)
@@ -57,11 +58,11 @@ class Choices:
                 f"The {self.noun} {name} takes no settings. Give them beside your own {self.noun}."
             )
 
-    def code(self, name: str, folder: Path = HERE) -> UserCode:
+    def code(self, name: str, folder: Path = WORKING_FOLDER) -> UserCode:
         """Return the code of a built-in choice, or of `module:name` in `folder`, without running it."""
         return UserCode(self.built_in.get(name, name), folder)
 
-    def load(self, name: str, folder: Path = HERE) -> Any:
+    def load(self, name: str, folder: Path = WORKING_FOLDER) -> Any:
         """Import and return the function or class of a built-in choice, or of `module:name` in `folder`."""
         return self.code(name, folder).load()
 

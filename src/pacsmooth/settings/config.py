@@ -157,7 +157,7 @@ class Schema:
 
 
 @cache
-def schema_with(*certifier_settings: type[Section]) -> Schema:
+def schema_with_certifiers(*certifier_settings: type[Section]) -> Schema:
     """Return the config's models, with a `certify` section that also takes these certifiers' settings."""
     bases: tuple[type[Section], ...] = (Certify, *certifier_settings)
     certify = create_model("Certify", __base__=bases, __doc__=Certify.__doc__)

@@ -16,10 +16,10 @@ from pacsmooth.settings.fields import Number, Radius, Section, Whole, shorthand_
 
 # This matches an escaped dollar sign, or a formula between two dollar signs. "$5 and $10" are prices.
 _MATH_SPAN = re.compile(r"\\\$|\$\d[^$]*\$\d|(\$(?:\\.|[^$\\])+\$)")
-DOLLAR = r"\$"
+ESCAPED_DOLLAR = r"\$"
 
 # These are the inches across one column, and across both, of a two-column paper.
-WIDTHS = {"column": 3.25, "page": 6.75}
+PAPER_WIDTHS = {"column": 3.25, "page": 6.75}
 
 if TYPE_CHECKING:
     CurveName = str
@@ -29,9 +29,9 @@ else:
 
 def _width_and_height(size: Any) -> Any:
     """Return a figure's size as (width, height) in inches. A lone or named width gets the height None."""
-    if isinstance(size, str) and size not in WIDTHS:
-        raise ValueError(f"should be {' or '.join(WIDTHS)}, a width in inches, or [width, height]")
-    return size if isinstance(size, list | tuple) else (WIDTHS.get(size, size), None)
+    if isinstance(size, str) and size not in PAPER_WIDTHS:
+        raise ValueError(f"should be {' or '.join(PAPER_WIDTHS)}, a width in inches, or [width, height]")
+    return size if isinstance(size, list | tuple) else (PAPER_WIDTHS.get(size, size), None)
 
 
 def _string_to_list(value: Any) -> Any:
@@ -97,7 +97,7 @@ class Display(Section):
         return (Panel(runs=self.runs),) if self.runs else ()
 
 
-class Look(Section):
+class Appearance(Section):
     """The settings for a figure's appearance: its size, fonts, axes and legend."""
 
     size: Annotated[tuple[Inches, Inches | None], BeforeValidator(_width_and_height)] | None = None
@@ -124,7 +124,7 @@ class Look(Section):
     """Where to name the preset, data and confidence: under the panels, or at the end of the caption."""
 
 
-class Figure(Look, Display):
+class Figure(Appearance, Display):
     """A figure: give `runs` for one panel, or `panels`."""
 
     panels: tuple[Panel, ...] = Field((), max_length=8)
@@ -142,7 +142,7 @@ class Figure(Look, Display):
         return self.panels or super().all_panels
 
 
-Fact = Literal["kl", "n", "passes", "seconds"]
+ExtraColumn = Literal["kl", "n", "passes", "seconds"]
 
 
 class Table(Display):
@@ -152,7 +152,7 @@ class Table(Display):
     """Take the runs, the sweep, the radii and the labels of this figure, unless they are given here."""
     curves: tuple[CurveName, ...] = Field(("bound",), min_length=1)
     """What to show of each run."""
-    columns: tuple[Fact, ...] = ()
+    columns: tuple[ExtraColumn, ...] = ()
     """More columns, out of `kl`, `n`, `passes` and `seconds`."""
     digits: Annotated[Whole, Field(ge=1, le=6)] = 3
     """Decimal places. Losses are rounded up, and accuracies down."""
@@ -170,10 +170,10 @@ def formulas_in(*texts: str) -> list[str]:
     # Some places print a text with its spaces as they are, and others with single ones.
     spellings = dict.fromkeys(each for text in texts for each in (text, " ".join(text.split())))
     spans = (span for text in spellings for span in _MATH_SPAN.finditer(text))
-    return [span[0] for span in spans if span[0] == DOLLAR or (span[1] and _is_well_formed(span[1]))]
+    return [span[0] for span in spans if span[0] == ESCAPED_DOLLAR or (span[1] and _is_well_formed(span[1]))]
 
 
-def split_at(text: str, separators: Collection[str]) -> list[str]:
+def split_keeping_separators(text: str, separators: Collection[str]) -> list[str]:
     """Split the text at each of the `separators`, and keep them, preferring the longest where several match.
 
     The result has the plain text at its even indices, and the separators at its odd ones.

@@ -104,6 +104,6 @@ class Section(BaseModel):
     )
 
 
-def as_text(value: object) -> str:
+def format_setting(value: object) -> str:
     """Return a setting's value as the text that names and legends show, with floats to 12 digits."""
     return f"{value:.12g}" if isinstance(value, float) else str(value)

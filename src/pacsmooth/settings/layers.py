@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, decode
+from pacsmooth.runtime.files import Json, decode_text
 
 # These marks come along when a config is pasted from a web page. Each has its cure beside it.
 _PASTE_CURES = {
@@ -18,7 +18,7 @@ _PASTE_CURES = {
 
 def read_yaml(path: Path) -> Json:
     """Return the settings in a user's YAML file, in whatever common encoding it was saved."""
-    return _parse_settings(decode(path.read_bytes()), path)
+    return _parse_settings(decode_text(path.read_bytes()), path)
 
 
 def read_shipped_yaml(path: Path) -> Json:
@@ -26,24 +26,26 @@ def read_shipped_yaml(path: Path) -> Json:
     return _parse_settings(path.read_text(encoding="utf-8"), path)
 
 
-def merge(under: Json, over: Json) -> Json:
+def merge_settings(under: Json, over: Json) -> Json:
     """Return a new dict in which the settings of `over` override those of `under`, section by section."""
     merged = dict(under)
     for key, value in over.items():
         are_sections = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = merge(under[key], value) if are_sections else value
+        merged[key] = merge_settings(under[key], value) if are_sections else value
     return merged
 
 
-def flat(settings: Json, prefix: str = "") -> Json:
+def flatten_settings(settings: Json, prefix: str = "") -> Json:
     """Return nested settings as one dict with dotted keys, such as "prior.std", each after `prefix`."""
     found: Json = {}
     for key, value in settings.items():
-        found |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        found |= (
+            flatten_settings(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
     return found
 
 
-def varying(runs: Sequence[Json]) -> list[str]:
+def varying_keys(runs: Sequence[Json]) -> list[str]:
     """Return the keys whose values differ among these runs' flat settings. A missing key counts as None."""
     keys = dict.fromkeys(key for settings in runs for key in settings)
     return [key for key in keys if any(settings.get(key) != runs[0].get(key) for settings in runs)]

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.displays import Fact, Look, formulas_in
+from pacsmooth.settings.displays import Appearance, ExtraColumn, formulas_in
 from pacsmooth.settings.fields import Norm, Precision, Section
 from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 from pacsmooth.settings.split import Split
@@ -270,7 +270,7 @@ class DisplaySettings(StageSettings):
 
 class FigureSettings(DisplaySettings):
     kind = "figure"
-    look: Look = Look()
+    look: Appearance = Appearance()
     style_sheet: str = ""
     # If the lines are differences: the one run that they are from, or the changes that give each its own.
     baseline: str | Json | None = None
@@ -282,7 +282,7 @@ class FigureSettings(DisplaySettings):
 
 class TableSettings(DisplaySettings):
     kind = "table"
-    columns: tuple[Fact, ...]
+    columns: tuple[ExtraColumn, ...]
     digits: int
     bold: bool = False
     size: Literal["column", "page"] = "column"

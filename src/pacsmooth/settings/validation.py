@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from pacsmooth.runtime.errors import InputError, suggest
+from pacsmooth.runtime.errors import InputError, did_you_mean
 
 _Model = TypeVar("_Model", bound=BaseModel)
 # A key path is the keys that lead to a setting, such as ("runs", "mnist", "prior", "std").
@@ -50,7 +50,7 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
         return f"'{name}' is missing."
     if error["type"] == "literal_error":
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
-        return f"'{name}' cannot be {error['input']!r}. {suggest(str(error['input']), choices)}"
+        return f"'{name}' cannot be {error['input']!r}. {did_you_mean(str(error['input']), choices)}"
     if error["type"] == "assertion_error":
         return error["msg"].removeprefix("Assertion failed, ")
     message = re.sub(r"^(Value error, )?(Input )?| or instance of \w+|, unable to parse .*", "", error["msg"])
@@ -66,7 +66,7 @@ def _suggest_setting(root: type[BaseModel], location: Sequence[str]) -> str:
     paths = list(_setting_paths(root, (), section))
     meant = _best_matches(written, section, paths + _paths_in_holders(paths, section))
     if not meant:
-        return suggest(written[-1], [path[-1] for path in paths if path[:-1] == section])
+        return did_you_mean(written[-1], [path[-1] for path in paths if path[:-1] == section])
     first, dotted = meant[0], repr(".".join(meant[0]))
     inside = first[len(section) :] if first[: len(section)] == section else ()
     if len(written) > 1 and len(inside) > 1 and inside[0] not in _RUN_SETTING_HOLDERS:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pacsmooth.stats.bounds import Bounds, borrow, confidence_of
-from pacsmooth.stats.inequalities import KL, Inequality
+from pacsmooth.stats.inequalities import KL_INEQUALITY, Inequality
 
 # The classes and the other columns get these shares of a try's δs. The main column gets the rest.
 _CLASS_SHARE, _OTHER_COLUMNS_SHARE = 0.1, 0.3
@@ -51,14 +51,14 @@ class Claim:
     scope: Scope = "all"
     # The certificate is the k-th try on its examples. None means that no tries are counted.
     try_number: int | None = None
-    inequality: Inequality = KL
+    inequality: Inequality = KL_INEQUALITY
 
     @property
     def confidence(self) -> float:
         """The confidence is 1 minus the sum of the claim's δs."""
         return confidence_of(**self.deltas)
 
-    def shares(self, other_columns: int, classes: int) -> DeltaShares:
+    def delta_shares(self, other_columns: int, classes: int) -> DeltaShares:
         """Return the fractions of the δs for the main column, for each other column and for each class.
 
         `other_columns` and `classes` say how many of those the certificate prints.
@@ -90,13 +90,13 @@ class Claim:
         divisors = {"all": max(1, sum(reachable)), "radii": len(reachable), "each": 1}
         return share / divisors[self.scope]
 
-    def under_inequality(self, compute: ComputeBounds, kl: float | None, n: int) -> ComputeBounds:
+    def with_own_inequality(self, compute: ComputeBounds, kl: float | None, n: int) -> ComputeBounds:
         """Return `compute`, wrapped so that its PAC-Bayes step uses this claim's inequality.
 
         `kl` is the posterior's KL divergence from the prior, and `n` is the number of examples. A hold-out
         bound has no PAC-Bayes step and no `kl`, so `compute` is then returned as it is.
         """
-        if kl is None or self.inequality is KL:
+        if kl is None or self.inequality is KL_INEQUALITY:
             return compute
 
         def recompute(deltas: dict[str, float], simultaneous: bool) -> Bounds:

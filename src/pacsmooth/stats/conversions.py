@@ -43,7 +43,7 @@ def l2_radii(radii: Sequence[float], norm: str, dimension: int) -> tuple[float, 
     return tuple(radius * math.sqrt(dimension) * (1 + 1e-15) for radius in radii)
 
 
-def as_linf(radius: float, dimension: int) -> str:
+def format_linf_radius(radius: float, dimension: int) -> str:
     """Return the L∞ radius that an L2 `radius` covers, rounded down, as text such as "2.3/255".
 
     That is radius/√d, for images of d = `dimension` values.

@@ -13,7 +13,7 @@ from pacsmooth.stats.bounds import pac_bayes_bound
 
 # Catoni's constant is chosen from these values, which are fixed before any data. Neighbours differ by √2, and
 # the ends suit gaps between the loss and the bound from a few thousandths to near 1.
-GRID = tuple(2 ** (step / 2) for step in range(-11, 7))
+CATONI_CONSTANTS = tuple(2 ** (step / 2) for step in range(-11, 7))
 # This factor raises a result by more than the rounding error of a few float operations.
 _OUTWARD = 1 + 1e-14
 
@@ -51,21 +51,23 @@ class Inequality:
         return min(1.0, bound)
 
 
-KL = Inequality("kl", pac_bayes_bound)
+KL_INEQUALITY = Inequality("kl", pac_bayes_bound)
 
 
-def built_in(name: str, constant: float | None = None) -> Inequality:
+def built_in_inequality(name: str, constant: float | None = None) -> Inequality:
     """Return the built-in inequality with this name, which is "kl" or "catoni".
 
     Catoni's takes the given `constant`, or without one the best of a fixed grid of constants.
     """
-    if name == KL.name:
-        return KL
-    constants = (constant,) if constant else GRID
+    if name == KL_INEQUALITY.name:
+        return KL_INEQUALITY
+    constants = (constant,) if constant else CATONI_CONSTANTS
     return Inequality(name, partial(catoni_bound, constants=constants), constants)
 
 
-def catoni_bound(loss: float, kl: float, n: int, delta: float, constants: Sequence[float] = GRID) -> float:
+def catoni_bound(
+    loss: float, kl: float, n: int, delta: float, constants: Sequence[float] = CATONI_CONSTANTS
+) -> float:
     """Return the upper bound on the risk from Catoni's theorem (2007), under the best of the `constants`.
 
     `loss` is an upper bound on the loss over the `n` examples of S, and `kl` is the posterior's KL divergence

@@ -10,7 +10,7 @@ import numpy as np
 from pacsmooth.runtime.streams import Stream
 
 
-class Lead:
+class LeadCounter:
     """A running count of the true class's lead over the runner-up, through the looks of one trial."""
 
     def __init__(self, label: int, coins: Stream) -> None:

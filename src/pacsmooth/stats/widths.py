@@ -21,7 +21,7 @@ def prior_widths(
     A weight takes the value of the longest pattern in `layer_std` that matches its name. Any other weight
     takes `std`, which under `fan_in` is divided by the square root of its layer's number of inputs.
     """
-    check_patterns(layer_std, shapes)
+    check_layer_patterns(layer_std, shapes)
     widths = {}
     for name in shapes:
         patterns = sorted(pattern for pattern in layer_std if _matches(name, pattern))
@@ -32,7 +32,7 @@ def prior_widths(
     return widths
 
 
-def check_patterns(patterns: Collection[str], names: Collection[str]) -> None:
+def check_layer_patterns(patterns: Collection[str], names: Collection[str]) -> None:
     """Raise InputError, listing the layers, if a pattern of `layer_std` matches no weight in `names`."""
     for pattern in patterns:
         if not any(_matches(name, pattern) for name in names):

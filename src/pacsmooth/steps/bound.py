@@ -11,9 +11,9 @@ from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.premises import Origin
 from pacsmooth.certifying.records import ENLARGED, ON_WORD, Counting, Note, PixelSpace, ShippedFile
 from pacsmooth.data.sample import Sample
-from pacsmooth.data.seen_parts import MARKS
+from pacsmooth.data.seen_parts import SEEN_PART_NOTES
 from pacsmooth.nets.loading.forms import form_named
-from pacsmooth.settings.choices import CERTIFIERS, HERE
+from pacsmooth.settings.choices import CERTIFIERS, WORKING_FOLDER
 from pacsmooth.settings.stages import BoundSettings, DisplaySettings
 from pacsmooth.stats.claim import Claim
 from pacsmooth.steps.counts import MIXED, StoredTrials, attack_errors, precision_of
@@ -29,8 +29,8 @@ MOST_CLASSES_NAMED = 20
 class CodeFolders:
     """The folders from which a user's own certifier and inequality are imported."""
 
-    certifier: Path = HERE
-    inequality: Path = HERE
+    certifier: Path = WORKING_FOLDER
+    inequality: Path = WORKING_FOLDER
 
 
 def compute_certificate(
@@ -57,7 +57,7 @@ def compute_certificate(
 
 def edited_parts(stage: AnyStage) -> list[str]:
     """Return the parts of the library's code behind a stage's results that no release lists."""
-    computed = (each for each in stage.line() if not outputs.is_named(each))
+    computed = (each for each in stage.with_ancestors() if not outputs.is_named(each))
     # The label of a user's own part holds `module:name`.
     return list(dict.fromkeys(label for each in computed for label in each.code if ":" not in label))
 
@@ -124,7 +124,7 @@ def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject
         changed = ENLARGED if sample_facts.get("enlarged") else "brought to that shape"
     if sample and run.sample and run.sample.settings.group:
         relations = {key: value for key, value in sample_facts.items() if key in ("related_by", "is_tested")}
-        counting = Counting(images=len(sample.members), left_out=sample.reasons, **relations)
+        counting = Counting(images=len(sample.members), left_out=sample.left_out_counts, **relations)
     is_quantised = run.shipped_file and run.shipped_file.settings.int8
     return Subject(
         _origin(run),
@@ -195,8 +195,8 @@ def _notes(
         *(note for applies, note in conditional_notes if applies),
         notes.unread_note([name for record in records for name in record.get("unread", [])]),
         *certificate.note_codes,
-        notes.left_out_note(sample.reasons if sample else {}, outputs.LEFT_OUT),
-        *(note for record in records for note in record.get("notes", []) if note not in MARKS),
+        notes.left_out_note(sample.left_out_counts if sample else {}, outputs.LEFT_OUT),
+        *(note for record in records for note in record.get("notes", []) if note not in SEEN_PART_NOTES),
         *(_notes_on_trained_model(run, certificate) if prior.start else ()),
     ]
 

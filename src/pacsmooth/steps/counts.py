@@ -10,9 +10,9 @@ import numpy as np
 from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.data.sample import Readings
-from pacsmooth.runtime.errors import InputError, located
+from pacsmooth.runtime.errors import InputError, locating_errors
 from pacsmooth.runtime.files import Json, hash_json, read_json
-from pacsmooth.settings.choices import HERE
+from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.stages import AttackSettings, ShardSettings, TrialSettings
 from pacsmooth.steps.design import design_record, planned_certifier
 from pacsmooth.store import artifacts, samples
@@ -29,7 +29,7 @@ def stored_certifier(
     shard: Stage[TrialSettings],
     n: int,
     labels: np.ndarray | None,
-    code: Path = HERE,
+    code: Path = WORKING_FOLDER,
     piloted: bool = True,
 ) -> Certifier[Any]:
     """The certifier of a shard of trials on `n` examples. If `piloted`, with what any pilot chose for it."""
@@ -48,7 +48,9 @@ class StoredTrials:
     readings: Readings
 
     @classmethod
-    def open(cls, store: Store, shards: Sequence[Stage[TrialSettings]], code: Path = HERE) -> "StoredTrials":
+    def open(
+        cls, store: Store, shards: Sequence[Stage[TrialSettings]], code: Path = WORKING_FOLDER
+    ) -> "StoredTrials":
         """The design follows from the settings, so it cannot have been picked to suit the counts."""
         _check_whole(store, shards)
         first = shards[0]
@@ -84,7 +86,7 @@ class StoredTrials:
     def counts(self) -> TrialCounts:
         """The rows of all the shards, with their losses counted."""
         first, rows = self.shards[0], np.concatenate([self.rows(shard) for shard in self.shards])
-        with located(f"the shards of {self.store.folder(first)}"):
+        with locating_errors(f"the shards of {self.store.folder(first)}"):
             counts = TrialCounts.of(first.settings.method, self.certifier, rows, self.labels)
             if not (first.sample and self.readings.differs.any()):
                 return counts

@@ -14,11 +14,11 @@ from pydantic import ValidationError
 
 from pacsmooth.certifying.majority import MajoritySettings
 from pacsmooth.certifying.protocol import Certifier, Task
-from pacsmooth.certifying.sequential import DEFAULT_TRIALS, at_most, trials_for_classes
+from pacsmooth.certifying.sequential import DEFAULT_TRIALS, capped_trials, trials_for_classes
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.choices import CERTIFIERS, HERE
+from pacsmooth.settings.choices import CERTIFIERS, WORKING_FOLDER
 from pacsmooth.settings.fields import Section
 from pacsmooth.settings.stages import TrialSettings
 from pacsmooth.settings.stored import earlier_values, explicit, stored
@@ -32,7 +32,7 @@ T = TypeVar("T", bound=TrialSettings)
 _loaded: dict[tuple[str, str], type[Certifier[Any]]] = {}
 
 
-def certifier_class(method: str, folder: Path = HERE) -> type[Certifier[Any]]:
+def certifier_class(method: str, folder: Path = WORKING_FOLDER) -> type[Certifier[Any]]:
     """A user's own is imported from `folder`, once for each version of its files."""
     if method in CERTIFIERS:
         return _built_in(method)
@@ -54,7 +54,7 @@ def number_of_trials(asked: int | None, n: int, is_holdout: bool) -> int:
         raise InputError(
             f"There are {n:,} examples, and each serves one trial. Ask for at most {n:,} trials."
         )
-    return asked or at_most(DEFAULT_TRIALS, n, is_holdout)
+    return asked or capped_trials(DEFAULT_TRIALS, n, is_holdout)
 
 
 def design_trials(kind: type[T], own: Section, side_trials: int | None = None, **fields: Any) -> T:
@@ -74,7 +74,7 @@ def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) 
     own = validate(kind.Settings, earlier_values(kind.Settings) | (settings.model_extra or {}))
     if settings.subset != "holdout":
         return own
-    return own.model_copy(update={"trials": at_most(dict(own)["trials"], n, True)})
+    return own.model_copy(update={"trials": capped_trials(dict(own)["trials"], n, True)})
 
 
 def planned_certifier(
@@ -83,7 +83,7 @@ def planned_certifier(
     n: int,
     shape: Sequence[int],
     labels: np.ndarray | None = None,
-    folder: Path = HERE,
+    folder: Path = WORKING_FOLDER,
     shuffled: bool = False,
 ) -> Certifier[Any]:
     """The certifier for `n` images of this shape. Only trials by class need their labels."""

@@ -33,7 +33,7 @@ def fit(
     images = examples.images if device == CPU else to_device(examples.images, device)
     labels = to_device(examples.labels, device)
     trainer = Trainer(learner, images, labels, stage.settings.train, stage.settings.descent, stage.stream)
-    with checkpoint.on_signals():
+    with checkpoint.stopping_on_signals():
         history = trainer.run(stage.id, checkpoint)
     rows = np.column_stack([np.arange(1, len(history) + 1), history])
     artifacts.write_table(store.folder(stage) / artifacts.HISTORY, ["epoch", *METRICS], rows)

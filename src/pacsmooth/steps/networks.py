@@ -22,7 +22,7 @@ from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.choices import HERE, MODELS
+from pacsmooth.settings.choices import MODELS, WORKING_FOLDER
 from pacsmooth.settings.stages import (
     GivenPriorSettings,
     LearnedPriorSettings,
@@ -53,13 +53,13 @@ def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
 
 def votes_on_gpu(stage: AnyStage) -> bool:
     """Whether a GPU could run what these trials vote with."""
-    return not stage.weights.has(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
+    return not stage.weights.is_a(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
 
 
 def new_bare_network(
     store: Store,
     prior: Stage[PriorSettings],
-    code: Path = HERE,
+    code: Path = WORKING_FOLDER,
     weights: Path | None = None,
     is_stored: bool = False,
 ) -> nn.Module:
@@ -103,7 +103,7 @@ def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
     return {"weights": sum(weight.numel() for weight in network.parameters())}
 
 
-def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = HERE) -> ComposedNetwork:
+def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = WORKING_FOLDER) -> ComposedNetwork:
     """Return a stored prior's mean as a function from raw pixels to logits, in eval mode."""
 
     def load_stored_weights(network: nn.Module) -> list[str]:
@@ -134,12 +134,12 @@ def write_posterior(folder: Path, posterior: Posterior) -> None:
     write_arrays(folder / POSTERIOR, arrays)
 
 
-def read_model(store: Store, stage: AnyStage, code: Path = HERE) -> nn.Module:
+def read_model(store: Store, stage: AnyStage, code: Path = WORKING_FOLDER) -> nn.Module:
     """What a stage's trials vote with: a posterior, a prior's mean, or the network in a shipped file."""
-    if stage.has(NetworkSettings):
+    if stage.is_a(NetworkSettings):
         shape = description(store, stage).preprocessing.network_shape
         return ComposedNetwork(_read_shipped(store.file(stage, MODEL)), inner_shape=shape)
-    if stage.has(PosteriorSettings):
+    if stage.is_a(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)
 
@@ -149,7 +149,7 @@ def posterior_over(network: nn.Module, settings: PosteriorSettings) -> Posterior
     return Posterior(network, settings.std, layer_std=settings.layer_std, fan_in=settings.fan_in)
 
 
-def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = HERE) -> Posterior:
+def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = WORKING_FOLDER) -> Posterior:
     posterior = posterior_over(read_prior(store, stage.prior, code), stage.settings)
     arrays = read_arrays(store.file(stage, POSTERIOR))
     mean, std = (

@@ -6,15 +6,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from pacsmooth.data.convert import hold_back, named_test_part, read_source
+from pacsmooth.data.convert import held_back_mask, named_test_mask, read_source
 from pacsmooth.data.dataset import Dataset
-from pacsmooth.data.groups.copies import copy_groups
+from pacsmooth.data.groups.copies import find_copies
 from pacsmooth.data.groups.grouping import Grouping
-from pacsmooth.data.groups.groups import Groups, joined
-from pacsmooth.data.images.chunks import select
-from pacsmooth.data.images.original import Wanted
+from pacsmooth.data.groups.groups import Groups, join_groups
+from pacsmooth.data.images.chunks import select_examples
+from pacsmooth.data.images.original import NetworkInput
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.tables.table import Roles
+from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import DataSettings
 
@@ -28,23 +28,27 @@ def regrouped(data: Dataset, earlier: Groups | None, path: str, settings: DataSe
             f"{len(data.labels):,} examples were stored of {path}, which holds {len(labels):,}. "
             f"{' '.join(examples.notes)} Certify again, or set another split_seed to train anew."
         )
-    named_test = named_test_part(path, examples)
+    named_test = named_test_mask(path, examples)
     if earlier:
         positions = {name: position for position, name in enumerate(examples.names)}
         order = np.array([positions[name] for name in earlier.names])
     else:
         held = (
-            hold_back(path, np.arange(len(labels)), settings.test_share) if named_test is None else named_test
+            held_back_mask(path, np.arange(len(labels)), settings.test_share)
+            if named_test is None
+            else named_test
         )
         order = held.argsort(kind="stable")
-    images = select(data, order.argsort()).images
-    copies = copy_groups(images)
-    grouping = Grouping.of(examples, labels, Roles.of(settings)).with_evidence(images, copies)
+    images = select_examples(data, order.argsort()).images
+    copies = find_copies(images)
+    grouping = Grouping.of(examples, labels, ColumnRoles.of(settings)).with_evidence(images, copies)
     groups = replace(grouping.groups(images, copies), names=examples.names).reordered(order)
     if not earlier:
         return groups
     title = groups.title or earlier.title
-    return replace(groups, ids=joined([groups.ids, earlier.ids]), title=title, held_back=named_test is None)
+    return replace(
+        groups, ids=join_groups([groups.ids, earlier.ids]), title=title, held_back=named_test is None
+    )
 
 
 def was_enlarged(settings: DataSettings, path: str) -> bool:
@@ -57,4 +61,4 @@ def was_enlarged(settings: DataSettings, path: str) -> bool:
         else:
             examples, _ = read_source(path, settings, Path(scratch))
             shapes = {image.shape for _, _, image in examples.read(examples.names)}
-    return Wanted(settings.resize, settings.channels, True).preprocessing(shapes).enlarged is not None
+    return NetworkInput(settings.resize, settings.channels, True).preprocessing(shapes).enlarged is not None

@@ -12,7 +12,7 @@ from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.images.chunks import image_digest
 from pacsmooth.data.labels import image_folder_note
-from pacsmooth.data.sample import first_of_each_group, sample_of
+from pacsmooth.data.sample import first_of_each_group, select_sample
 from pacsmooth.data.split import split_for_both_readings
 from pacsmooth.nets.composed import ComposedNetwork
 from pacsmooth.nets.loading.forms import form_named
@@ -44,14 +44,14 @@ def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tup
             "`unseen: test` needs a source with a test part of its own, such as a folder test/. If the model "
             "saw none of these examples, say `unseen: all`."
         )
-    counted, inherited = groups or Groups.alone(len(data.labels)), inheritance(store, prior, data)
+    counted, inherited = groups or Groups.singletons(len(data.labels)), inheritance(store, prior, data)
     split = inherited | split_for_both_readings(
         len(data.train), len(data.test), settings.split, counted, inherited
     )
     if "by_image" in split:
         split["held_back"] = np.array([counted.held_back])
         split["steering"] = first_of_each_group(counted.ids, split.get("spared", split["share"][:0]))
-    sample_of(counted, data.labels, len(data.train), settings.split, split).check(
+    select_sample(counted, data.labels, len(data.train), settings.split, split).check(
         counted, "Add data." if settings.split.unseen else "Add data, or lower prior.share."
     )
     write_arrays(store.folder(prior) / artifacts.SPLIT, split)

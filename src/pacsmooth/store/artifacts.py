@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.data.dataset import DESCRIPTION, FILES, Dataset, Description, Examples
-from pacsmooth.data.images.chunks import select
+from pacsmooth.data.dataset import DATASET_FILES, DESCRIPTION_FILE, Dataset, DatasetDescription, Examples
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, atomic, check_format, read_json, write_json
+from pacsmooth.runtime.files import Json, atomic_path, check_format, read_json, write_json
 from pacsmooth.settings.stages import (
     AttackSettings,
     PilotSettings,
@@ -38,14 +38,14 @@ PILOT, PILOT_FORMAT = "pilot.json", 1
 
 
 def dataset(store: Store, stage: AnyStage) -> Dataset:
-    for name in FILES:
+    for name in DATASET_FILES:
         store.file(stage.data, name)
     return Dataset.open(store.folder(stage.data))
 
 
-def description(store: Store, stage: AnyStage) -> Description:
+def description(store: Store, stage: AnyStage) -> DatasetDescription:
     """The description of a stage's data. A run's folder holds it even without the images."""
-    return Description.read(store.file(stage.data, DESCRIPTION))
+    return DatasetDescription.read(store.file(stage.data, DESCRIPTION_FILE))
 
 
 def split(store: Store, stage: AnyStage) -> Arrays:
@@ -61,7 +61,7 @@ def outside_sample(store: Store, stage: AnyStage) -> np.ndarray:
 
 
 def examples(data: Dataset, indices: np.ndarray) -> Examples:
-    return select(data, indices)
+    return select_examples(data, indices)
 
 
 def write_pilot(store: Store, pilot: Stage[PilotSettings], chosen: Json) -> Json:
@@ -97,7 +97,7 @@ def diverged(store: Store, stage: AnyStage) -> bool:
     return any(
         store.record(each).get("diverged")
         for each in stage.ancestors
-        if each.has((PriorSettings, PosteriorSettings))
+        if each.is_a((PriorSettings, PosteriorSettings))
     )
 
 
@@ -138,7 +138,7 @@ def _gaussians(
 
 
 def write_table(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:
-    with atomic(path) as scratch:
+    with atomic_path(path) as scratch:
         style = "%d" if rows.dtype.kind == "i" else "%.7g"
         np.savetxt(scratch, rows, style, ",", header=",".join(columns), comments="")
 

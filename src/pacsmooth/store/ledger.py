@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
-from pacsmooth.runtime.errors import InputError, Missing
+from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import Json, check_format, read_json, write_bytes, write_json
 from pacsmooth.store.locks import in_use
 from pacsmooth.store.marks import Marks
@@ -119,7 +119,7 @@ class Ledger:
         path = self.folder / name
         with _with_cure():
             if not path.is_file():
-                raise Missing(f"{path} is missing.")
+                raise MissingFile(f"{path} is missing.")
             with suppress(KeyError):
                 marks = Marks.from_arrays(read_arrays(path))
                 if _name_of(marks) == name:

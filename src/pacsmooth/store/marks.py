@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pacsmooth.data.groups.neighbours import telling_ratio
-from pacsmooth.data.images.chunks import LEVEL, digests, grey, in_chunks, read
+from pacsmooth.data.groups.neighbours import significant_ratio
+from pacsmooth.data.images.chunks import GREY_LEVEL, in_chunks, pixel_digests, read_uint16, to_grey
 
 WAVES = 6  # Along each side. So few outlast resizing and JPEG, and hold no detail.
 RATES = np.add.outer(np.arange(WAVES) ** 2, np.arange(WAVES) ** 2).ravel()[1:]  # Squared, of each wave.
@@ -31,10 +31,10 @@ class Marks:
         """`images` has the shape (n, C, H, W), and is uint8 or in [0, 1]. It is read in chunks."""
         keys, sketches = np.empty(len(images), np.int64), np.empty((len(images), len(RATES)), np.int16)
         for chunk in in_chunks(images, np.arange(len(images))):
-            pixels = read(images, chunk)
+            pixels = read_uint16(images, chunk)
             is_grey = (pixels == pixels[:, :1]).all((1, 2, 3))
-            keys[chunk[is_grey]] = digests(pixels[is_grey, 0])
-            keys[chunk[~is_grey]] = digests(pixels[~is_grey])
+            keys[chunk[is_grey]] = pixel_digests(pixels[is_grey, 0])
+            keys[chunk[~is_grey]] = pixel_digests(pixels[~is_grey])
             sketches[chunk] = _sketches(pixels)
         return cls(keys, sketches, np.array(images.shape[1:], np.int64))
 
@@ -82,14 +82,14 @@ class Marks:
 def _sketches(pixels: np.ndarray) -> np.ndarray:
     """The slowest cosine waves in each image's brightness, whatever its mean, contrast and blur."""
     rows, columns = map(_waves, pixels.shape[2:])
-    waves = (rows @ (grey(pixels) @ columns.T)).reshape(len(pixels), -1)[:, 1:]
+    waves = (rows @ (to_grey(pixels) @ columns.T)).reshape(len(pixels), -1)[:, 1:]
     # Resizing blurs. So blur or sharpen every image, until its waves are about as fast as any other's.
     for _ in range(2):
         energy = waves**2 + 1e-9
         rate = energy @ RATES / energy.sum(1)
         waves *= np.exp(np.outer(USUAL_RATE - rate, RATES) / (2 * RATES.var()))
     lengths = np.linalg.norm(waves, axis=1, keepdims=True)
-    return np.asarray(np.rint(waves * LENGTH / np.maximum(lengths, LEVEL / 100)))
+    return np.asarray(np.rint(waves * LENGTH / np.maximum(lengths, GREY_LEVEL / 100)))
 
 
 def _waves(side: int) -> np.ndarray:
@@ -104,7 +104,7 @@ def _matches(sketches: np.ndarray, others: np.ndarray) -> np.ndarray:
     if not len(sketches) or len(others) < NEIGHBOURS:
         return np.full(len(sketches), -1)
     best, distances = _nearest(sketches.astype(np.float32), others.astype(np.float32))
-    needed = max(4, telling_ratio(distances, HALVINGS))
+    needed = max(4, significant_ratio(distances, HALVINGS))
     stands_out = (distances[:, 0] <= FARTHEST) & (distances[:, 1] > needed * (distances[:, 0] + len(RATES)))
     return np.where(stands_out, best[:, 0], -1)
 

@@ -78,7 +78,7 @@ def is_named(stage: AnyStage) -> bool:
 
 
 def name_of(stage: AnyStage) -> str:
-    return str(stage.settings.run if stage.has(RunSettings) else stage.settings.name)
+    return str(stage.settings.run if stage.is_a(RunSettings) else stage.settings.name)
 
 
 def paths(stage: AnyStage) -> list[Path]:
@@ -95,7 +95,7 @@ def is_current(store: Store, stage: AnyStage) -> bool:
 
 def check_replaceable(store: Store, stage: AnyStage) -> None:
     """Refuse an export from elsewhere now, since Snakemake deletes a job's outputs before it starts."""
-    if not stage.has(ExportSettings) or not any(path.exists() for path in paths(stage)):
+    if not stage.is_a(ExportSettings) or not any(path.exists() for path in paths(stage)):
         return
     folder = paths(stage)[0].parent
     if not any((store.root / bound.relative_to(folder)).is_dir() for bound in folder.glob("bound/*")):
@@ -128,7 +128,7 @@ def _receipt_path(store: Store, stage: AnyStage) -> Path:
 
 def _receipt(store: Store, stage: AnyStage) -> Json:
     """A receipt of another format never matches, so its output is simply made again."""
-    copies = _copies(paths(stage)[0].parent) if stage.has(RunSettings) else []
+    copies = _copies(paths(stage)[0].parent) if stage.is_a(RunSettings) else []
     return {
         "format": RECEIPT_FORMAT,
         "stage": stage.id,

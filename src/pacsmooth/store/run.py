@@ -77,12 +77,12 @@ class Certification:
     @property
     def pilots(self) -> list[Stage[PilotSettings]]:
         """The pilots that choose numbers of trials. Only a run under a budget has one."""
-        return [stage for stage in self.steps if stage.has(PilotSettings)]
+        return [stage for stage in self.steps if stage.is_a(PilotSettings)]
 
     @property
     def steps(self) -> tuple[AnyStage, ...]:
         """Every stage that was computed for the bound, parents first, down to the bound itself."""
-        return tuple(self.bound.line())
+        return tuple(self.bound.with_ancestors())
 
     def under_todays_rules(self) -> Self:
         """Return the same stages with today's rules for their bound, in place of their release's."""
@@ -101,7 +101,7 @@ class Run(Certification):
         if [parent.kind for parent in stage.parents] != [BoundSettings.kind]:
             raise InputError(f"{stage.id} does not stem from one bound.")
         certification = certification_of(stage.parents[0])
-        if stage.has(ExportSettings) != bool(certification.shipped_file):
+        if stage.is_a(ExportSettings) != bool(certification.shipped_file):
             raise InputError(f"{stage.id} does not stem from a bound of its own kind.")
         return cls(**vars(certification), stage=stage)
 
@@ -129,9 +129,9 @@ def certification_of(bound: Stage[BoundSettings]) -> Certification:
         ]
 
     voter = all_trials[0].weights
-    shipped_file = voter if voter.has(NetworkSettings) else None
+    shipped_file = voter if voter.is_a(NetworkSettings) else None
     trained = voter.weights if shipped_file else voter
-    posterior = trained if trained.has(PosteriorSettings) else None
+    posterior = trained if trained.is_a(PosteriorSettings) else None
     subset: Subset = "sample" if posterior else "holdout"
     together: Scope = "all" if rules.shares_deltas else "radii"
     certification = Certification(
@@ -158,12 +158,12 @@ def certification_of(bound: Stage[BoundSettings]) -> Certification:
 
 def runs_of(output: AnyStage) -> list[Run]:
     """Return the runs that a figure, a table or a report shows, each once."""
-    return [Run.of(stage) for stage in output.ancestors if stage.has(RunSettings)]
+    return [Run.of(stage) for stage in output.ancestors if stage.is_a(RunSettings)]
 
 
 def subject_of(stage: AnyStage) -> AnyStage:
     """Return the one run or figure that a report is about. Any other stage is its own subject."""
-    is_about_one = stage.has(ReportSettings) and stage.settings.subject != "paper"
+    is_about_one = stage.is_a(ReportSettings) and stage.settings.subject != "paper"
     return stage.parents[0] if is_about_one else stage
 
 
@@ -174,7 +174,7 @@ def figures_of(report: AnyStage) -> list[Stage[FigureSettings]]:
 
 def _only_sample(bound: Stage[BoundSettings]) -> Stage[SampleSettings] | None:
     """Return the bound's one sample, if it has one. Where images are grouped, every trial must use it."""
-    found = [stage for stage in bound.ancestors if stage.has(SampleSettings)]
+    found = [stage for stage in bound.ancestors if stage.is_a(SampleSettings)]
     is_sound = all([parent.id for parent in each.parents] == [bound.prior.id] for each in found)
     if bound.data.settings.group or any(each.settings.group for each in found):
         is_sound &= all(shard.sample for shard in bound.parents_with(TrialSettings))
@@ -189,12 +189,12 @@ def _check_weights(run: Certification) -> None:
     The bound pays for one posterior's KL, so that very posterior must have voted.
     """
     chain = [stage.id for stage in (run.data, run.prior, run.posterior, run.shipped_file) if stage]
-    is_one_chain = [stage.id for stage in run.weights.line()] == chain
+    is_one_chain = [stage.id for stage in run.weights.with_ancestors()] == chain
     on_weights = (*run.trials, *run.class_trials, *run.test_trials, *run.attacks)
     expected = {each.id: run.weights.id for each in on_weights}
     expected |= {each.id: run.prior.id for each in run.prior_trials}
     for shard in run.bound.parents:
-        voters = [each.id for each in shard.parents if not each.has((PilotSettings, SampleSettings))]
+        voters = [each.id for each in shard.parents if not each.is_a((PilotSettings, SampleSettings))]
         is_sound = is_one_chain and run.trials and voters == [expected.get(shard.id)]
         if not (is_sound and shard.weights.id in voters):
             raise InputError(f"{shard.id} does not stem from the prior and posterior of {run.bound.id}.")
@@ -208,7 +208,7 @@ def _check_trials_on_file(run: Certification, shipped_file: Stage[NetworkSetting
         )
     for shard in run.bound.parents:
         if not (
-            shard.has(OnnxTrialSettings)
+            shard.is_a(OnnxTrialSettings)
             and shard.weights.id == shipped_file.id
             and (shard.settings.method, shard.settings.sigma) == ("majority", shipped_file.settings.sigma)
             and shard.stored.get("classifier_votes") == shipped_file.settings.votes

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from pacsmooth.data.dataset import Dataset, Examples
-from pacsmooth.data.groups.groups import GROUPS, Groups
-from pacsmooth.data.images.chunks import select
-from pacsmooth.data.sample import Readings, Sample, sample_of
-from pacsmooth.data.seen_parts import check_marks, check_path
+from pacsmooth.data.groups.groups import GROUPS_FILE, Groups
+from pacsmooth.data.images.chunks import select_examples
+from pacsmooth.data.sample import Readings, Sample, select_sample
+from pacsmooth.data.seen_parts import check_notes_are_unseen, check_path_is_unseen
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import SampleSettings, ShardSettings
@@ -22,16 +22,16 @@ MEMBERSHIP = "groups.safetensors"
 
 def data_groups(store: Store, stage: AnyStage) -> Groups | None:
     """The groups that were found as its data were converted, if any were sought."""
-    return Groups.read(store.file(stage.data, GROUPS)) if stage.data.settings.group else None
+    return Groups.read(store.file(stage.data, GROUPS_FILE)) if stage.data.settings.group else None
 
 
 def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[str]) -> None:
     """Refuse to certify trained weights on a part that is named for training or validation."""
     prior = stage.prior.settings
     if prior.start and prior.split.unseen:
-        check_marks(store.record(stage.data).get("notes", ()), unseen)
+        check_notes_are_unseen(store.record(stage.data).get("notes", ()), unseen)
         if path and not artifacts.description(store, stage).test:
-            check_path(path, unseen)
+            check_path_is_unseen(path, unseen)
 
 
 def membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
@@ -48,7 +48,7 @@ def draw_sample(store: Store, sample: Stage[SampleSettings], stored: Arrays) -> 
     """`stored` is the sample's `membership`, which also holds what the split of an earlier release lacks."""
     train, split = artifacts.description(store, sample).train, checked_split(store, sample)
     groups, settings = Groups(stored["ids"], stored["copies"]), sample.prior.settings.split
-    return sample_of(groups, stored["labels"], train, settings, split | stored, sample.settings.spared)
+    return select_sample(groups, stored["labels"], train, settings, split | stored, sample.settings.spared)
 
 
 def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Readings:
@@ -56,9 +56,9 @@ def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Read
     on_test, by_class = settings.subset == "test", dict(settings).get("by_class")
     if stage.sample:
         sample = read_sample(store, stage.sample)
-        return Readings.same(sample.test) if on_test else sample.by_class if by_class else sample.overall
+        return Readings.identical(sample.test) if on_test else sample.by_class if by_class else sample.overall
     data = artifacts.description(store, stage)
-    return Readings.same(
+    return Readings.identical(
         np.arange(data.train, data.train + data.test) if on_test else checked_split(store, stage)["sample"]
     )
 
@@ -68,7 +68,7 @@ def indices_for(store: Store, stage: AnyStage, settings: ShardSettings) -> np.nd
 
 
 def examples_for(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
-    return select(data, indices_for(store, stage, stage.settings))
+    return select_examples(data, indices_for(store, stage, stage.settings))
 
 
 def checked_split(store: Store, stage: AnyStage) -> Arrays:

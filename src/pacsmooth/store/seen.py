@@ -9,10 +9,10 @@ import numpy as np
 from safetensors import SafetensorError
 
 from pacsmooth.data.dataset import Dataset
-from pacsmooth.data.groups.groups import IDENTITIES, Groups
+from pacsmooth.data.groups.groups import IDENTITIES_FILE, Groups
 from pacsmooth.data.images.chunks import image_digest
 from pacsmooth.data.split import divided_by_group, sample_by_image_after_training
-from pacsmooth.runtime.arrays import Arrays, own_metadata, read_arrays
+from pacsmooth.runtime.arrays import Arrays, read_arrays, read_metadata
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.stages import GivenPriorSettings, PosteriorSettings, PriorSettings
@@ -46,7 +46,7 @@ def new_records(
     """The two records of a prior with this split, by file name. They extend that of its starting weights."""
     images, earlier = _images(store, prior, data), starting_record(prior) or TrainingRecord()
     divided = divided_by_group(len(data.train), len(data.test), prior.settings.split, images.groups)
-    share = _NONE if prior.has(GivenPriorSettings) else split["share"]
+    share = _NONE if prior.is_a(GivenPriorSettings) else split["share"]
     # A share that the user names, or an empty one, tells nothing about the groups of the other images.
     is_split_here = len(share) and not prior.settings.split.unseen
     records = {
@@ -60,9 +60,9 @@ def find_record(content: str, path: Path | None) -> TrainingRecord | None:
     """The record of the file with this hash: from the stage that made the file, or else from the file."""
     for store, stage in _stages_that_made(content, path):
         with suppress(InputError):
-            has_seen_s = any(each.has(PosteriorSettings) for each in stage.line())
+            has_seen_s = any(each.is_a(PosteriorSettings) for each in stage.with_ancestors())
             return _stored_record(store, stage.prior, SEEN_BY_POSTERIOR if has_seen_s else SEEN)
-    if path and (carried := own_metadata(path).get(METADATA_KEY)):
+    if path and (carried := read_metadata(path).get(METADATA_KEY)):
         try:
             return TrainingRecord.from_text(carried)
         except (SafetensorError, TypeError, ValueError):
@@ -75,7 +75,7 @@ def find_record(content: str, path: Path | None) -> TrainingRecord | None:
 def is_ours(path: Path) -> bool:
     """Whether a file says that pacsmooth wrote it."""
     if path.suffix.lower() != ".onnx":
-        return bool(own_metadata(path))
+        return bool(read_metadata(path))
     from pacsmooth.nets.onnx.files import read_onnx
     from pacsmooth.nets.onnx.voting_graph import is_wrapped
 
@@ -125,7 +125,7 @@ def _stored_record(store: Store, prior: Stage[PriorSettings], name: str) -> Trai
     images = _images(home, prior, artifacts.dataset(home, prior)) if home else None
     if name in store.record(prior)["files"]:
         return TrainingRecord.from_arrays(read_arrays(store.file(prior, name)), images)
-    if name == SEEN and prior.has(GivenPriorSettings):
+    if name == SEEN and prior.is_a(GivenPriorSettings):
         return starting_record(prior) or TrainingRecord()
     if not (home and images):
         raise InputError(f"The data of {prior.id} are gone.")
@@ -135,9 +135,9 @@ def _stored_record(store: Store, prior: Stage[PriorSettings], name: str) -> Trai
 
 def _images(store: Store, stage: AnyStage, data: Dataset) -> Images:
     """A stage's data, with what identifies their images. Named sets and older data have no ids."""
-    groups = samples.data_groups(store, stage) or Groups.alone(len(data.labels))
+    groups = samples.data_groups(store, stage) or Groups.singletons(len(data.labels))
     if stage.data.settings.by_evidence:
-        return Images(data, read_arrays(store.file(stage.data, IDENTITIES)), groups)
+        return Images(data, read_arrays(store.file(stage.data, IDENTITIES_FILE)), groups)
     digests = np.array([image_digest(image) for part in (data.train, data.test) for image in part.images])
     no_ids = np.zeros((len(digests), 0), np.int64)
     # Older data do not say whether their test part was held back, but its number of groups does.

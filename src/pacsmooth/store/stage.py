@@ -40,12 +40,12 @@ class Stage(Generic[S_co]):
     context: Json = field(default_factory=dict)
 
     @property
-    def row(self) -> Kind:
+    def kind_info(self) -> Kind:
         return KINDS[self.kind]
 
     @cached_property
     def settings(self) -> S_co:
-        return cast(S_co, validate(self.row.settings, self.stored, f"In {self.id}: "))
+        return cast(S_co, validate(self.kind_info.settings, self.stored, f"In {self.id}: "))
 
     @cached_property
     def id(self) -> str:
@@ -78,19 +78,21 @@ class Stage(Generic[S_co]):
     @cached_property
     def ancestors(self) -> tuple["AnyStage", ...]:
         """All the stages that this stage descends from, parents before children."""
-        return tuple({stage.id: stage for parent in self.parents for stage in parent.line()}.values())
+        return tuple(
+            {stage.id: stage for parent in self.parents for stage in parent.with_ancestors()}.values()
+        )
 
-    def line(self) -> list["AnyStage"]:
+    def with_ancestors(self) -> list["AnyStage"]:
         """Return the stage's ancestors, parents before children, and then the stage itself."""
         return [*self.ancestors, self]
 
-    def has(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
+    def is_a(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
         """Return whether the stage is of the kind that has this class of settings, or one of these."""
-        return issubclass(self.row.settings, model)
+        return issubclass(self.kind_info.settings, model)
 
     def parents_with(self, model: type[S]) -> list["Stage[S]"]:
         """Return the stage's parents that have this class of settings. Only the store and the planner ask."""
-        return [stage for stage in self.parents if stage.has(model)]
+        return [stage for stage in self.parents if stage.is_a(model)]
 
     @property
     def data(self) -> "Stage[DataSettings]":
@@ -125,7 +127,7 @@ class Stage(Generic[S_co]):
 
     def _first_with(self, model: type[S]) -> "Stage[S]":
         """Return the earliest stage with this class of settings, among the ancestors and the stage itself."""
-        return next(stage for stage in self.line() if stage.has(model))
+        return next(stage for stage in self.with_ancestors() if stage.is_a(model))
 
 
 AnyStage = Stage[Any]

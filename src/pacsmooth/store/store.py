@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacsmooth.runtime.checkpoint import Checkpoint
-from pacsmooth.runtime.errors import InputError, Missing
+from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import Json, hash_file, hash_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.store.formats import FORMAT, RECORD, SETTINGS, inputs_of, read_record, read_settings
@@ -95,7 +95,7 @@ class Store:
         if path not in self._checked:
             expected = self.record(stage)["files"].get(name)
             if not path.is_file():
-                raise Missing(f"{path} is missing. {_CURE}")
+                raise MissingFile(f"{path} is missing. {_CURE}")
             if self.digest(path) != expected:
                 raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
             self._checked.add(path)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pacsmooth.runtime.errors import InputError, Missing
+from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import check_format, hash_json, read_json, write_json
 from pacsmooth.store.outputs import STORE
 
@@ -110,7 +110,7 @@ def _users(store: Path) -> set[Path]:
 def _records(store: Path) -> list[_Record]:
     found = []
     for path in sorted((store / USERS).glob("[!.]*.json")):
-        with suppress(Missing):  # Its study has just replaced it.
+        with suppress(MissingFile):  # Its study has just replaced it.
             record = read_json(path)
             check_format(path, record.get("format"), FORMAT)
             found.append(_Record(path, record["format"], Path(record["folder"]), record.get("link")))

@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 
 from pacsmooth.data.dataset import Dataset
 from pacsmooth.data.groups.groups import Groups
-from pacsmooth.data.images.chunks import select
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.marks import Marks
@@ -129,8 +129,8 @@ class TrainingRecord:
             return digests
         absent, unknown = _unmatched(self.images, digests), _unmatched(images, self.digests)
         if len(absent) and len(unknown):
-            old = Marks.of(select(self.images.data, absent).images)
-            new = Marks.of(select(images.data, unknown).images)
+            old = Marks.of(select_examples(self.images.data, absent).images)
+            new = Marks.of(select_examples(images.data, unknown).images)
             if new.overlaps(old):
                 places = new.places_of(old)
                 digests[unknown[places[places >= 0]]] = self.digests[absent[places >= 0]]

@@ -85,7 +85,7 @@ class Trainer:
             order = to_device(self.stream.child("order", epoch).permutation(len(self.images)), self.device)
             # Nearly equal batches: a last batch of one image would break BatchNorm.
             for batch in order.tensor_split(self.steps_per_epoch)[self.steps_done % self.steps_per_epoch :]:
-                if checkpoint.due():
+                if checkpoint.is_due():
                     checkpoint.save(self._state())
                 self.history[epoch] += self.step(batch) / self.steps_per_epoch
                 progress.advance()

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH, start_engine
-from pacsmooth.data.images.chunks import Selection
+from pacsmooth.data.images.chunks import ImageSelection
 from pacsmooth.nets import devices
 from pacsmooth.nets.devices import (
     fastest_kernels,
@@ -117,7 +117,7 @@ class Voter:
         """The same voter, for only these of its images."""
         twin = copy.copy(self)
         on_device = isinstance(self.images, Tensor)
-        twin.images = self.images[examples] if on_device else Selection([self.images], examples)
+        twin.images = self.images[examples] if on_device else ImageSelection([self.images], examples)
         return twin
 
     def open(self, ballots: Sequence[Ballot]) -> None:

@@ -20,11 +20,11 @@ from pacsmooth.data import limits
 from pacsmooth.data.dataset import Array
 from pacsmooth.data.images.pixels import check_unit_range, quantise
 from pacsmooth.data.labels import index_labels
-from pacsmooth.data.names import Part, is_idx, mentions_part, normalise_unicode, part_of, some, words
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.names import Part, is_idx, mentions_part, normalise_unicode, part_of, quoted, words
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.sources import refusing_damage
 from pacsmooth.data.tables.split_columns import is_split_title
-from pacsmooth.data.tables.table import ColumnPiece, Roles, as_cell, flag_advice, title_matches
+from pacsmooth.data.tables.table import ColumnPiece, ColumnRoles, as_cell, flag_advice, title_matches
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class _LabelledArray:
     labels: Array
 
 
-def read_mlxtend(path: Path) -> Collection:
+def read_mlxtend(path: Path) -> SourceExamples:
     """Read the MNIST digits in mlxtend's CSV file, whose rows are 784 pixels and a label."""
     rows = np.loadtxt(path, delimiter=",", dtype=np.uint8)
     digits = _LabelledArray(str(path), path.name, None, rows[:, :-1].reshape(-1, 28, 28), rows[:, -1])
@@ -59,13 +59,15 @@ def read_mlxtend(path: Path) -> Collection:
 
 def read_idx_examples(
     source: Path, files: dict[str, Path], channels: int | None, scratch: Path
-) -> Collection:
+) -> SourceExamples:
     """Read the examples in the pairs of IDX files, of images and of labels, among a source's `files`."""
     # torchvision leaves each file both gzipped and unpacked.
     names = [name for name in files if not name.endswith("/") and f"{name}.gz" not in files]
     pairs = _pair_up(source, {name: name.rpartition("/")[2] if is_idx(name) else "" for name in names})
     if others := [name for name in names if not any(name in pair[1:] for pair in pairs)]:
-        log.warning(f"{source}: left out {len(others):,} item(s), neither images nor labels: {some(others)}.")
+        log.warning(
+            f"{source}: left out {len(others):,} item(s), neither images nor labels: {quoted(others)}."
+        )
     arrays = [
         _LabelledArray(str(files[x]), x, part, read_idx(files[x], scratch), read_idx(files[y], scratch))
         for part, x, y in pairs
@@ -73,7 +75,7 @@ def read_idx_examples(
     return _as_examples(source, arrays, channels)
 
 
-def read_npz_examples(path: Path, channels: int | None, scratch: Path, roles: Roles) -> Collection:
+def read_npz_examples(path: Path, channels: int | None, scratch: Path, roles: ColumnRoles) -> SourceExamples:
     """Read the examples in an .npz file. Its other arrays give columns, a split, or the classes' names."""
     keys = npz_keys(path)
     roles.check_columns_exist(str(path), keys)
@@ -168,7 +170,7 @@ def read_npz(path: Path, key: str, scratch: Path | None) -> Array:
         return _read_npy_stream(f"{path}['{key}']", stream, scratch)
 
 
-def _effective_title(key: str, roles: Roles) -> str:
+def _effective_title(key: str, roles: ColumnRoles) -> str:
     """Return the title from which an array's role and part are read, after the user's declarations.
 
     The declared labels get a title of labels. An array with another declared role, or displaced by the
@@ -197,7 +199,7 @@ def _pair_up(source: Path, titles: dict[str, str]) -> list[tuple[Part | None, st
             pairs.append((part if names_parts else None, images[0], labels[0]))
     if not pairs or 2 * len(pairs) != sum(map(len, by_role.values())):
         raise InputError(
-            f"{source}: cannot pair images with labels among {some(list(titles), 8) or 'nothing'}. "
+            f"{source}: cannot pair images with labels among {quoted(list(titles), 8) or 'nothing'}. "
             "Name the images `images`, or `train_images` and `test_images`. Choose the labels with "
             f"{flag_advice('label', 'ARRAY')}, and leave out other images with --ignore."
         )
@@ -234,7 +236,7 @@ def _read_as_columns(
     return pieces, unreadable
 
 
-def _as_examples(source: Path, arrays: list[_LabelledArray], channels: int | None) -> Collection:
+def _as_examples(source: Path, arrays: list[_LabelledArray], channels: int | None) -> SourceExamples:
     """Check that each array's images and labels match, and return all their examples as one table."""
     arrays = [each for each in arrays if each.images.size or each.labels.size]
     if not arrays:
@@ -254,11 +256,11 @@ def _as_examples(source: Path, arrays: list[_LabelledArray], channels: int | Non
             )
         stacks.append((each.name, stack))
         names = [f"{each.key}[{i}]" for i in range(len(labels))]
-        tables.append(Collection(names, labels, [each.part] * len(labels)))
+        tables.append(SourceExamples(names, labels, [each.part] * len(labels)))
     if len({stack.shape[1] for _, stack in stacks}) > 1:
         raise InputError(f"{source}: its parts have different numbers of channels. Save them alike.")
     images = ((name, quantise(image)) for name, stack in stacks for image in stack)
-    return Collection.concatenate(tables).with_images(images)
+    return SourceExamples.concatenate(tables).with_images(images)
 
 
 def _has_channels_last(name: str, shape: tuple[int, ...], channels: int | None) -> bool:

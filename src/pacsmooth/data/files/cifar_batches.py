@@ -11,8 +11,8 @@ from contextlib import suppress
 import numpy as np
 
 from pacsmooth.data.dataset import Examples, Pixels
-from pacsmooth.data.names import Part, is_batch, is_batch_meta, part_of, some
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.names import Part, is_batch, is_batch_meta, part_of, quoted
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.table import as_cell
 from pacsmooth.runtime.errors import InputError
@@ -28,19 +28,21 @@ _CALLABLES = {("numpy", name) for name in ("_reconstruct", "_frombuffer", "ndarr
 _CALLABLES |= {("_codecs", "encode")}
 
 
-def read_batches(tree: FileTree) -> Collection:
+def read_batches(tree: FileTree) -> SourceExamples:
     """Read the examples of a user's source that consists of CIFAR-10 batches, with any batches.meta."""
     # The batches go by number, so that data_batch_10 follows data_batch_9, and test_batch comes last.
     names = sorted(filter(is_batch, tree.names), key=lambda n: (_part_of_batch(n) == "test", len(n), n))
     if len({(posixpath.dirname(name), name.endswith(".bin")) for name in names}) > 1:
-        raise InputError(f"{tree.root} holds several sets of batches: {some(names)}. Name a folder with one.")
+        raise InputError(
+            f"{tree.root} holds several sets of batches: {quoted(names)}. Name a folder with one."
+        )
     meta = next(filter(is_batch_meta, tree.names), None)
     contents = dict(tree.read([*names, meta] if meta else names))
     batches = {name: read_batch(str(tree.root / name), contents.pop(name)) for name in names}
     numbers = tuple(map(str, range(_CLASSES)))
     classes = _read_class_names(str(tree.root / meta), contents[meta]) if meta else numbers
-    log.info(f"{tree.root}: read the batches {some(names, 6)}.")
-    return Collection(
+    log.info(f"{tree.root}: read the batches {quoted(names, 6)}.")
+    return SourceExamples(
         [f"{name}[{i}]" for name, batch in batches.items() for i in range(len(batch))],
         [classes[label] for batch in batches.values() for label in batch.labels],
         [part for name, batch in batches.items() for part in [_part_of_batch(name)] * len(batch)],

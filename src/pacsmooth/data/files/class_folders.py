@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.data.images.pixels import decode, quantise
+from pacsmooth.data.images.pixels import decode_image, quantise
 from pacsmooth.data.names import (
     ARRAY_CURE,
     Part,
@@ -23,10 +23,10 @@ from pacsmooth.data.names import (
     is_part_name,
     mentions_split,
     part_of,
-    some,
+    quoted,
     spaced,
 )
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.split_columns import SPLIT_BY_PATHS_NOTE, parts_from_paths
 from pacsmooth.data.tables.table import NAMES, flag_advice, ids_in_name, mentions_label
@@ -49,7 +49,7 @@ _UNLIKE_SHARE = 0.9
 _MOST_REGIONS = 8
 
 
-def read_class_folders(source: Path, names: list[str], level: int | None) -> Collection:
+def read_class_folders(source: Path, names: list[str], level: int | None) -> SourceExamples:
     """Return the image files among `names` as examples, with the class and the part that their folders give.
 
     An image's class is its outermost folder below wrappers and parts, or its folder at the `level` that the
@@ -61,7 +61,9 @@ def read_class_folders(source: Path, names: list[str], level: int | None) -> Col
         if shallow := [
             name for name, inside in zip(examples.names, below, strict=True) if len(inside) < level - 1
         ]:
-            raise InputError(f"{source}: {some(shallow)} lies in no folder at level {level}. Check --label.")
+            raise InputError(
+                f"{source}: {quoted(shallow)} lies in no folder at level {level}. Check --label."
+            )
         return replace(examples, labels=[folders[level - 2] for folders in below])
     subfolders = [next((name for name in folders if not ids_in_name(name)), "") for folders in below]
     pairs = {pair for pair in zip(examples.labels, subfolders, strict=True) if pair[1]}
@@ -72,14 +74,14 @@ def read_class_folders(source: Path, names: list[str], level: int | None) -> Col
     labels = [name or label for label, name in zip(examples.labels, subfolders, strict=True)]
     if 2 * sum(bool(ids_in_name(name)) for name in outer) >= len(outer) and set(inner).issuperset(labels):
         return replace(examples, labels=labels).with_notes(
-            f"The classes are {some(inner)}, and not the folders that hold them."
+            f"The classes are {quoted(inner)}, and not the folders that hold them."
         )
     if is_series(outer):
         raise InputError(
-            f"{source}: the classes could be {some(outer)}, or the folders in them, {some(inner)}. Give "
+            f"{source}: the classes could be {quoted(outer)}, or the folders in them, {quoted(inner)}. Give "
             f"--label folders for the first, or {flag_advice('label', 'folder2')}."
         )
-    note = f"The classes are {some(outer)}, and not {some(inner)}, which --label folder2 would take."
+    note = f"The classes are {quoted(outer)}, and not {quoted(inner)}, which --label folder2 would take."
     return examples.with_notes(note) if len(pairs) == len(outer) * len(inner) else examples
 
 
@@ -92,7 +94,7 @@ def is_series(names: Sequence[str]) -> bool:
     return len(names) > len(stems) == 1 and all(stem and not mentions_label(stem) for stem in stems)
 
 
-def without_companions(tree: FileTree, examples: Collection) -> Collection:
+def without_companions(tree: FileTree, examples: SourceExamples) -> SourceExamples:
     """Return the examples without the files, such as masks, that only accompany other files.
 
     Those are named after other files and show another kind of picture. A mirrored or cropped variant has the
@@ -115,7 +117,7 @@ def without_companions(tree: FileTree, examples: Collection) -> Collection:
     kept = [row for row, name in enumerate(examples.names) if name not in companions]
     return examples.take(kept).with_notes(
         f"Left out {len(companions):,} image(s) that accompany others, as masks do: "
-        f"{some(sorted(companions))}. If they are examples, give {flag_advice('ignore', NAMES)}."
+        f"{quoted(sorted(companions))}. If they are examples, give {flag_advice('ignore', NAMES)}."
     )
 
 
@@ -125,7 +127,7 @@ def _folders_below_class(file: str, label: str, part: Part | None) -> list[str]:
     return [name for name in folders[folders.index(label) + 1 :] if not (part and is_part_name(name))]
 
 
-def _read_outermost_as_classes(source: Path, names: list[str], is_declared: bool) -> Collection:
+def _read_outermost_as_classes(source: Path, names: list[str], is_declared: bool) -> SourceExamples:
     """Return the image files as examples whose class is their outermost folder below wrappers and parts.
 
     `is_declared` says that the user named the level of the classes.
@@ -135,7 +137,7 @@ def _read_outermost_as_classes(source: Path, names: list[str], is_declared: bool
         others = [name for name in names if not name.endswith("/")]
         cure = ARRAY_CURE if any(map(is_array, others)) else _LAYOUT_CURE
         cure = "Unpack its IDX files" if any(map(is_idx, others)) else cure
-        only = f", only {some(others)}" if others else ""
+        only = f", only {quoted(others)}" if others else ""
         raise InputError(f"{source} holds no image files{only}. {cure}.")
     folders = {tuple(name.split("/")[:depth]) for name in names for depth in range(1, name.count("/") + 1)}
     top = _depth_below_wrappers(images, 0)
@@ -151,14 +153,14 @@ def _read_outermost_as_classes(source: Path, names: list[str], is_declared: bool
     ]
     if unknown := [name for name in by_folder if part_of(name) is None]:
         raise InputError(
-            f"{source}: {some(unknown)} is not one of train, val and test, but lies beside them. "
+            f"{source}: {quoted(unknown)} is not one of train, val and test, but lies beside them. "
             "Move its images into one of those, or move it out."
         )
     parts = [
         _examples_at_depth(source, inside, _depth_below_wrappers(inside, top + 1), part_of(name), folders)
         for name, inside in by_folder.items()
     ]
-    return Collection.concatenate(parts).with_notes(*notes)
+    return SourceExamples.concatenate(parts).with_notes(*notes)
 
 
 def _depth_below_wrappers(images: list[_Components], minimum: int) -> int:
@@ -218,27 +220,27 @@ def _is_placeholder(name: str) -> bool:
 
 def _examples_at_depth(
     source: Path, images: list[_Components], depth: int, part: Part | None, folders: set[_Components]
-) -> Collection:
+) -> SourceExamples:
     """Return the images as examples of one `part`, each labelled with its folder at `depth`.
 
     An image in no class folder raises InputError, and so does an empty class folder among all `folders`.
     """
     if loose := ["/".join(image) for image in images if len(image) <= depth + 1]:
         raise InputError(
-            f"{source}: no class folder holds {some(loose)}. {_LAYOUT_CURE}, or add a table of paths and "
+            f"{source}: no class folder holds {quoted(loose)}. {_LAYOUT_CURE}, or add a table of paths and "
             "labels."
         )
     filled = {image[: depth + 1] for image in images}
     siblings = {folder for folder in folders if folder[:-1] == images[0][:depth]}
     if empty := sorted("/".join(folder) for folder in siblings - filled):
-        raise InputError(f"{source}: the class {some(empty)} has no images. Fill or remove its folder.")
+        raise InputError(f"{source}: the class {quoted(empty)} has no images. Fill or remove its folder.")
     files, labels = list(map("/".join, images)), [image[depth] for image in images]
-    return Collection(files, labels, [part] * len(images), are_files=True, in_class_folders=True)
+    return SourceExamples(files, labels, [part] * len(images), are_files=True, in_class_folders=True)
 
 
 def _with_inner_parts(
-    source: Path, examples: Collection, by_folder: _ByTopFolder, top: int, is_declared: bool
-) -> Collection:
+    source: Path, examples: SourceExamples, by_folder: _ByTopFolder, top: int, is_declared: bool
+) -> SourceExamples:
     """Return the examples with any split that their paths give inside the classes, as cat/train/1.png does.
 
     Folders such as fold1/ and fold2/ raise InputError, unless the user declared the level of the classes.
@@ -249,7 +251,7 @@ def _with_inner_parts(
         for names in (list(by_folder), shared):
             if all(mentions_split(name) or _NUMBERED_SET.fullmatch(spaced(name)) for name in names):
                 raise InputError(
-                    f"{source}: {some(names)} look like a split, but do not say which is which. {cure} If "
+                    f"{source}: {quoted(names)} look like a split, but do not say which is which. {cure} If "
                     "they are none, name the level of the classes with --label folder1 or --label folder2."
                 )
     parts = parts_from_paths(str(source), examples.names, examples.labels, cure)
@@ -284,7 +286,7 @@ def _suspected_companions(
 
 def _histogram(name: str, content: bytes) -> np.ndarray:
     """Decode an image file, and return the share of its values at each of the 256 levels."""
-    image = quantise(decode(name, content))
+    image = quantise(decode_image(name, content))
     return np.bincount(image.ravel(), minlength=256) / image.size
 
 

@@ -23,10 +23,10 @@ from pacsmooth.data.names import (
     mentions_part,
     mentions_split,
     normalise_unicode,
-    some,
+    quoted,
     stem,
 )
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.sources import FileTree, read_image_file
 from pacsmooth.data.tables.folder_tables import candidate_tables, other_files, read_tables, with_side_tables
 from pacsmooth.data.tables.formats import open_table, open_table_file, pixel_image_size
@@ -35,15 +35,15 @@ from pacsmooth.data.tables.manifest import Manifest, read_manifest
 from pacsmooth.data.tables.split_columns import suggests_split
 from pacsmooth.data.tables.table import (
     NAMES,
+    ColumnRoles,
     NoExamplesError,
-    Roles,
     Table,
     flag_advice,
     mentions_label,
     quoted_columns,
 )
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import decode
+from pacsmooth.runtime.files import decode_text
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +51,15 @@ log = logging.getLogger(__name__)
 _FileReader = Callable[[Sequence[str]], Iterable[tuple[str, bytes]]]
 
 
-def read_tree_examples(tree: FileTree, roles: Roles, seeks_companions: bool) -> Collection:
+def read_tree_examples(tree: FileTree, roles: ColumnRoles, seeks_companions: bool) -> SourceExamples:
     """Read the examples of a folder or archive, from its class folders or else from its tables.
 
     Any further tables add columns. With `seeks_companions`, masks and the like in class folders are left out.
     """
     layout, tables = _class_folders_or_tables(tree, roles), candidate_tables(tree)
     if others := [name for name in tree.names if not (is_image(name) or name[-1] == "/" or name in tables)]:
-        log.warning(f"{tree.root}: left out {len(others):,} file(s) that are not images: {some(others)}.")
-    if isinstance(layout, Collection):
+        log.warning(f"{tree.root}: left out {len(others):,} file(s) that are not images: {quoted(others)}.")
+    if isinstance(layout, SourceExamples):
         examples = (
             without_companions(tree, layout) if seeks_companions and not roles.ignores(NAMES) else layout
         )
@@ -78,7 +78,7 @@ def read_tree_examples(tree: FileTree, roles: Roles, seeks_companions: bool) -> 
     return examples.with_split(roles, lambda row: examples.names[row]) if roles.split and tables else examples
 
 
-def read_table_examples(path: Path, roles: Roles) -> Collection:
+def read_table_examples(path: Path, roles: ColumnRoles) -> SourceExamples:
     """Read the examples of a source that is one table file. Their names start at the table's folder."""
 
     def read_files(names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
@@ -91,7 +91,7 @@ def read_table_examples(path: Path, roles: Roles) -> Collection:
     return replace(examples, names=list(files))
 
 
-def _class_folders_or_tables(tree: FileTree, roles: Roles) -> Collection | dict[str, Table]:
+def _class_folders_or_tables(tree: FileTree, roles: ColumnRoles) -> SourceExamples | dict[str, Table]:
     """Return the examples in a tree's class folders, or else by name the opened tables that label its images.
 
     The folders are taken where they make sense. A table that contradicts them raises InputError, unless it
@@ -131,7 +131,7 @@ def _is_metadata_table(name: str) -> bool:
     return stem(name).lower() == "metadata"
 
 
-def _open_tables(tree: FileTree, names: list[str], roles: Roles) -> dict[str, Table]:
+def _open_tables(tree: FileTree, names: list[str], roles: ColumnRoles) -> dict[str, Table]:
     """Open these table files of a tree, and return by name all but those that list no examples."""
     tables = {}
     for name, content in tree.paths_or_contents(names).items():
@@ -144,8 +144,8 @@ def _conflict_with_folders(
     tree: FileTree,
     name: str,
     content: Path | bytes,
-    folders: Collection,
-    roles: Roles,
+    folders: SourceExamples,
+    roles: ColumnRoles,
     is_unsplit: bool,
 ) -> str | None:
     """Return a phrase that says how a table contradicts the class folders, with the cure, or else None.
@@ -170,7 +170,7 @@ def _conflict_with_folders(
                 crossing.append(column.name)
         cure = f"Give {flag_advice('label')}, or --label folders if the folders are the classes"
         if crossing and not repeats_folders and is_series(sorted(set(folders.labels))):
-            return f"the labels, in one of {some(crossing, 8)}. {cure}"
+            return f"the labels, in one of {quoted(crossing, 8)}. {cure}"
         labelling = read_manifest(table, ImageFinder.in_tree(tree, name), None, roles).labelling
         if labelling.is_explicit and any(column.name in crossing for column in labelling.columns):
             return f"other labels, in {quoted_columns(labelling.columns)}. {cure}"
@@ -189,7 +189,7 @@ def _files_that_list_a_split(
     for name, content in tables.items():
         if mentions_part(stem(name)) and not name.lower().endswith(".parquet"):
             raw = content.read_bytes() if isinstance(content, Path) else content
-            tokens = set(re.split(r"[\s,;|\"']+", decode(raw).replace("\\", "/")))
+            tokens = set(re.split(r"[\s,;|\"']+", decode_text(raw).replace("\\", "/")))
             paths = {_folder_and_stem(token) for token in tokens if "/" in token}
             stems = {stem(t) for t in tokens if "/" not in t and (is_image(t) or is_part_name(stem(name)))}
             listed = sum(_folder_and_stem(image) in paths or stem(image) in stems for image in images)
@@ -203,14 +203,14 @@ def _folder_and_stem(path: str) -> tuple[str, str]:
     return posixpath.basename(posixpath.dirname(path)), stem(path)
 
 
-def _examples_of_manifests(manifests: list[Manifest], root: Path, read_files: _FileReader) -> Collection:
+def _examples_of_manifests(manifests: list[Manifest], root: Path, read_files: _FileReader) -> SourceExamples:
     """Join the examples of several tables, and give them a reader of their image files or embedded images."""
     for table in (manifest.table for manifest in manifests if manifest.table.heading_lines):
         level = logging.WARNING if len(table.heading_lines) > 1 else logging.INFO
         log.log(
-            level, f"{table.name}: read {some(table.heading_lines)} as a title or header, not as examples."
+            level, f"{table.name}: read {quoted(table.heading_lines)} as a title or header, not as examples."
         )
-    examples = Collection.concatenate([manifest.examples for manifest in manifests])
+    examples = SourceExamples.concatenate([manifest.examples for manifest in manifests])
     if examples.are_files:
         return replace(examples, read=partial(_decode_files, root, read_files))
     return examples.with_images(chain.from_iterable(map(_embedded_images, manifests)))
@@ -222,7 +222,7 @@ def _decode_files(
     """Yield (position in `files`, full path, decoded pixels) for each image file, in the reader's order."""
     positions = {file: position for position, file in enumerate(files)}
     for file, content in read_files(files):
-        yield positions[file], str(root / file), pixels.decode(str(root / file), content)
+        yield positions[file], str(root / file), pixels.decode_image(str(root / file), content)
 
 
 def _embedded_images(manifest: Manifest) -> Iterator[tuple[str, Array]]:
@@ -234,7 +234,7 @@ def _embedded_images(manifest: Manifest) -> Iterator[tuple[str, Array]]:
     for row, content in enumerate(table.image_files()):
         if row in rows:
             rows.remove(row)
-            yield table.where(row + 1), pixels.decode(table.where(row + 1), content)
+            yield table.where(row + 1), pixels.decode_image(table.where(row + 1), content)
     if rows:
         raise InputError(f"{table.name} is damaged: it has fewer images than labels. Copy it again.")
 

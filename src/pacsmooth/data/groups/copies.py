@@ -15,9 +15,16 @@ from scipy.ndimage import uniform_filter
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pacsmooth.data.groups.groups import first_occurrences, joined
-from pacsmooth.data.groups.neighbours import nearest_neighbours, telling_ratio
-from pacsmooth.data.images.chunks import LEVEL, block_means, digests, grey, in_chunks, read
+from pacsmooth.data.groups.groups import first_occurrences, join_groups
+from pacsmooth.data.groups.neighbours import nearest_neighbours, significant_ratio
+from pacsmooth.data.images.chunks import (
+    GREY_LEVEL,
+    block_means,
+    in_chunks,
+    pixel_digests,
+    read_uint16,
+    to_grey,
+)
 
 # A thumbnail has so many blocks a side, for brightness and for colour.
 _GREY_SIDE, _COLOUR_SIDE = 10, 3
@@ -39,7 +46,7 @@ _BLOCK_SIDE, _MOST_GAIN = 4, 1.5
 _MOST_NOISE, _MOST_BLOCK_NOISE, _MOST_BRIGHTENING = 12.5, 2.3, 64
 
 
-def copy_groups(images: Any, seeks_turns: bool = True) -> np.ndarray:
+def find_copies(images: Any, seeks_turns: bool = True) -> np.ndarray:
     """Return for each image the lowest index that a chain of exact copies and near-copies joins it to.
 
     `images` has the shape (n, C, H, W), and is uint8 or in [0, 1]. It is read in chunks. With `seeks_turns`,
@@ -47,7 +54,7 @@ def copy_groups(images: Any, seeks_turns: bool = True) -> np.ndarray:
     """
     groups = _upright_copies(images)
     if seeks_turns and min(images.shape[2:]) >= _SHORTEST_TURNED_SIDE:
-        groups = joined([groups, _upright_copies(_CanonicallyOriented(images))])
+        groups = join_groups([groups, _upright_copies(_CanonicallyOriented(images))])
     return groups
 
 
@@ -56,7 +63,7 @@ def without_mixed_clusters(images: Any, groups: np.ndarray, labels: np.ndarray) 
     members = np.flatnonzero(np.isin(groups, groups[labels != labels[groups]]))
     groups = groups.copy()
     if len(members):
-        hashes = [digests(read(images, chunk)) for chunk in in_chunks(images, members)]
+        hashes = [pixel_digests(read_uint16(images, chunk)) for chunk in in_chunks(images, members)]
         groups[members] = members[first_occurrences(np.concatenate(hashes))]
     return groups
 
@@ -70,7 +77,7 @@ def split_large_groups(groups: np.ndarray, grains: np.ndarray, seeks_turns: bool
     groups = groups.copy()
     for group in np.flatnonzero(np.bincount(groups) > _LARGE_GROUP):
         members = np.flatnonzero(groups == group)
-        groups[members] = members[copy_groups(grains[members], seeks_turns)]
+        groups[members] = members[find_copies(grains[members], seeks_turns)]
     return groups
 
 
@@ -88,7 +95,7 @@ class _CanonicallyOriented:
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
         """Return the images at `positions` as uint16, each mirrored and turned to the one orientation."""
-        pixels = read(self._images, positions)
+        pixels = read_uint16(self._images, positions)
         height, width = pixels.shape[2:]
         shades = pixels.sum(1, dtype=np.int64)
         down = shades.sum(2) @ (2 * np.arange(height) + 1 - height)
@@ -106,8 +113,8 @@ def _upright_copies(images: Any) -> np.ndarray:
     everyone = np.arange(len(images))
     if len(everyone) < 2:
         return everyone
-    chunks = (read(images, chunk) for chunk in in_chunks(images, everyone))
-    summaries = [(digests(pixels), _thumbnails(pixels)) for pixels in chunks]
+    chunks = (read_uint16(images, chunk) for chunk in in_chunks(images, everyone))
+    summaries = [(pixel_digests(pixels), _thumbnails(pixels)) for pixels in chunks]
     hashes, thumbnails = map(np.concatenate, zip(*summaries, strict=True))
     del summaries
     _, distinct, inverse, counts = np.unique(
@@ -115,7 +122,7 @@ def _upright_copies(images: Any) -> np.ndarray:
     )
     groups, values = distinct[inverse], math.prod(images.shape[1:])
     if values <= _TINY_VALUES and len(distinct) < len(everyone):
-        is_chance = _recurs_by_chance(read(images, distinct).reshape(-1, values), counts)
+        is_chance = _recurs_by_chance(read_uint16(images, distinct).reshape(-1, values), counts)
         groups = np.where(is_chance[inverse], everyone, groups)
     if values < _FEWEST_VALUES:
         return groups
@@ -132,14 +139,14 @@ def _upright_copies(images: Any) -> np.ndarray:
 
 def _thumbnails(pixels: np.ndarray) -> np.ndarray:
     """Return for each uint16 image a small int16 vector, which brightness and contrast hardly change."""
-    shades = np.rint(block_means(grey(pixels), _GREY_SIDE, _GREY_SIDE)).reshape(len(pixels), -1)
+    shades = np.rint(block_means(to_grey(pixels), _GREY_SIDE, _GREY_SIDE)).reshape(len(pixels), -1)
     shades -= np.rint(shades.mean(1, keepdims=True))
     features = [shades]
     if pixels.shape[1] > 1:
         colours = np.rint(block_means(pixels, _COLOUR_SIDE, _COLOUR_SIDE))
-        features.append(np.rint(colours - grey(colours)).reshape(len(pixels), -1))
+        features.append(np.rint(colours - to_grey(colours)).reshape(len(pixels), -1))
     rows = np.hstack(features)
-    squares = (rows**2).sum(1, keepdims=True) + rows.shape[1] * (_FAINT_CONTRAST * LEVEL) ** 2
+    squares = (rows**2).sum(1, keepdims=True) + rows.shape[1] * (_FAINT_CONTRAST * GREY_LEVEL) ** 2
     return np.asarray(np.rint(rows * _THUMBNAIL_NORM / np.sqrt(squares)).astype(np.int16))
 
 
@@ -192,7 +199,7 @@ def _is_before_gap(distances: np.ndarray) -> np.ndarray:
     # Copies of graded strength inflate the significant ratio. But even among points on a line, a gap this
     # wide follows so many neighbours only once in 2^16 times.
     widest = 4 ** (16 / np.arange(1, _NEIGHBOURS))
-    needed = np.clip(telling_ratio(distances, _HALVINGS), _NARROWEST_GAP, widest)
+    needed = np.clip(significant_ratio(distances, _HALVINGS), _NARROWEST_GAP, widest)
     gaps = np.zeros(distances.shape, bool)
     gaps[:, :-1] = distances[:, 1:] > (distances[:, :-1] + 1) * needed
     return np.logical_or.accumulate(gaps[:, ::-1], axis=1)[:, ::-1]
@@ -234,14 +241,15 @@ def _components(total: int, sources: np.ndarray, targets: np.ndarray, connection
 def _pairs_are_alike(images: Any, pairs: np.ndarray) -> np.ndarray:
     """Return for each row of two image indices whether those images show the same picture, by all pixels."""
     verdicts = [
-        _are_alike(read(images, chunk[:, 0]), read(images, chunk[:, 1])) for chunk in in_chunks(images, pairs)
+        _are_alike(read_uint16(images, chunk[:, 0]), read_uint16(images, chunk[:, 1]))
+        for chunk in in_chunks(images, pairs)
     ]
     return np.concatenate([np.zeros(0, bool), *verdicts])
 
 
 def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return for each pair of uint16 images whether only light, slight noise and compression differ."""
-    first, second = first / LEVEL, second / LEVEL
+    first, second = first / GREY_LEVEL, second / GREY_LEVEL
     contrast = np.minimum(_contrast(first), _contrast(second))
     span = np.ptp(first, axis=(1, 2, 3), keepdims=True)
     same_light = abs(_mean(first) - _mean(second)) <= np.clip(3 * contrast, 1, _MOST_BRIGHTENING)
@@ -250,7 +258,7 @@ def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     change = first - second
     blocks = block_means(change, *(max(1, side // _BLOCK_SIDE) for side in change.shape[2:]))
     # What differs must be spread out. A difference in one place is another object, and a tint another colour.
-    no_spot = _peak(grey(change)) <= 1 + span / 4 + 3.5 * _rms(grey(change))
+    no_spot = _peak(to_grey(change)) <= 1 + span / 4 + 3.5 * _rms(to_grey(change))
     no_patch = _peak(blocks) <= 1 + span / 32 + 3.5 * _rms(blocks)
     no_tint = _peak(change.mean((2, 3), keepdims=True) - _mean(change)) <= 3 + _rms(change) / 4
 
@@ -268,13 +276,13 @@ def _may_be_jpeg_loss(change: np.ndarray, blocks: np.ndarray, contrast: np.ndarr
     """
     limit = _MOST_BLOCK_NOISE * (1 - 2 / np.sqrt(blocks[0, 0].size))  # A few blocks may agree by chance.
     has_jpeg_channels = change.shape[1] in (1, 3)
-    keeps_blocks = _rms(grey(blocks)) < limit
-    return np.asarray(has_jpeg_channels & keeps_blocks & (_rms(grey(change)) <= 0.3 * contrast))
+    keeps_blocks = _rms(to_grey(blocks)) < limit
+    return np.asarray(has_jpeg_channels & keeps_blocks & (_rms(to_grey(change)) <= 0.3 * contrast))
 
 
 def _with_equal_light(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return both batches with each pair centred on 0, at the contrast halfway between, and clipped alike."""
-    x, y = grey(first), grey(second)
+    x, y = to_grey(first), to_grey(second)
     # Black and white pixels may have been clipped, so they count only where there are few others.
     is_unclipped = (np.minimum(first, second) > 0) & (np.maximum(first, second) < 255)
     weights = is_unclipped.all(1, keepdims=True) + 0.01
@@ -292,12 +300,12 @@ def _without_blur(change: np.ndarray, total: np.ndarray) -> np.ndarray:
 
     `change` is the difference of the two images of each pair, and `total` is their sum.
     """
-    edges, shades = total - uniform_filter(total, (1, 1, 3, 3)), grey(total)
-    shade_edges = grey(edges)
+    edges, shades = total - uniform_filter(total, (1, 1, 3, 3)), to_grey(total)
+    shade_edges = to_grey(edges)
     colour_edges = edges - shade_edges  # JPEG blurs the edges of colour far more.
     shade_edges -= _projection(shade_edges, shades)  # Contrast has been accounted for.
-    shade_blur = _projection(grey(change), shade_edges)
-    return np.asarray(change - shade_blur - _projection(change - grey(change), colour_edges))
+    shade_blur = _projection(to_grey(change), shade_edges)
+    return np.asarray(change - shade_blur - _projection(change - to_grey(change), colour_edges))
 
 
 def _projection(images: np.ndarray, patterns: np.ndarray) -> np.ndarray:

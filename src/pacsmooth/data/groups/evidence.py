@@ -17,7 +17,7 @@ from scipy.special import bdtr, gammainc, rel_entr
 
 from pacsmooth.data.groups.groups import first_occurrences
 from pacsmooth.data.groups.keys import Key
-from pacsmooth.data.images.chunks import LEVEL, block_means, in_chunks, read
+from pacsmooth.data.images.chunks import GREY_LEVEL, block_means, in_chunks, read_uint16
 from pacsmooth.runtime.streams import Stream
 
 _THUMBNAIL_SIDE = 8
@@ -42,9 +42,9 @@ class Finding:
 
 def colour_thumbnails(images: Any) -> np.ndarray:
     """Return each image as the means of 8 × 8 blocks in at most three channels, centred on 0 as int8."""
-    chunks = (read(images, chunk)[:, :3] for chunk in in_chunks(images, np.arange(len(images))))
+    chunks = (read_uint16(images, chunk)[:, :3] for chunk in in_chunks(images, np.arange(len(images))))
     shrunk = (block_means(chunk, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE) for chunk in chunks)
-    return np.concatenate([np.rint(chunk / LEVEL - 128).astype(np.int8) for chunk in shrunk])
+    return np.concatenate([np.rint(chunk / GREY_LEVEL - 128).astype(np.int8) for chunk in shrunk])
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ import numpy as np
 
 from pacsmooth.data.groups.copies import without_mixed_clusters
 from pacsmooth.data.groups.evidence import Evidence, colour_thumbnails
-from pacsmooth.data.groups.groups import FEWEST_EXAMPLES, Groups, joined
+from pacsmooth.data.groups.groups import FEWEST_EXAMPLES, Groups, join_groups
 from pacsmooth.data.groups.keys import Key, candidate_keys
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.tables.table import (
     FOLDERS,
+    GROUP_NONE,
     NAMES,
-    NONE,
     ORDER,
     PERSON_NOUNS,
-    Roles,
+    ColumnRoles,
     as_id,
     flag_advice,
     group_noun,
@@ -45,7 +45,7 @@ class Grouping:
     """A search for related images: the `relations` taken so far, and what is needed to test all `keys`."""
 
     labels: np.ndarray
-    roles: Roles
+    roles: ColumnRoles
     relations: Sequence[Relation] = ()
     keys: Sequence[Key] = ()
     # These have each image's part and path, if the source has those.
@@ -53,10 +53,10 @@ class Grouping:
     files: Sequence[str] = ()
 
     @classmethod
-    def of(cls, examples: Collection, labels: np.ndarray, roles: Roles) -> Self:
+    def of(cls, examples: SourceExamples, labels: np.ndarray, roles: ColumnRoles) -> Self:
         """Start a grouping with a source's keys, taking those that are declared or titled as a group's id."""
         keys = [key for key in candidate_keys(examples) if not roles.ignores(key.name)]
-        relations = [] if roles.group == NONE else _untested_relations(examples, keys, roles)
+        relations = [] if roles.group == GROUP_NONE else _untested_relations(examples, keys, roles)
         files = examples.names if examples.are_files else ()
         return cls(labels, roles, relations, keys, examples.parts, files)
 
@@ -67,7 +67,7 @@ class Grouping:
         tested again on one image of each group that it leaves. So several weak keys cannot chain all images
         into one group.
         """
-        if self.roles.group == NONE:
+        if self.roles.group == GROUP_NONE:
             return self
         labels, relations, thumbnails = self.labels, list(self.relations), colour_thumbnails(images)
         parts = np.unique(list(map(str, self.parts)) or [""] * len(labels), return_inverse=True)[1]
@@ -75,7 +75,7 @@ class Grouping:
         order = np.array(by_name or range(len(labels)))
         keys = [key for key in self.keys if key.group_count < len(labels)]
         while True:
-            ids = joined([copies, *(each.key.group_ids for each in relations)])
+            ids = join_groups([copies, *(each.key.group_ids for each in relations)])
             firsts = np.unique((ids * (labels.max() + 1) + labels)[order], return_index=True)[1]
             evidence = Evidence(order[np.sort(firsts)], thumbnails, labels, parts)
             if not (findings := {key: finding for key in keys if (finding := evidence.test_key(key))}):
@@ -93,12 +93,12 @@ class Grouping:
 
         Under `group: none` and with `may_dissolve`, near-copies that hold several classes are kept apart.
         """
-        if may_dissolve and self.roles.group == NONE:
+        if may_dissolve and self.roles.group == GROUP_NONE:
             copies = without_mixed_clusters(images, copies, self.labels)
         relations = [
             each for each in self.relations if each.reason == DECLARED or each.key.group_count < len(copies)
         ]
-        ids = joined([copies, *(each.key.group_ids for each in relations)])
+        ids = join_groups([copies, *(each.key.group_ids for each in relations)])
         if not relations:
             return Groups(ids, ids)
         grounds = " or the same ".join(
@@ -110,7 +110,7 @@ class Grouping:
             summary += f" If they are not related, give {flag_advice('ignore', *names)}."
         title = " or ".join(dict.fromkeys(each.key.title for each in relations))
         is_tested = any(each.reason not in (DECLARED, _BY_TITLE) for each in relations)
-        return Groups(ids, joined([copies]), (), title, is_tested, summary)
+        return Groups(ids, join_groups([copies]), (), title, is_tested, summary)
 
     def hashed_ids(self) -> Arrays:
         """Return the hashes of each image's values: of all "keys", and of the "ids" that relate images.
@@ -124,7 +124,7 @@ class Grouping:
         }
 
 
-def _untested_relations(examples: Collection, keys: Sequence[Key], roles: Roles) -> list[Relation]:
+def _untested_relations(examples: SourceExamples, keys: Sequence[Key], roles: ColumnRoles) -> list[Relation]:
     """Return the relations that need no test: the declared key, and the keys titled as a group's id.
 
     If the declared key is one of the titled keys, it is taken alone. An id that cannot be read, or that a
@@ -160,7 +160,7 @@ def _declared_key(keys: Sequence[Key], choice: str) -> Key:
     named = [key for key in keys if title_matches(key.name, choice)]
     named = named or [key for key in keys if key.noun == choice]
     if not named:
-        choices = ", ".join([*dict.fromkeys(shlex.quote(key.name) for key in keys), NONE])
+        choices = ", ".join([*dict.fromkeys(shlex.quote(key.name) for key in keys), GROUP_NONE])
         raise InputError(
             f"There is no column '{choice}' to group by. For --group (in a config, the source's `group`), "
             f"choose from: {choices}."
@@ -183,7 +183,7 @@ def _counts_within(key: Key, other: Key) -> bool:
     """Return whether a key only counts within another, as a `study` of 1, 2, 3 for every patient does."""
     if key.noun in PERSON_NOUNS or key.group_count >= other.group_count:
         return False
-    together = len(np.unique(joined([key.group_ids, other.group_ids])))
+    together = len(np.unique(join_groups([key.group_ids, other.group_ids])))
     return together < min(key.group_count, FEWEST_EXAMPLES)
 
 

@@ -13,9 +13,9 @@ from pacsmooth.runtime.files import Json, check_format, read_json, write_json
 
 # Format 1 lacks the fields after `title`.
 _FORMAT = 2
-GROUPS = "groups.json"
+GROUPS_FILE = "groups.json"
 # This file has the hashes of each example's pixels and ids, by which a record of training recognises it.
-IDENTITIES = "identities.safetensors"
+IDENTITIES_FILE = "identities.safetensors"
 # With fewer groups, even a perfect classifier's bound is above one half.
 FEWEST_EXAMPLES = 10
 
@@ -38,7 +38,7 @@ class Groups:
     held_back: bool = False
 
     @classmethod
-    def alone(cls, count: int) -> Self:
+    def singletons(cls, count: int) -> Self:
         """Return the groups of `count` examples of which each is a group of its own."""
         return cls(np.arange(count), np.arange(count))
 
@@ -71,7 +71,7 @@ class Groups:
         write_json(path, record)
 
 
-def joined(groupings: Sequence[np.ndarray]) -> np.ndarray:
+def join_groups(groupings: Sequence[np.ndarray]) -> np.ndarray:
     """Merge several arrays of group ids, and return for each example the lowest index in its merged group.
 
     Two examples share a merged group if a chain of equal ids, each within one array, leads between them.

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from pacsmooth.data.names import is_image, is_part_name, stem
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.tables.table import (
     FOLDERS,
     NAMES,
@@ -61,7 +61,7 @@ class Key:
         return "patient" if self.noun in PERSON_NOUNS else self.noun or canonical_title(self.name)
 
 
-def candidate_keys(examples: Collection) -> list[Key]:
+def candidate_keys(examples: SourceExamples) -> list[Key]:
     """Return every key that a source holds: its columns, its levels of folders, and its names' prefixes."""
     keys = [column_key(column.name, column.cells) for column in examples.columns]
     # A table that holds the images may still give their names.

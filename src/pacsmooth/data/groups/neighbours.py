@@ -33,7 +33,7 @@ def nearest_neighbours(points: np.ndarray, count: int) -> tuple[np.ndarray, np.n
     return packed % total, packed // total
 
 
-def telling_ratio(distances: np.ndarray, halvings: int) -> float:
+def significant_ratio(distances: np.ndarray, halvings: int) -> float:
     """Return the ratio of second-nearest to nearest squared distance that chance exceeds once in 2^halvings.
 
     `distances` has each point's squared distances to its neighbours, in rising order. Among independent

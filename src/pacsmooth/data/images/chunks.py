@@ -13,14 +13,14 @@ import numpy as np
 from pacsmooth.data.dataset import Array, Dataset, Examples
 
 # One step of an 8-bit value, in the 16 bits that keep floats apart which 8 bits would not.
-LEVEL = 257
+GREY_LEVEL = 257
 # A chunk of this many floats stays in the processor's cache.
 _CHUNK_VALUES = 2**16
 # These are JPEG's weights of red, green and blue in grey. Sums with them are exact.
 _LUMA = np.array([77, 150, 29]) / 256
 
 
-class Selection:
+class ImageSelection:
     """Some of the images of several arrays, indexable like one array and read only when asked for."""
 
     def __init__(self, arrays: list[Array], indices: Array) -> None:
@@ -46,13 +46,13 @@ class Selection:
         return self[:]
 
 
-def select(data: Dataset, indices: Array) -> Examples:
+def select_examples(data: Dataset, indices: Array) -> Examples:
     """Return the examples at `indices`, read lazily. The test part is numbered after the training part."""
-    images: Any = Selection([data.train.images, data.test.images], indices)
+    images: Any = ImageSelection([data.train.images, data.test.images], indices)
     return Examples(images, data.labels[indices])
 
 
-def read(images: Any, positions: np.ndarray) -> np.ndarray:
+def read_uint16(images: Any, positions: np.ndarray) -> np.ndarray:
     """Return the images at `positions` as uint16 with 65,535 for white, from uint8 or floats in [0, 1].
 
     Pixels of uint8, and those pixels divided by 255, give the same result.
@@ -61,8 +61,8 @@ def read(images: Any, positions: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint16:
         return pixels
     if pixels.dtype == np.uint8:
-        return pixels.astype(np.uint16) * LEVEL
-    return np.rint(pixels.astype(np.float64) * (255 * LEVEL)).astype(np.uint16)
+        return pixels.astype(np.uint16) * GREY_LEVEL
+    return np.rint(pixels.astype(np.float64) * (255 * GREY_LEVEL)).astype(np.uint16)
 
 
 def in_chunks(images: Any, positions: np.ndarray) -> Iterator[np.ndarray]:
@@ -71,7 +71,7 @@ def in_chunks(images: Any, positions: np.ndarray) -> Iterator[np.ndarray]:
     return (positions[start : start + size] for start in range(0, len(positions), size))
 
 
-def digests(pixels: np.ndarray) -> np.ndarray:
+def pixel_digests(pixels: np.ndarray) -> np.ndarray:
     """Return a 64-bit hash of each uint16 image in a batch, which only equal images share."""
     rows = np.ascontiguousarray(pixels, "<u2")
     return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<i8")
@@ -83,7 +83,7 @@ def image_digest(image: np.ndarray) -> int:
     return int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:8], "little", signed=True)
 
 
-def grey(pixels: np.ndarray) -> np.ndarray:
+def to_grey(pixels: np.ndarray) -> np.ndarray:
     """Return the brightness of images of shape (n, C, H, W), as floats of shape (n, 1, H, W)."""
     count, channels, height, width = pixels.shape
     if channels == 1:

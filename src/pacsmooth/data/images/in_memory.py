@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 from pacsmooth.data import limits
 from pacsmooth.data.dataset import Array, Pixels, Preprocessing
 from pacsmooth.data.files.arrays import array_role, as_image_stack, npz_keys, read_npy, read_npz
-from pacsmooth.data.images.original import Original, WhiteLevel
+from pacsmooth.data.images.original import OriginalImage, WhiteLevel
 from pacsmooth.data.images.pixels import check_unit_range, decode_as_shown, quantise, with_shape, with_white
-from pacsmooth.data.names import image_sort_key, is_image, some
-from pacsmooth.data.sources import as_input_error, list_folder, locate, read_image_file
+from pacsmooth.data.names import image_sort_key, is_image, quoted
+from pacsmooth.data.sources import as_input_error, list_folder, locate_source, read_image_file
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def as_images(array: ArrayLike) -> Array:
 
 def read_unlabelled(
     paths: Sequence[Path], preprocessing: Preprocessing
-) -> tuple[list[str], Pixels, list[Original]]:
+) -> tuple[list[str], Pixels, list[OriginalImage]]:
     """Read the images in image files, folders, and .npy or .npz files, and prepare them for a classifier.
 
     This returns their names, their prepared uint8 pixels of shape (n, C, H, W), and each one's original form.
@@ -61,11 +61,11 @@ def read_unlabelled(
     images, originals, if_white_is_255, white_level = [], [], {}, WhiteLevel()
     for path in paths:
         try:
-            for name, image, original in _read_path(locate(str(path)), preprocessing):
+            for name, image, original in _read_path(locate_source(str(path)), preprocessing):
                 if white_level.observe(image):
-                    if_white_is_255[len(names)] = prepare(name, image.astype(np.uint8), preprocessing)
+                    if_white_is_255[len(names)] = prepare_image(name, image.astype(np.uint8), preprocessing)
                 names.append(name)
-                images.append(prepare(name, quantise(image), preprocessing))
+                images.append(prepare_image(name, quantise(image), preprocessing))
                 originals.append(original)
         except OSError as error:
             raise as_input_error(error, path) from None
@@ -73,16 +73,16 @@ def read_unlabelled(
         log.warning(note)
     if white_level.white == 255:
         for index, image in if_white_is_255.items():
-            images[index], originals[index] = image, Original(originals[index].shape)
+            images[index], originals[index] = image, OriginalImage(originals[index].shape)
     return names, np.stack(images), originals
 
 
-def prepare(name: str, image: Pixels, preprocessing: Preprocessing) -> Pixels:
+def prepare_image(name: str, image: Pixels, preprocessing: Preprocessing) -> Pixels:
     """Return a uint8 image in the size and channels of `preprocessing`. An InputError calls it `name`."""
     return with_shape(name, image, preprocessing.shape, preprocessing.resize)
 
 
-def _read_path(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Array, Original]]:
+def _read_path(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Array, OriginalImage]]:
     """Yield (name, pixels not yet resized, original form) for each image in a file, folder or array file."""
     if path.is_dir():
         for file in _image_files_in(path):
@@ -93,12 +93,12 @@ def _read_path(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, 
             size = len(stack) * math.prod(preprocessing.shape)
             limits.check_bytes(f"{name} would convert to", size, limits.MAX_CONVERTED_BYTES, "Split it.")
             for index, image in enumerate(stack):
-                yield f"{name}[{index}]", quantise(image), Original.of(image)
+                yield f"{name}[{index}]", quantise(image), OriginalImage.of(image)
     else:
         yield _read_file(path, preprocessing.white)
 
 
-def _read_file(path: Path, white: int | None) -> tuple[str, Array, Original]:
+def _read_file(path: Path, white: int | None) -> tuple[str, Array, OriginalImage]:
     """Return an image file's name, its decoded pixels, and its original form.
 
     Pixels of 16 bits stay uint16, unless the training data told which value is `white`.
@@ -106,10 +106,10 @@ def _read_file(path: Path, white: int | None) -> tuple[str, Array, Original]:
     name = str(path)
     image = decode_as_shown(name, read_image_file(path))
     if image.dtype != np.uint16:
-        return name, image, Original.of(image)
+        return name, image, OriginalImage.of(image)
     if white is None:
-        return name, image, Original.of_unknown_white(image)
-    return name, with_white(name, image, white), Original(image.shape, is_rounded=white != 255)
+        return name, image, OriginalImage.of_unknown_white(image)
+    return name, with_white(name, image, white), OriginalImage(image.shape, is_rounded=white != 255)
 
 
 def _image_files_in(folder: Path) -> list[Path]:
@@ -119,7 +119,7 @@ def _image_files_in(folder: Path) -> list[Path]:
     if not names:
         raise InputError(f"{folder} holds no image files.")
     if others := [name for name in files if not is_image(name) and not name.endswith("/")]:
-        log.warning(f"{folder}: left out {len(others):,} file(s) that are not images: {some(others)}.")
+        log.warning(f"{folder}: left out {len(others):,} file(s) that are not images: {quoted(others)}.")
     return [files[name] for name in names]
 
 
@@ -130,9 +130,9 @@ def _image_arrays_in(path: Path) -> list[tuple[str, Array]]:
     keys = npz_keys(path)
     chosen = keys if len(keys) == 1 else [key for key in keys if array_role(key) == "images"]
     if not chosen:
-        raise InputError(f"{path} holds {some(keys) or 'nothing'}. Name the array of images 'images'.")
+        raise InputError(f"{path} holds {quoted(keys) or 'nothing'}. Name the array of images 'images'.")
     if others := [key for key in keys if key not in chosen and array_role(key) != "labels"]:
-        log.warning(f"{path}: left out {len(others):,} array(s) not named as images: {some(others)}.")
+        log.warning(f"{path}: left out {len(others):,} array(s) not named as images: {quoted(others)}.")
     return [(f"{path}['{key}']", read_npz(path, key, None)) for key in chosen]
 
 

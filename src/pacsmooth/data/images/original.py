@@ -22,7 +22,7 @@ _LARGEST_12_BIT_VALUE = 4095
 
 
 @dataclass(frozen=True)
-class Wanted:
+class NetworkInput:
     """The (height, width) and the channels that the network takes, each None unless the user named it."""
 
     size: tuple[int, int] | None = None
@@ -112,7 +112,7 @@ class WhiteLevel:
 
 
 @dataclass(frozen=True)
-class Original:
+class OriginalImage:
     """The form of an image before it was prepared, from which a radius in its own pixels follows."""
 
     # The image's own (C, H, W).

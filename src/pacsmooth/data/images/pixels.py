@@ -23,7 +23,7 @@ Pixels = NDArray[np.uint8]
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
 
 
-def decode(name: str, content: bytes) -> Array:
+def decode_image(name: str, content: bytes) -> Array:
     """Return the pixels of an image file as (C, H, W), in one channel if they are all grey.
 
     The pixels are uint8, or uint16 if the file holds wider integers, whose white is still to be judged.

@@ -19,11 +19,11 @@ from pacsmooth.data.names import (
     is_table,
     mentions_split,
     part_in_path,
-    some,
+    quoted,
     stem,
     words,
 )
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.formats import open_table
 from pacsmooth.data.tables.image_finder import ImageFinder, find_path_column
@@ -32,8 +32,8 @@ from pacsmooth.data.tables.manifest import Manifest, read_manifest
 from pacsmooth.data.tables.table import (
     LABEL_WORDS,
     ColumnPiece,
+    ColumnRoles,
     NoExamplesError,
-    Roles,
     Table,
     mentions_label,
 )
@@ -59,7 +59,7 @@ def other_files(tree: FileTree) -> list[str]:
 
 
 def read_tables(
-    tree: FileTree, tables: dict[str, Table], roles: Roles
+    tree: FileTree, tables: dict[str, Table], roles: ColumnRoles
 ) -> tuple[dict[str, Manifest], list[str]]:
     """Return by name the manifest of each table that gives labels, and notes on what was left out.
 
@@ -90,12 +90,12 @@ def read_tables(
     manifests = _without_repeats(tree, manifests)
     listed = {file for manifest in manifests.values() for file in manifest.examples.names}
     if unlisted := [name for name in tree.names if is_image(name) and name not in listed]:
-        notes.append(f"Left out {len(unlisted):,} image(s) that no table labels: {some(unlisted)}.")
-    log.info(f"{tree.root}: the labels are in {some(list(manifests))}.")
+        notes.append(f"Left out {len(unlisted):,} image(s) that no table labels: {quoted(unlisted)}.")
+    log.info(f"{tree.root}: the labels are in {quoted(list(manifests))}.")
     return manifests, notes
 
 
-def with_side_tables(examples: Collection, tree: FileTree, names: Sequence[str]) -> Collection:
+def with_side_tables(examples: SourceExamples, tree: FileTree, names: Sequence[str]) -> SourceExamples:
     """Return the examples with the columns that these further tables of the tree give for their images."""
     if not names:
         return examples
@@ -105,7 +105,7 @@ def with_side_tables(examples: Collection, tree: FileTree, names: Sequence[str])
     for name, content in tree.paths_or_contents(names).items():
         with suppress(InputError):  # Any other table may lie among the images.
             finder = ImageFinder.in_tree(tree, _effective_location(tree, name))
-            table = open_table(str(tree.root / name), content, finder, Roles())
+            table = open_table(str(tree.root / name), content, finder, ColumnRoles())
             try:
                 if not table.image_columns:
                     pieces += _side_columns(tree, name, table, positions)
@@ -139,7 +139,7 @@ def _lacks_label_column(table: Table, others: dict[str, Manifest]) -> bool:
     return are_titled and titles.isdisjoint(table.header) and not any(map(mentions_label, table.header))
 
 
-def _placed_in_tree(examples: Collection, table: str, part: Part | None) -> Collection:
+def _placed_in_tree(examples: SourceExamples, table: str, part: Part | None) -> SourceExamples:
     """Return a table's examples with names that start at the tree's root, and with missing parts filled in.
 
     A row without a part takes the table's `part`, or else the one part that its images' folders name.
@@ -228,7 +228,7 @@ def _side_columns(
     location = _effective_location(tree, name)
     finder, folder = ImageFinder.in_tree(tree, location), posixpath.dirname(location)
     _, columns = table.read_columns()
-    paths, _ = find_path_column(table, columns, finder, Roles())
+    paths, _ = find_path_column(table, columns, finder, ColumnRoles())
     matches = []
     for row, cell in enumerate(paths.cells):
         exact = finder.exact(cell)

@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from pacsmooth.data import limits
-from pacsmooth.data.names import Part, is_image, part_of, some, words
+from pacsmooth.data.names import Part, is_image, part_of, quoted, words
 from pacsmooth.data.tables.image_finder import ImageFinder
 from pacsmooth.data.tables.table import (
     PATH_WORDS,
+    ColumnRoles,
     Line,
     NoExamplesError,
-    Roles,
     Table,
     as_cell,
     flag_advice,
@@ -31,7 +31,7 @@ from pacsmooth.data.tables.table import (
     mentions_label,
 )
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import decode
+from pacsmooth.runtime.files import decode_text
 
 _DELIMITERS = ",;\t| "
 # A CSV file's delimiter and header are judged by its head, which has this many lines.
@@ -47,7 +47,7 @@ _NUMBER = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]*)?(?:[eE][+-]?[0-9]+)?")
 _LineReader = Callable[[], Iterator[Line]]
 
 
-def open_table(name: str, content: Path | bytes, finder: ImageFinder, roles: Roles) -> Table:
+def open_table(name: str, content: Path | bytes, finder: ImageFinder, roles: ColumnRoles) -> Table:
     """Open a table file from its path or its bytes: as Parquet or JSON Lines if so named, and else as CSV."""
     if name.lower().endswith(".parquet"):
         return _open_parquet(name, content, roles)
@@ -60,7 +60,7 @@ def open_table(name: str, content: Path | bytes, finder: ImageFinder, roles: Rol
     return _open_csv(name, content, finder)
 
 
-def open_table_file(path: Path, roles: Roles) -> tuple[Table, ImageFinder, Part | None]:
+def open_table_file(path: Path, roles: ColumnRoles) -> tuple[Table, ImageFinder, Part | None]:
     """Open a table file that is the whole source. Return (table, finder of its images, part in its name)."""
     finder = ImageFinder.on_disk(path.parent)
     return open_table(str(path), path, finder, roles), finder, part_of(path.stem)
@@ -108,7 +108,7 @@ def _numbers_in_titles(header: Sequence[str], pattern: re.Pattern[str]) -> dict[
     return {i: tuple(int(n) for n in match.groups() if n) for i, match in matches if match}
 
 
-def _open_parquet(name: str, content: Path | bytes, roles: Roles) -> Table:
+def _open_parquet(name: str, content: Path | bytes, roles: ColumnRoles) -> Table:
     """Open a Parquet file as a table, which may hold the image files themselves, as Hugging Face's do."""
 
     def read_records(titles: list[str], batch_rows: int = _PARQUET_BATCH_ROWS) -> Iterator[dict[str, Any]]:
@@ -189,7 +189,7 @@ def _image_file_column(name: str, titles: list[str]) -> list[str]:
     chosen = titles if len(titles) < 2 else [title for title in titles if is_image_title(title)]
     if titles and len(chosen) != 1:
         raise InputError(
-            f"{name}: {some(titles)} all hold files. Leave out the others with {flag_advice('ignore')}."
+            f"{name}: {quoted(titles)} all hold files. Leave out the others with {flag_advice('ignore')}."
         )
     return chosen
 
@@ -261,7 +261,7 @@ def _open_csv(name: str, content: bytes, finder: ImageFinder) -> Table:
 
 def _text_opener(content: bytes) -> Callable[[], io.TextIOWrapper]:
     """Decode a file's bytes once, and return a function that opens a fresh text stream over them."""
-    utf8 = decode(content).encode()  # Each StringIO would hold a copy of four bytes a letter.
+    utf8 = decode_text(content).encode()  # Each StringIO would hold a copy of four bytes a letter.
     return lambda: io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline="")
 
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Self
 
 from pacsmooth.data import limits
-from pacsmooth.data.names import Part, is_image, is_junk, normalise_unicode, part_in_path, some, words
+from pacsmooth.data.names import Part, is_image, is_junk, normalise_unicode, part_in_path, quoted, words
 from pacsmooth.data.sources import FileTree
 from pacsmooth.data.tables.table import (
     PATH_WORDS,
     Column,
+    ColumnRoles,
     NoExamplesError,
-    Roles,
     Table,
     flag_advice,
     is_image_title,
@@ -101,7 +101,7 @@ class ImageFinder:
         for row, names in enumerate(found):
             if len(names) > 1:
                 raise InputError(
-                    f"{where(row)}: '{cells[row]}' could be {some(names)}. "
+                    f"{where(row)}: '{cells[row]}' could be {quoted(names)}. "
                     "Write each image's whole path, from the table's own folder."
                 )
         return [names[0] if names else None for names in found]
@@ -120,7 +120,7 @@ class ImageFinder:
 
 
 def find_path_column(
-    table: Table, columns: list[Column], finder: ImageFinder, roles: Roles
+    table: Table, columns: list[Column], finder: ImageFinder, roles: ColumnRoles
 ) -> tuple[Column, bool]:
     """Return the column that names the images, and whether its cells need a search, being no whole paths.
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pacsmooth.data.names import is_part_name, mentions_split, normalise_unicode, some, spaced, words
+from pacsmooth.data.names import is_part_name, mentions_split, normalise_unicode, quoted, spaced, words
 from pacsmooth.data.tables.split_columns import SPLIT_TITLES, is_split_column, names_several_parts
 from pacsmooth.data.tables.table import (
     LABEL_WORDS,
     NO_LABEL,
     Column,
-    Roles,
+    ColumnRoles,
     Table,
     as_boolean,
     flag_advice,
@@ -45,7 +45,9 @@ class Labelling:
     is_explicit: bool = True
 
 
-def read_labels(table: Table, columns: list[Column], roles: Roles, where: Callable[[int], str]) -> Labelling:
+def read_labels(
+    table: Table, columns: list[Column], roles: ColumnRoles, where: Callable[[int], str]
+) -> Labelling:
     """Return the labels in the declared column, or else in those that the titles and the values point to.
 
     docs/data.md gives the order of preference, under "Tables". NoLabelsError is raised if no column fits, and
@@ -105,7 +107,7 @@ def _may_be_labels(column: Column) -> bool:
 
 def _header_hint(table: Table) -> str:
     """Return " (it has 'a', 'b')" with a table's titles for a message, or "" if the table has no header."""
-    return f" (it has {some(table.header, 6)})" if any(table.header) else ""
+    return f" (it has {quoted(table.header, 6)})" if any(table.header) else ""
 
 
 def _best_titled(columns: list[Column]) -> list[Column]:

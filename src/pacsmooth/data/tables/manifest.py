@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from pacsmooth.data.names import Part, words
-from pacsmooth.data.source_examples import Collection
+from pacsmooth.data.source_examples import SourceExamples
 from pacsmooth.data.tables.image_finder import ImageFinder, find_path_column
 from pacsmooth.data.tables.label_columns import Labelling, NoLabelsError, read_labels
 from pacsmooth.data.tables.split_columns import SPLIT_BY_PATHS_NOTE, parts_from_paths
-from pacsmooth.data.tables.table import NO_LABEL, Column, Roles, Table, flag_advice, quoted_columns
+from pacsmooth.data.tables.table import NO_LABEL, Column, ColumnRoles, Table, flag_advice, quoted_columns
 from pacsmooth.runtime.errors import InputError
 
 
@@ -19,7 +19,7 @@ class Manifest:
 
     table: Table
     # The examples' names are paths from the table's folder, or lines if the table holds the images itself.
-    examples: Collection
+    examples: SourceExamples
     labelling: Labelling
     # Each example's index among all of the table's rows.
     rows: list[int]
@@ -27,7 +27,7 @@ class Manifest:
     was_searched: bool
 
 
-def read_manifest(table: Table, finder: ImageFinder, table_part: Part | None, roles: Roles) -> Manifest:
+def read_manifest(table: Table, finder: ImageFinder, table_part: Part | None, roles: ColumnRoles) -> Manifest:
     """Find a table's columns of images, labels and split, and return its labelled rows as examples.
 
     `table_part` is the part that the table's name mentions. It only helps to find the image files.
@@ -46,7 +46,7 @@ def read_manifest(table: Table, finder: ImageFinder, table_part: Part | None, ro
         labelling = read_labels(table, columns or [Column(1, "", [""] * len(numbers))], roles, where)
         names = paths.cells if paths else [f"{table.unit} {number}" for number in numbers]
         others = [column for column in columns if column not in labelling.columns]
-        examples = Collection(
+        examples = SourceExamples(
             names,
             labelling.labels,
             [None] * len(names),
@@ -84,7 +84,7 @@ def read_manifest(table: Table, finder: ImageFinder, table_part: Part | None, ro
     return Manifest(table, examples, labelling, rows, searches)
 
 
-def _labelled_rows(table: Table, examples: Collection, where: Callable[[int], str]) -> list[int]:
+def _labelled_rows(table: Table, examples: SourceExamples, where: Callable[[int], str]) -> list[int]:
     """Return the indices of all rows, less those of a test part that has no labels at all.
 
     Any other row that lacks its label or its image raises InputError.

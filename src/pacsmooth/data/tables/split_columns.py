@@ -14,13 +14,13 @@ from pacsmooth.data.names import (
     mentions_part,
     mentions_split,
     part_of,
-    some,
+    quoted,
     stem,
     unspaced,
 )
 from pacsmooth.data.tables.table import (
     Column,
-    Roles,
+    ColumnRoles,
     as_id,
     flag_advice,
     group_noun,
@@ -42,7 +42,7 @@ SPLIT_BY_PATHS_NOTE = "The split is the one that the images' paths name."
 
 
 def read_split(
-    columns: Sequence[Column], roles: Roles, where: Callable[[int], str]
+    columns: Sequence[Column], roles: ColumnRoles, where: Callable[[int], str]
 ) -> tuple[list[Column], list[Part]]:
     """Return the columns that give the split, and each row's part. Both lists are empty if there is no split.
 
@@ -144,7 +144,7 @@ def _declared_parts(column: Column, test_value: str, where: Callable[[int], str]
     spellings = {value for value in column.values if as_id(value) == as_id(test_value)}
     if not spellings:
         raise InputError(
-            f"No row of '{column.name}' holds '{test_value}'. Choose from {some(column.values, 8)}."
+            f"No row of '{column.name}' holds '{test_value}'. Choose from {quoted(column.values, 8)}."
         )
     return ["test" if cell in spellings else "train" for cell in column.cells]
 
@@ -190,7 +190,7 @@ def _unclear_split_error(column: Column, where: Callable[[int], str]) -> InputEr
     """Return the error for a column that seems to hold the split, but has a value that names no part."""
     row = next((i for i, cell in enumerate(column.cells) if not _part_of_value(cell)), 0)
     return InputError(
-        f"{where(row)}: the split seems to be in '{column.name}', which holds {some(column.values, 5)}, "
+        f"{where(row)}: the split seems to be in '{column.name}', which holds {quoted(column.values, 5)}, "
         f"but '{column.cells[row]}' is not train, val or test. Name the value of the test rows with "
         f"{flag_advice('split', f'{column.name}=VALUE')}. If it is no split, give "
         f"{flag_advice('ignore', column.name)}."

@@ -12,7 +12,7 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
-from pacsmooth.data.names import part_of, some, spaced, unspaced, words
+from pacsmooth.data.names import part_of, quoted, spaced, unspaced, words
 from pacsmooth.runtime.errors import InputError
 
 # A line is a row's number in its file, and the row's cells.
@@ -23,7 +23,7 @@ ColumnPiece = tuple[str, Iterable[tuple[int, str]]]
 # In --group and --ignore, these words stand for the images' folders, their file names and their order.
 FOLDERS, NAMES, ORDER = "folders", "names", "order"
 # These two values of --group name no column.
-AUTO, NONE = "auto", "none"
+GROUP_AUTO, GROUP_NONE = "auto", "none"
 
 PERSON_NOUNS = ("patient", "subject", "person")
 _GROUP_NOUNS = "|".join([*PERSON_NOUNS, "lesion", "case", "study", "video", "session", "group"])
@@ -132,7 +132,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """The columns that the user has declared as the labels, the split, the group's ids, or to be ignored."""
 
     label: str | None = None
@@ -149,7 +149,7 @@ class Roles:
     @property
     def group_title(self) -> str | None:
         """The title of the column to group by, or None if `group` is unset, "auto" or "none"."""
-        return None if self.group in (AUTO, NONE) else self.group
+        return None if self.group in (GROUP_AUTO, GROUP_NONE) else self.group
 
     @property
     def split_title(self) -> str:
@@ -177,7 +177,7 @@ class Roles:
         declared += [("ignore", each) for each in self.ignore if each not in (FOLDERS, NAMES, ORDER)]
         for role, name in declared:
             if name and not any(title_matches(title, name) for title in titles):
-                choices = f"It has {some(titles, 12)}" if titles else "It has no columns to choose from"
+                choices = f"It has {quoted(titles, 12)}" if titles else "It has no columns to choose from"
                 raise InputError(f"{source} has no column '{name}' for {flag_advice(role, name)}. {choices}.")
 
 
@@ -188,7 +188,7 @@ def flag_advice(role: str, *columns: str) -> str:
 
 def quoted_columns(columns: Sequence[Column]) -> str:
     """Return the names of the first six columns as text for a message, with a count of any others."""
-    return some([column.name for column in columns], 6)
+    return quoted([column.name for column in columns], 6)
 
 
 def canonical_title(title: str) -> str:

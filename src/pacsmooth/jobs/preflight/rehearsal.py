@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from pacsmooth.certifying.budget import FAIR_SHARES
+from pacsmooth.certifying.budget import TYPICAL_VOTE_PROBABILITIES
 from pacsmooth.certifying.protocol import Certifier
-from pacsmooth.certifying.trials import ballot
+from pacsmooth.certifying.trials import make_ballot
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.jobs.preflight.checks import CURE
@@ -53,7 +53,7 @@ class Rehearsal:
         model = posterior_over(network, posterior.settings) if posterior else network
         if settings := trials_of(stage):
             return seconds_a_pass(self._voting(model, settings))
-        if stage.has(AttackSettings):
+        if stage.is_a(AttackSettings):
             return seconds_a_pass(self._attacking(model, stage.settings))
         return seconds_a_pass(self._training(model, stage))
 
@@ -83,7 +83,7 @@ class Rehearsal:
             train = explicit(train, steps=min(1, train.steps))
         loss = LOSSES.load(train.loss)
         learner: Learner
-        if isinstance(model, Posterior) and stage.has(PosteriorSettings):
+        if isinstance(model, Posterior) and stage.is_a(PosteriorSettings):
             learner = PosteriorLearner(
                 model, descent, self.examples, loss, OBJECTIVES.load(descent.objective)
             )
@@ -148,8 +148,10 @@ class _Votes:
         with suppress(_Enough):
             for start in range(0, self.wanted, size):
                 trials = np.arange(start, start + size) % self.certifier.total
-                self.voter.open([ballot(self.certifier, i, i % IMAGES, _STREAM) for i in trials.tolist()])
-                shares = self.random.choice(FAIR_SHARES, size)
+                self.voter.open(
+                    [make_ballot(self.certifier, i, i % IMAGES, _STREAM) for i in trials.tolist()]
+                )
+                shares = self.random.choice(TYPICAL_VOTE_PROBABILITIES, size)
                 self.certifier.run(trials, np.zeros_like(trials), partial(self._count, shares))
         # Where no radius is within reach, a certifier casts none.
         return self.done or self.wanted

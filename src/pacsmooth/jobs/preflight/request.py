@@ -2,7 +2,7 @@
 
 import os
 
-from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.planning.cost.estimates import LONGEST_JOB_MINUTES, Costs, megabytes
 from pacsmooth.planning.cost.rates import activity_of, network_of
 from pacsmooth.planning.cost.work import runs_on_gpu
@@ -11,7 +11,7 @@ from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 # These belong to one working folder. The rates are shared, like the store.
-REQUEST, PASSED = CACHE / "preflight.json", CACHE / "preflight-passed"
+REQUEST, PASSED = CACHE_FOLDER / "preflight.json", CACHE_FOLDER / "preflight-passed"
 # Nearly all of it is for loading, tracing and converting a large network. The timing itself takes seconds.
 START_MINUTES, MINUTES_A_NETWORK, MINUTES_AN_ACTIVITY = 10, 5, 2
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pacsmooth.jobs.slurm.job_book import QUERY_SECONDS, JobBook, SqueueError, cluster_option, query_squeue
 
 # This environment variable names the file that a job leaves if its card has failed.
-MARK_VARIABLE = "PACSMOOTH_BAD_CARD_MARK"
+BAD_CARD_MARK_VARIABLE = "PACSMOOTH_BAD_CARD_MARK"
 # A failed job keeps its bad card occupied for this long.
 HOLD_SECONDS = 600
 

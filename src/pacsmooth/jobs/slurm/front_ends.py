@@ -104,7 +104,7 @@ def _submit_and_record(book: JobBook, arguments: list[str]) -> int:
         by_gres="1" if by_gres else "",
         command=arguments[-1].removeprefix("--wrap=") if is_wrapped else sys.stdin.read(),
         success_folder=shlex.quote(str(book.success_folder)),
-        mark=bad_cards.MARK_VARIABLE,
+        mark=bad_cards.BAD_CARD_MARK_VARIABLE,
         bad_card_folder=shlex.quote(str(book.bad_card_folder)),
         hold_seconds=bad_cards.HOLD_SECONDS,
     )

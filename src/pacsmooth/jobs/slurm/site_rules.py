@@ -38,7 +38,7 @@ _WORD_THAT_A_SHELL_EXPANDS = re.compile(r"\S*([$`\\])\S*")
 _UNSAFE_IN_PATHS = r"$`\""
 
 
-def follow(latency_seconds: int, warn: Callable[[str], None]) -> bool:
+def install_front_ends(latency_seconds: int, warn: Callable[[str], None]) -> bool:
     """Put wrappers of sbatch, squeue, sacct and srun first on the PATH, and return whether this call did so.
 
     Call this before the first submission. It does nothing if sbatch is missing or is wrapped already. A
@@ -68,7 +68,7 @@ def follow(latency_seconds: int, warn: Callable[[str], None]) -> bool:
     return True
 
 
-def without_hyphens(gpu_name: object) -> str | None:
+def escape_hyphens(gpu_name: object) -> str | None:
     """Return a GPU's name with its hyphens escaped, or None if it has no hyphen or is not a plain name.
 
     The SLURM plugin refuses hyphens in `gpu_model` and `gres`. The wrapper of sbatch puts them back.

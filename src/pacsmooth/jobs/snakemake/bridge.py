@@ -22,7 +22,7 @@ from pacsmooth.jobs.preflight import request
 from pacsmooth.jobs.preflight.request import PASSED, REQUEST, Preflight
 from pacsmooth.jobs.slurm import site_rules
 from pacsmooth.jobs.snakemake import folders
-from pacsmooth.jobs.snakemake.configs import WITHHELD_FILES
+from pacsmooth.jobs.snakemake.configs import WITHHELD_CONFIG_FILES
 from pacsmooth.planning.code import load_fingerprints, save_fingerprints
 from pacsmooth.planning.cost.estimates import Costs
 from pacsmooth.planning.cost.rates import Measured, environment
@@ -32,10 +32,10 @@ from pacsmooth.planning.invocations import Invocation, remember
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.console import OUT_OF_MEMORY, unwinding_on_signals
-from pacsmooth.runtime.errors import InputError, hopeless_mark, is_out_of_memory
+from pacsmooth.runtime.console import OUT_OF_MEMORY_MESSAGE, raising_on_signals
+from pacsmooth.runtime.errors import InputError, is_out_of_memory, no_retry_marker
 from pacsmooth.settings.config import NAME_PATTERN
-from pacsmooth.settings.layers import merge
+from pacsmooth.settings.layers import merge_settings
 from pacsmooth.store import outputs
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.stage import AnyStage
@@ -50,10 +50,10 @@ GPU_KINDS = {"gpu_model", "gres"}
 @contextmanager
 def _without_traceback() -> Iterator[None]:
     try:
-        with unwinding_on_signals():  # Planning may convert the images into a temporary folder.
+        with raising_on_signals():  # Planning may convert the images into a temporary folder.
             yield
     except InputError as error:
-        sys.exit(f"Error: {OUT_OF_MEMORY if is_out_of_memory(error) else error}")
+        sys.exit(f"Error: {OUT_OF_MEMORY_MESSAGE if is_out_of_memory(error) else error}")
 
 
 class Bridge:
@@ -75,8 +75,8 @@ class Bridge:
                     )
             with _without_traceback():
                 self._read_config()
-            if not folders.is_writable(Path()):
-                self._read_only = folders.enter_mirror()
+            if not folders.snakemake_can_write(Path()):
+                self._read_only = folders.enter_writable_mirror()
             load_fingerprints()
             with _without_traceback():
                 self._plan, self._status = Plan(Study(config)), Completion()
@@ -141,7 +141,7 @@ class Bridge:
             {self._marker(s): s for s in self._planned.values()},
         )
         self._to_run = [stages[path] for job in jobs for path in job.output if path in stages]
-        if self._plan and any(stage.row.is_heavy for stage in self._to_run):
+        if self._plan and any(stage.kind_info.is_heavy for stage in self._to_run):
             cores = None if self._on_cluster else self._workflow.cores
             costs = replace(self._costs(), look=bool(cores))  # A login node does not run a user's network.
             print(summary(self._config, self._status, costs, self._to_run, cores), file=sys.stderr)
@@ -179,7 +179,9 @@ class Bridge:
                 self._register(stage := self._plan.named(kind, name))
                 return stage
             if f"{kind}/{name}" not in self._planned:
-                self._planned |= {each.id: each for each in self.store.stage(f"{kind}/{name}").line()}
+                self._planned |= {
+                    each.id: each for each in self.store.stage(f"{kind}/{name}").with_ancestors()
+                }
             return self._planned[f"{kind}/{name}"]
 
     def _register(self, stage: AnyStage) -> None:
@@ -192,7 +194,7 @@ class Bridge:
         # Snakemake's own records would rerun intact stages. An importing workflow needs them for its rules.
         if not self._is_module:
             self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
-        for each in stage.line():
+        for each in stage.with_ancestors():
             if each.id not in self._planned:
                 self._planned[each.id] = each
                 if self._will_run:
@@ -218,7 +220,7 @@ class Bridge:
     def _read_config(self) -> None:
         """In place of the directive `configfile`, which reads only UTF-8 and lets a repeated key pass."""
         if not self._is_module:
-            self._config.update(merge(self._config, self._given.config()))
+            self._config.update(merge_settings(self._config, self._given.config()))
             self._workflow.configfiles[:] = dict.fromkeys([*self._workflow.configfiles, *self._given.files])
 
     @cached_property
@@ -226,7 +228,7 @@ class Bridge:
         """config.yaml, with what the command line lays over it."""
         given, here = self._workflow.config_settings, Path.cwd()
         own = [CONFIG] if CONFIG.exists() and not given.replace_workflow_config else []
-        paths = [*own, *given.configfiles, *WITHHELD_FILES]
+        paths = [*own, *given.configfiles, *WITHHELD_CONFIG_FILES]
         files = [path.relative_to(here) if path.is_relative_to(here) else path for path in paths]
         return Invocation(list(dict.fromkeys(map(str, files))), dict(given.config))
 
@@ -250,7 +252,9 @@ class Bridge:
                 self._force(self._marker(stage))
             if self._will_run and not outputs.is_named(stage):
                 self.store.ask_to_redo(stage, self._is_forced(stage))
-            return [*inputs, str(PASSED)] if stage.row.is_heavy and self._waits_for_preflight else inputs
+            return (
+                [*inputs, str(PASSED)] if stage.kind_info.is_heavy and self._waits_for_preflight else inputs
+            )
         return [ancient(path) if Path(path).stat().st_mtime >= min(written) else path for path in inputs]
 
     def _products(self, stage: AnyStage) -> list[Path]:
@@ -258,7 +262,7 @@ class Bridge:
             return outputs.paths(stage)
         return [
             self.store.folder(stage) / DONE,
-            BENCHMARKS / stage.row.script / f"{Path(stage.id).name}.tsv",
+            BENCHMARKS / stage.kind_info.script / f"{Path(stage.id).name}.tsv",
         ]
 
     def _force(self, marker: str) -> None:
@@ -278,7 +282,7 @@ class Bridge:
         rules, files = self._workflow.dag.forcerules, self._user_forced_files
         return bool(rules or files) and any(
             marker in files or any(rule.is_producer(marker) for rule in rules)
-            for marker in map(self._marker, stage.line())
+            for marker in map(self._marker, stage.with_ancestors())
         )
 
     @property
@@ -318,8 +322,8 @@ class Bridge:
         dag, stages = self._workflow.dag, dict(self._planned)
         for target in [*dag.targetfiles, *(self.default_targets() if dag.targetrules else ())]:
             with suppress(InputError):  # Snakemake reports a bad target itself.
-                stages |= {stage.id: stage for stage in self._plan.target(target).line()}
-        return [stage for stage in stages.values() if stage.row.is_heavy]
+                stages |= {stage.id: stage for stage in self._plan.target(target).with_ancestors()}
+        return [stage for stage in stages.values() if stage.kind_info.is_heavy]
 
     @cached_property
     def _preflight(self) -> Preflight:
@@ -338,10 +342,10 @@ class Bridge:
         return wanted and (self._on_cluster or has_gpu_driver()) and self._preflight.is_due
 
     def _follow_site_rules(self) -> None:
-        if site_rules.follow(self._workflow.execution_settings.latency_wait, logger.warning):
+        if site_rules.install_front_ends(self._workflow.execution_settings.latency_wait, logger.warning):
             for rule in self._workflow.rules:
                 for name in GPU_KINDS & set(rule.resources):
-                    if hidden := site_rules.without_hyphens(rule.resources[name].raw):
+                    if hidden := site_rules.escape_hyphens(rule.resources[name].raw):
                         rule.resources[name] = hidden
 
     def _marker(self, stage: AnyStage) -> str:
@@ -354,7 +358,7 @@ class Bridge:
         `exec` lets a SIGTERM reach the script, which then saves a checkpoint.
         """
         search_path = os.pathsep.join(
-            filter(None, [str(folders.only_pacsmooth()), os.environ.get("PYTHONPATH")])
+            filter(None, [str(folders.isolated_import_folder()), os.environ.get("PYTHONPATH")])
         )
         script = BUNDLE / "workflow" / "scripts" / f"{name}.py"
         program = shlex.join([self._python, str(script), str(argument)])
@@ -371,11 +375,11 @@ class _NoRetryIfHopeless(logging.Handler):
         super().__init__(logging.ERROR)
         self._jobs = {job.jobid: job for job in jobs if job.log}
         for job in self._jobs.values():
-            hopeless_mark(Path(job.log[0])).unlink(missing_ok=True)
+            no_retry_marker(Path(job.log[0])).unlink(missing_ok=True)
 
     def emit(self, record: logging.LogRecord) -> None:
         job = self._jobs.get(getattr(record, "jobid", None))
-        if job and job.attempt <= job.restart_times and hopeless_mark(Path(job.log[0])).exists():
+        if job and job.attempt <= job.restart_times and no_retry_marker(Path(job.log[0])).exists():
             job.attempt = job.restart_times + 1
             print(f"No retry can cure the error in {job.log[0]}, so there is none.", file=sys.stderr)
 

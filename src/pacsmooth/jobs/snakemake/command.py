@@ -9,9 +9,9 @@ from snakemake import cli
 from snakemake.exceptions import print_exception
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.jobs.snakemake.configs import WITHHELD_FILES, config_values
+from pacsmooth.jobs.snakemake.configs import WITHHELD_CONFIG_FILES, parse_config_entries
 from pacsmooth.jobs.snakemake.display import progress_display
-from pacsmooth.runtime.console import short_errors
+from pacsmooth.runtime.console import exiting_on_errors
 from pacsmooth.settings.layers import read_yaml
 
 _SNAKEFILE = BUNDLE / "Snakefile"
@@ -25,7 +25,7 @@ def main() -> None:
     try:
         parser, arguments = cli.parse_args(["--snakefile", str(_SNAKEFILE), *sys.argv[1:]])
         if Path(arguments.snakefile) == _SNAKEFILE:
-            with short_errors():
+            with exiting_on_errors():
                 _check_and_withhold_config(arguments)
         with nullcontext() if _wants_snakemakes_output(arguments) else progress_display():
             succeeded = cli.args_to_api(arguments, parser)
@@ -40,10 +40,10 @@ def _check_and_withhold_config(arguments: Namespace) -> None:
 
     Snakemake reads only UTF-8, so the files are put on a list from which our workflow reads them itself.
     """
-    config_values(arguments.config or ())
+    parse_config_entries(arguments.config or ())
     for file in map(Path, arguments.configfile or ()):
         read_yaml(file)
-        WITHHELD_FILES.append(file.absolute())
+        WITHHELD_CONFIG_FILES.append(file.absolute())
     arguments.configfile = []
 
 

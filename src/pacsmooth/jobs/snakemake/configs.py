@@ -11,10 +11,10 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.settings.validation import validate
 
 # `pacsmooth run` keeps these config files from Snakemake, which reads only UTF-8. Our workflow reads them.
-WITHHELD_FILES: list[Path] = []
+WITHHELD_CONFIG_FILES: list[Path] = []
 
 
-def config_values(entries: Sequence[str]) -> Json:
+def parse_config_entries(entries: Sequence[str]) -> Json:
     """Return the settings in the `KEY=VALUE` entries of `--config`, parsed as Snakemake parses them.
 
     Raises InputError for a malformed entry, and for a dotted key such as `prior.std`.

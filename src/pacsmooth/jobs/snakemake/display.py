@@ -20,7 +20,7 @@ from rich.text import Text
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
-from pacsmooth.runtime.console import Entry, read_log
+from pacsmooth.runtime.console import LogEntry, read_log
 from pacsmooth.store.outputs import STORE
 
 _POLL_SECONDS = 2
@@ -56,7 +56,7 @@ def progress_display() -> Iterator[None]:
         yield
 
 
-class Job:
+class JobAttempt:
     """One attempt at a Snakemake job: its name, log files, latest status, and outputs outside the store.
 
     The display reads the job's log files and not its stdout, since the job may run on another node.
@@ -67,17 +67,17 @@ class Job:
         self.named_outputs = [path for path in outputs if not Path(path).is_relative_to(STORE)]
         self._earlier_attempts_entries = self._read_logs()
 
-    def log_entries(self) -> list[Entry]:
+    def log_entries(self) -> list[LogEntry]:
         """Return this attempt's log entries, or [] while the log files still hold an earlier attempt's."""
         entries = self._read_logs()
         return [] if entries == self._earlier_attempts_entries else entries
 
-    def _read_logs(self) -> list[Entry]:
+    def _read_logs(self) -> list[LogEntry]:
         """Return all the entries that the job's log files hold, whichever attempt wrote them."""
         return [entry for log in self.logs for entry in read_log(log)]
 
 
-class Display:
+class ProgressDisplay:
     """A display of a workflow's progress: a bar on a terminal, or else a line for each job that ends."""
 
     def __init__(self, stream: TextIO, full_log: Path) -> None:
@@ -90,7 +90,7 @@ class Display:
             console=self._console,
         )
         self._live = Live(console=self._console, transient=True, refresh_per_second=2)
-        self._running: dict[int, Job] = {}
+        self._running: dict[int, JobAttempt] = {}
         self._outputs_made: list[str] = []
         self._warnings_shown: set[str] = set()
         self._jobs_done, self._total_jobs, self._has_started_a_job = 0, 0, False
@@ -116,7 +116,7 @@ class Display:
             self._live.start()
         threading.Thread(target=self._poll_logs, daemon=True).start()
 
-    def start(self, job_id: int, job: Job) -> None:
+    def start(self, job_id: int, job: JobAttempt) -> None:
         """Add a job to the running jobs, under the id that Snakemake gave it."""
         with self._lock:
             self._running[job_id] = job
@@ -165,7 +165,7 @@ class Display:
                     self._update_from_log(job)
                 self._redraw()
 
-    def _update_from_log(self, job: Job) -> None:
+    def _update_from_log(self, job: JobAttempt) -> None:
         """Set the job's status from its latest INFO entry, and print its warnings that no job gave before."""
         for entry in job.log_entries():
             if entry.level == "INFO":
@@ -199,7 +199,7 @@ class Display:
 class _DisplayHandler(logging.Handler):
     """A logging handler that passes Snakemake's events to the progress display."""
 
-    def __init__(self, display: Display) -> None:
+    def __init__(self, display: ProgressDisplay) -> None:
         super().__init__()
         self._display = display
 
@@ -218,7 +218,7 @@ class _DisplayHandler(logging.Handler):
             self._display.begin(counts["total"] - sum(counts.get(rule, 0) for rule in _TARGET_RULES))
         elif event == LogEvent.JOB_INFO and record["rule_name"] not in _TARGET_RULES:
             name = f"{record['rule_name']} {record['wildcards'].get('name', '')}".strip()
-            self._display.start(record["jobid"], Job(name, record["output"][:1], record["log"][:1]))
+            self._display.start(record["jobid"], JobAttempt(name, record["output"][:1], record["log"][:1]))
         elif event == LogEvent.JOB_FINISHED:
             self._display.finish(record["job_id"])
         elif event == LogEvent.JOB_ERROR:
@@ -244,7 +244,7 @@ def _start_display(stack: ExitStack) -> None:
         os.fdopen(os.dup(sys.stderr.fileno()), "w", 1, sys.stderr.encoding, "backslashreplace")
     )
     stack.enter_context(redirect_stderr(terminal))
-    display = stack.enter_context(Display(terminal, log))
+    display = stack.enter_context(ProgressDisplay(terminal, log))
     stack.enter_context(_redirect_descriptors(log))
     logger.removeHandler(handlers["DefaultStreamHandler"])
     logger.addHandler(_DisplayHandler(display))

@@ -8,18 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacsmooth.bundle import PACKAGE
-from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.store.outputs import CERTIFICATE
 from pacsmooth.store.store import DONE
 
 
-def is_writable(folder: Path) -> bool:
+def snakemake_can_write(folder: Path) -> bool:
     """Return whether Snakemake can write to the folder's .snakemake/, or create that if it is missing."""
     records = folder / ".snakemake"
     return os.access(records if records.exists() else folder, os.W_OK)
 
 
-def enter_mirror() -> Path:
+def enter_writable_mirror() -> Path:
     """Change into a temporary, writable mirror of the working folder, and return the real folder's path.
 
     The mirror consists of links to the real folder's entries. A read-only folder needs one, since Snakemake
@@ -55,7 +55,7 @@ def _mirror_outputs(real: Path, copy: Path) -> None:
                 (subfolder / name).symlink_to(Path(folder, name))
 
 
-def only_pacsmooth() -> Path:
+def isolated_import_folder() -> Path:
     """Return a folder for PYTHONPATH that holds the pacsmooth package and no other.
 
     That is a checkout's src/, or else a folder that is made here with a link to the installed package. All
@@ -63,7 +63,7 @@ def only_pacsmooth() -> Path:
     """
     if PACKAGE.parent.name == "src":
         return PACKAGE.parent
-    folder = CACHE.resolve() / "-".join(PACKAGE.parts[-5:-1])
+    folder = CACHE_FOLDER.resolve() / "-".join(PACKAGE.parts[-5:-1])
     link = folder / PACKAGE.name
     if link.resolve() != PACKAGE:
         folder.mkdir(parents=True, exist_ok=True)

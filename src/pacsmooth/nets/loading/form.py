@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from pacsmooth.fingerprints.digests import Digests
+from pacsmooth.fingerprints.digests import FileHashCache
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
@@ -18,7 +18,7 @@ from pacsmooth.runtime.files import Json
 if TYPE_CHECKING:
     from torch import nn
 
-_digests = Digests()
+_digests = FileHashCache()
 
 
 @dataclass(frozen=True)

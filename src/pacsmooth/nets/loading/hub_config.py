@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pacsmooth.bundle import PACKAGE
-from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.nets.loading.form import Located
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
@@ -146,7 +146,7 @@ def _stated(settings: Json) -> MeanAndStd:
 def _ask_processor(request: Json) -> Json:
     """The answer of `hub_processor`. It takes seconds, so it is kept."""
     try:
-        path = CACHE / "processors" / f"{hash_json([request, version('transformers')])[:16]}.json"
+        path = CACHE_FOLDER / "processors" / f"{hash_json([request, version('transformers')])[:16]}.json"
     except PackageNotFoundError:
         raise InputError(
             "This model needs transformers. Install pacsmooth with the extra [transformers]."

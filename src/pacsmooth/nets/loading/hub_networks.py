@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.nets.loading.hub_config import CONFIG, transformers_classes
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.runtime.errors import InputError
@@ -80,8 +80,8 @@ def _check_loaded(network: Any, report: Json, weights: Path, classes: int) -> No
     missing = sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
     if missing:
         raise InputError(
-            f"{weights} lacks {some(missing)}. Give a model that was trained to classify, with the {CONFIG} "
-            "that was saved with it."
+            f"{weights} lacks {quoted(missing)}. Give a model that was trained to classify, with the "
+            f"{CONFIG} that was saved with it."
         )
     # Some versions of transformers give the two shapes beside each name.
     redrawn = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
@@ -98,7 +98,7 @@ def _check_loaded(network: Any, report: Json, weights: Path, classes: int) -> No
         if keys:
             raise InputError(
                 f"{weights.with_name(CONFIG)} does not fit {weights.name}: it has {problem} for "
-                f"{some(sorted(keys))}. Restore the config that was saved with these weights."
+                f"{quoted(sorted(keys))}. Restore the config that was saved with these weights."
             )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.nets.loading.checkpoint_files import read_tensors
 from pacsmooth.nets.modules import load_state
 from pacsmooth.runtime.errors import InputError
@@ -121,7 +121,7 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list
     inside = [name.removeprefix(match.prefix) for name in left if name.startswith(match.prefix)]
     unknown = [name for name in inside if not _OF_TRAINING.search(name.partition(".")[0])]
     problems = {"lacks": missing, "has the unknown": unknown}
-    faults = [f"{problem} {some(names)}" for problem, names in problems.items() if names]
+    faults = [f"{problem} {quoted(names)}" for problem, names in problems.items() if names]
     if faults:
         cure = "Check --model (in a config, `model`)"
         raise InputError(f"{path} does not fit the model: it {' and '.join(faults)}. {cure}.")
@@ -132,10 +132,10 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list
         cure = _cure_for_shapes(own, match.tensors(needed, found))
         raise InputError(f"{path} does not fit the model: {cause} {cure}") from None
     if absent:
-        notes.append(f"{path.name} has no {some(absent)}, so the model keeps its own.")
+        notes.append(f"{path.name} has no {quoted(absent)}, so the model keeps its own.")
     unused = [name for name in left if not (_ROUTINE.search(name) or _AVERAGED.search(name))]
     if unused:
-        notes.append(f"{path.name} also holds {some(unused)}, which the model does not use.")
+        notes.append(f"{path.name} also holds {quoted(unused)}, which the model does not use.")
     return notes
 
 
@@ -183,7 +183,7 @@ def _choose(
         pairs = ((found.get(first.source(name)), found.get(second.source(name))) for name in own)
         return all(a is b or (a is not None and b is not None and torch.equal(a, b)) for a, b in pairs)
 
-    keys = some([match.key for match in matches], 6)
+    keys = quoted([match.key for match in matches], 6)
     if key is None:
         chosen = [match for match in matches if not _AVERAGED.search(match.key)] or matches
     else:
@@ -197,7 +197,9 @@ def _choose(
     note = f"The weights are those under '{chosen[0].key}' in {path.name}"
     others = [match.key for match in matches if match is not chosen[0]]
     if others:
-        return chosen[0], [f"{note}. It also has some under {some(others)}, which --weights-key can choose."]
+        return chosen[0], [
+            f"{note}. It also has some under {quoted(others)}, which --weights-key can choose."
+        ]
     return chosen[0], [f"{note}, which are averaged ones."] if _AVERAGED.search(chosen[0].key) else []
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 
 FLAT_CURE = (
     "Say which in the file: load it as `model`, call onnx.helper.set_model_props(model, {'layout': "
@@ -89,7 +89,7 @@ def class_notes(model: ModelProto, classes: Sequence[str]) -> list[str]:
     metadata = _metadata(model)
     for names in (_listed(metadata[key]) for key in _ABOUT_CLASSES if key in metadata):
         if set(classes) <= set(names) and names[: len(classes)] != list(classes):
-            return [f"The file declares its classes as {some(names, 10)}. Give that order with --classes."]
+            return [f"The file declares its classes as {quoted(names, 10)}. Give that order with --classes."]
     return []
 
 

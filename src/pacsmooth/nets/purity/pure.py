@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.nets.composed import ComposedNetwork, bare_network
 from pacsmooth.nets.devices import global_randomness
 from pacsmooth.nets.modules import Forward, agree, weight_slots
@@ -106,7 +106,7 @@ class PureNetwork:
         self.unread = self.graph.unread if self.graph else [name for name in drawn if not reads.counts[name]]
         if stale := [name for name in self.unread if name in reads.beside_strangers]:
             raise InputError(
-                f"The model never reads {some(stale)}, but reads a leftover tensor: it seems "
+                f"The model never reads {quoted(stale)}, but reads a leftover tensor: it seems "
                 "to hold a cache from an earlier call. Turn that cache off, or pass a model that has not "
                 "run. If those weights are simply unused, give them requires_grad=False."
             )

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.data.names import some
+from pacsmooth.data.names import quoted
 from pacsmooth.nets.devices import generator
 from pacsmooth.nets.modules import agree
 from pacsmooth.nets.purity.graph import quietly
@@ -134,7 +134,7 @@ class Recall:
         if not all(agree(given[0], each) for each in given[1:]):
             labels = dict.fromkeys(place.label for state in states for place in state)
             raise InputError(
-                f"The model keeps values computed from its weights between calls, in {some(list(labels))}, "
+                f"The model keeps values computed from its weights between calls, in {quoted(list(labels))}, "
                 "so it would ignore the posterior's draws. Turn that cache off."
             )
 

@@ -53,7 +53,7 @@ class Costs:
     look: bool = False
 
     def of(self, stage: AnyStage) -> Cost:
-        if not stage.row.is_heavy and not stage.has(OnnxTrialSettings):
+        if not stage.kind_info.is_heavy and not stage.is_a(OnnxTrialSettings):
             return Cost(core_seconds=1)
         size = self._size(stage)
         flops = estimated_flops(stage, size.shape, self.look)
@@ -62,9 +62,9 @@ class Costs:
         def seconds(measured: float | None, assumed: float) -> float:
             return passes * (assumed if measured is None else measured)
 
-        budgets = [each.settings.budget for each in stage.line() if each.has(PilotSettings)]
+        budgets = [each.settings.budget for each in stage.with_ancestors() if each.is_a(PilotSettings)]
         if budgets and budgets[0].minutes:  # It takes that long on any device.
-            own = 60 * budgets[0].minutes / (stage.settings.shards if stage.has(TrialSettings) else 10)
+            own = 60 * budgets[0].minutes / (stage.settings.shards if stage.is_a(TrialSettings) else 10)
             return Cost(passes, START_SECONDS + own, own)
         on_core = flops / CORE_FLOPS + math.prod(size.shape) * CORE_SECONDS_A_PIXEL
         core_seconds = START_SECONDS + seconds(self.measured.seconds_a_pass(stage, "cpu"), on_core)
@@ -94,7 +94,7 @@ class Costs:
     def cpu_seconds(self, stages: list[AnyStage], cores: int) -> float:
         """Wall time: the work shared among the cores, or the longest chain of stages if that is longer."""
         each, finish = {stage.id: self.of(stage).core_seconds for stage in stages}, dict[str, float]()
-        parents_first = {step.id: step for last in stages for step in last.line()}
+        parents_first = {step.id: step for last in stages for step in last.with_ancestors()}
         for stage in parents_first.values():
             own = each[stage.id] / min(cores, threads(stage)) if stage.id in each else 0
             finish[stage.id] = own + max((finish[parent.id] for parent in stage.parents), default=0)

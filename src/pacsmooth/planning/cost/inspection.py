@@ -13,12 +13,12 @@ from PIL import Image
 
 from pacsmooth.bundle import PACKAGE
 from pacsmooth.data.convert import convert_data
-from pacsmooth.data.fingerprint import files_that_count
+from pacsmooth.data.fingerprint import fingerprinted_files
 from pacsmooth.data.names import is_image, part_in_path
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.data.sources import locate
-from pacsmooth.data.tables.table import Roles
-from pacsmooth.fingerprints.digests import CACHE
+from pacsmooth.data.sources import locate_source
+from pacsmooth.data.tables.table import ColumnRoles
+from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.loading.form import FileForm
 from pacsmooth.nets.loading.forms import form_named
@@ -38,7 +38,7 @@ def remembered(key: object, find: Callable[[], Json], look: bool) -> Json:
 
     An answer that names an `obstacle` is not stored, so the next command tries again.
     """
-    path = CACHE.absolute() / "looks" / f"{hash_json(key)[:16]}.json"
+    path = CACHE_FOLDER.absolute() / "looks" / f"{hash_json(key)[:16]}.json"
     with suppress(InputError, OSError):
         return read_json(path)
     if look and str(path) not in _in_this_process:
@@ -73,7 +73,7 @@ def source_size(data: Stage[DataSettings], look: bool) -> Size:
 def _look_at(data: Stage[DataSettings]) -> Json:
     settings, path = data.settings, data.context["path"]
     try:
-        files = files_that_count(locate(path), Roles.of(settings))
+        files = fingerprinted_files(locate_source(path), ColumnRoles.of(settings))
         images = {name: file for name, file in files.items() if is_image(file.name)}
         if images:
             return _of_images(images, settings)

@@ -30,13 +30,13 @@ def network_of(stage: AnyStage) -> str:
 
 def trials_of(stage: AnyStage) -> TrialSettings | None:
     """The settings that a stage votes under, if it votes."""
-    settings = stage.settings.trials if stage.has(PilotSettings) else stage.settings
+    settings = stage.settings.trials if stage.is_a(PilotSettings) else stage.settings
     return settings if isinstance(settings, TrialSettings) else None
 
 
 def posterior_used_by(stage: AnyStage) -> Stage[PosteriorSettings] | None:
     """Return the posterior that a heavy stage trains or runs, or None if it works with the prior's mean."""
-    return next((each for each in (stage, stage.weights) if each.has(PosteriorSettings)), None)
+    return next((each for each in (stage, stage.weights) if each.is_a(PosteriorSettings)), None)
 
 
 def activity_of(stage: AnyStage) -> str:
@@ -45,7 +45,7 @@ def activity_of(stage: AnyStage) -> str:
     if trials := trials_of(stage):
         # The certifier decides how long the looks are, and which trials share a draw of the weights.
         return f"{trials.method} with the {weights} in {trials.precision}"
-    if stage.has(AttackSettings):
+    if stage.is_a(AttackSettings):
         return f"attacking the {'smoothed ' if stage.settings.sigma else ''}{weights}"
     return f"training the {weights}"
 

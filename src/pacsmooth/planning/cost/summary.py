@@ -12,7 +12,7 @@ from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
-from pacsmooth.runtime.console import duration
+from pacsmooth.runtime.console import format_duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
@@ -28,17 +28,18 @@ def cpu_cores(count: int) -> str:
 
 def refuse_days_on_cpu(costs: Costs, stages: list[AnyStage], cores: int) -> None:
     cores = min(cores, os.cpu_count() or 1)
-    in_onnx = [stage for stage in stages if stage.row.is_heavy and not runs_on_gpu(stage)]
+    in_onnx = [stage for stage in stages if stage.kind_info.is_heavy and not runs_on_gpu(stage)]
     if (seconds := costs.cpu_seconds(in_onnx, cores)) > LONGEST_SECONDS:
         raise InputError(
-            f"This would take an estimated {duration(seconds)} on {cpu_cores(cores)}, and an ONNX file never "
-            "runs on a GPU. Give the model as a .pt2 file, set a budget with certify.minutes, submit it with "
+            f"This would take an estimated {format_duration(seconds)} on {cpu_cores(cores)}, and an ONNX "
+            "file never runs on a GPU. Give the model as a .pt2 file, set a budget with certify.minutes, "
+            "submit it with "
             "--profile slurm, or start it here anyway with --config allow_slow=true."
         )
     seconds = costs.cpu_seconds(stages, cores)
     if seconds > LONGEST_SECONDS and not _has_gpu():
         raise InputError(
-            f"This would take an estimated {duration(seconds)} on {cpu_cores(cores)}, "
+            f"This would take an estimated {format_duration(seconds)} on {cpu_cores(cores)}, "
             "and no GPU is usable here. Choose one:\n"
             "  --config preset=demo        a first run, in minutes\n"
             "  --config preset=laptop      small networks on all the data, on a CPU\n"
@@ -73,7 +74,9 @@ def summary(
 
     def work(stages: list[AnyStage]) -> str:
         total, heavy = costs.total(stages), sum(map(runs_on_gpu, stages))
-        on_cpu = f"{duration(costs.cpu_seconds(stages, cores))} on {cpu_cores(cores)}, or " if cores else ""
+        on_cpu = (
+            f"{format_duration(costs.cpu_seconds(stages, cores))} on {cpu_cores(cores)}, or " if cores else ""
+        )
         return (
             f"{len(stages):,} jobs, {heavy:,} of them for a GPU, and {total.passes:.2g} forward passes; "
             f"about {on_cpu}{_gpu_time(total.gpu_seconds)}."
@@ -95,4 +98,4 @@ def summary(
 
 def _gpu_time(seconds: float) -> str:
     hours = seconds / 3600
-    return f"{hours:,.1f} GPU-hours" if hours >= 0.1 else f"{duration(seconds)} on a GPU"
+    return f"{hours:,.1f} GPU-hours" if hours >= 0.1 else f"{format_duration(seconds)} on a GPU"

@@ -24,7 +24,7 @@ from pacsmooth.store.stage import AnyStage, Stage
 
 def runs_on_gpu(stage: AnyStage) -> bool:
     """Whether the stage takes a GPU where there is one."""
-    return stage.row.is_heavy and form_named(stage.prior.settings.model).runs_on_gpu
+    return stage.kind_info.is_heavy and form_named(stage.prior.settings.model).runs_on_gpu
 
 
 def gpus(stage: AnyStage) -> int:
@@ -79,7 +79,7 @@ def forward_passes(stage: AnyStage, size: Size, flops: int) -> float:
     if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
         examples = sample if isinstance(settings, PosteriorSettings) else share
         return float(examples * settings.descent.epochs * passes_an_image(settings.train))
-    if pilots := [each.settings for each in stage.line() if each.has(PilotSettings)]:
+    if pilots := [each.settings for each in stage.with_ancestors() if each.is_a(PilotSettings)]:
         budget, a_vote = pilots[0].budget, flops + NOISE_FLOPS_A_PIXEL * math.prod(size.shape)
         passes = budget.passes or (budget.minutes or 0) * BUDGET_FLOPS_A_MINUTE / a_vote
         return float(passes / (10 if isinstance(settings, PilotSettings) else settings.shards))
