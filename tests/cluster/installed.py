@@ -18,7 +18,7 @@ def unactivated_environment():
     return kept | {"PATH": os.pathsep.join(folders)}
 
 
-def run_unactivated(*command, cwd, check=True):
+def call(*command, cwd, check=True):
     """Run a command in `cwd` with no virtual environment active, and return the finished process."""
     return execute(command, cwd, unactivated_environment(), check)
 
@@ -28,13 +28,13 @@ def install_wheel(folder):
 
     The wheel is built from the sdist, which tests the sdist too.
     """
-    run_unactivated(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, CHECKOUT, cwd=folder)
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, CHECKOUT, cwd=folder)
     venv.create(home := folder / "venv", symlinks=True)
     python, (wheel,) = home / "bin/python", folder.glob("*.whl")
     pip = [sys.executable, "-m", "pip", "--python", python]
-    run_unactivated(*pip, "install", "--no-deps", "--no-index", wheel, cwd=folder)
+    call(*pip, "install", "--no-deps", "--no-index", wheel, cwd=folder)
     (packages,) = home.glob("lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    bundle = run_unactivated(python, "-c", "from pacsmooth.bundle import BUNDLE; print(BUNDLE)", cwd=folder)
+    bundle = call(python, "-c", "from pacsmooth.bundle import BUNDLE; print(BUNDLE)", cwd=folder)
     assert Path(bundle.stdout.strip()) == (packages / "pacsmooth/_bundle").resolve()
     return python.parent

@@ -3,7 +3,7 @@
 from studies import save_config, write_bars
 
 
-def study_of_trained_model(folder, **model):
+def study_of_trained(folder, **model):
     """Write a study whose run `mnist` certifies the trained model in `model`, and return the folder."""
     write_bars(folder / "bars.npz")
     certify = {"route": "holdout", "radii": [0], "holdout_trials": 20, "test_trials": 0, "shards": 1}

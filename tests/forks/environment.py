@@ -15,7 +15,7 @@ ON_LINUX = Path("/proc/self/ns/net").exists()
 # These variables hold the path of the server's socket, and the PYTHONPATH that the tests start with.
 ADDRESS, SEARCH_PATH = "TESTS_FORK_SERVER", "TESTS_SEARCH_PATH"
 # These variables hold patterns. A Python command that matches the first and not the second becomes a fork.
-FORKED, FRESH_VARIABLE = "TESTS_FORKED", "TESTS_FRESH"
+FORKED, FRESH = "TESTS_FORKED", "TESTS_FRESH"
 # The library starts such commands to ask torch and transformers something in a process of its own.
 LIBRARY_QUERIES = "-P -c "
 PROJECT_PROGRAMS = (
@@ -24,7 +24,7 @@ PROJECT_PROGRAMS = (
 )
 
 
-def with_fork_variables(environment):
+def forking(environment):
     """Return the environment plus the variables that run the project's programs as forks of the server.
 
     The variables act on a process and on its children. Without a server, the environment is unchanged.
