@@ -1,4 +1,4 @@
-"""The rules, on certificates made from chosen losses."""
+"""The rules that judge the paper's claims, tested on certificates that are made from chosen losses."""
 
 from dataclasses import replace
 
@@ -11,7 +11,15 @@ from pacsmooth.certifying.certificate import Certificate, Estimates
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.reports import claims
-from pacsmooth.reports.verdicts import FAILS, HOLDS, INCONCLUSIVE, Attacked, FigureRun, check, deciding
+from pacsmooth.reports.verdicts import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    AttackResult,
+    RunCurve,
+    check_mean,
+    deciding_check,
+)
 from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
 from pacsmooth.stats.bounds import sequential_bounds
 
@@ -20,6 +28,7 @@ DELTAS = {"delta": 0.01, "delta_sampling": 0.02}
 
 
 def run(loss, *, trials=5000, kl=10, seed=0, sigma=0.5, radius=1, radii=RADII, test=None, **prior):
+    """Return a PAC-Bayes certificate with this empirical loss, which is one number or one for each radius."""
     losses = [round(each * trials) for each in np.broadcast_to(loss, len(radii))]
     counts = {"losses": losses, "trials": [trials] * len(radii), "alpha": [0.005] * len(radii)}
     bounds = sequential_bounds(**counts, kl=kl, n=15_000, radii=radii, simultaneous=False, **DELTAS)
@@ -52,67 +61,82 @@ def run(loss, *, trials=5000, kl=10, seed=0, sigma=0.5, radius=1, radii=RADII, t
 
 
 def sweep(loss, sigma, **options):
+    """Return a certificate with this loss and σ for each of the three training radii."""
     return [run(loss, sigma=sigma, radius=radius, **options) for radius in (0, 0.5, 1)]
 
 
 def adversarial(plain):
+    """Return Figures 1 and 2, where Figure 2's run without adversarial training has the loss `plain`."""
     return {"fig1": [run(0.1), run(0.3, radius=0)], "fig2": [run(0.5), run(plain, radius=0)]}
 
 
 def priors(random, **options):
+    """Return Figure 4, with the loss 0.3 for the learned prior and the loss `random` for the random one."""
     return {"fig4": [run(0.3, **options), run(random, kind="random", **options)]}
 
 
 def no_kl(loss):
+    """Return Figures 5 and 6, with the loss 0.5 under the KL term and `loss` without it."""
     return {"fig5": sweep(0.5, 0.25) + sweep(0.5, 0.5), "fig6": sweep(loss, 0.25) + sweep(loss, 0.5)}
 
 
 def sigmas(at_large_radius):
+    """Return Figure 5, where the runs at σ = 0.25 have this loss at the largest radius."""
     return {"fig5": sweep([0.3, 0.6, at_large_radius], 0.25) + sweep([0.4, 0.6, 0.7], 0.5)}
 
 
 def unsmoothed(loss):
+    """Return Figures 5 and 7, where the runs that were trained without noise have this loss."""
     return {"fig5": sweep(0.5, 0.25), "fig7": sweep(loss, 0.25)}
 
 
 def dropouts(none):
+    """Return Figure 8, where the run without dropout has the loss `none`."""
     losses = {0: none, 0.1: 0.5, 0.2: 0.5, 0.3: 0.52, 0.5: 0.6}
     return {"fig8": [run(loss, dropout=rate) for rate, loss in losses.items()]}
 
 
 def widths(widest):
+    """Return Figure 9, where the run with the widest prior has the loss `widest`."""
     return {"fig9": [run(loss, std=std) for std, loss in {0.01: 0.5, 0.02: 0.6, 0.03: widest}.items()]}
 
 
 def main_panels(loss=0.5, *, test=0.5, adversarial_kl=10, cifar10_kl=10):
+    """Return Figures 1 and 2 with test curves. `loss` and `test` are those of Figure 2's runs."""
     mnist = [run(0.1, test=0.12, kl=adversarial_kl), run(0.1, test=0.12, radius=0)]
     return {"fig1": mnist, "fig2": [run(loss, test=test, kl=cifar10_kl, radius=each) for each in (1, 0)]}
 
 
 def attacked(error, radius):
-    return Attacked(
+    """Return the result of an attack with this error at radii above 0, on a run of this training radius."""
+    return AttackResult(
         "some_run", {"seed": 0, "train": {"radius": radius}}, False, RADII, [0, error, error], 1000
     )
 
 
 def under_pgd(error):
+    """Return Figure 3, with a certified loss of 0.6 and this PGD error."""
     return {"fig3": [*sweep(0.6, 0.5), *(attacked(error, radius) for radius in (0, 0.5, 1))]}
 
 
 def attacks(strong):
+    """Return Figure 5, where the runs at training radius 1 have the losses `strong`."""
     losses = {0: [0.3, 0.6, 0.8], 1: strong}
     return {"fig5": [run(losses[each], sigma=sigma, radius=each) for sigma in (0.25, 0.5) for each in losses]}
 
 
 def no_kl_term(loss=0.5, kl=10):
+    """Return Figures 5 and 6, where the runs without the KL term have this loss and this KL."""
     return no_kl(0.5) | {"fig6": sweep(loss, 0.25, kl=kl) + sweep(loss, 0.5, kl=kl)}
 
 
 def narrowest(loss):
+    """Return Figure 9, where the run with the narrowest prior has this loss."""
     return {"fig9": [run(0.5), run(loss, std=0.005)]}
 
 
-# A rule, its figures as a function of one number, and where it holds, fails and is too close to call.
+# A case is a rule, its figures as a function of one number, and three values of that number: the rule holds
+# at the first, fails at the second, and is too close to call at the third.
 CASES = [
     (claims.adversarial_training_helps, adversarial, (0.6, 0.4, 0.51)),
     (claims.learned_prior_helps, priors, (0.4, 0.2, 0.31)),
@@ -156,12 +180,13 @@ each_rule = pytest.mark.parametrize(("rule", "figures", "losses"), CASES)
 
 
 def prior_check(figures):
-    return deciding(claims.learned_prior_helps(figures))
+    """Return the check that decides whether a learned prior helps."""
+    return deciding_check(claims.learned_prior_helps(figures))
 
 
 @each_rule
 def test_a_rule_can_hold_fail_and_be_too_close_to_call(rule, figures, losses):
-    assert [deciding(rule(figures(loss))).verdict for loss in losses] == [HOLDS, FAILS, INCONCLUSIVE]
+    assert [deciding_check(rule(figures(loss))).verdict for loss in losses] == [HOLDS, FAILS, INCONCLUSIVE]
 
 
 @each_rule
@@ -169,14 +194,14 @@ def test_what_is_missing_or_diverged_is_named_even_if_another_check_fails(rule, 
     whole = figures(losses[1])
     name = list(whole)[-1]
     *others, last = whole[name]
-    diverged = replace(last, diverged=True) if isinstance(last, Attacked) else last.but(kl=None)
+    diverged = replace(last, diverged=True) if isinstance(last, AttackResult) else last.but(kl=None)
     damaged = {
         f"there is no figure {name}": {key: runs for key, runs in whole.items() if key != name},
         f"{name} has no run with": whole | {name: others},
         "training diverged in some_run": whole | {name: [*others, diverged]},
     }
     for reason, partial in damaged.items():
-        decided = deciding(rule(partial))
+        decided = deciding_check(rule(partial))
         assert decided.verdict == INCONCLUSIVE
         assert reason in str(decided)
 
@@ -187,18 +212,20 @@ def test_every_claim_has_a_case():
 
 def test_a_withheld_bound_is_no_evidence():
     *others, widest = widths(1)["fig9"]
-    decided = deciding(claims.wide_prior_fails({"fig9": [*others, widest.but(withheld="contradicted")]}))
+    decided = deciding_check(
+        claims.wide_prior_fails({"fig9": [*others, widest.but(withheld="contradicted")]})
+    )
     assert (decided.verdict, decided.numbers) == (INCONCLUSIVE, "the bound of some_run is withheld")
 
 
 def test_a_run_without_test_trials_is_named():
-    assert "no test curve" in str(deciding(claims.bound_is_close_to_the_test_curve(adversarial(0.5))))
+    assert "no test curve" in str(deciding_check(claims.bound_is_close_to_the_test_curve(adversarial(0.5))))
 
 
 def test_the_gaps_interval_covers_the_gap_at_the_true_loss_and_is_far_narrower_than_the_bounds():
     def found(loss, curve):
         figures = {"fig": [run(loss, trials=1000, kl=300, radii=[0])]}
-        return check(figures, "", claims.ALL, FigureRun("fig", {}, curve)).estimate
+        return check_mean(figures, "", claims.ALL, RunCurve("fig", {}, curve)).estimate
 
     truth = found(0.1, "gap").value
     gaps = [found(loss, "gap") for loss in np.random.default_rng(0).binomial(1000, 0.1, 100) / 1000]
@@ -248,13 +275,15 @@ def test_an_estimate_is_centred_on_the_certified_bound():
 
 def test_bounds_that_are_vacuous_anyway_say_nothing_of_the_kl_term():
     figures = no_kl(1)
-    assert deciding(claims.no_kl_is_vacuous(figures | {"fig5": figures["fig6"]})).verdict == INCONCLUSIVE
+    assert (
+        deciding_check(claims.no_kl_is_vacuous(figures | {"fig5": figures["fig6"]})).verdict == INCONCLUSIVE
+    )
 
 
 def test_ambiguous_runs_and_missing_radii_are_named():
     assert "several different" in prior_check({"fig4": [*priors(0.4)["fig4"], run(0.3, std=0.02)]}).numbers
     near = {"fig5": sweep(0.5, 0.25, radii=[0, 0.5]) + sweep(0.5, 0.5)}
-    assert "no bound at R ≥ 0.7" in deciding(claims.small_sigma_collapses(near)).numbers
+    assert "no bound at R ≥ 0.7" in deciding_check(claims.small_sigma_collapses(near)).numbers
 
 
 def test_the_table_gives_each_claim_with_its_numbers():

@@ -28,7 +28,7 @@ SHADOW = "raise SystemExit('this must not be imported')"
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """A study with hostile labels, and Figure 4 as its only figure."""
+    """Build a study with hostile labels and Figure 4 as its only figure, and return its folder."""
     folder = studies.new_study(
         tmp_path_factory.mktemp("pages"),
         sources={"mnist": {"path": "bars.npz", "title": HOSTILE}},
@@ -46,7 +46,10 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pages(folder, tmp_path_factory):
-    """Made side by side, with no torch, no PATH, no config, no figures and a broken user's kernel."""
+    """Make the three kinds of report side by side, and return the path of each page by its kind.
+
+    The jobs have no torch, no PATH, no config and no figures, and the user's Jupyter kernel is broken.
+    """
     store, _ = studies.build(folder, REPORTS["run"])
     with chdir(folder):
         stages = [studies.plan_of(folder).report(name) for name in REPORTS.values()]
@@ -69,7 +72,7 @@ def pages(folder, tmp_path_factory):
     return {kind: bare / "results/reports" / f"{name}.html" for kind, name in REPORTS.items()}
 
 
-def parsed(path):
+def parse_page(path):
     return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
 
 
@@ -82,7 +85,7 @@ def test_a_template_has_parameters_and_no_outputs(kind):
 
 @pytest.mark.parametrize("kind", REPORTS)
 def test_a_page_is_self_contained_and_shows_no_code(pages, kind):
-    page = parsed(pages[kind])
+    page = parse_page(pages[kind])
     assert not page.select("script, link, iframe, object, embed, [href], pre")
     assert page("img")
     assert all(each["src"].startswith("data:image/png") for each in page.select("[src]"))
@@ -93,13 +96,13 @@ def test_a_page_is_self_contained_and_shows_no_code(pages, kind):
 
 @pytest.mark.parametrize("kind", REPORTS)
 def test_labels_stay_text(pages, kind):
-    page = parsed(pages[kind])
+    page = parse_page(pages[kind])
     assert HOSTILE in page.main.text
     assert all(text == "$" for text in page.main(string=re.compile(r"\$")))
 
 
 def test_the_run_report_has_its_names_and_the_attack(pages):
-    page = parsed(pages["run"])
+    page = parse_page(pages["run"])
     assert page.h1.text == "Run _my_run_"
     assert "$b$, *c*, <b>a</b>" in page.text
     assert "PGD attacked 4 test images" in page.text
@@ -107,7 +110,7 @@ def test_the_run_report_has_its_names_and_the_attack(pages):
 
 
 def test_the_paper_report_judges_what_it_has_and_says_what_it_rests_on(pages):
-    page = parsed(pages["paper"])
+    page = parse_page(pages["paper"])
     rows = [row.text for row in page.table.select("tbody tr")]
     assert ["there is no figure" in row for row in rows] == [claim.figures != "4" for claim in CLAIMS]
     assert page.dd.text == "demo (modified)"

@@ -1,3 +1,5 @@
+"""A small sweep that is built once, and copied for each test of figures and tables."""
+
 import shutil
 
 import pytest
@@ -20,7 +22,10 @@ CONFIG = {
 
 @pytest.fixture(scope="session")
 def built_sweep(tmp_path_factory):
-    """Two settings over two seeds. One of them moves only the bound, so little is trained."""
+    """Build a study that sweeps two settings under two seeds, and return its folder.
+
+    One of the settings moves only the bound, so little is trained.
+    """
     folder = tmp_path_factory.mktemp("sweep")
     studies.write_bars(folder / "bars.npz")
     studies.save_config(folder, CONFIG)
@@ -31,6 +36,7 @@ def built_sweep(tmp_path_factory):
 
 @pytest.fixture
 def sweep(built_sweep, tmp_path, monkeypatch):
+    """Copy the built sweep, make the copy the working directory, and return its folder."""
     folder = tmp_path / "study"
     studies.copy_with_links(built_sweep, folder)
     monkeypatch.chdir(folder)
@@ -39,10 +45,12 @@ def sweep(built_sweep, tmp_path, monkeypatch):
 
 @pytest.fixture
 def configure(sweep):
+    """Return a function that writes the sweep's config with its keyword arguments merged in."""
     return lambda **changes: studies.save_config(sweep, merge_settings(CONFIG, changes))
 
 
 @pytest.fixture
 def pdflatex(needs):
+    """Return a function that compiles a LaTeX body in a folder. The test needs pdflatex."""
     needs(shutil.which("pdflatex"), "needs pdflatex")
     return studies.compile_latex

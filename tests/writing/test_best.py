@@ -9,7 +9,7 @@ from scipy.stats import beta, binom
 from studies import build, certificate, plan_of, still_to_run
 
 from pacsmooth.figures.figure import draw_figure
-from pacsmooth.figures.points import best_among, display_points
+from pacsmooth.figures.points import best_proof, display_points
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runs.folder import run_certificate
 from pacsmooth.runtime.files import read_json
@@ -31,8 +31,8 @@ def mcallester(loss, kl, n, delta):
 """
 
 
-def paid_for(folder, sigma, delta, runs=8):
-    """At each radius, the mean over the seeds of SciPy's hold-out bounds, with δ divided among the runs."""
+def expected_joint_bounds(folder, sigma, delta, runs=8):
+    """Return SciPy's hold-out bound at each radius, with δ divided among `runs`, as the mean over seeds."""
     seeds = []
     for seed in (0, 1):
         own = certificate(folder, f"own-sigma-{sigma}-bound_delta-{delta}-seed-{seed}")
@@ -43,13 +43,15 @@ def paid_for(folder, sigma, delta, runs=8):
     return np.mean(seeds, axis=0)
 
 
-def table_of(folder, name="t"):
+def build_table(folder, name="t"):
+    """Build a table, and return (the cells of each of its Markdown rows, its caption)."""
     build(folder, name, "table")
     *rows, _, caption = (folder / f"results/tables/{name}.md").read_text().splitlines()
     return [row.strip("| ").split(" | ") for row in rows[2:]], caption
 
 
-def unpack(command, folder):
+def archive_and_unpack(command, folder):
+    """Archive the current study, unpack the archive in `folder`, and return the unpacked study's path."""
     command("archive")
     with tarfile.open("archive.tar.gz") as archive:
         archive.extractall(folder, filter="data")
@@ -72,7 +74,7 @@ def test_the_best_of_eight_equal_runs_covers_only_if_delta_is_divided(claims, co
 
     for _ in range(repeats):
         runs = np.array([bounds(losses) for losses in rng.binomial(trials, risks, (8, 2))])
-        misses += any(best_among(list(at), "bound") < risk for at, risk in zip(runs.T, risks, strict=True))
+        misses += any(best_proof(list(at), "bound") < risk for at, risk in zip(runs.T, risks, strict=True))
     assert (misses <= binom.isf(1e-3, repeats, delta)) == covers
 
 
@@ -91,7 +93,7 @@ def test_the_best_sigma_is_paid_for_by_all_runs_and_seeds_and_casts_no_vote(swee
     figure, points = draw_figure(store, stage)
     said, marks = " ".join(figure.get_supxlabel().split()), iter(figure.axes[0].texts)
     for line, delta in zip(figure.axes[0].lines[::2], DELTAS, strict=True):
-        rivals = np.array([paid_for(sweep, sigma, delta) for sigma in SIGMAS])
+        rivals = np.array([expected_joint_bounds(sweep, sigma, delta) for sigma in SIGMAS])
         assert line.get_ydata() == pytest.approx(rivals.min(axis=0))
         for at in rivals.T[rivals.min(axis=0) < 1]:
             assert f"({next(marks).get_text()}) σ = {SIGMAS[at.round(9).argmin()]}" in said
@@ -105,8 +107,10 @@ def test_the_best_sigma_is_paid_for_by_all_runs_and_seeds_and_casts_no_vote(swee
 
 def test_a_bold_entry_is_the_best_of_bounds_that_hold_together(sweep, configure):
     configure(tables={"t": {"figure": "grid", "curves": ["accuracy", "acr"], "bold": True, "digits": 4}})
-    rows, caption = table_of(sweep)
-    accuracies = 1 - np.array([paid_for(sweep, sigma, delta) for sigma in SIGMAS for delta in DELTAS])
+    rows, caption = build_table(sweep)
+    accuracies = 1 - np.array(
+        [expected_joint_bounds(sweep, sigma, delta) for sigma in SIGMAS for delta in DELTAS]
+    )
     expected = np.floor(1e4 * np.column_stack([accuracies, 0.25 * accuracies[:, 1:].sum(axis=1)])) / 1e4
     means = np.array([[cell.partition(" ±")[0] for cell in row[2:]] for row in rows])
     assert np.char.strip(means, "*").astype(float) == pytest.approx(expected)
@@ -114,7 +118,7 @@ def test_a_bold_entry_is_the_best_of_bounds_that_hold_together(sweep, configure)
     assert "all 8 runs and all radii at once" in caption
     assert "rounded down" in caption
     configure(tables={"t": {"figure": "grid"}})
-    assert "for all radii at once, run by run" in table_of(sweep)[1]
+    assert "for all radii at once, run by run" in build_table(sweep)[1]
 
 
 def test_the_average_radius_takes_bounds_that_hold_together_where_the_runs_do_not(sweep, configure):
@@ -125,7 +129,7 @@ def test_the_average_radius_takes_bounds_that_hold_together_where_the_runs_do_no
     }
     configure(figures={"grid": figure})
     drawn, _ = draw_figure(*build(sweep, "grid", "figure", plot=False))
-    expected = [0.25 * (1 - paid_for(sweep, sigma, 0.01, runs=1)[1:]).sum() for sigma in SIGMAS]
+    expected = [0.25 * (1 - expected_joint_bounds(sweep, sigma, 0.01, runs=1)[1:]).sum() for sigma in SIGMAS]
     assert drawn.axes[0].lines[0].get_ydata() == pytest.approx(expected)
     assert "alone" not in drawn.get_supxlabel()
 
@@ -138,7 +142,7 @@ def test_runs_on_different_data_share_delta_but_do_not_compete(sweep, configure)
     }
     other = {"other": {"path": "bars.npz", "title": "other bars"}}
     configure(sources=other, runs=runs, tables={"t": {"runs": list(runs), "best_of": "run", "radii": [0]}})
-    rows, caption = table_of(sweep)
+    rows, caption = build_table(sweep)
     assert [name for name, _ in rows] == ["Best on bars.npz", "Best on other bars"]
     assert f"{rows[1][1][-3:]} apart" in caption
     assert "97% for all 3 runs and all radii at once" in caption
@@ -169,7 +173,7 @@ def test_runs_of_every_kind_compete_and_their_archive_verifies(sweep, configure,
         "broken": {"base": "bayes", "posterior": {"learning_rate": 1e30}},
     }
     configure(runs=runs, tables={"t": {"runs": list(runs), "best_of": "run", "radii": [0]}})
-    ((name, cell),), caption = table_of(sweep)
+    ((name, cell),), caption = build_table(sweep)
     store, table = build(sweep, "t", "table", plot=False)
     joint = joint_bounds(table.settings, runs_of(table)).values()
     bounds = [read_json(store.file(each, artifacts.BOUNDS))["bound"][0] for each in joint]
@@ -181,7 +185,7 @@ def test_runs_of_every_kind_compete_and_their_archive_verifies(sweep, configure,
 
     command("clean", "--delete")
     assert not still_to_run(sweep, "t")
-    archive = unpack(command, tmp_path / "referee")
+    archive = archive_and_unpack(command, tmp_path / "referee")
     (sweep / "ran").unlink()
     assert "--trust ideas:mcallester" in command("verify", archive, fails=True)
     assert not (sweep / "ran").exists()
@@ -204,5 +208,5 @@ def test_an_archive_whose_best_was_not_paid_for_fails(sweep, configure, command,
     store.build(bound, copy_the_runs_own)
     build(sweep, "t", "table")
     assert "do not follow from the counts" in command(
-        "verify", unpack(command, tmp_path / "referee"), fails=True
+        "verify", archive_and_unpack(command, tmp_path / "referee"), fails=True
     )

@@ -1,3 +1,5 @@
+"""What figures draw, how they fit the page, and which configs of a figure are refused."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,7 @@ from PIL import Image
 from scipy.stats import binomtest
 from studies import build, certificate, plan_of, still_to_run
 
-from pacsmooth.figures.drawing import Words, draw_curves
+from pacsmooth.figures.drawing import FigureText, draw_curves
 from pacsmooth.figures.figure import draw_figure
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runtime.errors import InputError
@@ -15,6 +17,8 @@ from pacsmooth.settings.displays import Appearance
 
 @pytest.fixture
 def draw(sweep, configure):
+    """Return a function that changes the sweep's figure by its keyword arguments, and returns the drawing."""
+
     def drawn(**figure):
         configure(figures={"grid": figure})
         return draw_figure(*build(sweep, "grid", "figure", plot=False))[0]
@@ -23,20 +27,24 @@ def draw(sweep, configure):
 
 
 def mean_bound(folder, sigma, delta, index):
+    """Return the mean over both seeds of a swept run's bound, at the radius with this index."""
     names = (f"own-sigma-{sigma}-bound_delta-{delta}-seed-{seed}" for seed in (0, 1))
     return np.mean([certificate(folder, name)["bound"][index] for name in names])
 
 
 def legend_of(figure):
+    """Return the sample line of each entry in the figure's legend, by the entry's text."""
     (legend,) = figure.subfigs[0].legends
     return {text.get_text(): line for text, line in zip(legend.texts, legend.legend_handles, strict=True)}
 
 
 def pen(line):
+    """Return a matplotlib line's (colour, dashes, marker)."""
     return to_hex(line.get_color()), line._unscaled_dash_pattern, line.get_marker()
 
 
 def assert_apart(figure, parts):
+    """Assert that each of these artists lies within the figure, and that no two overlap."""
     boxes = [part.get_tightbbox() for part in parts]
     for index, box in enumerate(boxes):
         assert figure.bbox.padded(1).contains(*box.min)
@@ -64,7 +72,7 @@ def test_between_two_radii_a_bound_and_its_band_are_those_of_the_larger(x):
         for seed in (-1, 1)
     )
     points = points.assign(low=points["value"], high=points["value"], panel=1, series="", diverged=False)
-    (panel,) = draw_curves(points, Words(), x).axes
+    (panel,) = draw_curves(points, FigureText(), x).axes
     for (curve, start), line, band in zip(starts.items(), panel.lines, panel.collections, strict=True):
         line.recache_always()  # Drawing the markers leaves their path in place of the line's.
         for between, larger in ((0.25, 1), (1.5, 2)):
@@ -103,7 +111,9 @@ def test_ten_curves_in_a_column_have_a_legend_beside_them_in_the_sweeps_order(co
         for at in (0, 0.5, 1)
     )
     points = points.assign(low=points["value"], high=points["value"], panel=1, diverged=False)
-    figure = draw_curves(points, Words(footer="preset: demo"), look=Appearance(size="column", ylim="auto"))
+    figure = draw_curves(
+        points, FigureText(footer="preset: demo"), look=Appearance(size="column", ylim="auto")
+    )
     samples = list(legend_of(figure).items())[:count]
     assert [name for name, _ in samples] == [f"s₀ = {width}" for width in widths]
     lightness = [np.dot(to_rgb(line.get_color()), [0.3, 0.59, 0.11]) for _, line in samples]
@@ -176,10 +186,10 @@ def test_words_on_x_stand_in_the_sweeps_order_and_a_panel_may_be_empty():
     points = points.assign(
         low=points["value"], high=points["value"], series="", curve="bound", diverged=False
     )
-    panel, empty = draw_curves(points, Words(titles=["", ""]), "way").axes
+    panel, empty = draw_curves(points, FigureText(titles=["", ""]), "way").axes
     assert [label.get_text() for label in panel.get_xticklabels()] == ["kl", "catoni", "unset"]
     assert (panel.lines[0].get_ydata().tolist(), len(empty.lines)) == ([0.3, 0.2, 0.1], 0)
-    assert not draw_curves(points[:0], Words()).axes[0].lines
+    assert not draw_curves(points[:0], FigureText()).axes[0].lines
 
 
 def test_one_run_of_a_sweep_is_named_or_described(sweep, configure):

@@ -7,11 +7,12 @@ from studies import build
 
 from pacsmooth.figures.latex import latex, latex_file
 from pacsmooth.figures.markup import latex_table
-from pacsmooth.figures.tables import Cell, Cells
+from pacsmooth.figures.tables import Cell, TextTable
 from pacsmooth.settings.stages import TableSettings
 
 
 def twelve_runs(radii, spread, size):
+    """Return the LaTeX lines of a table of twelve runs and a published row, with `radii` number columns."""
     columns = [("", "σ"), ("", "training radius")]
     columns += [("Certified accuracy", f"R = {index / 4:g}") for index in range(radii)]
     rows = [
@@ -19,7 +20,7 @@ def twelve_runs(radii, spread, size):
         for run in range(12)
     ]
     published = [[Cell("Another method"), Cell(""), *[Cell("0.88")] * radii]]
-    cells = Cells("Twelve runs.", columns, rows, published, words=2, facts=0)
+    cells = TextTable("Twelve runs.", columns, rows, published, name_columns=2, fact_columns=0)
     return latex_table(cells, TableSettings(name="t", caption="", panels=(), columns=(), digits=3, size=size))
 
 

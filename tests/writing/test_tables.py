@@ -1,3 +1,5 @@
+"""Tables of the config, the table of all runs, and `pacsmooth show`."""
+
 import math
 from statistics import mean, stdev
 

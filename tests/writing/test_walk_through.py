@@ -20,7 +20,7 @@ TINY = {
 
 
 def build_here(folder):
-    """Each job of the workflow would spend longer on its imports than on its work."""
+    """Build the table's runs in this process, since a job would spend longer on imports than on work."""
     build(folder, "accuracy", "table", plot=False)
 
 

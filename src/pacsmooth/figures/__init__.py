@@ -1,1 +1,1 @@
-"""The numbers behind figures, and their drawing."""
+"""The figures and tables of a config: their numbers, and how they are drawn or written."""

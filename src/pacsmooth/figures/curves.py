@@ -1,4 +1,7 @@
-"""The points of a run's curve, of its difference from a baseline, and of a published row."""
+"""Read the points of a run's curve, of its difference from a baseline, and of a published row.
+
+A point is a dict with a `radius` and a `value`. An estimate's `low` and `high` are its 95% interval.
+"""
 
 import logging
 import math
@@ -6,11 +9,11 @@ from collections.abc import Iterable
 from functools import cache
 
 from pacsmooth.certifying.certificate import Certificate
+from pacsmooth.figures.labels import PUBLISHED_PREFIX
 from pacsmooth.runs.estimates import Estimate, are_paired, difference, proportion
 from pacsmooth.runs.folder import labelled, run_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import format_setting
 from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, Repeat, RunSettings
 from pacsmooth.stats.bounds import confidence_of
 from pacsmooth.stats.conversions import l2_radii
@@ -21,122 +24,107 @@ from pacsmooth.store.run import Run, runs_of
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
-# What figures and tables call their settings, curves and lines.
-
-SEPARATOR = "  ·  "
-SYMBOLS = {
-    "radius": "R",
-    "sigma": "σ",
-    "train.sigma": "training σ",
-    "train.radius": "training radius",
-    "prior.dropout": "dropout",
-    "prior.std": "s₀",
-    "posterior.kl_weight": "KL weight",
-}
-
-
-def word_for(name: str, labels: dict[str, str]) -> str:
-    """What a setting or a curve is called in print."""
-    return labels.get(name) or (CURVES[name].label if name in CURVES else SYMBOLS.get(name, name))
-
-
-def described(run: str | None, settings: Json, labels: dict[str, str]) -> str:
-    """A run's name, if it needs one, and these of its settings."""
-    parts = [f"{word_for(key, labels)} = {format_setting(value)}" for key, value in settings.items()]
-    return ", ".join([labels.get(run, run), *parts] if run else parts)
-
-
-def citation(row: PublishedRow) -> str:
-    """As Pandoc's Markdown writes it."""
-    return f"[@{row.cite}]"
-
-
 log = logging.getLogger(__name__)
 
-# Before the name of a curve whose values come from a user's file.
-PUBLISHED = "published "
 
+class CurveReader:
+    """A reader of the curves that one figure or table shows, as lists of points.
 
-class Curves:
-    """Reads the curves of a figure or a table. `radii` are some of the config's, or empty for all."""
+    The methods' `radii` select some of the config's radii, in the config's norm. An empty tuple selects all.
+    """
 
     def __init__(self, store: Store, display: Stage[DisplaySettings]) -> None:
+        """Find the joint bounds that are shown in place of the runs' own, and cache the certificates."""
         self.store, self.display = store, display
-        self.joint = joint_bounds(display.settings, runs_of(display))
-        self.certificate = cache(self._certificate)
+        self._joint_bounds = joint_bounds(display.settings, runs_of(display))
+        self.certificate = cache(self._read_certificate)
 
     def joint_claim(self) -> tuple[int, float]:
-        """Where the best is picked: the number of runs, and the confidence that all their bounds hold."""
-        bounds = {bound.id: bound.settings.deltas for bound in self.joint.values()}
+        """Return the number of distinct bounds that the best is picked from, and their joint confidence."""
+        bounds = {bound.id: bound.settings.deltas for bound in self._joint_bounds.values()}
         return len(bounds), confidence_of(delta=math.fsum(sum(each.values()) for each in bounds.values()))
 
-    def of_run(self, repeat: Repeat, curve: str, radii: tuple[float, ...]) -> list[Json]:
-        """Empty where a run lacks the curve, as without a test set."""
+    def run_points(self, repeat: Repeat, curve: str, radii: tuple[float, ...]) -> list[Json]:
+        """Return the points of one curve of a run under one seed, each with the run's name and seed.
+
+        If the run lacks the curve, as without a test set, warn and return no points.
+        """
         stages = [self.store.stage(each) for each in repeat.stages]
         if curve == "pgd":
             errors = attack_errors(self.store, stages) or {"radii": [], "error": [], "n": 0}
-            points = _with_intervals(errors["radii"], errors["error"], [errors["n"]] * len(errors["radii"]))
+            points = _make_points(errors["radii"], errors["error"], [errors["n"]] * len(errors["radii"]))
         else:
             points = curve_points(self.certificate(stages[0].id).to_json(), curve)
         if not points:
             log.warning(f"Warning: the run {repeat.run} has no curve '{curve}'. See `certify` and `attack`.")
-        about = {"curve": curve, "run": repeat.run, "seed": repeat.seed}
-        about["diverged"] = artifacts.diverged(self.store, stages[0])
-        chosen = (None, *self._in_l2(repeat, radii))
-        return [about | point for point in points if not radii or point["radius"] in chosen]
+        shared = {"curve": curve, "run": repeat.run, "seed": repeat.seed}
+        shared["diverged"] = artifacts.diverged(self.store, stages[0])
+        chosen = (None, *self._l2_radii(repeat, radii))
+        return [shared | point for point in points if not radii or point["radius"] in chosen]
 
-    def of_difference(self, line: Line, radii: tuple[float, ...]) -> list[Json]:
-        """The line less its baseline at each radius that both have, with a 95% interval over all seeds."""
-        own, others = (self.of_run(seeds[0], line.curve, radii) for seeds in (line.seeds, line.baseline))
+    def difference_points(self, line: Line, radii: tuple[float, ...]) -> list[Json]:
+        """Return the points of the line minus its baseline, at each radius that both have.
+
+        Each point is the mean over all seeds, with a 95% interval.
+        """
+        run_radii, baseline_radii = (
+            {point["radius"] for point in self.run_points(seeds[0], line.curve, radii)}
+            for seeds in (line.seeds, line.baseline)
+        )
         run, baseline = (
             [self.certificate(repeat.stages[0]) for repeat in seeds] for seeds in (line.seeds, line.baseline)
         )
-        is_itself = self._bounds(line.seeds) == self._bounds(line.baseline)
+        is_own_baseline = self._bound_ids(line.seeds) == self._bound_ids(line.baseline)
         curve = "bound" if line.curve == "accuracy" else line.curve
-        # What the bound gains, the accuracy loses.
+        # The accuracy is 1 minus the bound, so its difference has the opposite sign.
         first, second = (baseline, run) if line.curve == "accuracy" else (run, baseline)
-        about = {
+        shared = {
             "curve": line.curve,
             "run": " ".join(each.run for each in run),
             "diverged": any(each.diverged for each in (*run, *baseline)),
             "baseline": " ".join(each.run for each in baseline),
-            "paired": None if is_itself else are_paired(run, baseline, curve),
+            "paired": None if is_own_baseline else are_paired(run, baseline, curve),
         }
         points = []
-        for radius in sorted({point["radius"] for point in own} & {point["radius"] for point in others}):
-            found = Estimate(0, 0, 0) if is_itself else difference(first, second, [radius], curve)
-            points.append(
-                about | {"radius": radius, "value": found.value, "low": found.low, "high": found.high}
-            )
+        for radius in sorted(run_radii & baseline_radii):
+            found = Estimate(0, 0, 0) if is_own_baseline else difference(first, second, [radius], curve)
+            points.append(dict(shared, radius=radius, value=found.value, low=found.low, high=found.high))
         return points
 
-    def of_published(self, row: PublishedRow) -> list[Json]:
-        """With each value also as it was `given`. The file's radii are in the norm of the first run's."""
-        radii = self._in_l2(self.display.settings.repeats[0], tuple(radius for radius, _ in row.accuracy))
+    def published_points(self, row: PublishedRow) -> list[Json]:
+        """Return the points of a published row. Each also holds its value as text, under `given`.
+
+        The file's radii are taken to be in the norm of the first run's radii.
+        """
+        radii = self._l2_radii(self.display.settings.repeats[0], tuple(radius for radius, _ in row.accuracy))
         values: list[tuple[str, float | None, str]] = [("acr", None, row.acr)] if row.acr else []
         values += [("accuracy", radius, text) for radius, (_, text) in zip(radii, row.accuracy, strict=True)]
-        about = {"series": row.name, "cite": row.cite, "diverged": False}
+        shared = {"series": row.name, "cite": row.cite, "diverged": False}
         return [
-            about | {"curve": PUBLISHED + curve, "radius": radius, "value": float(text), "given": text}
+            dict(shared, curve=PUBLISHED_PREFIX + curve, radius=radius, value=float(text), given=text)
             for curve, radius, text in values
         ]
 
-    def _certificate(self, run_id: str) -> Certificate:
-        """A withheld one stays so, even if the test part does not contradict the higher joint bounds."""
+    def _read_certificate(self, run_id: str) -> Certificate:
+        """Return the certificate to show for a run: its joint bound if it has one, or else its own.
+
+        A withheld run stays withheld, even if the test part does not contradict its higher joint bound.
+        """
         run = Run.of(self.store.stage(run_id))
         own = run_certificate(self.store, run)
-        if run_id not in self.joint:
+        if run_id not in self._joint_bounds:
             return own
         if own.withheld:
             return own.but(simultaneous=True)
-        return labelled(
-            self.store, run, Certificate.read(self.store.file(self.joint[run_id], artifacts.BOUNDS))
-        )
+        joint = Certificate.read(self.store.file(self._joint_bounds[run_id], artifacts.BOUNDS))
+        return labelled(self.store, run, joint)
 
-    def _bounds(self, seeds: Iterable[Repeat]) -> set[str]:
+    def _bound_ids(self, seeds: Iterable[Repeat]) -> set[str]:
+        """Return the ids of the bound stages of these runs."""
         return {Run.of(self.store.stage(repeat.stages[0])).bound.id for repeat in seeds}
 
-    def _in_l2(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
+    def _l2_radii(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
+        """Convert radii from the norm of the run's config to L2."""
         stage = self.store.stage(repeat.stages[0])
         dimension = math.prod(artifacts.description(self.store, stage).preprocessing.shape)
         settings = Run.of(stage).trial_settings if stage.is_a(RunSettings) else stage.settings
@@ -144,20 +132,27 @@ class Curves:
 
 
 def curve_points(certificate: Json, curve: str) -> list[Json]:
-    """`low` and `high` are an estimate's 95% interval. A proof has none, so they equal its value."""
+    """Return the points of one of a certificate's curves, or none if the certificate lacks the curve.
+
+    `low` and `high` are an estimate's 95% interval. A proof has no interval, so they equal its value.
+    """
     values, samples = CURVES[curve].read(certificate), CURVES[curve].samples
     if not values:
         return []
     radii = [None] if CURVES[curve].quantity == "radius" else certificate["radii"]
-    return _with_intervals(radii, values, samples(certificate) if samples else None)
+    return _make_points(radii, values, samples(certificate) if samples else None)
 
 
-def _with_intervals(
-    radii: Iterable[float | None], values: Iterable[float], samples: list[int] | None
+def _make_points(
+    radii: Iterable[float | None], values: Iterable[float], sample_sizes: list[int] | None
 ) -> list[Json]:
+    """Return a point for each radius, with a 95% Clopper-Pearson interval from its sample size.
+
+    Without `sample_sizes`, `low` and `high` equal the value.
+    """
     points = []
     for index, (radius, value) in enumerate(zip(radii, values, strict=True)):
-        interval = proportion(value, samples[index]) if samples else None
+        interval = proportion(value, sample_sizes[index]) if sample_sizes else None
         low, high = (interval.low, interval.high) if interval else (value, value)
         points.append({"radius": radius, "value": value, "low": low, "high": high})
     return points

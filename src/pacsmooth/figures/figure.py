@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from pacsmooth.figures.curves import citation, described
-from pacsmooth.figures.drawing import Words, draw_curves
-from pacsmooth.figures.footer import footer, has_seeds, winners, with_footer
-from pacsmooth.figures.points import display_points, winner_marks
+from pacsmooth.figures.drawing import FigureText, draw_curves
+from pacsmooth.figures.footer import append_footer, describe_winners, footer, has_several_seeds
+from pacsmooth.figures.labels import citation, describe_run
+from pacsmooth.figures.points import display_points, winner_letters
 from pacsmooth.figures.style import Drawing
 from pacsmooth.planning.study import RUN
 from pacsmooth.settings.curves import CURVES
@@ -15,64 +15,75 @@ from pacsmooth.store.store import Store
 
 
 def draw_figure(store: Store, figure: Stage[FigureSettings]) -> tuple[Drawing, pd.DataFrame]:
+    """Return a figure's drawing, and the DataFrame of the points that it shows."""
     settings, points = figure.settings, display_points(store, figure)
-    words = Words(
+    text = FigureText(
         titles=panel_titles(settings, points),
-        footer=_footer(store, figure, points) if settings.look.footer == "figure" else "",
+        footer=_figure_footer(store, figure, points) if settings.look.footer == "figure" else "",
         labels=settings.labels,
         formulas=tuple(settings.formulas),
-        marks=winner_marks(settings, points),
+        winner_letters=winner_letters(settings, points),
     )
-    return draw_curves(points, words, settings.x, settings.look, settings.style_sheet), points
+    return draw_curves(points, text, settings.x, settings.look, settings.style_sheet), points
 
 
 def caption_of(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
+    """Return a figure's caption, with its published sources, and with its footer if that goes there."""
     settings = figure.settings
     caption = " ".join(settings.caption.split())
     if settings.published:
         sources = "; ".join(f"{row.name} {citation(row)}" for row in settings.published)
-        caption = with_footer(caption, f"published estimates, which are no proofs: {sources}")
-    return (
-        with_footer(caption, _footer(store, figure, points)) if settings.look.footer == "caption" else caption
-    )
+        caption = append_footer(caption, f"published estimates, which are no proofs: {sources}")
+    if settings.look.footer == "caption":
+        caption = append_footer(caption, _figure_footer(store, figure, points))
+    return caption
 
 
 def panel_titles(figure: FigureSettings, points: pd.DataFrame) -> list[str]:
+    """Return each panel's title, with the value of the setting or radius that splits the panels."""
+
     def title(number: int, panel: Axes) -> str:
+        """Return the title of the panel with this number, which counts from 1."""
         key = panel.split_by
         if key is None:
             return panel.title
         radii = points.loc[points["panel"] == number, "radius"]
         value = f"{radii.max():.4g}" if key == "radius" else panel.series[0].swept[key]
-        return ", ".join(filter(None, [panel.title, described(None, {key: value}, figure.labels)]))
+        return ", ".join(filter(None, [panel.title, describe_run(None, {key: value}, figure.labels)]))
 
     return [title(number, panel) for number, panel in enumerate(figure.panels, 1)]
 
 
-def _footer(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
+def _figure_footer(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
+    """Return a figure's footer, which also says what its bands mean, and its baseline or its winners."""
     settings = figure.settings
     if settings.baseline:
-        differences = f"from {_baseline(settings)}, and no certificate"
-        return footer(store, figure, confidence="", differences=differences, bands=_pairing(settings, points))
-    bands = {
-        "95% sampling intervals of the estimates": any(
-            CURVES[c].samples or c == "pgd" for c in settings.curves
-        ),
-        "the range over seeds, around their mean": has_seeds(settings),
-    }
-    stated = ", and ".join(text for text in bands if bands[text])
-    return footer(store, figure, best=winners(settings, points), bands=stated)
+        differences = f"from {_describe_baseline(settings)}, and no certificate"
+        intervals = _describe_intervals(settings, points)
+        return footer(store, figure, confidence="", differences=differences, bands=intervals)
+    bands = []
+    if any(CURVES[curve].samples or curve == "pgd" for curve in settings.curves):
+        bands.append("95% sampling intervals of the estimates")
+    if has_several_seeds(settings):
+        bands.append("the range over seeds, around their mean")
+    return footer(store, figure, best=describe_winners(settings, points), bands=", and ".join(bands))
 
 
-def _baseline(figure: FigureSettings) -> str:
+def _describe_baseline(figure: FigureSettings) -> str:
+    """Return the text that names a figure's baseline, by its run or its settings."""
     changes = dict(figure.baseline) if isinstance(figure.baseline, dict) else {RUN: figure.baseline}
-    return described(changes.pop(RUN, None), changes, figure.labels)
+    return describe_run(changes.pop(RUN, None), changes, figure.labels)
 
 
-def _pairing(figure: FigureSettings, points: pd.DataFrame) -> str:
-    """A run that is its own baseline has no band, and so no say."""
-    kinds = {frozenset([True]): "paired trials", frozenset([False]): "trials that are not paired"}
-    trials = kinds.get(
-        frozenset(points.get("paired", pd.Series()).dropna()), "trials of which only some are paired"
-    )
-    return f"approximate 95% intervals{' of the mean over seeds' if has_seeds(figure) else ''}, from {trials}"
+def _describe_intervals(figure: FigureSettings, points: pd.DataFrame) -> str:
+    """Return the text on the bands of a figure of differences, and on whether its trials are paired.
+
+    A run that is its own baseline has no band, and so does not count.
+    """
+    paired = set(points.get("paired", pd.Series()).dropna())
+    if len(paired) == 1:
+        trials = "paired trials" if True in paired else "trials that are not paired"
+    else:
+        trials = "trials of which only some are paired"
+    over_seeds = " of the mean over seeds" if has_several_seeds(figure) else ""
+    return f"approximate 95% intervals{over_seeds}, from {trials}"

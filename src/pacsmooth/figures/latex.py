@@ -1,4 +1,4 @@
-"""Text as LaTeX, and what a document needs for the letters that plain pdfLaTeX lacks."""
+"""Escape text for LaTeX, and say what a document needs for the letters that plain pdfLaTeX lacks."""
 
 import logging
 import re
@@ -7,17 +7,17 @@ from collections.abc import Collection
 
 from pylatexenc.latexencode import unicode_to_latex
 
-from pacsmooth.figures.curves import citation
+from pacsmooth.figures.labels import citation
 from pacsmooth.settings.displays import split_keeping_separators
 from pacsmooth.settings.stages import DisplaySettings
 
 log = logging.getLogger(__name__)
 
-# The letters whose commands need no package. Those of the others do, so they are written as they are.
-KNOWN = re.compile("[ -~¡-¥§©«®°-³µ-·¹»-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žΑ-ΡΣ-Ωα-ωϑϕϵ–—‘’‚“”„†‡•…‹›€ℓ←→−∞≈≠≤≥]")
-# These are missing from LaTeX's default font encoding.
-IN_T1 = "«»‹›‚„ÐðÞþĐđŊŋĄąĘęĮįŲų"
-OWN_COMMANDS = {chr(ord("₀") + digit): rf"\ensuremath{{_{digit}}}" for digit in range(10)} | {
+# These characters have LaTeX commands that need no package. Any other character is written as it is.
+_NEEDS_NO_PACKAGE = re.compile("[ -~¡-¥§©«®°-³µ-·¹»-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žΑ-ΡΣ-Ωα-ωϑϕϵ–—‘’‚“”„†‡•…‹›€ℓ←→−∞≈≠≤≥]")
+# These characters are missing from LaTeX's default font encoding.
+_NEEDS_T1 = "«»‹›‚„ÐðÞþĐđŊŋĄąĘęĮįŲų"
+_OWN_COMMANDS = {chr(ord("₀") + digit): rf"\ensuremath{{_{digit}}}" for digit in range(10)} | {
     "|": r"\textbar{}",
     "[": "{[}",  # At the start of a row, these two would belong to the line break before them.
     "*": "{*}",
@@ -27,25 +27,29 @@ OWN_COMMANDS = {chr(ord("₀") + digit): rf"\ensuremath{{_{digit}}}" for digit i
 
 
 def commands_of(display: DisplaySettings) -> dict[str, str]:
-    """The parts of a display's text that are not escaped, each as LaTeX: its maths and its citations."""
-    maths = {each: "".join(c if c.isascii() else _letter(c) for c in each) for each in display.formulas}
+    """Map each formula and citation in the text of a figure or a table to its LaTeX, which is not escaped."""
+    maths = {
+        each: "".join(c if c.isascii() else _escape_letter(c) for c in each) for each in display.formulas
+    }
     return maths | {citation(row): rf"\cite{{{row.cite}}}" for row in display.published}
 
 
 def latex(text: str, commands: dict[str, str]) -> str:
+    """Return the text escaped for LaTeX, with each key of `commands` replaced by its value instead."""
     parts = split_keeping_separators(" ".join(text.split()), commands)
     parts[1::2] = [commands[part] for part in parts[1::2]]
-    parts[::2] = ["".join(map(_letter, unicodedata.normalize("NFC", part))) for part in parts[::2]]
+    parts[::2] = ["".join(map(_escape_letter, unicodedata.normalize("NFC", part))) for part in parts[::2]]
     return "".join(parts)
 
 
 def latex_file(lines: Collection[str], name: str) -> str:
-    """The file of these lines. If plain pdfLaTeX would stop at it, a comment and a warning say why."""
+    """Return the text of a LaTeX file of these lines. `name` is the file's name, for the warning.
+
+    If plain pdfLaTeX would stop at a character, log a warning and start the text with a comment that says
+    why.
+    """
     text = "".join(f"{line}\n" for line in lines)
-    lacking = list(
-        dict.fromkeys(letter for letter in text if not (letter.isascii() and letter.isprintable()))
-    )
-    lacking.remove("\n")
+    lacking = [letter for letter in dict.fromkeys(text) if letter != "\n" and not " " <= letter <= "~"]
     if not lacking:
         return text
     listed = " ".join(letter if letter.isprintable() else f"U+{ord(letter):04X}" for letter in lacking[:20])
@@ -57,10 +61,11 @@ def latex_file(lines: Collection[str], name: str) -> str:
     return f"% Needs {need}\n{text}"
 
 
-def _letter(letter: str) -> str:
-    if letter in OWN_COMMANDS:
-        return OWN_COMMANDS[letter]
-    if not KNOWN.match(letter):
+def _escape_letter(letter: str) -> str:
+    """Return one character as LaTeX, or unchanged if its command would need a package."""
+    if letter in _OWN_COMMANDS:
+        return _OWN_COMMANDS[letter]
+    if not _NEEDS_NO_PACKAGE.match(letter):
         return letter
     command = str(unicode_to_latex(letter))
-    return rf"{{\fontencoding{{T1}}\selectfont{command}}}" if letter in IN_T1 else command
+    return rf"{{\fontencoding{{T1}}\selectfont{command}}}" if letter in _NEEDS_T1 else command

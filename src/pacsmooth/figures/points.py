@@ -8,7 +8,8 @@ from string import ascii_lowercase
 
 import pandas as pd
 
-from pacsmooth.figures.curves import Curves, described
+from pacsmooth.figures.curves import CurveReader
+from pacsmooth.figures.labels import describe_run
 from pacsmooth.planning.study import RUN
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.curves import CURVES
@@ -17,34 +18,39 @@ from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 COLUMNS = ["panel", "series", "curve", "run", "seed", "diverged", "radius", "value", "low", "high"]
-# Only where the best is picked, in differences, and beside published rows.
+# These columns exist only where the best is picked, in differences, and beside published rows.
 OPTIONAL_COLUMNS = ["confidence", "winner", "baseline", "paired", "cite"]
-LETTERS = ["".join(each) for count in (1, 2) for each in product(ascii_lowercase, repeat=count)]
+_LETTERS = ["".join(each) for count in (1, 2) for each in product(ascii_lowercase, repeat=count)]
 
 
 @dataclass(frozen=True)
-class Shown:
-    """A line and its points. Under `best_of` it lacks those settings, and each point has its winner's."""
+class ShownLine:
+    """A line of a figure or a table, with the points that are shown for it.
+
+    Under `best_of` the line lacks the settings that compete, and each point has those of its winner.
+    """
 
     line: Line
     points: list[Json]
 
 
 def display_points(store: Store, display: Stage[DisplaySettings]) -> pd.DataFrame:
-    """One row for each point under each seed, with a column for each swept setting. `panel` counts from 1."""
-    settings, curves, rows = display.settings, Curves(store, display), list[Json]()
-    claim = {"confidence": curves.joint_claim()[1]} if settings.picks_the_best else {}
+    """Return the numbers of a figure or a table, with a row for each point under each seed.
+
+    Each swept setting has a column, and `panel` counts from 1.
+    """
+    settings, reader, rows = display.settings, CurveReader(store, display), list[Json]()
+    claim = {"confidence": reader.joint_claim()[1]} if settings.picks_the_best else {}
     for number, panel in enumerate(settings.panels, 1):
-        shown = shown_in(curves, panel)
+        shown = shown_lines(reader, panel)
         lines = [each.line for each in shown]
         for each in shown:
-            about = {"panel": number} | (claim if CURVES[each.line.curve].is_proven else {})
+            shared = {"panel": number} | (claim if CURVES[each.line.curve].is_proven else {})
             for point in each.points:
-                rows.append(
-                    point | about | {"series": _series(settings, panel, lines, each.line, point["radius"])}
-                )
+                series = _series_name(settings, panel, lines, each.line, point["radius"])
+                rows.append(point | shared | {"series": series})
         rows += [
-            point | {"panel": number} for row in settings.published for point in curves.of_published(row)
+            point | {"panel": number} for row in settings.published for point in reader.published_points(row)
         ]
     swept = dict.fromkeys(key for line in settings.lines for key in line.swept if key not in COLUMNS)
     optional = [column for column in OPTIONAL_COLUMNS if any(column in row for row in rows)]
@@ -53,45 +59,51 @@ def display_points(store: Store, display: Stage[DisplaySettings]) -> pd.DataFram
     )
 
 
-def shown_in(curves: Curves, panel: Axes) -> list[Shown]:
-    best_of = curves.display.settings.best_of
+def shown_lines(reader: CurveReader, panel: Axes) -> list[ShownLine]:
+    """Return a panel's lines with their points. Under `best_of`, each set of rivals becomes one line."""
+    best_of = reader.display.settings.best_of
     if not best_of:
-        return [Shown(line, _points(curves, line, line.curve, panel.radii)) for line in panel.series]
+        return [ShownLine(line, _line_points(reader, line, line.curve, panel.radii)) for line in panel.series]
     rivals = dict[str, list[Line]]()
     for line in panel.series:
-        kept = _without(line, best_of, panel)
-        rivals.setdefault(hash_json([kept.base, kept.swept, kept.curve]), []).append(line)
+        common = _common_line(line, best_of, panel)
+        rivals.setdefault(hash_json([common.base, common.swept, common.curve]), []).append(line)
     return [
-        Shown(_without(lines[0], best_of, panel), _best_points(curves, lines, panel.radii))
+        ShownLine(_common_line(lines[0], best_of, panel), _best_points(reader, lines, panel.radii))
         for lines in rivals.values()
     ]
 
 
-def best_among(values: Sequence[float], curve: str) -> float | None:
-    """The lowest loss, or the highest accuracy or radius. None if even that proves nothing."""
+def best_proof(values: Sequence[float], curve: str) -> float | None:
+    """Return the lowest loss, or the highest accuracy or radius. Return None if even that is vacuous."""
     best, vacuous = (min(values), 1) if CURVES[curve].quantity == "loss" else (max(values), 0)
     return None if best == vacuous else best
 
 
-def winner_marks(display: DisplaySettings, points: pd.DataFrame) -> dict[str, str]:
-    """A letter for each winner, in the sweep's order."""
-    won = set(points.get("winner", ()))
-    names = dict.fromkeys(_winner(display, line) for line in display.lines)
-    return dict(zip((name for name in names if name in won), LETTERS, strict=False))
+def winner_letters(display: DisplaySettings, points: pd.DataFrame) -> dict[str, str]:
+    """Return a letter for the name of each run that wins at some point, in the sweep's order."""
+    winners = set(points.get("winner", ()))
+    names = dict.fromkeys(_winner_name(display, line) for line in display.lines)
+    return dict(zip((name for name in names if name in winners), _LETTERS, strict=False))
 
 
-def _points(curves: Curves, line: Line, curve: str, radii: tuple[float, ...]) -> list[Json]:
+def _line_points(reader: CurveReader, line: Line, curve: str, radii: tuple[float, ...]) -> list[Json]:
+    """Return the points of a line under all its seeds, or those of its difference from its baseline."""
     if line.baseline:
-        return [line.swept | point for point in curves.of_difference(line, radii)]
-    return [line.swept | point for repeat in line.seeds for point in curves.of_run(repeat, curve, radii)]
+        return [line.swept | point for point in reader.difference_points(line, radii)]
+    return [line.swept | point for repeat in line.seeds for point in reader.run_points(repeat, curve, radii)]
 
 
-def _best_points(curves: Curves, rivals: list[Line], radii: tuple[float, ...]) -> list[Json]:
-    """At each radius, those of the line with the best mean over its seeds. Estimates follow the bound."""
+def _best_points(reader: CurveReader, rivals: list[Line], radii: tuple[float, ...]) -> list[Json]:
+    """Return, for each radius, the points of the rival line whose mean over its seeds is best there.
+
+    A curve that is an estimate follows the rival with the best bound. Each point names its `winner`, which is
+    None where no rival proves anything.
+    """
     curve = rivals[0].curve
-    judged = curve if CURVES[curve].is_proven else "bound"
-    proofs = [by_radius(_points(curves, line, judged, radii)) for line in rivals]
-    shown = [by_radius(_points(curves, line, curve, radii)) for line in rivals]
+    judged_curve = curve if CURVES[curve].is_proven else "bound"
+    proofs = [group_by_radius(_line_points(reader, line, judged_curve, radii)) for line in rivals]
+    shown = [group_by_radius(_line_points(reader, line, curve, radii)) for line in rivals]
     found = []
     for radius in sorted({radius for each in proofs for radius in each}, key=lambda radius: radius or 0):
         means = {
@@ -99,47 +111,52 @@ def _best_points(curves: Curves, rivals: list[Line], radii: tuple[float, ...]) -
             for index, each in enumerate(proofs)
             if radius in each
         }
-        best = best_among(list(means.values()), judged)
+        best = best_proof(list(means.values()), judged_curve)
         index = next(index for index, mean in means.items() if best in (mean, None))
-        winner = None if best is None else _winner(curves.display.settings, rivals[index])
+        winner = None if best is None else _winner_name(reader.display.settings, rivals[index])
         found += [point | {"winner": winner} for point in shown[index].get(radius, [])]
     return found
 
 
-def by_radius(points: list[Json]) -> dict[float | None, list[Json]]:
+def group_by_radius(points: list[Json]) -> dict[float | None, list[Json]]:
     found = dict[float | None, list[Json]]()
     for point in points:
         found.setdefault(point["radius"], []).append(point)
     return found
 
 
-def _without(line: Line, keys: tuple[str, ...], panel: Axes) -> Line:
-    """What a line shares with its rivals. Runs on different data are none."""
+def _common_line(line: Line, best_of: tuple[str, ...], panel: Axes) -> Line:
+    """Return what a line shares with its rivals: a copy without seeds and without the `best_of` settings.
+
+    Where runs compete, the copy is named "Best". Runs on different data are no rivals, and get different
+    names.
+    """
     changes: Json = {
-        "swept": {key: value for key, value in line.swept.items() if key not in keys},
+        "swept": {key: value for key, value in line.swept.items() if key not in best_of},
         "seeds": (),
     }
-    if RUN in keys:
+    if RUN in best_of:
         has_other_data = any(each.seeds[0].data != line.seeds[0].data for each in panel.series)
         name = f"Best on {line.seeds[0].data}" if has_other_data else "Best"
         changes |= {"base": name, "is_labelled": False}
     return line.model_copy(update=changes)
 
 
-def _winner(display: DisplaySettings, line: Line) -> str:
-    """What sets a line apart from its rivals."""
+def _winner_name(display: DisplaySettings, line: Line) -> str:
+    """Return the text that tells a line from its rivals: its `best_of` settings, its run's name, or both."""
     settings = {key: value for key, value in line.swept.items() if key in display.best_of}
-    return described(line.base if RUN in display.best_of or not settings else None, settings, display.labels)
+    run = line.base if RUN in display.best_of or not settings else None
+    return describe_run(run, settings, display.labels)
 
 
-def _series(
+def _series_name(
     display: DisplaySettings, panel: Axes, lines: list[Line], line: Line, radius: float | None
 ) -> str:
-    """All that sets a line apart from the others of its curve in the panel."""
+    """Return a line's name in the legend: all that tells it from the panel's other lines of its curve."""
     # Runs need naming only where the curves do not tell them apart.
     runs = {(each.base, each.curve) for each in lines}
     is_named = line.is_labelled or len(runs) > len({curve for _, curve in runs})
-    apart = {key: value for key, value in line.swept.items() if key not in (display.x, panel.split_by)}
+    varying = {key: value for key, value in line.swept.items() if key not in (display.x, panel.split_by)}
     if display.x and len(panel.radii) > 1 and radius is not None:
-        apart["radius"] = float(f"{radius:.4g}")
-    return described(line.base if is_named else None, apart, display.labels)
+        varying["radius"] = float(f"{radius:.4g}")
+    return describe_run(line.base if is_named else None, varying, display.labels)

@@ -1,4 +1,4 @@
-"""How drawings look: sizes, colours and fonts, under a user's style sheet if there is one."""
+"""How drawings look: sizes, colours, fonts and formulas, under a user's style sheet if there is one."""
 
 import io
 import logging
@@ -42,24 +42,29 @@ STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
 }
-BUNDLED_FONT = "DejaVu Sans"
+_BUNDLED_FONT = "DejaVu Sans"
+# While text is wrapped, this character stands for a space within a formula.
+_HARD_SPACE = "\0"
 
 
 class Drawing(Figure):
-    """A figure that keeps its style when it is saved, or shown in a notebook."""
+    """A matplotlib figure that keeps its style when it is saved, or shown in a notebook."""
 
     style: Any = STYLE
 
     def savefig(self, fname: Any, **options: Any) -> None:
-        with styled(self.style):
+        """Save the figure as matplotlib does, but under the figure's own style."""
+        with using_style(self.style):
             super().savefig(fname, **options)
 
     def _repr_png_(self) -> bytes:
+        """Return the figure as PNG bytes, for a notebook to show."""
         self.savefig(png := io.BytesIO(), format="png", dpi=130)
         return png.getvalue()
 
 
 def save_figure(figure: Drawing, *paths: Path) -> None:
+    """Write the figure to each path atomically, in the format of the path's suffix."""
     for path in paths:
         with atomic_path(path) as scratch:
             # Without a date, equal figures are equal files.
@@ -67,15 +72,22 @@ def save_figure(figure: Drawing, *paths: Path) -> None:
 
 
 @contextmanager
-def styled(style: Any) -> Iterator[None]:
+def using_style(style: Any) -> Iterator[None]:
+    """Apply these matplotlib settings within the block, and silence warnings of missing glyphs.
+
+    `style_for` gives its own warning of those glyphs.
+    """
     with mpl.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|.* does not support")  # `style_for` has said so.
+        warnings.filterwarnings("ignore", "Glyph .* missing|.* does not support")
         yield
 
 
 def style_for(look: Appearance, sheet: str, text: str) -> Any:
-    """Matplotlib's settings, with fonts for all of `text`."""
-    style = STYLE | _read_sheet(sheet) | {"text.parse_math": False}
+    """Return matplotlib's settings: ours, then the style sheet's and `look`'s, with fonts for all of `text`.
+
+    `sheet` is the content of a style file, or empty.
+    """
+    style = STYLE | _parse_style_sheet(sheet) | {"text.parse_math": False}
     if style["text.usetex"]:
         log.warning("Warning: the style's text.usetex is ignored, since names are not LaTeX. Set `font`.")
     style |= {"text.usetex": False} | ({"font.size": look.font_size} if look.font_size else {})
@@ -83,7 +95,26 @@ def style_for(look: Appearance, sheet: str, text: str) -> Any:
         return style | {"font.family": _fonts_for(text, [look.font] if look.font else None)}
 
 
-def _read_sheet(sheet: str) -> dict[str, Any]:
+def typeset_formulas(text: Text, formulas: Collection[str]) -> Text:
+    """Make a text artist show these formulas as maths, and any other dollar sign as itself. Return it."""
+    parts = split_keeping_separators(text.get_text(), formulas)
+    if len(parts) > 1:
+        parts[::2] = [part.replace("$", ESCAPED_DOLLAR) for part in parts[::2]]
+        text.set(text="".join(parts), parse_math=True)
+    return text
+
+
+def wrap_text(text: str, width: int, formulas: Collection[str]) -> str:
+    """Return the text wrapped into lines of at most `width` characters, without breaking any formula."""
+    parts = split_keeping_separators(" ".join(text.split()), formulas)
+    parts[1::2] = [part.replace(" ", _HARD_SPACE) for part in parts[1::2]]
+    is_plain = len(parts) == 1
+    lines = textwrap.fill("".join(parts), width, break_long_words=is_plain, break_on_hyphens=is_plain)
+    return lines.replace(_HARD_SPACE, " ")
+
+
+def _parse_style_sheet(sheet: str) -> dict[str, Any]:
+    """Return the settings in the content of a matplotlib style file."""
     if not sheet:
         return {}
     with TemporaryDirectory() as folder:
@@ -92,16 +123,19 @@ def _read_sheet(sheet: str) -> dict[str, Any]:
 
 
 def _fonts_for(text: str, wanted: list[str] | None) -> list[str]:
-    """The wanted font, and after it others for the characters that it lacks."""
-    if not (first := _installed(wanted)):
+    """Return the names of the wanted font and of fallbacks for the characters of `text` that it lacks.
+
+    Warn if the wanted font is not installed, or if no font has some character.
+    """
+    if not (first := _installed_family(wanted)):
         _rescan_fonts()
-        first = _installed(wanted)
+        first = _installed_family(wanted)
     if not first:
         name = ", ".join(wanted or mpl.rcParams["font.family"])
-        log.warning(f"Warning: the font '{name}' is not installed, so {BUNDLED_FONT} is used.")
+        log.warning(f"Warning: the font '{name}' is not installed, so {_BUNDLED_FONT} is used.")
     fonts, lacking = list[str](), {letter for letter in text if not letter.isspace()}
-    for name in _candidates(first or BUNDLED_FONT):
-        with suppress(RuntimeError, OSError, ValueError):  # Such as a font of bitmaps.
+    for name in _candidate_fonts(first or _BUNDLED_FONT):
+        with suppress(RuntimeError, OSError, ValueError):  # A font of bitmaps, for one, cannot be loaded.
             face = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[name])))
             if (held := {letter for letter in lacking if face.get_char_index(ord(letter))}) or not fonts:
                 fonts.append(name)
@@ -115,7 +149,8 @@ def _fonts_for(text: str, wanted: list[str] | None) -> list[str]:
     return fonts
 
 
-def _installed(family: list[str] | None) -> str | None:
+def _installed_family(family: list[str] | None) -> str | None:
+    """Return the installed font's name for `family`, which defaults to the style's, or None if absent."""
     try:
         path = font_manager.findfont(font_manager.FontProperties(family=family), fallback_to_default=False)
     except ValueError:
@@ -123,41 +158,19 @@ def _installed(family: list[str] | None) -> str | None:
     return font_manager.get_font(path).family_name
 
 
-def _candidates(first: str) -> Iterator[str]:
-    yield from (first, BUNDLED_FONT)
+def _candidate_fonts(first: str) -> Iterator[str]:
+    """Yield the names of fonts to try: `first`, then matplotlib's bundled font, then all installed fonts."""
+    yield from (first, _BUNDLED_FONT)
     _rescan_fonts()
-    # The last resort has a box for every character.
+    # The font Last Resort is left out, since it has a box for every character.
     yield from sorted(
         {each.name for each in font_manager.fontManager.ttflist if "Last Resort" not in each.name}
     )
 
 
 def _rescan_fonts() -> None:
-    """Matplotlib's list is cached, and misses fonts that were installed later."""
+    """Add to matplotlib's cached list of fonts those that were installed after the list was made."""
     listed = {each.fname for each in font_manager.fontManager.ttflist}
     for path in sorted(set(font_manager.findSystemFonts()) - listed):
         with suppress(RuntimeError, OSError, NotImplementedError):
             font_manager.fontManager.addfont(path)
-
-
-# Text in a drawing, where only the config's own formulas are maths.
-
-_HARD_SPACE = "\0"
-
-
-def letter(text: Text, formulas: Collection[str]) -> Text:
-    """The same text, set so that these formulas are maths and any other dollar sign is itself."""
-    parts = split_keeping_separators(text.get_text(), formulas)
-    if len(parts) > 1:
-        parts[::2] = [part.replace("$", ESCAPED_DOLLAR) for part in parts[::2]]
-        text.set(text="".join(parts), parse_math=True)
-    return text
-
-
-def wrapped(text: str, letters: int, formulas: Collection[str]) -> str:
-    """In lines of at most so many letters, which break no formula."""
-    parts = split_keeping_separators(" ".join(text.split()), formulas)
-    parts[1::2] = [part.replace(" ", _HARD_SPACE) for part in parts[1::2]]
-    is_plain = len(parts) == 1
-    lines = textwrap.fill("".join(parts), letters, break_long_words=is_plain, break_on_hyphens=is_plain)
-    return lines.replace(_HARD_SPACE, " ")

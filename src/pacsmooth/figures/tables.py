@@ -1,4 +1,7 @@
-"""A table of the config: a row for each run, and a column for each curve at each radius."""
+"""Make the cells of a config's table, and check the CSV table that is stored beside a figure or a table.
+
+A table has a row for each run, and a column for each curve at each radius.
+"""
 
 import io
 from dataclasses import dataclass, replace
@@ -7,9 +10,17 @@ from statistics import fmean, stdev
 
 import pandas as pd
 
-from pacsmooth.figures.curves import PUBLISHED, Curves, citation, word_for
-from pacsmooth.figures.footer import footer, has_seeds, winners, with_footer
-from pacsmooth.figures.points import Shown, best_among, by_radius, display_points, shown_in, winner_marks
+from pacsmooth.figures.curves import CurveReader
+from pacsmooth.figures.footer import append_footer, describe_winners, footer, has_several_seeds
+from pacsmooth.figures.labels import PUBLISHED_PREFIX, citation, label_for
+from pacsmooth.figures.points import (
+    ShownLine,
+    best_proof,
+    display_points,
+    group_by_radius,
+    shown_lines,
+    winner_letters,
+)
 from pacsmooth.runs.results import facts_of, runs_table
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, to_csv
@@ -23,167 +34,93 @@ from pacsmooth.store.run import Run, runs_of
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
-EMPTY = "–"
-FACTS = {
+_EMPTY = "–"
+# Each fact about a run that a table can show has a title and a number format.
+_FACTS = {
     "kl": ("KL", ",.1f"),
     "n": ("n", ",.0f"),
     "passes": ("Passes", ",.0f"),
     "seconds": ("Seconds", ",.0f"),
 }
 
-# The heading that a column shares with its neighbours, if any, and its own.
-Column = tuple[str, str]
-# A curve and a radius, which the average radius lacks.
-Place = tuple[str, float | None]
+# A column has a heading that it shares with its neighbours, which may be empty, and a title of its own.
+ColumnTitle = tuple[str, str]
+# A column of numbers shows one curve at one radius. The radius is None for the average certified radius.
+CurveAtRadius = tuple[str, float | None]
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One cell of a table. `spread` is the standard deviation over seeds, and `mark` the winner's letter."""
+
     text: str
-    # Over the seeds.
     spread: str = ""
-    # The winner's letter.
     mark: str = ""
     note: str = ""
     is_bold: bool = False
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A table as plain text. Its first `words` columns say which run a row is, and its last `facts` more."""
+class TextTable:
+    """A table as plain text, with its rows of runs and its rows of published results.
+
+    The first `name_columns` columns name each row's run. The last `fact_columns` hold facts such as the KL.
+    """
 
     caption: str
-    columns: list[Column]
+    columns: list[ColumnTitle]
     rows: list[list[Cell]]
     published: list[list[Cell]]
-    words: int
-    facts: int
+    name_columns: int
+    fact_columns: int
 
 
-def table_cells(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> Cells:
-    """`points` are those of `display_points`."""
-    settings, curves = table.settings, Curves(store, table)
-    runs = dict[str, list[Shown]]()
-    for each in shown_in(curves, settings.panels[0]):
+def table_cells(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> TextTable:
+    """Return a table's caption, column titles and cells. `points` are the table's `display_points`."""
+    settings, reader = table.settings, CurveReader(store, table)
+    runs = dict[str, list[ShownLine]]()
+    for each in shown_lines(reader, settings.panels[0]):
         identity = [repeat.run for repeat in each.line.seeds] or each.line.swept
         runs.setdefault(hash_json([each.line.base, identity]), []).append(each)
     lines = [[each.line for each in run] for run in runs.values()]
-    values = list(map(_by_place, runs.values()))
-    places = sorted(
-        {place for row in values for place in row}, key=lambda p: (settings.curves.index(p[0]), p[1])
+    values = list(map(_points_by_column, runs.values()))
+    keys = sorted(
+        {key for row in values for key in row}, key=lambda key: (settings.curves.index(key[0]), key[1])
     )
-    names, marks = _names([own[0] for own in lines], settings.labels), winner_marks(settings, points)
+    names = _name_columns([own[0] for own in lines], settings.labels)
+    letters = winner_letters(settings, points)
     cells = [
         *([Cell(name) for name in column] for column in names.values()),
-        *(_column([row.get(place, []) for row in values], place[0], settings, marks) for place in places),
-        *([Cell(_fact(store, own, fact)) for own in lines] for fact in settings.columns),
+        *(_number_column([row.get(key, []) for row in values], key[0], settings, letters) for key in keys),
+        *([Cell(_format_fact(store, own, fact)) for own in lines] for fact in settings.columns),
     ]
-    columns = [("", name) for name in names] + [_heading(place, settings.labels) for place in places]
-    columns += [("", settings.labels.get(fact, FACTS[fact][0])) for fact in settings.columns]
-    return Cells(
-        caption=_caption(store, table, points),
+    columns = [("", name) for name in names] + [_column_title(key, settings.labels) for key in keys]
+    columns += [("", settings.labels.get(fact, _FACTS[fact][0])) for fact in settings.columns]
+    return TextTable(
+        caption=_table_caption(store, table, points),
         columns=columns,
         rows=list(map(list, zip(*cells, strict=True))),
         published=[
-            _published(curves, row, len(names), places, len(settings.columns)) for row in settings.published
+            _published_row(reader, row, len(names), keys, len(settings.columns)) for row in settings.published
         ],
-        words=len(names),
-        facts=len(settings.columns),
+        name_columns=len(names),
+        fact_columns=len(settings.columns),
     )
 
 
-def printed(values: list[float], curve: str, digits: int) -> str:
-    """Their mean, rounded to the side that claims less."""
-    # A float's mean of equal values may lie beside them.
+def format_mean(values: list[float], curve: str, digits: int) -> str:
+    """Return the mean of a curve's values as text, rounded to claim less: up for a loss, else down."""
+    # In floating point, the mean of equal values may differ from them.
     mean = min(max(fmean(values), min(values)), max(values))
     rounded = round_up(mean, digits) if CURVES[curve].quantity == "loss" else round_down(mean, digits)
     return f"{rounded:.{digits}f}"
 
 
-def _names(lines: list[Line], labels: dict[str, str]) -> dict[str, list[str]]:
-    """The columns that tell the rows apart."""
-    swept = dict.fromkeys(key for line in lines for key in line.swept)
-    named = not swept or len({line.base for line in lines}) > 1 or lines[0].is_labelled
-    runs = [labels.get(line.base, line.base) for line in lines]
-    if len({hash_json([run, line.swept]) for run, line in zip(runs, lines, strict=True)}) < len(lines):
-        runs = [f"{run} ({line.seeds[0].run})" for run, line in zip(runs, lines, strict=True)]
-    found = {labels.get("run", "Run"): runs} if named else {}
-    for key in swept:
-        found[word_for(key, labels)] = [format_setting(line.swept.get(key, EMPTY)) for line in lines]
-    return found
-
-
-def _heading(place: Place, labels: dict[str, str]) -> Column:
-    curve, radius = place
-    return ("", word_for(curve, labels)) if radius is None else (word_for(curve, labels), f"R = {radius:.4g}")
-
-
-def _by_place(run: list[Shown]) -> dict[Place, list[Json]]:
-    """The point of each seed."""
-    return {
-        (each.line.curve, radius): points for each in run for radius, points in by_radius(each.points).items()
-    }
-
-
-def _column(rows: list[list[Json]], curve: str, table: TableSettings, marks: dict[str, str]) -> list[Cell]:
-    """From each row's points at one place. All that print as the best proof are bold."""
-    cells = [_cell(points, curve, table.digits, marks) for points in rows]
-    if not (table.bold and CURVES[curve].is_proven):
-        return cells
-    best = best_among([float(cell.text) for cell in cells if cell.text != EMPTY], curve)
-    return [replace(cell, is_bold=cell.text != EMPTY and float(cell.text) == best) for cell in cells]
-
-
-def _cell(points: list[Json], curve: str, digits: int, marks: dict[str, str]) -> Cell:
-    if not points:
-        return Cell(EMPTY)
-    values = [point["value"] for point in points]
-    return Cell(
-        text=printed(values, curve, digits),
-        spread=f"{stdev(values):.{digits}f}" if len(values) > 1 else "",
-        mark=marks.get(points[0].get("winner", ""), ""),
-        note="(diverged)" if any(point["diverged"] for point in points) else "",
-    )
-
-
-def _published(curves: Curves, row: PublishedRow, words: int, places: list[Place], facts: int) -> list[Cell]:
-    given = {
-        (each["curve"].removeprefix(PUBLISHED), each["radius"]): each["given"]
-        for each in curves.of_published(row)
-    }
-    texts = [
-        f"{row.name} {citation(row)}",
-        *[""] * (words - 1),
-        *(given.get(place, EMPTY) for place in places),
-    ]
-    return list(map(Cell, [*texts, *[EMPTY] * facts]))
-
-
-def _fact(store: Store, lines: list[Line], fact: str) -> str:
-    """Its mean over the seeds. A run that is only attacked has none."""
-    stages = {each: store.stage(each) for line in lines for repeat in line.seeds for each in repeat.stages}
-    values = [facts_of(store, Run.of(stage))[fact] for stage in stages.values() if stage.is_a(RunSettings)]
-    return format(fmean(values), FACTS[fact][1]) if values and None not in values else EMPTY
-
-
-def _caption(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> str:
-    settings = table.settings
-    are_losses = frozenset(CURVES[curve].quantity == "loss" for curve in settings.curves)
-    sides = {frozenset([True]): "rounded up", frozenset([False]): "rounded down"}
-    values = sides.get(are_losses, "losses rounded up and the rest down")
-    if has_seeds(settings):
-        values += ", as the mean ± the standard deviation over seeds"
-    bold = "the best proof in its column" if settings.bold else ""
-    return with_footer(
-        settings.caption, footer(store, table, best=winners(settings, points), values=values, bold=bold)
-    )
-
-
-# Checking that the stored numbers of a figure or a table follow from its runs.
-
-
 def check_numbers(folder: Path, store: Store, stage: AnyStage) -> None:
-    """`stage` is a figure, a table or the table of all runs, of the study in `folder`."""
+    """Raise InputError unless the stored CSV file of `stage` has the numbers that its runs give.
+
+    `stage` is a figure, a table or the table of all runs, of the study in `folder`.
+    """
     path = folder / next(path for path in outputs.paths(stage) if path.suffix == ".csv")
     is_display = stage.is_a(DisplaySettings)
     found = display_points(store, stage) if is_display else runs_table(store, runs_of(stage))
@@ -194,3 +131,95 @@ def check_numbers(folder: Path, store: Store, stage: AnyStage) -> None:
         pd.testing.assert_frame_equal(stored, recomputed, rtol=1e-8)
     except (AssertionError, KeyError, ValueError):
         raise InputError(f"The numbers in {path} do not follow from the runs.") from None
+
+
+def _name_columns(lines: list[Line], labels: dict[str, str]) -> dict[str, list[str]]:
+    """Return, by their titles, the columns that tell the rows apart: the run, and each swept setting."""
+    swept = dict.fromkeys(key for line in lines for key in line.swept)
+    named = not swept or len({line.base for line in lines}) > 1 or lines[0].is_labelled
+    runs = [labels.get(line.base, line.base) for line in lines]
+    if len({hash_json([run, line.swept]) for run, line in zip(runs, lines, strict=True)}) < len(lines):
+        runs = [f"{run} ({line.seeds[0].run})" for run, line in zip(runs, lines, strict=True)]
+    found = {labels.get("run", "Run"): runs} if named else {}
+    for key in swept:
+        found[label_for(key, labels)] = [format_setting(line.swept.get(key, _EMPTY)) for line in lines]
+    return found
+
+
+def _column_title(key: CurveAtRadius, labels: dict[str, str]) -> ColumnTitle:
+    """Return the (shared heading, own title) of a column of numbers, such as ("Risk bound", "R = 0.5")."""
+    curve, radius = key
+    label = label_for(curve, labels)
+    return ("", label) if radius is None else (label, f"R = {radius:.4g}")
+
+
+def _points_by_column(run: list[ShownLine]) -> dict[CurveAtRadius, list[Json]]:
+    """Return a run's points, one for each seed, by their (curve, radius)."""
+    return {
+        (each.line.curve, radius): points
+        for each in run
+        for radius, points in group_by_radius(each.points).items()
+    }
+
+
+def _number_column(
+    rows: list[list[Json]], curve: str, table: TableSettings, letters: dict[str, str]
+) -> list[Cell]:
+    """Return the cells of one column of numbers, from each row's points.
+
+    Under the table's `bold`, every cell that prints as the column's best proof is bold.
+    """
+    cells = [_number_cell(points, curve, table.digits, letters) for points in rows]
+    if not (table.bold and CURVES[curve].is_proven):
+        return cells
+    best = best_proof([float(cell.text) for cell in cells if cell.text != _EMPTY], curve)
+    return [replace(cell, is_bold=cell.text != _EMPTY and float(cell.text) == best) for cell in cells]
+
+
+def _number_cell(points: list[Json], curve: str, digits: int, letters: dict[str, str]) -> Cell:
+    """Return the cell for a run's points under its seeds: their mean and spread, or a dash if none."""
+    if not points:
+        return Cell(_EMPTY)
+    values = [point["value"] for point in points]
+    return Cell(
+        text=format_mean(values, curve, digits),
+        spread=f"{stdev(values):.{digits}f}" if len(values) > 1 else "",
+        mark=letters.get(points[0].get("winner", ""), ""),
+        note="(diverged)" if any(point["diverged"] for point in points) else "",
+    )
+
+
+def _published_row(
+    reader: CurveReader, row: PublishedRow, name_columns: int, keys: list[CurveAtRadius], fact_columns: int
+) -> list[Cell]:
+    """Return the cells of a published row: its name and citation, then its values as they were given."""
+    given = {
+        (each["curve"].removeprefix(PUBLISHED_PREFIX), each["radius"]): each["given"]
+        for each in reader.published_points(row)
+    }
+    names = [f"{row.name} {citation(row)}", *[""] * (name_columns - 1)]
+    values = [given.get(key, _EMPTY) for key in keys]
+    return list(map(Cell, [*names, *values, *[_EMPTY] * fact_columns]))
+
+
+def _format_fact(store: Store, lines: list[Line], fact: str) -> str:
+    """Return a fact about a row's run, such as its KL, as text: its mean over the seeds, or a dash.
+
+    The dash stands for a fact that the run lacks. A run that is only attacked has no facts.
+    """
+    stages = {each: store.stage(each) for line in lines for repeat in line.seeds for each in repeat.stages}
+    values = [facts_of(store, Run.of(stage))[fact] for stage in stages.values() if stage.is_a(RunSettings)]
+    return format(fmean(values), _FACTS[fact][1]) if values and None not in values else _EMPTY
+
+
+def _table_caption(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> str:
+    """Return a table's caption with its footer, which also says how values are rounded and what is bold."""
+    settings = table.settings
+    are_losses = frozenset(CURVES[curve].quantity == "loss" for curve in settings.curves)
+    sides = {frozenset([True]): "rounded up", frozenset([False]): "rounded down"}
+    values = sides.get(are_losses, "losses rounded up and the rest down")
+    if has_several_seeds(settings):
+        values += ", as the mean ± the standard deviation over seeds"
+    bold = "the best proof in its column" if settings.bold else ""
+    best = describe_winners(settings, points)
+    return append_footer(settings.caption, footer(store, table, best=best, values=values, bold=bold))

@@ -1,1 +1,1 @@
-"""What the notebooks show, and how they become reports. Nothing here imports torch."""
+"""The notebooks' reports, and the files beside a certificate. Nothing here imports torch."""

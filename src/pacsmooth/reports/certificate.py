@@ -1,4 +1,8 @@
-"""The report for an auditor. It follows from the certificate alone, so `verify` can repeat it."""
+"""The HTML report on a certificate, for an auditor.
+
+The report follows from the certificate alone, so `verify` can make it again and compare the two byte for
+byte.
+"""
 
 import html
 from collections.abc import Collection, Mapping, Sequence
@@ -15,68 +19,82 @@ from pacsmooth.certifying.certificate import (
     say,
     scope_phrase,
 )
-from pacsmooth.reports.blocks import Block, by_radius, facts, folded, heading, loss, page, paragraphs, table
+from pacsmooth.reports.blocks import (
+    Block,
+    facts,
+    folded,
+    format_loss,
+    heading,
+    losses_by_radius,
+    page,
+    paragraphs,
+    table,
+)
 from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED
 from pacsmooth.settings.layers import flatten_settings
 
-# A chart of bounds and estimates as SVG. Unlike a rendered picture, it is the same text on every machine.
-
-# The plotting area, within a picture of 720 by 330.
-LEFT, RIGHT, TOP, BOTTOM = 56, 500, 12, 280
+# These are the edges of the chart's plotting area, within a picture of 720 by 330.
+_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 500, 12, 280
 
 
-def step_chart(
-    radii: Sequence[float], curves: Mapping[str, Sequence[float]], bounds: Collection[str]
-) -> Block:
-    """The curves against the radius. `bounds` names those to draw as steps."""
-    widest = max(radii) or 1
+def write_report(certificate: Certificate, path: str | Path) -> None:
+    """Write one HTML page for an auditor: the claim, each premise and its standing, and the bounds."""
+    write_bytes(Path(path), report_page(certificate).encode())
 
-    def x(radius: float) -> str:
-        return f"{LEFT + (RIGHT - LEFT) * radius / widest:.1f}"
 
-    def y(loss: float) -> str:
-        return f"{BOTTOM - (BOTTOM - TOP) * loss:.1f}"
+def report_page(certificate: Certificate) -> str:
+    """Return the whole HTML page of a certificate's report."""
+    title = f"Certificate of {model_name(certificate)}"
+    body = (
+        heading(title, 1)
+        + paragraphs(certificate.meaning(), style="lead")
+        + paragraphs(*certificate.notes, style="note")
+        + _model_section(certificate)
+        + heading("The premises")
+        + premises_section(certificate)
+        + heading("The bound")
+        + _bound_section(certificate)
+        + heading("Each class")
+        + classes_section(certificate)
+        + heading("The evidence")
+        + _evidence_section(certificate)
+        + heading("Where it came from")
+        + provenance_section(certificate)
+    )
+    return page(f"{title} · pacsmooth", body.markup)
 
-    parts = [_text(x(widest / 2), BOTTOM + 42, "Attack radius R (L2)", "middle")]
-    for fifth in (step / 5 for step in range(6)):
-        parts += [
-            f'<path d="M{LEFT} {y(fifth)}H{RIGHT}" stroke="#e6e9ee"/>',
-            _text(LEFT - 8, y(fifth - 0.015), f"{fifth:.0%}", "end"),
-            _text(x(fifth * widest), BOTTOM + 20, f"{fifth * widest:.3g}", "middle"),
-        ]
-    colours = {True: iter((BLUE, PURPLE, RED)), False: iter((ORANGE, GREEN))}
-    for row, (name, values) in enumerate(curves.items()):
-        points, is_bound = sorted(zip(radii, values, strict=True)), name in bounds
-        step = "V{1}H{0}" if is_bound else "L{0} {1}"
-        path = f"M{x(points[0][0])} {y(points[0][1])}" + "".join(step.format(x(r), y(v)) for r, v in points)
-        colour, height = next(colours[is_bound]), TOP + 10 + 22 * row
-        dashes = "" if is_bound else ' stroke-dasharray="4 3"'
-        parts += [
-            f'<path d="{path}M{RIGHT + 16} {height}h24" fill="none" stroke="{colour}" '
-            f'stroke-width="2"{dashes}/>',
-            *(f'<circle cx="{x(r)}" cy="{y(v)}" r="3" fill="{colour}"/>' for r, v in points),
-            _text(RIGHT + 46, height + 4, name, "start"),
-        ]
-    label = "The bounds and their estimates, against the attack radius"
-    return Block(
-        f'<svg viewBox="0 0 720 330" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
+
+def curves_csv(certificate: Certificate) -> str:
+    """Return CSV text with a row for each radius: the bound, the empirical loss, and any second bound."""
+    curves = {"radius": certificate.radii, "bound": certificate.bound, "empirical": certificate.empirical}
+    if other := certificate.other_attempts:
+        curves[f"bound_for_{other.attempts}_attempts"] = other.bound
+    return to_csv(pd.DataFrame(curves))
+
+
+def model_name(certificate: Certificate) -> str:
+    """Return the name of what was certified: the shipped file's, or the run's, or "a model in Python"."""
+    return certificate.file.name if certificate.file else certificate.run or "a model in Python"
+
+
+def premises_section(certificate: Certificate) -> Block:
+    """Return an HTML table of each premise with its standing, or a sentence if the certificate lists none."""
+    if not certificate.premises:
+        return paragraphs(say(certificate, "report.no_premises"))
+    rows = [(each.name, each.standing, each.detail) for each in certificate.premises]
+    return paragraphs(say(certificate, "report.premises")) + table(
+        pd.DataFrame(rows, columns=["Premise", "Standing", "Detail"]), "words"
     )
 
 
-def _text(x: object, y: object, words: str, anchor: str) -> str:
-    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{html.escape(words)}</text>'
-
-
-# The part of a report that bounds each class.
-
-
-def by_class(certificate: Certificate) -> Block:
+def classes_section(certificate: Certificate) -> Block:
+    """Return an HTML table of each class's bounds, worst first, or a sentence if the certificate has none."""
     if not certificate.per_class:
         return paragraphs(say(certificate, "report.no_classes"))
     titles = [f"R = {radius:.4g}" for radius in certificate.radii]
     rows = [
-        [each.name, f"{each.n:,}", f"{each.trials[0]:,}", *map(loss, each.bound)]
+        [each.name, f"{each.n:,}", f"{each.trials[0]:,}", *map(format_loss, each.bound)]
         for each in sorted(certificate.per_class, key=lambda each: -each.bound[0])
     ]
     scope = say(certificate, "report.classes.all" if certificate.simultaneous else "report.classes.each")
@@ -85,10 +103,8 @@ def by_class(certificate: Certificate) -> Block:
     )
 
 
-# The part of a report that says where a certificate came from.
-
-
-def provenance(certificate: Certificate) -> Block:
+def provenance_section(certificate: Certificate) -> Block:
+    """Return HTML on where a certificate came from: devices, versions, commits, settings and hashes."""
     origin = certificate.provenance
     if "stage" not in origin:  # A call in Python has no stages, so it counts as one.
         by_call = {
@@ -110,65 +126,19 @@ def provenance(certificate: Certificate) -> Block:
     # Beside the stages, `file` is the hash of a model that came trained.
     by_stage = {stage: hashes for stage, hashes in origin["hashes"].items() if stage != "file"}
     files = [(stage, *file) for stage, hashes in by_stage.items() for file in hashes.items()]
-    settings = flatten_settings(certificate.settings)
+    flat = flatten_settings(certificate.settings)
+    settings = {key: "unset" if value is None else value for key, value in flat.items()}
     hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
     return (
         facts(about)
-        + folded(
-            "Settings", facts({key: "unset" if value is None else value for key, value in settings.items()})
-        )
+        + folded("Settings", facts(settings))
         + folded("Fingerprints of the code", facts(code))
         + folded("Files and their hashes", table(hashes, "words"))
     )
 
 
-def write_report(certificate: Certificate, path: str | Path) -> None:
-    """Write one HTML page for an auditor: the claim, each premise and its standing, and the bounds."""
-    write_bytes(Path(path), report_page(certificate).encode())
-
-
-def report_page(certificate: Certificate) -> str:
-    title = f"Certificate of {subject_name(certificate)}"
-    body = (
-        heading(title, 1)
-        + paragraphs(certificate.meaning(), style="lead")
-        + paragraphs(*certificate.notes, style="note")
-        + _subject(certificate)
-        + heading("The premises")
-        + premises(certificate)
-        + heading("The bound")
-        + _curves(certificate)
-        + heading("Each class")
-        + by_class(certificate)
-        + heading("The evidence")
-        + _evidence(certificate)
-        + heading("Where it came from")
-        + provenance(certificate)
-    )
-    return page(f"{title} · pacsmooth", body.markup)
-
-
-def curves_csv(certificate: Certificate) -> str:
-    curves = {"radius": certificate.radii, "bound": certificate.bound, "empirical": certificate.empirical}
-    if other := certificate.other_attempts:
-        curves[f"bound_for_{other.attempts}_attempts"] = other.bound
-    return to_csv(pd.DataFrame(curves))
-
-
-def subject_name(certificate: Certificate) -> str:
-    return certificate.file.name if certificate.file else certificate.run or "a model in Python"
-
-
-def premises(certificate: Certificate) -> Block:
-    if not certificate.premises:
-        return paragraphs(say(certificate, "report.no_premises"))
-    rows = [(each.name, each.standing, each.detail) for each in certificate.premises]
-    return paragraphs(say(certificate, "report.premises")) + table(
-        pd.DataFrame(rows, columns=["Premise", "Standing", "Detail"]), "words"
-    )
-
-
-def _subject(certificate: Certificate) -> Block:
+def _model_section(certificate: Certificate) -> Block:
+    """Return an HTML list of what was certified: the model and its hash, the noise, data and confidence."""
     model = certificate.settings.get("model")
     about = {
         "Model": model,
@@ -192,27 +162,75 @@ def _subject(certificate: Certificate) -> Block:
     return facts({name: value for name, value in about.items() if value})
 
 
-def _curves(certificate: Certificate) -> Block:
+def _bound_section(certificate: Certificate) -> Block:
+    """Return HTML with a chart and a table of the certificate's bounds and estimates at each radius."""
     curves = {name[0].upper() + name[1:]: values for name, values in printed_curves(certificate).items()}
-    numbers = by_radius(certificate.radii, curves)
+    numbers = losses_by_radius(certificate.radii, curves)
     if certificate.linf_radii:
         numbers.insert(1, "Covers in L∞", certificate.linf_radii)
-    bounds = [name for name in curves if "bound" in name.lower()]
+    bound_names = [name for name in curves if "bound" in name.lower()]
     return (
         paragraphs(say(certificate, "report.smoothing"), say(certificate, "report.curves"))
-        + step_chart(certificate.radii, curves, bounds)
+        + _svg_chart(certificate.radii, curves, bound_names)
         + table(numbers)
     )
 
 
-def _evidence(certificate: Certificate) -> Block:
+def _svg_chart(
+    radii: Sequence[float], curves: Mapping[str, Sequence[float]], bound_names: Collection[str]
+) -> Block:
+    """Return an SVG chart of the curves against the radius. Those in `bound_names` are drawn as steps.
+
+    Unlike a rendered picture, the SVG is the same text on every machine.
+    """
+    largest = max(radii) or 1
+
+    def x(radius: float) -> str:
+        """Return the SVG x coordinate of a radius, as text."""
+        return f"{_LEFT + (_RIGHT - _LEFT) * radius / largest:.1f}"
+
+    def y(loss: float) -> str:
+        """Return the SVG y coordinate of a loss, as text."""
+        return f"{_BOTTOM - (_BOTTOM - _TOP) * loss:.1f}"
+
+    parts = [_svg_text(x(largest / 2), _BOTTOM + 42, "Attack radius R (L2)", "middle")]
+    for fifth in (step / 5 for step in range(6)):
+        parts += [
+            f'<path d="M{_LEFT} {y(fifth)}H{_RIGHT}" stroke="#e6e9ee"/>',
+            _svg_text(_LEFT - 8, y(fifth - 0.015), f"{fifth:.0%}", "end"),
+            _svg_text(x(fifth * largest), _BOTTOM + 20, f"{fifth * largest:.3g}", "middle"),
+        ]
+    colours = {True: iter((BLUE, PURPLE, RED)), False: iter((ORANGE, GREEN))}
+    for row, (name, values) in enumerate(curves.items()):
+        points, is_bound = sorted(zip(radii, values, strict=True)), name in bound_names
+        step = "V{1}H{0}" if is_bound else "L{0} {1}"
+        path = f"M{x(points[0][0])} {y(points[0][1])}" + "".join(step.format(x(r), y(v)) for r, v in points)
+        colour, height = next(colours[is_bound]), _TOP + 10 + 22 * row
+        dashes = "" if is_bound else ' stroke-dasharray="4 3"'
+        parts += [
+            f'<path d="{path}M{_RIGHT + 16} {height}h24" fill="none" stroke="{colour}" '
+            f'stroke-width="2"{dashes}/>',
+            *(f'<circle cx="{x(r)}" cy="{y(v)}" r="3" fill="{colour}"/>' for r, v in points),
+            _svg_text(_RIGHT + 46, height + 4, name, "start"),
+        ]
+    label = "The bounds and their estimates, against the attack radius"
+    return Block(
+        f'<svg viewBox="0 0 720 330" role="img" aria-label="{label}" font-size="13">{"".join(parts)}</svg>'
+    )
+
+
+def _svg_text(x: object, y: object, text: str, anchor: str) -> str:
+    """Return an SVG text element at (x, y), aligned by `anchor`."""
+    return f'<text x="{x}" y="{y}" text-anchor="{anchor}">{html.escape(text)}</text>'
+
+
+def _evidence_section(certificate: Certificate) -> Block:
+    """Return HTML on the trials behind the bound: their examples, forward passes and counts."""
     titles = {"trials": "Trials", "losses": "Not passed", "alpha": "Chance of a false pass"}
     rows = {"R": [f"{radius:g}" for radius in certificate.radii]}
-    for key in titles:
+    for key, title in titles.items():
         if key in certificate.counts:
-            rows[titles[key]] = [
-                f"{each:.4g}" if key == "alpha" else each for each in certificate.counts[key]
-            ]
+            rows[title] = [f"{each:.4g}" if key == "alpha" else each for each in certificate.counts[key]]
     examples, passes = _examples_sentence(certificate), certificate.forward_passes
     return paragraphs(
         say(certificate, "report.trials", examples=examples, passes=passes),

@@ -9,42 +9,48 @@ import seaborn as sns
 from matplotlib.ticker import MaxNLocator
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.figures.curves import SEPARATOR, curve_points
-from pacsmooth.figures.drawing import Words, draw_curves
+from pacsmooth.figures.curves import curve_points
+from pacsmooth.figures.drawing import FigureText, draw_curves
+from pacsmooth.figures.labels import FOOTER_SEPARATOR
 from pacsmooth.figures.style import STYLE, Drawing
 from pacsmooth.settings.curves import BLUE, ORANGE, SKY
 
-METRICS = {"loss": "Loss", "error": "Error on noisy inputs", "objective": "Objective", "kl": "KL"}
+_METRIC_TITLES = {"loss": "Loss", "error": "Error on noisy inputs", "objective": "Objective", "kl": "KL"}
 
 
 def risk_points(certificate: Certificate, curves: Iterable[str]) -> pd.DataFrame:
-    """`curves` takes the names of `CURVES`. Those that the certificate lacks are left out."""
+    """Return a DataFrame with a row for each point of the named `curves` that the certificate has."""
     record = certificate.to_json()
     return pd.DataFrame({"curve": name, **point} for name in curves for point in curve_points(record, name))
 
 
 def draw_risk(certificate: Certificate, curves: Iterable[str], footer: str) -> Drawing:
+    """Return a figure of the certificate's named `curves` against the radius, with `footer` below it."""
     points = risk_points(certificate, curves).assign(panel=1, series="", diverged=False)
     if (points["low"] < points["high"]).any():
-        footer += f"{SEPARATOR}bands: 95% sampling intervals of the estimates"
-    return draw_curves(points, Words(footer=footer))
+        footer += f"{FOOTER_SEPARATOR}bands: 95% sampling intervals of the estimates"
+    return draw_curves(points, FigureText(footer=footer))
 
 
 def draw_history(history: pd.DataFrame, metrics: Sequence[str]) -> Drawing:
+    """Return a figure with a panel for each metric of a training history, against the epoch."""
     with mpl.rc_context(STYLE):
         figure = Drawing((1.85 * len(metrics), 1.9), layout="constrained")
         for panel, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
             sns.lineplot(history, x="epoch", y=metric, color=BLUE, marker="o", markeredgewidth=0, ax=panel)
-            # From 0, so that noise in a flat curve does not look like a trend.
+            # The axis starts at 0, so that noise in a flat curve does not look like a trend.
             panel.set(
-                title=METRICS[metric], xlabel="Epoch", ylabel="", ylim=(0, 1.1 * history[metric].max() or 1)
+                title=_METRIC_TITLES[metric],
+                xlabel="Epoch",
+                ylabel="",
+                ylim=(0, 1.1 * history[metric].max() or 1),
             )
             panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     return figure
 
 
-def draw_split(radii: Sequence[float], parts: Mapping[str, Sequence[float]]) -> Drawing:
-    """The parts of the bound, stacked from the first upward."""
+def draw_bound_parts(radii: Sequence[float], parts: Mapping[str, Sequence[float]]) -> Drawing:
+    """Return a bar chart of the bound's three parts at each radius, stacked from the first upward."""
     width = 0.7 * min(np.diff(radii), default=0.1)
     with mpl.rc_context(STYLE):
         figure = Drawing((5.2, 2.7), layout="constrained")

@@ -1,4 +1,7 @@
-"""What the paper concludes from its figures, each claim as a rule on their curves."""
+"""The claims that the paper draws from its figures, each as a rule on their curves.
+
+A rule's function returns its checks, and `CLAIMS` states each rule exactly.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -7,215 +10,276 @@ from itertools import product
 
 import pandas as pd
 
-from pacsmooth.reports.verdicts import Check, Condition, FigureRun, Figures, RadiusRange, check, deciding
+from pacsmooth.reports.verdicts import (
+    Check,
+    Condition,
+    RadiusRange,
+    ResultsByFigure,
+    RunCurve,
+    check_mean,
+    deciding_check,
+)
 
 # Guessing among ten classes errs this often.
 VACUOUS = 0.9
-# What the paper's "drastically" and "fail to provide reasonable certificates" are taken to mean.
+# The paper's "drastically" and "fail to provide reasonable certificates" are taken to mean this margin.
 DRASTIC = 0.1
-# What its "barely", "roughly" and "not significantly" are taken to allow.
+# The paper's "barely", "roughly" and "not significantly" are taken to allow this margin.
 ROUGHLY = 0.05
 
 SIGMAS, TRAINING_RADII = (0.25, 0.5), (0, 0.5, 1)
 # Margins are judged at small radii, since all bounds crowd towards 1 at large ones.
-CLEAN, WEAK, SMALL, LARGE, COLLAPSE, ALL = (
-    RadiusRange(0, 0),
-    RadiusRange(0, 0.1),
-    RadiusRange(0, 0.5),
-    RadiusRange(0.5),
-    RadiusRange(0.7),
-    RadiusRange(),
-)
+CLEAN, WEAK, SMALL = RadiusRange(0, 0), RadiusRange(0, 0.1), RadiusRange(0, 0.5)
+LARGE, COLLAPSE, ALL = RadiusRange(0.5), RadiusRange(0.7), RadiusRange()
 
-# The panels of Figures 1 and 2, with and without adversarial training.
+# These are the runs of Figures 1 and 2, with and without adversarial training.
 ADVERSARIAL = {
-    number: FigureRun(f"fig{number}", {"train.radius": Condition("above 0", lambda radius: radius > 0)})
+    number: RunCurve(f"fig{number}", {"train.radius": Condition("above 0", lambda radius: radius > 0)})
     for number in (1, 2)
 }
-PLAIN = {number: FigureRun(f"fig{number}", {"train.radius": 0}) for number in (1, 2)}
+PLAIN = {number: RunCurve(f"fig{number}", {"train.radius": 0}) for number in (1, 2)}
 MAIN_RUNS = {
     f"Figure {number}, {training} adversarial training": runs[number]
     for number in (1, 2)
     for training, runs in (("with", ADVERSARIAL), ("without", PLAIN))
 }
-RANDOM, LEARNED = (FigureRun("fig4", {"prior.kind": kind}) for kind in ("random", "learned"))
+RANDOM, LEARNED = (RunCurve("fig4", {"prior.kind": kind}) for kind in ("random", "learned"))
 
 
-def bounds_are_not_vacuous(figures: Figures) -> list[Check]:
-    return [check(figures, name, ALL, run, above=-math.inf, below=VACUOUS) for name, run in MAIN_RUNS.items()]
+@dataclass(frozen=True)
+class PaperClaim:
+    """One claim of the paper: its statement, its figures' numbers, and its rule in words and as code."""
+
+    statement: str
+    figures: str
+    rule: str
+    checks: Callable[[ResultsByFigure], list[Check]]
 
 
-def bound_is_close_to_the_test_curve(figures: Figures) -> list[Check]:
+def bounds_are_not_vacuous(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that the mean bound of each run in Figures 1 and 2 is below the error of guessing."""
     return [
-        _close(figures, f"{name}, bound minus test curve", radii, run, run.on("test"))
+        check_mean(figures, name, ALL, run, above=-math.inf, below=VACUOUS) for name, run in MAIN_RUNS.items()
+    ]
+
+
+def bound_is_close_to_the_test_curve(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that each bound in Figures 1 and 2 is near its test curve, at small and large radii."""
+    return [
+        _check_close(figures, f"{name}, bound minus test curve", radii, run, run.with_curve("test"))
         for (name, run), radii in product(MAIN_RUNS.items(), (SMALL, LARGE))
     ]
 
 
-def adversarial_training_helps(figures: Figures) -> list[Check]:
+def adversarial_training_helps(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that adversarial training lowers the bound at large radii, in Figures 1 and 2."""
     what = "Figure {}, without minus with adversarial training"
-    return [check(figures, what.format(each), LARGE, PLAIN[each], ADVERSARIAL[each]) for each in (1, 2)]
+    return [check_mean(figures, what.format(each), LARGE, PLAIN[each], ADVERSARIAL[each]) for each in (1, 2)]
 
 
-def adversarial_training_keeps_the_gap(figures: Figures) -> list[Check]:
+def adversarial_training_keeps_the_gap(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that adversarial training hardly changes the gap (the KL slack), in Figures 1 and 2."""
     what = "Figure {}, the gap with minus without adversarial training"
     return [
-        _close(figures, what.format(each), SMALL, ADVERSARIAL[each].on("gap"), PLAIN[each].on("gap"))
+        _check_close(
+            figures,
+            what.format(each),
+            SMALL,
+            ADVERSARIAL[each].with_curve("gap"),
+            PLAIN[each].with_curve("gap"),
+        )
         for each in (1, 2)
     ]
 
 
-def deeper_network_keeps_the_gap(figures: Figures) -> list[Check]:
+def deeper_network_keeps_the_gap(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that the gap (the KL slack) is about the same in Figure 2 as in Figure 1."""
     what = "The gap in Figure 2 minus Figure 1, {} adversarial training"
     return [
-        _close(figures, what.format(training), SMALL, runs[2].on("gap"), runs[1].on("gap"))
+        _check_close(
+            figures, what.format(training), SMALL, runs[2].with_curve("gap"), runs[1].with_curve("gap")
+        )
         for training, runs in (("with", ADVERSARIAL), ("without", PLAIN))
     ]
 
 
-def smoothing_beats_pgd_error(figures: Figures) -> list[Check]:
+def smoothing_beats_pgd_error(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that at large radii the unsmoothed PGD error exceeds the smoothed loss, in Figure 3."""
     what = "PGD error minus certified loss at training radius {}"
-    runs = {radius: FigureRun("fig3", {"train.radius": radius}) for radius in TRAINING_RADII}
+    runs = {radius: RunCurve("fig3", {"train.radius": radius}) for radius in TRAINING_RADII}
     return [
-        check(figures, what.format(radius), LARGE, run.on("pgd"), run.on("empirical"))
+        check_mean(figures, what.format(radius), LARGE, run.with_curve("pgd"), run.with_curve("empirical"))
         for radius, run in runs.items()
     ]
 
 
-def learned_prior_helps(figures: Figures) -> list[Check]:
-    return [check(figures, "Random minus learned prior", ALL, RANDOM, LEARNED)]
+def learned_prior_helps(figures: ResultsByFigure) -> list[Check]:
+    """Return the check that a learned prior gives a smaller mean bound than a random one, in Figure 4."""
+    return [check_mean(figures, "Random minus learned prior", ALL, RANDOM, LEARNED)]
 
 
-def learned_prior_lowers_gap_and_loss(figures: Figures) -> list[Check]:
+def learned_prior_lowers_gap_and_loss(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that a learned prior lowers both the gap (the KL slack) and the empirical loss."""
     what = "The {}, random minus learned prior"
     return [
-        check(figures, what.format("gap"), ALL, RANDOM.on("gap"), LEARNED.on("gap")),
-        check(figures, what.format("empirical loss"), ALL, RANDOM.on("empirical"), LEARNED.on("empirical")),
+        check_mean(figures, what.format("gap"), ALL, RANDOM.with_curve("gap"), LEARNED.with_curve("gap")),
+        check_mean(
+            figures,
+            what.format("empirical loss"),
+            ALL,
+            RANDOM.with_curve("empirical"),
+            LEARNED.with_curve("empirical"),
+        ),
     ]
 
 
-def stronger_attack_trades_small_radii_for_large(figures: Figures) -> list[Check]:
+def stronger_attack_trades_small_radii_for_large(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that a strong attack in training lowers the bound at large R and raises it at small R."""
     checks = []
     for sigma in SIGMAS:
-        plain, strong = _swept("fig5", sigma, 0), _swept("fig5", sigma, 1)
+        plain, strong = _swept_run("fig5", sigma, 0), _swept_run("fig5", sigma, 1)
         checks += [
-            check(figures, f"Training radius 0 minus 1 at σ = {sigma}", LARGE, plain, strong),
-            check(figures, f"Training radius 1 minus 0 at σ = {sigma}", WEAK, strong, plain),
+            check_mean(figures, f"Training radius 0 minus 1 at σ = {sigma}", LARGE, plain, strong),
+            check_mean(figures, f"Training radius 1 minus 0 at σ = {sigma}", WEAK, strong, plain),
         ]
     return checks
 
 
-def small_sigma_helps_at_small_radii(figures: Figures) -> list[Check]:
+def small_sigma_helps_at_small_radii(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that σ = 0.25 gives a smaller bound than σ = 0.5 at the smallest radii, in Figure 5."""
     what = "σ = 0.5 minus σ = 0.25 at training radius {}"
     return [
-        check(figures, what.format(radius), WEAK, _swept("fig5", 0.5, radius), _swept("fig5", 0.25, radius))
+        check_mean(
+            figures,
+            what.format(radius),
+            WEAK,
+            _swept_run("fig5", 0.5, radius),
+            _swept_run("fig5", 0.25, radius),
+        )
         for radius in TRAINING_RADII
     ]
 
 
-def small_sigma_collapses(figures: Figures) -> list[Check]:
+def small_sigma_collapses(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that at the largest radii the bound at σ = 0.25 is vacuous, and above that at σ = 0.5."""
     checks = []
     for radius in TRAINING_RADII:
-        where, small = f"at training radius {radius}", _swept("fig5", 0.25, radius)
+        where, small = f"at training radius {radius}", _swept_run("fig5", 0.25, radius)
         checks += [
-            check(figures, f"σ = 0.25 {where}", COLLAPSE, small, above=VACUOUS),
-            check(figures, f"σ = 0.25 minus σ = 0.5 {where}", COLLAPSE, small, _swept("fig5", 0.5, radius)),
+            check_mean(figures, f"σ = 0.25 {where}", COLLAPSE, small, above=VACUOUS),
+            check_mean(
+                figures, f"σ = 0.25 minus σ = 0.5 {where}", COLLAPSE, small, _swept_run("fig5", 0.5, radius)
+            ),
         ]
     return checks
 
 
-def no_kl_lowers_the_loss(figures: Figures) -> list[Check]:
+def no_kl_lowers_the_loss(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that training without the KL term lowers the empirical loss, in Figures 5 and 6."""
     what = "The empirical loss with minus without KL {}"
     return [
-        check(figures, what.format(where), SMALL, with_kl.on("empirical"), without.on("empirical"))
+        check_mean(
+            figures,
+            what.format(where),
+            SMALL,
+            with_kl.with_curve("empirical"),
+            without.with_curve("empirical"),
+        )
         for where, without, with_kl in _without_and_with_kl()
     ]
 
 
-def no_kl_widens_the_gap(figures: Figures) -> list[Check]:
+def no_kl_widens_the_gap(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that training without the KL term drastically widens the gap (the KL slack)."""
     what = "The gap without minus with KL {}"
     return [
-        check(figures, what.format(where), SMALL, without.on("gap"), with_kl.on("gap"), above=DRASTIC)
+        check_mean(
+            figures,
+            what.format(where),
+            SMALL,
+            without.with_curve("gap"),
+            with_kl.with_curve("gap"),
+            above=DRASTIC,
+        )
         for where, without, with_kl in _without_and_with_kl()
     ]
 
 
-def no_kl_is_vacuous(figures: Figures) -> list[Check]:
+def no_kl_is_vacuous(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that without the KL term the bound at R = 0 is vacuous, and above the bound with it."""
     checks = []
     for where, without, with_kl in _without_and_with_kl():
         checks += [
-            check(figures, f"Without KL {where}", CLEAN, without, above=VACUOUS),
-            check(figures, f"Without minus with KL {where}", CLEAN, without, with_kl),
+            check_mean(figures, f"Without KL {where}", CLEAN, without, above=VACUOUS),
+            check_mean(figures, f"Without minus with KL {where}", CLEAN, without, with_kl),
         ]
     return checks
 
 
-def training_needs_smoothing(figures: Figures) -> list[Check]:
+def training_needs_smoothing(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that training without noise raises the bound at small radii, in Figures 5 and 7."""
     return [
-        check(
+        check_mean(
             figures,
             f"Trained without minus with noise at training radius {radius}",
             SMALL,
-            _swept("fig7", 0.25, radius),
-            _swept("fig5", 0.25, radius),
+            _swept_run("fig7", 0.25, radius),
+            _swept_run("fig5", 0.25, radius),
             above=0 if radius else DRASTIC,
         )
         for radius in TRAINING_RADII
     ]
 
 
-def dropout_near_a_fifth_is_best(figures: Figures) -> list[Check]:
+def dropout_near_a_fifth_is_best(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that dropout 0.2 has a smaller bound than 0 and 0.5, and 0.1 and 0.3 hardly beat it."""
     margins = {0: 0, 0.1: -ROUGHLY, 0.3: -ROUGHLY, 0.5: 0}
-    return _against(figures, "fig8", "prior.dropout", "Dropout", 0.2, margins)
+    return _check_against_best(figures, "fig8", "prior.dropout", "Dropout", 0.2, margins)
 
 
-def wide_prior_fails(figures: Figures) -> list[Check]:
-    return _against(figures, "fig9", "prior.std", "s₀ =", 0.01, {0.02: 0, 0.03: DRASTIC})
+def wide_prior_fails(figures: ResultsByFigure) -> list[Check]:
+    """Return checks that priors wider than s₀ = 0.01 raise the bound, and 0.03 drastically, in Figure 9."""
+    return _check_against_best(figures, "fig9", "prior.std", "s₀ =", 0.01, {0.02: 0, 0.03: DRASTIC})
 
 
-def narrow_prior_changes_nothing(figures: Figures) -> list[Check]:
-    narrow, best = (FigureRun("fig9", {"prior.std": std}) for std in (0.005, 0.01))
-    return [_close(figures, "s₀ = 0.005 minus 0.01", SMALL, narrow, best)]
+def narrow_prior_changes_nothing(figures: ResultsByFigure) -> list[Check]:
+    """Return the check that the priors with s₀ = 0.005 and 0.01 give about the same bound, in Figure 9."""
+    narrow, best = (RunCurve("fig9", {"prior.std": std}) for std in (0.005, 0.01))
+    return [_check_close(figures, "s₀ = 0.005 minus 0.01", SMALL, narrow, best)]
 
 
-def _close(figures: Figures, what: str, radii: RadiusRange, run: FigureRun, minus: FigureRun) -> Check:
-    return check(figures, what, radii, run, minus, above=-ROUGHLY, below=ROUGHLY)
+def _check_close(
+    figures: ResultsByFigure, description: str, radii: RadiusRange, run: RunCurve, minus: RunCurve
+) -> Check:
+    """Return the check that the means of two curves over `radii` differ by less than `ROUGHLY`."""
+    return check_mean(figures, description, radii, run, minus, above=-ROUGHLY, below=ROUGHLY)
 
 
-def _without_and_with_kl() -> Iterator[tuple[str, FigureRun, FigureRun]]:
+def _without_and_with_kl() -> Iterator[tuple[str, RunCurve, RunCurve]]:
+    """Yield (a description, the run without the KL term, the run with it) for each σ and training radius."""
     for sigma, radius in product(SIGMAS, TRAINING_RADII):
         where = f"at σ = {sigma} and training radius {radius}"
-        yield where, _swept("fig6", sigma, radius), _swept("fig5", sigma, radius)
+        yield where, _swept_run("fig6", sigma, radius), _swept_run("fig5", sigma, radius)
 
 
-def _swept(figure: str, sigma: float, radius: float) -> FigureRun:
-    return FigureRun(figure, {"sigma": sigma, "train.radius": radius})
+def _swept_run(figure: str, sigma: float, radius: float) -> RunCurve:
+    """Return the bound's curve of the figure's run with this σ and this training radius."""
+    return RunCurve(figure, {"sigma": sigma, "train.radius": radius})
 
 
-def _against(
-    figures: Figures, figure: str, key: str, name: str, best: float, margins: dict[float, float]
+def _check_against_best(
+    figures: ResultsByFigure, figure: str, key: str, label: str, best: float, margins: dict[float, float]
 ) -> list[Check]:
-    """Each value of a sweep, less the paper's best one."""
-    baseline = FigureRun(figure, {key: best})
+    """Return checks that each value of the setting `key` gives a higher bound than the paper's `best` does.
+
+    `margins` maps each value to the excess that its mean bound over small radii must pass, which may be
+    negative.
+    """
+    runs = {value: RunCurve(figure, {key: value}) for value in (best, *margins)}
     return [
-        check(
-            figures,
-            f"{name} {value} minus {best}",
-            SMALL,
-            FigureRun(figure, {key: value}),
-            baseline,
-            above=gap,
-        )
-        for value, gap in margins.items()
+        check_mean(figures, f"{label} {value} minus {best}", SMALL, runs[value], runs[best], above=margin)
+        for value, margin in margins.items()
     ]
-
-
-@dataclass(frozen=True)
-class PaperClaim:
-    statement: str
-    figures: str
-    rule: str
-    checks: Callable[[Figures], list[Check]]
 
 
 CLAIMS = (
@@ -340,13 +404,16 @@ CLAIMS = (
 )
 
 
-def claims_table(figures: Figures) -> pd.DataFrame:
-    """One row for each claim, with the check that decides it."""
-    decided = [(claim, deciding(claim.checks(figures))) for claim in CLAIMS]
-    rows = [(claim.statement, claim.figures, by.verdict, str(by), claim.rule) for claim, by in decided]
+def claims_table(figures: ResultsByFigure) -> pd.DataFrame:
+    """Return a DataFrame with a row for each claim: its verdict, the check that decides it, and its rule."""
+    decided = [(claim, deciding_check(claim.checks(figures))) for claim in CLAIMS]
+    rows = [
+        (claim.statement, claim.figures, check.verdict, str(check), claim.rule) for claim, check in decided
+    ]
     return pd.DataFrame(rows, columns=["Claim", "Figures", "Verdict", "Deciding check", "Rule"])
 
 
 def checks_table(checks: Iterable[Check]) -> pd.DataFrame:
-    rows = [(each.what, each.numbers, each.wanted, each.verdict) for each in checks]
+    """Return a DataFrame with a row for each check: its description, numbers, limits and verdict."""
+    rows = [(each.description, each.numbers, each.requirement, each.verdict) for each in checks]
     return pd.DataFrame(rows, columns=["Check", "Mean (95% interval)", "Must be", "Verdict"])

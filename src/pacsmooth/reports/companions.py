@@ -1,4 +1,8 @@
-"""The files beside a certificate: writing them without harming others, and checking them against it."""
+"""Write a certificate's companions without harming other files, and check them against the certificate.
+
+The companions are the files beside a certificate: its report, its curves, its list of left-out images, and an
+export's serve.py.
+"""
 
 import hashlib
 import re
@@ -8,8 +12,8 @@ from tempfile import TemporaryDirectory
 
 from pacsmooth.certifying import wording
 from pacsmooth.certifying.certificate import Certificate, attempts_phrase, scope_phrase
-from pacsmooth.reports.blocks import loss
-from pacsmooth.reports.certificate import curves_csv, report_page, subject_name
+from pacsmooth.reports.blocks import format_loss
+from pacsmooth.reports.certificate import curves_csv, model_name, report_page
 from pacsmooth.runs.folder import run_certificate, write_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import check_format, hash_file, read_json, write_bytes, write_json
@@ -18,33 +22,40 @@ from pacsmooth.store.outputs import CERTIFICATE, CONTENTS, LEFT_OUT, REPORT, SER
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 
-CONTENTS_FORMAT = 1
-CURVE_SUFFIXES = (".csv", ".pdf", ".png")
+_CONTENTS_FORMAT = 1
+_PICTURE_SUFFIXES = (".pdf", ".png")
+CURVE_SUFFIXES = (".csv", *_PICTURE_SUFFIXES)
 
 
 def report_of(file: Path) -> Path:
+    """Return the path of the HTML report that belongs to this certificate file."""
     return file.with_name(REPORT) if file.name == CERTIFICATE else file.with_suffix(".html")
 
 
 def left_out_of(file: Path) -> Path:
+    """Return the path of the CSV list of left-out images that belongs to this certificate file."""
     return file.with_name(LEFT_OUT if file.name == CERTIFICATE else f"{file.stem}.{LEFT_OUT}")
 
 
 def write_result(
     store: Store, run: Run, file: Path, evidence: Path | None = None, curves: bool = False
 ) -> Certificate:
-    """Write a run's certificate to `file`, with its companions, and its stages in `evidence` or beside it."""
+    """Write a run's certificate to `file` with its companions beside it, and return the certificate.
+
+    The run's stages go into the folder `evidence`, which is the file's own by default. `curves` adds a CSV
+    file and pictures of the curves.
+    """
     evidence, certificate = evidence or file.parent, run_certificate(store, run)
-    contents = _derived(store, run, certificate, file, curves) | (
-        _pictures(certificate, file) if curves else {}
-    )
-    earlier = [file.with_name(name) for name in _recorded(evidence) or ()]
+    contents = _reproducible_companions(store, run, certificate, file, curves)
+    if curves:
+        contents |= _pictures(certificate, file)
+    earlier = [file.with_name(name) for name in _recorded_hashes(evidence) or ()]
     check_own([*contents, *earlier], evidence)
     # In this order, whatever a crash leaves is known to be ours, and none of it is from another result.
     for path in [*earlier, *contents]:
         path.unlink(missing_ok=True)
     hashes = {path.name: hashlib.sha256(content).hexdigest() for path, content in contents.items()}
-    write_json(evidence / CONTENTS, {"format": CONTENTS_FORMAT, "files": hashes})
+    write_json(evidence / CONTENTS, {"format": _CONTENTS_FORMAT, "files": hashes})
     write_folder(store, run, evidence, file)
     for path, content in contents.items():
         write_bytes(path, content)
@@ -52,8 +63,11 @@ def write_result(
 
 
 def check_own(paths: list[Path], evidence: Path) -> None:
-    """Refuse to replace any of these that the result with this evidence did not write as it is now."""
-    recorded = _recorded(evidence)
+    """Raise InputError if one of `paths` exists, unless it is an unedited companion of the earlier result.
+
+    `evidence` is the folder of that result's stages, which also lists the companions that it wrote.
+    """
+    recorded = _recorded_hashes(evidence)
     for path in (each for each in paths if each.exists() or each.is_symlink()):
         if recorded is None:  # A result that lists no contents wrote a report and its curves.
             is_own = any(evidence.glob("bound/*")) and not path.name.endswith((SERVER, LEFT_OUT))
@@ -67,26 +81,29 @@ def check_own(paths: list[Path], evidence: Path) -> None:
 
 
 def check_companions(store: Store, run: Run, certificate: Certificate, file: Path) -> list[str]:
-    """The names of the files beside a verified certificate, once each is known to say what it does."""
-    recorded = _recorded(store.root)
+    """Raise InputError unless each companion of a verified certificate agrees with it. Return their names.
+
+    A companion is made again and compared where that is possible. Otherwise its recorded hash is checked.
+    """
+    recorded = _recorded_hashes(store.root)
     if recorded is None and run.rules.repeats_outputs:
         raise InputError(f"{store.root / CONTENTS} is missing. Copy the whole folder.")
-    derived = _derived(store, run, certificate, file, curves=True)
-    pictures = [file.with_suffix(suffix) for suffix in CURVE_SUFFIXES[1:]]
+    expected = _reproducible_companions(store, run, certificate, file, curves=True)
+    pictures = [file.with_suffix(suffix) for suffix in _PICTURE_SUFFIXES]
     checked = []
-    for path in filter(Path.is_file, dict.fromkeys([*derived, left_out_of(file), *pictures])):
+    for path in filter(Path.is_file, dict.fromkeys([*expected, left_out_of(file), *pictures])):
         if run.rules.repeats_outputs and path.name == SERVER:
             from pacsmooth.runs.serving_program import is_genuine
 
             agrees = is_genuine(path.read_bytes())
         elif run.rules.repeats_outputs and path not in pictures:
-            agrees = path.read_bytes() == derived.get(path)
+            agrees = path.read_bytes() == expected.get(path)
         elif recorded is not None:
             agrees = hash_file(path) == recorded.get(path.name)
         elif path == report_of(file):
             agrees = _shows_bounds(path.read_text(errors="replace"), certificate)
         elif path == file.with_suffix(".csv"):
-            agrees = path.read_bytes() == derived[path]
+            agrees = path.read_bytes() == expected[path]
         else:
             continue
         if not agrees:
@@ -95,8 +112,10 @@ def check_companions(store: Store, run: Run, certificate: Certificate, file: Pat
     return checked
 
 
-def _derived(store: Store, run: Run, certificate: Certificate, file: Path, curves: bool) -> dict[Path, bytes]:
-    """The companions that come out the same on every machine."""
+def _reproducible_companions(
+    store: Store, run: Run, certificate: Certificate, file: Path, curves: bool
+) -> dict[Path, bytes]:
+    """Return the content, by path, of each companion that comes out the same on every machine."""
     found = {report_of(file): report_page(certificate).encode()}
     if curves:
         found[file.with_suffix(".csv")] = curves_csv(certificate).encode()
@@ -111,10 +130,11 @@ def _derived(store: Store, run: Run, certificate: Certificate, file: Path, curve
 
 @gc_paused()
 def _pictures(certificate: Certificate, file: Path) -> dict[Path, bytes]:
+    """Return the content, by path, of the PDF and the PNG picture of the bound and the empirical loss."""
     from pacsmooth.figures.style import save_figure
     from pacsmooth.reports.charts import draw_risk
 
-    parts = [f"model: {subject_name(certificate)}", f"data: {certificate.data}", f"σ: {certificate.sigma:g}"]
+    parts = [f"model: {model_name(certificate)}", f"data: {certificate.data}", f"σ: {certificate.sigma:g}"]
     if certificate.votes and certificate.attempts:
         parts.append(
             f"votes: {certificate.votes:,}, for {attempts_phrase(certificate, certificate.attempts)}"
@@ -122,23 +142,28 @@ def _pictures(certificate: Certificate, file: Path) -> dict[Path, bytes]:
     parts.append(f"confidence: {wording.percent(certificate.confidence)} {scope_phrase(certificate)}")
     footer = "  ·  ".join([*parts, "holds only for unseen data"])
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
-        drawn = [Path(scratch, file.name).with_suffix(suffix) for suffix in CURVE_SUFFIXES[1:]]
+        drawn = [Path(scratch, file.name).with_suffix(suffix) for suffix in _PICTURE_SUFFIXES]
         save_figure(draw_risk(certificate, ("bound", "empirical"), footer), *drawn)
         return {file.with_name(path.name): path.read_bytes() for path in drawn}
 
 
-def _recorded(evidence: Path) -> Mapping[str, str] | None:
-    """The hash of each companion, as it was written."""
+def _recorded_hashes(evidence: Path) -> Mapping[str, str] | None:
+    """Return the hash that each companion had when written, by file name, or None if there is no record."""
     if not (path := evidence / CONTENTS).exists():
         return None
     record = read_json(path)
-    check_format(path, record.get("format"), CONTENTS_FORMAT)
+    check_format(path, record.get("format"), _CONTENTS_FORMAT)
     return {Path(name).name: digest for name, digest in record["files"].items()}
 
 
 def _shows_bounds(page: str, certificate: Certificate) -> bool:
-    """Whether the headline and the table of a report in another release's wording have these bounds."""
+    """Return whether a report's headline and table state the certificate's bounds.
+
+    This serves for a report in an earlier release's wording, which cannot be made again.
+    """
     headline = re.findall(r"is at most [\d.]+%", certificate.meaning())
     rows = zip(certificate.radii, certificate.linf_radii, certificate.bound, strict=True)
-    cells = [f"<td>{radius:g}</td><td>{linf}</td><td>{loss(bound)}</td>" for radius, linf, bound in rows]
+    cells = [
+        f"<td>{radius:g}</td><td>{linf}</td><td>{format_loss(bound)}</td>" for radius, linf, bound in rows
+    ]
     return re.findall(r"is at most [\d.]+%", page) == headline and all(row in page for row in cells)

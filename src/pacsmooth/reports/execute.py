@@ -1,4 +1,4 @@
-"""From a notebook template to a report: the executed notebook, and one self-contained page."""
+"""Turn a notebook template into a report: the executed notebook, and one self-contained page."""
 
 import os
 import sys
@@ -16,23 +16,31 @@ from pacsmooth.reports.blocks import page
 from pacsmooth.runtime.errors import InputError, MissingFile
 
 # A socket's whole path must fit in about 100 bytes.
-LONGEST_TEMPORARY_FOLDER = 60
+_LONGEST_TEMPORARY_FOLDER = 60
 
 
-class OwnKernel(AsyncKernelManager):
-    """This very interpreter, untouched by installed kernelspecs, IPython profiles and the working folder."""
+class _IsolatedKernelManager(AsyncKernelManager):
+    """A kernel manager that starts this very Python interpreter.
+
+    Installed kernelspecs, IPython profiles and modules in the working folder have no effect on the kernel.
+    """
 
     @property
     def kernel_spec(self) -> KernelSpec:
+        """The command and the environment that start the isolated kernel."""
         command = [sys.executable, "-P", "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         options = ["--InteractiveShellApp.ignore_cwd=True", "--HistoryManager.enabled=False"]
         return KernelSpec(argv=command + options, env={"IPYTHONDIR": str(Path(self.connection_file).parent)})
 
 
 def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
-    """Each kernel has sockets in a folder of its own, since parallel kernels would race for TCP ports."""
-    short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMPORARY_FOLDER
-    with tempfile.TemporaryDirectory(dir=None if short else "/tmp") as folder:
+    """Run a notebook template with these parameters, and return the executed notebook.
+
+    An InputError in a cell is raised again here. Each kernel has sockets in a folder of its own, since
+    parallel kernels would race for TCP ports.
+    """
+    is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
+    with tempfile.TemporaryDirectory(dir=None if is_short else "/tmp") as folder:
         sockets = {"transport": "ipc", "ip": f"{folder}/ipc", "connection_file": f"{folder}/kernel.json"}
         try:
             notebook: NotebookNode = papermill.execute_notebook(
@@ -43,7 +51,7 @@ def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
                 kernel_name="python3",
                 progress_bar=False,
                 start_timeout=300,
-                kernel_manager_class=OwnKernel,
+                kernel_manager_class=_IsolatedKernelManager,
                 config=Config({"KernelManager": sockets}),
             )
         except papermill.PapermillExecutionError as error:
@@ -55,7 +63,10 @@ def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
 
 
 def to_html(notebook: NotebookNode, title: str) -> str:
-    """nbconvert's own page would load MathJax and require.js from the web, so only its body is used."""
+    """Return an executed notebook as one self-contained HTML page, without its code.
+
+    nbconvert's own page would load MathJax and require.js from the web, so only its body is used.
+    """
     hidden = {"exclude_input": True, "exclude_input_prompt": True, "exclude_output_prompt": True}
     exporter = HTMLExporter(template_name="basic", exclude_anchor_links=True, **hidden)  # type: ignore[no-untyped-call]
     body, _ = exporter.from_notebook_node(notebook)

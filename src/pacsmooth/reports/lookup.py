@@ -12,7 +12,7 @@ from pacsmooth.store.studies import find_study
 
 
 def report(name: str, study: str | Path = ".") -> RunReport | FigureReport:
-    """The report on a finished run or figure of the study at or above this folder.
+    """Return the report on a finished run or figure of the study at or above the folder `study`.
 
     Its `frame()` gives the numbers as a DataFrame, and its `plot()` a matplotlib figure. A run's report also
     has `certificate`, and `history("prior")` and `history("posterior")` for the training curves.

@@ -1,4 +1,4 @@
-"""What claims are judged by: the mean of a curve, or its excess over another, against a threshold."""
+"""Judge a claim: compare the mean of a curve, or its excess over another curve, with a threshold."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,12 +20,12 @@ from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.fields import format_setting
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
-Curve = Literal["bound", "empirical", "test", "gap", "pgd"]
+CurveName = Literal["bound", "empirical", "test", "gap", "pgd"]
 
 
 @dataclass(frozen=True)
-class Attacked:
-    """A run that a figure shows under PGD, without smoothing. It has no certificate."""
+class AttackResult:
+    """The PGD error of a run's unsmoothed network at each radius, on `n` examples. It is no certificate."""
 
     run: str
     settings: Json
@@ -35,57 +35,66 @@ class Attacked:
     n: int
 
 
-Result = Certificate | Attacked
-# A figure's name, and the results of its runs under all their seeds.
-Figures = Mapping[str, Sequence[Result]]
+Result = Certificate | AttackResult
+# This maps a figure's name to the results of its runs under all their seeds.
+ResultsByFigure = Mapping[str, Sequence[Result]]
 
 
 class NoEvidence(Exception):
-    """The results cannot answer a check. The message says why."""
+    """An error that means that the results cannot answer a check. Its message says why."""
 
 
 @dataclass(frozen=True)
 class RadiusRange:
-    least: float = 0
-    most: float = math.inf
+    """The radii from `low` to `high`, with both ends included."""
+
+    low: float = 0
+    high: float = math.inf
 
     def __str__(self) -> str:
-        if self.least == self.most:
-            return f"R = {self.least:g}"
-        if self.most == math.inf:
-            return f"R ≥ {self.least:g}" if self.least else "all radii"
-        return f"{self.least:g} ≤ R ≤ {self.most:g}"
+        """Return the range as a rule states it, such as "R ≥ 0.5" or "all radii"."""
+        if self.low == self.high:
+            return f"R = {self.low:g}"
+        if self.high == math.inf:
+            return f"R ≥ {self.low:g}" if self.low else "all radii"
+        return f"{self.low:g} ≤ R ≤ {self.high:g}"
 
 
 @dataclass(frozen=True)
 class Condition:
-    """Stands for a setting's value where no single one is asked for."""
+    """A test of a setting's value, such as "above 0", for a check that asks for no single value."""
 
-    words: str
+    description: str
     accepts: Callable[[float], bool]
 
     def __str__(self) -> str:
-        return self.words
+        return self.description
 
 
 @dataclass(frozen=True)
-class FigureRun:
-    """A curve of a figure's run, which is found by its settings so that its name does not matter."""
+class RunCurve:
+    """One curve of a run in a figure. The run is found by its settings, so that its name does not matter."""
 
     figure: str
     settings: Json
-    curve: Curve = "bound"
+    curve: CurveName = "bound"
 
-    def on(self, curve: Curve) -> "FigureRun":
+    def with_curve(self, curve: CurveName) -> "RunCurve":
         return replace(self, curve=curve)
 
     def __str__(self) -> str:
+        """Return the wanted settings as text, such as "sigma 0.5, train.radius 1"."""
         return ", ".join(f"{key} {format_setting(value)}" for key, value in self.settings.items())
 
-    def seeds(self, figures: Figures) -> list[Result]:
+    def find_results(self, figures: ResultsByFigure) -> list[Result]:
+        """Return the result of the figure's one matching run under each of its seeds.
+
+        Raise NoEvidence if the figure or the run is missing, if several different runs match, or if the run
+        diverged, is withheld, or lacks a PAC-Bayes bound or the curve.
+        """
         if self.figure not in figures:
             raise NoEvidence(f"there is no figure {self.figure}")
-        kind = Attacked if self.curve == "pgd" else Certificate
+        kind = AttackResult if self.curve == "pgd" else Certificate
         of_kind = [each for each in figures[self.figure] if isinstance(each, kind)]
         found = [each for each in of_kind if self._matches(each.settings)]
         if not found:
@@ -99,11 +108,12 @@ class FigureRun:
                 raise NoEvidence(f"the bound of {each.run} is withheld")
             if self.curve == "test" and not each.test:
                 raise NoEvidence(f"{each.run} has no test curve")
-        if diverged := [each.run for each in found if _diverged(each)]:
+        if diverged := [each.run for each in found if _has_diverged(each)]:
             raise NoEvidence(f"training diverged in {', '.join(diverged)}")
         return list({each.settings["seed"]: each for each in found}.values())
 
     def _matches(self, settings: Json) -> bool:
+        """Return whether a run's nested settings have every wanted value, or meet its Condition."""
         for key, wanted in self.settings.items():
             value: Any = settings
             for part in key.split("."):
@@ -115,9 +125,12 @@ class FigureRun:
 
 @dataclass(frozen=True)
 class Check:
-    """That `estimate` lies between the two limits. Without an estimate, `numbers` says what is missing."""
+    """A test of whether an estimate is above the limit `above` and below the limit `below`.
 
-    what: str
+    `numbers` is the estimate as text. Without an estimate, `numbers` says what is missing.
+    """
+
+    description: str
     above: float
     below: float
     estimate: Estimate | None
@@ -125,6 +138,7 @@ class Check:
 
     @property
     def verdict(self) -> str:
+        """The verdict: holds if the interval is within the limits, fails if outside, else inconclusive."""
         if self.estimate is None:
             return INCONCLUSIVE
         if self.above < self.estimate.low and self.estimate.high < self.below:
@@ -132,36 +146,41 @@ class Check:
         return FAILS if self.estimate.high < self.above or self.below < self.estimate.low else INCONCLUSIVE
 
     @property
-    def wanted(self) -> str:
+    def requirement(self) -> str:
+        """The finite limits in words, such as "above -0.05 and below 0.05"."""
         limits = {"above": self.above, "below": self.below}
         return " and ".join(f"{side} {limit:g}" for side, limit in limits.items() if math.isfinite(limit))
 
     def __str__(self) -> str:
+        """Return one line with the check, its numbers and its limits, or with what evidence is missing."""
         if self.estimate is None:
             return f"No evidence: {self.numbers}"
-        return f"{self.what}: {self.numbers}; must be {self.wanted}"
+        return f"{self.description}: {self.numbers}; must be {self.requirement}"
 
 
-def check(
-    figures: Figures,
-    what: str,
+def check_mean(
+    figures: ResultsByFigure,
+    description: str,
     radii: RadiusRange,
-    run: FigureRun,
-    minus: FigureRun | None = None,
+    run: RunCurve,
+    minus: RunCurve | None = None,
     *,
     above: float = 0,
     below: float = math.inf,
 ) -> Check:
-    """Does the mean of `run` over `radii`, less that of `minus`, lie between the limits?"""
-    what, curves = f"{what}, {radii}", [each for each in (run, minus) if each]
+    """Return the check that the mean of `run` over `radii`, less that of any `minus`, is within limits.
+
+    By default the mean must be positive. If the results lack what is needed, the check has no estimate.
+    """
+    description, curves = f"{description}, {radii}", [each for each in (run, minus) if each]
     try:
-        runs = [each.seeds(figures) for each in curves]
+        runs = [each.find_results(figures) for each in curves]
         shared = set.intersection(*({*each.radii} for seeds in runs for each in seeds))
-        if not (chosen := sorted(radius for radius in shared if radii.least <= radius <= radii.most)):
+        if not (chosen := sorted(radius for radius in shared if radii.low <= radius <= radii.high)):
             raise NoEvidence(f"{run.figure} has no bound at {radii}")
     except NoEvidence as reason:
-        return Check(what, above, below, None, str(reason))
-    means = [_level(seeds, chosen, each.curve) for seeds, each in zip(runs, curves, strict=True)]
+        return Check(description, above, below, None, str(reason))
+    means = [_mean_of_curve(seeds, chosen, each.curve) for seeds, each in zip(runs, curves, strict=True)]
     estimate, numbers = means[0], str(means[0])
     if minus:
         first, second = map(_certificates, runs)
@@ -171,13 +190,14 @@ def check(
     counts = [len(seeds) for seeds in runs]
     if max(counts) > 1:
         numbers += f" over {' and '.join(map(str, dict.fromkeys(counts)))} seeds"
-    return Check(what, above, below, estimate, numbers)
+    return Check(description, above, below, estimate, numbers)
 
 
-def deciding(checks: Sequence[Check]) -> Check:
-    """The check whose verdict is the claim's: one with no evidence, or else the one that fares worst."""
+def deciding_check(checks: Sequence[Check]) -> Check:
+    """Return the check that decides a claim: one with no evidence, or else the one that fares worst."""
 
     def rank(each: Check) -> tuple[int, float]:
+        """Return (the verdict's rank, the margin to the nearer limit), which is least for the worst check."""
         if each.estimate is None:
             return -1, 0
         margin = min(each.estimate.value - each.above, each.below - each.estimate.value)
@@ -187,21 +207,25 @@ def deciding(checks: Sequence[Check]) -> Check:
 
 
 def _certificates(results: Sequence[Result]) -> list[Certificate]:
+    """Return the certificates among the results, without the attacks."""
     return [each for each in results if isinstance(each, Certificate)]
 
 
-def _diverged(result: Result) -> bool:
-    return result.diverged if isinstance(result, Attacked) else result.kl is None
+def _has_diverged(result: Result) -> bool:
+    return result.diverged if isinstance(result, AttackResult) else result.kl is None
 
 
-def _level(seeds: Sequence[Result], radii: Sequence[float], curve: Curve) -> Estimate:
+def _mean_of_curve(seeds: Sequence[Result], radii: Sequence[float], curve: CurveName) -> Estimate:
+    """Return the mean of a run's curve over these radii and its seeds, with a 95% interval."""
     if curve not in ("gap", "pgd"):
         return level(_certificates(seeds), radii, curve)
 
-    def at(radius: float, result: Result) -> Estimate:
+    def estimate_at(radius: float, result: Result) -> Estimate:
+        """Return an attack's PGD error, or a certificate's gap (its KL slack), at one radius."""
         index = result.radii.index(radius)
-        if isinstance(result, Attacked):
+        if isinstance(result, AttackResult):
             return proportion(result.error[index], result.n)
         return gap_at(result, index)
 
-    return mean_over_seeds([mean_over_radii([at(radius, each) for radius in radii]) for each in seeds])
+    means = [mean_over_radii([estimate_at(radius, each) for radius in radii]) for each in seeds]
+    return mean_over_seeds(means)
