@@ -57,7 +57,10 @@ def certify(command, bars, reader, tmp_path, monkeypatch):
 
 
 def graph(*before, metadata=None, sizes=("n", 1, 12, 12), scale=1.0):
-    """The `reader` fixture's network, for pixels up to `scale`. It gives dark images to class 0."""
+    """Return the `reader` fixture's network in ONNX, for pixels up to `scale`, after the nodes `before`.
+
+    It gives dark images to class 0.
+    """
     constants = {"w": np.eye(3).repeat(48, axis=1).T / 48 / scale, "b": [0.1, 0, 0], "white": 255}
     nodes = [
         *before,
@@ -100,10 +103,8 @@ def test_labels_from_one_are_named_as_classes(certify, bars):
 def test_a_declared_range_of_pixels_is_named_with_its_option(certify):
     onnx.save(graph(metadata={"Image.NominalPixelRange": "NominalRange_0_255"}, scale=255), "net.onnx")
     printed, bound = certify("--model net.onnx")
-    assert (bound > 0.5, "NominalRange_0_255. It gets pixels in [0, 1]. Give --std 1/255" in printed) == (
-        1,
-        1,
-    )
+    assert bound > 0.5
+    assert re.search("NominalRange_0_255.*--std 1/255", printed)
     printed, bound = certify("--model net.onnx --std 1/255")
     assert (bound < 0.2, "declares" in printed) == (True, False)
 
@@ -125,6 +126,8 @@ def test_what_a_file_declares_is_noted_where_it_differs(model, note):
 
 
 class Around(nn.Module):
+    """A module whose forward pass is `function(inner, x)`."""
+
     def __init__(self, inner, function):
         super().__init__()
         self.inner, self.function = inner, function

@@ -33,6 +33,8 @@ OPTIONS = {"sigma": 3, "radii": [0, 3], "trials": 12, "max_votes": 64}
 
 
 class Around(nn.Module):
+    """A module whose forward pass is `function(inner, x)`."""
+
     def __init__(self, inner, function):
         super().__init__()
         self.inner, self.function = inner, function
@@ -42,6 +44,7 @@ class Around(nn.Module):
 
 
 def votes(*arguments, **options):
+    """Certify, and return (the counts, the forward passes), which tell two networks apart."""
     result = pacsmooth.certify(*arguments, **OPTIONS | options)
     return result.counts, result.forward_passes
 
@@ -53,6 +56,7 @@ def prepared(network, is_fixed=False, **normalisation):
 
 
 def normed(net, norm):
+    """Return a copy of the network with `norm` applied to its linear layer, after one forward pass."""
     norm((net := copy.deepcopy(net))[1])
     net(torch.zeros(1, 144))
     return net
@@ -155,6 +159,8 @@ def test_normalising_renames_no_weight_and_must_fit_the_channels(reader, bars):
 
 
 class Items(Dataset):
+    """A Dataset whose items are `item(image, label)`."""
+
     def __init__(self, examples, item):
         self.examples, self.item = examples, item
 

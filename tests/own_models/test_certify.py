@@ -16,6 +16,8 @@ SMALL = {"sigma": 0.25, "radii": [0, 0.25], "trials": 20}
 
 
 class Around(nn.Module):
+    """A module whose forward pass is `function(self, x)`, with a buffer and a counter to change."""
+
     def __init__(self, inner, function):
         super().__init__()
         self.inner, self.function = inner, function

@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import nn
 
 from pacsmooth.data.dataset import Examples
-from pacsmooth.nets.loading.pt2_reader import read_exported
+from pacsmooth.nets.loading.pt2_reader import read_pt2
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.preparation import DataSpec, prepare_network
@@ -26,6 +26,7 @@ def network(seed):
 
 
 def state(prefix="", seed=1):
+    """Return the state dict of the network with this seed, with a prefix on each name."""
     return {prefix + name: value for name, value in network(seed).state_dict().items()}
 
 
@@ -34,6 +35,8 @@ class Settings(dict):
 
 
 class Marker:
+    """An object whose pickle, if it is ever run, creates the file `marker`."""
+
     def __reduce__(self):
         return open, ("marker", "w")
 
@@ -43,6 +46,7 @@ def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(content, key=None, into=None, **options):
+        """Save `content` and load it, and return (the seed of the weights that arrived, the notes)."""
         torch.save(content, "file", **options)
         loaded = network(0)
         notes = load_weights(into(loaded) if into else loaded, Path("file"), key)
@@ -52,7 +56,7 @@ def load(tmp_path, monkeypatch):
     return run
 
 
-OTHERS = {
+NOT_WEIGHTS = {
     "args": argparse.Namespace(lr=0.1, folder=Path("x")),
     "best": np.float64(0.9),
     "curve": np.arange(3.0),
@@ -65,12 +69,12 @@ OTHERS = {
 @pytest.mark.parametrize(
     "content",
     [
-        {"state_dict": state(), **OTHERS},
+        {"state_dict": state(), **NOT_WEIGHTS},
         {
             "net": state(),
             "cfg": Settings(a=Settings(b=1)),
             "log": collections.defaultdict(list, a=[1]),
-            **OTHERS,
+            **NOT_WEIGHTS,
         },
         {"anything": {"nested": state("backbone.module.")}},
         [state("_orig_mod."), 3],
@@ -119,6 +123,7 @@ def test_what_is_ambiguous_or_does_not_fit_is_refused(load, content, key, messag
 
 
 def damaged(content, rng, count):
+    """Yield copies of the bytes with three changed at random. A fifth of them are also cut short."""
     for _ in range(count):
         changed = np.frombuffer(content, np.uint8).copy()
         changed[rng.integers(len(changed), size=3)] = rng.integers(256, size=3)
@@ -128,7 +133,7 @@ def damaged(content, rng, count):
 @pytest.mark.parametrize("form", ["zip", "legacy", "safetensors"])
 def test_a_damaged_checkpoint_loads_or_is_refused(tmp_path, form):
     torch.save(
-        {"model": state(), **OTHERS}, file := io.BytesIO(), _use_new_zipfile_serialization=form == "zip"
+        {"model": state(), **NOT_WEIGHTS}, file := io.BytesIO(), _use_new_zipfile_serialization=form == "zip"
     )
     refused = 0
     for content in damaged(
@@ -161,7 +166,7 @@ def test_a_damaged_program_runs_or_is_refused(tmp_path):
     for content in files:
         (tmp_path / "file").write_bytes(content)
         try:
-            prepare_network(read_exported(tmp_path / "file"), spec, is_fixed=True, check_on=examples)
+            prepare_network(read_pt2(tmp_path / "file"), spec, is_fixed=True, check_on=examples)
         except InputError:
             refused += 1
     assert 30 < refused < len(files)

@@ -12,7 +12,7 @@ import torchvision
 from torch import nn
 
 import pacsmooth
-from pacsmooth.nets.loading.pt2_reader import read_exported
+from pacsmooth.nets.loading.pt2_reader import read_pt2
 from pacsmooth.nets.preparation import DataSpec, prepare_network
 
 GRAPH, WEIGHTS = "models/model.json", "data/weights/model_weights_config.json"
@@ -21,6 +21,8 @@ TOUCH = "open('marker', 'w')"
 
 
 class Varied(nn.Module):
+    """A network with many kinds of operator, a plain tensor attribute and a buffer that is not saved."""
+
     def __init__(self):
         super().__init__()
         self.conv, self.norm, self.head = nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.Linear(100, 3)
@@ -35,6 +37,7 @@ class Varied(nn.Module):
 
 
 def export(model, path, batch=None, shape=(1, 12, 12), decompose=False):
+    """Save the model as a .pt2 file for this batch size, or for any, and return the path."""
     dynamic = None if batch else ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(model, (torch.rand(batch or 2, *shape),), dynamic_shapes=dynamic)
     torch.export.save(program.run_decompositions() if decompose else program, path)
@@ -53,11 +56,11 @@ def original(tmp_path_factory):
 
 
 def classifier(path, shape=(1, 12, 12)):
-    return prepare_network(read_exported(path), DataSpec(shape, shape, 3), is_fixed=True)[0]
+    return prepare_network(read_pt2(path), DataSpec(shape, shape, 3), is_fixed=True)[0]
 
 
 def tampered(original, change):
-    """A copy of the archive, whose members `change` has edited. JSON members are given to it parsed."""
+    """Return a copy of the archive, whose members `change` has edited. It gets JSON members parsed."""
     with zipfile.ZipFile(original) as archive:
         members = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
     members |= {name: json.loads(content) for name, content in members.items() if name.endswith(".json")}
@@ -69,6 +72,8 @@ def tampered(original, change):
 
 
 class Marker:
+    """An object whose pickle, if it is ever run, creates the file `marker`."""
+
     def __reduce__(self):
         return open, ("marker", "w")
 
@@ -110,9 +115,7 @@ def test_torchvisions_layers_are_admitted(make):
 def test_its_certificate_is_the_models(reader, bars, batch):
     export(reader.eval(), "model.pt2", batch)
     options = {"sigma": 1.5, "radii": [0, 3.5], "trials": 20, "max_votes": 512}
-    found, expected = (
-        pacsmooth.certify(m, *bars, **options) for m in (read_exported(Path("model.pt2")), reader)
-    )
+    found, expected = (pacsmooth.certify(m, *bars, **options) for m in (read_pt2(Path("model.pt2")), reader))
     assert (found.counts, found.forward_passes) == (expected.counts, expected.forward_passes)
 
 
@@ -128,7 +131,7 @@ def test_its_certificate_is_the_models(reader, bars, batch):
 def test_an_export_in_training_mode_is_refused(reader, bars, layer, batch, message):
     path = export(nn.Sequential(layer, reader), "model.pt2", batch)
     with pytest.raises(ValueError, match=message):
-        pacsmooth.certify(read_exported(path), *bars, sigma=0.25, radii=[0])
+        pacsmooth.certify(read_pt2(path), *bars, sigma=0.25, radii=[0])
 
 
 def test_images_of_another_shape_are_refused(original):
@@ -137,6 +140,8 @@ def test_images_of_another_shape_are_refused(original):
 
 
 def pickled(listing, folder):
+    """Return a change for `tampered` that turns the listing's first tensor into a Marker's pickle."""
+
     def change(members):
         entry = next(iter(members[listing]["config"].values()))
         entry["use_pickle"], members[f"data/{folder}/{entry['path_name']}"] = True, marker_pickle()
@@ -165,7 +170,7 @@ def pickled(listing, folder):
 )
 def test_what_could_run_code_is_refused_by_name(original, change, message):
     with pytest.raises(ValueError, match=message):
-        read_exported(tampered(original, change))
+        read_pt2(tampered(original, change))
     assert not Path("marker").exists()
 
 

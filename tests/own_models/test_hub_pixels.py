@@ -12,7 +12,7 @@ from PIL import Image
 from safetensors.torch import save_model
 
 from pacsmooth.nets.loading import hub_config, hub_networks
-from pacsmooth.nets.loading.hub_networks import hub_network
+from pacsmooth.nets.loading.hub_networks import make_hub_network
 from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.errors import InputError
 
@@ -30,10 +30,13 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def in_this_process(monkeypatch):
-    monkeypatch.setattr(hub_config, "_ask_processor", lambda request: hub_networks.normalisation(**request))
+    """Probe image processors without a subprocess, which would take seconds."""
+    monkeypatch.setattr(
+        hub_config, "_probe_processor", lambda request: hub_networks.measure_normalisation(**request)
+    )
 
 
-def describe(folder, model_type, settings, file=hub_config.PREPROCESSOR):
+def write_configs(folder, model_type, settings, file=hub_config.PREPROCESSOR):
     (folder / "model.safetensors").touch()
     (folder / hub_config.CONFIG).write_text(json.dumps({"model_type": model_type}))
     (folder / file).write_text(json.dumps(settings))
@@ -46,12 +49,14 @@ def normalised(network, found):
 
 
 def our_network(folder):
+    """Return the folder's model as pacsmooth makes it, from pixels in [0, 1] to logits."""
     found = hub_config.find_hub_model(str(folder))
-    network = hub_network(found.name, found.config, len(found.classes), found.weights)
+    network = make_hub_network(found.name, found.config, len(found.classes), found.weights)
     return normalised(network, found).eval()
 
 
 def library_pixels(folder):
+    """Return what transformers' own processor makes of IMAGE, without resizing or cropping."""
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
     unchanged = {"do_resize": False, "do_center_crop": False}
     return processor(Image.fromarray(IMAGE), return_tensors="pt", **unchanged)["pixel_values"]
@@ -76,20 +81,20 @@ def library_pixels(folder):
     ],
 )
 def test_the_normalisation_is_that_of_the_librarys_processor(folder, in_this_process, model_type, settings):
-    describe(folder, model_type, settings)
+    write_configs(folder, model_type, settings)
     found = hub_config.find_hub_model(str(folder))
     ours = normalised(torch.nn.Identity(), found)(PIXELS)
     torch.testing.assert_close(ours, library_pixels(folder).float(), rtol=2e-5, atol=5e-5)
 
 
 def test_stated_values_keep_their_digits_and_so_their_stages(folder, in_this_process):
-    describe(folder, "vit", {"image_processor": STATED}, hub_config.PROCESSOR)
+    write_configs(folder, "vit", {"image_processor": STATED}, hub_config.PROCESSOR)
     found = hub_config.find_hub_model(str(folder))
     assert (list(found.mean), list(found.std)) == (STATED["image_mean"], STATED["image_std"])
 
 
 def test_a_processor_that_turns_the_channels_round_by_default_is_refused(folder):
-    describe(folder, "mobilevit", {})
+    write_configs(folder, "mobilevit", {})
     with pytest.raises(InputError, match=r"does more than.*ONNX"):
         hub_config.find_hub_model(str(folder))
 

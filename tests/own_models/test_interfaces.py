@@ -24,13 +24,13 @@ FIRST, LAST = (0, 1, 2, 3), (0, 2, 3, 1)
 
 
 def weight(shape, order=FIRST):
-    """One linear classifier, for the values of an image in this order."""
+    """Return the weights of one linear classifier, for the values of an image in this order."""
     rows = torch.randn(CLASSES, *shape, generator=torch.Generator().manual_seed(0))
     return rows.permute(order).flatten(1)
 
 
 def noisy(shape):
-    """Seven images, with pixels beyond [0, 1]."""
+    """Return seven images, with pixels beyond [0, 1]."""
     return 0.5 + torch.randn(7, *shape, generator=torch.Generator().manual_seed(1))
 
 
@@ -48,10 +48,17 @@ def prepared(model, shape, is_normalised=False):
 
 
 def checked(model, shape):
+    """Return the `prepared` network without its notes."""
     return prepared(model, shape)[0]
 
 
-def graph(sizes, shape=GREY, order=FIRST, rows=-1, kind=TensorProto.FLOAT, after=(), outputs=("y",), **more):
+def onnx_file(
+    sizes, shape=GREY, order=FIRST, rows=-1, kind=TensorProto.FLOAT, after=(), outputs=("y",), **more
+):
+    """Save the linear classifier with an input of these sizes, and return the file's name.
+
+    It reshapes the input to so many `rows`. The nodes `after` follow its scores, and `more` are constants.
+    """
     constants = {"w": weight(shape, order).T.numpy(), "flat": [rows, int(np.prod(shape))], **more}
     nodes = [
         make_node("Cast", ["x"], ["floats"], to=TensorProto.FLOAT),
@@ -92,19 +99,21 @@ def graph(sizes, shape=GREY, order=FIRST, rows=-1, kind=TensorProto.FLOAT, after
 )
 def test_an_onnx_file_of_any_shape_gets_the_image(sizes, shape, options):
     images = noisy(shape)
-    torch.testing.assert_close(checked(graph(sizes, shape, **options), shape)(images), true_logits(images))
+    torch.testing.assert_close(
+        checked(onnx_file(sizes, shape, **options), shape)(images), true_logits(images)
+    )
 
 
 def test_a_file_whose_axes_fit_either_layout_gets_a_note():
-    _, (note,) = prepared(graph([None] * 4, COLOUR), COLOUR)
+    _, (note,) = prepared(onnx_file([None] * 4, COLOUR), COLOUR)
     assert "It gets 3 × 4 × 6, channels first" in note
-    assert not prepared(graph(["n", "c", "h", "w"], COLOUR), COLOUR)[1]
+    assert not prepared(onnx_file(["n", "c", "h", "w"], COLOUR), COLOUR)[1]
 
 
 @pytest.mark.parametrize(("layout", "order"), [("channels_first", FIRST), ("channels_last", LAST)])
 def test_a_flat_colour_image_is_refused_until_the_file_gives_its_order(layout, order):
     with pytest.raises(InputError, match=f"channel by channel or pixel by pixel.*set_model_props.*{layout}"):
-        checked(graph(["n", 72], COLOUR, order), COLOUR)
+        checked(onnx_file(["n", 72], COLOUR, order), COLOUR)
     model = onnx.load("net.onnx")
     onnx.helper.set_model_props(model, {"layout": layout})
     onnx.save(model, "net.onnx")
@@ -121,7 +130,7 @@ def test_a_flat_colour_image_is_refused_until_the_file_gives_its_order(layout, o
     ],
 )
 def test_a_coarser_type_is_part_of_the_network_and_is_noted(kind, is_normalised, pixels, note):
-    (network, notes), images = prepared(graph(["n", *GREY], kind=kind), GREY, is_normalised), noisy(GREY)
+    (network, notes), images = prepared(onnx_file(["n", *GREY], kind=kind), GREY, is_normalised), noisy(GREY)
     torch.testing.assert_close(network(images), true_logits(pixels(images)), rtol=1e-4, atol=1e-3)
     assert note in notes[0]
 
@@ -146,16 +155,18 @@ ZIP_MAP = make_node("ZipMap", ["y"], ["map"], domain="ai.onnx.ml", classlabels_i
     ],
 )
 def test_any_form_of_an_onnx_files_scores_gives_its_class(after, outputs, constants):
-    network = checked(graph(["n", *GREY], after=after, outputs=outputs, **constants), GREY)
+    network = checked(onnx_file(["n", *GREY], after=after, outputs=outputs, **constants), GREY)
     assert torch.equal(network(noisy(GREY)).argmax(1), true_logits(noisy(GREY)).argmax(1))
 
 
 def test_the_keys_of_a_zipmap_are_the_classes():
-    file = graph(["n", *GREY], after=[SOFTMAX, ZIP_MAP], outputs=["map"])
+    file = onnx_file(["n", *GREY], after=[SOFTMAX, ZIP_MAP], outputs=["map"])
     assert form_of(file).locate(file).classes == ("3", "1", "0", "2")
 
 
 class Linear(nn.Module):
+    """The linear classifier as a module whose forward pass is `function(layer, x)`."""
+
     def __init__(self, function, shape=GREY, order=FIRST):
         super().__init__()
         self.function, self.layer = function, nn.Linear(int(np.prod(shape)), CLASSES, bias=False)

@@ -38,11 +38,12 @@ def folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
 
 
-def normed():
+def weight_normed():
     return nn.Sequential(weight_norm(nn.Linear(4, 5, bias=False)), weight_norm(nn.Linear(5, 2, bias=False)))
 
 
 def with_old_names(network, prefix):
+    """Return the state dict under the names that torch's earlier `weight_norm` gave, after a prefix."""
     return {
         prefix + name.replace("parametrizations.weight.original0", "weight_g").replace(
             "parametrizations.weight.original1", "weight_v"
@@ -54,7 +55,7 @@ def with_old_names(network, prefix):
 @pytest.mark.parametrize("wrap", [lambda network: network, nn.DataParallel, nn.Sequential])
 @pytest.mark.parametrize("key", [None, "ema"])
 def test_names_that_torch_renames_load_under_any_key_and_wrapper(wrap, key):
-    saved, loaded = {None: normed(), "ema": normed()}, normed()
+    saved, loaded = {None: weight_normed(), "ema": weight_normed()}, weight_normed()
     torch.save(with_old_names(saved[None], "model.module.") | with_old_names(saved["ema"], "ema."), FILE)
     load_weights(wrap(loaded), FILE, key)
     assert hash_state(loaded) == hash_state(saved[key])
@@ -103,6 +104,7 @@ def from_hub(classes=None):
 
 
 def saved_vit(**changes):
+    """Save a tiny ViT with an unused pooler in `hub`, edit its config there, and return the ViT."""
     from transformers import ViTConfig, ViTForImageClassification
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
@@ -223,6 +225,7 @@ def quantised(tmp_path_factory):
 
 
 def has_exact_sums(file, config):
+    """Return whether the file's session, made with this config, has the option for exact int8 sums."""
     network = form_of(str(file)).make(Blueprint("model.onnx", (3, 6, 6), 3, config=config, weights=file))
     with suppress(RuntimeError):
         return network._session.get_session_options().get_session_config_entry(EXACT_SUMS) == "1"

@@ -19,7 +19,7 @@ WEIGHT = (np.eye(3).repeat(48, axis=1).T / 48).astype(np.float32)
 
 
 def linear(shape=("n", 1, 12, 12), *extra_nodes, kind=TensorProto.FLOAT):
-    """The `reader` fixture's network."""
+    """Return the `reader` fixture's network as an ONNX model with an input of this shape."""
     nodes = [
         helper.make_node("Cast", ["noisy"], ["x"], to=TensorProto.FLOAT),
         helper.make_node("Flatten", ["x"], ["flat"]),
@@ -45,6 +45,7 @@ def certify(bars, command, tmp_path, monkeypatch):
     monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
 
     def run(model, *options, fails=False):
+        """Certify the model or its bytes, and return the certificate, or else the refusal that is printed."""
         (tmp_path / "model/model.onnx").write_bytes(
             model if isinstance(model, bytes) else model.SerializeToString()
         )
@@ -68,7 +69,8 @@ def test_it_gives_the_certificate_of_the_same_network_in_torch(certify, reader, 
     assert result["weights_sha256"] == hashlib.sha256(model.SerializeToString()).hexdigest()
 
 
-def external(location):
+def with_weights_in(location):
+    """Return the linear model, with its weights declared to lie in the file at `location`."""
     model = linear()
     onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)
     model.graph.initializer[0].ClearField("raw_data")
@@ -79,7 +81,7 @@ def test_weights_beside_it_are_read_and_hashed(certify, tmp_path):
     hashes = set()
     for scale in (1, 2):
         (tmp_path / "model/weights").write_bytes((scale * WEIGHT).tobytes())
-        result = certify(external("weights"))
+        result = certify(with_weights_in("weights"))
         assert result["bound"][0] < 0.2
         hashes.add(result["weights_sha256"])
     assert len(hashes) == 2
@@ -87,7 +89,7 @@ def test_weights_beside_it_are_read_and_hashed(certify, tmp_path):
 
 def test_weights_that_are_cut_short_are_refused(certify, tmp_path):
     (tmp_path / "model/weights").write_bytes(WEIGHT.tobytes()[:-4])
-    model = external("weights")
+    model = with_weights_in("weights")
     model.graph.initializer[0].external_data.add(key="length", value=str(WEIGHT.nbytes))
     assert "cut short" in certify(model, fails=True)
 
@@ -95,7 +97,7 @@ def test_weights_that_are_cut_short_are_refused(certify, tmp_path):
 def test_weights_beside_it_become_the_bytes_of_the_whole_model(tmp_path):
     """The stages of earlier releases are named by the hash of those bytes."""
     (tmp_path / "weights").write_bytes(WEIGHT.tobytes())
-    (tmp_path / "model.onnx").write_bytes(external("weights").SerializeToString())
+    (tmp_path / "model.onnx").write_bytes(with_weights_in("weights").SerializeToString())
     assert read_onnx(tmp_path / "model.onnx").SerializeToString() == linear().SerializeToString()
 
 
@@ -103,7 +105,7 @@ def test_weights_beside_it_become_the_bytes_of_the_whole_model(tmp_path):
 def test_nothing_outside_its_folder_is_read(certify, tmp_path, where):
     (tmp_path / "weights").write_bytes(WEIGHT.tobytes())
     (tmp_path / "model/link").symlink_to(tmp_path / "weights")
-    model = external({"absolute": str(tmp_path / "weights"), "link": "link"}.get(where, "../weights"))
+    model = with_weights_in({"absolute": str(tmp_path / "weights"), "link": "link"}.get(where, "../weights"))
     if where == "attribute":
         model.graph.node.insert(
             0, helper.make_node("Constant", [], ["weight"], value=model.graph.initializer.pop())
@@ -111,7 +113,7 @@ def test_nothing_outside_its_folder_is_read(certify, tmp_path, where):
     assert "outside its own folder" in certify(model, fails=True)
 
 
-def beside(operator, outputs=1, **options):
+def with_extra_node(operator, outputs=1, **options):
     return linear(("n", 1, 12, 12), helper.make_node(operator, ["x"], list("abc"[:outputs]), **options))
 
 
@@ -120,11 +122,11 @@ def beside(operator, outputs=1, **options):
     [
         (b"not a model", "not an ONNX model"),
         (linear().SerializeToString()[:900], "damaged"),
-        (external("absent"), "which is missing"),
-        (beside("PyOp", domain="ai.onnx.contrib"), "custom operator ai.onnx.contrib.PyOp"),
-        (beside("EPContext", domain="com.microsoft"), "custom operator"),
-        (beside("RandomNormalLike"), "draws random numbers"),
-        (beside("DynamicQuantizeLinear", 3), "Quantise it statically"),
+        (with_weights_in("absent"), "which is missing"),
+        (with_extra_node("PyOp", domain="ai.onnx.contrib"), "custom operator ai.onnx.contrib.PyOp"),
+        (with_extra_node("EPContext", domain="com.microsoft"), "custom operator"),
+        (with_extra_node("RandomNormalLike"), "draws random numbers"),
+        (with_extra_node("DynamicQuantizeLinear", 3), "Quantise it statically"),
         (linear(kind=TensorProto.STRING), "one input, the pixels"),
         (linear(("n", 3, 6, 8)), "any × 3 × 6 × 8, but the images are 1 × 12 × 12"),
     ],

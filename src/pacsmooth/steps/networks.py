@@ -1,4 +1,4 @@
-"""Stored priors and posteriors as torch modules."""
+"""Storing priors and posteriors, and making torch modules of the stored ones."""
 
 from pathlib import Path
 
@@ -37,12 +37,16 @@ from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 from pacsmooth.store.training_record import TrainingRecord
 
-# The fact in a given prior's record that says whether its one output is a probability. Older ones lack it.
+# This key of a given prior's record says whether the network's one output is a probability.
 PROBABILITY = "probability"
 _CLASS_ADVICE = "name each logit, in order, with --classes (in a config, the source's key)"
 
 
 def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
+    """Choose the job's device and return it, after recording its name in the checkpoint.
+
+    Without `wants_gpu` the device is the CPU. The process is also set to keep the memory that it frees.
+    """
     keep_freed_memory()
     device = choose_device() if wants_gpu else CPU
     if wants_gpu:
@@ -52,7 +56,7 @@ def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
 
 
 def votes_on_gpu(stage: AnyStage) -> bool:
-    """Whether a GPU could run what these trials vote with."""
+    """Return whether a GPU could run the network that a stage's trials vote with: any but an ONNX file."""
     return not stage.weights.is_a(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
 
 
@@ -71,9 +75,19 @@ def new_bare_network(
     form, shape = form_named(settings.model), data.preprocessing.network_shape
     dropout = settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0
     config = settings.start.config if settings.start else None
-    is_older = is_stored and PROBABILITY not in store.record(prior)
+    # The releases that did not record this key also read less of what a file declares of its input.
+    # Their certificates cover the network only as they fed it.
+    assumes_usual_input = is_stored and PROBABILITY not in store.record(prior)
     blueprint = Blueprint(
-        settings.model, shape, len(data.classes), dropout, config, code, weights, is_stored, is_older
+        settings.model,
+        shape,
+        len(data.classes),
+        dropout,
+        config,
+        code,
+        weights,
+        is_stored,
+        assumes_usual_input,
     )
     with global_randomness(prior.stream.child("initial weights")):
         network = form.make(blueprint)
@@ -125,7 +139,10 @@ def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = WORKING_F
 
 
 def write_posterior(folder: Path, posterior: Posterior) -> None:
-    """Store the Gaussian alone. All else comes from the prior's file, and so cannot learn from S."""
+    """Store the posterior's mean and std in the folder.
+
+    All else comes from the prior's file, and so cannot learn from S.
+    """
     arrays = {
         f"{part}/{name}": value.numpy()
         for part, flat in {"mean": posterior.mean, "std": posterior.std}.items()
@@ -135,21 +152,25 @@ def write_posterior(folder: Path, posterior: Posterior) -> None:
 
 
 def read_model(store: Store, stage: AnyStage, code: Path = WORKING_FOLDER) -> nn.Module:
-    """What a stage's trials vote with: a posterior, a prior's mean, or the network in a shipped file."""
+    """Return the module for a stage of weights: a shipped file's network, a posterior, or a prior's mean.
+
+    A user's module is looked for in the folder `code`.
+    """
     if stage.is_a(NetworkSettings):
         shape = description(store, stage).preprocessing.network_shape
-        return ComposedNetwork(_read_shipped(store.file(stage, MODEL)), inner_shape=shape)
+        return ComposedNetwork(_read_shipped_network(store.file(stage, MODEL)), inner_shape=shape)
     if stage.is_a(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)
 
 
 def posterior_over(network: nn.Module, settings: PosteriorSettings) -> Posterior:
-    """The posterior before training, when it equals its prior."""
+    """Return the untrained posterior over the network, which still equals its prior."""
     return Posterior(network, settings.std, layer_std=settings.layer_std, fan_in=settings.fan_in)
 
 
 def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = WORKING_FOLDER) -> Posterior:
+    """Return a stage's trained posterior: its stored mean and std, over its prior's network."""
     posterior = posterior_over(read_prior(store, stage.prior, code), stage.settings)
     arrays = read_arrays(store.file(stage, POSTERIOR))
     mean, std = (
@@ -160,7 +181,8 @@ def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = W
     return posterior
 
 
-def _read_shipped(file: Path) -> nn.Module:
+def _read_shipped_network(file: Path) -> nn.Module:
+    """Return the network inside a shipped ONNX file as a module, without the noise and the counting."""
     from pacsmooth.nets.onnx.files import read_onnx
     from pacsmooth.nets.onnx.network import OnnxNetwork
     from pacsmooth.nets.onnx.voting_graph import unwrap

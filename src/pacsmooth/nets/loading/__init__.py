@@ -1,1 +1,1 @@
-"""From a model's name to a network. Each form of model has a file, which `forms.py` lists."""
+"""Loading a model by its name: `forms.py` has each form of model, and the other files read their files."""

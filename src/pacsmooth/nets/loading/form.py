@@ -1,6 +1,8 @@
-"""What a form of model is: how a user's name for it is found, and how its network is made.
+"""The interface of a form of model, such as an ONNX file: how a model is found, and its network made.
 
-Planning imports the forms, so each imports torch only to make a network.
+A model has two names. The given name is what the user wrote, such as a path. The stored name is what a
+stage's settings hold, such as "model.onnx". Planning imports the forms, so each imports torch only to make
+a network.
 """
 
 import shutil
@@ -18,18 +20,18 @@ from pacsmooth.runtime.files import Json
 if TYPE_CHECKING:
     from torch import nn
 
-_digests = FileHashCache()
+_file_hashes = FileHashCache()
 
 
 @dataclass(frozen=True)
 class Located:
-    """A model as planning finds it."""
+    """What planning learns of a model without making it: its stored name, its weights and its input."""
 
-    # What a stage calls it.
     name: str
     weights: Path | None = None
+    # What the form needs to make the network. This enters the prior's hash.
     config: Json | None = None
-    # What it says of its input and its output, unless the user says otherwise.
+    # What the model declares of its input and its output. The user's settings take precedence.
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     channels: int | None = None
@@ -39,7 +41,7 @@ class Located:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that a network is made from."""
+    """All that a form makes a network from. `name` is the stored name, and `shape` is that of one image."""
 
     name: str
     shape: Shape
@@ -48,68 +50,72 @@ class Blueprint:
     config: Json | None = None
     # Where a user's module is looked for first.
     code: Path = field(default_factory=Path)
-    # The file of trained weights, and whether it is the store's copy, which stands alone.
+    # The file of trained weights, and whether that is the store's copy, which may refer to no other file.
     weights: Path | None = None
     is_stored: bool = False
-    # Whether a release stored it that read less of what a file declares. Its certificate covers it so.
-    is_older: bool = False
+    # Whether to ignore the order of channels that an ONNX file declares, and to give a .pt2 file float32
+    # pixels whatever type it declares.
+    assumes_usual_input: bool = False
 
 
 class ModelForm(ABC):
-    # What stages call its models. A factory has none but the user's.
+    """One form in which a user can give a model, such as a built-in name, a factory or an ONNX file."""
+
+    # The stored names of this form's models. A factory has none: it is stored under its given name.
     names: ClassVar[tuple[str, ...]] = ()
-    # Whether it comes trained, and so takes no checkpoint.
+    # Whether such a model comes trained, and so takes no checkpoint.
     brings_weights: ClassVar[bool] = False
     runs_users_code: ClassVar[bool] = False
     runs_on_gpu: ClassVar[bool] = True
 
     @abstractmethod
-    def takes(self, given: str) -> bool:
-        """Whether a user's name for a model is of this form, given that it is of no earlier one."""
+    def recognises(self, given: str) -> bool:
+        """Return whether the given name is of this form, provided that no form earlier in `FORMS` has it."""
 
     @abstractmethod
     def make(self, blueprint: Blueprint) -> "nn.Module":
         """Return the bare network that the blueprint describes, for `prepare_network` to compose."""
 
     def check(self, given: str) -> None:  # noqa: B027
-        """Refuse a name that cannot be right, without looking for the model."""
+        """Raise InputError if the given name cannot be right, without loading the model."""
 
     def locate(self, given: str) -> Located:
+        """Find the model with the given name. By default it has no file, and is stored under that name."""
         return Located(given)
 
     def content(self, weights: Path) -> str:
-        """The hash of a file of trained weights."""
-        return _digests(weights)
+        """Return the hash of a file of trained weights."""
+        return _file_hashes(weights)
 
     def notes(self, weights: Path, classes: Sequence[str], is_normalised: bool) -> list[str]:
-        """What a certificate should say of the weights that it brings, given the data and the settings."""
+        """Return the certificate's notes on the model's own weights file. By default there are none.
+
+        `classes` are those of the data, and `is_normalised` says whether a mean or a std was given.
+        """
         return []
 
     def flops(self, name: str, shape: Shape) -> int | None:
-        """The operations in a forward pass, if they are known without making the network."""
+        """Return the operations in a forward pass on one image, or None if only making the network tells."""
         return None
 
 
 class FileForm(ModelForm):
-    """A model that is one file. It cannot be trained, and the store keeps the file itself."""
+    """A form whose model is one file. Such a model cannot be trained, and the store keeps the file itself."""
 
     brings_weights = True
 
     def locate(self, given: str) -> Located:
+        """Return the file at the given path under the form's stored name, or raise InputError if absent."""
         return Located(self.names[0], existing(given))
 
-    def copy(self, file: Path, copy: Path) -> None:
-        shutil.copyfile(file, copy)
+    def copy(self, file: Path, target: Path) -> None:
+        """Copy the model's file to `target`, its place in the store."""
+        shutil.copyfile(file, target)
 
 
 def existing(given: str) -> Path:
+    """Return the path of a model's or a checkpoint's file with ~ expanded, or raise InputError if absent."""
     path = Path(given).expanduser()
     if not path.is_file():
         raise InputError(f"There is no file {given}. Check the model's or the checkpoint's path.")
     return path
-
-
-def is_file_name(given: str, *suffixes: str) -> bool:
-    """Whether it names a file with one of these endings, which may be missing."""
-    path = Path(given).expanduser()
-    return path.suffix.lower() in suffixes and (path.is_file() or ":" not in given)

@@ -1,5 +1,6 @@
-"""The forms in which a model can come. A new one is a file beside this, and an entry here."""
+"""The forms in which a model can come. A new form is a subclass of `ModelForm`, and an entry in `FORMS`."""
 
+import hashlib
 import inspect
 import re
 from collections.abc import Callable, Sequence
@@ -10,55 +11,60 @@ from typing import TYPE_CHECKING
 
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.nets.architectures import Shape, architecture
-from pacsmooth.nets.loading.form import Blueprint, FileForm, Located, ModelForm, existing, is_file_name
+from pacsmooth.nets.loading.form import Blueprint, FileForm, Located, ModelForm, existing
 from pacsmooth.nets.loading.hub_config import find_hub_model
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, hash_json
+from pacsmooth.runtime.files import Json, hash_json, write_bytes
 from pacsmooth.settings.choices import MODELS
-
-# A network that comes with pacsmooth.
 
 if TYPE_CHECKING:
     from torch import nn
 
+# The tool that turns each other framework's files into ONNX.
+_CONVERTERS = dict.fromkeys((".h5", ".keras", ".pb", ".tflite"), "tf2onnx") | {".joblib": "skl2onnx"}
+
 
 class BuiltIn(ModelForm):
+    """A convolutional network that comes with pacsmooth, given by its name in `MODELS`."""
+
     names = tuple(MODELS)
 
-    def takes(self, given: str) -> bool:
+    def recognises(self, given: str) -> bool:
         return given in MODELS
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
+        """Return the named architecture as an untrained ConvNet."""
         from pacsmooth.nets.convnet import ConvNet
 
         layers = architecture(blueprint.name, blueprint.shape)
         return ConvNet(layers, blueprint.shape, blueprint.classes, blueprint.dropout)
 
     def flops(self, name: str, shape: Shape) -> int:
+        """Return the operations in the named architecture's forward pass on one image of this shape."""
         return architecture(name, shape).flops(shape)
 
 
-# A user's `module:factory`, which is called with the arguments that it names.
-
-if TYPE_CHECKING:
-    from torch import nn
-
-
 class Factory(ModelForm):
+    """A user's function or class that makes a network, given as `module:factory`."""
+
     runs_users_code = True
 
-    def takes(self, given: str) -> bool:
+    def recognises(self, given: str) -> bool:
+        """Return True: a name that is of no other form is taken for a factory's."""
         return True
 
     def check(self, given: str) -> None:
+        """Raise InputError, as for an unknown built-in model, if the name has no colon."""
         if ":" not in given:
             MODELS.check(given)
 
     def locate(self, given: str) -> Located:
+        """Check the `module:factory` reference, and return a model with that stored name and no file."""
         MODELS.check(given)
         return Located(given)
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
+        """Import and call the user's factory, and return its network on the CPU. No checkpoint is read."""
         from torch import nn
 
         from pacsmooth.nets.modules import check_has_no_posterior
@@ -68,7 +74,7 @@ class Factory(ModelForm):
         with UserCode(name, blueprint.code).loaded() as factory:
             if isinstance(factory, nn.Module):
                 raise InputError(f"{name} is a network. Name a function or class that makes one.")
-            network = _call(name, factory, offered | {"dropout": blueprint.dropout})
+            network = _call_factory(name, factory, offered | {"dropout": blueprint.dropout})
         if not isinstance(network, nn.Module):
             raise InputError(f"{name} returned {type(network).__name__}. It must return a torch.nn.Module.")
         check_has_no_posterior(network)
@@ -81,7 +87,158 @@ class Factory(ModelForm):
         return network.cpu()
 
 
-def _call(name: str, factory: Callable[..., object], offered: Json) -> object:
+class Hub(ModelForm):
+    """A trained model of timm or transformers, from the Hugging Face hub or from a folder."""
+
+    names = ("timm", "transformers")
+    brings_weights = True
+
+    def recognises(self, given: str) -> bool:
+        """Return whether the name has no colon, and is a folder or has a slash, as in `owner/model`."""
+        return ":" not in given and ("/" in given or Path(given).expanduser().is_dir())
+
+    def locate(self, given: str) -> Located:
+        """Find the model's folder, downloading it if need be, and return what its config declares."""
+        return find_hub_model(given)
+
+    def make(self, blueprint: Blueprint) -> "nn.Module":
+        """Return the network of timm or transformers, with the blueprint's weights if it names any."""
+        from pacsmooth.nets.loading.hub_networks import make_hub_network
+
+        return make_hub_network(blueprint.name, blueprint.config or {}, blueprint.classes, blueprint.weights)
+
+
+class OnnxFile(FileForm):
+    """A model that is an ONNX file. Of a file that `pacsmooth export` wrote, it is the network inside."""
+
+    names = ("model.onnx",)
+    runs_on_gpu = False
+
+    def recognises(self, given: str) -> bool:
+        """Return whether the name is that of a file ending in .onnx, which need not exist."""
+        return _names_file(given, ".onnx")
+
+    def locate(self, given: str) -> Located:
+        """Return the file, with any classes that its ZipMap names, and a config if its sums can saturate."""
+        file = existing(given)
+        classes, saturates = _classes_and_saturation(file, super().content(file))
+        # The config enters the prior's hash, so a stored prior always sums as it did in its trials.
+        config = {"exact_sums": True} if saturates else None
+        return replace(super().locate(given), classes=classes, config=config)
+
+    def make(self, blueprint: Blueprint) -> "nn.Module":
+        """Return the network in the blueprint's file as a module that ONNX Runtime runs."""
+        from pacsmooth.nets.onnx.declarations import with_zipmap_scores
+        from pacsmooth.nets.onnx.files import read_network
+        from pacsmooth.nets.onnx.network import OnnxNetwork
+
+        assert blueprint.weights
+        model = read_network(blueprint.weights, alone=blueprint.is_stored)
+        exact_sums = "exact_sums" in (blueprint.config or {})
+        network = OnnxNetwork(with_zipmap_scores(model), str(blueprint.weights), exact_sums=exact_sums)
+        if blueprint.assumes_usual_input:
+            network.declared = replace(network.declared, channels_last=None)
+        return network
+
+    def content(self, weights: Path) -> str:
+        """Return a hash of the ONNX file, and of any other files that hold its weights."""
+        from pacsmooth.nets.onnx.files import joined_with_external_weights
+
+        file_hash, joined = super().content(weights), joined_with_external_weights(weights)
+        return hash_json([file_hash, hashlib.sha256(joined).hexdigest()]) if joined else file_hash
+
+    def copy(self, file: Path, target: Path) -> None:
+        """Copy the ONNX file to `target` byte for byte, or else with its external weights taken in."""
+        from pacsmooth.nets.onnx.files import joined_with_external_weights
+
+        write_bytes(target, joined_with_external_weights(file) or file.read_bytes())
+
+    def notes(self, weights: Path, classes: Sequence[str], is_normalised: bool) -> list[str]:
+        """Return notes on the pixels and the classes that the file declares, and on saturating int8 sums.
+
+        For a file of `pacsmooth export`, a note on its own σ and votes replaces those on pixels.
+        """
+        from pacsmooth.nets.onnx.declarations import class_notes, pixel_notes
+        from pacsmooth.nets.onnx.files import SATURATION_NOTE, may_saturate, read_onnx
+        from pacsmooth.nets.onnx.voting_graph import Voting, is_wrapped
+
+        model = read_onnx(weights)
+        notes = class_notes(model, classes) + ([SATURATION_NOTE] if may_saturate(model) else [])
+        if not is_wrapped(model):
+            return [*pixel_notes(model, is_normalised), *notes]
+        voting = Voting.from_metadata(model)
+        return [
+            f"This covers the network inside {weights.name}. It covers the file as it runs only if it was "
+            f"made with --sigma {voting.sigma:g} --votes {voting.votes}, and no --mean or --std.",
+            *notes,
+        ]
+
+
+class Pt2File(FileForm):
+    """A model that is a program from `torch.export`, in a .pt2 file."""
+
+    names = ("model.pt2",)
+
+    def recognises(self, given: str) -> bool:
+        """Return whether the name ends in .pt2, .pt or .pth, or is that of any existing file.
+
+        The reader can then tell the user what such a file holds.
+        """
+        return _names_file(given, ".pt2", ".pt", ".pth") or Path(given).expanduser().is_file()
+
+    def check(self, given: str) -> None:
+        """Raise InputError if the name is that of Python code, another framework's file or hub weights."""
+        path = Path(given)
+        suffix = path.suffix.lower()
+        if suffix == ".py":
+            raise InputError(f"{given} is code. Name the function that makes the network: {path.stem}:build.")
+        if suffix in _CONVERTERS:
+            raise InputError(
+                f"{given} is a file of another framework. Convert it with {_CONVERTERS[suffix]}, and give "
+                "the .onnx file."
+            )
+        if suffix in (".safetensors", ".bin") and path.with_name("config.json").is_file():
+            raise InputError(f"{given} holds only a hub model's weights. Give its folder, {path.parent}/.")
+
+    def make(self, blueprint: Blueprint) -> "nn.Module":
+        """Return the program in the blueprint's file as a module, without running any code from the file."""
+        import torch
+
+        from pacsmooth.nets.loading.pt2_reader import read_pt2
+
+        assert blueprint.weights
+        network = read_pt2(blueprint.weights)
+        if blueprint.assumes_usual_input:
+            network.declared = replace(network.declared, dtypes=(torch.float32,))
+        return network
+
+
+# A given name belongs to the first form that recognises it, and the last form recognises any name.
+FORMS = (BuiltIn(), OnnxFile(), Pt2File(), Hub(), Factory())
+OWN_NAMES = [name for form in FORMS for name in form.names]
+
+
+def form_of(given: str) -> ModelForm:
+    """Return the form of a model by the name that the user gave, such as a path or `module:factory`."""
+    return next(form for form in FORMS if form.recognises(given))
+
+
+def form_named(name: str) -> ModelForm:
+    """Return the form of a model by the name that a stage stores, such as "model.onnx" or "timm"."""
+    return next((form for form in FORMS if name in form.names), FORMS[-1])
+
+
+def _names_file(given: str, *suffixes: str) -> bool:
+    """Return whether the name has one of these endings and is no `module:factory`. The file may be absent."""
+    path = Path(given).expanduser()
+    return path.suffix.lower() in suffixes and (path.is_file() or ":" not in given)
+
+
+def _call_factory(name: str, factory: Callable[..., object], offered: Json) -> object:
+    """Call a user's factory with those `offered` arguments that it names, and return the result.
+
+    Raise InputError if the factory needs other arguments, or a GPU that is not there.
+    """
     signature = inspect.signature(factory)
     wanted = set(signature.parameters)
     if str(factory.__module__).startswith("torchvision."):  # Its factories take this through **kwargs.
@@ -102,156 +259,14 @@ def _call(name: str, factory: Callable[..., object], offered: Json) -> object:
         ) from None
 
 
-# A model of timm or transformers, from the Hugging Face hub or from a folder.
-
-if TYPE_CHECKING:
-    from torch import nn
-
-
-class Hub(ModelForm):
-    names = ("timm", "transformers")
-    brings_weights = True
-
-    def takes(self, given: str) -> bool:
-        return ":" not in given and ("/" in given or Path(given).expanduser().is_dir())
-
-    def locate(self, given: str) -> Located:
-        return find_hub_model(given)
-
-    def make(self, blueprint: Blueprint) -> "nn.Module":
-        from pacsmooth.nets.loading.hub_networks import hub_network
-
-        return hub_network(blueprint.name, blueprint.config or {}, blueprint.classes, blueprint.weights)
-
-
-# A model that is an ONNX file. Of one that `pacsmooth export` wrote, it is the network inside.
-
-if TYPE_CHECKING:
-    from torch import nn
-
-
-class OnnxFile(FileForm):
-    names = ("model.onnx",)
-    runs_on_gpu = False
-
-    def takes(self, given: str) -> bool:
-        return is_file_name(given, ".onnx")
-
-    def locate(self, given: str) -> Located:
-        file = existing(given)
-        classes, saturates = _facts_of(file, super().content(file))
-        # This enters the prior's hash, so a prior that was stored without it runs as its trials ran.
-        config = {"exact_sums": True} if saturates else None
-        return replace(super().locate(given), classes=classes, config=config)
-
-    def make(self, blueprint: Blueprint) -> "nn.Module":
-        from pacsmooth.nets.onnx.declarations import with_mapped_scores
-        from pacsmooth.nets.onnx.files import read_onnx
-        from pacsmooth.nets.onnx.network import OnnxNetwork
-        from pacsmooth.nets.onnx.voting_graph import is_wrapped, unwrap
-
-        assert blueprint.weights
-        model = read_onnx(blueprint.weights, alone=blueprint.is_stored)
-        if is_wrapped(model):
-            model, _ = unwrap(model, blueprint.weights)
-        exact_sums = "exact_sums" in (blueprint.config or {})
-        network = OnnxNetwork(with_mapped_scores(model), str(blueprint.weights), exact_sums=exact_sums)
-        if blueprint.is_older:
-            network.declared = replace(network.declared, channels_last=None)
-        return network
-
-    def content(self, weights: Path) -> str:
-        """The hash of the file, and of any others that it keeps its weights in."""
-        from pacsmooth.nets.onnx.files import digest_with_weights
-
-        own, whole = super().content(weights), digest_with_weights(weights)
-        return hash_json([own, whole]) if whole else own
-
-    def copy(self, file: Path, copy: Path) -> None:
-        from pacsmooth.nets.onnx.files import copy_whole
-
-        copy_whole(file, copy)
-
-    def notes(self, weights: Path, classes: Sequence[str], is_normalised: bool) -> list[str]:
-        from pacsmooth.nets.onnx.declarations import class_notes, pixel_notes
-        from pacsmooth.nets.onnx.files import SATURATION_NOTE, may_saturate, read_onnx
-        from pacsmooth.nets.onnx.voting_graph import Voting, is_wrapped
-
-        model = read_onnx(weights)
-        notes = class_notes(model, classes) + ([SATURATION_NOTE] if may_saturate(model) else [])
-        if not is_wrapped(model):
-            return [*pixel_notes(model, is_normalised), *notes]
-        own = Voting.of(model)
-        return [
-            f"This covers the network inside {weights.name}. It covers the file as it runs only if it was "
-            f"made with --sigma {own.sigma:g} --votes {own.votes}, and no --mean or --std.",
-            *notes,
-        ]
-
-
 @cache
-def _facts_of(file: Path, content: str) -> tuple[tuple[str, ...] | None, bool]:
-    """Return the classes that the file's output names, and whether its int8 sums can saturate.
+def _classes_and_saturation(file: Path, file_hash: str) -> tuple[tuple[str, ...] | None, bool]:
+    """Return (the classes that an ONNX file's ZipMap names or None, whether its int8 sums can saturate).
 
-    Planning asks often, so the answer is kept by `content`.
+    Planning asks often, so the answer is cached. `file_hash` serves only as the cache's key.
     """
-    from pacsmooth.nets.onnx.declarations import mapped_classes
+    from pacsmooth.nets.onnx.declarations import zipmap_classes
     from pacsmooth.nets.onnx.files import may_saturate, read_onnx
 
     model = read_onnx(file)
-    return mapped_classes(model), may_saturate(model)
-
-
-# A model that is a program from `torch.export`.
-
-if TYPE_CHECKING:
-    from torch import nn
-
-_CONVERTERS = dict.fromkeys((".h5", ".keras", ".pb", ".tflite"), "tf2onnx") | {".joblib": "skl2onnx"}
-
-
-class Pt2File(FileForm):
-    names = ("model.pt2",)
-
-    def takes(self, given: str) -> bool:
-        """Whether it is named so, or is any other file, of which the reader can then say what it holds."""
-        return is_file_name(given, ".pt2", ".pt", ".pth") or Path(given).expanduser().is_file()
-
-    def check(self, given: str) -> None:
-        path = Path(given)
-        suffix = path.suffix.lower()
-        if suffix == ".py":
-            raise InputError(f"{given} is code. Name the function that makes the network: {path.stem}:build.")
-        if suffix in _CONVERTERS:
-            raise InputError(
-                f"{given} is a file of another framework. Convert it with {_CONVERTERS[suffix]}, and give "
-                "the .onnx file."
-            )
-        if suffix in (".safetensors", ".bin") and path.with_name("config.json").is_file():
-            raise InputError(f"{given} holds only a hub model's weights. Give its folder, {path.parent}/.")
-
-    def make(self, blueprint: Blueprint) -> "nn.Module":
-        import torch
-
-        from pacsmooth.nets.loading.pt2_reader import read_exported
-
-        assert blueprint.weights
-        network = read_exported(blueprint.weights)
-        if blueprint.is_older:
-            network.declared = replace(network.declared, dtypes=(torch.float32,))
-        return network
-
-
-# The first that takes a name has it, and the last takes any.
-FORMS = (BuiltIn(), OnnxFile(), Pt2File(), Hub(), Factory())
-OWN_NAMES = [name for form in FORMS for name in form.names]
-
-
-def form_of(given: str) -> ModelForm:
-    """The form of a model as a user names it."""
-    return next(form for form in FORMS if form.takes(given))
-
-
-def form_named(name: str) -> ModelForm:
-    """The form of a model as a stage names it."""
-    return next((form for form in FORMS if name in form.names), FORMS[-1])
+    return zipmap_classes(model), may_saturate(model)

@@ -17,92 +17,37 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 
 CONFIG, PREPROCESSOR, PROCESSOR = "config.json", "preprocessor_config.json", "processor_config.json"
-WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-# What timm takes where a config is silent.
-TIMM_DEFAULTS: Json = {
+_WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
+# These are timm's values for whatever a config leaves out.
+_TIMM_DEFAULTS: Json = {
     "input_size": (3, 224, 224),
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
     "num_classes": 1000,
 }
-# In a process of its own, since planning does without torch.
-_ASK = (
+# An image processor is probed in a process of its own, since planning does not import torch.
+_PROBE_PROGRAM = (
     "import sys; sys.path.insert(0, sys.argv[1]); "
-    "from pacsmooth.nets.loading.hub_networks import main; main()"
+    "from pacsmooth.nets.loading.hub_networks import answer_probe; answer_probe()"
 )
 
-MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
-
-
-@cache
-def _download(name: str) -> Path:
-    try:
-        from huggingface_hub import snapshot_download
-    except ImportError:
-        raise InputError(
-            f"{name} is no file or folder. For the hub, install the extra [timm] or [transformers]."
-        ) from None
-    try:
-        for weights in WEIGHTS:
-            folder = Path(snapshot_download(name, allow_patterns=[CONFIG, PREPROCESSOR, PROCESSOR, weights]))
-            if (folder / weights).exists():
-                break
-    except Exception as error:  # Its errors come from several libraries.
-        cause = type(error).__name__
-        raise InputError(
-            f"{name} is no file or folder, and the hub did not give it ({cause}). Check the name."
-        ) from None
-    return folder
+_MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 def find_hub_model(name: str) -> Located:
+    """Return what the config of a timm or transformers model declares, given its folder or hub name."""
     folder = Path(name).absolute() if Path(name).is_dir() else _download(name)
-    weights = next((folder / each for each in WEIGHTS if (folder / each).is_file()), None)
+    weights = next((folder / each for each in _WEIGHTS_FILES if (folder / each).is_file()), None)
     if not (weights and (folder / CONFIG).is_file()):
-        raise InputError(f"{name} needs a {CONFIG}, and its weights in one {' or '.join(WEIGHTS)}.")
+        raise InputError(f"{name} needs a {CONFIG}, and its weights in one {' or '.join(_WEIGHTS_FILES)}.")
     config = read_json(folder / CONFIG)
+    describe = _describe_timm if "architecture" in config else _describe_transformers
     try:
-        return _of_timm(config, weights) if "architecture" in config else _of_transformers(config, weights)
+        return describe(config, weights)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{name} is not a classifier of timm or transformers ({error!r}).") from None
-
-
-def _of_timm(config: Json, weights: Path) -> Located:
-    if "pretrained_cfg" not in config:  # The older, flat form.
-        names = config.get("labels") or config.get("label_names")
-        config = {"architecture": config["architecture"], "label_names": names, "pretrained_cfg": config}
-    cfg = TIMM_DEFAULTS | {key: value for key, value in config["pretrained_cfg"].items() if value}
-    channels, height, width = cfg["input_size"]
-    count: int = (cfg | config)["num_classes"]
-    classes = tuple(config.get("label_names") or map(str, range(int(count))))
-    kept: Json = {key: config[key] for key in ("architecture", "model_args") if key in config}
-    kept["num_classes"] = count
-    is_fixed = bool(cfg.get("fixed_input_size"))
-    # What is kept enters a stage's hash, so a shape that the architecture has anyway stays out.
-    has_own_size = not is_fixed or (kept["architecture"].endswith("_224") and height == width == 224)
-    if channels != 3 or not has_own_size:
-        kept["input"] = {"input_size": [channels, height, width], "fixed_input_size": is_fixed}
-    return Located(
-        "timm", weights, kept, tuple(cfg["mean"]), tuple(cfg["std"]), channels, (height, width), classes
-    )
-
-
-def _of_transformers(config: Json, weights: Path) -> Located:
-    given, channels = _processor_settings(weights.parent), config.get("num_channels", 3)
-    if given is None:
-        given = {}
-        mean, std = _stated(given)
-    else:
-        mean, std = _normalisation(weights.parent, given, config["model_type"], channels)
-    size = (given.get("do_center_crop", True) and given.get("crop_size")) or given.get("size")
-    size = size or config.get("image_size")
-    if isinstance(size, dict):
-        size = size.get("shortest_edge") or (size["height"], size["width"])
-    kept = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
-    size = (size, size) if isinstance(size, int) else size and tuple(size)
-    return Located("transformers", weights, kept, mean, std, channels, size, transformers_classes(config))
 
 
 def transformers_classes(config: Json) -> tuple[str, ...]:
@@ -111,40 +56,115 @@ def transformers_classes(config: Json) -> tuple[str, ...]:
     return tuple(names[key].replace("LABEL_", "") for key in sorted(names, key=int))
 
 
+@cache
+def _download(name: str) -> Path:
+    """Download a hub model's configs and one file of its weights, and return their folder."""
+    try:
+        from huggingface_hub import snapshot_download
+    except ImportError:
+        raise InputError(
+            f"{name} is no file or folder. For the hub, install the extra [timm] or [transformers]."
+        ) from None
+    try:
+        for weights in _WEIGHTS_FILES:
+            folder = Path(snapshot_download(name, allow_patterns=[CONFIG, PREPROCESSOR, PROCESSOR, weights]))
+            if (folder / weights).exists():
+                break
+    except Exception as error:  # The hub's errors come from several libraries.
+        cause = type(error).__name__
+        raise InputError(
+            f"{name} is no file or folder, and the hub did not give it ({cause}). Check the name."
+        ) from None
+    return folder
+
+
+def _describe_timm(config: Json, weights: Path) -> Located:
+    """Return a timm model's normalisation, shape and classes, with as much config as making it needs."""
+    if "pretrained_cfg" not in config:  # timm also reads a flat config, with all its keys at the top.
+        names = config.get("labels") or config.get("label_names")
+        config = {"architecture": config["architecture"], "label_names": names, "pretrained_cfg": config}
+    pretrained = _TIMM_DEFAULTS | {key: value for key, value in config["pretrained_cfg"].items() if value}
+    channels, height, width = pretrained["input_size"]
+    count: int = (pretrained | config)["num_classes"]
+    classes = tuple(config.get("label_names") or map(str, range(int(count))))
+    kept: Json = {key: config[key] for key in ("architecture", "model_args") if key in config}
+    kept["num_classes"] = count
+    is_fixed = bool(pretrained.get("fixed_input_size"))
+    # The kept config enters a stage's hash, so a shape that the architecture has anyway stays out.
+    has_own_size = not is_fixed or (kept["architecture"].endswith("_224") and height == width == 224)
+    if channels != 3 or not has_own_size:
+        kept["input"] = {"input_size": [channels, height, width], "fixed_input_size": is_fixed}
+    return Located(
+        "timm",
+        weights,
+        kept,
+        tuple(pretrained["mean"]),
+        tuple(pretrained["std"]),
+        channels,
+        (height, width),
+        classes,
+    )
+
+
+def _describe_transformers(config: Json, weights: Path) -> Located:
+    """Return a transformers model's normalisation, shape and classes, with its config less the labels."""
+    processor, channels = _processor_settings(weights.parent), config.get("num_channels", 3)
+    if processor is None:
+        processor = {}
+        mean, std = _stated_normalisation(processor)
+    else:
+        mean, std = _processor_normalisation(weights.parent, processor, config["model_type"], channels)
+    size = (processor.get("do_center_crop", True) and processor.get("crop_size")) or processor.get("size")
+    size = size or config.get("image_size")
+    if isinstance(size, dict):
+        size = size.get("shortest_edge") or (size["height"], size["width"])
+    kept = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
+    size = (size, size) if isinstance(size, int) else size and tuple(size)
+    return Located("transformers", weights, kept, mean, std, channels, size, transformers_classes(config))
+
+
 def _processor_settings(folder: Path) -> Json | None:
-    """The image processor's settings, from the file that transformers prefers."""
+    """Return the image processor's settings from the file that transformers prefers, or None if absent."""
     nested: Json | None = None
     if (folder / PROCESSOR).is_file():
         nested = read_json(folder / PROCESSOR).get("image_processor")
     return nested or (read_json(folder / PREPROCESSOR) if (folder / PREPROCESSOR).is_file() else None)
 
 
-def _normalisation(folder: Path, settings: Json, model_type: str, channels: int) -> MeanAndStd:
-    """The mean and std of the library's processor, in the settings' own digits if they state just those."""
-    found = _ask_processor({"settings": settings, "model_type": model_type, "channels": channels})
+def _processor_normalisation(folder: Path, settings: Json, model_type: str, channels: int) -> _MeanAndStd:
+    """Return the (mean, std) that transformers' image processor really applies to pixels in [0, 1].
+
+    Where the settings state nearly the same values, their exact digits are returned. Raise InputError if the
+    processor fails, or does more than normalise.
+    """
+    found = _probe_processor({"settings": settings, "model_type": model_type, "channels": channels})
     if "error" in found:
         raise InputError(
             f"The image processor of {folder} cannot become part of the network: {found['error']}. "
             "Export the model together with it to ONNX."
         )
     with suppress(KeyError, TypeError, ValueError):
-        mean, std = _stated(settings)
+        mean, std = _stated_normalisation(settings)
         if np.allclose(mean, found["mean"], 1e-4, 1e-6) and np.allclose(std, found["std"], 1e-4, 0):
             return mean, std
     return tuple(found["mean"]), tuple(found["std"])
 
 
-def _stated(settings: Json) -> MeanAndStd:
+def _stated_normalisation(settings: Json) -> _MeanAndStd:
+    """Return the (mean, std) that an image processor's settings state, rescaled for pixels in [0, 1]."""
     normalises = settings.get("do_normalize", "image_mean" in settings)
     mean, std = (settings["image_mean"], settings["image_std"]) if normalises else ([0], [1])
-    # Its pixels are the bytes times a factor, and ours are the bytes over 255.
+    # The processor's pixels are the bytes times a factor, and ours are the bytes over 255.
     factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
     scale = round(255 * factor, 9)
     return tuple(value / scale for value in mean), tuple(value / scale for value in std)
 
 
-def _ask_processor(request: Json) -> Json:
-    """The answer of `hub_processor`. It takes seconds, so it is kept."""
+def _probe_processor(request: Json) -> Json:
+    """Run `hub_networks.measure_normalisation` in a subprocess, with the `request` as its arguments.
+
+    The result has "mean" and "std", or else "error". The probe takes seconds, so a success is cached on disk.
+    """
     try:
         path = CACHE_FOLDER / "processors" / f"{hash_json([request, version('transformers')])[:16]}.json"
     except PackageNotFoundError:
@@ -156,7 +176,7 @@ def _ask_processor(request: Json) -> Json:
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         file = Path(scratch, "request.json")
         write_json(file, request)
-        command = [sys.executable, "-P", "-c", _ASK, str(PACKAGE.parent), str(file)]
+        command = [sys.executable, "-P", "-c", _PROBE_PROGRAM, str(PACKAGE.parent), str(file)]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             raise InputError(f"transformers could not be started. Check it:\n{done.stderr[-500:]}")

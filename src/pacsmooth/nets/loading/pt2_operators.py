@@ -1,4 +1,4 @@
-"""The operators that an exported model may use: arithmetic on tensors and sizes, and nothing else."""
+"""The operators that a .pt2 file may use: arithmetic on tensors and sizes, and nothing else."""
 
 import operator
 import re
@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-# A list of what is allowed, since aten can also read files, print, and index memory unchecked.
-_ATEN = re.compile(
+# Only these operators and the pointwise ones are allowed, since aten can also read files, print, and index
+# memory unchecked.
+_ALLOWED_ATEN = re.compile(
     r"""
     conv[123]d | conv_transpose[123]d | convolution | linear | bilinear | (add|b|badd?b)?mm | matmul | einsum
     | (adaptive_|_adaptive_)?(avg|max)_pool[123]d(_with_indices)?
@@ -30,20 +31,20 @@ _ATEN = re.compile(
     """,
     re.VERBOSE,
 )
-_ON_SIZES = {
+_SIZE_OPERATORS = {
     f"_operator.{name}": getattr(operator, name)
     for name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "eq", "ne", "lt", "le", "gt", "ge")
 }
 
 
-def find_operator(target: str) -> Callable[..., Any] | None:
-    """The function behind a name such as torch.ops.aten.conv2d.default, if it is allowed."""
+def allowed_operator(target: str) -> Callable[..., Any] | None:
+    """Return the function behind a name such as torch.ops.aten.conv2d.default, or None if not allowed."""
     match = re.fullmatch(r"torch\.ops\.aten\.(\w+)\.(\w+)", target)
     if match:
         name, overload = match.groups()
         packet = getattr(torch.ops.aten, name, None)
         if isinstance(packet, torch._ops.OpOverloadPacket) and overload in packet.overloads():
             found: torch._ops.OpOverload[..., Any] = getattr(packet, overload)
-            if _ATEN.fullmatch(name.removesuffix("_")) or torch.Tag.pointwise in found.tags:
+            if _ALLOWED_ATEN.fullmatch(name.removesuffix("_")) or torch.Tag.pointwise in found.tags:
                 return found
-    return _ON_SIZES.get(target)
+    return _SIZE_OPERATORS.get(target)

@@ -1,4 +1,4 @@
-"""From a torch network to an ONNX graph, which is kept only if it gives the same logits."""
+"""Converting a torch network to an ONNX graph, which is kept only if it gives the same logits."""
 
 import io
 import os
@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -25,68 +26,79 @@ from pacsmooth.nets.purity.graph import quietly
 from pacsmooth.nets.purity.pure import PureNetwork, Weights
 from pacsmooth.runtime.streams import Stream
 
-# A shape that starts with this constant is taken to start with the batch's length.
-TRACED_BATCH = 5
+# Networks are traced on this many images. A constant shape that starts with this number is taken to start
+# with the batch's length.
+_TRACED_BATCH = 5
+# A drawn matrix with more values than this stays an input of the graph.
 LARGEST_CONSTANT_MATRIX = 2**16
-
-Exporter = Callable[[nn.Module, tuple[Tensor, ...], list[str]], ModelProto]
 
 
 class Unconvertible(Exception):
-    """Why a network has no faithful ONNX graph."""
+    """A network has no faithful ONNX graph. The message says why."""
 
 
 def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -> ModelProto:
-    """A graph for batches of any length. The weights named in `drawn` are left as its further inputs.
+    """Return the network as an ONNX graph for batches of any length, or raise Unconvertible.
 
-    It is traced on random pixels, and then checked on `noisy`, which should be real and more than five.
+    The weights named in `drawn` become further inputs of the graph. The network is traced on random pixels,
+    and the graph is checked on `noisy`, which should be more than five real images.
+
+    torch's legacy exporter is the first choice, because the new one takes over 3 s more for each conversion.
+    The new exporter serves where the legacy one fails, or would give other logits.
     """
     problem = ""
-    for export in (_by_tracing, _by_torch_export):
+    for export in (_legacy_export, _dynamo_export):
         with global_randomness(Stream(("onnx",))), torch.no_grad(), torch.autocast("cpu", enabled=False):
             try:
-                inputs = (torch.rand(TRACED_BATCH, *noisy.shape[1:]), *_near(drawn).values())
-                if export is _by_tracing and writes_through_aliases(function.copy_with({}), inputs[0][:2]):
+                inputs = (torch.rand(_TRACED_BATCH, *noisy.shape[1:]), *_perturbed(drawn).values())
+                if export is _legacy_export and writes_through_aliases(function.copy_with({}), inputs[0][:2]):
                     continue
+                names = [NOISY, *map(_input_name, drawn)]
                 with quietly():
-                    model = export(_Call(function, list(drawn)).eval(), inputs, [NOISY, *map(_input, drawn)])
+                    model = export(_WeightsAsInputs(function, list(drawn)).eval(), inputs, names)
                 if may_saturate(model):
                     problem = "it quantises its weights to int8, whose sums depend on the processor"
                     break
-                if all(_is_faithful(model, function, batch, _near(drawn)) for batch in (noisy[:1], noisy)):
+                batches = (noisy[:1], noisy)
+                if all(_gives_same_logits(model, function, batch, _perturbed(drawn)) for batch in batches):
                     return model
                 problem = problem or "its ONNX graph gives other logits"
-            except Exception as error:  # The exporters raise many kinds.
+            except Exception as error:  # The exporters raise many kinds of error.
                 problem = problem or str(error).strip().partition("\n")[0].partition(". ")[0][:200]
     raise Unconvertible(problem)
 
 
 def with_weights(model: ModelProto, weights: Weights) -> OnnxNetwork:
-    """ONNX Runtime folds constants and lays them out for speed. For a large matrix that does not repay."""
-    fixed, values = ModelProto(), {_input(name): weight.numpy() for name, weight in weights.items()}
-    fixed.CopyFrom(model)
+    """Return a graph from `to_onnx` as a module that runs under one draw of its weights.
+
+    The weights become constants, which ONNX Runtime folds and lays out for speed. That does not repay for a
+    large matrix, which is fed in each call instead.
+    """
+    values = {_input_name(name): weight.numpy() for name, weight in weights.items()}
+    fixed = deepcopy(model)
     del fixed.graph.input[1:]
-    fed = {}
+    fed_weights = {}
     for wanted in model.graph.input[1:]:
         if (value := values[wanted.name]).ndim == 2 and value.size > LARGEST_CONSTANT_MATRIX:
             fixed.graph.input.append(wanted)
-            fed[wanted.name] = value
+            fed_weights[wanted.name] = value
         else:
             fixed.graph.initializer.append(numpy_helper.from_array(value, wanted.name))
-    return OnnxNetwork(fixed, fed=fed)
+    return OnnxNetwork(fixed, fed_weights=fed_weights)
 
 
-class _Call(nn.Module):
+class _WeightsAsInputs(nn.Module):
     """The module that is exported: a network as a function of its images and of the weights in `names`."""
 
     def __init__(self, function: PureNetwork, names: list[str]) -> None:
+        """Wrap the network `function`, so that `forward` takes the weights in `names` as arguments."""
         super().__init__()
         self.names = names
         self._bind: Callable[[Weights], Forward] = function.bind
         if not function.graph:
             copy = function.copy_with({})
             self._bind = partial(function.place, copy)
-            # The exporters name weights and nodes by their path from here, which the composition stays off.
+            # The exporters name weights and nodes by their path from here, so only the bare network is on it.
             self.network = composed.bare_network(copy)
 
     def forward(self, images: Tensor, *weights: Tensor) -> Tensor:
@@ -94,15 +106,16 @@ class _Call(nn.Module):
         return self._bind(dict(zip(self.names, weights, strict=True)))(images)
 
 
-def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
-    """The older exporter takes a tenth of a second on a small network, and the newer one several seconds.
+def _legacy_export(module: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
+    """Return the module's ONNX graph from torch's legacy, tracing exporter. `names` are those of the inputs.
 
-    It would follow just one branch of an `if`, but it warns.
+    A trace would follow just one branch of an `if` on a tensor's values. The exporter warns of that, and the
+    warning raises Unconvertible.
     """
     file: Any = io.BytesIO()
     with warnings.catch_warnings(record=True, action="always") as caught, _without_stdout():
         torch.onnx.export(
-            call,
+            module,
             inputs,
             file,
             dynamo=False,
@@ -116,13 +129,13 @@ def _by_tracing(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -
         if warning.category.__name__ == "TracerWarning" and not about_shapes:
             raise Unconvertible("its Python code reads or makes the values of tensors")
     model = onnx.load_from_string(file.getvalue())
-    _free_the_batch(model)
+    _free_batch_in_reshapes(model)
     return model
 
 
 @contextmanager
 def _without_stdout() -> Iterator[None]:
-    """When it fails, the exporter's C++ prints the whole graph."""
+    """Discard the process's standard output, to which the exporter's C++ prints a whole graph on failure."""
     sys.stdout.flush()
     with open(os.devnull, "w") as nowhere, os.fdopen(os.dup(1), "w") as saved:  # noqa: PTH123
         os.dup2(nowhere.fileno(), 1)
@@ -132,21 +145,25 @@ def _without_stdout() -> Iterator[None]:
             os.dup2(saved.fileno(), 1)
 
 
-def _free_the_batch(model: ModelProto) -> None:
-    """`x.view(len(x), -1)` is traced as a constant. To Reshape, 0 means the input's own length."""
+def _free_batch_in_reshapes(model: ModelProto) -> None:
+    """Edit the model in place, so that each Reshape to the traced batch's length takes any length.
+
+    `x.view(len(x), -1)` is traced as a constant shape. To Reshape, a size of 0 means the input's own.
+    """
     shapes = {node.input[1] for node in model.graph.node if node.op_type == "Reshape"}
     for node in model.graph.node:
         if node.op_type == "Constant" and node.output[0] in shapes:
             sizes = numpy_helper.to_array(node.attribute[0].t).copy()
-            if sizes[:1].tolist() == [TRACED_BATCH]:
+            if sizes[:1].tolist() == [_TRACED_BATCH]:
                 sizes[0] = 0
                 node.attribute[0].t.CopyFrom(numpy_helper.from_array(sizes))
 
 
-def _by_torch_export(call: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
+def _dynamo_export(module: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> ModelProto:
+    """Return the module's ONNX graph from torch's new exporter, which is built on `torch.export`."""
     batch = {0: torch.export.Dim("batch")}
     program: Any = torch.onnx.export(
-        call,
+        module,
         inputs,
         input_names=names,
         output_names=[LOGITS],
@@ -156,20 +173,23 @@ def _by_torch_export(call: nn.Module, inputs: tuple[Tensor, ...], names: list[st
     )
     model: ModelProto = program.model_proto
     for part in (model.graph, *model.graph.node):
-        part.ClearField("metadata_props")  # They hold the paths of source files.
+        part.ClearField("metadata_props")  # These entries hold the paths of source files.
     return model
 
 
-def _is_faithful(model: ModelProto, function: PureNetwork, images: Tensor, weights: Weights) -> bool:
+def _gives_same_logits(model: ModelProto, function: PureNetwork, images: Tensor, weights: Weights) -> bool:
+    """Return whether the graph takes any batch, and agrees with torch on these images and drawn weights."""
     converted = with_weights(model, weights)
     with inference(CPU, "float32"):
         expected = function.copy_with(weights)(images.clone())
     return converted.fixed_batch is None and agree(expected, converted(images))
 
 
-def _input(weight: str) -> str:
+def _input_name(weight: str) -> str:
+    """Return the name of the graph's input that takes the drawn weight of this name."""
     return f"drawn/{weight}"
 
 
-def _near(weights: Weights) -> dict[str, Tensor]:
+def _perturbed(weights: Weights) -> dict[str, Tensor]:
+    """Return the weights with a little fresh Gaussian noise added, as a stand-in for a draw."""
     return {name: weight.detach() + 0.02 * torch.randn_like(weight) for name, weight in weights.items()}

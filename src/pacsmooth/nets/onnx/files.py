@@ -1,30 +1,32 @@
-"""Reading an ONNX file from anyone: nothing outside its folder is opened, and no custom operator runs."""
+"""Reading an untrusted ONNX file, and examining its graph for int8 sums that saturate and for its cost.
 
-import hashlib
+Nothing outside the file's folder is opened, and no custom operator runs.
+"""
+
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from math import prod
 from pathlib import Path
 from typing import TypeVar
 
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, NodeProto, TensorProto, numpy_helper, shape_inference
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper, shape_inference
 from onnx.checker import ValidationError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
 
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.onnx.voting_graph import is_wrapped, unwrap
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import write_bytes
 
-M = TypeVar("M", bound=Message)
+_M = TypeVar("_M", bound=Message)
 
-# The most that one ONNX message can hold.
-LARGEST_BYTES = 2**31 - 1
+# One ONNX message can hold no more than this.
+_MAX_BYTES = 2**31 - 1
 _STANDARD_DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
-# What ONNX Runtime's own optimiser and quantiser write. Others of that domain load files and libraries.
+# ONNX Runtime's optimiser and quantiser write these operators. Others of its domain load files and libraries.
 _RUNTIME_DOMAIN = "com.microsoft"
 _RUNTIME_OPERATORS = (
     *("QLinear", "QGemm", "QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "MatMulInteger"),
@@ -33,11 +35,28 @@ _RUNTIME_OPERATORS = (
 )
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial")
 
+# On x86 without VNNI, ONNX Runtime adds two products of a uint8 activation and an int8 weight in 16 bits, and
+# that sum can saturate. This session option makes the sum exact, as it is on other processors.
+EXACT_SUMS = "session.x64quantprecision"
+SATURATION_NOTE = (
+    "The file's int8 sums can saturate on an x86 processor without VNNI, and the certificate covers exact "
+    f"sums. A server on such a processor must set ONNX Runtime's session option {EXACT_SUMS} to 1. A file "
+    "that is quantised with reduce_range=True needs no option."
+)
+# Two products of 255 and a weight of this size fit in 16 bits.
+_SAFE_WEIGHT = 64
+# The third input of these operators is the activations' zero point.
+_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
+
+# This says for each convolution which of its inputs holds the kernels.
+_KERNEL_INPUTS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
+_MATRIX_PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
+
 
 def read_onnx(path: Path, *, alone: bool = False) -> ModelProto:
-    """The model with its external weights inside it, so that ONNX Runtime has nothing to open.
+    """Return the model in an ONNX file with any external weights inside, so that ONNX Runtime opens nothing.
 
-    With `alone`, a model that has such weights is refused.
+    Raise InputError if the file is damaged, too large or unsafe. With `alone`, external weights are refused.
     """
     size = path.stat().st_size
     _check_size(path, size)
@@ -48,39 +67,98 @@ def read_onnx(path: Path, *, alone: bool = False) -> ModelProto:
     if not model.graph.node:
         raise InputError(f"{path} is damaged, or not an ONNX model. Export it again.")
     _check_operators(path, model)
-    for tensor in parts_of(model, TensorProto):
+    for tensor in _nested_messages(model, TensorProto):
         if tensor.data_location == TensorProto.EXTERNAL:
             if alone:
                 raise InputError(f"{path} keeps weights in another file, which its hash does not cover.")
-            size = _load_external(path, tensor, size)
+            size = _load_external_tensor(path, tensor, size)
         tensor.ClearField("external_data")
     return model
 
 
-def digest_with_weights(path: Path) -> str | None:
-    """A hash of the whole model, if some of its weights lie in other files."""
-    whole = _as_one_file(path)
-    return hashlib.sha256(whole).hexdigest() if whole else None
+def read_network(path: Path, *, alone: bool = False) -> ModelProto:
+    """Return the model as `read_onnx` does, but of a file of `pacsmooth export` only the network inside."""
+    model = read_onnx(path, alone=alone)
+    return unwrap(model, path)[0] if is_wrapped(model) else model
 
 
-def copy_whole(path: Path, copy: Path) -> None:
-    """Copy the model byte for byte, unless the weights of other files must be taken in."""
-    write_bytes(copy, _as_one_file(path) or path.read_bytes())
-
-
-def _as_one_file(path: Path) -> bytes | None:
+def joined_with_external_weights(path: Path) -> bytes | None:
+    """Return the bytes of the model with its external weights inside, or None if it has no such weights."""
     with suppress(InputError):
         read_onnx(path, alone=True)
         return None
     return read_onnx(path).SerializeToString()
 
 
-def _check_operators(path: Path, model: ModelProto) -> None:
-    own_functions = {(function.domain, function.name) for function in model.functions}
+def fed_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    """Return the graph's inputs that a caller must feed. A graph may list its constants as inputs too."""
     constants = {tensor.name for tensor in model.graph.initializer}
-    shapes = (each.type.tensor_type.shape for each in model.graph.input if each.name not in constants)
-    singly = all(shape.dim and shape.dim[0].dim_value == 1 for shape in shapes)
-    for node in parts_of(model, NodeProto):
+    return [each for each in model.graph.input if each.name not in constants]
+
+
+def may_saturate(model: ModelProto) -> bool:
+    """Return whether the model's int8 sums can saturate without the session option `EXACT_SUMS`.
+
+    Those in the files of `pacsmooth export --int8` cannot.
+    """
+    signed = [
+        tensor for tensor in _nested_messages(model, TensorProto) if tensor.data_type == TensorProto.INT8
+    ]
+    if not signed:
+        return False
+    zero_points = {
+        node.input[2] for node in _nested_messages(model, NodeProto) if node.op_type in _INTEGER_PRODUCTS
+    }
+    if zero_points and zero_points <= {tensor.name for tensor in signed}:
+        return False  # Products of two signed numbers are exact, and have no kernel under the option.
+    weights = [numpy_helper.to_array(tensor) for tensor in signed if len(tensor.dims) > 1]
+    # A graph with no int8 weights, as from quantisation-aware training, quantises float weights as it loads.
+    return not weights or any(abs(weight.astype("int16")).max() > _SAFE_WEIGHT for weight in weights)
+
+
+def with_unshared_int8(model: ModelProto) -> ModelProto:
+    """Return a copy in which no two nodes share an int8 constant, which `EXACT_SUMS` would convert twice."""
+    copy = deepcopy(model)
+    constants = {each.name: each for each in model.graph.initializer if each.data_type == TensorProto.INT8}
+    for number, node in enumerate(copy.graph.node):
+        for place, name in enumerate(node.input):
+            if name in constants:
+                own = copy.graph.initializer.add()
+                own.CopyFrom(constants[name])
+                own.name = node.input[place] = f"{name}/{number}/{place}"
+    return copy
+
+
+def count_file_flops(path: Path, shape: Shape) -> int:
+    """Return the operations in an ONNX file's convolutions and matrix products, for one image of `shape`.
+
+    The count follows from the shapes in the graph, where an unknown size counts as 1.
+    """
+    model = read_network(path)
+    weights = {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
+    batch, *sides = fed_inputs(model)[0].type.tensor_type.shape.dim
+    batch.dim_value = max(1, batch.dim_value)
+    open_sides = [side for side in sides if side.dim_value < 1]
+    for side, size in zip(reversed(open_sides), reversed(shape), strict=False):
+        side.dim_value = size
+
+    del model.graph.value_info[:]
+    graph = shape_inference.infer_shapes(model, data_prop=True).graph
+    shapes = weights | {
+        value.name: [max(1, side.dim_value) for side in value.type.tensor_type.shape.dim]
+        for value in (*graph.input, *graph.value_info, *graph.output)
+    }
+    products = sum(_multiplications(node, shapes) for node in graph.node) // batch.dim_value
+    # A layer of another kind uses each of its weights once, at least.
+    return 2 * max(products, sum(map(prod, weights.values())))
+
+
+def _check_operators(path: Path, model: ModelProto) -> None:
+    """Raise InputError if the model has a custom or a random operator, or quantises a batch dynamically."""
+    own_functions = {(function.domain, function.name) for function in model.functions}
+    shapes = (each.type.tensor_type.shape for each in fed_inputs(model))
+    takes_one_image = all(shape.dim and shape.dim[0].dim_value == 1 for shape in shapes)
+    for node in _nested_messages(model, NodeProto):
         domain, name = str(node.domain), str(node.op_type)
         known = domain in _STANDARD_DOMAINS or (
             name.startswith(_RUNTIME_OPERATORS)
@@ -94,15 +172,18 @@ def _check_operators(path: Path, model: ModelProto) -> None:
             )
         if name.startswith(_RANDOM_OPERATORS):
             raise InputError(f"{path} draws random numbers ({name}). Export the model in eval mode.")
-        if name.startswith("DynamicQuantize") and not singly:
+        if name.startswith("DynamicQuantize") and not takes_one_image:
             raise InputError(
                 f"{path} is quantised dynamically, so its answer for an image depends on the rest of the "
                 "batch, which voids a certificate. Quantise it statically, or fix its batch size at 1."
             )
 
 
-def _load_external(path: Path, tensor: TensorProto, size: int) -> int:
-    """Read a tensor's values into it, and return the model's `size` with them."""
+def _load_external_tensor(path: Path, tensor: TensorProto, size: int) -> int:
+    """Read a tensor's values from a file beside the model, and return the model's `size` in bytes with them.
+
+    Raise InputError if that file is missing, cut short, a link, or outside the model's folder.
+    """
     location = next((str(entry.value) for entry in tensor.external_data if entry.key == "location"), "")
     try:
         _check_size(path, size + (ExternalDataInfo(tensor).length or 0))
@@ -129,100 +210,26 @@ def _load_external(path: Path, tensor: TensorProto, size: int) -> int:
 
 
 def _check_size(path: Path, size: int) -> None:
-    if size > LARGEST_BYTES:
+    """Raise InputError if a model of `size` bytes exceeds the 2 GB that one ONNX message can hold."""
+    if size > _MAX_BYTES:
         raise InputError(f"{path} holds over 2 GB of weights. Give a torch factory and its weights instead.")
 
 
-def parts_of(message: Message, kind: type[M]) -> Iterator[M]:
-    """Every part of this kind, even in subgraphs, functions, attributes and sparse tensors."""
+def _nested_messages(message: Message, kind: type[_M]) -> Iterator[_M]:
+    """Yield each message of this type in a model, even in subgraphs, functions and sparse tensors."""
     if isinstance(message, kind):
         yield message
     if not isinstance(message, TensorProto):
         for field, value in message.ListFields():
             for part in ([value] if isinstance(value, Message) else value) if field.message_type else ():
-                yield from parts_of(part, kind)
+                yield from _nested_messages(part, kind)
 
 
-# Making a quantised network compute the same on every processor.
-#
-# On x86 without VNNI, ONNX Runtime adds two products of a uint8 activation and an int8 weight in 16 bits,
-# and
-# that sum can saturate. A session option makes it exact, as it is on other processors.
-
-EXACT_SUMS = "session.x64quantprecision"
-SATURATION_NOTE = (
-    "The file's int8 sums can saturate on an x86 processor without VNNI, and the certificate covers exact "
-    f"sums. A server on such a processor must set ONNX Runtime's session option {EXACT_SUMS} to 1. A file "
-    "that is quantised with reduce_range=True needs no option."
-)
-# Two products of 255 and a weight of this size fit in 16 bits.
-_SAFE_WEIGHT = 64
-# The third input of these operators is the activations' zero point.
-_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
-
-
-def may_saturate(model: ModelProto) -> bool:
-    """Whether the model needs `EXACT_SUMS`. The files of `pacsmooth export --int8` do not."""
-    signed = [tensor for tensor in parts_of(model, TensorProto) if tensor.data_type == TensorProto.INT8]
-    if not signed:
-        return False
-    zero_points = {node.input[2] for node in parts_of(model, NodeProto) if node.op_type in _INTEGER_PRODUCTS}
-    if zero_points and zero_points <= {tensor.name for tensor in signed}:
-        return False  # Products of two signed numbers are exact, and have no kernel under the option.
-    weights = [numpy_helper.to_array(tensor) for tensor in signed if len(tensor.dims) > 1]
-    # A graph with no int8 weights, as from quantisation-aware training, quantises float weights as it loads.
-    return not weights or any(abs(weight.astype("int16")).max() > _SAFE_WEIGHT for weight in weights)
-
-
-def with_unshared_int8(model: ModelProto) -> ModelProto:
-    """Return a copy in which no two nodes share an int8 constant, which `EXACT_SUMS` would convert twice."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    constants = {each.name: each for each in model.graph.initializer if each.data_type == TensorProto.INT8}
-    for number, node in enumerate(copy.graph.node):
-        for place, name in enumerate(node.input):
-            if name in constants:
-                own = copy.graph.initializer.add()
-                own.CopyFrom(constants[name])
-                own.name = node.input[place] = f"{name}/{number}/{place}"
-    return copy
-
-
-# Counting the arithmetic of an ONNX file's forward pass, from the shapes in its graph.
-
-# Which of its inputs holds the kernels.
-_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
-_PRODUCTS = ("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
-
-
-def count_file_flops(path: Path, shape: Shape) -> int:
-    """The operations in its convolutions and matrix products, for one image. An unknown size counts as 1."""
-    model = read_onnx(path)
-    if is_wrapped(model):
-        model, _ = unwrap(model, path)
-    weights = {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
-    image = next(each for each in model.graph.input if each.name not in weights)
-    batch, *sides = image.type.tensor_type.shape.dim
-    batch.dim_value = max(1, batch.dim_value)
-    open_sides = [side for side in sides if side.dim_value < 1]
-    for side, size in zip(reversed(open_sides), reversed(shape), strict=False):
-        side.dim_value = size
-
-    del model.graph.value_info[:]
-    graph = shape_inference.infer_shapes(model, data_prop=True).graph
-    shapes = weights | {
-        value.name: [max(1, side.dim_value) for side in value.type.tensor_type.shape.dim]
-        for value in (*graph.input, *graph.value_info, *graph.output)
-    }
-    products = sum(_products(node, shapes) for node in graph.node) // batch.dim_value
-    # A layer of another kind uses each of its weights once, at least.
-    return 2 * max(products, sum(map(prod, weights.values())))
-
-
-def _products(node: NodeProto, shapes: dict[str, list[int]]) -> int:
+def _multiplications(node: NodeProto, shapes: dict[str, list[int]]) -> int:
+    """Return the multiplications in a convolution or a matrix product, or 0 for any other node."""
     outputs = prod(shapes.get(node.output[0], ()))
-    if node.op_type in _CONVOLUTIONS:
-        return outputs * prod(shapes.get(node.input[_CONVOLUTIONS[node.op_type]], [])[1:])
-    if node.op_type in _PRODUCTS:
+    if node.op_type in _KERNEL_INPUTS:
+        return outputs * prod(shapes.get(node.input[_KERNEL_INPUTS[node.op_type]], [])[1:])
+    if node.op_type in _MATRIX_PRODUCTS:
         return outputs * prod(shapes.get(node.input[0], [])[-1:])
     return 0

@@ -1,6 +1,7 @@
 """Quantising an ONNX network to 8 bits, with ranges that are fixed beforehand."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,23 +14,18 @@ from pacsmooth.nets.onnx.voting_graph import NOISY
 from pacsmooth.nets.purity.graph import quietly
 
 
-class _Batches(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, batches: Iterable[np.ndarray]) -> None:
-        self._inputs = ({NOISY: batch} for batch in batches)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._inputs, None)
-
-
 def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelProto:
-    """The ranges are learned from these batches, so they must hold no example that is certified on."""
+    """Return the network statically quantised to 8 bits, with ranges that are calibrated on the batches.
+
+    The batches must hold no example that is certified on.
+    """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch, quietly():
         before, after = Path(scratch, "float32.onnx"), Path(scratch, "int8.onnx")
-        onnx.save(_with_own_constants(network), before)
+        onnx.save(_with_unshared_weights(network), before)
         quantization.quantize_static(
             before,
             after,
-            _Batches(noisy_batches),
+            _CalibrationBatches(noisy_batches),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             # With 7-bit weights no processor's sums saturate, so all compute the same network.
@@ -38,10 +34,23 @@ def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelP
         return onnx.load(after)
 
 
-def _with_own_constants(network: ModelProto) -> ModelProto:
-    """The exporter shares equal weights through Identity nodes. A layer behind one would stay in floats."""
-    copy = ModelProto()
-    copy.CopyFrom(network)
+class _CalibrationBatches(quantization.CalibrationDataReader):  # type: ignore[misc]
+    """The batches of noisy images, in the form in which ONNX Runtime's quantiser reads them."""
+
+    def __init__(self, batches: Iterable[np.ndarray]) -> None:
+        self._inputs = ({NOISY: batch} for batch in batches)
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        """Return the graph's inputs for the next batch, or None after the last."""
+        return next(self._inputs, None)
+
+
+def _with_unshared_weights(network: ModelProto) -> ModelProto:
+    """Return a copy of the network in which each Identity of a constant is a constant of its own.
+
+    The exporter shares equal weights through Identity nodes, and a layer behind one would stay in floats.
+    """
+    copy = deepcopy(network)
     constants = {tensor.name: tensor for tensor in copy.graph.initializer}
     for node in list(copy.graph.node):
         if node.op_type == "Identity" and node.input[0] in constants:

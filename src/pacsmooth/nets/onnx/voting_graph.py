@@ -10,40 +10,48 @@ from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 from pacsmooth.data.dataset import Preprocessing
 from pacsmooth.runtime.errors import InputError
 
-FORMAT, OPSET = 1, 18
-# The network's input and output.
+_FORMAT, OPSET = 1, 18
+# These name the network's input and its output.
 NOISY, LOGITS = "noisy", "logits"
-_OWN, _MARK = "vote/", "pacsmooth_format"
+# The prefix marks the nodes and constants around the network, and the key marks the file's metadata.
+_VOTING_PREFIX, _FORMAT_KEY = "vote/", "pacsmooth_format"
 
 
 @dataclass(frozen=True)
 class Voting:
-    """All that the file holds beside the network."""
+    """How a shipped file votes, and what it takes and answers: all that the file holds beside the network."""
 
     sigma: float
     votes: int
     classes: list[str]
     preprocessing: Preprocessing
 
-    def metadata(self) -> dict[str, str]:
-        values = {_MARK: FORMAT, "sigma": self.sigma, "votes": self.votes, "classes": self.classes}
+    def to_metadata(self) -> dict[str, str]:
+        """Return the ONNX metadata of a shipped file: the format's version and these fields, each as JSON."""
+        values = {_FORMAT_KEY: _FORMAT, "sigma": self.sigma, "votes": self.votes, "classes": self.classes}
         values["preprocessing"] = self.preprocessing.to_json()
         return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
 
     @classmethod
-    def of(cls, model: ModelProto) -> Self:
+    def from_metadata(cls, model: ModelProto) -> Self:
+        """Read the fields from the metadata of a shipped file."""
         values = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
         preprocessing = Preprocessing.from_json(values["preprocessing"])
         return cls(float(values["sigma"]), int(values["votes"]), values["classes"], preprocessing)
 
 
 def is_wrapped(model: ModelProto) -> bool:
-    return any(entry.key == _MARK for entry in model.metadata_props)
+    """Return whether the model's metadata mark it as a file that `pacsmooth export` wrote."""
+    return any(entry.key == _FORMAT_KEY for entry in model.metadata_props)
 
 
 def wrap(network: ModelProto, voting: Voting) -> ModelProto:
+    """Return the model that ships: the network with nodes that add its noise and count its votes.
+
+    The model takes an "image" of bytes and standard normal "noise", and gives the "label" and the "counts".
+    """
     shape, classes, info = voting.preprocessing.shape, len(voting.classes), helper.make_tensor_value_info
-    before, after = _noising(voting), _counting(voting)
+    before, after = _noise_graph(voting), _counting_graph(voting)
     graph = helper.make_graph(
         [*before.node, *network.graph.node, *after.node],
         "smoothed classifier",
@@ -55,21 +63,24 @@ def wrap(network: ModelProto, voting: Voting) -> ModelProto:
         [*before.initializer, *network.graph.initializer, *after.initializer],
     )
     model = _model_like(network, graph)
-    helper.set_model_props(model, voting.metadata())
+    helper.set_model_props(model, voting.to_metadata())
     return model
 
 
 def unwrap(model: ModelProto, name: object) -> tuple[ModelProto, Voting]:
-    """The network in a shipped file, once all around it is known to be just what `wrap` puts there."""
+    """Return (the network inside a shipped model, how the model votes).
+
+    Raise InputError about the file `name` unless all around the network is just what `wrap` puts there.
+    """
     info = helper.make_tensor_value_info
     try:
-        voting = Voting.of(model)
+        voting = Voting.from_metadata(model)
         graph = helper.make_graph(
-            [node for node in model.graph.node if not node.name.startswith(_OWN)],
+            [node for node in model.graph.node if not node.name.startswith(_VOTING_PREFIX)],
             "network",
             [info(NOISY, TensorProto.FLOAT, ["batch", *voting.preprocessing.shape])],
             [info(LOGITS, TensorProto.FLOAT, ["batch", None])],
-            [tensor for tensor in model.graph.initializer if not tensor.name.startswith(_OWN)],
+            [tensor for tensor in model.graph.initializer if not tensor.name.startswith(_VOTING_PREFIX)],
         )
         network = _model_like(model, graph)
         if wrap(network, voting) == model:
@@ -82,33 +93,40 @@ def unwrap(model: ModelProto, name: object) -> tuple[ModelProto, Voting]:
     )
 
 
-def _model_like(other: ModelProto, graph: GraphProto) -> ModelProto:
+def _model_like(template: ModelProto, graph: GraphProto) -> ModelProto:
+    """Return a model of this graph, with the template's IR version, operator sets and functions."""
     return helper.make_model(
         graph,
-        ir_version=other.ir_version,
-        opset_imports=other.opset_import,
-        functions=other.functions,
+        ir_version=template.ir_version,
+        opset_imports=template.opset_import,
+        functions=template.functions,
         producer_name="pacsmooth",
     )
 
 
-class _Nodes:
+class _GraphBuilder:
+    """A builder of a graph, which numbers its nodes and constants under the prefix `vote/<part>/`."""
+
     def __init__(self, part: str) -> None:
-        self.prefix, self.graph = f"{_OWN}{part}/", GraphProto()
+        """Start an empty graph for this part of the voting."""
+        self.prefix, self.graph = f"{_VOTING_PREFIX}{part}/", GraphProto()
 
     def constant(self, value: object, dtype: type[np.generic] = np.int64) -> str:
+        """Add a constant to the graph, and return its name."""
         name = f"{self.prefix}constant{len(self.graph.initializer)}"
         self.graph.initializer.append(numpy_helper.from_array(np.array(value, dtype), name))
         return name
 
     def __call__(self, operator: str, *inputs: str, output: str = "", **attributes: int) -> str:
+        """Add a node to the graph, and return the name of its output: `output`, or else the node's own."""
         name = f"{self.prefix}{operator}{len(self.graph.node)}"
         self.graph.node.append(helper.make_node(operator, inputs, [output or name], name, **attributes))  # type: ignore[arg-type]
         return output or name
 
 
-def _noising(voting: Voting) -> GraphProto:
-    node = _Nodes("noise")
+def _noise_graph(voting: Voting) -> GraphProto:
+    """Return the nodes that make the network's input: image / 255 + σ · noise, with a row for each vote."""
+    node = _GraphBuilder("noise")
     clean = node("Div", node("Cast", "image", to=TensorProto.FLOAT), node.constant(255, np.float32))
     noise = node("Mul", "noise", node.constant(voting.sigma, np.float32))
     noisy = node("Add", noise, node("Unsqueeze", clean, node.constant([1])))
@@ -116,9 +134,12 @@ def _noising(voting: Voting) -> GraphProto:
     return node.graph
 
 
-def _counting(voting: Voting) -> GraphProto:
-    """A vote with a NaN among its logits goes to no class, as in the trials."""
-    node, classes = _Nodes("count"), len(voting.classes)
+def _counting_graph(voting: Voting) -> GraphProto:
+    """Return the nodes that turn logits into each image's "counts" of votes and its winning "label".
+
+    A vote with a NaN among its logits goes to no class, as in the trials.
+    """
+    node, classes = _GraphBuilder("count"), len(voting.classes)
     second_axis = node.constant([1])
     nans = node("ReduceSum", node("Cast", node("IsNaN", LOGITS), to=TensorProto.INT64), second_axis)
     chosen = node("Equal", node("ArgMax", LOGITS, axis=1), node.constant(range(classes)))
