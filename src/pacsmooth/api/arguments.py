@@ -21,6 +21,8 @@ from pacsmooth.settings.validation import validate
 
 
 class Arguments(Budget, Radii):
+    """The validated options of `pacsmooth.certify`, whose docstring says what each means."""
+
     sigma: Positive
     radii: tuple[Radius, ...] = Field(min_length=1)
     trials: Count | None = None
@@ -39,6 +41,7 @@ class Arguments(Budget, Radii):
 
 
 def checked_arguments(given: Json) -> Arguments:
+    """Return the given options validated, or raise InputError if one is invalid or two conflict."""
     arguments = validate(Arguments, given)
     if sum(each is not None for each in (arguments.trials, arguments.minutes, arguments.passes)) > 1:
         raise InputError("Give only one of trials, minutes and passes.")

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from pacsmooth.api.arguments import Arguments, checked_arguments
-from pacsmooth.api.examples import as_examples, on_host
+from pacsmooth.api.examples import on_host, read_examples
 from pacsmooth.certifying.budget import fit_trials_to_budget
 from pacsmooth.certifying.certificate import Certificate, with_notes
 from pacsmooth.certifying.core import Evidence, Subject, certificate_of, inequality_named
@@ -96,7 +96,7 @@ def certify(
       so do copies, and runs of similar images in a row. "none" says that only copies are related.
     - `radii`, `norm`: radii in "l2" or "linf". A fraction such as "8/255" needs `norm`.
     - `trials`: more give a tighter bound. The default is 1,000, or every example of a smaller hold-out set.
-    - `minutes`, `passes`: a budget in place of `trials`. Its pilot spares up to 100 hold-out examples.
+    - `minutes`, `passes`: a budget in place of `trials`. Its pilot reserves up to 100 hold-out examples.
     - `seed`: seeds the noise, and a posterior's weights and examples. Hold-out examples stay the same.
     - `confidence`, `simultaneous`: the chance that all the bounds are true, or else each one alone.
     - `alpha`, `max_votes`: a trial's chance of a false pass, and its most votes. Unset: chosen by radius.
@@ -113,93 +113,74 @@ def certify(
     given: Json = {"sigma": sigma, "radii": radii, "trials": trials, "seed": seed, "confidence": confidence}
     given |= {"simultaneous": simultaneous, "alpha": alpha, "max_votes": max_votes, "precision": precision}
     given |= {"votes": votes, "minutes": minutes, "passes": passes, "mean": mean, "std": std}
-    given |= {"per_class": per_class, "attempts": attempts, "catoni_c": catoni_c} | (
-        {"norm": norm} if norm else {}
-    )
-    arguments = checked_arguments({key: _plain(value) for key, value in given.items()})
-    pixels, grouping = as_examples(images, labels, groups)
-    truth, copies = grouping.labels, find_copies(pixels)
-    is_holdout = not isinstance(model, Posterior)
-    claim = _claim(arguments, is_holdout, inequality)
+    given |= {"per_class": per_class, "attempts": attempts, "catoni_c": catoni_c}
+    given |= {"norm": norm} if norm else {}
+
+    # 1. Read the input, and fix the claim: its confidence, and for a posterior its PAC-Bayes inequality.
+    arguments = checked_arguments({key: _as_list_if_array(value) for key, value in given.items()})
+    pixels, grouping = read_examples(images, labels, groups)
+    examples, is_holdout = Examples(pixels, grouping.labels), not isinstance(model, Posterior)
+    claim = _make_claim(arguments, is_holdout, inequality)
+
+    # 2. Find copies and related images, and sample one image of each group, since a bound needs independence.
+    copies = find_copies(pixels)
     related = grouping.with_evidence(pixels, copies).groups(pixels, copies)
-    sample, reserved = _sample(related, truth, arguments, is_holdout)
+    sample, reserved = _sample_and_reserved(related, examples.labels, arguments, is_holdout)
+
+    # 3. Design the trials. The certifier says how many votes each takes, and when it passes a radius.
     count = number_of_trials(arguments.trials, len(sample.examples), is_holdout)
-    settings, shape = _trial_settings(arguments, is_holdout, count), pixels.shape[1:]
+    settings = _trial_settings(arguments, is_holdout, count)
+    make_certifier = partial(_make_certifier, examples, sample, arguments.seed)
+    certifier = make_certifier(settings)
 
-    def certifier_for(settings: TrialSettings, readings: Readings) -> ScheduledCertifier[Any]:
-        stream, labels = trial_stream(arguments.seed, settings.by_class), truth[readings.by_group]
-        return cast(
-            ScheduledCertifier[Any],
-            planned_certifier(settings, stream, len(labels), shape, labels, shuffled=True),
-        )
-
-    certifier, device = certifier_for(settings, sample.overall), device_for(model)
-    model, kl, caveats = _checked_copy(model, pixels, truth, arguments, device)
+    # 4. Check a copy of the model, and make the voter, which runs that copy on noisy images.
+    device = device_for(model)
+    model, kl, notes = _checked_copy(model, examples, arguments, device)
     voter = fastest_voter(model, pixels, device, arguments.precision, certifier)
-    caveats.append(voter.engine.note)
-    for caveat in filter(None, (*caveats, unreachable_note(certifier))):
-        warnings.warn(caveat if isinstance(caveat, str) else caveat.text(), stacklevel=2)
+    notes.append(voter.engine.note)
+    for note in filter(None, (*notes, unreachable_note(certifier))):
+        warnings.warn(note if isinstance(note, str) else note.text(), stacklevel=2)
+
+    # 5. Under a budget, a pilot chooses the number of trials. Its votes enter no bound.
     if arguments.minutes or arguments.passes:
         pilot = reserved if is_holdout else sample.examples
-        planned = certifier_for(settings.model_copy(update={"trials": 1}), sample.overall)
-        chosen = fit_trials_to_budget(arguments, planned, voter.on(pilot), truth[pilot])
-        certifier = certifier_for(settings.model_copy(update=chosen), sample.overall)
+        planned = make_certifier(settings.model_copy(update={"trials": 1}))
+        chosen = fit_trials_to_budget(arguments, planned, voter.on(pilot), examples.labels[pilot])
+        certifier = make_certifier(settings.model_copy(update=chosen))
 
-    main, by_class = _run_all_trials(certifier, voter, sample.overall, truth), None
+    # 6. Run the trials, and count their votes.
+    main, by_class = _run_all_trials(certifier, voter, sample.overall, examples.labels), None
     if arguments.per_class:
-        dealt = _trial_settings(arguments, is_holdout, certifier.total, by_class=True)
-        by_class = _run_all_trials(certifier_for(dealt, sample.by_class), voter, sample.by_class, truth)
-    subject = Subject(
-        origin="outside",
-        classes=list(map(str, range(truth.max() + 1))),
-        pixels=PixelSpace(shape=list(pixels.shape[1:]), changed=None),
-        counting=Counting(
-            images=len(sample.members),
-            related_by=related.title,
-            is_tested=related.is_tested,
-            left_out=sample.left_out_counts,
-        ),
-        precision=voter.precision,
-        norm=arguments.norm,
-    )
+        for_classes = make_certifier(_trial_settings(arguments, is_holdout, certifier.total, by_class=True))
+        by_class = _run_all_trials(for_classes, voter, sample.by_class, examples.labels)
+
+    # 7. Turn the counts, and a posterior's KL, into a bound for each radius.
+    subject = _describe_subject(examples, related, sample, voter.precision, arguments.norm)
     certificate = certificate_of(Evidence(main, kl, by_class), claim, subject)
 
-    hashes = {"weights": hash_state(model), "images": _hash_array(pixels), "labels": _hash_array(truth)}
-    provenance = {"hashes": hashes, "devices": [device_name(device)], "versions": versions()}
-    provenance |= {"engines": [voter.engine.name], "code": _fingerprint(), "commits": commits()}
-    caveats.append(left_out_note(sample.left_out_counts, "`left_out`"))
-    if related.is_tested:
-        caveats.append(
-            related.summary.partition(" If they")[0] + ' If they are not related, pass groups="none".'
-        )
-    unseen = Note.of("unseen_by.model" if is_holdout else "unseen_by.prior")
-    return with_notes(certificate, [*caveats, *certificate.note_codes, unseen]).but(
+    # 8. Add what the certificate's reader must know: the caveats, the settings and the provenance.
+    notes += [left_out_note(sample.left_out_counts, "`left_out`"), _found_groups_note(related)]
+    notes += [*certificate.note_codes, Note.of("unseen_by.model" if is_holdout else "unseen_by.prior")]
+    return with_notes(certificate, notes).but(
         left_out=[
             LeftOutImage(image=each.example, reason=each.reason, because_of=each.because_of)
             for each in sample.left_out
         ],
         settings=arguments.model_dump(mode="json") | certifier.settings.model_dump(mode="json"),
-        provenance=provenance,
+        provenance=_provenance(model, examples, device, voter.engine.name),
     )
 
 
-def _sample(
-    groups: Groups, labels: np.ndarray, arguments: Arguments, is_holdout: bool
-) -> tuple[Sample, np.ndarray]:
-    """The sample that the command would take of these images, and those that it spares for a pilot."""
-    spared = 0
-    if is_holdout and (arguments.minutes or arguments.passes):
-        spared = pilot_group_count(len(np.unique(groups.ids)))
-        if not spared:
-            raise InputError("A budget needs ten examples or more, since its pilot takes some. Give trials.")
-    settings = Split(seed=0, share=0, tuning_examples=0, unseen="all", spared=spared)
-    split = split_for_both_readings(len(labels), 0, settings, groups, {})
-    return select_sample(groups, labels, len(labels), settings, split), first_of_each_group(
-        groups.ids, split["spared"]
-    )
+def _as_list_if_array(value: Any) -> Any:
+    """Return a tensor, an array or a range as Python lists and numbers, and any other value as it is."""
+    return np.asarray(on_host(value)).tolist() if isinstance(value, Tensor | np.ndarray | range) else value
 
 
-def _claim(arguments: Arguments, is_holdout: bool, given: str | Formula) -> Claim:
+def _make_claim(arguments: Arguments, is_holdout: bool, given: str | Formula) -> Claim:
+    """Return what the certificate will claim: its deltas, whether its bounds hold jointly, its inequality.
+
+    `given` is the caller's `inequality`. Raise InputError if that does not go with the model or `catoni_c`.
+    """
     if is_holdout and given != "kl":
         raise InputError("`inequality` needs a Posterior: a hold-out certificate has no PAC-Bayes step.")
     if arguments.catoni_c and given != "catoni":
@@ -213,29 +194,22 @@ def _claim(arguments: Arguments, is_holdout: bool, given: str | Formula) -> Clai
     return Claim(deltas, "all" if arguments.simultaneous else "each", inequality=inequality)
 
 
-def _plain(value: Any) -> Any:
-    return np.asarray(on_host(value)).tolist() if isinstance(value, Tensor | np.ndarray | range) else value
+def _sample_and_reserved(
+    groups: Groups, labels: np.ndarray, arguments: Arguments, is_holdout: bool
+) -> tuple[Sample, np.ndarray]:
+    """Return (the sample to certify, the indices of the images that are reserved for a budget's pilot).
 
-
-def _checked_copy(
-    model: nn.Module, pixels: np.ndarray, labels: np.ndarray, arguments: Arguments, device: torch.device
-) -> tuple[nn.Module, float | None, list[Note | str | None]]:
-    """Return a checked copy of the model, ready to vote, with its KL if it is a posterior, and any notes."""
-    shape, classes = pixels.shape[1:], int(labels.max()) + 1
-    advice = "number the labels as the model does"
-    spec = DataSpec(shape, shape, classes, arguments.mean, arguments.std, advice)
-    if isinstance(model, Posterior):
-        posterior = copy.deepcopy(model).to(device)
-        posterior.network.eval()
-        if steps := steps_before_network(spec):
-            posterior._prepend_steps(steps)
-        kl, unread = posterior.exact_kl(), unread_note(check_posterior(posterior, pixels, classes, device))
-        return posterior, kl, [unread]
-    network, notes = prepare_network(
-        _private_copy(model), spec, is_fixed=True, check_on=Examples(pixels, labels), device=device
-    )
-    collapse = collapse_warning(network, pixels, labels, arguments.sigma, device)
-    return network, None, [*notes, collapse]
+    The command would take the same sample. Only a hold-out certificate under a budget reserves any images.
+    """
+    reserved_count = 0
+    if is_holdout and (arguments.minutes or arguments.passes):
+        reserved_count = pilot_group_count(len(np.unique(groups.ids)))
+        if not reserved_count:
+            raise InputError("A budget needs ten examples or more, since its pilot takes some. Give trials.")
+    settings = Split(seed=0, share=0, tuning_examples=0, unseen="all", spared=reserved_count)
+    split = split_for_both_readings(len(labels), 0, settings, groups, {})
+    sample = select_sample(groups, labels, len(labels), settings, split)
+    return sample, first_of_each_group(groups.ids, split["spared"])
 
 
 def _trial_settings(
@@ -257,12 +231,50 @@ def _trial_settings(
     )
 
 
+def _make_certifier(
+    examples: Examples, sample: Sample, seed: int, settings: TrialSettings
+) -> ScheduledCertifier[Any]:
+    """Return the certifier of these trials on the sample, or on its sample by class if they go by class."""
+    labels = examples.labels[(sample.by_class if settings.by_class else sample.overall).by_group]
+    stream, shape = trial_stream(seed, settings.by_class), examples.images.shape[1:]
+    certifier = planned_certifier(settings, stream, len(labels), shape, labels, shuffled=True)
+    return cast(ScheduledCertifier[Any], certifier)
+
+
+def _checked_copy(
+    model: nn.Module, examples: Examples, arguments: Arguments, device: torch.device
+) -> tuple[nn.Module, float | None, list[Note | str | None]]:
+    """Return (a checked copy of the model that is ready to vote, a posterior's KL or else None, notes)."""
+    pixels, labels = examples.images, examples.labels
+    shape, classes = pixels.shape[1:], int(labels.max()) + 1
+    advice = "number the labels as the model does"
+    spec = DataSpec(shape, shape, classes, arguments.mean, arguments.std, advice)
+    if isinstance(model, Posterior):
+        posterior = copy.deepcopy(model).to(device)
+        posterior.network.eval()
+        if steps := steps_before_network(spec):
+            posterior._prepend_steps(steps)
+        kl, unread = posterior.exact_kl(), unread_note(check_posterior(posterior, pixels, classes, device))
+        return posterior, kl, [unread]
+    if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
+        raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
+    network, notes = prepare_network(
+        frozen_copy(model), spec, is_fixed=True, check_on=examples, device=device
+    )
+    collapse = collapse_warning(network, pixels, labels, arguments.sigma, device)
+    return network, None, [*notes, collapse]
+
+
 def _run_all_trials(
     certifier: ScheduledCertifier[Any], voter: Voter, readings: Readings, labels: np.ndarray
 ) -> TrialCounts:
-    """Run every trial of a certifier, by group and by image. `labels` are those of all the images."""
+    """Run every trial of a certifier, by group and by image, and return the counts.
+
+    `labels` are those of all the images.
+    """
 
     def cast_votes(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
+        """Run the trials on these indices into both samples, and return a row of counts for each trial."""
         both, stream = readings.concatenated, certifier.task.stream
         return run_trials(
             certifier, trials, voter.on(both), labels[both], stream, Checkpoint(), examples=images
@@ -274,18 +286,54 @@ def _run_all_trials(
     return counts.with_reading_by_image(readings, own_rows, labels)
 
 
+def _describe_subject(
+    examples: Examples, groups: Groups, sample: Sample, precision: str, norm: str
+) -> Subject:
+    """Return what the certificate is about: a caller's model, these images, and how they were counted."""
+    return Subject(
+        origin="outside",
+        classes=list(map(str, range(examples.labels.max() + 1))),
+        pixels=PixelSpace(shape=list(examples.images.shape[1:]), changed=None),
+        counting=Counting(
+            images=len(sample.members),
+            related_by=groups.title,
+            is_tested=groups.is_tested,
+            left_out=sample.left_out_counts,
+        ),
+        precision=precision,
+        norm=norm,
+    )
+
+
+def _found_groups_note(groups: Groups) -> str | None:
+    """Return the note on related images that a statistical test found, or None if the tests found none."""
+    if not groups.is_tested:
+        return None
+    # The summary ends in a cure that names a command's flag, where a caller needs an argument of `certify`.
+    return groups.summary.partition(" If they")[0] + ' If they are not related, pass groups="none".'
+
+
+def _provenance(model: nn.Module, examples: Examples, device: torch.device, engine: str) -> Json:
+    """Return the certificate's record of what ran: hashes of the input, device, versions, engine and code."""
+    images, labels = _hash_array(examples.images), _hash_array(examples.labels)
+    return {
+        "hashes": {"weights": hash_state(model), "images": images, "labels": labels},
+        "devices": [device_name(device)],
+        "versions": versions(),
+        "engines": [engine],
+        "code": _code_fingerprint(),
+        "commits": commits(),
+    }
+
+
 @cache
-def _fingerprint() -> dict[str, str]:
+def _code_fingerprint() -> dict[str, str]:
+    """Return {"certify": the hash of all the library's code that `certify` can reach}."""
     return {"certify": fingerprint([(__name__, "certify")], library_file)}
 
 
-def _private_copy(model: nn.Module) -> nn.Module:
-    if isinstance(model, nn.Module) and any(isinstance(part, Posterior) for part in model.modules()):
-        raise InputError("The model wraps a Posterior. Pass the Posterior itself, built over all layers.")
-    return frozen_copy(model)
-
-
 def _hash_array(array: np.ndarray) -> str:
+    """Return the SHA-256 of the array's values in hex, copying only about 16 MB at a time."""
     digest = hashlib.sha256()
     for part in np.array_split(array, 1 + array.nbytes // 2**24):
         digest.update(part.tobytes())

@@ -1,4 +1,4 @@
-"""The images and labels that a caller gives: arrays, tensors, a Dataset or a DataLoader."""
+"""Reading the images and labels that a caller gives: arrays, tensors, a Dataset or a DataLoader."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -18,53 +18,61 @@ from pacsmooth.nets.devices import global_randomness
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 
-IMAGE_KEYS, LABEL_KEYS = ("pixel_values", "image", "images", "img"), ("label", "labels", "target")
+_IMAGE_KEYS, _LABEL_KEYS = ("pixel_values", "image", "images", "img"), ("label", "labels", "target")
 
 
-def as_examples(images: Any, labels: Any, groups: Any = None) -> tuple[np.ndarray, Grouping]:
-    """The pixels, and the labels with what relates the images: `groups`, or a key of the items."""
-    title, roles = (
-        "entry of `groups`",
-        ColumnRoles(group=GROUP_NONE if isinstance(groups, str) and groups == GROUP_NONE else None),
-    )
-    groups = None if roles.group else groups
+def read_examples(images: Any, labels: Any, groups: Any) -> tuple[np.ndarray, Grouping]:
+    """Return (the pixels, a `Grouping` with the labels and the declared relations) for `certify`'s input.
+
+    The relations come from `groups`, or else from the keys of a Dataset's items that name a group.
+    """
+    are_unrelated = isinstance(groups, str) and groups == GROUP_NONE
+    title, groups = "entry of `groups`", None if are_unrelated else groups
     if isinstance(images, Dataset | DataLoader):
-        name, given = type(images).__name__, labels
-        if (
-            groups is not None
-            and isinstance(images, DataLoader)
-            and not isinstance(_sampler_of(images), SequentialSampler)
-        ):
+        name, given_labels = type(images).__name__, labels
+        shuffles = isinstance(images, DataLoader) and not isinstance(_sampler_of(images), SequentialSampler)
+        if groups is not None and shuffles:
             raise InputError(
                 "`groups` cannot follow a DataLoader that shuffles or samples. Pass its Dataset."
             )
-        images, labels, named = _read_all(images)
-        if groups is None and named and not roles.group:
-            title, groups = " or ".join(map(repr, named)), np.array(list(named.values()), object).T
-        if given is not None and not np.array_equal(
-            _as_labels(given, len(images)), _as_labels(labels, len(images))
+        images, labels, group_columns = _read_items(images)
+        if groups is None and group_columns and not are_unrelated:
+            title = " or ".join(map(repr, group_columns))
+            groups = np.array(list(group_columns.values()), object).T
+        if given_labels is not None and not np.array_equal(
+            _as_labels(given_labels, len(images)), _as_labels(labels, len(images))
         ):
             raise InputError(f"`labels` differ from those in the {name}. Leave them out.")
     elif labels is None:
         raise InputError("`labels` are missing. Give them, or give a Dataset or a DataLoader as the images.")
     pixels = as_images(on_host(images))
     relations = [] if groups is None else _as_relations(title, groups, len(pixels))
+    roles = ColumnRoles(group=GROUP_NONE if are_unrelated else None)
     return pixels, Grouping(_as_labels(labels, len(pixels)), roles, relations)
 
 
 def on_host(values: Any) -> Any:
+    """Return a tensor as a NumPy array, with bfloat16 as float32. Any other value is returned as it is."""
     if not isinstance(values, Tensor):
         return values
     return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
 
 
 def _sampler_of(source: Dataset[Any] | DataLoader[Any]) -> Any:
+    """Return the sampler that picks a DataLoader's examples, or None if the source has none."""
     batches = getattr(source, "batch_sampler", None)
     return getattr(source if batches is None else batches, "sampler", None)
 
 
-def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.ndarray, dict[str, list[Any]]]:
-    """A loader is read through its sampler, since that may be what keeps the training examples out."""
+def _read_items(
+    source: Dataset[Any] | DataLoader[Any],
+) -> tuple[np.ndarray, np.ndarray, dict[str, list[Any]]]:
+    """Read a whole Dataset or DataLoader, and return (images, labels, the values of each group key).
+
+    A group key is a key of the items that names a group, such as "patient". A loader is read through its
+    sampler, since that may be what keeps the training examples out. Raise InputError if the source repeats,
+    weights or randomly augments its examples.
+    """
     name, dataset = type(source).__name__, source.dataset if isinstance(source, DataLoader) else source
     batches, sampler = getattr(source, "batch_sampler", None), _sampler_of(source)
     if isinstance(sampler, WeightedRandomSampler) or getattr(sampler, "replacement", False):
@@ -73,7 +81,7 @@ def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.nd
         )
     with global_randomness(Stream(("examples",))):
         if not isinstance(dataset, IterableDataset):
-            first, *again = (_pair(dataset[0], name)[0] for _ in range(12))
+            first, *again = (_image_and_label(dataset[0], name)[0] for _ in range(12))
             if not all(np.array_equal(first, each) for each in again):
                 raise InputError(f"The {name} augments its images at random. Give it the plain transform.")
         items: Iterable[Any] = (
@@ -81,37 +89,39 @@ def _read_all(source: Dataset[Any] | DataLoader[Any]) -> tuple[np.ndarray, np.nd
             if isinstance(source, DataLoader | IterableDataset)
             else map(source.__getitem__, range(len(source)))  # type: ignore[arg-type]
         )
-        pairs, named = [], dict[str, list[Any]]()
+        pairs, group_columns = [], dict[str, list[Any]]()
         for item in items:
-            pairs.append(_pair(item, name))
+            pairs.append(_image_and_label(item, name))
             for key in filter(group_noun, map(str, item)) if isinstance(item, Mapping) else ():
-                named.setdefault(key, []).extend(np.ravel(on_host(item[key])).tolist())
+                group_columns.setdefault(key, []).extend(np.ravel(on_host(item[key])).tolist())
     join = np.concatenate if batches is not None else np.stack
     try:
-        return join([image for image, _ in pairs]), join([label for _, label in pairs]), named
+        return join([image for image, _ in pairs]), join([label for _, label in pairs]), group_columns
     except ValueError:
         raise InputError(f"The {name} is empty, or its images differ in size. Resize them to one.") from None
 
 
-def _pair(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _image_and_label(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Return (image, label) as arrays, from an item or a batch that is a tuple, a list or a mapping.
+
+    A PIL image gets its channels first. `name` is what an error calls the item's source.
+    """
     if isinstance(item, Mapping):
-        item = [next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, LABEL_KEYS)]
+        item = [next((item[key] for key in keys if key in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)]
     if not isinstance(item, tuple | list) or len(item) < 2 or item[0] is None or item[1] is None:
         raise InputError(f"The {name} must give pairs of an image and its label.")
-    image = (
-        np.moveaxis(np.atleast_3d(np.asarray(_unpacked(item[0]))), 2, 0)
-        if isinstance(item[0], Image.Image)
-        else item[0]
-    )
-    return np.asarray(on_host(image)), np.asarray(on_host(item[1]))
-
-
-def _unpacked(image: Image.Image) -> Image.Image:
-    return image.convert({"P": "RGB", "1": "L"}.get(image.mode, image.mode))
+    image, label = item[:2]
+    if isinstance(image, Image.Image):  # A palette and single bits are no pixel values yet.
+        image = image.convert({"P": "RGB", "1": "L"}.get(image.mode, image.mode))
+        image = np.moveaxis(np.atleast_3d(np.asarray(image)), 2, 0)
+    return np.asarray(on_host(image)), np.asarray(on_host(label))
 
 
 def _as_relations(title: str, values: Any, count: int) -> list[Relation]:
-    """With several columns, a shared value in any of them relates two images."""
+    """Return a declared relation for each column of `values`, which has a row for each of `count` images.
+
+    With several columns, a shared value in any of them relates two images.
+    """
     table = np.asarray(on_host(values), object)
     if table.ndim not in (1, 2) or len(table) != count:
         raise InputError(f"There are {count} images, so `groups` must have one value for each.")
@@ -120,6 +130,7 @@ def _as_relations(title: str, values: Any, count: int) -> list[Relation]:
 
 
 def _as_labels(values: Any, count: int) -> np.ndarray:
+    """Return `count` class indices, given as whole numbers or one-hot rows, or raise InputError."""
     labels = np.asarray(on_host(values))
     if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
         if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
