@@ -13,6 +13,7 @@ from pacsmooth.runtime.errors import InputError, MissingFile, Stopped, retry_may
 
 # No such card exists, so torch cannot use it.
 PRETEND_GPU = {"CUDA_VISIBLE_DEVICES": "99", "PACSMOOTH_DEVICE": "auto"}
+# This model fails once, in the first job that trains a prior.
 FLAKY = """
 import pathlib, sys
 from torch import nn
@@ -23,7 +24,7 @@ def build(num_classes):
         raise RuntimeError("CUDA error: unspecified launch failure")
     return nn.Sequential(nn.Flatten(), nn.Linear(144, num_classes))
 """
-# Python runs it as each job starts.
+# Python runs this hook as each job starts. It makes the GPU fail in the first job that trains a prior.
 BAD_AT_FIRST = """
 import pathlib, sys
 
@@ -70,7 +71,7 @@ def test_a_job_on_a_bad_card_reports_it_and_is_retried(tmp_path, when):
 
 
 @pytest.mark.parametrize(
-    ("error", "is_the_card"),
+    ("error", "is_fault"),
     [
         (RuntimeError("CUDA error: uncorrectable ECC error encountered"), True),
         (RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"), True),
@@ -80,10 +81,10 @@ def test_a_job_on_a_bad_card_reports_it_and_is_retried(tmp_path, when):
         (torch.OutOfMemoryError("CUDA out of memory"), False),
     ],
 )
-def test_which_errors_are_the_cards_even_behind_another(error, is_the_card):
+def test_a_gpu_fault_is_recognised_even_behind_another_error(error, is_fault):
     wrapper = InputError("The model fails on its images.")
     wrapper.__context__ = error
-    assert is_gpu_fault(error) == is_gpu_fault(wrapper) == is_the_card
+    assert is_gpu_fault(error) == is_gpu_fault(wrapper) == is_fault
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ CERTIFY = "certify --model net:build --weights weights.pt --data bars.npz --sigm
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch, reader):
-    """The temporary folder of a command that runs in a folder with all that `CERTIFY` needs."""
+    """Enter a folder with all that `CERTIFY` needs, and return the folder for its temporary files."""
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(
         "from torch import nn\ndef build():\n    return nn.Sequential(nn.Flatten(), nn.Linear(144, 3))\n"
@@ -47,7 +47,8 @@ def scratch(tmp_path, monkeypatch, reader):
 
 
 @contextmanager
-def handled_as(number, handler):
+def signal_handler(number, handler):
+    """Install `handler` for the signal within the block."""
     previous = signal.signal(number, handler)
     try:
         yield
@@ -62,7 +63,7 @@ def test_sigterm_removes_the_copy_of_the_images(command, scratch, monkeypatch):
         signal.raise_signal(signal.SIGTERM)
 
     monkeypatch.setattr(standalone, "state_cost", terminate)
-    with handled_as(signal.SIGTERM, signal.SIG_DFL):
+    with signal_handler(signal.SIGTERM, signal.SIG_DFL):
         assert "Stopped." in command(*CERTIFY.split(), fails=True)
         assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     assert (list(scratch.glob("pacsmooth-*")), Path("out").exists()) == ([], False)
@@ -86,14 +87,14 @@ def test_a_second_signal_does_not_cut_the_cleaning_up_short(number, saves, statu
             signal.raise_signal(number)
             cleaned.append(True)
 
-    with handled_as(number, signal.SIG_DFL), pytest.raises(SystemExit) as end, exiting_on_errors():
+    with signal_handler(number, signal.SIG_DFL), pytest.raises(SystemExit) as end, exiting_on_errors():
         work()
     assert (end.value.code, cleaned, checkpoint.path.exists()) == (status, [True], saves)
     assert isinstance(end.value.__context__, Stopped) == saves
 
 
 def test_a_command_under_nohup_outlives_its_terminal():
-    with handled_as(signal.SIGHUP, signal.SIG_IGN), exiting_on_errors():
+    with signal_handler(signal.SIGHUP, signal.SIG_IGN), exiting_on_errors():
         assert signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 
 
@@ -128,7 +129,10 @@ def little_memory():
         resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
-def stored_data(_):
+# Each of the next four functions runs out of memory while it reads a sound file.
+
+
+def read_stored_data(_):
     images, labels = np.zeros((64, 1, 1024, 1024), np.uint8), np.zeros(64)
     write_dataset(
         Path("data"), (images, labels), ([], labels[:0]), ("a",), Preprocessing(1, 1024, 1024, False)
@@ -137,26 +141,26 @@ def stored_data(_):
         Dataset.open(Path("data"))
 
 
-def image_file(monkeypatch):
+def read_image_file(monkeypatch):
     Image.new("L", (4, 4)).save("image.png")
     monkeypatch.setattr(Image.core, "new", lambda *_: bytearray(2**60))
     decode_image("image.png", Path("image.png").read_bytes())
 
 
-def weights_file(monkeypatch):
+def read_weights_file(monkeypatch):
     monkeypatch.setattr(torch, "load", lambda *_, **__: torch.empty(2**58))
     read_tensors(Path("weights.pt"))
 
 
-def saved_work(_):
+def read_checkpoint(_):
     Checkpoint(Path("checkpoint")).save({"counts": np.zeros(2**26, np.uint8)})
     with little_memory():
         Checkpoint(Path("checkpoint")).load()
 
 
-@pytest.mark.parametrize("read", [stored_data, image_file, weights_file, saved_work])
+@pytest.mark.parametrize("read", [read_stored_data, read_image_file, read_weights_file, read_checkpoint])
 def test_a_lack_of_memory_is_not_taken_for_damage_and_is_retried(read, monkeypatch, caplog, needs):
-    needs(ON_LINUX or read not in (stored_data, saved_work), "needs Linux")
+    needs(ON_LINUX or read not in (read_stored_data, read_checkpoint), "needs Linux")
     with pytest.raises(SystemExit) as end, exiting_on_errors():
         read(monkeypatch)
     assert caplog.messages[-1].startswith("Error: out of memory.")

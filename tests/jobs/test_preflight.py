@@ -1,4 +1,4 @@
-"""The preflight, as far as it can be tested without a GPU or a cluster, and on a GPU where there is one."""
+"""Test the preflight as far as that needs no cluster, and on a GPU where there is one."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from studies import first_of, lean_study, plan_of, snakemake
 
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.cli import main
-from pacsmooth.jobs.job import _step, build_stages
+from pacsmooth.jobs.job import _script_function, build_stages
 from pacsmooth.jobs.preflight import checks, rehearsal, request
 from pacsmooth.nets import cuda
 from pacsmooth.nets.architectures import architecture
@@ -31,13 +31,13 @@ IMAGE = np.random.default_rng(0).integers(256, size=SHAPE, dtype=np.uint8)
 
 
 @pytest.fixture
-def trial():
+def agreement():
     torch.manual_seed(0)
     network = ConvNet(architecture("mnist_small", SHAPE), SHAPE, 3)
     return checks.Agreement(network, IMAGE)
 
 
-def test_it_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypatch, capsys):
+def test_the_preflight_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(folder := lean_study(tmp_path, prior={"epochs": 1000}))
     output = snakemake(folder, "-c1", "preflight").stdout
     assert re.findall(r"^localrule (\w+):", output, re.M) == ["download", "preflight"]
@@ -57,32 +57,32 @@ def test_it_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypat
     assert "rates that a preflight measured" in printed
 
 
-def rehearsed(folder, monkeypatch):
-    """Run the preflight for the folder's run in this process. Returns the stages that it was for."""
+def run_preflight(folder, monkeypatch):
+    """Run the preflight for the folder's run in this process, and return the stages that it tried."""
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(rehearsal, "SECONDS", 0.02)
+    monkeypatch.setattr(rehearsal, "_TIMED_SECONDS", 0.02)
     run, store = plan_of(folder).run("mnist"), Store(STORE)
     build_stages(store, [run.data])
     heavy = [stage for stage in run.with_ancestors() if stage.kind_info.is_heavy]
-    due = request.Preflight(Costs(store, Measured("here")), heavy, on_cluster=False)
+    due = request.PreflightRequest(Costs(store, Measured("here")), heavy, on_cluster=False)
     assert due.is_due
-    Measured("here").add(_step("preflight")(store, due.stages, False))
-    assert not request.Preflight(Costs(store, Measured("here")), heavy, on_cluster=False).is_due
+    Measured("here").add(_script_function("preflight")(store, due.stages, False))
+    assert not request.PreflightRequest(Costs(store, Measured("here")), heavy, on_cluster=False).is_due
     return due.stages
 
 
-def test_it_casts_the_planned_certifiers_looks_in_their_precision(tmp_path, monkeypatch):
+def test_the_preflight_casts_the_planned_certifiers_looks_in_their_precision(tmp_path, monkeypatch):
     certify = {"method": "algorithm1", "precision": "bfloat16", "selection_votes": 3, "votes": 21}
     folder = lean_study(tmp_path, certify=certify | {"weight_draws": 2})
     looks, count = set(), Voter.count
-    monkeypatch.setattr(rehearsal, "seconds_a_pass", lambda work: 1 / work(240))
+    monkeypatch.setattr(rehearsal, "time_one_pass", lambda work: 1 / work(240))
 
     def watched(voter, positions, votes):
         looks.add((type(voter.model).__name__, voter.precision, votes))
         return count(voter, positions, votes)
 
     monkeypatch.setattr(Voter, "count", watched)
-    (trials,) = (stage for stage in rehearsed(folder, monkeypatch) if stage.kind == "trials")
+    (trials,) = (stage for stage in run_preflight(folder, monkeypatch) if stage.kind == "trials")
     assert {("Posterior", "bfloat16", 3), ("Posterior", "bfloat16", 21)} <= looks
     assert len(looks) <= 3  # The last may be cut short.
     assert Measured().seconds_a_pass(trials, "cpu") == 1 / 240
@@ -92,7 +92,7 @@ def test_it_casts_the_planned_certifiers_looks_in_their_precision(tmp_path, monk
 
 
 def test_each_activity_gets_a_rate_and_adds_to_the_jobs_time(tmp_path, monkeypatch):
-    stages = rehearsed(
+    stages = run_preflight(
         lean_study(tmp_path, certify={"holdout_trials": 20}, attack={"smoothed": True}), monkeypatch
     )
     assert sorted(map(activity_of, stages)) == [
@@ -125,7 +125,7 @@ def test_a_model_that_is_a_file_is_timed(tmp_path, monkeypatch, reader, form):
         config = {"architecture": "test_convnext", "num_classes": 3, "input_size": [3, 32, 32]}
         (tmp_path / "hub/config.json").write_text(json.dumps(config))
         given = {"model": "hub"}
-    (stage,) = rehearsed(study_of_trained(tmp_path, **given), monkeypatch)
+    (stage,) = run_preflight(study_of_trained(tmp_path, **given), monkeypatch)
     assert Measured().seconds_a_pass(stage, "cpu") > 0
     assert request.resources([stage], 1)["gpu"] == (form != "onnx")
 
@@ -138,33 +138,33 @@ def test_timing_takes_seconds_or_twice_the_least_work(pass_seconds, first_call):
         calls.append(amount * pass_seconds + (0 if calls else first_call))
         return amount
 
-    assert rehearsal.seconds_a_pass(work, clock=lambda: sum(calls)) == pytest.approx(pass_seconds)
-    assert sum(calls) - first_call <= max(6 * rehearsal.SECONDS, 4 * pass_seconds)
+    assert rehearsal.time_one_pass(work, clock=lambda: sum(calls)) == pytest.approx(pass_seconds)
+    assert sum(calls) - first_call <= max(6 * rehearsal._TIMED_SECONDS, 4 * pass_seconds)
 
 
-def test_an_honest_device_passes_and_its_votes_are_spread(trial):
-    trial.check(choose_device())
-    assert (trial._votes(CPU) > 20).all()
+def test_an_honest_device_passes_and_its_votes_are_spread(agreement):
+    agreement.check(choose_device())
+    assert (agreement._vote_counts(CPU) > 20).all()
 
 
-def test_a_network_with_vanishing_logits_passes(trial):
+def test_a_network_with_vanishing_logits_passes(agreement):
     with torch.no_grad():
-        for weight in trial.network.head[-1].parameters():
+        for weight in agreement.network.head[-1].parameters():
             weight *= 1e-10
-    checks.Agreement(trial.network, IMAGE).check(choose_device())
+    checks.Agreement(agreement.network, IMAGE).check(choose_device())
 
 
-def test_wrong_logits_are_caught(trial, monkeypatch):
-    errors, logits = iter([0, 0.05]), trial._logits
-    monkeypatch.setattr(trial, "_logits", lambda *given: logits(*given) + next(errors))
+def test_wrong_logits_are_caught(agreement, monkeypatch):
+    errors, logits = iter([0, 0.05]), agreement._noisy_logits
+    monkeypatch.setattr(agreement, "_noisy_logits", lambda *given: logits(*given) + next(errors))
     with pytest.raises(ValueError, match="Logits on CPU"):
-        trial.check(CPU)
+        agreement.check(CPU)
 
 
-def test_noise_that_is_not_added_is_caught(trial, monkeypatch):
-    monkeypatch.setattr(trial, "_votes", partial(trial._votes, sigma=1e-9))
+def test_noise_that_is_not_added_is_caught(agreement, monkeypatch):
+    monkeypatch.setattr(agreement, "_vote_counts", partial(agreement._vote_counts, sigma=1e-9))
     with pytest.raises(ValueError, match="shares of votes"):
-        trial.check(CPU)
+        agreement.check(CPU)
 
 
 @pytest.mark.parametrize(

@@ -16,24 +16,27 @@ ACTIVATION = ("nn.ReLU(inplace=True)", "nn.Tanh()")
 AFTER_TRIALS = {"bound", "run", "figure"}
 
 
-def call(clone, *arguments, check=True):
+def python(clone, *arguments, check=True):
     environment = os.environ | {"PYTHONPATH": str(clone / "src")}
     return execute([sys.executable, *arguments], clone, environment, check)
 
 
 def pacsmooth(clone, *arguments, check=True):
-    return call(clone, "-m", "pacsmooth", *arguments, check=check)
+    return python(clone, "-m", "pacsmooth", *arguments, check=check)
 
 
 def rules_run(clone):
+    """Run the workflow, and return how many jobs of each rule ran."""
     return Counter(re.findall(r"^(?:local)?rule (\w+):", pacsmooth(clone, "run", "-pc2").stdout, re.M))
 
 
-def planned(clone, *arguments):
+def planned_ids(clone, *arguments):
+    """Return the ids of the stages that `pacsmooth plan` lists as still to run."""
     return re.findall(r"^\w+/\S+", pacsmooth(clone, "plan", *arguments).stdout, re.M)
 
 
 def edit(clone, old, new):
+    """Replace a text in all of the clone's library and scripts. Some file must hold the text."""
     files = [path for path in clone.glob("[sw]*/**/*.py") if old in path.read_text()]
     assert files, old
     for path in files:
@@ -42,6 +45,7 @@ def edit(clone, old, new):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
+    """Return a git clone of the project in which a small study has run."""
     folder = tmp_path_factory.mktemp("clone")
     for name in ("src", "workflow", "envs", "notebooks"):
         shutil.copytree(BUNDLE / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -74,7 +78,7 @@ def clone(built, tmp_path):
 )
 def test_an_edit_replans_just_the_stages_that_it_can_affect(clone, old, new, redone):
     edit(clone, old, new)
-    assert {stage.partition("/")[0] for stage in planned(clone)} == redone
+    assert {stage.partition("/")[0] for stage in planned_ids(clone)} == redone
 
 
 def test_edits_that_cannot_affect_a_run_replan_none_of_it(clone):
@@ -89,24 +93,24 @@ def test_edits_that_cannot_affect_a_run_replan_none_of_it(clone):
         ("    max_votes: Votes | None = None\n", "    max_votes: Votes | None = None\n    knob: int = 1\n"),
     ]:
         edit(clone, old, new)
-    assert planned(clone) == []
+    assert planned_ids(clone) == []
 
 
 def test_a_timing_constant_moves_no_hash(clone):
     shutil.copy(BUNDLE / "config.yaml", clone)
-    before = planned(clone, "fig2")
-    edit(clone, "GPU_SECONDS_A_PASS = 15e12", "GPU_SECONDS_A_PASS = 5e12")
-    edit(clone, "CORE_SECONDS_A_PIXEL = 50e9", "CORE_SECONDS_A_PIXEL = 9e12")
-    assert planned(clone, "fig2") == before
+    before = planned_ids(clone, "fig2")
+    edit(clone, "GPU_SECONDS_PER_PASS = 15e12", "GPU_SECONDS_PER_PASS = 5e12")
+    edit(clone, "CORE_SECONDS_PER_PIXEL = 50e9", "CORE_SECONDS_PER_PIXEL = 9e12")
+    assert planned_ids(clone, "fig2") == before
 
 
 def test_the_default_of_a_new_setting_counts_once_code_reads_it(clone):
     edit(clone, "    flip: bool = False\n", "    flip: bool = False\n    extra: int = 1\n")
     edit(clone, "self.settings.crop_padding,", "self.settings.crop_padding + self.settings.extra,")
-    before = planned(clone)
+    before = planned_ids(clone)
     edit(clone, "extra: int = 1", "extra: int = 2")
     assert before[0].startswith("prior/")
-    assert set(before).isdisjoint(planned(clone))
+    assert set(before).isdisjoint(planned_ids(clone))
 
 
 def test_an_edit_gets_stages_of_its_own_and_undoing_it_computes_nothing(clone):
@@ -142,7 +146,7 @@ def test_old_weights_never_run_in_an_edited_network(clone):
     edit(clone, *ACTIVATION)
     (trials,) = clone.glob("results/store/trials/*")
     (trials / "record.json").unlink()
-    queued = call(clone, "workflow/scripts/certify.py", trials, check=False)
+    queued = python(clone, "workflow/scripts/certify.py", trials, check=False)
     assert (queued.returncode, "model mnist_small has changed" in queued.stdout) == (1, True)
     for command in (
         ["verify", "results/runs/mnist", "--replay"],

@@ -1,4 +1,4 @@
-"""What users of Snakemake expect of any workflow."""
+"""The workflow does what users of Snakemake expect of any workflow."""
 
 import base64
 import os
@@ -33,14 +33,16 @@ def folder(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "study")
 
 
-def recomputed(folder, *arguments, env=None):
+def recomputed(folder, *arguments):
+    """Run the workflow, and return the kinds of stage whose records were written again."""
+
     def times():
         return {
             path.parts[-3]: path.stat().st_mtime_ns for path in folder.glob("results/store/*/*/record.json")
         }
 
     before = times()
-    snakemake(folder, "-c2", *arguments, env=env)
+    snakemake(folder, "-c2", *arguments)
     return [kind for kind in CHAIN if times()[kind] != before.get(kind)]
 
 

@@ -10,7 +10,7 @@ from studies import save_config, write_bars
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.planning import list_code
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.study import SHIPPED, Study, config_schema
+from pacsmooth.planning.study import SHIPPED_RUNS_FILE, Study, config_schema
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.config import Source
 from pacsmooth.settings.layers import merge_settings, read_yaml
@@ -20,8 +20,8 @@ from pacsmooth.store.outputs import is_named
 INERT = {"data_dir": "elsewhere", "allow_slow": True, "preflight": False, "sources.own.title": "A title"}
 # These hold other settings, or name runs and figures.
 CONTAINERS = {"sources", "runs", "figures", "tables"}
-# A value other than the default, where doubling a number or flipping a flag will not do.
-OTHER = {
+# These give a value other than the default, where doubling a number or flipping a flag will not do.
+OTHER_VALUES = {
     "preset": "laptop",
     "model": "generic",
     "recipe": "plain",
@@ -80,18 +80,22 @@ BASE = {
 }
 
 
-def settings_of(model, prefix=""):
+def defaults_by_dotted_key(model, prefix=""):
+    """Yield (dotted key, default) for each setting of a pydantic model, at any depth."""
     for name, field in model.model_fields.items():
         if isinstance(field.default, BaseModel):
-            yield from settings_of(type(field.default), f"{prefix}{name}.")
+            yield from defaults_by_dotted_key(type(field.default), f"{prefix}{name}.")
         elif prefix + name not in CONTAINERS:
             yield prefix + name, field.default
 
 
-SETTINGS = dict([*settings_of(config_schema().config), *settings_of(Source, "sources.own.")])
+SETTINGS = dict(
+    [*defaults_by_dotted_key(config_schema().config), *defaults_by_dotted_key(Source, "sources.own.")]
+)
 
 
-def hashes(key=None, value=None):
+def stage_ids(key=None, value=None):
+    """Return the ids of the computed stages that BASE plans, with one setting changed."""
     change = reduce(lambda inner, part: {part: inner}, key.split(".")[::-1], value) if key else {}
     if key in GOES_WITH:
         change = merge_settings(change, GOES_WITH[key])
@@ -114,42 +118,45 @@ def hashes(key=None, value=None):
 
 @pytest.fixture(scope="module")
 def unchanged(tmp_path_factory):
+    """Enter a folder with the files that the settings name, and yield the ids that BASE itself plans."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("hashes"))
         write_bars("bars.npz")
         write_bars("other.npz", 50)
         (folder / "ideas.py").write_text("def loss(log_probs, labels, train, p_min, gamma=1): ...")
-        yield hashes()
+        yield stage_ids()
 
 
 @pytest.mark.parametrize("key", SETTINGS)
 def test_a_setting_moves_a_hash_or_is_declared_inert(unchanged, key):
     default = BASE["attack"]["smoothed"] if key == "attack.smoothed" else SETTINGS[key]
     if key in INERT:
-        assert hashes(key, INERT[key]) == unchanged
+        assert stage_ids(key, INERT[key]) == unchanged
     else:
-        other = OTHER.get(key) or (not default if isinstance(default, bool) else 2 * (default or 1.5))
-        assert hashes(key, other) != unchanged, (
+        other = OTHER_VALUES.get(key) or (not default if isinstance(default, bool) else 2 * (default or 1.5))
+        assert stage_ids(key, other) != unchanged, (
             "Pass it to its stage in planning/plan.py, or declare it inert."
         )
 
 
 def test_attempts_move_a_hash_beyond_the_votes_that_they_need(unchanged):
-    assert hashes("certify.attempts", 5) != hashes("certify.classifier_votes", 15)
+    assert stage_ids("certify.attempts", 5) != stage_ids("certify.classifier_votes", 15)
 
 
 def test_a_losss_settings_and_catonis_constant_move_a_hash_beyond_what_they_go_with(unchanged):
-    assert hashes("train.loss_settings", {"gamma": 2}) != hashes("train.loss_settings", {"gamma": 3})
-    assert hashes("bound.catoni_c", 1) != hashes("bound.catoni_c", 2)
+    assert stage_ids("train.loss_settings", {"gamma": 2}) != stage_ids("train.loss_settings", {"gamma": 3})
+    assert stage_ids("bound.catoni_c", 1) != stage_ids("bound.catoni_c", 2)
 
 
 def test_a_later_setting_at_its_default_moves_none(unchanged):
     for key in ("train.loss", "posterior.objective"):
-        assert hashes(f"runs.mnist.{key}", SETTINGS[key]) == unchanged
+        assert stage_ids(f"runs.mnist.{key}", SETTINGS[key]) == unchanged
 
 
 def test_the_release_lists_its_runs():
-    assert list_code.shipped_runs() == read_json(SHIPPED), "Run `python -m pacsmooth.planning.list_code`."
+    assert list_code.shipped_runs() == read_json(SHIPPED_RUNS_FILE), (
+        "Run `python -m pacsmooth.planning.list_code`."
+    )
 
 
 def test_an_edit_to_a_clones_own_config_marks_the_preset(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""A config with data and a network of one's own: what is read, what is planned, and how a step fails."""
+"""Test a config with a user's data and network: what is read, what is planned, and how a step fails."""
 
 import errno
 import re
@@ -48,7 +48,8 @@ def test_estimates_take_the_real_size_of_data_and_network():
     Path("net.py").write_text("from torch import nn\ndef build(): return nn.Conv2d(3, 1000, 51)")
     run = {"model": "net:build", "train": {"radius": 0}, "prior": {"epochs": 1, "share": 0.5}}
     study = Study({"sources": {"photos": {"path": "photos", "resize": 100}}, "runs": {"photos": run}})
-    cost = Costs(Store(Path("store")), Measured("none"), look=True).of(Plan(study).run("photos").prior)
+    may_inspect = True
+    cost = Costs(Store(Path("store")), Measured("none"), may_inspect).of(Plan(study).run("photos").prior)
     assert cost.passes == 9 * 3
     assert cost.core_seconds == pytest.approx(4 + 27 * 2 * 50**2 * 1000 * 3 * 51**2 / 50e9, rel=0.01)
 
@@ -79,6 +80,7 @@ def test_ordinary_misfortunes_end_in_one_line(fail, cure, caplog):
 
 
 def own_run(**settings):
+    """Return the complete settings of a run on a user's own data."""
     return Study({"sources": {"own": "bars.npz"}, "runs": {"own": settings}}).runs["own"]
 
 

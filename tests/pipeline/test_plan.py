@@ -1,3 +1,5 @@
+"""A config plans just the stages that it needs, under ids that stay put."""
+
 import re
 from collections import Counter
 
@@ -10,16 +12,18 @@ from pacsmooth.planning.study import Study
 
 
 @pytest.fixture(autouse=True)
-def elsewhere(tmp_path, monkeypatch):
+def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def stages(run="mnist", **config):
+def stage_ids(run="mnist", **config):
+    """Return the ids of a run's stages under this config. The preset is `laptop` unless one is given."""
     return {stage.id for stage in Plan(Study({"preset": "laptop", **config})).run(run).with_ancestors()}
 
 
 @pytest.fixture(scope="module")
 def paper():
+    """Return all the stages behind the paper's nine figures."""
     plan = Plan(Study({}))
     return {
         stage.id: stage for name in PAPER_FIGURES for stage in plan.figure(name).with_ancestors()
@@ -52,27 +56,27 @@ def test_a_shard_is_planned_to_fit_four_hours(paper):
     ],
 )
 def test_a_change_redoes_only_what_it_touches(change, redone):
-    assert {stage.partition("/")[0] for stage in stages(**change) - stages()} - {"run"} == redone
+    assert {stage.partition("/")[0] for stage in stage_ids(**change) - stage_ids()} - {"run"} == redone
 
 
 def test_a_name_is_no_part_of_a_hash():
-    new = stages("twin", runs={"twin": {"base": "mnist"}}) - stages()
+    new = stage_ids("twin", runs={"twin": {"base": "mnist"}}) - stage_ids()
     assert [stage.partition("/")[0] for stage in new] == ["run"]
 
 
 def test_paper_fast_reuses_the_papers_models():
-    shared = stages(preset="paper") & stages(preset="paper-fast")
+    shared = stage_ids(preset="paper") & stage_ids(preset="paper-fast")
     assert {"prior", "posterior"} <= {stage.partition("/")[0] for stage in shared}
 
 
 def test_what_the_release_stored_under_paper_is_found_under_paper_text():
-    assert "posterior/std0.03-kl0.1-37860bbbe9d8" in stages(preset="paper-text")
+    assert "posterior/std0.03-kl0.1-37860bbbe9d8" in stage_ids(preset="paper-text")
 
 
 def test_hashes_stay_put_so_that_an_upgrade_retrains_nothing():
-    assert "posterior/std0.01-kl0.1-762cc7038c9e" in stages()
+    assert "posterior/std0.01-kl0.1-762cc7038c9e" in stage_ids()
     as_released = {"lead": False, "paired": False, "shards": 2}
-    assert "trials/sample-sequential-1of2-573ed7b778c6" in stages(certify=as_released)
+    assert "trials/sample-sequential-1of2-573ed7b778c6" in stage_ids(certify=as_released)
 
 
 def test_unless_paired_only_the_shards_of_one_stage_share_a_stream():

@@ -1,3 +1,5 @@
+"""A config resolves to the documented settings, and a bad one is refused with the name of the fault."""
+
 import pytest
 
 from pacsmooth.planning.study import Study
@@ -59,6 +61,7 @@ def test_bad_settings_are_refused_by_name(config, words):
 
 
 def in_figure(**figure):
+    """Return a config whose one figure, `f`, has these settings."""
     return {"runs": {"mnist": None}, "figures": {"f": {"runs": ["mnist"], **figure}}}
 
 

@@ -1,4 +1,4 @@
-"""What planning learns from a look at a user's data and network: the shards, and the weights' names."""
+"""Planning inspects a user's data and network, for the number of shards and the weights' names."""
 
 import shutil
 from pathlib import Path
@@ -44,62 +44,68 @@ def _data_and_networks():
 
 
 @pytest.fixture
-def looks(monkeypatch):
-    """The models that were looked at. That happens in this process, to spare starting torch."""
+def inspected(monkeypatch):
+    """Return a list that collects the models that are inspected. That happens in this process, for speed."""
     seen = []
 
     def inspect(request):
         seen.append(request["model"])
         return inspection.inspect(request)
 
-    monkeypatch.setattr(planned_inspection, "_inspect", inspect)
+    monkeypatch.setattr(planned_inspection, "_inspect_in_subprocess", inspect)
     return seen
 
 
-def planned(source="bars.npz", name="own", **run):
+def plan_run(source="bars.npz", name="own", **run):
+    """Return the planned stage of a run with these settings, on the given source."""
     return Plan(Study({"sources": {name: source}, "runs": {name: run}, "figures": {}})).run(name)
 
 
-def shards(**run):
-    return Run.of(planned(**run)).trial_settings.shards
+def shard_count(**run):
+    """Return the number of shards that are planned for the run's main trials."""
+    return Run.of(plan_run(**run)).trial_settings.shards
 
 
-def test_shards_follow_the_networks_operations(looks):
-    """2,000 trials of about 2,500 votes, at 16 thousand and at 17 million operations a vote."""
-    assert [shards(model=f"nets:{name}", **PAC_BAYES) for name in ("small", "large", "small")] == [1, 8, 1]
-    assert looks == ["nets:small", "nets:large"]
+def test_shards_follow_the_networks_operations(inspected):
+    """There are 2,000 trials of about 2,500 votes, at 16 thousand and at 17 million operations a vote."""
+    assert [shard_count(model=f"nets:{name}", **PAC_BAYES) for name in ("small", "large", "small")] == [
+        1,
+        8,
+        1,
+    ]
+    assert inspected == ["nets:small", "nets:large"]
 
 
-def test_little_work_takes_no_look(looks):
+def test_little_work_needs_no_inspection(inspected):
     few = {"certify": PAC_BAYES["certify"] | {"trials": 10, "max_votes": 64}}
-    assert (shards(model="nets:large", **few), looks) == (1, [])
+    assert (shard_count(model="nets:large", **few), inspected) == (1, [])
 
 
 def test_a_small_stand_in_is_not_taken_for_the_named_set():
-    assert shards(name="mnist", preset="laptop", certify={"route": "holdout"}) == 1
+    assert shard_count(name="mnist", preset="laptop", certify={"route": "holdout"}) == 1
 
 
-def test_all_of_a_folder_counts_if_the_model_saw_none_of_it(looks):
+def test_all_of_a_folder_counts_if_the_model_saw_none_of_it(inspected):
     for number in range(600):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.new("L", (28, 28), number % 256).save(f"photos/{number % 2}/{number}.png")
     Path("weights.pt").touch()
     # 600 × 2,500 votes of 17 million operations are 2.5e13, and a shard takes at least 1e13.
-    assert shards(source="photos", model="nets:large", checkpoint="weights.pt", **AS_IT_IS) == 2
+    assert shard_count(source="photos", model="nets:large", checkpoint="weights.pt", **AS_IT_IS) == 2
 
 
-def test_a_copy_of_the_study_plans_the_same_ids_with_no_memory_of_the_look(tmp_path, monkeypatch):
-    first = planned(model="nets:large", **PAC_BAYES)
+def test_a_copy_of_the_study_plans_the_same_ids_with_no_memory_of_the_inspection(tmp_path, monkeypatch):
+    first = plan_run(model="nets:large", **PAC_BAYES)
     assert Run.of(first).trial_settings.shards == 8
     copy = shutil.copytree(".", tmp_path / "copy", ignore=shutil.ignore_patterns(".snakemake", "copy"))
     monkeypatch.chdir(copy)
-    monkeypatch.setattr(planned_inspection, "_inspect", inspection.inspect)
-    assert planned(model="nets:large", **PAC_BAYES).id == first.id
+    monkeypatch.setattr(planned_inspection, "_inspect_in_subprocess", inspection.inspect)
+    assert plan_run(model="nets:large", **PAC_BAYES).id == first.id
 
 
-def test_a_model_that_this_machine_cannot_make_is_refused_and_not_guessed_at(looks):
+def test_a_model_that_this_machine_cannot_make_is_refused_and_not_guessed_at(inspected):
     with pytest.raises(InputError, match=r"nets:needs_a_file.*absent\.pt"):
-        shards(model="nets:needs_a_file", **PAC_BAYES)
+        shard_count(model="nets:needs_a_file", **PAC_BAYES)
     assert not any("obstacle" in path.read_text() for path in Path(".snakemake").rglob("*.json"))
 
 
@@ -110,7 +116,7 @@ def test_attention_is_counted():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_model_files_are_counted(looks):
+def test_model_files_are_counted(inspected):
     network = nn.Sequential(nn.Conv2d(1, 8, 5), nn.Flatten(), nn.Linear(8 * 24 * 24, 3)).eval()
     images, flops = torch.zeros(2, 1, 28, 28), 2 * 8 * 24 * 24 * (25 + 3)
     for axes in ({}, {"x": {0: "n", 2: "height", 3: "width"}}):
@@ -120,7 +126,7 @@ def test_model_files_are_counted(looks):
         assert count_file_flops(Path("model.onnx"), (1, 28, 28)) == flops
     torch.export.save(torch.export.export(network, (images,)), "model.pt2")
     for file in ("model.onnx", "model.pt2"):
-        assert planned_inspection.counted_flops(planned(model=file, **AS_IT_IS), (1, 28, 28)) == flops
+        assert planned_inspection.counted_flops(plan_run(model=file, **AS_IT_IS), (1, 28, 28)) == flops
 
 
 @pytest.mark.parametrize(
@@ -131,11 +137,11 @@ def test_model_files_are_counted(looks):
         ({"model": "nets:with_dropout", "prior": {"dropout": 0.1}}, "2.weight", "1"),
     ],
 )
-def test_a_pattern_that_matches_no_weight_is_refused_in_planning(looks, run, right, wrong):
+def test_a_pattern_that_matches_no_weight_is_refused_in_planning(inspected, run, right, wrong):
     def plan_with(pattern):
-        return planned(**run | {"prior": run.get("prior", {}) | {"layer_std": {pattern: 0.1}}})
+        return plan_run(**run | {"prior": run.get("prior", {}) | {"layer_std": {pattern: 0.1}}})
 
     assert Run.of(plan_with(right)).posterior.settings.layer_std == {right: 0.1}
     with pytest.raises(InputError, match="matches no weight"):
         plan_with(wrong)
-    assert len(looks) == 1
+    assert len(inspected) == 1

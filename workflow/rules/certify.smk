@@ -27,10 +27,10 @@ rule pilot:
         "results/benchmarks/pilot/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("pilot", estimates.threads)
+    threads: bridge.from_stage("pilot", estimates.threads)
     resources:
-        gpu=bridge.ask("pilot", work.gpus),
-        mem_mb=bridge.ask("pilot", estimates.megabytes),
+        gpu=bridge.from_stage("pilot", work.gpu_count),
+        mem_mb=bridge.from_stage("pilot", estimates.megabytes),
         runtime=bridge.minutes("pilot"),
     params:
         step=bridge.command("pilot"),
@@ -50,10 +50,10 @@ rule certify:
         "results/benchmarks/certify/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("trials", estimates.threads)
+    threads: bridge.from_stage("trials", estimates.threads)
     resources:
-        gpu=bridge.ask("trials", work.gpus),
-        mem_mb=bridge.ask("trials", estimates.megabytes),
+        gpu=bridge.from_stage("trials", work.gpu_count),
+        mem_mb=bridge.from_stage("trials", estimates.megabytes),
         runtime=bridge.minutes("trials"),
     params:
         step=bridge.command("trials"),
@@ -73,10 +73,10 @@ rule attack:
         "results/benchmarks/attack/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("attack", estimates.threads)
+    threads: bridge.from_stage("attack", estimates.threads)
     resources:
-        gpu=bridge.ask("attack", work.gpus),
-        mem_mb=bridge.ask("attack", estimates.megabytes),
+        gpu=bridge.from_stage("attack", work.gpu_count),
+        mem_mb=bridge.from_stage("attack", estimates.megabytes),
         runtime=bridge.minutes("attack"),
     params:
         step=bridge.command("attack"),

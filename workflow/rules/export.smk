@@ -14,7 +14,7 @@ rule convert:
     resources:
         gpu_model=None,
         gres=None,
-        mem_mb=bridge.ask("network", estimates.megabytes),
+        mem_mb=bridge.from_stage("network", estimates.megabytes),
         runtime=bridge.minutes("network"),
     params:
         step=bridge.command("network"),
@@ -23,7 +23,7 @@ rule convert:
 
 
 rule certify_onnx:
-    """Count the noisy votes of that file, for one shard of trials."""
+    """Count the noisy votes of the exported ONNX file, for one shard of trials."""
     input:
         bridge.parents("onnx_trials"),
     output:
@@ -35,7 +35,7 @@ rule certify_onnx:
     resources:
         gpu_model=None,
         gres=None,
-        mem_mb=bridge.ask("onnx_trials", estimates.megabytes),
+        mem_mb=bridge.from_stage("onnx_trials", estimates.megabytes),
         runtime=bridge.minutes("onnx_trials"),
     params:
         step=bridge.command("onnx_trials"),

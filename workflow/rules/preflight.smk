@@ -3,15 +3,15 @@ rule preflight:
     input:
         bridge.preflight_inputs,
     output:
-        str(PASSED),
+        str(PASSED_MARKER),
     log:
         "results/logs/preflight.log",
     conda:
         ENVIRONMENT
     resources:
-        gpu=bridge.preflight_needs("gpu"),
-        mem_mb=bridge.preflight_needs("mem_mb"),
-        runtime=bridge.preflight_needs("runtime"),
+        gpu=bridge.preflight_resource("gpu"),
+        mem_mb=bridge.preflight_resource("mem_mb"),
+        runtime=bridge.preflight_resource("runtime"),
     params:
         step=bridge.preflight_command,
     shell:

@@ -44,8 +44,10 @@ rule plot:
     conda:
         ENVIRONMENT
     params:
-        # One line of HTML, so that `--report` reads no markup in it.
-        caption=bridge.ask("figure", lambda stage: html.escape(" ".join(stage.settings.caption.split()))),
+        # The caption is one line of HTML, so that `--report` reads no markup in it.
+        caption=bridge.from_stage(
+            "figure", lambda stage: html.escape(" ".join(stage.settings.caption.split()))
+        ),
         step=bridge.command("figure"),
     shell:
         "{params.step} --log {log:q}"
@@ -60,7 +62,7 @@ rule write_table:
     log:
         "results/logs/write_table/{name}.log",
     wildcard_constraints:
-        name=bridge.table_names(),
+        name=bridge.table_name_pattern(),
     localrule: True
     conda:
         ENVIRONMENT

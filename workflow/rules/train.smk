@@ -6,7 +6,7 @@ rule download:
         "results/store/data/{name}/done",
     log:
         "results/logs/download/{name}.log",
-    retries: 0  # It tries every mirror itself.
+    retries: 0  # The script tries every mirror itself.
     localrule: True
     conda:
         ENVIRONMENT
@@ -28,10 +28,10 @@ rule train_prior:
         "results/benchmarks/train_prior/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("prior", estimates.threads)
+    threads: bridge.from_stage("prior", estimates.threads)
     resources:
         gpu=1,
-        mem_mb=bridge.ask("prior", estimates.megabytes),
+        mem_mb=bridge.from_stage("prior", estimates.megabytes),
         runtime=bridge.minutes("prior"),
     params:
         step=bridge.command("prior"),
@@ -85,10 +85,10 @@ rule train_posterior:
         "results/benchmarks/train_posterior/{name}.tsv"
     conda:
         ENVIRONMENT
-    threads: bridge.ask("posterior", estimates.threads)
+    threads: bridge.from_stage("posterior", estimates.threads)
     resources:
         gpu=1,
-        mem_mb=bridge.ask("posterior", estimates.megabytes),
+        mem_mb=bridge.from_stage("posterior", estimates.megabytes),
         runtime=bridge.minutes("posterior"),
     params:
         step=bridge.command("posterior"),

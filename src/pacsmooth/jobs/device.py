@@ -1,4 +1,4 @@
-"""No job holds a GPU that it cannot use while it does long work on the CPU."""
+"""Keep a job from holding a GPU that it cannot use, while it does long work on the CPU."""
 
 import os
 
@@ -14,7 +14,10 @@ from pacsmooth.store.store import Store
 
 
 def refuse_unusable_gpu(store: Store, stage: AnyStage) -> None:
-    """Short work goes on without it, unless a retry can have a sound card."""
+    """Raise InputError if the stage should run on a GPU that does not work, and would take long on the CPU.
+
+    Short work goes on with the CPU, unless the card has failed and a retry can get another card.
+    """
     if os.environ.get("PACSMOOTH_DEVICE") == "cpu" or not runs_on_gpu(stage) or not gpu_problem():
         return
     costs = Costs(store, Measured())

@@ -1,4 +1,4 @@
-"""What the workflow's scripts share: their arguments, their log, and the check of their own code."""
+"""Run a script of the workflow as a job: read its arguments, start its log, and check its code and GPU."""
 
 import argparse
 import gc
@@ -32,17 +32,22 @@ log = logging.getLogger("pacsmooth")
 
 
 def build_stage(model: type[S], work: Work[S]) -> None:
-    with _job(model.kind) as (store, stage):
+    """Run a script as a job: build the stage whose folder is on the command line, by calling `work`."""
+    with _stage_from_command_line(model.kind) as (store, stage):
         build_as_planned(store, stage, work)
 
 
 def publish_output(model: type[S], write: Write[S]) -> None:
-    with _job(model.kind) as (store, stage):
+    """Run a script as a job: `write` the named output whose stage's folder is on the command line."""
+    with _stage_from_command_line(model.kind) as (store, stage):
         publish(store, stage, write)
 
 
 def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
-    """The code may have been edited while the job was queued. It must not then pass for the planned code."""
+    """Build the stage in the store by calling `work`. Raise InputError if its code is not what was planned.
+
+    The code may have been edited while the job was queued, and must not then pass for the planned code.
+    """
     with files_as_first_read():
         parts = parts_of_stage(stage)
         # From here on, an edit cannot reach this process.
@@ -57,11 +62,11 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
                 f"The code of {', '.join(changed) or 'pacsmooth'} has changed since {stage.id} was planned. "
                 "Undo the edit, or run the workflow again to plan for the new code."
             )
-        store.build(stage, _on_a_fitting_device(work), code.of(stage))
+        store.build(stage, _with_gpu_check(work), code.fingerprints_of(stage))
 
 
 def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
-    """In this process, parents first. Those that are there already are kept."""
+    """Build the stages in this process, in the given order, and keep any that are stored and intact."""
     for stage in stages:
         store.write_settings(stage)
         if not store.is_intact(stage):
@@ -69,29 +74,36 @@ def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
 
 
 def step_of(stage: AnyStage) -> Any:
-    """The function in the workflow's script for such a stage."""
-    return _step(stage.kind_info.script)
+    """Return the function that does the stage's work, from the workflow's script for its kind."""
+    return _script_function(stage.kind_info.script)
 
 
 @cache
-def _step(script: str) -> Any:
+def _script_function(script: str) -> Any:
+    """Load workflow/scripts/<script>.py, and return its function of the same name."""
     return runpy.run_path(str(BUNDLE / "workflow" / "scripts" / f"{script}.py"))[script]
 
 
 def run_preflight(measure: Callable[[Store, list[AnyStage], bool], dict[str, float]]) -> None:
-    # It brings the estimates, and with them every reader of data, which other jobs do without.
-    from pacsmooth.jobs.preflight.request import PASSED
+    """Run the preflight job for the request on the command line, store its rates, and mark it as passed.
 
-    with _script("request", "what to try, as the workflow wrote it") as path:
+    `measure(store, stages, on_cluster)` returns the seconds for a pass, by the key of each rate.
+    """
+    # This import brings the estimates, and with them every reader of data, which other jobs do without.
+    from pacsmooth.jobs.preflight.request import PASSED_MARKER
+
+    with _running_as_script("request", "what to try, as the workflow wrote it") as path:
         store, request = Store(STORE), read_json(path)
         seconds = measure(store, list(map(store.stage, request["stages"])), request["on_cluster"])
         Measured(request["environment"]).add(seconds)
-        PASSED.touch()
+        PASSED_MARKER.touch()
         log.info("The preflight has passed.")
 
 
-def _on_a_fitting_device(work: Work[S]) -> Work[S]:
-    def checked(store: Store, stage: Stage[S], checkpoint: Checkpoint) -> Json:
+def _with_gpu_check(work: Work[S]) -> Work[S]:
+    """Return `work`, wrapped so that it first checks that any GPU given to the job can be used."""
+
+    def check_gpu_and_work(store: Store, stage: Stage[S], checkpoint: Checkpoint) -> Json:
         if runs_on_gpu(stage):
             # These import torch, which the light steps do without.
             from pacsmooth.jobs.device import refuse_unusable_gpu
@@ -101,12 +113,16 @@ def _on_a_fitting_device(work: Work[S]) -> Work[S]:
                 refuse_unusable_gpu(store, stage)
         return work(store, stage, checkpoint)
 
-    return checked
+    return check_gpu_and_work
 
 
 @contextmanager
-def _job(kind: str) -> Iterator[tuple[Store, AnyStage]]:
-    with _script("stage", f"the stage's folder, results/store/{kind}/…") as folder:
+def _stage_from_command_line(kind: str) -> Iterator[tuple[Store, AnyStage]]:
+    """Run the block as a job, and yield (store, stage) for the stage's folder on the command line.
+
+    Raise InputError unless that stage is built by the same script as a stage of this `kind`.
+    """
+    with _running_as_script("stage", f"the stage's folder, results/store/{kind}/…") as folder:
         given = KINDS.get(folder.parent.name)
         if not given or given.script != KINDS[kind].script:
             raise InputError(f"{folder} is not a {kind} stage. Give a folder in results/store/{kind}.")
@@ -116,10 +132,14 @@ def _job(kind: str) -> Iterator[tuple[Store, AnyStage]]:
 
 
 @contextmanager
-def _script(argument: str, meaning: str) -> Iterator[Path]:
-    gc.freeze()  # The script's imports last, so no collection need walk them, even at exit.
+def _running_as_script(metavar: str, meaning: str) -> Iterator[Path]:
+    """Parse the script's command line, start its log, and yield its one path argument.
+
+    An error in the block ends the process. It is first reported as a bad GPU, or marked if no retry can help.
+    """
+    gc.freeze()  # What the script imported stays alive, so no collection need walk it, even at exit.
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
-    parser.add_argument("path", metavar=argument, type=Path, help=meaning)
+    parser.add_argument("path", metavar=metavar, type=Path, help=meaning)
     parser.add_argument("--log", type=Path, help="a file for the full log")
     arguments = parser.parse_args()
     start_logging(arguments.log)

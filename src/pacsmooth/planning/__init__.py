@@ -1,1 +1,1 @@
-"""From a config to stages, their cost and their jobs. Nothing here imports torch."""
+"""Planning turns a config into stages, and estimates their cost. Nothing here imports torch."""

@@ -1,7 +1,7 @@
-"""The code behind each stage, in parts: its step, and each function or class that its settings choose.
+"""Fingerprint the code behind each stage, in parts: its step, and each function or class that it chooses.
 
-known_code.json lists the fingerprints that give each kind's current revision. Those stay out of a stage's
-hash, so an upgrade keeps old stages. Any other goes in, so an edit gets stages of its own.
+known_code.json lists the fingerprints that give each kind's current revision. A listed fingerprint stays out
+of a stage's id, so an upgrade keeps old stages. Any other goes in, so an edit gets stages of its own.
 """
 
 import hashlib
@@ -33,51 +33,12 @@ from pacsmooth.settings.choices import (
 from pacsmooth.store.kinds import KINDS, Role
 from pacsmooth.store.stage import AnyStage
 
-# The library's files as they are on disk, and the fingerprints that were found in such files before.
-#
-# Finding one takes tenths of a second. So a workflow leaves them for its jobs and for its next run, under a
-# hash of every byte of the library. `verify` never reads that file.
-
-FINGERPRINTS = CACHE_FOLDER / "fingerprints.json"
-
-_found: dict[str, str] = {}
-
-
-class Library:
-    """All is read at once, so no edit can come between the hash of the files and their fingerprints."""
-
-    def __init__(self) -> None:
-        self.modules = {}
-        for path in PACKAGE.rglob("[!.]*.py"):
-            inner = path.parts[len(PACKAGE.parts) : -1]
-            module = ".".join([LIBRARY, *inner, path.stem]).removesuffix(".__init__")
-            self.modules[module] = SourceFile(path, path.read_bytes())
-        scripts = (BUNDLE / "workflow" / "scripts").glob("[!.]*.py")
-        self.scripts = {path.stem: SourceFile(path, path.read_bytes()) for path in scripts}
-        files = self.modules | self.scripts
-        self._digest = hash_json({name: hashlib.sha256(files[name].content).hexdigest() for name in files})
-
-    def remembered(self, part: str, find: Callable[[], str]) -> str:
-        """The fingerprint that `find` gives for this part. It must follow from these files alone."""
-        key = hash_json([self._digest, part])
-        if key not in _found:
-            _found[key] = find()
-        return _found[key]
-
-
-def load_fingerprints() -> None:
-    with suppress(InputError, OSError):
-        _found.update(read_json(FINGERPRINTS))
-
-
-def save_fingerprints() -> None:
-    with suppress(OSError):
-        write_json(FINGERPRINTS, _found)
-
-
-KNOWN = Path(__file__).with_name("known_code.json")
-# Modules that plan, check, refuse or keep books. They cannot change a result, so they are not followed.
-INERT = (
+KNOWN_CODE_FILE = Path(__file__).with_name("known_code.json")
+# Computing a fingerprint takes tenths of a second. So a workflow leaves the library's fingerprints here for
+# its jobs and for its next run, under a hash of every byte of the library. `verify` never reads this file.
+FINGERPRINT_CACHE_FILE = CACHE_FOLDER / "fingerprints.json"
+# These modules plan, check, refuse or keep books. They cannot change a result, so no fingerprint covers them.
+INERT_MODULES = (
     *("bundle", "fingerprints", "planning", "jobs", "certifying.voting.engine_choice"),
     *("nets.cuda", "nets.probes", "nets.loading.hub_config"),
     *(f"data.{name}" for name in ("official.catalog", "official.download", "fingerprint", "limits")),
@@ -85,22 +46,30 @@ INERT = (
     *(f"settings.{name}" for name in ("choices", "config", "fields", "layers", "stored", "validation")),
     *(f"store.{name}" for name in ("formats", "kinds", "locks", "store")),
 )
-_SCRIPT = "pacsmooth.script"
+# A script of the workflow is fingerprinted as if it were this module.
+_SCRIPT_MODULE = "pacsmooth.script"
 _CONVNET = ("pacsmooth.nets.convnet", "ConvNet")
 _READERS = {
     "official": ("pacsmooth.data.official.fetching", "fetch"),
     "source": ("pacsmooth.data.convert", "_convert_source"),
 }
-_COSTS = (*ESTIMATING_METHODS, "flops")
+_COST_METHODS = (*ESTIMATING_METHODS, "flops")
+_METHODS_UNUSED_IN_TRIALS = (*_COST_METHODS, *METHODS_AFTER_VOTING)
+
+_cached_fingerprints: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
 class Part:
+    """A part of a stage's code is all that its root definitions can reach. It has one fingerprint."""
+
     label: str
     roots: tuple[Definition, ...]
-    optional_methods: tuple[str, ...] = _COSTS
-    # A user's `module:name`, or a script's name.
+    # These methods count in the fingerprint only if the reached code mentions them.
+    optional_methods: tuple[str, ...] = _COST_METHODS
+    # A part that is the user's own code has its `module:name` here.
     reference: str | None = None
+    # A part that is a step has the name of its script here.
     script: str | None = None
 
 
@@ -109,148 +78,212 @@ VOTING = Part(
 )
 
 
-def step_part(kind: str, *roots: Definition) -> Part:
-    row = KINDS[kind]
-    optional_methods = (*_COSTS, *METHODS_AFTER_VOTING) if "trials" in row.roles else _COSTS
-    return Part(f"step {row.script}", ((_SCRIPT, "*"), *roots), optional_methods, script=row.script)
-
-
-def reader_part(form: str) -> Part:
-    return Part(f"reader {form}", (_READERS[form],))
-
-
-def model_part(name: str) -> Part:
-    form = form_named(name)
-    if form.brings_weights:
-        return Part(f"model {name}", (("pacsmooth.steps.networks", "read_prior"),))
-    return _chosen("model", MODELS, name, *([] if form.runs_users_code else [_CONVNET]))
-
-
-def loss_part(name: str) -> Part:
-    return _chosen("loss", LOSSES, name, ("pacsmooth.settings.sections", "Train"))
-
-
-def objective_part(name: str) -> Part:
-    return _chosen("objective", OBJECTIVES, name)
-
-
-def inequality_part(name: str) -> Part:
-    return _chosen("inequality", INEQUALITIES, name)
-
-
-def trials_part(method: str) -> Part:
-    return _chosen("trials", CERTIFIERS, method, optional_methods=(*_COSTS, *METHODS_AFTER_VOTING))
-
-
-def bounds_part(method: str) -> Part:
-    return _chosen("bounds", CERTIFIERS, method, optional_methods=(*_COSTS, "run", "replay"))
-
-
-@dataclass(frozen=True)
-class Chooser:
-    """How a role is filled: the names that a stage's settings and parents choose, and the part of each."""
-
-    chosen: Callable[[Any, Sequence[AnyStage]], Iterable[str]]
-    part: Callable[[str], Part]
-    built_in: Iterable[str]
-    # Stored weights are loaded into such parts, so they must never change their meaning.
-    is_lasting: bool = False
-
-
-def _methods(parents: Sequence[AnyStage]) -> list[str]:
-    return sorted({parent.settings.method for parent in parents if parent.is_a(stages.TrialSettings)})
-
-
-CHOOSERS: dict[Role, Chooser] = {
-    "reader": Chooser(lambda own, _: ["official" if own.official else "source"], reader_part, _READERS),
-    "model": Chooser(
-        lambda own, _: [] if own.source else [own.model], model_part, OWN_NAMES, is_lasting=True
-    ),
-    "loss": Chooser(lambda own, _: [own.train.loss], loss_part, LOSSES),
-    "objective": Chooser(lambda own, _: [own.descent.objective], objective_part, OBJECTIVES),
-    "voting": Chooser(lambda *_: [""], lambda _: VOTING, [""], is_lasting=True),
-    "trials": Chooser(lambda own, _: [own.method], trials_part, CERTIFIERS),
-    "bounds": Chooser(lambda _, parents: _methods(parents), bounds_part, CERTIFIERS),
-    "inequality": Chooser(lambda own, _: [own.inequality], inequality_part, INEQUALITIES),
-}
-
-
-def parts_of(settings: stages.StageSettings, parents: Sequence[AnyStage]) -> Iterator[Part]:
-    if isinstance(settings, stages.ReportSettings):  # Its notebook imports this.
-        yield step_part(settings.kind, (f"pacsmooth.reports.{settings.subject}", "*"))
-        return
-    yield step_part(settings.kind)
-    for role in KINDS[settings.kind].roles:
-        yield from map(CHOOSERS[role].part, CHOOSERS[role].chosen(settings, parents))
-
-
-def parts_of_stage(stage: AnyStage) -> list[Part]:
-    """Return the parts of a planned stage's code."""
-    return list(parts_of(stage.settings, stage.parents))
-
-
-@cache
-def known() -> Json:
-    return read_json(KNOWN)
-
-
-def revision(kind: str) -> int:
-    """Named outputs have none: they are cheap, so any change to their code makes them again."""
-    return int(known()["revisions"].get(KINDS[kind].revised_with or kind, 1))
-
-
 class Code:
-    """The library as it is on disk, and the user's files in `folder`."""
+    """The code that is on disk: the library, and the user's files in `folder`. It computes fingerprints."""
 
     def __init__(self, folder: Path = WORKING_FOLDER) -> None:
         self.folder = folder
         self.fingerprint = cache(self._fingerprint)
 
-    def of(self, stage: AnyStage) -> dict[str, str]:
+    def fingerprints_of(self, stage: AnyStage) -> dict[str, str]:
+        """Return the present fingerprint of every part of the stage's code, by the part's label."""
         return {part.label: self.fingerprint(part) for part in parts_of_stage(stage)}
 
-    def unlisted(self, settings: stages.StageSettings, parents: Sequence[AnyStage]) -> dict[str, str]:
-        found = ((part.label, self.fingerprint(part)) for part in parts_of(settings, parents))
+    def unlisted_fingerprints(
+        self, settings: stages.StageSettings, parents: Sequence[AnyStage]
+    ) -> dict[str, str]:
+        """Return, by part label, the fingerprints of a new stage's code that known_code.json does not list.
+
+        These come from edited or user's code, and go into the stage's id.
+        """
+        found = ((part.label, self.fingerprint(part)) for part in _parts(settings, parents))
         return {label: digest for label, digest in found if _unless_listed(label, digest)}
 
     def made(self, stage: AnyStage, part: Part) -> bool:
-        """Whether this part is as it was when the stage was planned, or is known to do the same."""
-        then = _unless_listed(part.label, stage.code.get(part.label))
-        return then == _unless_listed(part.label, self.fingerprint(part))
+        """Return whether the part is as it was when the stage was planned, or is listed as equivalent."""
+        planned = _unless_listed(part.label, stage.code.get(part.label))
+        return planned == _unless_listed(part.label, self.fingerprint(part))
 
     def has_network_of(self, stage: AnyStage) -> bool:
-        """Whether the stage's weights would go into the network that they were trained in."""
+        """Return whether this code builds the same network as the one that the stage's prior was made in."""
         settings = stage.prior.settings
         if settings.source:
             return UserCode(settings.model, self.folder).byte_hash == settings.source
         return self.made(stage.prior, model_part(settings.model))
 
     @cached_property
-    def _library(self) -> Library:
-        return Library()
+    def _library(self) -> "_LibrarySnapshot":
+        """The library's source files, as they were when this object first needed them."""
+        return _LibrarySnapshot()
 
     def _fingerprint(self, part: Part) -> str:
+        """Return the part's fingerprint, from the cache if the part lies wholly in the library."""
         if part.reference:
-            return self._walk(part)
-        return self._library.remembered(repr(part), lambda: self._walk(part))
+            return self._compute_fingerprint(part)
+        key = hash_json([self._library.digest, repr(part)])
+        if key not in _cached_fingerprints:
+            _cached_fingerprints[key] = self._compute_fingerprint(part)
+        return _cached_fingerprints[key]
 
-    def _walk(self, part: Part) -> str:
+    def _compute_fingerprint(self, part: Part) -> str:
+        """Return a hash of the syntax of all that the part's roots reach, outside the inert modules."""
         files, roots = {}, part.roots
         if part.reference:
-            own = UserCode(part.reference, self.folder)
-            files = own.files | own.files_for_hidden_imports
-            roots += tuple((name, "*") for name in own.files_for_hidden_imports)
+            users = UserCode(part.reference, self.folder)
+            files = users.files | users.files_for_hidden_imports
+            roots += tuple((name, "*") for name in users.files_for_hidden_imports)
         if part.script:
-            files = {_SCRIPT: self._library.scripts[part.script]}
+            files = {_SCRIPT_MODULE: self._library.scripts[part.script]}
         followed = {name: file for name, file in self._library.modules.items() if not _is_inert(name)}
-        # What the settings choose between is a part of its own.
+        # Each alternative that the settings choose between is a part of its own.
         skip = () if part.reference else (_CONVNET, *_READERS.values())
         return fingerprint(roots, (followed | files).get, skip=skip, optional_methods=part.optional_methods)
 
 
-def _chosen(
-    role: str, choices: Choices, name: str, *roots: Definition, optional_methods: tuple[str, ...] = _COSTS
+def load_fingerprints() -> None:
+    """Fill this process's cache of the library's fingerprints from disk. A damaged file is ignored."""
+    with suppress(InputError, OSError):
+        _cached_fingerprints.update(read_json(FINGERPRINT_CACHE_FILE))
+
+
+def save_fingerprints() -> None:
+    """Write this process's cache of the library's fingerprints to disk, if the folder can be written to."""
+    with suppress(OSError):
+        write_json(FINGERPRINT_CACHE_FILE, _cached_fingerprints)
+
+
+@cache
+def known_code() -> Json:
+    """Return the content of known_code.json: `revisions` by kind, and released `fingerprints` by label."""
+    return read_json(KNOWN_CODE_FILE)
+
+
+def revision(kind: str) -> int:
+    """Return a kind of stage's revision number, which maintainers raise when the kind's results change.
+
+    A named output's is always 1: such outputs are cheap, so any change to their code makes them again.
+    """
+    return int(known_code()["revisions"].get(KINDS[kind].revised_with or kind, 1))
+
+
+def parts_of_stage(stage: AnyStage) -> list[Part]:
+    """Return the parts of a planned stage's code: its step, and each part that its settings choose."""
+    return list(_parts(stage.settings, stage.parents))
+
+
+def step_part(kind: str, *roots: Definition) -> Part:
+    """Return the part of the code that is the workflow's script for a kind of stage, with further `roots`."""
+    row = KINDS[kind]
+    optional_methods = _METHODS_UNUSED_IN_TRIALS if "trials" in row.roles else _COST_METHODS
+    return Part(f"step {row.script}", ((_SCRIPT_MODULE, "*"), *roots), optional_methods, script=row.script)
+
+
+def model_part(name: str) -> Part:
+    """Return the part of the code that builds the named model's network, or loads it if it has weights."""
+    form = form_named(name)
+    if form.brings_weights:
+        return Part(f"model {name}", (("pacsmooth.steps.networks", "read_prior"),))
+    return _choice_part("model", MODELS, name, *([] if form.runs_users_code else [_CONVNET]))
+
+
+def loss_part(name: str) -> Part:
+    """Return the part of the code that is the named training loss, with the `train` settings it reads."""
+    return _choice_part("loss", LOSSES, name, ("pacsmooth.settings.sections", "Train"))
+
+
+def objective_part(name: str) -> Part:
+    """Return the part of the code that is the named objective of the posterior's training."""
+    return _choice_part("objective", OBJECTIVES, name)
+
+
+def inequality_part(name: str) -> Part:
+    """Return the part of the code that is the named PAC-Bayes inequality."""
+    return _choice_part("inequality", INEQUALITIES, name)
+
+
+def trials_part(method: str) -> Part:
+    """Return the part of a certifier's code that runs trials, without its turning of counts into bounds."""
+    return _choice_part("trials", CERTIFIERS, method, optional_methods=_METHODS_UNUSED_IN_TRIALS)
+
+
+def bounds_part(method: str) -> Part:
+    """Return the part of a certifier's code that turns counts into bounds, without its running of trials."""
+    return _choice_part("bounds", CERTIFIERS, method, optional_methods=(*_COST_METHODS, "run", "replay"))
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """A chooser says which code fills one role of a stage, such as its loss or its model."""
+
+    # This gives the names that a stage's settings and parents choose for the role.
+    chosen_names: Callable[[Any, Sequence[AnyStage]], Iterable[str]]
+    part_for: Callable[[str], Part]
+    built_in_names: Iterable[str]
+    # Stored weights are loaded into the parts of such a role, so those parts must never change their meaning.
+    is_permanent: bool = False
+
+
+CHOOSERS: dict[Role, Chooser] = {
+    "reader": Chooser(
+        lambda settings, _: ["official" if settings.official else "source"],
+        lambda name: Part(f"reader {name}", (_READERS[name],)),
+        _READERS,
+    ),
+    "model": Chooser(
+        lambda settings, _: [] if settings.source else [settings.model],
+        model_part,
+        OWN_NAMES,
+        is_permanent=True,
+    ),
+    "loss": Chooser(lambda settings, _: [settings.train.loss], loss_part, LOSSES),
+    "objective": Chooser(lambda settings, _: [settings.descent.objective], objective_part, OBJECTIVES),
+    "voting": Chooser(lambda *_: [""], lambda _: VOTING, [""], is_permanent=True),
+    "trials": Chooser(lambda settings, _: [settings.method], trials_part, CERTIFIERS),
+    "bounds": Chooser(
+        lambda _, parents: sorted({p.settings.method for p in parents if p.is_a(stages.TrialSettings)}),
+        bounds_part,
+        CERTIFIERS,
+    ),
+    "inequality": Chooser(lambda settings, _: [settings.inequality], inequality_part, INEQUALITIES),
+}
+
+
+class _LibrarySnapshot:
+    """The source files of the library's modules and of the workflow's scripts, with one hash of them all.
+
+    All files are read at once, so no edit can come between that hash and the files' fingerprints.
+    """
+
+    def __init__(self) -> None:
+        self.modules = {}
+        for path in PACKAGE.rglob("[!.]*.py"):
+            packages = path.parts[len(PACKAGE.parts) : -1]
+            module = ".".join([LIBRARY, *packages, path.stem]).removesuffix(".__init__")
+            self.modules[module] = SourceFile(path, path.read_bytes())
+        scripts = (BUNDLE / "workflow" / "scripts").glob("[!.]*.py")
+        self.scripts = {path.stem: SourceFile(path, path.read_bytes()) for path in scripts}
+        files = self.modules | self.scripts
+        self.digest = hash_json({name: hashlib.sha256(files[name].content).hexdigest() for name in files})
+
+
+def _parts(settings: stages.StageSettings, parents: Sequence[AnyStage]) -> Iterator[Part]:
+    """Yield the parts of the code of a stage with these settings and parents, starting with its step."""
+    if isinstance(settings, stages.ReportSettings):  # A report's notebook imports its subject's module.
+        yield step_part(settings.kind, (f"pacsmooth.reports.{settings.subject}", "*"))
+        return
+    yield step_part(settings.kind)
+    for role in KINDS[settings.kind].roles:
+        yield from map(CHOOSERS[role].part_for, CHOOSERS[role].chosen_names(settings, parents))
+
+
+def _choice_part(
+    role: str,
+    choices: Choices,
+    name: str,
+    *roots: Definition,
+    optional_methods: tuple[str, ...] = _COST_METHODS,
 ) -> Part:
+    """Return the part of the code for `name`, which is one of `choices` or a user's `module:name`."""
     root = split_reference(choices.built_in.get(name, name))
     return Part(
         f"{role} {name}", (root, *roots), optional_methods, reference=None if name in choices else name
@@ -258,9 +291,11 @@ def _chosen(
 
 
 def _unless_listed(label: str, digest: str | None) -> str | None:
-    return None if not digest or digest in known()["fingerprints"].get(label, ()) else digest
+    """Return the fingerprint `digest`, or None if it is empty or known_code.json lists it for this label."""
+    return None if not digest or digest in known_code()["fingerprints"].get(label, ()) else digest
 
 
 @cache
 def _is_inert(module: str) -> bool:
-    return any(f"{module}.".startswith(f"pacsmooth.{each}.") for each in INERT)
+    """Return whether the module cannot change a result, and so is left out of every fingerprint."""
+    return any(f"{module}.".startswith(f"pacsmooth.{each}.") for each in INERT_MODULES)

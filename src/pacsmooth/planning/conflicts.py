@@ -1,4 +1,4 @@
-"""Settings that are each valid alone, but name nothing or do not go together."""
+"""Refuse a run's settings that are each valid alone, but name nothing or do not go together."""
 
 import itertools
 
@@ -9,59 +9,65 @@ from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, LOSSES, OBJECTI
 from pacsmooth.settings.config import Settings
 from pacsmooth.steps.design import certifier_class
 
-SCHEDULED = ("sequential", "majority")
+# These certifiers stop each trial early, on a schedule of looks.
+SCHEDULED_METHODS = ("sequential", "majority")
 
 
 def check_settings(settings: Settings) -> None:
-    _check_start(settings)
+    """Raise InputError if a run's settings name something unknown, or contradict each other."""
+    certify = settings.certify
+    _check_model_and_unseen_data(settings)
     LOSSES.check(settings.train.loss, settings.train.loss_settings)
     _check_inequality(settings)
     OBJECTIVES.check(settings.posterior.objective)
-    if bool(dict(settings.certify)["classifier_votes"]) != (settings.certify.method == "majority"):
+    if bool(dict(certify)["classifier_votes"]) != (certify.method == "majority"):
         raise InputError(
             "'certify.classifier_votes' goes with the method sequential, and 'majority' needs it."
         )
-    certify = settings.certify
     if dict(certify)["attempts"] and certify.method != "majority":
         raise InputError(
             "'certify.attempts' needs 'certify.classifier_votes': endless votes answer alike each time."
         )
     if certify.minutes and certify.passes:
         raise InputError("Give 'certify.minutes' or 'certify.passes', not both.")
-    if (
-        certify.minutes or certify.passes or certify.per_class or certify.route == "holdout"
-    ) and certify.method not in SCHEDULED:
+    needs_schedule = certify.minutes or certify.passes or certify.per_class or certify.route == "holdout"
+    if needs_schedule and certify.method not in SCHEDULED_METHODS:
         raise InputError(
             "A budget, `per_class` and the route holdout need 'certify.method' to be sequential."
         )
     if certify.route == "holdout" and settings.prior.kind == "random":
         raise InputError("The route holdout certifies the prior's mean, so the prior cannot be random.")
-    if any(a >= b for a, b in itertools.pairwise(settings.certify.radii)):
+    if any(a >= b for a, b in itertools.pairwise(certify.radii)):
         raise InputError("'certify.radii' must increase.")
-    if sum(certifier_class(settings.certify.method).deltas(settings.bound).values()) >= 0.5:
+    if sum(certifier_class(certify.method).deltas(settings.bound).values()) >= 0.5:
         raise InputError(
             "The deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
         )
 
 
 def _check_inequality(settings: Settings) -> None:
+    """Raise InputError if the inequality is unknown, or is not `kl` under a user's own `bounds` method."""
     bound = settings.bound
     INEQUALITIES.check(bound.inequality)
     method = settings.certify.method
     certifier = certifier_class(method)
-    has_own_step = method not in CERTIFIERS and certifier.bounds.__module__.partition(".")[0] != "pacsmooth"
-    if bound.inequality != "kl" and has_own_step:
+    has_own_bounds = method not in CERTIFIERS and certifier.bounds.__module__.partition(".")[0] != "pacsmooth"
+    if bound.inequality != "kl" and has_own_bounds:
         raise InputError(
             f"'bound.inequality' cannot tell how the `bounds` of {method} spend δ. Put your inequality there."
         )
 
 
-def _check_start(settings: Settings) -> None:
-    """A user's model is looked for only when a target needs it."""
+def _check_model_and_unseen_data(settings: Settings) -> None:
+    """Raise InputError if the model, its trained weights, the prior and `unseen` do not go together.
+
+    A user's model is not looked for here, but only when a target needs it.
+    """
     form = form_of(settings.model)
     form.check(settings.model)
     prior, brings_weights = settings.prior, form.brings_weights
-    is_trained, is_part = settings.checkpoint or brings_weights, settings.unseen in ("val", "test", "all")
+    is_trained = settings.checkpoint or brings_weights
+    names_unseen_part = settings.unseen in ("val", "test", "all")
     if settings.checkpoint and brings_weights:
         raise InputError("'checkpoint' goes with a built-in model or a factory.")
     if is_trained and not settings.unseen:
@@ -69,13 +75,13 @@ def _check_start(settings: Settings) -> None:
             "Say which data the trained weights never saw: `unseen: test` for the source's test part alone, "
             "or `unseen: train` if they saw none of it."
         )
-    if prior.kind == "random" and (is_trained or is_part):
+    if prior.kind == "random" and (is_trained or names_unseen_part):
         raise InputError("A random prior takes no trained weights, and no `unseen: test`.")
     if settings.unseen == "all" and prior.epochs:
         raise InputError("`unseen: all` certifies a model as it is. Set prior.epochs to 0.")
     if isinstance(form, FileForm) and (prior.epochs or settings.certify.route != "holdout"):
         raise InputError("A model file cannot be trained. Set prior.epochs to 0, and the route to holdout.")
-    if settings.tuning_examples and is_part:
+    if settings.tuning_examples and names_unseen_part:
         raise InputError("'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.")
-    if settings.spared_examples and not is_part:
+    if settings.spared_examples and not names_unseen_part:
         raise InputError("'spared_examples' needs `unseen: test`.")

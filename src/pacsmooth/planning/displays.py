@@ -1,4 +1,4 @@
-"""From a figure or a table in the config to the settings of its stage."""
+"""Check a figure or a table of the config, and turn it into the settings of its stage."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,30 +13,31 @@ from pacsmooth.settings.displays import Appearance, Display, Figure, Table, form
 from pacsmooth.settings.fields import format_setting
 
 RADIUS, ALL = "radius", "all"
-# A run's name and a curve, to where that curve is stored.
+# Given a run's name and a curve's name, such a function says which stages hold that curve.
 Locate = Callable[[str, str], stages.Repeat]
 
 
 def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> stages.FigureSettings:
+    """Return the settings of a figure's stage. Raise InputError if the figure's options do not agree."""
     panels = _panels(study, figure, locate)
     lines = [line for panel in panels for line in panel.series]
     _check_axes(figure, lines)
     if figure.baseline:
-        _check_differences(study, figure, lines)
+        _check_baseline(study, figure, lines)
     x = None if figure.x == RADIUS else figure.x
     if figure.panels_by:
-        panels = [part for panel in panels for part in _split(panel, figure.panels_by)]
+        panels = [part for panel in panels for part in _split_panel(panel, figure.panels_by)]
     settings = stages.FigureSettings(
         name=name,
         caption=figure.caption,
         panels=tuple(panels),
         labels=figure.labels,
         x=x,
-        best_of=_best_of(figure, lines, x, figure.panels_by),
-        published=_published(study, figure, lines),
+        best_of=_best_of_keys(figure, lines, x, figure.panels_by),
+        published=_published_rows(study, figure, lines),
         published_file=figure.published,
         look=Appearance(**{key: value for key, value in figure if key in Appearance.model_fields}),
-        style_sheet=_style_sheet(figure.style) if figure.style else "",
+        style_sheet=_read_style_sheet(figure.style) if figure.style else "",
         baseline=figure.baseline or None,
     )
     for formula in formulas_in(*settings.own_words):
@@ -45,6 +46,7 @@ def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> 
 
 
 def table_settings(study: Study, name: str, table: Table, locate: Locate) -> stages.TableSettings:
+    """Return the settings of a table's stage. Raise InputError if the table's options do not agree."""
     (panel,) = _panels(study, table, locate)
     if table.best_of and table.columns:
         raise InputError("`columns` describe one run, and under `best_of` a row has several. Leave one out.")
@@ -55,8 +57,8 @@ def table_settings(study: Study, name: str, table: Table, locate: Locate) -> sta
         caption=table.caption,
         panels=(panel,),
         labels=table.labels,
-        best_of=_best_of(table, panel.series),
-        published=_published(study, table, panel.series),
+        best_of=_best_of_keys(table, panel.series),
+        published=_published_rows(study, table, panel.series),
         published_file=table.published,
         columns=table.columns,
         digits=table.digits,
@@ -66,6 +68,10 @@ def table_settings(study: Study, name: str, table: Table, locate: Locate) -> sta
 
 
 def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]:
+    """Return the panels of a figure or a table, each with a line for every swept run and curve.
+
+    Raise InputError if a run lacks a radius that is to be shown, or if two runs would share a label.
+    """
     drawn = []
     for panel in display.all_panels:
         lines = tuple(
@@ -98,6 +104,7 @@ def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]
 
 
 def _check_axes(figure: Figure, lines: list[stages.Line]) -> None:
+    """Raise InputError if the figure's `x`, `panels_by`, curves and published rows cannot share its axes."""
     for key in ("x", "panels_by"):
         _check_swept(key, dict(figure)[key], lines)
     has_setting_on_x = figure.x not in (None, RADIUS)
@@ -115,7 +122,8 @@ def _check_axes(figure: Figure, lines: list[stages.Line]) -> None:
         raise InputError("`published` rows have no place along a setting. Leave out `x`, or use a table.")
 
 
-def _check_differences(study: Study, figure: Figure, lines: list[stages.Line]) -> None:
+def _check_baseline(study: Study, figure: Figure, lines: list[stages.Line]) -> None:
+    """Raise InputError if the figure cannot show its curves as differences from its `baseline`."""
     if figure.best_of or figure.published:
         raise InputError("`baseline` goes with neither `best_of` nor `published`. Give it its own figure.")
     if all(line.seeds == line.baseline for line in lines):
@@ -130,8 +138,11 @@ def _check_differences(study: Study, figure: Figure, lines: list[stages.Line]) -
             )
 
 
-def _best_of(display: Display, lines: Sequence[stages.Line], *axes: str | None) -> tuple[str, ...]:
-    """Its keys, with `all` spelled out. The settings on `axes` keep all their values."""
+def _best_of_keys(display: Display, lines: Sequence[stages.Line], *axes: str | None) -> tuple[str, ...]:
+    """Return the swept keys over which a display picks the best run, with `all` spelled out.
+
+    The settings on `axes` keep all their values. Raise InputError if `best_of` names an unfit key.
+    """
     if not display.best_of:
         return ()
     free = [key for key in dict.fromkeys(key for line in lines for key in line.swept) if key not in axes]
@@ -150,10 +161,13 @@ def _best_of(display: Display, lines: Sequence[stages.Line], *axes: str | None) 
     return tuple(dict.fromkeys([*display.best_of, *own]))
 
 
-def _published(
+def _published_rows(
     study: Study, display: Display, lines: Sequence[stages.Line]
 ) -> tuple[stages.PublishedRow, ...]:
-    """The file's rows, with the values that the display has a place for. An edit to them makes it again."""
+    """Return the rows of the display's `published` file, cut down to the radii and curves that it shows.
+
+    The rows go into the stage, so that an edit to them makes the display again.
+    """
     if not display.published:
         return ()
     has_acr = any(line.curve == "acr" for line in lines)
@@ -172,12 +186,14 @@ def _published(
 
 
 def _check_swept(key: str, setting: str | None, lines: list[stages.Line]) -> None:
+    """Raise InputError unless `setting`, the figure's `key`, is None, the radius, or swept in every line."""
     shared = [each for each in lines[0].swept if all(each in line.swept for line in lines)]
     if setting not in (None, RADIUS, *shared):
         raise InputError(f"`{key}` must be in the `sweep`. {did_you_mean(str(setting), [*shared, RADIUS])}")
 
 
 def _check_maths(formula: str) -> None:
+    """Raise InputError if matplotlib cannot parse a formula that is written between dollar signs."""
     from matplotlib.mathtext import MathTextParser
 
     try:
@@ -188,7 +204,8 @@ def _check_maths(formula: str) -> None:
         ) from None
 
 
-def _split(panel: stages.Axes, key: str) -> list[stages.Axes]:
+def _split_panel(panel: stages.Axes, key: str) -> list[stages.Axes]:
+    """Return one panel for each value of `key` in this panel. `key` is a swept setting or the radius."""
     changes: list[Json]
     if key == RADIUS:
         changes = [{"split_by": key, "radii": (radius,)} for radius in panel.radii]
@@ -200,8 +217,8 @@ def _split(panel: stages.Axes, key: str) -> list[stages.Axes]:
     return [panel.model_copy(update=change) for change in changes]
 
 
-def _style_sheet(path: str) -> str:
-    """Its text goes into the stage, so that an edit draws the figure again."""
+def _read_style_sheet(path: str) -> str:
+    """Return the text of a matplotlib style file. It goes into the stage, so an edit redraws the figure."""
     try:
         return decode_text(Path(path).expanduser().read_bytes())
     except OSError:

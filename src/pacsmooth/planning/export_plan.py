@@ -1,8 +1,8 @@
-"""The stages that turn a run into one certified ONNX file. The workflow and the command plan the same."""
+"""Plan the stages that turn a run into one certified ONNX file, for the workflow and the command alike."""
 
 from pacsmooth.certifying.majority import MajoritySettings
 from pacsmooth.nets.loading.forms import OnnxFile
-from pacsmooth.planning.stager import Stager, sample_for
+from pacsmooth.planning.stager import Stager, sample_parents
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings import stages
 from pacsmooth.settings.sections import Export
@@ -18,7 +18,7 @@ DEFAULT_VOTES = 15
 def exported_weights(run: Run, options: Export) -> AnyStage:
     """Return the stage whose weights an export ships: the prior, or the posterior that one draw comes from.
 
-    Raise InputError if the run cannot be exported so.
+    Raise InputError if the run cannot be exported with these options.
     """
     is_prior = options.network == "prior" or (options.network == "auto" and run.prior.kind != "random_prior")
     weights = run.prior if is_prior else run.posterior
@@ -36,26 +36,29 @@ def exported_weights(run: Run, options: Export) -> AnyStage:
 def plan_export(
     stager: Stager, run: Run, sample: Stage[stages.SampleSettings], options: Export, shards: int | None
 ) -> Run:
-    """Plan a run's export, with its trials on `sample`. Settings alone decide it, so no result steers it."""
-    certify, asked = run.labels.settings["certify"], run.trial_settings
+    """Return the planned export of a run: its ONNX file, the trials of that file on `sample`, and a bound.
+
+    Settings alone decide the plan, so no result can steer it.
+    """
+    certify, run_trials = run.labels.settings["certify"], run.trial_settings
     weights = exported_weights(run, options)
     is_prior = weights is run.prior
     votes = options.votes or certify.get("classifier_votes") or DEFAULT_VOTES
     attempts = options.attempts or (certify.get("attempts") if certify.get("classifier_votes") else None)
-    count = options.trials or certify["trials"]
+    trial_count = options.trials or certify["trials"]
     chosen = Export(
         network="prior" if is_prior else "draw",
         votes=votes,
         int8=options.int8,
-        trials=count,
+        trials=trial_count,
         attempts=attempts,
     )
     name = f"{chosen.network}-votes{votes}{'-int8' if options.int8 else ''}"
     file = stager.stage(
-        name, stages.NetworkSettings(sigma=asked.sigma, votes=votes, int8=options.int8), weights
+        name, stages.NetworkSettings(sigma=run_trials.sigma, votes=votes, int8=options.int8), weights
     )
     schedule = {"alpha": certify["alpha"], "max_votes": certify["max_votes"]}
-    schedule |= {"trials": count, "vote_scale": certify.get("vote_scale", 1)}
+    schedule |= {"trials": trial_count, "vote_scale": certify.get("vote_scale", 1)}
     majority = validate(MajoritySettings, schedule | {"classifier_votes": votes, "attempts": attempts})
 
     def plan_trials(
@@ -67,23 +70,23 @@ def plan_export(
             majority,
             side_trials,
             subset=subset,
-            sigma=asked.sigma,
-            radii=asked.radii,
-            norm=asked.norm,
+            sigma=run_trials.sigma,
+            radii=run_trials.radii,
+            norm=run_trials.norm,
             by_class=by_class,
             method="majority",
             precision="float32",
         )
         return stager.sharded(
-            "classes" if by_class else subset, whole, shards, file, *sample_for(subset, sample)
+            "classes" if by_class else subset, whole, shards, file, *sample_parents(subset, sample)
         )
 
     subset: stages.Subset = "holdout" if is_prior else "sample"
     trials = plan_trials(subset)
     if certify.get("per_class"):
-        trials += plan_trials(subset, count, by_class=True)
+        trials += plan_trials(subset, trial_count, by_class=True)
     if certify["test_trials"] and not run.prior.settings.split.unseen:
-        trials += plan_trials("test", min(count, certify["test_trials"]))
+        trials += plan_trials("test", min(trial_count, certify["test_trials"]))
     # The export has the run's confidence, and all its numbers hold together.
     spent = run.bound.settings.deltas
     deltas = divide_delta(sum(spent.values()), is_prior, spent.get("delta"))

@@ -1,4 +1,7 @@
-"""The ways in which the workflow has been given its config, so that other commands can read the same."""
+"""Record how the workflow was given its config, so that other commands can read the same config.
+
+The record keeps each config file's text too, to tell an edited file from one that a failed save cut short.
+"""
 
 import json
 from dataclasses import asdict, dataclass
@@ -13,47 +16,28 @@ from pacsmooth.settings.layers import merge_settings, read_yaml
 from pacsmooth.store.studies import CALLS as CALLS
 from pacsmooth.store.studies import CONFIG
 
-# Telling a config file that a failed save has cut short from one that was edited.
-
-# Without these, a config falls back to the shipped ones.
-SECTIONS = ("runs", "sources")
-_LISTINGS = ("runs", "figures", "tables")
-
-
-def lost_sections(before: Json, now: Json) -> list[str]:
-    """Those that a config has lost, or all if it is empty. One that is written as `{}` is not lost."""
-    return [key for key in SECTIONS if not now or (before.get(key) and now.get(key) is None)]
-
-
-def is_cut_short(before: str, now: str) -> bool:
-    """Whether a text is only the start of what it was, and lacks more than whole runs, figures or tables."""
-    if not before.startswith(now):
-        return False
-    old, new = values_of(before), values_of(now)
-    for key in _LISTINGS:
-        if isinstance(new.get(key), dict):
-            old[key] = {name: entry for name, entry in old[key].items() if name in new[key]}
-    return old != new
-
-
-def values_of(text: str) -> Json:
-    return yaml.safe_load(text) or {}
-
-
-FORMAT = 1
+_FORMAT = 1
+# Without these sections, a config falls back to the shipped ones.
+_ESSENTIAL_SECTIONS = ("runs", "sources")
+_SECTIONS_OF_ENTRIES = ("runs", "figures", "tables")
 
 
 @dataclass(frozen=True)
 class Invocation:
-    """Config files, and the values of `--config` over them. A module gets all its config as values."""
+    """An invocation is one way of giving the workflow its config: files, and `--config` values over them.
+
+    A workflow that runs as a Snakemake module gets all its config as values.
+    """
 
     files: list[str]
     values: Json
 
     def config(self) -> Json:
+        """Read the files, and return their settings merged in order, with the values laid over them."""
         return reduce(merge_settings, [*(read_yaml(Path(file)) for file in self.files), self.values])
 
     def __str__(self) -> str:
+        """Return a short description for messages, such as "config.yaml with preset=demo"."""
         given = [
             f"{key}={value}" if not isinstance(value, dict) else key for key, value in self.values.items()
         ]
@@ -64,83 +48,119 @@ PLAIN = Invocation([str(CONFIG)], {})
 
 
 def calls() -> list[Invocation]:
-    """The latest first, and at the end config.yaml alone, unless the workflow has only run as a module."""
-    found = _recorded()
-    if CONFIG.exists() and PLAIN not in found and (not found or any(call.files for call in found)):
+    """Return the workflow's recorded invocations in this folder, with the latest first.
+
+    config.yaml alone is added at the end if it is not among them, unless the workflow only ran as a module.
+    """
+    found = _recorded_invocations()
+    if CONFIG.exists() and PLAIN not in found and (not found or any(each.files for each in found)):
         found.append(PLAIN)
     return found
 
 
-def remember(call: Invocation) -> None:
-    """Record the call as the latest, with the text of its files."""
-    call = Invocation(call.files, json.loads(json.dumps(call.values, default=str)))
-    recorded, texts = _recorded(), _texts()
-    present = Invocation([file for file in call.files if Path(file).exists()], call.values)
+def remember(invocation: Invocation) -> None:
+    """Record on disk that this invocation is the workflow's latest, with the text of its config files."""
+    invocation = Invocation(invocation.files, json.loads(json.dumps(invocation.values, default=str)))
+    recorded, texts = _recorded_invocations(), _recorded_texts()
+    present = Invocation([file for file in invocation.files if Path(file).exists()], invocation.values)
     # A run under a damaged file must not erase the evidence of the damage.
-    whole = [file for file in present.files if not _lost_sections(file, [present])]
-    latest = texts | {file: _text(file) for file in whole}
-    if recorded[:1] != [call] or latest != texts:
+    undamaged = [file for file in present.files if not _lost_sections(file, [present])]
+    latest_texts = texts | {file: _read_text(file) for file in undamaged}
+    if recorded[:1] != [invocation] or latest_texts != texts:
         # A module's config has no file, so its earlier values are just an outdated config.
-        earlier = [each for each in recorded if each != call and (each.files or call.files)]
-        write_calls([call, *earlier], texts=latest)
+        earlier = [each for each in recorded if each != invocation and (each.files or invocation.files)]
+        write_calls([invocation, *earlier], texts=latest_texts)
 
 
 def forget_all_but(kept: list[Invocation]) -> None:
+    """Rewrite the record on disk so that it holds only these invocations, and the texts of their files."""
     files = files_of(kept)
-    write_calls(kept, texts={file: text for file, text in _texts().items() if file in files})
+    write_calls(kept, texts={file: text for file, text in _recorded_texts().items() if file in files})
 
 
-def files_of(made: list[Invocation]) -> list[str]:
-    return list(dict.fromkeys(file for call in made for file in call.files))
+def files_of(invocations: list[Invocation]) -> list[str]:
+    """Return the paths of the config files that these invocations read, each once."""
+    return list(dict.fromkeys(file for each in invocations for file in each.files))
 
 
-def check_undamaged(made: list[Invocation]) -> None:
-    """Refuse if a file of these calls is empty, has lost its runs or sources, or is cut short."""
-    texts = _texts()
-    for file in files_of(made):
-        if lost := _lost_sections(file, made):
+def check_undamaged(invocations: list[Invocation]) -> None:
+    """Raise InputError if an invocation's file is empty, has lost its runs or sources, or is cut short.
+
+    A failed save leaves such a file, and `pacsmooth clean` must not take it for an edit.
+    """
+    texts = _recorded_texts()
+    for file in files_of(invocations):
+        if lost := _lost_sections(file, invocations):
             empty = " and ".join(f"`{key}: {{}}`" for key in lost)
             raise InputError(
                 f"{file} has no {' or '.join(lost)}, as after a save that failed, so nothing is removed. "
                 f"Restore it. If it is meant so, write {empty} in it."
             )
-        if file in texts and is_cut_short(texts[file], _text(file)):
+        if file in texts and _is_cut_short(texts[file], _read_text(file)):
             raise InputError(
                 f"{file} has lost its end since the workflow last ran, so nothing is removed. Restore it. "
                 "If it is meant so, add a comment as its last line."
             )
 
 
-def write_calls(recorded: list[Invocation], path: Path = CALLS, texts: dict[str, str] | None = None) -> None:
-    write_json(path, {"format": FORMAT, "calls": list(map(asdict, recorded)), "texts": texts or {}})
+def write_calls(
+    invocations: list[Invocation], path: Path = CALLS, texts: dict[str, str] | None = None
+) -> None:
+    """Write the record of these invocations to `path`. `texts` holds each config file's text, by its path."""
+    write_json(path, {"format": _FORMAT, "calls": list(map(asdict, invocations)), "texts": texts or {}})
 
 
-def _lost_sections(file: str, made: list[Invocation]) -> list[str]:
-    texts, now = _texts(), read_yaml(Path(file))
-    if file in texts or file not in files_of(_recorded()):
-        return lost_sections(values_of(texts.get(file, "")), now)
-    # An earlier release kept no text, so the file may have held any section that no other gives.
-    given = {key for call in made for key, value in call.config().items() if value is not None}
-    return lost_sections({key: key not in given for key in SECTIONS}, now)
+def _lost_sections(file: str, invocations: list[Invocation]) -> list[str]:
+    """Return which of `runs` and `sources` a config file has lost since the workflow last read it.
+
+    An empty file has lost both. A section that is written as `{}` is not lost.
+    """
+    texts, now = _recorded_texts(), read_yaml(Path(file))
+    if file in texts or file not in files_of(_recorded_invocations()):
+        before = _parse_yaml(texts.get(file, ""))
+    else:  # An earlier release kept no text, so the file may have held any section that no other file gives.
+        given = {key for each in invocations for key, value in each.config().items() if value is not None}
+        before = {key: key not in given for key in _ESSENTIAL_SECTIONS}
+    return [key for key in _ESSENTIAL_SECTIONS if not now or (before.get(key) and now.get(key) is None)]
 
 
-def _text(file: str) -> str:
+def _is_cut_short(before: str, now: str) -> bool:
+    """Return whether the YAML text `now` is only the start of `before`, as after a save that failed.
+
+    Losing only comments, or whole runs, figures or tables, counts as an edit.
+    """
+    if not before.startswith(now):
+        return False
+    old, new = _parse_yaml(before), _parse_yaml(now)
+    for key in _SECTIONS_OF_ENTRIES:
+        if isinstance(new.get(key), dict):
+            old[key] = {name: entry for name, entry in old[key].items() if name in new[key]}
+    return old != new
+
+
+def _parse_yaml(text: str) -> Json:
+    return yaml.safe_load(text) or {}
+
+
+def _read_text(file: str) -> str:
     return decode_text(Path(file).read_bytes())
 
 
-def _recorded() -> list[Invocation]:
-    return [Invocation(**each) for each in _record().get("calls", [])]
+def _recorded_invocations() -> list[Invocation]:
+    """Return the invocations in the record on disk, with the latest first."""
+    return [Invocation(**each) for each in _read_record().get("calls", [])]
 
 
-def _texts() -> dict[str, str]:
-    """Each config file as the workflow last read it whole."""
-    texts = _record().get("texts", {})
+def _recorded_texts() -> dict[str, str]:
+    """Return the text of each config file as the workflow last read it undamaged, by the file's path."""
+    texts = _read_record().get("texts", {})
     return {file: text.removeprefix("\ufeff") for file, text in texts.items()}  # A release kept the BOM.
 
 
-def _record() -> Json:
+def _read_record() -> Json:
+    """Return the study's stored record of invocations, or an empty dict if there is none."""
     if not CALLS.exists():
         return {}
     record = read_json(CALLS)
-    check_format(CALLS, record.get("format"), FORMAT)
+    check_format(CALLS, record.get("format"), _FORMAT)
     return record

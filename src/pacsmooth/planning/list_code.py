@@ -8,31 +8,40 @@ from argparse import ArgumentParser
 from typing import get_args
 
 from pacsmooth.planning import code
-from pacsmooth.planning.study import SHIPPED, Study
+from pacsmooth.planning.study import SHIPPED_RUNS_FILE, Study
 from pacsmooth.runtime.files import write_json
 from pacsmooth.settings.config import Preset
 from pacsmooth.store.kinds import KINDS
 
-REVISED = [name for name, kind in KINDS.items() if not (kind.outputs or kind.revised_with)]
+_REVISED_KINDS = [name for name, kind in KINDS.items() if not (kind.outputs or kind.revised_with)]
 
 
-def built_in_parts(kind: str, lasting: bool = True) -> list[code.Part]:
-    """A kind's step, and all that its settings can choose from the library."""
-    choosers = [code.CHOOSERS[role] for role in KINDS[kind].roles]
-    chosen = [
-        each.part(name) for each in choosers for name in each.built_in if lasting or not each.is_lasting
-    ]
-    return [code.step_part(kind), *chosen]
+def main() -> None:
+    """Raise the revisions of the `--changed` kinds, then rewrite known_code.json and shipped_runs.json."""
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--changed", nargs="+", default=[], choices=_REVISED_KINDS, metavar="KIND")
+    known = code.known_code()
+    for kind in parser.parse_args().changed:
+        known["revisions"][kind] = code.revision(kind) + 1
+        for part in _built_in_parts(kind, with_permanent=False):
+            known["fingerprints"].pop(part.label, None)
+    for label, digest in unlisted().items():
+        known["fingerprints"].setdefault(label, []).append(digest)
+        print(f"Listed {label}: {digest}")
+    write_json(code.KNOWN_CODE_FILE, known)
+    write_json(SHIPPED_RUNS_FILE, shipped_runs())
 
 
 def unlisted() -> dict[str, str]:
-    library, listed = code.Code(), code.known()["fingerprints"]
-    found = {part.label: library.fingerprint(part) for kind in REVISED for part in built_in_parts(kind)}
+    """Return the fingerprints of the library's parts that known_code.json does not list, by part label."""
+    library, listed = code.Code(), code.known_code()["fingerprints"]
+    parts = (part for kind in _REVISED_KINDS for part in _built_in_parts(kind))
+    found = {part.label: library.fingerprint(part) for part in parts}
     return {label: digest for label, digest in found.items() if digest not in listed.get(label, ())}
 
 
 def shipped_runs() -> dict[str, str]:
-    """By preset, the signatures of the runs in the shipped config."""
+    """Return, by preset, the signatures of the shipped config's runs, joined by spaces."""
     studies = {preset: Study({"preset": preset}) for preset in get_args(Preset)}
     found: dict[str, set[str]] = {preset: set() for preset in studies}
     for study in studies.values():
@@ -41,19 +50,14 @@ def shipped_runs() -> dict[str, str]:
     return {preset: " ".join(sorted(signatures)) for preset, signatures in found.items()}
 
 
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--changed", nargs="+", default=[], choices=REVISED, metavar="KIND")
-    known = code.known()
-    for kind in parser.parse_args().changed:
-        known["revisions"][kind] = code.revision(kind) + 1
-        for part in built_in_parts(kind, lasting=False):
-            known["fingerprints"].pop(part.label, None)
-    for label, digest in unlisted().items():
-        known["fingerprints"].setdefault(label, []).append(digest)
-        print(f"Listed {label}: {digest}")
-    write_json(code.KNOWN, known)
-    write_json(SHIPPED, shipped_runs())
+def _built_in_parts(kind: str, with_permanent: bool = True) -> list[code.Part]:
+    """Return the part for a kind of stage's step, and every built-in part that its settings can choose.
+
+    Without `with_permanent`, leave out the parts that must never change their meaning: models and voting.
+    """
+    choosers = [code.CHOOSERS[role] for role in KINDS[kind].roles]
+    wanted = [each for each in choosers if with_permanent or not each.is_permanent]
+    return [code.step_part(kind), *(each.part_for(name) for each in wanted for name in each.built_in_names)]
 
 
 if __name__ == "__main__":

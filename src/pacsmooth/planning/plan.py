@@ -1,4 +1,4 @@
-"""The stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
+"""Plan the stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -19,8 +19,8 @@ from pacsmooth.planning.code import Code
 from pacsmooth.planning.cost.inspection import source_size, weight_names
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export_plan import plan_export
-from pacsmooth.planning.stager import Stager, sample_for
-from pacsmooth.planning.study import PAPER_REPORT, Study, certifier_settings, shown
+from pacsmooth.planning.stager import Stager, sample_parents
+from pacsmooth.planning.study import PAPER_REPORT, Study, certificate_settings, certifier_settings
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages
@@ -47,22 +47,28 @@ S = TypeVar("S", bound=stages.DisplaySettings)
 
 
 class Plan(Stager):
+    """A plan gives the stage behind each of a study's outputs, with all its ancestors. It runs nothing.
+
+    `run(name)` and `figure(name)` return the stage of a run and of a figure, and plan each only once.
+    """
+
     def __init__(self, study: Study, code: Code | None = None) -> None:
         super().__init__(code)
         self.study = study
         self.contents_of_source: Callable[[str, ColumnRoles], list[str]] = cache(
             partial(source_fingerprints, cache=CACHE_FOLDER)
         )
-        # Examples to keep out of the sample. Only a command's ledger names any.
+        # These examples are reserved, and stay out of the sample. Only a command's ledger names any.
         self.spared: tuple[int, ...] = ()
-        self.run = cache(self._run)
-        self.figure = cache(self._figure)
+        self.run = cache(self._plan_run)
+        self.figure = cache(self._plan_figure)
 
     def default_targets(self) -> list[str]:
+        """Return the paths that the workflow builds if no target is named."""
         return [outputs.PATTERNS[kind][0].format(name=name) for kind, name in self.study.default_outputs()]
 
     def target(self, target: str) -> AnyStage:
-        """The stage behind a named output's path, or behind the bare name of a run or figure."""
+        """Return the stage behind an output's path, or behind the bare name of a figure, run or table."""
         path = Path(os.path.relpath(target)).as_posix().removesuffix("/")
         for kind, patterns in outputs.PATTERNS.items():
             for start, end in (pattern.split("{name}") for pattern in patterns):
@@ -80,6 +86,7 @@ class Plan(Stager):
         )
 
     def named(self, kind: str, name: str) -> AnyStage:
+        """Return the stage of a named output: a run, figure, table, report, export or the `results` table."""
         if kind == "report":
             return self.report(name)
         if kind == "export":
@@ -87,7 +94,7 @@ class Plan(Stager):
             sample, shards = self.sample_of(settings), settings.certify.shards
             return plan_export(self, run, sample, settings.export, shards).stage
         if kind == "table":
-            return self._display(kind, name, self.study.tables, table_settings)
+            return self._plan_display(kind, name, self.study.tables, table_settings)
         if kind == "results":
             if name != outputs.ALL_RUNS:
                 raise InputError(
@@ -99,6 +106,7 @@ class Plan(Stager):
         return self.run(name) if kind == "run" else self.figure(name)
 
     def report(self, name: str) -> Stage[stages.ReportSettings]:
+        """Return the stage of the report on the named run or figure, or on the whole paper."""
         figures = self.study.config.figures
         parents: list[AnyStage]
         if name == PAPER_REPORT:
@@ -114,19 +122,22 @@ class Plan(Stager):
         fields = {"name": name, "kind": subject, "notebook": hash_json(list(map(hash_file, templates)))}
         return self.stage(name, stages.ReportSettings.model_validate(fields), *parents)
 
-    def _figure(self, name: str) -> Stage[stages.FigureSettings]:
-        return self._display("figure", name, self.study.config.figures, figure_settings)
+    def _plan_figure(self, name: str) -> Stage[stages.FigureSettings]:
+        """Return the stage of the named figure."""
+        return self._plan_display("figure", name, self.study.config.figures, figure_settings)
 
-    def _display(
+    def _plan_display(
         self, kind: str, name: str, known: Mapping[str, C], settings_of: Callable[[Study, str, C, Locate], S]
     ) -> Stage[S]:
+        """Return the stage of the figure or table `known[name]`. Its parents hold its curves."""
         if name not in known:
             raise InputError(f"There is no {kind} '{name}'. {did_you_mean(name, known)}")
         parents: dict[str, AnyStage] = {}
 
         def locate(run: str, curve: str) -> stages.Repeat:
+            """Return which stages hold a run's curve, and add those stages to the display's parents."""
             settings = self.study.runs[run]
-            holders: list[AnyStage] = [*self._pgd(settings)] if curve == "pgd" else [self.run(run)]
+            holders: list[AnyStage] = [*self._plan_pgd(settings)] if curve == "pgd" else [self.run(run)]
             parents.update({each.id: each for each in holders})
             return stages.Repeat(
                 run=run,
@@ -142,24 +153,28 @@ class Plan(Stager):
         parents |= {bound.id: bound for bound in joint_bounds(own, runs).values()}
         return self.stage(name, own, *parents.values())
 
-    def _run(self, name: str) -> Stage[stages.RunSettings]:
+    def _plan_run(self, name: str) -> Stage[stages.RunSettings]:
+        """Return the stage of the named run, which puts the run's labels on its bound."""
         if (settings := self.study.runs.get(name)) is None:
             raise InputError(f"There is no run '{name}'. {did_you_mean(name, self.study.runs)}")
         preset, data = self.study.preset_title(name), self.study.data_title(settings)
-        own = stages.RunSettings(run=name, preset=preset, data=data, settings=shown(settings))
-        return self.stage(name, own, self._bound(settings))
+        own = stages.RunSettings(run=name, preset=preset, data=data, settings=certificate_settings(settings))
+        return self.stage(name, own, self._plan_bound(settings))
 
-    def _bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
-        weights, certify, attack = self._certified(settings), settings.certify, settings.attack
+    def _plan_bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
+        """Return the stage of a run's bound, whose parents are all its trials and any smoothed attack."""
+        weights, certify, attack = self._certified_weights(settings), settings.certify, settings.attack
         is_holdout = certify.route == "holdout"
-        parents: list[AnyStage] = [*self._trials(settings, "holdout" if is_holdout else "sample", weights)]
+        parents: list[AnyStage] = [
+            *self._plan_trials(settings, "holdout" if is_holdout else "sample", weights)
+        ]
         if certify.per_class:
             count = 1 if certify.minutes or certify.passes else dict(certify)["trials"]
-            parents += self._trials(settings, parents[0].settings.subset, weights, count, by_class=True)
-        if certify.test_trials and not _split(settings).unseen:
-            parents += self._trials(settings, "test", weights, certify.test_trials)
+            parents += self._plan_trials(settings, parents[0].settings.subset, weights, count, by_class=True)
+        if certify.test_trials and not _split_settings(settings).unseen:
+            parents += self._plan_trials(settings, "test", weights, certify.test_trials)
         if certify.holdout_trials and not is_holdout:
-            parents += self._trials(settings, "holdout", weights.prior, certify.holdout_trials)
+            parents += self._plan_trials(settings, "holdout", weights.prior, certify.holdout_trials)
         if attack.smoothed:
             smoothed = stages.AttackSettings(
                 subset="test",
@@ -183,9 +198,10 @@ class Plan(Stager):
             inequality=inequality,
             catoni_c=settings.bound.catoni_c if inequality == "catoni" else None,
         )
-        return self.stage(_short(certify.method), own, *parents)
+        return self.stage(_without_module(certify.method), own, *parents)
 
-    def _pgd(self, settings: Settings) -> list[Stage[stages.AttackSettings]]:
+    def _plan_pgd(self, settings: Settings) -> list[Stage[stages.AttackSettings]]:
+        """Return the shards of a PGD attack on the run's network, on S and without smoothing noise."""
         unsmoothed = stages.AttackSettings(
             subset="sample",
             sigma=0,
@@ -197,55 +213,59 @@ class Plan(Stager):
             noise_draws=1,
             votes=1,
         )
-        return self.sharded("pgd", unsmoothed, settings.certify.shards, self._certified(settings))
+        return self.sharded("pgd", unsmoothed, settings.certify.shards, self._certified_weights(settings))
 
-    def _trials(
+    def _plan_trials(
         self,
         settings: Settings,
         subset: stages.Subset,
         weights: AnyStage,
-        trials: int | None = None,
+        side_trials: int | None = None,
         by_class: bool = False,
     ) -> list[Stage[stages.TrialSettings]]:
-        """The shards of these trials. Beside the main ones, `trials` replaces the certifier's setting."""
+        """Return the shards of one set of trials of `weights` on `subset`. Under a budget they have a pilot.
+
+        `side_trials` is None for the main trials. For any other set, it is the number of trials.
+        """
         certify = settings.certify
         method = (
             sequential_method(dict(certify)["classifier_votes"]) if subset == "holdout" else certify.method
         )
         own = certifier_settings(certify, method)
-        if is_piloted := not trials and (certify.minutes or certify.passes):
+        if is_piloted := not side_trials and (certify.minutes or certify.passes):
             own = explicit(own, "trials")
         elif subset != "holdout" and isinstance(own, ScheduleSettings):
             own = explicit(own, vote_scale=own.vote_scale or 1)
-        is_as_given = subset == "holdout" and weights.is_a(stages.GivenPriorSettings)
+        is_given_model = subset == "holdout" and weights.is_a(stages.GivenPriorSettings)
         whole = design_trials(
             stages.TrialSettings,
             own,
-            trials,
+            side_trials,
             subset=subset,
             sigma=settings.sigma,
             radii=certify.radii,
             norm=certify.norm,
             by_class=by_class,
-            noise_seed=settings.seed if is_as_given else None,
-            paired_seed=settings.seed if certify.paired and not is_as_given else None,
+            noise_seed=settings.seed if is_given_model else None,
+            paired_seed=settings.seed if certify.paired and not is_given_model else None,
             trial_seed=certify.trial_seed,
             method=method,
             precision=certify.precision,
         )
-        prefix, parents = f"{'classes' if by_class else subset}-{_short(method)}", [weights]
-        parents += sample_for(subset, self.sample_of(settings))
+        prefix, parents = f"{'classes' if by_class else subset}-{_without_module(method)}", [weights]
+        parents += sample_parents(subset, self.sample_of(settings))
         if is_piloted:
             budget = Budget(minutes=certify.minutes, passes=certify.passes)
             parents.append(self.stage(prefix, stages.PilotSettings(budget=budget, trials=whole), *parents))
-        return self.sharded(prefix, whole, None if trials and not by_class else certify.shards, *parents)
+        return self.sharded(prefix, whole, None if side_trials and not by_class else certify.shards, *parents)
 
     def sample_of(self, settings: Settings) -> Stage[stages.SampleSettings]:
-        prior, group, recheck = self.prior_of(settings), self._group(settings), None
+        """Return the stage that chooses which examples of S a run certifies."""
+        prior, group, recheck = self.prior_of(settings), self._group_setting(settings), None
         source = None if self.official_name(settings) else self.study.source(settings)
         if group and source and not prior.data.settings.by_evidence:
             roles = source.model_dump(include={"label", "split", "ignore"})
-            recheck = stages.Recheck(content=self._contents(settings)[0], **roles)
+            recheck = stages.Recheck(content=self._source_hashes(settings)[0], **roles)
         elif not group and prior.settings.start and is_ours(Path(prior.context["start"])):
             recheck = stages.Recheck()
         own = stages.SampleSettings(
@@ -253,17 +273,17 @@ class Plan(Stager):
         )
         return self.sample(own, prior, source.path if source else "")
 
-    def _certified(self, settings: Settings) -> AnyStage:
-        return self.prior_of(settings) if settings.certify.route == "holdout" else self._posterior(settings)
-
-    def _posterior(self, settings: Settings) -> Stage[stages.PosteriorSettings]:
+    def _certified_weights(self, settings: Settings) -> AnyStage:
+        """Return the stage that a run certifies: its prior on the route holdout, or else its posterior."""
+        if settings.certify.route == "holdout":
+            return self.prior_of(settings)
         prior, posterior = settings.prior, settings.posterior
         own = stages.PosteriorSettings(
             std=prior.std,
             layer_std=prior.layer_std,
             fan_in=prior.fan_in,
-            train=_train(settings),
-            descent=_descent(posterior, settings),
+            train=_effective_train(settings),
+            descent=_effective_descent(posterior, settings),
         )
         name = f"std{format_setting(prior.std)}-kl{format_setting(posterior.kl_weight)}"
         stage = self.stage(name, own, self.prior_of(settings))
@@ -271,24 +291,31 @@ class Plan(Stager):
         return stage
 
     def prior_of(self, settings: Settings) -> AnyStage:
+        """Return the stage of a run's prior: given, learned or random.
+
+        A prior that an earlier release has stored keeps that release's id, so an upgrade trains nothing.
+        """
         prior, form = settings.prior, form_of(settings.model)
         model = form.locate(settings.model)
         weights = existing(settings.checkpoint) if settings.checkpoint else model.weights
-        fields: Json = {"model": model.name, "source": None, "seed": settings.seed, "split": _split(settings)}
-        if weights:  # Its content goes into the hash, and its path stays out.
+        fields: Json = {
+            "model": model.name,
+            "source": None,
+            "seed": settings.seed,
+            "split": _split_settings(settings),
+        }
+        if weights:  # The file's content goes into the hash, and its path stays out.
             key = settings.checkpoint_key if settings.checkpoint else None
             fields["start"] = stages.Start(content=form.content(weights), key=key, config=model.config)
         normalisation = settings if settings.mean or settings.std else model
         fields |= {"mean": normalisation.mean, "std": normalisation.std}
-        prefix = _short(model.name)
+        prefix = _without_module(model.name)
         own: stages.PriorSettings
         if weights and not prior.epochs:
             own = stages.GivenPriorSettings(**fields)
         elif prior.kind == "learned":
-            train, descent = (
-                _train(settings),
-                _descent(prior, settings, "kind", "share", "std", "layer_std", "fan_in"),
-            )
+            train = _effective_train(settings)
+            descent = _effective_descent(prior, settings, "kind", "share", "std", "layer_std", "fan_in")
             own = stages.LearnedPriorSettings(**fields, train=train, descent=descent)
             prefix += f"-sigma{format_setting(train.sigma)}-radius{format_setting(train.radius)}"
         elif settings.tuning_examples:
@@ -296,37 +323,42 @@ class Plan(Stager):
         else:
             own = stages.RandomPriorSettings(**fields)
         context = {"start": str(weights)} if weights else None
-        wanted = self.stage(prefix, own, self._data(settings, model), context=context)
+        wanted = self.stage(prefix, own, self._plan_data(settings, model), context=context)
         if wanted.is_a(stages.GivenPriorSettings) and settings.certify.route == "holdout":
-            return wanted  # No training rests on it.
-        return formats.as_stored(wanted, outputs.STORE, self._contents(settings))
+            return wanted  # No training rests on this prior, so an older id would save nothing.
+        return formats.as_stored(wanted, outputs.STORE, self._source_hashes(settings))
 
-    def _contents(self, settings: Settings) -> list[str]:
-        """The hashes of a run's source, with today's first. A named set has none."""
+    def _source_hashes(self, settings: Settings) -> list[str]:
+        """Return the content hashes of a run's source: today's, then older forms. Official data have none."""
         source = None if self.official_name(settings) else self.study.source(settings)
         return self.contents_of_source(source.path, ColumnRoles.of(source)) if source else []
 
     def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
-        """The parts that count as the test part, whatever their names say."""
+        """Return the names of the data's further parts that count as its test part: ("val",) or none."""
         return ("val",) if settings.unseen == "val" else ()
 
-    def _group(self, settings: Settings) -> str | None:
-        """What relates the images. The named sets and their stand-ins count each alone, as the paper does."""
+    def _group_setting(self, settings: Settings) -> str | None:
+        """Return the `group` setting that says which images are related, or None if each counts alone.
+
+        By default, each image of an official set or of its stand-in counts alone, as in the paper.
+        """
         source = self.study.source(settings)
         if not source or self.official_name(settings):
             return None
         return source.group or (None if settings.data in CATALOG else GROUP_AUTO)
 
     def official_name(self, settings: Settings) -> str | None:
+        """Return the name of the official data set that a run uses, or None if the run has a source."""
         return None if self.study.source(settings) else settings.data
 
-    def _data(self, settings: Settings, model: Located) -> Stage[stages.DataSettings]:
+    def _plan_data(self, settings: Settings, model: Located) -> Stage[stages.DataSettings]:
+        """Return the stage of a run's data, fitted to the size, channels and classes that the model takes."""
         source, official = self.study.source(settings) or Source(path=""), self.official_name(settings)
         fitted: Json = {"resize": source.resize or model.size, "channels": source.channels or model.channels}
         fitted["classes"] = source.classes or (None if settings.prior.epochs else model.classes)
         if model.classes and not settings.prior.epochs and len(fitted["classes"]) != len(model.classes):
             raise InputError(f"{settings.model} has {len(model.classes):,} classes. Name them all, in order.")
-        group = self._group(settings)
+        group = self._group_setting(settings)
         fitted["own_pixels"] = bool(group or fitted["resize"] or fitted["channels"])
         if official:
             own = stages.DataSettings(
@@ -336,40 +368,46 @@ class Plan(Stager):
                 official, own, context={"name": official, "data_dir": self.study.config.data_dir}
             )
         # A test part that is held back at random would have been seen.
-        share = 0 if _split(settings).unseen else source.test_share
+        share = 0 if _split_settings(settings).unseen else source.test_share
         fitted |= source.model_dump(include={"label", "split", "ignore"})
         fitted |= {"group": group, "by_evidence": bool(group), "unseen": self.unseen_parts(settings)}
-        own = stages.DataSettings(content=self._contents(settings)[0], test_share=share, **fitted)
+        own = stages.DataSettings(content=self._source_hashes(settings)[0], test_share=share, **fitted)
         return self.stage("source", own, context={"name": settings.data, "path": source.path})
 
 
 def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
-    """Its job would refuse a pattern that matches no weight, but only after the prior has trained."""
+    """Raise InputError if a pattern of the posterior's `layer_std` matches no weight of its network.
+
+    The posterior's job checks this too, but only after the prior has trained.
+    """
     if not posterior.settings.layer_std:
         return
-    names = weight_names(posterior, source_size(posterior.data, look=True).shape)
+    names = weight_names(posterior, source_size(posterior.data, may_inspect=True).shape)
     if names:
         check_layer_patterns(posterior.settings.layer_std, names)
 
 
-def _split(settings: Settings) -> Split:
-    is_taken = not settings.prior.epochs and settings.unseen
+def _split_settings(settings: Settings) -> Split:
+    """Return the settings that divide a run's examples into the prior's share and S."""
+    is_given = not settings.prior.epochs and settings.unseen
     parts: Json = {"test": "test", "all": "all", "val": "test" if settings.prior.epochs else "all"}
     unseen = parts.get(settings.unseen or "")
     return Split(
         seed=settings.split_seed,
-        share=settings.prior.share if settings.prior.kind == "learned" and not (unseen or is_taken) else 0,
+        share=settings.prior.share if settings.prior.kind == "learned" and not (unseen or is_given) else 0,
         tuning_examples=settings.tuning_examples,
         unseen=unseen,
         spared=settings.spared_examples,
     )
 
 
-def _short(choice: str) -> str:
+def _without_module(choice: str) -> str:
+    """Return the `name` of a `module:name`. A built-in name is returned as it is."""
     return choice.rpartition(":")[2]
 
 
-def _train(settings: Settings) -> Train:
+def _effective_train(settings: Settings) -> Train:
+    """Return the `train` settings for a stage: σ and the noise draws settled, and unused keys left out."""
     train = settings.train
     sigma = settings.sigma if train.sigma is None else train.sigma
     draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
@@ -377,8 +415,9 @@ def _train(settings: Settings) -> Train:
     return explicit(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 
-def _descent(descent: D, settings: Settings, *others: str) -> D:
+def _effective_descent(descent: D, settings: Settings, *without: str) -> D:
+    """Return an optimiser's settings for a stage, less the keys in `without` and those with no effect."""
     unused = [] if descent.schedule == "steps" else ["decay_epochs", "decay_factor"]
     if not settings.train.radius:
         unused.append("warmup_epochs")
-    return explicit(descent, *others, *unused)
+    return explicit(descent, *without, *unused)

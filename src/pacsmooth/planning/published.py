@@ -1,4 +1,4 @@
-"""Published certified accuracies, from a user's CSV file as a spreadsheet may have saved it."""
+"""Read published certified accuracies from a user's CSV file, as a spreadsheet may have saved it."""
 
 import csv
 import io
@@ -10,27 +10,30 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import decode_text
 from pacsmooth.settings.stages import PublishedRow
 
-EXAMPLE = "name,cite,0,0.5,acr"
-NUMBER = r"\d+(?:[.,]\d*)?|[.,]\d+"
-CITE_TITLE = re.compile(r"(cite|citation|bib|bibtex|ref|reference)?[ _]?(key)?", re.IGNORECASE)
-# Such as 0.5, R = 0.5, "ε=0,5 (%)" or 36/255.
-RADIUS_TITLE = re.compile(rf"[^\d.,-]*({NUMBER})(?:/([1-9]\d*))?[ (\[%\])]*")
-VALUE = re.compile(rf"({NUMBER})\s*(%?)")
-KEY = re.compile(r"(?:\\cite[pt]?\{|@)?([A-Za-z0-9_:./+-]+)\}?")
-BLANKS = {"", "-", "–", "—", "n/a", "na"}
+_EXAMPLE = "name,cite,0,0.5,acr"
+_NUMBER = r"\d+(?:[.,]\d*)?|[.,]\d+"
+_CITE_TITLE = re.compile(r"(cite|citation|bib|bibtex|ref|reference)?[ _]?(key)?", re.IGNORECASE)
+# This matches titles such as 0.5, R = 0.5, "ε=0,5 (%)" or 36/255.
+_RADIUS_TITLE = re.compile(rf"[^\d.,-]*({_NUMBER})(?:/([1-9]\d*))?[ (\[%\])]*")
+_VALUE = re.compile(rf"({_NUMBER})\s*(%?)")
+_CITE_KEY = re.compile(r"(?:\\cite[pt]?\{|@)?([A-Za-z0-9_:./+-]+)\}?")
+_BLANKS = {"", "-", "–", "—", "n/a", "na"}
 
-# A line's cells, by the titles of their columns.
+# These are a line's cells, by the titles of their columns.
 Cells = dict[str, str]
 
 
 def read_published(path: str) -> tuple[PublishedRow, ...]:
-    """The rows of a file with a name, a citation key, and a value for each radius and perhaps `acr`."""
+    """Return a CSV file's rows, each with a name, a citation key, an accuracy by radius and perhaps `acr`.
+
+    Accuracies are returned as fractions. Raise InputError if the file cannot be read or is ambiguous.
+    """
     try:
         content = Path(path).expanduser().read_bytes()
     except OSError:
         raise InputError(f"`published` must be a CSV file, and {path} cannot be read.") from None
     try:
-        lines = _lines(decode_text(content))
+        lines = _parse_csv(decode_text(content))
         if not lines:
             raise InputError("it has no rows below its titles.")
         names = [line.get("name", "") for line in lines]
@@ -38,13 +41,16 @@ def read_published(path: str) -> tuple[PublishedRow, ...]:
         if repeated:
             raise InputError(f"two rows are called '{repeated[0]}'. Give each a name of its own.")
         in_percent = [_is_in_percent(line) for line in lines]
-        return tuple(_row(line, own, any(in_percent)) for line, own in zip(lines, in_percent, strict=True))
+        return tuple(_parse_row(line, any(in_percent)) for line in lines)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _lines(text: str) -> list[Cells]:
-    """Those below the titles. The separator is the one that sets the title `cite` apart."""
+def _parse_csv(text: str) -> list[Cells]:
+    """Return the cells of each line below the line of titles.
+
+    The separator is the comma, semicolon or tab that sets the title `cite` apart.
+    """
     for separator in ",;\t":
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
         try:
@@ -53,20 +59,24 @@ def _lines(text: str) -> list[Cells]:
             continue
         for index, titles in enumerate(rows):
             if len(titles) > 2 and any(map(_is_cite_title, titles)):
-                return [_by_title(titles, row) for row in rows[index + 1 :]]
-    raise InputError(f"it needs a line of titles, as in {EXAMPLE}. Save it as CSV, with such a line.")
+                return [_cells_by_title(titles, row) for row in rows[index + 1 :]]
+    raise InputError(f"it needs a line of titles, as in {_EXAMPLE}. Save it as CSV, with such a line.")
 
 
 def _is_cite_title(title: str) -> bool:
-    return bool(title and CITE_TITLE.fullmatch(title))
+    """Return whether a column's title means the citation key, as "cite" and "BibTeX key" do."""
+    return bool(title and _CITE_TITLE.fullmatch(title))
 
 
-def _by_title(titles: list[str], row: list[str]) -> Cells:
-    """The first column beside the citation's is the name, whatever its title. Blank cells are left out."""
+def _cells_by_title(titles: list[str], row: list[str]) -> Cells:
+    """Return a row's cells that are not blank, by title. Raise InputError if a cell has no title of its own.
+
+    The citation's column is called `cite`, and the first other column `name`, whatever their titles.
+    """
     titles = ["cite" if _is_cite_title(title) else title for title in titles]
     titles[next(index for index, title in enumerate(titles) if title != "cite")] = "name"
     titles += [""] * (len(row) - len(titles))
-    filled = [(title, cell) for title, cell in zip(titles, row, strict=False) if cell.lower() not in BLANKS]
+    filled = [(title, cell) for title, cell in zip(titles, row, strict=False) if cell.lower() not in _BLANKS]
     cells = dict(filled)
     if "" in cells or len(cells) < len(filled):
         raise InputError(
@@ -75,25 +85,30 @@ def _by_title(titles: list[str], row: list[str]) -> Cells:
     return cells
 
 
-def _accuracies(line: Cells) -> Cells:
+def _accuracy_cells(line: Cells) -> Cells:
+    """Return the cells of a line that stand under a radius: all but its name, citation and `acr`."""
     return {title: cell for title, cell in line.items() if title.lower() not in ("name", "cite", "acr")}
 
 
 def _is_in_percent(line: Cells) -> bool:
-    return any("%" in title + cell or _number(cell) > 1 for title, cell in _accuracies(line).items())
+    """Return whether a line's accuracies are in percent, as a % sign or a value above 1 shows."""
+    return any(
+        "%" in title + cell or _parse_number(cell) > 1 for title, cell in _accuracy_cells(line).items()
+    )
 
 
-def _row(line: Cells, is_in_percent: bool, has_percent: bool) -> PublishedRow:
-    """`has_percent` says whether any row of the file is in percent."""
-    name, key = line.get("name"), KEY.fullmatch(line.get("cite", ""))
+def _parse_row(line: Cells, file_has_percent: bool) -> PublishedRow:
+    """Return a line as a row whose accuracies are fractions. Raise InputError if the line is ambiguous."""
+    name, key = line.get("name"), _CITE_KEY.fullmatch(line.get("cite", ""))
     if not (name and key):
         raise InputError(
             f"'{name or next(iter(line.values()), '')}' needs a name, and one BibTeX key under `cite`."
         )
-    values = {_radius(title): _number(cell) for title, cell in _accuracies(line).items()}
-    if len(values) < len(_accuracies(line)):
+    values = {_parse_radius(title): _parse_number(cell) for title, cell in _accuracy_cells(line).items()}
+    if len(values) < len(_accuracy_cells(line)):
         raise InputError("two columns have the same radius. Remove one.")
-    if has_percent and not is_in_percent and any(values.values()):
+    is_in_percent = _is_in_percent(line)
+    if file_has_percent and not is_in_percent and any(values.values()):
         raise InputError(
             f"other rows are in percent, and '{name}' may be in fractions. Write it in percent, with % signs."
         )
@@ -104,21 +119,25 @@ def _row(line: Cells, is_in_percent: bool, has_percent: bool) -> PublishedRow:
         name=name,
         cite=key[1],
         accuracy=tuple((radius, f"{fractions[radius]:f}") for radius in sorted(fractions)),
-        acr=next((f"{_number(cell):f}" for title, cell in line.items() if title.lower() == "acr"), None),
+        acr=next(
+            (f"{_parse_number(cell):f}" for title, cell in line.items() if title.lower() == "acr"), None
+        ),
     )
 
 
-def _radius(title: str) -> float:
-    found = RADIUS_TITLE.fullmatch(title)
+def _parse_radius(title: str) -> float:
+    """Return the radius in a column's title, such as "R = 0.5" or "36/255", or raise InputError."""
+    found = _RADIUS_TITLE.fullmatch(title)
     if not found:
-        raise InputError(f"the title '{title}' is no radius. Give only columns such as {EXAMPLE}.")
+        raise InputError(f"the title '{title}' is no radius. Give only columns such as {_EXAMPLE}.")
     return float(found[1].replace(",", ".")) / int(found[2] or 1)
 
 
-def _number(cell: str) -> Decimal:
-    found = VALUE.fullmatch(cell)
+def _parse_number(cell: str) -> Decimal:
+    """Return the number in a cell, or raise InputError. A decimal comma is read, and a % sign is dropped."""
+    found = _VALUE.fullmatch(cell)
     if not found:
         raise InputError(
-            f"'{cell}' is not one number. Give only columns such as {EXAMPLE}, with 0.71 or 71%."
+            f"'{cell}' is not one number. Give only columns such as {_EXAMPLE}, with 0.71 or 71%."
         )
     return Decimal(found[1].replace(",", "."))

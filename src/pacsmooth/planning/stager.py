@@ -1,10 +1,10 @@
-"""Making stages from their settings: their names, their code and their shards."""
+"""Make stages from their settings: give each its name, its revision, its fingerprints and its shards."""
 
 import re
 from typing import TypeVar
 
 from pacsmooth.planning.code import Code, revision
-from pacsmooth.planning.cost.estimates import shards_for
+from pacsmooth.planning.cost.estimates import shard_count
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import SampleSettings, ShardSettings, Subset
 from pacsmooth.settings.stored import stored
@@ -14,31 +14,47 @@ Shard = TypeVar("Shard", bound=ShardSettings)
 
 
 class Stager:
+    """A stager plans single stages from their settings, for the code that is on disk. It runs nothing."""
+
     def __init__(self, code: Code | None = None) -> None:
         self.code = code or Code()
 
     def stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
-        readable, code = re.sub(r"[^\w.+-]", "_", prefix)[:80], self.code.unlisted(settings, parents)
+        """Return the stage with these settings and parents. `prefix` is the readable start of its name.
+
+        `context` holds what the job needs but its result does not depend on, such as paths.
+        """
+        readable = re.sub(r"[^\w.+-]", "_", prefix)[:80]
+        code = self.code.unlisted_fingerprints(settings, parents)
         return Stage(
             settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
         )
 
     def sample(self, settings: SampleSettings, prior: AnyStage, source: str) -> Stage[SampleSettings]:
-        """`source` is the path of the data, if they are the user's own."""
+        """Return the stage that chooses the certified examples. `source` is the path of a user's data."""
         return self.stage("groups" if settings.group else "images", settings, prior, context={"path": source})
 
     def sharded(
         self, prefix: str, whole: Shard, shards: int | None, *parents: AnyStage
     ) -> list[Stage[Shard]]:
+        """Return one stage for each shard of the trials or the attack that `whole` describes.
+
+        If `shards` is None, the number of shards follows from the amount of work.
+        """
+
         def shard(number: int, count: int) -> Stage[Shard]:
+            """Return the stage of shard `number` of `count`, counting from 0."""
             settings = whole.model_copy(update={"shard": number, "shards": count})
             return self.stage(f"{prefix}-{number + 1}of{count}", settings, *parents)
 
-        count = shards or shards_for(shard(0, 1))
+        count = shards or shard_count(shard(0, 1))
         return [shard(number, count) for number in range(count)]
 
 
-def sample_for(subset: Subset, sample: Stage[SampleSettings]) -> list[AnyStage]:
-    """The sample as a parent of trials, unless they draw with replacement from all of an ungrouped S."""
+def sample_parents(subset: Subset, sample: Stage[SampleSettings]) -> list[AnyStage]:
+    """Return `[sample]` if trials on `subset` need the sample as a parent, and otherwise an empty list.
+
+    Trials do without the sample if they draw with replacement from all of an ungrouped S.
+    """
     settings = sample.settings
     return [sample] if subset == "holdout" or settings.group or settings.spared or settings.recheck else []

@@ -1,4 +1,4 @@
-"""Which of a study's stages are finished, which results are current, and which are no longer reached."""
+"""Find a study's state: what lies on disk, what is finished or current, and what is left over."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from pacsmooth.fingerprints.digests import CACHE_FOLDER, FileHashCache
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.invocations import PLAIN, Invocation, calls
 from pacsmooth.planning.plan import Plan
-from pacsmooth.planning.study import Study, has_own_certifier, shown
+from pacsmooth.planning.study import Study, certificate_settings, has_own_certifier
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.config import Settings
@@ -25,53 +25,68 @@ from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage, is_stage_id
 from pacsmooth.store.store import LOCK, Store
 
-# Which stages lie in a store, which are being worked on, and what their files take.
+log = logging.getLogger(__name__)
 
-JOB_RECORDS = (Path("results/logs"), Path("results/benchmarks"))
+_LOG_AND_BENCHMARK_FOLDERS = (Path("results/logs"), Path("results/benchmarks"))
+
+
+# 1. What lies on disk.
 
 
 def stored_ids(store: Store) -> list[str]:
-    """The ids of the store's stages, less any that a link has put where others may use them."""
+    """Return the ids of the stages in the store, less those behind a symbolic link, which others may use."""
     folders = (folder for kind in KINDS for folder in sorted(store.root.glob(f"{kind}/*/")))
     own = (each for each in folders if not (each.is_symlink() or each.parent.is_symlink()))
     return [name for each in own if is_stage_id(name := f"{each.parent.name}/{each.name}")]
 
 
 def running(store: Store) -> list[str]:
-    return [stage for stage in stored_ids(store) if looks_held(store.root / stage / LOCK)]
+    """Return the ids of the stages that a job is working on, as their locks show."""
+    return [stage_id for stage_id in stored_ids(store) if looks_held(store.root / stage_id / LOCK)]
 
 
-def files_of_stage(store: Store, stage: str) -> Iterator[Path]:
-    yield from files_in(store.root / stage)
-    for folder in JOB_RECORDS:
-        if stage.partition("/")[0] not in outputs.PATTERNS:
-            yield from folder.glob(f"*/{Path(stage).name}.*")
+def files_of_stage(store: Store, stage_id: str) -> Iterator[Path]:
+    """Yield the files in a stage's folder, and its logs and benchmarks unless it is a named output."""
+    yield from files_in(store.root / stage_id)
+    if _kind_of(stage_id) not in outputs.PATTERNS:
+        for folder in _LOG_AND_BENCHMARK_FOLDERS:
+            yield from folder.glob(f"*/{Path(stage_id).name}.*")
 
 
 def files_in(folder: Path) -> list[Path]:
+    """Return all the files in a folder and in its subfolders."""
     return [path for path in folder.rglob("*") if not path.is_dir()]
 
 
 def disk_bytes(files: Iterable[Path], *, only_freed: bool = False) -> int:
-    """The files' size, with hard links once. `only_freed` leaves out those with a link elsewhere."""
-    found = dict[tuple[int, int], tuple[int, int]]()
+    """Return the files' total size in bytes, counting hard links to one file once.
+
+    With `only_freed`, leave out files that have a further link elsewhere, since deleting them frees nothing.
+    """
+    by_inode = dict[tuple[int, int], tuple[int, int]]()
     for path in set(files):
         with suppress(FileNotFoundError):
             stat = path.lstat()
-            _, others = found.get((stat.st_dev, stat.st_ino), (0, stat.st_nlink))
-            found[stat.st_dev, stat.st_ino] = stat.st_size, others - 1
-    return sum(size for size, others in found.values() if not (only_freed and others))
+            _, other_links = by_inode.get((stat.st_dev, stat.st_ino), (0, stat.st_nlink))
+            by_inode[stat.st_dev, stat.st_ino] = stat.st_size, other_links - 1
+    return sum(size for size, other_links in by_inode.values() if not (only_freed and other_links))
 
 
-def as_size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+def as_size(byte_count: int) -> str:
+    """Return a number of bytes as text, in MB or GB."""
+    return f"{byte_count / 1e9:,.1f} GB" if byte_count >= 1e9 else f"{byte_count / 1e6:,.1f} MB"
 
 
-log = logging.getLogger(__name__)
+def _kind_of(stage_id: str) -> str:
+    """Return the kind of stage that an id names, such as "prior"."""
+    return stage_id.partition("/")[0]
+
+
+# 2. What is finished, and what is current.
 
 
 class Completion:
-    """Which stages are still to run. Content alone decides, and never a timestamp."""
+    """A check of which stages in the working folder are finished. Content decides, and never a timestamp."""
 
     def __init__(self) -> None:
         self.digests = FileHashCache(CACHE_FOLDER / "digests.json")
@@ -79,7 +94,10 @@ class Completion:
         self._finished: dict[str, bool] = {}
 
     def is_finished(self, stage: AnyStage) -> bool:
-        """Whether it and all its ancestors are intact. One that is rebuilt may come out differently."""
+        """Return whether the stage and all its ancestors are stored and intact.
+
+        The ancestors count, since one that is rebuilt may come out differently.
+        """
         if stage.id not in self._finished:
             self._finished[stage.id] = all(map(self.is_finished, stage.parents)) and (
                 outputs.is_current(self.store, stage)
@@ -89,6 +107,7 @@ class Completion:
         return self._finished[stage.id]
 
     def still_to_run(self, targets: list[AnyStage]) -> list[AnyStage]:
+        """Return the unfinished stages among the targets and their ancestors, parents before children."""
         stages = {stage.id: stage for target in targets for stage in target.with_ancestors()}.values()
         unfinished = [stage for stage in stages if not self.is_finished(stage)]
         self.digests.save()
@@ -96,164 +115,192 @@ class Completion:
 
 
 class Current:
-    """A run is current if the config gives its stages, alone or under a `--config` that the workflow got."""
+    """A view of which results in the working folder are current.
 
-    def __init__(self, made: list[Invocation] | None = None) -> None:
-        self.calls, self.completion, code = calls() if made is None else made, Completion(), Code()
-        self.store = self.completion.store
-        self.plans = [(call, Plan(study, code)) for call, study in _studies(self.calls)]
-        self.run = cache(self._run)
+    A result is current if the config gives its stages, alone or under a `--config` that the workflow got.
+    `plans` holds (invocation, its plan) for each invocation that can be read, with the latest first.
+    """
+
+    def __init__(self, invocations: list[Invocation] | None = None) -> None:
+        self.calls = calls() if invocations is None else invocations
+        self.store, code = Completion().store, Code()
+        self.plans = [(each, Plan(study, code)) for each, study in _readable_studies(self.calls)]
+        self.run = cache(self._current_run)
 
     @cached_property
     def folders(self) -> list[str]:
-        """The names of the runs that have one."""
+        """The sorted names of the runs that have a folder with a certificate in results/runs."""
         return sorted(path.parent.name for path in outputs.RUNS.glob(f"*/{outputs.CERTIFICATE}"))
 
     def finished_runs(self) -> list[Run]:
-        """The current runs, each seed once: a run's bare name stands for its first seed."""
+        """Return the current runs in results/runs. A bare name is left out if its seed has its own folder."""
         runs = {name: run for name in self.folders if (run := self.run(name))}
         return [run for name, run in runs.items() if f"{name}-seed-{run.prior.settings.seed}" not in runs]
 
     def outdated_runs(self) -> list[str]:
+        """Return the names of the runs in results/runs that the config no longer gives."""
         return [name for name in self.folders if not self.run(name)]
 
     @cached_property
     def plans_in_use(self) -> list[tuple[Invocation, Plan]]:
-        """The latest, config.yaml alone, and those that a run's folder stems from."""
-        owners = [self._owner(name) for name in self.folders]
+        """The (invocation, plan) pairs that matter: the latest, config.yaml alone, and any behind a run."""
+        behind_runs = [self._plan_behind(name) for name in self.folders]
         return [
-            (call, plan)
-            for index, (call, plan) in enumerate(self.plans)
-            if index == 0 or plan in owners or call == PLAIN
+            (invocation, plan)
+            for index, (invocation, plan) in enumerate(self.plans)
+            if index == 0 or plan in behind_runs or invocation == PLAIN
         ]
 
     def output(self, kind: str, name: str) -> AnyStage | None:
-        """The stage behind another named output, if its files are what the config gives."""
+        """Return the stage behind a named output such as a figure, or None if its files are not current."""
         stages = (plan.named(kind, name) for _, plan in self.plans if plan.study.has_output(kind, name))
         return next((stage for stage in stages if outputs.is_current(self.store, stage)), None)
 
-    def targets(self, plan: Plan) -> Iterator[AnyStage]:
-        """Each run, figure and table that it can make, and each export that has been asked for."""
-        study = plan.study
-        yield from map(plan.run, study.runs)
-        yield from map(plan.figure, study.config.figures)
-        yield from (plan.named("table", name) for name in study.tables)
-        if any((self.store.root / "network").glob("*")):
-            for name in study.runs:
-                try:
-                    yield plan.named("export", name)
-                except InputError:  # Not every run can be exported.
-                    continue
+    def _current_run(self, name: str) -> Run | None:
+        """Return the named run as planned, or None if its folder does not hold what the config gives."""
+        return Run.of(plan.run(name)) if (plan := self._plan_behind(name)) else None
 
-    def _run(self, name: str) -> Run | None:
-        return Run.of(plan.run(name)) if (plan := self._owner(name)) else None
+    def _plan_behind(self, name: str) -> Plan | None:
+        """Return the latest plan whose bound for the named run lies in that run's folder, or None.
 
-    def _owner(self, name: str) -> Plan | None:
-        """The bound decides, since the labels around it can change with an upgrade."""
+        The bound decides, since the labels around a bound can change with an upgrade.
+        """
         for _, plan in self.plans:
             if name in plan.study.runs and (outputs.RUNS / name / Run.of(plan.run(name)).bound.id).is_dir():
                 return plan
         return None
 
 
+def why_outdated(name: str, settings: Json) -> str | None:
+    """Return a sentence on why the config no longer gives the stored run with these settings, or None.
+
+    Only settings are compared, and none of the user's code is run. None also means that this cannot tell.
+    """
+    usable = [each for each in calls() if all(Path(file).exists() for file in each.files)]
+    if not usable or any(has_own_certifier(each.config()) for each in usable):
+        return None
+    studies = [study for _, study in _readable_studies(usable) if name in study.runs]
+    if not studies:
+        return f"The config no longer has the run '{name}'."
+    now = [flatten_settings(certificate_settings(study.runs[name])) for study in studies]
+    changed = min((varying_keys([each, flatten_settings(settings)]) for each in now), key=len)
+    return f"The config now gives '{name}' other settings: {', '.join(changed)}." if changed else None
+
+
+def other_runs_on_its_data(name: str) -> int:
+    """Return how many other runs, wanted or built, the working folder's config has on the named run's data.
+
+    Runs with equal settings count once. Tuning runs do not count, since they leave S unseen.
+    """
+    found: set[str] = set()
+    for _, study in _readable_studies(invocations) if (invocations := calls()) else ():
+        if name not in study.runs:
+            continue
+        data = _data_location(study, study.runs[name])
+        built = [each for each in study.runs if (outputs.RUNS / each).is_dir()]
+        runs = (study.runs[each] for each in [name, *study.wanted_runs(), *built])
+        found |= {
+            hash_json(certificate_settings(run))
+            for run in runs
+            if _data_location(study, run) == data and not run.tuning_examples
+        }
+    return max(0, len(found) - 1)
+
+
+def _data_location(study: Study, settings: Settings) -> Path | str:
+    """Return the resolved path of a run's source, or the name of its official data set."""
+    source = study.source(settings)
+    return Path(source.path).expanduser().resolve() if source else settings.data
+
+
+def _readable_studies(invocations: list[Invocation]) -> list[tuple[Invocation, Study]]:
+    """Return (invocation, its study) for each invocation whose config can be read, and warn of the others.
+
+    The latest invocation that has its files must still work, or its error is raised.
+    """
+    if not invocations:
+        raise InputError(
+            "There is no config.yaml here. Go to the study's folder, the one that holds results/."
+        )
+    found: list[tuple[Invocation, Study]] = []
+    for invocation in invocations:
+        try:
+            found.append((invocation, Study(invocation.config())))
+        except (InputError, OSError) as error:
+            if not found and (isinstance(error, InputError) or invocation is invocations[-1]):
+                raise
+            log.warning(f"Warning: passing over {invocation}. {error}")
+    return found
+
+
+# 3. What is left over.
+
+
 @dataclass(frozen=True)
 class Leftovers:
-    """Named outputs, and the ids of stages."""
+    """What the config no longer reaches: the receipts of named outputs, and the ids of stored stages."""
 
     receipts: list[outputs.Receipt]
     stages: list[str]
 
 
 def leftovers(current: Current) -> Leftovers:
+    """Return the named outputs and stored stages that no plan reaches, and that no running job needs."""
     store, plans = current.store, [plan for _, plan in current.plans]
-    reached = {
-        stage.id for plan in plans for target in current.targets(plan) for stage in target.with_ancestors()
-    }
-    for stage in running(store):
-        reached |= {stage, *_line(store, stage)}
-    reached |= _from_earlier_releases(store, plans)
+    targets = (target for plan in plans for target in _all_targets(plan, store))
+    reached = {stage.id for target in targets for stage in target.with_ancestors()}
+    for stage_id in running(store):
+        reached |= {stage_id, *_ids_with_ancestors(store, stage_id)}
+    reached |= _kept_from_earlier_releases(store, plans)
     left = []
     for receipt in outputs.receipts(store):
-        line = _line(store, receipt.stage)
-        computed = {stage for stage in line if stage.partition("/")[0] not in outputs.PATTERNS}
+        behind = _ids_with_ancestors(store, receipt.stage)
+        computed = {stage_id for stage_id in behind if _kind_of(stage_id) not in outputs.PATTERNS}
         if computed <= reached and any(plan.study.has_output(receipt.kind, receipt.name) for plan in plans):
-            reached |= line
+            reached |= behind
         else:
             left.append(receipt)
-    return Leftovers(left, [stage for stage in stored_ids(store) if stage not in reached])
+    return Leftovers(left, [stage_id for stage_id in stored_ids(store) if stage_id not in reached])
 
 
-def other_runs_on_its_data(name: str) -> int:
-    """How many other runs the working folder's config has on a run's data. Tuning runs leave S unseen."""
-    found: set[str] = set()
-    for _, study in _studies(made) if (made := calls()) else ():
-        if name not in study.runs:
-            continue
-
-        def data_of(settings: Settings, study: Study = study) -> object:
-            source = study.source(settings)
-            return Path(source.path).expanduser().resolve() if source else settings.data
-
-        built = [each for each in study.runs if (outputs.RUNS / each).is_dir()]
-        runs = (study.runs[each] for each in [name, *study.wanted_runs(), *built])
-        found |= {
-            hash_json(shown(run))
-            for run in runs
-            if data_of(run) == data_of(study.runs[name]) and not run.tuning_examples
-        }
-    return max(0, len(found) - 1)
+def _all_targets(plan: Plan, store: Store) -> Iterator[AnyStage]:
+    """Yield the stage of each run, figure and table of a plan, and of each export if any was asked for."""
+    study = plan.study
+    yield from map(plan.run, study.runs)
+    yield from map(plan.figure, study.config.figures)
+    yield from (plan.named("table", name) for name in study.tables)
+    if any((store.root / "network").glob("*")):
+        for name in study.runs:
+            with suppress(InputError):  # Not every run can be exported.
+                yield plan.named("export", name)
 
 
-def why_outdated(name: str, settings: Json) -> str | None:
-    """Why the config no longer gives a stored run, by its settings alone. No code of the study is run."""
-    usable = [call for call in calls() if all(Path(file).exists() for file in call.files)]
-    if not usable or any(has_own_certifier(call.config()) for call in usable):
-        return None
-    now = [flatten_settings(shown(study.runs[name])) for _, study in _studies(usable) if name in study.runs]
-    if not now:
-        return f"The config no longer has the run '{name}'."
-    changed = min((varying_keys([each, flatten_settings(settings)]) for each in now), key=len)
-    return f"The config now gives '{name}' other settings: {', '.join(changed)}." if changed else None
-
-
-def _studies(made: list[Invocation]) -> list[tuple[Invocation, Study]]:
-    """The latest call that has its files must still work. An earlier one may have lost its sense."""
-    if not made:
-        raise InputError(
-            "There is no config.yaml here. Go to the study's folder, the one that holds results/."
-        )
-    found: list[tuple[Invocation, Study]] = []
-    for call in made:
-        try:
-            found.append((call, Study(call.config())))
-        except (InputError, OSError) as error:
-            if not found and (isinstance(error, InputError) or call is made[-1]):
-                raise
-            log.warning(f"Warning: passing over {call}. {error}")
-    return found
-
-
-def _line(store: Store, stage: str) -> set[str]:
+def _ids_with_ancestors(store: Store, stage_id: str) -> set[str]:
+    """Return the ids of a stored stage and of its ancestors, or none if the stage cannot be read."""
     try:
-        return {each.id for each in store.stage(stage).with_ancestors()}
+        return {each.id for each in store.stage(stage_id).with_ancestors()}
     except InputError:
         return set()
 
 
-def _from_earlier_releases(store: Store, plans: list[Plan]) -> set[str]:
-    """What a release finished for a run that is not yet made anew. An upgrade may change a default."""
+def _kept_from_earlier_releases(store: Store, plans: list[Plan]) -> set[str]:
+    """Return the ids of the stages that an earlier release finished, for runs that are not yet made anew.
+
+    An upgrade may change a default, so that the config stops reaching stages that are still wanted.
+    """
     runs = [Run.of(plan.run(name)) for plan in plans for name in plan.study.runs]
     awaiting_bounds = {run.weights.id for run in runs if not store.is_recorded(run.bound)}
-    shown = set()
-    for kind in (RunSettings.kind, ExportSettings.kind):
+    kinds, published = (RunSettings.kind, ExportSettings.kind), set()
+    for kind in kinds:
         for name in {run.labels.run for run in runs}:
             with suppress(InputError, KeyError):
-                shown.add(read_json(Path(outputs.PATTERNS[kind][0].format(name=name)))["provenance"]["stage"])
+                certificate = read_json(Path(outputs.PATTERNS[kind][0].format(name=name)))
+                published.add(certificate["provenance"]["stage"])
     kept: set[str] = set()
-    for name in stored_ids(store):
-        if name.partition("/")[0] in (RunSettings.kind, ExportSettings.kind):
+    for stage_id in stored_ids(store):
+        if _kind_of(stage_id) in kinds:
             with suppress(InputError):
-                stored = Run.of(store.stage(name))
-                if stored.rules != TODAYS_RULES and (name in shown or stored.weights.id in awaiting_bounds):
-                    kept |= _line(store, name)
+                run = Run.of(store.stage(stage_id))
+                if run.rules != TODAYS_RULES and (stage_id in published or run.weights.id in awaiting_bounds):
+                    kept |= _ids_with_ancestors(store, stage_id)
     return kept

@@ -1,4 +1,4 @@
-"""From a config to the complete, validated settings of every run that it names or sweeps over."""
+"""Resolve a config into the complete, validated settings of every run that it names or sweeps over."""
 
 import logging
 import math
@@ -11,8 +11,8 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.majority import sequential_method
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.loading.forms import form_of
-from pacsmooth.planning.conflicts import SCHEDULED, check_settings
-from pacsmooth.planning.sweeps import Variant, combinations, nested, swept_name, typed
+from pacsmooth.planning.conflicts import SCHEDULED_METHODS, check_settings
+from pacsmooth.planning.sweeps import Variant, coerce_swept_values, combinations, nest_dotted_keys, swept_name
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
 from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS
@@ -33,72 +33,64 @@ from pacsmooth.settings.stored import explicit, stored
 from pacsmooth.settings.validation import validate
 from pacsmooth.steps.design import certifier_class
 
-# The layers of settings that lie under a config's own.
-
-
-@cache
-def preset_named(name: str) -> Json:
-    preset = read_shipped_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
-    return merge_settings(preset_named(preset["extends"]), preset) if "extends" in preset else preset
-
-
-def own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
-    """`given` are the config's own settings. A part of the tuned recipe gives way to those that it names."""
-    other, keys = preset_named("other"), flatten_settings(given).keys()
-    parts = other["tuned"] if is_tuned else []
-    return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
-
-
 log = logging.getLogger(__name__)
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
 # Beside swept settings, this key stands for the run that is swept.
 RUN = "run"
-SHIPPED = Path(__file__).with_name("shipped_runs.json")
+SHIPPED_RUNS_FILE = Path(__file__).with_name("shipped_runs.json")
 
 
 class Study:
+    """A study is a validated config, with the complete settings of each of its runs by name in `runs`.
+
+    `runs` also holds every run that a sweep or a list of seeds makes. A bad config raises InputError.
+    """
+
     def __init__(self, values: Mapping[str, Any]) -> None:
-        values = _plain(values)
+        values = _normalise(values)
         self._has_own_figures = "figures" in values
         # With runs of its own and no figures, a config means those runs.
         self._own_runs = [] if self._has_own_figures else list(values.get("runs") or ())
         if not self._has_own_figures:  # As a module, the workflow is not given its own config.yaml.
             values = merge_settings(read_yaml(BUNDLE / "config.yaml"), values)
-        self._schema = config_schema(*_methods_in(values))
+        self._schema = config_schema(*_certifier_names_in(values))
         self.config = validate(self._schema.config, values)
         self.runs: dict[str, Settings] = {}
-        # The base and the swept settings behind each of those names.
+        # This holds (the base run, the swept settings) behind each run's name.
         self._origins: dict[str, tuple[str, Json]] = {}
-        # Of the runs on the user's own data, a hash of the layers that were chosen for them.
+        # For each run on the user's own data, this holds a hash of the recipe's layers that it got.
         self._recipes: dict[str, str] = {}
-        self._variant = cache(self._add)
+        self._variant = cache(self._add_variant)
         for name in self.config.runs:
             self._variant(name)
-        self.tables = {name: self._table(name, table) for name, table in self.config.tables.items()}
-        self._add_displays()
-        if clashes := {*self.runs, *self.config.figures} & {PAPER_REPORT} | {*self.runs} & {
-            *self.config.figures
-        }:
+        self.tables = {name: self._complete_table(name, table) for name, table in self.config.tables.items()}
+        self._add_runs_of_displays()
+        runs, figures = set(self.runs), set(self.config.figures)
+        if clashes := (runs & figures) | ((runs | figures) & {PAPER_REPORT}):
             raise InputError(
                 f"'{min(clashes)}' would name two reports. Give each run and figure a name of its own, "
                 f"other than '{PAPER_REPORT}'."
             )
 
     def source(self, settings: Settings) -> Source | None:
-        """Where a run's data come from, unless they are the official set."""
-        standing_in = preset_named(settings.preset).get("sources", {}).get(settings.data)
+        """Return the source of a run's data, from the config or the preset, or None for an official set."""
+        standing_in = _read_preset(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
 
     def default_outputs(self) -> list[tuple[str, str]]:
-        """Kinds and names: every figure and table, or every run if there are none."""
+        """Return (kind, name) of each default output: every figure and table, or else every run.
+
+        The shipped figures do not count in a config that has runs or tables of its own, and no figures.
+        """
         means_figures = self._has_own_figures or not (self._own_runs or self.tables)
         displays = [("figure", name) for name in self.config.figures if means_figures]
         displays += [("table", name) for name in self.tables]
         return displays or [("run", name) for name in self._own_runs or self.config.runs]
 
     def has_output(self, kind: str, name: str) -> bool:
+        """Return whether the config defines a named output of this kind and name, such as a figure."""
         figures = self.config.figures
         names: Json = {
             "figure": figures,
@@ -108,7 +100,10 @@ class Study:
         return kind == "results" or name in names.get(kind, self.runs)
 
     def wanted_runs(self) -> list[str]:
-        """Those that the default outputs show, and the others that are more than a base. Each seed once."""
+        """Return the names of the runs that the config asks for, with one name for each seed.
+
+        These are the runs that the default outputs show, and each listed run that is not the base of those.
+        """
         by_kind: Json = {"figure": self.config.figures, "table": self.tables}
         displays = [by_kind[kind][name] for kind, name in self.default_outputs() if kind in by_kind]
         shown = [
@@ -124,18 +119,19 @@ class Study:
         return list(dict.fromkeys([*names, *(name for variant in others for name in variant.names)]))
 
     def variants(self, display: Display, series: Series) -> list[Variant]:
+        """Return a series' run under each combination of the display's sweep, and add them all to `runs`."""
         if series.run not in self._origins:
             raise InputError(f"there is no run '{series.run}'. {did_you_mean(series.run, self.runs)}")
         base, fixed = self._origins[series.run]
         fixed = fixed | series.settings
         free = {key: values for key, values in display.sweep.items() if key not in fixed}
-        swept = (typed(self._schema.run, fixed | each) for each in combinations(free))
-        # In the sweep's order, so that a run has one name however it is asked for.
+        swept = (coerce_swept_values(self._schema.run, fixed | each) for each in combinations(free))
+        # The keys go in the sweep's order, so that a run has one name however it is asked for.
         order = list(dict.fromkeys([*display.sweep, *fixed]))
         return [self._variant(base, *((key, each[key]) for key in order)) for each in swept]
 
     def baseline(self, display: Display, variant: Variant) -> tuple[str, ...]:
-        """The run that a figure takes off this one, by its name under each seed. Empty if there is none."""
+        """Return the names, one for each seed, of the run that a figure subtracts from `variant`, if any."""
         if not (isinstance(display, Figure) and display.baseline):
             return ()
         if isinstance(display.baseline, str):
@@ -145,21 +141,26 @@ class Study:
         return self.variants(display, Series(run=run, settings=changed))[0].names
 
     def preset_title(self, name: str) -> str:
-        """The preset's name only for a run just as it is shipped, so that no other can pass for that."""
+        """Return what the named run's preset is called in outputs: "paper", "paper (modified)" or "custom".
+
+        Only a run that is just as it is shipped gets the bare name, so that no other run can pass for it.
+        """
         settings = self.runs[name]
-        if self.signature(name) in _shipped().get(settings.preset, ""):
+        if self.signature(name) in _shipped_signatures().get(settings.preset, ""):
             return settings.preset
-        preset, ancestry = preset_named(settings.preset), self._ancestry(self._origins[name][0])
+        preset, ancestry = _read_preset(settings.preset), self._ancestry(self._origins[name][0])
         shipped_names = {*preset["data"], *preset.get("runs", {})}
         stems_from_shipped = settings.data in preset["data"] and not shipped_names.isdisjoint(ancestry)
         return f"{settings.preset} (modified)" if stems_from_shipped else CUSTOM
 
     def signature(self, name: str) -> str:
-        """Of a run's name and its settings, less those that a faithful reproduction may change."""
+        """Return a hash of a run's name and settings, less those that a faithful reproduction may change."""
         free = {"seed": 0, "split_seed": 0, "certify": {"shards": None}, "attack": {"smoothed": False}}
-        return hash_json([name.partition("-seed-")[0], merge_settings(shown(self.runs[name]), free)])[:10]
+        settings = merge_settings(certificate_settings(self.runs[name]), free)
+        return hash_json([name.partition("-seed-")[0], settings])[:10]
 
     def data_title(self, settings: Settings) -> str:
+        """Return what a run's data are called in outputs. A stand-in never gets the official set's title."""
         source, official = self.source(settings), CATALOG.get(settings.data)
         if source is None:
             return CATALOG[settings.data].title
@@ -168,8 +169,8 @@ class Study:
         name = Path(source.path).resolve().name
         return f"{name} (stand-in for {official.title})" if official else name
 
-    def _table(self, name: str, table: Table) -> Table:
-        """With what it takes from its figure."""
+    def _complete_table(self, name: str, table: Table) -> Table:
+        """Return the table, with any runs, sweep, radii and labels that it lacks taken from its `figure`."""
         if table.figure is None:
             return table
         if (figure := self.config.figures.get(table.figure)) is None:
@@ -179,7 +180,11 @@ class Study:
         taken = {"runs": runs, "sweep": figure.sweep, "radii": figure.radii, "labels": figure.labels}
         return table.model_copy(update={k: v for k, v in taken.items() if k not in table.model_fields_set})
 
-    def _add_displays(self) -> None:
+    def _add_runs_of_displays(self) -> None:
+        """Add every run that a figure or a table sweeps over, or takes as a baseline, to `runs`.
+
+        Warn if the runs of one display start from different parts of the tuned recipe.
+        """
         displays: dict[str, Display] = {
             f"figure '{name}'": each for name, each in self.config.figures.items()
         }
@@ -188,7 +193,7 @@ class Study:
         for where, display in displays.items():
             own = [series for panel in display.all_panels for series in panel.runs]
             with locating_errors(where):
-                self._check_size(display, own)
+                self._check_run_count(display, own)
             listed += [(where, display, series) for series in own]
         # A series may name a run that a later sweep makes.
         recipes = {where: set[str]() for where in displays}
@@ -206,7 +211,8 @@ class Study:
                 "differ in more than the config says. Give the same keys for each, or set `recipe: plain`."
             )
 
-    def _check_size(self, display: Display, series: list[Series]) -> None:
+    def _check_run_count(self, display: Display, series: list[Series]) -> None:
+        """Raise InputError if a display has no runs, has both `runs` and `panels`, or sweeps too many."""
         if not series or (isinstance(display, Figure) and display.runs and display.panels):
             raise InputError(
                 f"give either `runs` or `{'panels' if isinstance(display, Figure) else 'figure'}`."
@@ -217,43 +223,49 @@ class Study:
                 f"the sweep makes {size:,} runs, and the limit is {MOST_RUNS_IN_A_FIGURE}. Split it."
             )
 
-    def _add(self, base: str, *changes: tuple[str, Any]) -> Variant:
-        """Register a run and its repeats. The bare name stands for the first seed."""
+    def _add_variant(self, base: str, *changes: tuple[str, Any]) -> Variant:
+        """Add the run `base` with these (dotted key, value) changes to `runs`, once for each of its seeds.
+
+        Return the variant that holds the added names. The bare name stands for the first seed.
+        """
         swept = dict(changes)
-        name, overrides = swept_name(base, swept), merge_settings(self._overrides(base), nested(swept))
+        name = swept_name(base, swept)
+        overrides = merge_settings(self._overrides(base), nest_dotted_keys(swept))
         seeds = overrides.pop("seeds", ())
         if len(seeds) > MOST_RUNS_IN_A_FIGURE:
             raise InputError(f"Run '{name}' has {len(seeds):,} seeds; the limit is {MOST_RUNS_IN_A_FIGURE}.")
         repeats = {f"{name}-seed-{seed}": {"seed": seed} for seed in seeds if "seed" not in swept}
         for each, seeded in {name: next(iter(repeats.values()), {}), **repeats}.items():
-            settings = self._resolve(each, self._ancestry(base), merge_settings(overrides, seeded))
+            settings = self._resolve_settings(each, self._ancestry(base), merge_settings(overrides, seeded))
             if self.runs.setdefault(each, settings) != settings:
                 raise InputError(f"Two different runs would be called '{each}'. Rename the one in `runs`.")
             self._origins.setdefault(each, (base, swept if each == name else swept | seeded))
         return Variant(base, swept, tuple(repeats) or (name,))
 
     def _ancestry(self, name: str) -> list[str]:
-        """The run's bases, the most remote first, and then itself."""
-        line = [name]
-        while base := self.config.runs[line[0]].base:
+        """Return the names of a run's bases, the most remote first, and then the run's own name."""
+        names = [name]
+        while base := self.config.runs[names[0]].base:
             if base not in self.config.runs:
                 raise InputError(
-                    f"Run '{line[0]}' has the unknown base '{base}'. {did_you_mean(base, self.config.runs)}"
+                    f"Run '{names[0]}' has the unknown base '{base}'. {did_you_mean(base, self.config.runs)}"
                 )
-            if base in line:
+            if base in names:
                 raise InputError(f"Run '{name}' is, through `base`, its own base. Break the circle.")
-            line.insert(0, base)
-        return line
+            names.insert(0, base)
+        return names
 
     def _overrides(self, name: str) -> Json:
-        line = self._ancestry(name)
-        given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in line)
-        return reduce(merge_settings, given, {"data": line[0]})
+        """Return the settings that the config's `runs` give the named run, over those of its bases."""
+        names = self._ancestry(name)
+        given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in names)
+        return reduce(merge_settings, given, {"data": names[0]})
 
-    def _resolve(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
+    def _resolve_settings(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
+        """Return a run's complete, checked settings: its preset, under the top level, under `overrides`."""
         where = f"In run '{name}': "
         top_level = self.config.model_dump(exclude_unset=True, include=set(Shared.model_fields))
-        preset = preset_named(overrides.get("preset", self.config.preset))
+        preset = _read_preset(overrides.get("preset", self.config.preset))
         data = overrides["data"]
         if data not in (known := [*CATALOG, *self.config.sources]):
             nearest = did_you_mean(str(data), known)
@@ -262,20 +274,20 @@ class Study:
         if data in preset["data"]:
             layers = [preset.get("all", {}), preset["data"][data]]
         else:
-            layers = own_data_layers(given, given.get("recipe") != "plain" and _learns_from_scratch(given))
+            layers = _own_data_layers(given, given.get("recipe") != "plain" and _learns_from_scratch(given))
             if "recipe" not in given:
                 self._recipes[name] = hash_json(layers)
             if given.get("checkpoint") and "model" not in given:
-                layers.append(_network_of(given["checkpoint"]))
+                layers.append(_model_setting_from(given["checkpoint"]))
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
         values = reduce(merge_settings, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
         if data in preset["data"] and values.get("certify", {}).get("method", "algorithm1") == "algorithm1":
             values = merge_settings(preset.get("algorithm1", {}), values)
-        if overrides.get("train", {}).get("loss") in LOSSES:  # A baseline beside the user's own loss.
+        if overrides.get("train", {}).get("loss") in LOSSES:  # A built-in loss takes no `loss_settings`.
             values["train"] = values["train"] | {"loss_settings": {}}
-        settings = validate(self._schema.settings, _routed(values, given), where)
+        settings = validate(self._schema.settings, _with_route_settled(values, given), where)
         with locating_errors(f"run '{name}'"):
             certifier_settings(settings.certify, settings.certify.method)
             check_settings(settings)
@@ -283,7 +295,7 @@ class Study:
 
 
 def config_schema(*methods: str) -> Schema:
-    """The config's models, with the settings of the built-in certifiers and of these."""
+    """Return the config's pydantic models, with the keys of the built-in certifiers and of `methods`."""
     models = list(dict.fromkeys(certifier_class(method).Settings for method in (*CERTIFIERS, *methods)))
     return schema_with_certifiers(
         *(a for a in models if not any(b is not a and issubclass(b, a) for b in models))
@@ -291,12 +303,15 @@ def config_schema(*methods: str) -> Schema:
 
 
 def has_own_certifier(values: Json) -> bool:
-    """Such a config cannot be read without importing the user's code."""
-    return any(method not in CERTIFIERS for method in _methods_in(values))
+    """Return whether a raw config names a user's certifier, so that validating it imports user code."""
+    return any(method not in CERTIFIERS for method in _certifier_names_in(values))
 
 
 def certifier_settings(certify: Certify, method: str) -> Section:
-    """Two certifiers may share a key, and each keeps its own default for it."""
+    """Return the settings of the certifier `method`, from the keys of `certify` that were set.
+
+    Two certifiers may share a key, and each keeps its own default for that key.
+    """
     model = certifier_class(method).Settings
     given = {
         key: value for key, value in certify if key in certify.model_fields_set & model.model_fields.keys()
@@ -304,8 +319,8 @@ def certifier_settings(certify: Certify, method: str) -> Section:
     return explicit(validate(model, given))
 
 
-def shown(settings: Settings) -> Json:
-    """A run's settings, as its certificate lists them."""
+def certificate_settings(settings: Settings) -> Json:
+    """Return a run's settings as JSON, as its certificate lists them."""
     listed, method = stored(settings, complete=True), settings.certify.method
     listed.pop("export", None)
     if method not in CERTIFIERS:
@@ -314,57 +329,85 @@ def shown(settings: Settings) -> Json:
 
 
 @cache
-def _shipped() -> Json:
-    """Listed apart, since in a clone the shipped config and presets are the very files that users edit."""
-    return read_json(SHIPPED)
+def _read_preset(name: str) -> Json:
+    """Return the content of a preset's YAML file, merged over the preset that it `extends`."""
+    preset = read_shipped_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
+    return merge_settings(_read_preset(preset["extends"]), preset) if "extends" in preset else preset
+
+
+def _own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
+    """Return the layers of defaults for a user's own data: the plain recipe, then any tuned parts.
+
+    A part of the tuned recipe is left out if `given`, the config's own settings, has a key that it upsets.
+    """
+    other, keys = _read_preset("other"), flatten_settings(given).keys()
+    parts = other["tuned"] if is_tuned else []
+    return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
+
+
+@cache
+def _shipped_signatures() -> Json:
+    """Return, by preset, the signatures of the shipped runs, joined by spaces.
+
+    They have a file of their own, since in a clone users edit the shipped config and presets themselves.
+    """
+    return read_json(SHIPPED_RUNS_FILE)
 
 
 def _learns_from_scratch(given: Json) -> bool:
+    """Return whether these raw settings train a prior that starts from no trained weights."""
     is_trained = given.get("checkpoint") or form_of(given.get("model", "generic")).brings_weights
     return not is_trained and given.get("prior", {}).get("kind") != "random"
 
 
-def _network_of(checkpoint: str) -> Json:
-    """The setting for the built-in network that a file of our own weights names, if it names one."""
+def _model_setting_from(checkpoint: str) -> Json:
+    """Return {"model": name} if the checkpoint's metadata names a built-in network, and otherwise {}."""
     from pacsmooth.runtime.arrays import read_metadata  # Planning needs NumPy for nothing else.
 
     model = read_metadata(Path(checkpoint).expanduser()).get("model")
     return {"model": model} if model in MODELS else {}
 
 
-def _routed(values: Json, given: Json) -> Json:
-    """Settle the route, from the settings alone. `given` are those that the config itself holds."""
+def _with_route_settled(values: Json, given: Json) -> Json:
+    """Return a run's raw settings, with the route `auto` replaced by `holdout` or `pac-bayes`.
+
+    The settings alone decide the route. `given` holds the settings that the config itself has.
+    """
     certify, own = dict(values.get("certify", {})), given.get("certify", {})
     if certify.get("route") == "auto":
         has_widths = {"std", "layer_std", "fan_in"} & given.get("prior", {}).keys()
         about_posterior = given.get("posterior") or has_widths or "holdout_trials" in own
         about_posterior = about_posterior or "inequality" in given.get("bound", {})
-        suits = values.get("prior", {}).get("kind") != "random" and certify.get("method") in SCHEDULED
+        suits = values.get("prior", {}).get("kind") != "random" and certify.get("method") in SCHEDULED_METHODS
         certify["route"] = "holdout" if suits and not about_posterior else "pac-bayes"
     if certify.get("route") == "holdout" and "trials" not in own:
         certify.pop("trials", None)  # The preset's number is for PAC-Bayes. All of S is better here.
     return values | {"certify": certify}
 
 
-def _methods_in(config: Json) -> Iterator[str]:
-    """The certifiers that a config names, before it can be validated."""
+def _certifier_names_in(config: Json) -> Iterator[str]:
+    """Yield the name of each certifier that a raw config mentions, before the config can be validated."""
 
-    def within(value: Any, key: str = "") -> Iterator[str]:
+    def names_within(value: Any, key: str = "") -> Iterator[str]:
+        """Yield the certifiers' names at any depth in `value`, which stands under `key`."""
         if isinstance(value, dict):
-            yield from (found for inner, each in value.items() for found in within(each, inner))
+            yield from (found for inner, each in value.items() for found in names_within(each, inner))
         elif isinstance(value, list | tuple):
-            yield from (found for each in value for found in within(each, key))
+            yield from (found for each in value for found in names_within(each, key))
         elif isinstance(value, str) and key in ("method", "certify.method"):
             yield value
 
-    return within({key: value for key, value in config.items() if key != "sources"})
+    return names_within({key: value for key, value in config.items() if key != "sources"})
 
 
-def _plain(value: Any) -> Any:
-    """Undo what YAML and `--config` do: numbers as keys, `null` as text, and sections left empty."""
+def _normalise(value: Any) -> Any:
+    """Return a raw config with its keys as strings, the text "null" as None, and empty sections dropped.
+
+    YAML and `--config` give all three in other forms.
+    """
     if isinstance(value, Mapping):
         sections = {*Config.model_fields} - {"preset", "seed", "split_seed", "model", "sigma", "data_dir"}
-        return {str(k): _plain(v) for k, v in value.items() if v is not None or k not in sections}
+        return {str(k): _normalise(v) for k, v in value.items() if v is not None or k not in sections}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_normalise(item) for item in value]
     return None if value in ("null", "None", "~") else value

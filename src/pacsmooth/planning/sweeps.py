@@ -1,4 +1,4 @@
-"""Sweeps: their combinations of settings, and the names of the runs that they make."""
+"""Expand a sweep into its combinations of settings, and name the runs that they make."""
 
 import itertools
 import re
@@ -17,28 +17,36 @@ from pacsmooth.settings.validation import validate
 
 @dataclass(frozen=True)
 class Variant:
-    """A run with one combination of a sweep's values, and its name under each of its seeds."""
+    """A variant is the run `base` with one combination of a sweep's values."""
 
     base: str
+    # The swept values are listed by their dotted keys.
     swept: Json
+    # The variant has one run name for each of its seeds.
     names: tuple[str, ...]
 
 
 def combinations(sweep: Mapping[str, tuple[Any, ...]]) -> Iterator[Json]:
+    """Yield every combination of the sweep's values, as a dict with one value for each key."""
     return (dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values()))
 
 
-def nested(swept: Json) -> Json:
+def nest_dotted_keys(swept: Json) -> Json:
+    """Return the settings as nested dicts: {"prior.std": 1} becomes {"prior": {"std": 1}}."""
     nests = (
-        reduce(lambda inner, part: {part: inner}, _path(key)[::-1], value) for key, value in swept.items()
+        reduce(lambda inner, part: {part: inner}, _split_key(key)[::-1], value)
+        for key, value in swept.items()
     )
     return reduce(merge_settings, nests, {})
 
 
-def typed(model: type[Run], swept: Json) -> Json:
-    """The values as the schema reads them, so that `1e-3` and 0.001 name one run."""
-    run = validate(model, nested(swept))
-    values = {key: reduce(_part, _path(key), run) for key in swept}
+def coerce_swept_values(model: type[Run], swept: Json) -> Json:
+    """Return the swept values as the schema reads them, so that `1e-3` and 0.001 name one run.
+
+    Raise InputError if a value is invalid, or if its setting cannot be swept.
+    """
+    run = validate(model, nest_dotted_keys(swept))
+    values = {key: reduce(_item_or_attribute, _split_key(key), run) for key in swept}
     for key, value in values.items():
         if key == "base" or not isinstance(value, str | int | float | None):
             raise InputError(f"'{key}' cannot be swept. Sweep settings that take one number or word.")
@@ -46,15 +54,17 @@ def typed(model: type[Run], swept: Json) -> Json:
 
 
 def swept_name(base: str, swept: Json) -> str:
+    """Return the name of a swept run, such as "mnist-prior_std-0.01". A long name is cut and gets a hash."""
     parts = [f"{key.replace('.', '_')}-{format_setting(value)}" for key, value in swept.items()]
     name = re.sub(r"[^\w.+-]", "_", "-".join([base, *parts]))
     return name if re.fullmatch(NAME_PATTERN, name) else f"{name[:110]}-{hash_json(name)[:12]}"
 
 
-def _path(key: str) -> list[str]:
-    """The parts of a dotted key. The last may be a pattern of names, with dots of its own."""
+def _split_key(key: str) -> list[str]:
+    """Return the parts of a dotted key. A pattern of names under `prior.layer_std` keeps its own dots."""
     return key.split(".", 2 if key.startswith("prior.layer_std.") else -1)
 
 
-def _part(section: Any, key: str) -> Any:
+def _item_or_attribute(section: Any, key: str) -> Any:
+    """Return the value of `key` in a dict, or in a section of settings."""
     return section[key] if isinstance(section, dict) else getattr(section, key)

@@ -1,1 +1,1 @@
-"""The short job that checks and times a device before the heavy ones."""
+"""The preflight is a short job that checks and times a device before the heavy jobs."""

@@ -1,4 +1,4 @@
-"""Checking a device's arithmetic and its noise. The CPU's part is only a few forward passes."""
+"""Check that the results' file system keeps two jobs apart, and that a device computes as the CPU does."""
 
 import copy
 import os
@@ -17,13 +17,19 @@ from pacsmooth.runtime.files import write_bytes
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.locks import is_held, locked
 
-# Checking that the results' file system can keep two jobs apart.
+_SIGMA, _BATCH, _BALLOTS, _VOTES = 0.5, 16, 4, 128
+# Two honest counts differ by this many standard errors about once in a hundred million classes.
+_DEVIATIONS = 6
+_LOGIT_TOLERANCE = 1e-3
+BAD_DEVICE_CURE = "Try another build of torch, or another node: this one cannot be trusted."
+_STREAM = Stream(("preflight",))
 
 
 def check_file_system(store: Path) -> None:
+    """Raise InputError unless the store's file system replaces files, updates their times and keeps locks."""
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=store) as scratch:
-            fault = _fault(Path(scratch))
+            fault = _file_system_fault(Path(scratch))
     except OSError as error:
         fault = f"fails ({error.strerror})"
     if fault:
@@ -33,7 +39,8 @@ def check_file_system(store: Path) -> None:
         )
 
 
-def _fault(folder: Path) -> str | None:
+def _file_system_fault(folder: Path) -> str | None:
+    """Try renames, file times and locks in an empty folder. Return a phrase for the first fault, or None."""
     file, lock = folder / "file", folder / "lock"
     for content in (b"old", b"new"):
         write_bytes(file, content)
@@ -50,54 +57,59 @@ def _fault(folder: Path) -> str | None:
         return "does not free a lock" if other.submit(is_held, lock).result() else None
 
 
-SIGMA, BATCH, BALLOTS, VOTES = 0.5, 16, 4, 128
-# Two honest counts differ by this many standard errors about once in a hundred million classes.
-DEVIATIONS = 6
-LOGIT_TOLERANCE = 1e-3
-CURE = "Try another build of torch, or another node: this one cannot be trusted."
-_STREAM = Stream(("preflight",))
-
-
 class Agreement:
+    """A check that a device gives a network's logits and votes on one noisy image as the CPU does.
+
+    The CPU's part is only a few forward passes.
+    """
+
     def __init__(self, network: nn.Module, image: np.ndarray) -> None:
         self.network, self.images = copy.deepcopy(network).eval(), image[None]
-        self._spread_votes()
+        self._centre_logits()
 
     def check(self, device: torch.device) -> None:
-        reference, logits = self._logits(CPU, BATCH), self._logits(device, BALLOTS * VOTES)
-        tolerance = LOGIT_TOLERANCE * self._logit_scale
-        gap = float((logits[:BATCH] - reference).abs().max())
+        """Raise InputError if the device's logits differ from the CPU's, or its votes from those logits."""
+        reference, logits = self._noisy_logits(CPU, _BATCH), self._noisy_logits(device, _BALLOTS * _VOTES)
+        tolerance = _LOGIT_TOLERANCE * self._logit_scale
+        gap = float((logits[:_BATCH] - reference).abs().max())
         if not gap <= tolerance:
-            raise InputError(f"Logits on {device_name(device)} differ from the CPU's by {gap:.2g}. {CURE}")
+            raise InputError(
+                f"Logits on {device_name(device)} differ from the CPU's by {gap:.2g}. {BAD_DEVICE_CURE}"
+            )
         # The voter draws its own noise, so the shares agree only within their sampling error.
-        expected, found = np.bincount(logits.argmax(1), minlength=logits.shape[1]), self._votes(device)
+        expected, found = np.bincount(logits.argmax(1), minlength=logits.shape[1]), self._vote_counts(device)
         # Where the noise hardly moves the logits, rounding decides the votes.
         follows_noise = reference.std(0).max() > tolerance
-        if follows_noise and (np.abs(found - expected) > DEVIATIONS * np.sqrt(found + expected)).any():
+        if follows_noise and (np.abs(found - expected) > _DEVIATIONS * np.sqrt(found + expected)).any():
             raise InputError(
-                f"The shares of votes on {device_name(device)} differ from the expected ones. {CURE}"
+                f"The shares of votes on {device_name(device)} differ from the expected ones. "
+                f"{BAD_DEVICE_CURE}"
             )
 
-    def _spread_votes(self) -> None:
-        """An untrained network gives one class every vote, whatever the noise. Centre its logits."""
-        logits = self._logits(CPU, BATCH)
+    def _centre_logits(self) -> None:
+        """Shift the network's last bias so that its noisy logits have mean zero, and note their scale.
+
+        An untrained network would otherwise give one class every vote, whatever the noise.
+        """
+        logits = self._noisy_logits(CPU, _BATCH)
         self._logit_scale = float(logits.abs().max())
         biases = [bias for bias in self.network.parameters() if bias.shape == logits.shape[1:]]
         if biases:
             with torch.no_grad():
                 biases[-1].sub_(logits.mean(0))
 
-    def _logits(self, device: torch.device, count: int) -> torch.Tensor:
-        """Under noise that the CPU draws, and that is the same in every call."""
+    def _noisy_logits(self, device: torch.device, count: int) -> torch.Tensor:
+        """Return the device's logits for `count` noisy copies of the image. Each call has the same noise."""
         network, clean = copy.deepcopy(self.network).to(device), unit_range(to_device(self.images, device))
         random, logits = np.random.default_rng(1), []
         with inference(device, "float32"):
-            for _ in range(count // BATCH):
-                noise = random.normal(0, SIGMA, (BATCH, *clean.shape[1:])).astype(np.float32)
+            for _ in range(count // _BATCH):
+                noise = random.normal(0, _SIGMA, (_BATCH, *clean.shape[1:])).astype(np.float32)
                 logits.append(network(clean + to_device(noise, device)).cpu())
         return torch.cat(logits)
 
-    def _votes(self, device: torch.device, sigma: float = SIGMA) -> np.ndarray:
+    def _vote_counts(self, device: torch.device, sigma: float = _SIGMA) -> np.ndarray:
+        """Return the votes for each class that a `Voter` casts on the device, with noise that it draws."""
         voter = Voter(copy.deepcopy(self.network), self.images, sigma, device)
-        voter.open([Ballot(0, _STREAM, _STREAM.child("noise", i)) for i in range(BALLOTS)])
-        return np.asarray(voter.count(np.arange(BALLOTS), VOTES).sum(0))
+        voter.open([Ballot(0, _STREAM, _STREAM.child("noise", i)) for i in range(_BALLOTS)])
+        return np.asarray(voter.count(np.arange(_BALLOTS), _VOTES).sum(0))

@@ -1,4 +1,4 @@
-"""When a preflight job is due, and what it is asked to try."""
+"""Decide when a preflight job is due, which stages it tries, and which resources it asks for."""
 
 import os
 
@@ -10,43 +10,50 @@ from pacsmooth.runtime.files import read_json, write_json
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
-# These belong to one working folder. The rates are shared, like the store.
-REQUEST, PASSED = CACHE_FOLDER / "preflight.json", CACHE_FOLDER / "preflight-passed"
-# Nearly all of it is for loading, tracing and converting a large network. The timing itself takes seconds.
-START_MINUTES, MINUTES_A_NETWORK, MINUTES_AN_ACTIVITY = 10, 5, 2
+# These files belong to one working folder. The rates are shared, like the store.
+REQUEST_FILE, PASSED_MARKER = CACHE_FOLDER / "preflight.json", CACHE_FOLDER / "preflight-passed"
+# Nearly all this time is for loading, tracing and converting a large network. The timing takes seconds.
+_START_MINUTES, _MINUTES_PER_NETWORK, _MINUTES_PER_ACTIVITY = 10, 5, 2
 
 
-class Preflight:
+class PreflightRequest:
+    """A request names the `stages` that a preflight tries: the longest for each network and activity.
+
+    The preflight `is_due` if one of those stages has no measured rate on a device that will do for it.
+    """
+
     def __init__(self, costs: Costs, heavy: list[AnyStage], on_cluster: bool) -> None:
-        """It tries the longest of the heavy stages of each activity, for each network."""
         by_length = sorted(heavy, key=lambda stage: costs.of(stage).passes)
         self.stages = list({(network_of(stage), activity_of(stage)): stage for stage in by_length}.values())
         self._environment, self._on_cluster = costs.measured.environment, on_cluster
         # Small work may have passed without a GPU. That does not clear large work.
         wants_gpu = on_cluster and os.environ.get("PACSMOOTH_DEVICE") != "cpu"
 
-        def is_cleared(stage: AnyStage) -> bool:
+        def is_measured(stage: AnyStage) -> bool:
+            """Return whether the stage has a rate: on a GPU if it needs one, and else on any device."""
             needs_gpu = wants_gpu and runs_on_gpu(stage) and costs.needs_gpu(stage)
             devices = ["gpu"] if needs_gpu else ["gpu", "cpu"]
             return any(costs.measured.covers([stage], device) for device in devices)
 
-        self.is_due = not all(map(is_cleared, self.stages))
+        self.is_due = not all(map(is_measured, self.stages))
 
-    def write_request(self) -> None:
+    def write(self) -> None:
+        """Write the request to the file that the preflight job reads."""
         stages = [stage.id for stage in self.stages]
         write_json(
-            REQUEST, {"environment": self._environment, "on_cluster": self._on_cluster, "stages": stages}
+            REQUEST_FILE, {"environment": self._environment, "on_cluster": self._on_cluster, "stages": stages}
         )
 
 
 def requested_stages(store: Store) -> list[AnyStage]:
-    return [store.stage(each) for each in read_json(REQUEST)["stages"]]
+    """Return the stages that the preflight's request file names."""
+    return [store.stage(each) for each in read_json(REQUEST_FILE)["stages"]]
 
 
 def resources(stages: list[AnyStage], attempt: int) -> dict[str, int]:
-    """What a preflight job for these stages asks for."""
+    """Return the `gpu`, `mem_mb` and `runtime` in minutes that a preflight job for these stages asks for."""
     networks = set(map(network_of, stages))
-    minutes = START_MINUTES + MINUTES_A_NETWORK * len(networks) + MINUTES_AN_ACTIVITY * len(stages)
+    minutes = _START_MINUTES + _MINUTES_PER_NETWORK * len(networks) + _MINUTES_PER_ACTIVITY * len(stages)
     return {
         "gpu": int(any(map(runs_on_gpu, stages))),
         "mem_mb": max([10_000, *map(megabytes, stages)]),

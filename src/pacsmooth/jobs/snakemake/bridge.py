@@ -1,4 +1,4 @@
-"""What the Snakemake rules ask of the plan. No other file touches Snakemake's `workflow` object."""
+"""Answer the Snakemake rules' questions from the plan. No other file touches Snakemake's `workflow`."""
 
 import atexit
 import logging
@@ -19,13 +19,13 @@ from snakemake.settings.types import DeploymentMethod, RerunTrigger
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.preflight import request
-from pacsmooth.jobs.preflight.request import PASSED, REQUEST, Preflight
+from pacsmooth.jobs.preflight.request import PASSED_MARKER, REQUEST_FILE, PreflightRequest
 from pacsmooth.jobs.slurm import site_rules
 from pacsmooth.jobs.snakemake import folders
 from pacsmooth.jobs.snakemake.configs import WITHHELD_CONFIG_FILES
 from pacsmooth.planning.code import load_fingerprints, save_fingerprints
 from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured, environment
+from pacsmooth.planning.cost.rates import Measured, environment_key
 from pacsmooth.planning.cost.summary import has_gpu_driver, refuse_days_on_cpu, summary
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.planning.invocations import Invocation, remember
@@ -42,13 +42,15 @@ from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import DONE, Store
 from pacsmooth.store.studies import CONFIG, sign_in
 
-BENCHMARKS = Path("results/benchmarks")
-PLACING_RESOURCES = ("slurm_partition", "gpu_model", "gres", "constraint", "clusters")
-GPU_KINDS = {"gpu_model", "gres"}
+_BENCHMARKS = Path("results/benchmarks")
+# These resources decide on which node a job runs.
+_PLACING_RESOURCES = ("slurm_partition", "gpu_model", "gres", "constraint", "clusters")
+_GPU_TYPE_RESOURCES = {"gpu_model", "gres"}
 
 
 @contextmanager
-def _without_traceback() -> Iterator[None]:
+def _exiting_on_input_error() -> Iterator[None]:
+    """End the process with a short message, and no traceback, if the block raises InputError."""
     try:
         with raising_on_signals():  # Planning may convert the images into a temporary folder.
             yield
@@ -57,107 +59,130 @@ def _without_traceback() -> Iterator[None]:
 
 
 class Bridge:
-    """A job on a cluster node parses the workflow again. It has no plan, only the stored settings."""
+    """The bridge gives Snakemake's rules their inputs, resources and commands, from the study's plan.
+
+    A job on a cluster node parses the workflow again. Its bridge has no plan, only the stored settings.
+    """
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        """Unless this is a cluster job, read the config files into `config`, and make the study's plan."""
         self._workflow, self._is_module = workflow, bool(workflow.modifier.skip_configfile)
         self._config, self.store = config, Store(outputs.STORE)
         self._plan: Plan | None = None
         self._planned: dict[str, AnyStage] = {}
         self._to_run: list[AnyStage] = []
-        self._read_only: Path | None = None
+        self._read_only_folder: Path | None = None
         _refuse_moved_paths(workflow)
         if not workflow.remote_exec:
             if self._in_conda:
-                with _without_traceback():
+                with _exiting_on_input_error():
                     site_rules.check_conda_folder(
                         Path(workflow.deployment_settings.conda_prefix or "").resolve()
                     )
-            with _without_traceback():
+            with _exiting_on_input_error():
                 self._read_config()
             if not folders.snakemake_can_write(Path()):
-                self._read_only = folders.enter_writable_mirror()
+                self._read_only_folder = folders.enter_writable_mirror()
             load_fingerprints()
-            with _without_traceback():
-                self._plan, self._status = Plan(Study(config)), Completion()
-            atexit.register(self._status.digests.save)
+            with _exiting_on_input_error():
+                self._plan, self._completion = Plan(Study(config)), Completion()
+            atexit.register(self._completion.digests.save)
 
-    # What a rule's directives take. Each is a function of the job's wildcards.
+    # The rules' directives take the next methods, or the functions of a job's wildcards that they return.
 
     def parents(self, kind: str) -> Callable[[Any], list[str]]:
-        return lambda wildcards: self._inputs(self._stage(kind, wildcards.name))
+        """Return a rule's input function, which lists the output files of the parents of the job's stage."""
+        return lambda wildcards: self._job_inputs(self._stage(kind, wildcards.name))
 
-    def ask(self, kind: str, question: Callable[[AnyStage], object]) -> Callable[[Any], object]:
-        return lambda wildcards: question(self._stage(kind, wildcards.name))
+    def from_stage(self, kind: str, compute: Callable[[AnyStage], object]) -> Callable[[Any], object]:
+        """Return a function of a job's wildcards that gives `compute(stage)` for the job's stage."""
+        return lambda wildcards: compute(self._stage(kind, wildcards.name))
 
     def minutes(self, kind: str) -> Callable[[Any, int], int]:
+        """Return a function of a job's wildcards and attempt that gives its time limit in minutes."""
         return lambda wildcards, attempt: self._costs().minutes(self._stage(kind, wildcards.name), attempt)
 
     def command(self, kind: str) -> Callable[[Any, Any], str]:
-        """Snakemake does not track a param that takes `output`, so a moved folder reruns nothing."""
+        """Return a function of a job's wildcards that gives the shell command for the job's stage.
+
+        Snakemake does not track a param that takes `output`, so a moved folder reruns nothing.
+        """
         script = KINDS[kind].script
-        return lambda wildcards, output: self._command(
+        return lambda wildcards, output: self._shell_command(
             script, self.store.folder(self._stage(kind, wildcards.name))
         )
 
     def preflight_inputs(self, wildcards: Any) -> list[str]:
-        """The data, whose shape the networks need."""
+        """Return the preflight's input files: those of the data stages, whose shape the networks need.
+
+        This also writes the preflight's request, and forces the preflight's job if one is due again.
+        """
         if not self._plan:
             return []
-        with _without_traceback():
-            if not self._preflight.stages:  # No other rule would say why the targets cannot be planned.
+        with _exiting_on_input_error():
+            if (
+                not self._preflight_request.stages
+            ):  # No other rule would say why the targets cannot be planned.
                 for target in self.default_targets():
                     self._register(self._plan.target(target))
-            for stage in self._preflight.stages:
+            for stage in self._preflight_request.stages:
                 self._register(stage)
         if self._will_run:
-            self._preflight.write_request()
-        if self._preflight.is_due and PASSED.exists():
-            self._force(str(PASSED))
-        data = {stage.data.id: stage.data for stage in self._preflight.stages}.values()
-        return [self._marker(each) if self._is_to_run(each) else ancient(self._marker(each)) for each in data]
+            self._preflight_request.write()
+        if self._preflight_request.is_due and PASSED_MARKER.exists():
+            self._force_job(str(PASSED_MARKER))
+        data = {stage.data.id: stage.data for stage in self._preflight_request.stages}.values()
+        paths = {self._main_output(each): self._is_to_run(each) for each in data}
+        return [path if is_to_run else ancient(path) for path, is_to_run in paths.items()]
 
-    def preflight_needs(self, resource: str) -> Callable[[Any, int], int]:
+    def preflight_resource(self, resource: str) -> Callable[[Any, int], int]:
+        """Return a function of the wildcards and attempt that gives one resource of the preflight's job."""
         return lambda wildcards, attempt: request.resources(self._preflight_stages(), attempt)[resource]
 
     def preflight_command(self, wildcards: Any, output: Any) -> str:
-        return self._command("preflight", REQUEST)
+        """Return the shell command that runs the preflight on its request file."""
+        return self._shell_command("preflight", REQUEST_FILE)
 
     def default_targets(self) -> list[str]:
+        """Return the paths to build if no target is named. A cluster job has none."""
         return self._plan.default_targets() if self._plan else []
 
-    def table_names(self) -> str:
-        """A workflow that imports this one may have tables of its own."""
+    def table_name_pattern(self) -> str:
+        """Return the regular expression for the names of the tables that our rule may write.
+
+        In a module it matches only the study's tables, since the importing workflow may have its own.
+        """
         if not (self._plan and self._is_module):
             return NAME_PATTERN
         return "|".join(map(re.escape, self._plan.study.tables)) or "(?!)"
 
     def before_start(self) -> None:
         """State the cost, refuse work that would take days here, and prepare the jobs."""
-        with _without_traceback():
+        with _exiting_on_input_error():
             self._refuse_unfit_submissions()
-        jobs, stages = (
-            list(self._workflow.dag.needrun_jobs()),
-            {self._marker(s): s for s in self._planned.values()},
-        )
+        jobs = list(self._workflow.dag.needrun_jobs())
+        stages = {self._main_output(stage): stage for stage in self._planned.values()}
         self._to_run = [stages[path] for job in jobs for path in job.output if path in stages]
         if self._plan and any(stage.kind_info.is_heavy for stage in self._to_run):
             cores = None if self._on_cluster else self._workflow.cores
             costs = replace(self._costs(), look=bool(cores))  # A login node does not run a user's network.
-            print(summary(self._config, self._status, costs, self._to_run, cores), file=sys.stderr)
+            print(summary(self._config, self._completion, costs, self._to_run, cores), file=sys.stderr)
             if cores and not self._plan.study.config.allow_slow:
-                with _without_traceback():
+                with _exiting_on_input_error():
                     refuse_days_on_cpu(costs, self._to_run, cores)
         if self._plan:
             save_fingerprints()
         logger.addHandler(_NoRetryIfHopeless(jobs))
         if self._workflow.executor_plugin.name == "slurm":
-            self._follow_site_rules()
-            own = {*stages, str(PASSED)}
-            _spare_gpus([job for job in jobs if own & set(job.output)])
+            self._install_slurm_front_ends()
+            own = {*stages, str(PASSED_MARKER)}
+            _request_gpus_only_where_needed([job for job in jobs if own & set(job.output)])
 
     def after_success(self) -> None:
-        """A cluster job's own warning is in a log that nobody may open, so repeat it on the login node."""
+        """Print a warning if cluster jobs that should have had a GPU ran on a CPU.
+
+        Each such job warns too, but in a log that nobody may open.
+        """
         if self._workflow.local_exec or os.environ.get("PACSMOOTH_DEVICE") == "cpu":
             return
         on_cpu = []
@@ -173,8 +198,8 @@ class Bridge:
             )
 
     def _stage(self, kind: str, name: str) -> AnyStage:
-        """A stored stage by its folder's name, or a run, figure or report by its own."""
-        with _without_traceback():
+        """Return a job's stage, and note it as planned. `name` is a named output's, or a stage folder's."""
+        with _exiting_on_input_error():
             if self._plan and kind in outputs.PATTERNS:
                 self._register(stage := self._plan.named(kind, name))
                 return stage
@@ -185,12 +210,18 @@ class Bridge:
             return self._planned[f"{kind}/{name}"]
 
     def _register(self, stage: AnyStage) -> None:
-        if self._will_run and self._read_only:
-            raise InputError(f"{self._read_only} is read-only, so only a dry run works here. Add --dry-run.")
+        """Note the stage and its ancestors as planned and, in a real run, write their settings to the store.
+
+        The first call of a real run also records the workflow's invocation.
+        """
+        if self._will_run and self._read_only_folder:
+            raise InputError(
+                f"{self._read_only_folder} is read-only, so only a dry run works here. Add --dry-run."
+            )
         if self._will_run and not self._planned:
-            self._refuse_unfit_submissions()  # Also under --no-hooks, and in a module.
+            self._refuse_unfit_submissions()  # `onstart` is skipped under --no-hooks, and in a module.
             sign_in()
-            remember(self._call())
+            remember(self._invocation_to_record())
         # Snakemake's own records would rerun intact stages. An importing workflow needs them for its rules.
         if not self._is_module:
             self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
@@ -203,6 +234,7 @@ class Bridge:
             outputs.check_replaceable(self.store, stage)
 
     def _refuse_unfit_submissions(self) -> None:
+        """On a cluster, raise InputError for job arrays, or for a job's command that a shell would alter."""
         if not self._on_cluster:
             return
         workflow = self._workflow
@@ -218,106 +250,123 @@ class Bridge:
         site_rules.check_job_command(sys.executable, paths, arguments)
 
     def _read_config(self) -> None:
-        """In place of the directive `configfile`, which reads only UTF-8 and lets a repeated key pass."""
+        """Merge the config files and `--config` into the workflow's `config`, unless this is a module.
+
+        This replaces the directive `configfile`, which reads only UTF-8 and lets a repeated key pass.
+        """
         if not self._is_module:
-            self._config.update(merge_settings(self._config, self._given.config()))
-            self._workflow.configfiles[:] = dict.fromkeys([*self._workflow.configfiles, *self._given.files])
+            self._config.update(merge_settings(self._config, self._given_invocation.config()))
+            self._workflow.configfiles[:] = dict.fromkeys(
+                [*self._workflow.configfiles, *self._given_invocation.files]
+            )
 
     @cached_property
-    def _given(self) -> Invocation:
-        """config.yaml, with what the command line lays over it."""
+    def _given_invocation(self) -> Invocation:
+        """The config files and values that Snakemake was given: config.yaml, under the command line's."""
         given, here = self._workflow.config_settings, Path.cwd()
         own = [CONFIG] if CONFIG.exists() and not given.replace_workflow_config else []
         paths = [*own, *given.configfiles, *WITHHELD_CONFIG_FILES]
         files = [path.relative_to(here) if path.is_relative_to(here) else path for path in paths]
         return Invocation(list(dict.fromkeys(map(str, files))), dict(given.config))
 
-    def _call(self) -> Invocation:
-        # A Snakefile that includes this one may have changed the config in code.
-        is_as_given = not self._is_module and self._given.config() == self._config
-        return self._given if is_as_given else Invocation([], dict(self._config))
+    def _invocation_to_record(self) -> Invocation:
+        """Return the given invocation if it explains the config, or else one with all the config's values.
 
-    def _inputs(self, stage: AnyStage) -> list[str]:
-        """The store says what is out of date, and those jobs are forced. No timestamp outdates a stage.
-
-        An input is `ancient` only where its time would do so, since Snakemake forgets every job below an
-        ancient input whose own job runs.
+        A Snakefile that includes this one may have changed the config in code.
         """
-        inputs = [self._marker(parent) for parent in stage.parents]
+        is_as_given = not self._is_module and self._given_invocation.config() == self._config
+        return self._given_invocation if is_as_given else Invocation([], dict(self._config))
+
+    def _job_inputs(self, stage: AnyStage) -> list[str]:
+        """Return the input files of a stage's job, and force that job if the stage is out of date.
+
+        The store alone says what is out of date. An input is `ancient` only where its timestamp would rerun a
+        finished stage, since Snakemake forgets every job below an ancient input whose own job runs.
+        """
+        inputs = [self._main_output(parent) for parent in stage.parents]
         if not self._plan:
             return inputs
-        written = [path.stat().st_mtime for path in self._products(stage) if path.exists()]
+        written = [path.stat().st_mtime for path in self._timestamped_outputs(stage) if path.exists()]
         if self._is_to_run(stage):
             if written:
-                self._force(self._marker(stage))
+                self._force_job(self._main_output(stage))
             if self._will_run and not outputs.is_named(stage):
                 self.store.ask_to_redo(stage, self._is_forced(stage))
             return (
-                [*inputs, str(PASSED)] if stage.kind_info.is_heavy and self._waits_for_preflight else inputs
+                [*inputs, str(PASSED_MARKER)]
+                if stage.kind_info.is_heavy and self._waits_for_preflight
+                else inputs
             )
         return [ancient(path) if Path(path).stat().st_mtime >= min(written) else path for path in inputs]
 
-    def _products(self, stage: AnyStage) -> list[Path]:
+    def _timestamped_outputs(self, stage: AnyStage) -> list[Path]:
+        """Return the files of a stage's job whose timestamps Snakemake compares with those of its inputs."""
         if outputs.is_named(stage):
             return outputs.paths(stage)
         return [
             self.store.folder(stage) / DONE,
-            BENCHMARKS / stage.kind_info.script / f"{Path(stage.id).name}.tsv",
+            _BENCHMARKS / stage.kind_info.script / f"{Path(stage.id).name}.tsv",
         ]
 
-    def _force(self, marker: str) -> None:
-        if marker not in self._user_forced_files:
-            self._workflow.dag.forcefiles.add(marker)
+    def _force_job(self, output: str) -> None:
+        """Make Snakemake run the job that writes this file, even though the file exists."""
+        if output not in self._user_forced_files:
+            self._workflow.dag.forcefiles.add(output)
 
     @cached_property
     def _user_forced_files(self) -> set[str]:
-        """As they were before any was added here."""
+        """The files that the user forced on the command line, without those that the bridge forces."""
         return set(self._workflow.dag.forcefiles)
 
     def _is_to_run(self, stage: AnyStage) -> bool:
-        return self._is_forced(stage) or not self._status.is_finished(stage)
+        """Return whether the stage is unfinished, or the user has forced it."""
+        return self._is_forced(stage) or not self._completion.is_finished(stage)
 
     def _is_forced(self, stage: AnyStage) -> bool:
-        """By -R, -F or -f, itself or upstream."""
+        """Return whether the user forced the stage or one of its ancestors, with -R, -F or -f."""
         rules, files = self._workflow.dag.forcerules, self._user_forced_files
         return bool(rules or files) and any(
-            marker in files or any(rule.is_producer(marker) for rule in rules)
-            for marker in map(self._marker, stage.with_ancestors())
+            output in files or any(rule.is_producer(output) for rule in rules)
+            for output in map(self._main_output, stage.with_ancestors())
         )
 
     @property
     def _will_run(self) -> bool:
+        """Whether Snakemake will really run jobs, unlike in a dry run or when it only draws a graph."""
         return self._workflow.execution_settings is not None and not self._workflow.dryrun
 
     @property
     def _on_cluster(self) -> bool:
+        """Whether Snakemake will really run jobs, and submit them to a cluster."""
         return self._will_run and not self._workflow.local_exec
 
     @cached_property
-    def _environment(self) -> str:
-        """What decides the node and the libraries that a heavy job gets."""
+    def _environment_key(self) -> str:
+        """A hash of what decides a heavy job's node and libraries. Measured rates are stored under it."""
         resources: Mapping[str, Any] = next(
             (rule.resources for rule in self._workflow.rules if rule.name.endswith("preflight")), {}
         )
-        where = {name: str(resources[name].raw) for name in PLACING_RESOURCES if name in resources}
+        where = {name: str(resources[name].raw) for name in _PLACING_RESOURCES if name in resources}
         host = None if self._on_cluster else os.uname().nodename
-        return environment(where | {"host": host, "python": self._python})
+        return environment_key(where | {"host": host, "python": self._python})
 
     @cached_property
     def _python(self) -> str:
+        """The interpreter that runs the jobs: that of the rule's conda environment, or Snakemake's own."""
         return "python" if self._in_conda else sys.executable
 
     @property
     def _in_conda(self) -> bool:
+        """Whether Snakemake runs the jobs in conda environments."""
         return DeploymentMethod.CONDA in self._workflow.deployment_settings.deployment_method
 
     def _costs(self) -> Costs:
-        """Read afresh, since the preflight may have run meanwhile."""
-        return Costs(self.store, Measured(self._environment))
+        """Return an estimator of costs, with the rates read afresh, since a preflight may just have run."""
+        return Costs(self.store, Measured(self._environment_key))
 
     @cached_property
     def _heavy_stages(self) -> list[AnyStage]:
-        """Those of all the targets, of which Snakemake has so far asked for only the first."""
+        """The heavy stages behind all the targets, even the targets that Snakemake has not asked about."""
         assert self._plan
         dag, stages = self._workflow.dag, dict(self._planned)
         for target in [*dag.targetfiles, *(self.default_targets() if dag.targetrules else ())]:
@@ -326,34 +375,40 @@ class Bridge:
         return [stage for stage in stages.values() if stage.kind_info.is_heavy]
 
     @cached_property
-    def _preflight(self) -> Preflight:
+    def _preflight_request(self) -> PreflightRequest:
+        """The preflight's request for the heavy stages that are to run, or for all of them if none is."""
         to_run = list(filter(self._is_to_run, self._heavy_stages))
-        return Preflight(self._costs(), to_run or self._heavy_stages, self._on_cluster)
+        return PreflightRequest(self._costs(), to_run or self._heavy_stages, self._on_cluster)
 
     def _preflight_stages(self) -> list[AnyStage]:
-        with _without_traceback():
-            return self._preflight.stages if self._plan else request.requested_stages(self.store)
+        """Return the stages that the preflight tries: from the plan, or in a cluster job from its request."""
+        with _exiting_on_input_error():
+            return self._preflight_request.stages if self._plan else request.requested_stages(self.store)
 
     @cached_property
     def _waits_for_preflight(self) -> bool:
-        """Not in a module, where an input that comes and goes would rerun jobs."""
+        """Whether heavy jobs wait for a preflight: one is due, on a cluster or on a machine with a GPU.
+
+        They never wait in a module, where an input that comes and goes would rerun jobs.
+        """
         assert self._plan
         wanted = self._plan.study.config.preflight and self._will_run and not self._is_module
-        return wanted and (self._on_cluster or has_gpu_driver()) and self._preflight.is_due
+        return wanted and (self._on_cluster or has_gpu_driver()) and self._preflight_request.is_due
 
-    def _follow_site_rules(self) -> None:
+    def _install_slurm_front_ends(self) -> None:
+        """Put our wrappers in front of SLURM's commands, and escape the hyphens in the rules' GPU types."""
         if site_rules.install_front_ends(self._workflow.execution_settings.latency_wait, logger.warning):
             for rule in self._workflow.rules:
-                for name in GPU_KINDS & set(rule.resources):
-                    if hidden := site_rules.escape_hyphens(rule.resources[name].raw):
-                        rule.resources[name] = hidden
+                for name in _GPU_TYPE_RESOURCES & set(rule.resources):
+                    if escaped := site_rules.escape_hyphens(rule.resources[name].raw):
+                        rule.resources[name] = escaped
 
-    def _marker(self, stage: AnyStage) -> str:
-        """The first of the outputs that Snakemake knows for a stage."""
+    def _main_output(self, stage: AnyStage) -> str:
+        """Return the path that stands for a stage in Snakemake: its `done` file, or its first output."""
         return str(outputs.paths(stage)[0] if outputs.is_named(stage) else self.store.folder(stage) / DONE)
 
-    def _command(self, name: str, argument: Path) -> str:
-        """Runs a script with this very copy of pacsmooth, in Snakemake's own Python or in the rule's conda's.
+    def _shell_command(self, name: str, argument: Path) -> str:
+        """Return the shell command that runs the script `name` on `argument`, with this copy of pacsmooth.
 
         `exec` lets a SIGTERM reach the script, which then saves a checkpoint.
         """
@@ -369,39 +424,51 @@ class Bridge:
 
 
 class _NoRetryIfHopeless(logging.Handler):
-    """Snakemake logs a job's failure just before it decides whether attempts are left."""
+    """A log handler that cancels the retries of a job whose error no retry can cure.
+
+    Snakemake logs a job's failure just before it decides whether attempts are left.
+    """
 
     def __init__(self, jobs: list[Any]) -> None:
+        """Watch these jobs, and remove the no-retry markers that earlier runs left beside their logs."""
         super().__init__(logging.ERROR)
         self._jobs = {job.jobid: job for job in jobs if job.log}
         for job in self._jobs.values():
             no_retry_marker(Path(job.log[0])).unlink(missing_ok=True)
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Use up the attempts of the failed job in this record, if the job has left a no-retry marker."""
         job = self._jobs.get(getattr(record, "jobid", None))
         if job and job.attempt <= job.restart_times and no_retry_marker(Path(job.log[0])).exists():
             job.attempt = job.restart_times + 1
             print(f"No retry can cure the error in {job.log[0]}, so there is none.", file=sys.stderr)
 
 
-def _spare_gpus(jobs: list[Any]) -> None:
-    """The profile's `gpu_model` or `gres` would get a GPU even for a job whose `gpu` is 0."""
+def _request_gpus_only_where_needed(jobs: list[Any]) -> None:
+    """Change the rules so that a job whose `gpu` is 0 drops the profile's `gpu_model` and `gres`.
+
+    Either of those resources would get the job a GPU.
+    """
     for rule in {job.rule for job in jobs if job.resources.get("gpu") == 0}:
-        for name in GPU_KINDS & set(rule.resources):
-            rule.resources[name] = _only_with(rule.resources["gpu"], rule.resources[name])
+        for name in _GPU_TYPE_RESOURCES & set(rule.resources):
+            rule.resources[name] = _unless_no_gpu(rule.resources["gpu"], rule.resources[name])
 
 
-def _only_with(count: Any, kind: Any) -> Callable[..., object]:
-    """The resource `kind`, for the jobs whose resource `count` is not 0."""
+def _unless_no_gpu(gpu_count: Any, gpu_type: Any) -> Callable[..., object]:
+    """Return a resource function that gives a job's `gpu_type`, or None if its `gpu_count` is 0."""
 
-    def value(wildcards: Any, **job: Any) -> object:
-        return kind.evaluate(wildcards, **job).value if count.evaluate(wildcards, **job).value else None
+    def gpu_type_or_none(wildcards: Any, **job: Any) -> object:
+        needs_gpu = gpu_count.evaluate(wildcards, **job).value
+        return gpu_type.evaluate(wildcards, **job).value if needs_gpu else None
 
-    return value
+    return gpu_type_or_none
 
 
 def _refuse_moved_paths(workflow: Any) -> None:
-    """A module's `prefix` would move the rules' outputs, but not what the scripts write."""
+    """Exit with an error if the workflow is imported as a module with `prefix` or `replace_prefix`.
+
+    A prefix would move the rules' outputs, but not the files that the scripts write.
+    """
     paths = [str(outputs.STORE / DONE), *(patterns[0] for patterns in outputs.PATTERNS.values())]
     if any(workflow.modifier.path_modifier.replace_prefix(path) != path for path in paths):
         sys.exit(

@@ -1,1 +1,1 @@
-"""How much work a stage is, where it runs, and how long it takes there."""
+"""Estimate how much work a stage is, where it runs, and how long it takes there."""

@@ -1,4 +1,7 @@
-"""The operations and the weights' names of a stage's network, before any job has run."""
+"""Inspect a user's data and network before any job has run, for their size, operations and weights' names.
+
+An inspection takes seconds, so its answer is cached on disk.
+"""
 
 import logging
 import os
@@ -22,125 +25,118 @@ from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.loading.form import FileForm
 from pacsmooth.nets.loading.forms import form_named
-from pacsmooth.planning.cost.work import Size, known_flops, network_flops
+from pacsmooth.planning.cost.work import DataSize, assumed_flops, known_flops
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.settings.stages import DataSettings, LearnedPriorSettings
 from pacsmooth.store.stage import AnyStage, Stage
 
-# What planning has found out by a look at a user's data or network. A look takes seconds, so it is kept.
+# A larger archive would take too long to convert just for planning. A large stand-in is like its named set.
+_LARGEST_CONVERTED_BYTES, _LARGEST_STAND_IN_BYTES = 2**28, 2**23
+# A network is inspected in a process of its own, since planning does without torch.
+_PROGRAM = "import sys; sys.path.insert(0, sys.argv[1]); from pacsmooth.nets.inspection import main; main()"
+# The answer must not depend on a GPU, and a login node's cores are shared.
+_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 
-_in_this_process: dict[str, Json] = {}
+_answers_in_this_process: dict[str, Json] = {}
 
 
-def remembered(key: object, find: Callable[[], Json], look: bool) -> Json:
-    """What `find` gives, which `key` must decide. Unless it may `look`, it is empty if not found before.
+def has_official_name(data: Stage[DataSettings]) -> bool:
+    """Return whether the data are an official set, such as MNIST, or stand in for one."""
+    return data.context["name"] in CATALOG
 
-    An answer that names an `obstacle` is not stored, so the next command tries again.
+
+def source_size(data: Stage[DataSettings], may_inspect: bool) -> DataSize:
+    """Return the size of data that are not stored yet: as an inspection finds it, or else as assumed.
+
+    Without `may_inspect`, only an earlier inspection counts. Official data need none.
+    """
+    key = [data.id, has_official_name(data)]
+    found = {} if data.settings.official else _cached_answer(key, lambda: _inspect_source(data), may_inspect)
+    return DataSize(found["train"], found["test"], tuple(found["shape"])) if found else DataSize.assumed(data)
+
+
+def estimated_flops(stage: AnyStage, shape: Shape, may_inspect: bool) -> int:
+    """Return the operations in one forward pass: known, or found by inspection, or else assumed."""
+    known = known_flops(stage, shape)
+    return known or _network_facts(stage, shape, may_inspect).get("flops") or assumed_flops(stage, shape)
+
+
+def counted_flops(stage: AnyStage, shape: Shape) -> int:
+    """Return the operations in one forward pass. Each machine finds the same number, or raises InputError."""
+    known = known_flops(stage, shape)
+    return known or _required_network_facts(stage, shape).get("flops") or assumed_flops(stage, shape)
+
+
+def weight_names(stage: AnyStage, shape: Shape) -> list[str] | None:
+    """Return the names of the weights that a posterior would draw, or None if only its job can tell."""
+    return _required_network_facts(stage, shape).get("weights")
+
+
+def _cached_answer(key: object, inspect: Callable[[], Json], may_inspect: bool) -> Json:
+    """Return the answer of `inspect`, cached under `key`. Without `may_inspect`, an uncached answer is {}.
+
+    `key` must decide the answer. One that names an `obstacle` is not stored, so the next command tries again.
     """
     path = CACHE_FOLDER.absolute() / "looks" / f"{hash_json(key)[:16]}.json"
     with suppress(InputError, OSError):
         return read_json(path)
-    if look and str(path) not in _in_this_process:
-        _in_this_process[str(path)] = found = find()
+    if may_inspect and str(path) not in _answers_in_this_process:
+        _answers_in_this_process[str(path)] = found = inspect()
         if "obstacle" not in found:
             with suppress(OSError):
                 write_json(path, found)
-    return _in_this_process.get(str(path), {})
+    return _answers_in_this_process.get(str(path), {})
 
 
-# The real size of a user's data, before any job has run.
-
-# A larger archive would take too long to convert just for planning. A large stand-in is like its named set.
-LARGEST_CONVERTED_BYTES, LARGEST_STAND_IN_BYTES = 2**28, 2**23
-
-
-def is_named_set(data: Stage[DataSettings]) -> bool:
-    """Whether these are the official data of a name, or stand in for them."""
-    return data.context["name"] in CATALOG
-
-
-def source_size(data: Stage[DataSettings], look: bool) -> Size:
-    """Unless it may `look`, it knows only what it found before."""
-    found = (
-        {}
-        if data.settings.official
-        else remembered([data.id, is_named_set(data)], lambda: _look_at(data), look)
-    )
-    return Size(found["train"], found["test"], tuple(found["shape"])) if found else Size.assumed(data)
-
-
-def _look_at(data: Stage[DataSettings]) -> Json:
+def _inspect_source(data: Stage[DataSettings]) -> Json:
+    """Return a source's `train` and `test` counts and image `shape`, or {} if it is too large or faulty."""
     settings, path = data.settings, data.context["path"]
     try:
         files = fingerprinted_files(locate_source(path), ColumnRoles.of(settings))
         images = {name: file for name, file in files.items() if is_image(file.name)}
         if images:
-            return _of_images(images, settings)
-        largest = LARGEST_STAND_IN_BYTES if is_named_set(data) else LARGEST_CONVERTED_BYTES
+            return _size_from_image_files(images, settings)
+        largest = _LARGEST_STAND_IN_BYTES if has_official_name(data) else _LARGEST_CONVERTED_BYTES
         is_large = sum(file.stat().st_size for file in files.values()) > largest
-        return {} if is_large else _of_converted(path, settings)
+        return {} if is_large else _size_by_converting(path, settings)
     except (InputError, OSError):  # The job itself will say what is wrong.
         return {}
 
 
-def _of_images(images: dict[str, Path], settings: DataSettings) -> Json:
-    """Roughly, from the files' names and the first image."""
+def _size_from_image_files(images: dict[str, Path], settings: DataSettings) -> Json:
+    """Return rough `train` and `test` counts and a `shape`, from the files' paths and the first image."""
     with Image.open(next(iter(images.values()))) as first:
         channels = settings.channels or (1 if first.mode in ("1", "L", "LA", "I", "I;16") else 3)
         shape = [channels, *(settings.resize or first.size[::-1])]
-    folders = (name.rpartition("/")[0] for name in images)
-    test = sum(part_in_path(folder) == "test" for folder in folders) or round(
-        settings.test_share * len(images)
-    )
+    in_test_folders = sum(part_in_path(name.rpartition("/")[0]) == "test" for name in images)
+    test = in_test_folders or round(settings.test_share * len(images))
     return {"train": len(images) - test, "test": test, "shape": shape}
 
 
-def _of_converted(path: str, settings: DataSettings) -> Json:
+def _size_by_converting(path: str, settings: DataSettings) -> Json:
+    """Return a source's `train` and `test` counts and image `shape`, by converting it in a scratch folder."""
     before = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # The job will say it all again.
+    logging.disable(logging.WARNING)  # The job will give the same warnings.
     try:
         with TemporaryDirectory(prefix="pacsmooth-") as scratch:
-            found = convert_data(settings.model_copy(update={"group": None}), path, Path(scratch))
+            data = convert_data(settings.model_copy(update={"group": None}), path, Path(scratch))
     finally:
         logging.disable(before)
-    return {
-        "train": len(found.train),
-        "test": len(found.test),
-        "shape": list(found.preprocessing.network_shape),
-    }
+    return {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.network_shape)}
 
 
-# In a process of its own, since planning does without torch.
-_INSPECT = "import sys; sys.path.insert(0, sys.argv[1]); from pacsmooth.nets.inspection import main; main()"
-# The answer must not depend on a GPU, and a login node's cores are shared.
-_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-
-
-def estimated_flops(stage: AnyStage, shape: Shape, look: bool) -> int:
-    """A forward pass's operations, as far as they are known here."""
-    return known_flops(stage, shape) or _facts(stage, shape, look).get("flops") or network_flops(stage, shape)
-
-
-def counted_flops(stage: AnyStage, shape: Shape) -> int:
-    """A forward pass's operations. Each machine finds the same number, or refuses."""
-    return known_flops(stage, shape) or _sure_facts(stage, shape).get("flops") or network_flops(stage, shape)
-
-
-def weight_names(stage: AnyStage, shape: Shape) -> list[str] | None:
-    """Those that a posterior would draw, or None if only its job can tell."""
-    return _sure_facts(stage, shape).get("weights")
-
-
-def _sure_facts(stage: AnyStage, shape: Shape) -> Json:
-    facts = _facts(stage, shape, look=True)
+def _required_network_facts(stage: AnyStage, shape: Shape) -> Json:
+    """Return a network's `flops` and `weights`. Raise InputError if this machine cannot inspect it."""
+    facts = _network_facts(stage, shape, may_inspect=True)
     if "obstacle" in facts:
         model = stage.prior.settings.model
         raise InputError(f"The plan needs a look at the model {model}, and that failed: {facts['obstacle']}")
     return facts
 
 
-def _facts(stage: AnyStage, shape: Shape, look: bool) -> Json:
+def _network_facts(stage: AnyStage, shape: Shape, may_inspect: bool) -> Json:
+    """Return what a cached inspection finds of the stage's network: `flops`, `weights` or an `obstacle`."""
     prior = stage.prior
     settings = prior.settings
     request = {
@@ -152,14 +148,15 @@ def _facts(stage: AnyStage, shape: Shape, look: bool) -> Json:
     file = prior.context.get("start") if isinstance(form_named(settings.model), FileForm) else None
     content = settings.start.content if file and settings.start else None
     key = [request, content, settings.source, prior.code.get(f"model {settings.model}")]
-    return remembered(key, lambda: _inspect(request | {"file": file}), look)
+    return _cached_answer(key, lambda: _inspect_in_subprocess(request | {"file": file}), may_inspect)
 
 
-def _inspect(request: Json) -> Json:
+def _inspect_in_subprocess(request: Json) -> Json:
+    """Return the answer of nets/inspection.py to the request, or an `obstacle` if its process fails."""
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         file = Path(scratch, "request.json")
         write_json(file, request)
-        command = [sys.executable, "-P", "-c", _INSPECT, str(PACKAGE.parent), str(file)]
+        command = [sys.executable, "-P", "-c", _PROGRAM, str(PACKAGE.parent), str(file)]
         done = subprocess.run(command, env=os.environ | _ENVIRONMENT, input=b"", capture_output=True)
         if done.returncode < 0:
             return {

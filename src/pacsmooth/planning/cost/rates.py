@@ -1,4 +1,4 @@
-"""The rates that preflight jobs have measured, in a report for each environment."""
+"""Store and look up the rates that preflight jobs have measured, in one report for each environment."""
 
 import os
 from collections.abc import Iterable
@@ -11,25 +11,25 @@ from pacsmooth.settings.stages import AttackSettings, PilotSettings, PosteriorSe
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage, Stage
 
-FORMAT = 2
-REPORTS = outputs.STORE / "preflight"
+_FORMAT = 2
+_REPORTS_FOLDER = outputs.STORE / "preflight"
 
 
-def environment(where: Json) -> str:
-    """A name for the installed libraries, together with `where` the jobs run."""
+def environment_key(where: Json) -> str:
+    """Return a short hash of the libraries' versions, the chosen device, and `where` the jobs run."""
     return hash_json([versions(), os.environ.get("PACSMOOTH_DEVICE", "auto"), where])[:12]
 
 
 def network_of(stage: AnyStage) -> str:
-    """Stages that share this name run the same network on images of the same shape."""
+    """Return a name that stages share if they run the same network on the same data."""
     prior = stage.prior
     model, start = prior.settings.model, prior.settings.start
     version = [prior.code.get(f"model {model}"), start.content[-12:] if start else None]
     return " ".join(filter(None, [model, *version, "on", stage.data.id]))
 
 
-def trials_of(stage: AnyStage) -> TrialSettings | None:
-    """The settings that a stage votes under, if it votes."""
+def trial_settings_of(stage: AnyStage) -> TrialSettings | None:
+    """Return the settings under which a stage of trials or a pilot votes, or None for any other stage."""
     settings = stage.settings.trials if stage.is_a(PilotSettings) else stage.settings
     return settings if isinstance(settings, TrialSettings) else None
 
@@ -40,9 +40,12 @@ def posterior_used_by(stage: AnyStage) -> Stage[PosteriorSettings] | None:
 
 
 def activity_of(stage: AnyStage) -> str:
-    """Stages of one network that share this name take about as long for a pass."""
+    """Return a phrase for a heavy stage's kind of work, such as "training the prior".
+
+    Stages of one network that share this phrase take about as long for a forward pass.
+    """
     weights = "posterior" if posterior_used_by(stage) else "prior"
-    if trials := trials_of(stage):
+    if trials := trial_settings_of(stage):
         # The certifier decides how long the looks are, and which trials share a draw of the weights.
         return f"{trials.method} with the {weights} in {trials.precision}"
     if stage.is_a(AttackSettings):
@@ -51,28 +54,35 @@ def activity_of(stage: AnyStage) -> str:
 
 
 def entry(stage: AnyStage, device: str) -> str:
-    """The name of a stage's rate in a report."""
+    """Return the key of a stage's rate in a report, which names its network, its activity and the device."""
     return f"{network_of(stage)}, {activity_of(stage)}, {device}"
 
 
 class Measured:
-    """The reports of one environment. If none is named, those of all, of which the latest wins."""
+    """The seconds for a forward pass that preflights have measured in one environment.
+
+    If no environment is named, the reports of all environments are read, and the latest report wins.
+    """
 
     def __init__(self, environment: str = "*") -> None:
         self.environment = environment
         self.seconds: dict[str, float] = {}
-        for path in sorted(REPORTS.glob(f"{environment}.json"), key=lambda path: path.stat().st_mtime):
+        for path in sorted(
+            _REPORTS_FOLDER.glob(f"{environment}.json"), key=lambda path: path.stat().st_mtime
+        ):
             with suppress(InputError):  # A damaged or older report is measured again.
-                if (report := read_json(path)).get("format") == FORMAT:
+                if (report := read_json(path)).get("format") == _FORMAT:
                     self.seconds |= report["seconds"]
 
     def seconds_a_pass(self, stage: AnyStage, device: str) -> float | None:
-        """The rate of this stage's own work. `device` is `cpu`, for one core, or `gpu`."""
+        """Return the measured seconds for one pass of the stage on "cpu" (one core) or "gpu", or None."""
         return self.seconds.get(entry(stage, device))
 
     def covers(self, stages: Iterable[AnyStage], device: str = "cpu") -> bool:
+        """Return whether every one of the stages has a measured rate on this device."""
         return all(entry(stage, device) in self.seconds for stage in stages)
 
     def add(self, seconds: dict[str, float]) -> None:
-        report = {"format": FORMAT, "versions": versions(), "seconds": self.seconds | seconds}
-        write_json(REPORTS / f"{self.environment}.json", report)
+        """Write the environment's report to disk, with these rates added to those that were read."""
+        report = {"format": _FORMAT, "versions": versions(), "seconds": self.seconds | seconds}
+        write_json(_REPORTS_FOLDER / f"{self.environment}.json", report)

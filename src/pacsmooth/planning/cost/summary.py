@@ -1,4 +1,4 @@
-"""What is about to run and what it costs, in words."""
+"""Say what is about to run and what it costs, and refuse work that would take days on a CPU."""
 
 import os
 import subprocess
@@ -17,29 +17,45 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.store import outputs
 from pacsmooth.store.stage import AnyStage
 
-# Stopping work that would take days on this machine's CPU, before it starts.
+_SLOW_PRESETS = ("paper", "paper-text")
+_LONGEST_LOCAL_SECONDS = 24 * 3600
 
-LONGEST_SECONDS = 24 * 3600
 
+def summary(
+    config: Mapping[str, Any], completion: Completion, costs: Costs, stages: list[AnyStage], cores: int | None
+) -> str:
+    """Return a few lines on the jobs, forward passes and time that the unfinished `stages` will take.
 
-def cpu_cores(count: int) -> str:
-    return "1 CPU core" if count == 1 else f"{count} CPU cores"
+    `cores` is None on a cluster. Under a slow preset, one line says what paper-fast would take.
+    """
+    lines = [f"In all: {_describe_work(costs, stages, cores)}"]
+    if config.get("preset", "paper") in _SLOW_PRESETS:
+        plan, named = Plan(Study({**config, "preset": "paper-fast"})), filter(outputs.is_named, stages)
+        fast = completion.still_to_run([plan.named(stage.kind, outputs.name_of(stage)) for stage in named])
+        if fast and costs.total(fast).passes < costs.total(stages).passes:
+            lines.append(f"With preset=paper-fast: {_describe_work(costs, fast, cores)}")
+    if on_gpu := list(filter(runs_on_gpu, stages)):
+        timed = costs.measured.covers(on_gpu, "gpu")
+        lines.append(
+            f"These are estimates, from {'rates that a preflight measured' if timed else 'an assumed GPU'}."
+        )
+    return "\n".join(lines)
 
 
 def refuse_days_on_cpu(costs: Costs, stages: list[AnyStage], cores: int) -> None:
+    """Raise InputError if the stages would take over a day on this machine's CPU, and no GPU can help."""
     cores = min(cores, os.cpu_count() or 1)
     in_onnx = [stage for stage in stages if stage.kind_info.is_heavy and not runs_on_gpu(stage)]
-    if (seconds := costs.cpu_seconds(in_onnx, cores)) > LONGEST_SECONDS:
+    if (seconds := costs.cpu_wall_seconds(in_onnx, cores)) > _LONGEST_LOCAL_SECONDS:
         raise InputError(
-            f"This would take an estimated {format_duration(seconds)} on {cpu_cores(cores)}, and an ONNX "
-            "file never runs on a GPU. Give the model as a .pt2 file, set a budget with certify.minutes, "
-            "submit it with "
+            f"This would take an estimated {_format_cpu_time(seconds, cores)}, and an ONNX file never runs "
+            "on a GPU. Give the model as a .pt2 file, set a budget with certify.minutes, submit it with "
             "--profile slurm, or start it here anyway with --config allow_slow=true."
         )
-    seconds = costs.cpu_seconds(stages, cores)
-    if seconds > LONGEST_SECONDS and not _has_gpu():
+    seconds = costs.cpu_wall_seconds(stages, cores)
+    if seconds > _LONGEST_LOCAL_SECONDS and not _has_usable_gpu():
         raise InputError(
-            f"This would take an estimated {format_duration(seconds)} on {cpu_cores(cores)}, "
+            f"This would take an estimated {_format_cpu_time(seconds, cores)}, "
             "and no GPU is usable here. Choose one:\n"
             "  --config preset=demo        a first run, in minutes\n"
             "  --config preset=laptop      small networks on all the data, on a CPU\n"
@@ -51,51 +67,29 @@ def refuse_days_on_cpu(costs: Costs, stages: list[AnyStage], cores: int) -> None
 
 
 def has_gpu_driver() -> bool:
+    """Return whether this machine has a GPU driver's device file, unless PACSMOOTH_DEVICE is `cpu`."""
     devices = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
     return os.environ.get("PACSMOOTH_DEVICE") != "cpu" and any(Path(each).exists() for each in devices)
 
 
-def _has_gpu() -> bool:
-    """Only where there is a driver is torch asked, since that takes seconds."""
-    question = "import torch; (torch.ones(1, device='cuda') + 1).item()"
+def _has_usable_gpu() -> bool:
+    """Return whether torch can compute on a GPU here. That takes seconds, so a driver is sought first."""
+    command = [sys.executable, "-c", "import torch; (torch.ones(1, device='cuda') + 1).item()"]
+    return has_gpu_driver() and not subprocess.run(command, capture_output=True).returncode
+
+
+def _describe_work(costs: Costs, stages: list[AnyStage], cores: int | None) -> str:
+    """Return one sentence with the stages' jobs, forward passes, and time on any `cores` and on a GPU."""
+    total = costs.total(stages)
+    on_cpu = f"{_format_cpu_time(costs.cpu_wall_seconds(stages, cores), cores)}, or " if cores else ""
+    hours = total.gpu_seconds / 3600
+    on_gpu = f"{hours:,.1f} GPU-hours" if hours >= 0.1 else f"{format_duration(total.gpu_seconds)} on a GPU"
     return (
-        has_gpu_driver()
-        and not subprocess.run([sys.executable, "-c", question], capture_output=True).returncode
+        f"{len(stages):,} jobs, {sum(map(runs_on_gpu, stages)):,} of them for a GPU, "
+        f"and {total.passes:.2g} forward passes; about {on_cpu}{on_gpu}."
     )
 
 
-SLOW_PRESETS = ("paper", "paper-text")
-
-
-def summary(
-    config: Mapping[str, Any], status: Completion, costs: Costs, stages: list[AnyStage], cores: int | None
-) -> str:
-    """`stages` are those still to run. `cores` is None on a cluster."""
-
-    def work(stages: list[AnyStage]) -> str:
-        total, heavy = costs.total(stages), sum(map(runs_on_gpu, stages))
-        on_cpu = (
-            f"{format_duration(costs.cpu_seconds(stages, cores))} on {cpu_cores(cores)}, or " if cores else ""
-        )
-        return (
-            f"{len(stages):,} jobs, {heavy:,} of them for a GPU, and {total.passes:.2g} forward passes; "
-            f"about {on_cpu}{_gpu_time(total.gpu_seconds)}."
-        )
-
-    lines = [f"In all: {work(stages)}"]
-    if config.get("preset", "paper") in SLOW_PRESETS:
-        plan, named = Plan(Study({**config, "preset": "paper-fast"})), filter(outputs.is_named, stages)
-        fast = status.still_to_run([plan.named(stage.kind, outputs.name_of(stage)) for stage in named])
-        if fast and costs.total(fast).passes < costs.total(stages).passes:
-            lines.append(f"With preset=paper-fast: {work(fast)}")
-    if heavy := list(filter(runs_on_gpu, stages)):
-        timed = costs.measured.covers(heavy, "gpu")
-        lines.append(
-            f"These are estimates, from {'rates that a preflight measured' if timed else 'an assumed GPU'}."
-        )
-    return "\n".join(lines)
-
-
-def _gpu_time(seconds: float) -> str:
-    hours = seconds / 3600
-    return f"{hours:,.1f} GPU-hours" if hours >= 0.1 else f"{format_duration(seconds)} on a GPU"
+def _format_cpu_time(seconds: float, cores: int) -> str:
+    """Return a phrase such as "3.5 h on 2 CPU cores"."""
+    return f"{format_duration(seconds)} on {cores} CPU {'core' if cores == 1 else 'cores'}"
