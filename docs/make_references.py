@@ -23,11 +23,12 @@ from pacsmooth.steps.design import certifier_class
 SCHEMA = Path(__file__).parents[1] / "workflow/schemas/config.schema.json"
 
 
-def listed(names: Iterable[str]) -> str:
+def code_list(names: Iterable[str]) -> str:
+    """Return the names as Markdown code, with commas between them."""
     return ", ".join(f"`{name}`" for name in names)
 
 
-INTRODUCTION = f"""# Config reference
+CONFIG_INTRODUCTION = f"""# Config reference
 
 <!-- Written by docs/make_references.py. -->
 
@@ -40,11 +41,11 @@ sweep. Data other than MNIST and CIFAR-10 start from `workflow/presets/other.yam
 
 | Setting | Built-in choices |
 | --- | --- |
-| `model` | {listed(MODELS)}, of which the last three take images of any size |
-| `train.loss` | {listed(LOSSES)} |
-| `posterior.objective` | {listed(OBJECTIVES)} |
-| `certify.method` | {listed(CERTIFIERS)} |
-| a figure's `curves` | {listed(CURVES)} |
+| `model` | {code_list(MODELS)}, of which the last three take images of any size |
+| `train.loss` | {code_list(LOSSES)} |
+| `posterior.objective` | {code_list(OBJECTIVES)} |
+| `certify.method` | {code_list(CERTIFIERS)} |
+| a figure's `curves` | {code_list(CURVES)} |
 
 [Extending](extending.md) shows how to add your own. `workflow/schemas/config.schema.json` describes the same
 keys to an editor.
@@ -64,31 +65,34 @@ raises `ValueError`. Work runs on a GPU if there is one; `PACSMOOTH_DEVICE=cpu` 
 
 
 def section(title: str, model: type[BaseModel], names: Iterable[str] | None = None) -> str:
+    """Return a Markdown section with a table of the model's keys, or only of `names`, and their defaults."""
     rows = ["| Key | Default | Meaning |", "| --- | --- | --- |"]
     for name in names or model.model_fields:
         field = model.model_fields[name]
         default = field.get_default(call_default_factory=True)
         shown = "required" if default is PydanticUndefined else f"`{json.dumps(default)}`"
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-        one_of = f" One of {listed(choices)}." if choices else ""
+        one_of = f" One of {code_list(choices)}." if choices else ""
         rows.append(f"| `{name}` | {shown.replace('`null`', 'unset')} | {field.description}{one_of} |")
     return f"## {title}\n\n{model.__doc__}\n\n" + "\n".join(rows) + "\n"
 
 
 def reference() -> str:
+    """Return the text of docs/config.md, which lists every setting."""
     defaults = {name: field.default for name, field in Shared.model_fields.items()}
-    own = {name: certifier_class(name).Settings for name in CERTIFIERS}
-    keys = {name: list(model.model_fields) for name, model in own.items()} | {
-        "majority": ["classifier_votes", "attempts"]
-    }
+    certifiers = {name: certifier_class(name).Settings for name in CERTIFIERS}
+    keys = {"majority": ["classifier_votes", "attempts"]}  # The other certifiers show all their keys.
     nested = {name: type(value) for name, value in defaults.items() if isinstance(value, BaseModel)}
     return "\n".join(
         [
-            INTRODUCTION,
+            CONFIG_INTRODUCTION,
             section("Top level", Config, [name for name in Config.model_fields if name not in defaults]),
             section("For all runs, or one", Shared, [name for name in defaults if name not in nested]),
             *(section(f"`{name}`", model) for name, model in nested.items()),
-            *(section(f"`certify`, for `{name}`", model, keys[name]) for name, model in own.items()),
+            *(
+                section(f"`certify`, for `{name}`", model, keys.get(name))
+                for name, model in certifiers.items()
+            ),
             section("`runs.<name>`", Run, [name for name in Run.model_fields if name not in defaults]),
             section("`sources.<name>`", Source),
             section("`figures.<name>`", Figure),
@@ -100,6 +104,7 @@ def reference() -> str:
 
 
 def api() -> str:
+    """Return the text of docs/api.md, which has the signature and docstring of each public name."""
     members: dict[Any, tuple[str, ...]] = {
         pacsmooth.certify: (),
         pacsmooth.Certificate: ("meaning", "save", "read", "to_json"),
@@ -114,13 +119,16 @@ def api() -> str:
     }
     parts = [API_INTRODUCTION]
     for item, names in members.items():
-        parts.append(entry("##", item.__name__, item))
-        parts += [entry("###", f"{item.__name__}.{name}", getattr(item, name)) for name in names]
+        parts.append(api_entry("##", item.__name__, item))
+        parts += [api_entry("###", f"{item.__name__}.{name}", getattr(item, name)) for name in names]
     return "\n".join(parts)
 
 
-def entry(level: str, name: str, item: Any) -> str:
-    """Its call is shown without types, unless it is a record that nobody calls."""
+def api_entry(level: str, name: str, item: Any) -> str:
+    """Return the Markdown for a function or a class: a heading, its untyped signature and its docstring.
+
+    A record that users never construct gets no signature.
+    """
     call = ""
     if not (is_dataclass(item) or item is pacsmooth.Certificate):
         given = [each for each in inspect.signature(item).parameters.values() if each.name != "self"]
@@ -130,6 +138,7 @@ def entry(level: str, name: str, item: Any) -> str:
 
 
 def json_schema() -> str:
+    """Return the text of the config's JSON schema, which editors read."""
     return json.dumps(config_schema().config.model_json_schema(), indent=1, ensure_ascii=False) + "\n"
 
 

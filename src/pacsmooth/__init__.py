@@ -33,7 +33,8 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = {
+# The module that defines each public name.
+_MODULES = {
     "Certificate": "certifying.certificate",
     "Certifier": "certifying.protocol",
     "Posterior": "nets.posterior",
@@ -47,7 +48,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import the module that defines a public name, and return the object of that name."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'pacsmooth' has no attribute '{name}'")
     with gc_paused():
-        return getattr(import_module(f"pacsmooth.{_HOMES[name]}"), name)
+        return getattr(import_module(f"pacsmooth.{_MODULES[name]}"), name)

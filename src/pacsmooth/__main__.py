@@ -1,3 +1,5 @@
+"""`python -m pacsmooth` runs the `pacsmooth` command."""
+
 from pacsmooth.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""Where the workflow, its presets, the profile and the notebooks lie: in the wheel, or in the checkout."""
+"""The folder of the workflow, its presets, the profile and the notebooks: in the wheel, or the checkout."""
 
 from pathlib import Path
 

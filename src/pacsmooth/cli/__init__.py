@@ -1,4 +1,7 @@
-"""The `pacsmooth` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `pacsmooth` command. Each subcommand is a module, whose docstring its `--help` prints.
+
+Each module has `add_arguments` and `run`, except that of `run`, which passes its arguments to Snakemake.
+"""
 
 import argparse
 import sys
@@ -24,6 +27,7 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> None:
+    """Run the `pacsmooth` subcommand that `argv` names. `argv` defaults to the process's arguments."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="pacsmooth", description="Prove how often an image classifier can be fooled on unseen data."

@@ -20,18 +20,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Pack the study into the new file `--out`, and print how to check it."""
     out: Path = arguments.out
     if not re.fullmatch(rf"[^.].*{re.escape(SUFFIX)}", out.name):
         raise InputError(f"--out takes a name that ends in {SUFFIX}, such as archive{SUFFIX}.")
-    taken = InputError(f"{out} is there already. Remove it, or choose another --out.")
+    exists_error = InputError(f"{out} is there already. Remove it, or choose another --out.")
     if os.path.lexists(out):
-        raise taken
+        raise exists_error
     check_writable(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     try:
         manifest = write_archive(out, write_result)
     except FileExistsError:
-        raise taken from None
+        raise exists_error from None
     kinds = Counter(stage.partition("/")[0] for stage in manifest["outputs"])
     held = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
     print(f"Wrote {out} ({as_size(out.stat().st_size)}; {held}). To check it:")

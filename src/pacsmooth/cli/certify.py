@@ -1,8 +1,10 @@
 """Make the hold-out certificate of a trained model, on data that it has never seen."""
 
 import logging
+import os
 import shutil
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -11,20 +13,18 @@ from tempfile import TemporaryDirectory
 from pacsmooth.api.arguments import checked_arguments
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.cli.options import (
-    add_gate,
-    add_premises,
-    check_limits,
-    check_replaceable,
+    add_max_bound_flag,
+    add_premise_flags,
+    check_max_bound,
     check_writable,
-    gate,
-    unfinished_of,
+    enforce_max_bound,
     unseen_parts,
 )
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.nets.loading.forms import form_of
-from pacsmooth.reports.companions import CURVE_SUFFIXES, left_out_of, report_of, write_result
-from pacsmooth.runs.folder import evidence_of
+from pacsmooth.reports.companions import CURVE_SUFFIXES, check_own, left_out_of, report_of, write_result
+from pacsmooth.runs.folder import evidence_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, decode_text
 from pacsmooth.runtime.garbage import gc_frozen_after_imports
@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--data-dir", metavar="DIR", help="where a named data set is sought (default: data)")
     add("--resize", type=int, nargs="+", metavar="SIDE", help="stretch every image to H W, or to one side")
     add("--channels", type=int, metavar="N", help="1 or 3, to force grey or colour")
-    add_premises(add)
+    add_premise_flags(add)
     add = parser.add_argument_group("the claim").add_argument
     add(
         "--sigma",
@@ -91,33 +91,34 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--seed", type=int, default=0, help="seeds the noise (default: %(default)s)")
     add("--dry-run", action="store_true", help="check all, search σ and state the cost, but certify nothing")
-    add_gate(add)
+    add_max_bound_flag(add)
     add("--out", type=Path, default="results/holdout", help="a folder or a .json file (default: %(default)s)")
 
 
 def run(arguments: Namespace) -> None:
+    """Certify the model, write and print its certificate, and enforce `--max-bound`."""
     arguments.out = arguments.out.expanduser()
     out: Path = arguments.out if arguments.out.suffix == ".json" else arguments.out / CERTIFICATE
     companions = [report_of(out), left_out_of(out), *map(out.with_suffix, CURVE_SUFFIXES)]
     for path in (out, *companions):
         check_writable(path)
-    settings = _settings(arguments)
+    settings = _run_settings(arguments)
     inputs = [arguments.model, arguments.weights, arguments.data, *(arguments.classes or [])[:1]]
     with nullcontext() if arguments.dry_run else in_use(out):
-        check_replaceable(out, companions, inputs)
+        _check_replaceable(out, companions, inputs)
         certificate = _certify(arguments, settings, out)
     if certificate:
         print(certificate)
         log.info(
             f"Wrote {out} and {report_of(out).name}, with {', '.join(CURVE_SUFFIXES)} files beside them."
         )
-        gate(certificate, arguments.max_bound)
+        enforce_max_bound(certificate, arguments.max_bound)
 
 
 def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | None:
-    """The certificate as it was written to `out`, or None after a dry run."""
+    """Plan and build the run, write its result to `out`, and return the certificate, or None in a dry run."""
     with gc_frozen_after_imports():
-        from pacsmooth.runs.standalone import Standalone, state_cost
+        from pacsmooth.runs.standalone import TrainedModelPlanner, state_cost
         from pacsmooth.runs.tries import build_as_try
 
     is_official = arguments.data in CATALOG and (arguments.data_dir or not Path(arguments.data).exists())
@@ -128,15 +129,20 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
         )
     title = CATALOG[arguments.data].title if is_official else arguments.data
     data_dir = (arguments.data_dir or "data") if is_official else None
-    job = Standalone(
-        _source(arguments), settings, data_dir, title, unseen_parts(arguments), arguments.unseen is not None
+    planner = TrainedModelPlanner(
+        _source_settings(arguments),
+        settings,
+        data_dir,
+        title,
+        unseen_parts(arguments),
+        arguments.unseen is not None,
     )
-    unfinished, ledger = unfinished_of(out), Ledger()
+    unfinished, ledger = _unfinished_folder(out), Ledger()
     # Until the trials start there is nothing to resume, and a refusal should leave nothing behind.
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         store = Store(unfinished if unfinished.is_dir() and not arguments.dry_run else Path(scratch, "store"))
-        planned = job.prepare(store, arguments.sigma, ledger)
-        log.info(f"Certifying on {job.title}.")
+        planned = planner.prepare(store, arguments.sigma, ledger)
+        log.info(f"Certifying on {planner.title}.")
         state_cost(store, planned)
         if arguments.dry_run:
             return None
@@ -149,13 +155,13 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
     store = Store(unfinished)
     assert planned.sample  # Hold-out trials always draw from a sample.
     built = build_as_try(store, planned, planned.sample, ledger)
-    certificate = write_result(store, built, out, evidence_of(out), curves=True)
+    certificate = write_result(store, built, out, evidence_folder(out), curves=True)
     shutil.rmtree(unfinished)
     return certificate
 
 
-def _settings(arguments: Namespace) -> Json:
-    """As in a run of the config."""
+def _run_settings(arguments: Namespace) -> Json:
+    """Validate the flags of the model, the claim and the work, and return them as a config's run has them."""
     is_factory = not form_of(arguments.model).brings_weights
     if is_factory and not arguments.weights:
         raise InputError(f"--model {arguments.model} needs its trained weights. Add --weights FILE.")
@@ -175,22 +181,24 @@ def _settings(arguments: Namespace) -> Json:
         include={"trials", "minutes", "passes", "norm", "per_class", "attempts"}, exclude_none=True
     )
     certify |= {"radii": sorted(set(asked.radii)), "classifier_votes": asked.votes}
-    check_limits(arguments.max_bound, certify["radii"])
+    check_max_bound(arguments.max_bound, certify["radii"])
     if len(arguments.max_bound) > 1 and list(asked.radii) != certify["radii"]:
         raise InputError("With a --max-bound for each radius, give the --radii in increasing order.")
     # A config has two deltas, and a hold-out bound spends their sum.
     half = round(1 - asked.confidence, 15) / 2
-    settings = {
+    return {
         "model": arguments.model,
         "checkpoint": arguments.weights,
         "checkpoint_key": arguments.weights_key,
+        **asked.model_dump(include={"sigma", "seed", "mean", "std"}),
+        "spared_examples": arguments.spared,
+        "certify": certify,
+        "bound": {"delta": half, "delta_sampling": half},
     }
-    settings |= asked.model_dump(include={"sigma", "seed", "mean", "std"})
-    settings["spared_examples"] = arguments.spared
-    return settings | {"certify": certify, "bound": {"delta": half, "delta_sampling": half}}
 
 
-def _source(arguments: Namespace) -> Json:
+def _source_settings(arguments: Namespace) -> Json:
+    """Return the data's flags as an entry of a config's `sources`, reading any file of class names."""
     classes = arguments.classes
     if classes and len(classes) == 1 and Path(classes[0]).is_file():
         lines = decode_text(Path(classes[0]).read_bytes()).splitlines()
@@ -200,3 +208,38 @@ def _source(arguments: Namespace) -> Json:
     resize = arguments.resize[0] if arguments.resize and len(arguments.resize) == 1 else arguments.resize
     source = {"path": arguments.data, "resize": resize, "channels": arguments.channels, "classes": classes}
     return source | asdict(ColumnRoles.of(arguments))
+
+
+def _unfinished_folder(certificate: Path) -> Path:
+    """Return the hidden store, beside a certificate's file, from which an interrupted command resumes."""
+    return certificate.with_name(f".{certificate.stem}.unfinished")
+
+
+def _check_replaceable(
+    certificate: Path, companions: list[Path], inputs: Sequence[str | Path | None]
+) -> None:
+    """Raise InputError if the result would overwrite an input, or a file that `certify` did not write.
+
+    `companions` are the files that go beside the certificate, such as its report.
+    """
+    given = [
+        Path(each).expanduser().resolve() for each in inputs if each and Path(each).expanduser().exists()
+    ]
+    evidence = evidence_folder(certificate)
+    for path in filter(Path.exists, [certificate, *companions, evidence, _unfinished_folder(certificate)]):
+        if any(path.samefile(each) or each.is_relative_to(path.resolve()) for each in given):
+            raise InputError(f"The result would overwrite {path}, which is an input. Choose another --out.")
+    if os.path.lexists(certificate) and not _is_earlier_result(certificate):
+        raise InputError(
+            f"The result would overwrite {certificate}, which is not its own. Choose another --out."
+        )
+    check_own(companions, evidence)
+
+
+def _is_earlier_result(path: Path) -> bool:
+    """Return whether `path` is a certificate that `pacsmooth certify` wrote, with its evidence beside it."""
+    try:
+        provenance = Certificate.read(path).provenance
+    except InputError:
+        return False
+    return "stage" in provenance and evidence_folder(path).is_dir() and not path.is_symlink()

@@ -25,45 +25,49 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    made = invocations.calls()
+    """List what the config no longer reaches, with its size, and remove it under `--delete`."""
+    calls = invocations.calls()
     check_unshared()
     if arguments.delete:
-        _check_files_are_there(made)
+        _check_configs_exist(calls)
     current = Current(
-        [call for call in made if call in (made[0], invocations.PLAIN)] if arguments.forget else made
+        [call for call in calls if call in (calls[0], invocations.PLAIN)] if arguments.forget else calls
     )
     store = current.store
-    left = leftovers(current)
+    unreached = leftovers(current)
     print(f"Keeping all that is reached by: {'; '.join(str(call) for call, _ in current.plans)}.")
-    if not (left.receipts or left.stages):
+    if not (unreached.receipts or unreached.stages):
         print("Nothing else is stored.")
         return
-    files = [path for receipt in left.receipts for path in receipt.unchanged_files(store)]
-    rows = [("", f"{receipt.kind} {receipt.name}") for receipt in left.receipts]
-    for stage in left.stages:
-        own = list(files_of_stage(store, stage))
-        files += own
-        rows.append((as_size(disk_bytes(own)), str(store.root / stage)))
+    files = [path for receipt in unreached.receipts for path in receipt.unchanged_files(store)]
+    rows = [("", f"{receipt.kind} {receipt.name}") for receipt in unreached.receipts]
+    for stage in unreached.stages:
+        stage_files = list(files_of_stage(store, stage))
+        files += stage_files
+        rows.append((as_size(disk_bytes(stage_files)), str(store.root / stage)))
     print(format_columns(rows, left=(1,)))
     size = as_size(disk_bytes(files, only_freed=True))
     if not arguments.delete:
         print(f"Adding --delete would remove these, and free {size}.")
         return
     _check_may_delete(current)
-    _remove(store, left)
+    _remove_unreached(store, unreached)
     if arguments.forget:
         invocations.forget_all_but(current.calls)
     print(f"Removed these, which freed {size}.")
 
 
-def _check_files_are_there(made: list[invocations.Invocation]) -> None:
-    """Refuse without config.yaml or a file of the latest call, which not even --forget lets go of."""
-    if str(CONFIG) in invocations.files_of(made) and not CONFIG.exists():
+def _check_configs_exist(calls: list[invocations.Invocation]) -> None:
+    """Raise InputError if config.yaml, or a config file of the workflow's latest call, is missing.
+
+    Not even `--forget` lets go of what those files reach.
+    """
+    if str(CONFIG) in invocations.files_of(calls) and not CONFIG.exists():
         raise InputError(
             f"{CONFIG} is missing, so nothing is removed. Restore it. If it is meant so, make one that holds "
             "`runs: {}` and `sources: {}`."
         )
-    for file in invocations.files_of(made[:1]):
+    for file in invocations.files_of(calls[:1]):
         if not Path(file).exists():
             raise InputError(
                 f"{file} cannot be read, so nothing is removed. Restore it, or run the workflow without it "
@@ -72,6 +76,7 @@ def _check_files_are_there(made: list[invocations.Invocation]) -> None:
 
 
 def _check_may_delete(current: Current) -> None:
+    """Raise InputError if a workflow is running, or if a config is unrecorded, unreadable or damaged."""
     if any(WORKFLOW_LOCKS.glob("*")):
         raise InputError(
             "A workflow is running here, and may still need these. Wait for it. If it was killed, run "
@@ -90,12 +95,13 @@ def _check_may_delete(current: Current) -> None:
     invocations.check_undamaged(current.calls)
 
 
-def _remove(store: Store, left: Leftovers) -> None:
-    for receipt in left.receipts:
+def _remove_unreached(store: Store, unreached: Leftovers) -> None:
+    """Delete the unreached outputs and stages, except any whose lock a job holds."""
+    for receipt in unreached.receipts:
         with if_free(receipt.lock) as free:
             if free:
                 receipt.remove(store)
-    for stage in left.stages:
+    for stage in unreached.stages:
         folder = store.root / stage
         with if_free(folder / LOCK) as free:
             if not free:

@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.cli.options import add_premises, check_writable, unseen_parts
+from pacsmooth.cli.options import add_premise_flags, check_writable, unseen_parts
 from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.reports.companions import check_own, write_result
-from pacsmooth.runs.exporting import WORK, build_export, check_not_withheld
+from pacsmooth.runs.exporting import UNFINISHED, build_export, check_not_withheld
 from pacsmooth.runs.folder import open_run, run_certificate
 from pacsmooth.runs.images import Access
 from pacsmooth.runtime.errors import InputError
@@ -39,10 +39,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--trials", type=int, help="default: the run's")
     add("--data", help="away from the results folder: the run's data_dir, or its source's path")
     add("--trust", metavar="MODULE:FACTORY", help="let the run call this installed factory")
-    add_premises(parser.add_argument_group("for a run that an earlier release stored").add_argument)
+    add_premise_flags(parser.add_argument_group("for a run that an earlier release stored").add_argument)
 
 
 def run(arguments: Namespace) -> None:
+    """Export the run into the folder `--out`, or resume doing so, and print the file's certificate."""
     given = {key: value for key in Export.model_fields if (value := getattr(arguments, key)) is not None}
     options, trust = validate(Export, given), [arguments.trust] if arguments.trust else []
     access = Access(arguments.data, trust, ColumnRoles.of(arguments), unseen_parts(arguments))
@@ -51,8 +52,8 @@ def run(arguments: Namespace) -> None:
         raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
     check_writable(file := out / outputs.CERTIFICATE)
     with in_use(file):
-        _check_free(out)
-        work = Store(out.absolute() / WORK)
+        _check_replaceable(out)
+        work = Store(out.absolute() / UNFINISHED)
         try:
             export = build_export(arguments.run_dir, options, access, work)
             check_not_withheld(run_certificate(work, export), "the exported file")
@@ -68,28 +69,33 @@ def run(arguments: Namespace) -> None:
     )
 
 
-def _check_free(out: Path) -> None:
-    """Only an export is ever replaced."""
+def _check_replaceable(out: Path) -> None:
+    """Raise InputError unless the folder `out` is empty, or holds an earlier export that is unedited."""
     if (out / outputs.CERTIFICATE).exists():
         try:
             _, earlier, certificate = open_run(out)
         except InputError:
-            is_free = (out / WORK).is_dir() and (out / outputs.CONTENTS).exists()
+            is_replaceable = (out / UNFINISHED).is_dir() and (out / outputs.CONTENTS).exists()
         else:
-            is_free = bool(earlier.shipped_file)
-            _check_model_is_own(out, certificate)
+            is_replaceable = bool(earlier.shipped_file)
+            _check_model_unchanged(out, certificate)
     else:
-        is_free = (out / WORK).is_dir() or all(path.name.endswith(".lock") for path in out.iterdir())
-    if not is_free:
+        is_replaceable = (out / UNFINISHED).is_dir() or all(
+            path.name.endswith(".lock") for path in out.iterdir()
+        )
+    if not is_replaceable:
         raise InputError(f"{out} exists, and is not an earlier export. Give --out a new or empty folder.")
     check_own([out / name for name in (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT)], out)
 
 
-def _check_model_is_own(out: Path, earlier: Certificate) -> None:
-    """Work that was stopped as it wrote its results may have left the new file already."""
-    model, own = out / outputs.MODEL, [earlier.file and earlier.file.sha256]
-    own += map(hash_file, out.glob(f"{WORK}/network/*/{outputs.MODEL}"))
-    if earlier.file and model.is_file() and hash_file(model) not in own:
+def _check_model_unchanged(out: Path, earlier: Certificate) -> None:
+    """Raise InputError if the model.onnx in `out` is not the file that an export put there.
+
+    An export that was stopped as it wrote its results may have put its new file beside `earlier`.
+    """
+    model, hashes = out / outputs.MODEL, [earlier.file and earlier.file.sha256]
+    hashes += map(hash_file, out.glob(f"{UNFINISHED}/network/*/{outputs.MODEL}"))
+    if earlier.file and model.is_file() and hash_file(model) not in hashes:
         raise InputError(
             f"{model} is not the file that was exported there. Move it away, or choose another --out."
         )

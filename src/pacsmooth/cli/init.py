@@ -11,7 +11,7 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import create_new_file
 
-IGNORED = b"/.snakemake/\n/archive.tar.gz\n/data/\n/figures/\n/results/\n__pycache__/\n"
+GITIGNORE = b"/.snakemake/\n/archive.tar.gz\n/data/\n/figures/\n/results/\n__pycache__/\n"
 STARTER = Path(__file__).with_name("starter.yaml")
 
 
@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Write the starting files that the folder lacks, and print the commands for a first run."""
     folder: Path = arguments.folder
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is a file, or a link to no folder. Name a folder.")
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> None:
     config = BUNDLE / "config.yaml" if arguments.paper else STARTER
     originals = {"slurm/config.yaml": BUNDLE / "slurm/config.yaml", "config.yaml": config}
     copied = {name: path.read_bytes() for name, path in originals.items()}
-    for name, content in {".gitignore": IGNORED, **copied}.items():
+    for name, content in {".gitignore": GITIGNORE, **copied}.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -43,11 +44,11 @@ def run(arguments: Namespace) -> None:
     if not folder.samefile("."):
         print(f"  cd {shlex.quote(str(folder))}")
     first_figure = " --config preset=demo -- figures/fig1.pdf" if arguments.paper else ""
-    print(f"  {_own_command()} run -c all{first_figure}")
+    print(f"  {_command_to_type()} run -c all{first_figure}")
 
 
-def _own_command() -> str:
-    """How to call this installation from any folder, whether or not its environment is active."""
+def _command_to_type() -> str:
+    """Return the shell command that runs this pacsmooth from any folder, even outside its environment."""
     script, on_path = Path(sys.executable).with_name("pacsmooth"), shutil.which("pacsmooth")
     if not script.exists():
         return "pacsmooth" if on_path else f"{shlex.quote(sys.executable)} -m pacsmooth"

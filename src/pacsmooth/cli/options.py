@@ -1,7 +1,6 @@
-"""`--max-bound`: the exit status that lets a bound decide whether a CI job passes."""
+"""The flags and checks that several commands share: `--out`, the columns' roles, and `--max-bound`."""
 
 import logging
-import os
 import sys
 import tempfile
 from argparse import Namespace
@@ -12,16 +11,17 @@ from pathlib import Path
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.records import ENLARGED
 from pacsmooth.certifying.wording import sentence
-from pacsmooth.reports.companions import check_own
-from pacsmooth.runs.folder import evidence_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.intervals import round_up
 
-# Checks on where a command is about to write, made before its work.
+log = logging.getLogger(__name__)
+
+# The exit status if a bound is above `--max-bound`, which lets a bound decide whether a CI job passes.
+TOO_HIGH_STATUS = 3
 
 
 def check_writable(path: Path) -> None:
-    """This leaves nothing behind."""
+    """Raise InputError unless a file could be written at `path`. The check leaves nothing behind."""
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Choose another --out.")
     try:
@@ -30,41 +30,8 @@ def check_writable(path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
 
 
-def unfinished_of(certificate: Path) -> Path:
-    return certificate.with_name(f".{certificate.stem}.unfinished")
-
-
-def check_replaceable(certificate: Path, companions: list[Path], inputs: Sequence[str | Path | None]) -> None:
-    """Only what `certify` wrote is replaced, and never an input."""
-    given = [
-        Path(each).expanduser().resolve() for each in inputs if each and Path(each).expanduser().exists()
-    ]
-    evidence = evidence_of(certificate)
-    for path in filter(Path.exists, [certificate, *companions, evidence, unfinished_of(certificate)]):
-        if any(path.samefile(each) or each.is_relative_to(path.resolve()) for each in given):
-            raise InputError(f"The result would overwrite {path}, which is an input. Choose another --out.")
-    if os.path.lexists(certificate) and not _is_own(certificate):
-        raise InputError(
-            f"The result would overwrite {certificate}, which is not its own. Choose another --out."
-        )
-    check_own(companions, evidence)
-
-
-def _is_own(path: Path) -> bool:
-    try:
-        return (
-            "stage" in Certificate.read(path).provenance
-            and evidence_of(path).is_dir()
-            and not path.is_symlink()
-        )
-    except InputError:
-        return False
-
-
-# The flags with which a user settles what the data leave unclear.
-
-
-def add_premises(add: Callable[..., object]) -> None:
+def add_premise_flags(add: Callable[..., object]) -> None:
+    """Add the flags that declare the columns' roles and the unseen parts. `add` is an `add_argument`."""
     add("--label", metavar="COLUMN", help="the labels: a column, folders, or a deeper level such as folder2")
     add(
         "--split",
@@ -94,21 +61,18 @@ def add_premises(add: Callable[..., object]) -> None:
 
 
 def unseen_parts(arguments: Namespace) -> tuple[str, ...]:
-    """The parts that the user calls unseen, beside the test part, which is unseen anyway."""
+    """Return the parts that `--unseen` names, sorted, without the test part, which is unseen anyway."""
     return tuple(sorted(set(arguments.unseen or ()) - {"test"}))
 
 
-log = logging.getLogger(__name__)
-
-TOO_HIGH_STATUS = 3
-
-
-def add_gate(add: Callable[..., object]) -> None:
+def add_max_bound_flag(add: Callable[..., object]) -> None:
+    """Add the flag `--max-bound`. `add` is a parser's or a group's `add_argument`."""
     meaning = f"exit with {TOO_HIGH_STATUS} if a bound is above B; one limit, or one for each radius"
     add("--max-bound", type=float, nargs="+", default=[], metavar="B", help=meaning)
 
 
-def check_limits(limits: Sequence[float], radii: Sequence[float]) -> None:
+def check_max_bound(limits: Sequence[float], radii: Sequence[float]) -> None:
+    """Raise InputError unless `--max-bound` gave no limit, one, or one for each radius, all in [0, 1]."""
     if not all(0 <= limit <= 1 for limit in limits):
         raise InputError("--max-bound takes a risk from 0 to 1, such as 0.2.")
     if len(limits) not in (0, 1, len(radii)):
@@ -116,9 +80,12 @@ def check_limits(limits: Sequence[float], radii: Sequence[float]) -> None:
         raise InputError(f"--max-bound takes one limit, or one for each of the radii {listed}.")
 
 
-def gate(certificate: Certificate, limits: Sequence[float]) -> None:
-    """Exit if a bound is above its limit."""
-    check_limits(limits, certificate.radii)
+def enforce_max_bound(certificate: Certificate, limits: Sequence[float]) -> None:
+    """Exit with status 3 if one of a certificate's bounds is above its limit from `--max-bound`.
+
+    Raise InputError if limits are given for images that were enlarged before the noise.
+    """
+    check_max_bound(limits, certificate.radii)
     if not limits:
         return
     if certificate.pixels and certificate.pixels.changed == ENLARGED:

@@ -27,24 +27,26 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Print the stages that the targets still need, with their estimated cost. Nothing is built."""
     if arguments.cores != "all" and not (arguments.cores.isdigit() and int(arguments.cores)):
         raise InputError(f"--cores takes a positive number or 'all', not '{arguments.cores}'.")
     cores = (os.cpu_count() or 1) if arguments.cores == "all" else int(arguments.cores)
     targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
     files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
-    config = reduce(merge_settings, [*map(read_yaml, files), _overrides(arguments.config)])
-    plan, status = Plan(Study(config)), Completion()
-    stages = status.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
+    config = reduce(merge_settings, [*map(read_yaml, files), _config_overrides(arguments.config)])
+    plan, completion = Plan(Study(config)), Completion()
+    stages = completion.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
         return
-    costs = Costs(status.store, Measured(), look=True)
+    costs = Costs(completion.store, Measured(), look=True)
     _print_table(costs, stages)
-    print(f"\n{summary(config, status, costs, stages, cores)}")
+    print(f"\n{summary(config, completion, costs, stages, cores)}")
     print("A training pass counts as three forward passes, and an attack step as two.")
 
 
-def _overrides(items: list[str]) -> Json:
+def _config_overrides(items: list[str]) -> Json:
+    """Return the settings that the KEY=VALUE items of `--config` give. Other items are targets."""
     if not (settings := [item for item in items if "=" in item]):
         return {}
     from pacsmooth.jobs.snakemake.configs import parse_config_entries  # Snakemake takes a second to import.
@@ -53,7 +55,7 @@ def _overrides(items: list[str]) -> Json:
 
 
 def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
-    """One row for all the shards of a stage."""
+    """Print each stage's jobs, forward passes and estimated times, with all of its shards in one row."""
     groups = dict[object, list[AnyStage]]()
     for stage in stages:
         groups.setdefault(stage.work, []).append(stage)

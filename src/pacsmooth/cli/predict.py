@@ -9,7 +9,7 @@ from pathlib import Path
 from pacsmooth.cli.options import check_writable
 from pacsmooth.runtime.console import format_columns
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import write_bytes
+from pacsmooth.runtime.files import to_csv, write_bytes
 
 HEADER = "image,label,name,radius\n"
 
@@ -27,13 +27,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Print each image's class and radius, and with `--out` also write them as CSV."""
     if arguments.out:
-        _check_out(arguments.out)
+        _check_replaceable(arguments.out)
 
     import pandas as pd
 
     from pacsmooth.runs.classifier import load
-    from pacsmooth.runtime.files import to_csv
 
     classifier = load(arguments.run_dir, prior=arguments.prior, trust=arguments.trust)
     predictions = classifier.predict(
@@ -48,28 +48,31 @@ def run(arguments: Namespace) -> None:
         table = pd.DataFrame(predictions).astype({"label": "Int64"})
         if not classifier.gives_radii:
             table["radius"] = None
-        # The votes may have taken hours.
-        _check_out(arguments.out)
+        # The votes may have taken hours, in which another file may have appeared there.
+        _check_replaceable(arguments.out)
         write_bytes(arguments.out, to_csv(table).encode())
 
 
-def _check_out(path: Path) -> None:
+def _check_replaceable(path: Path) -> None:
+    """Raise InputError unless `path` can be written, and is new or holds an earlier table of predictions."""
     check_writable(path)
     if path.is_symlink() or (path.exists() and not _holds_predictions(path)):
         raise InputError(f"{path} exists, and is not an earlier table of predictions. Choose another --out.")
 
 
 def _holds_predictions(path: Path) -> bool:
+    """Return whether `path` is a CSV file with the header and the rows that this command writes."""
     if not path.is_file():
         return False
     with path.open(encoding="utf-8", errors="replace", newline="") as file:
         if file.readline(len(HEADER)) != HEADER:
             return False
         try:
-            return all(map(_is_prediction, csv.reader(file)))
+            return all(map(_is_prediction_row, csv.reader(file)))
         except csv.Error:
             return False
 
 
-def _is_prediction(row: list[str]) -> bool:
+def _is_prediction_row(row: list[str]) -> bool:
+    """Return whether a CSV row has four cells, of which the label and the radius are numbers or empty."""
     return len(row) == 4 and bool(re.fullmatch(r"\d*,[\d.e-]*", f"{row[1]},{row[3]}"))

@@ -5,8 +5,8 @@ import sys
 
 
 def run(argv: list[str]) -> None:
-    """Snakemake replaces this process, so that signals and the exit status are its own.
+    """Replace this process with Snakemake, given `argv`, so that signals and the exit status are its own.
 
-    `-P` keeps the folder's own Python files from shadowing what Snakemake imports.
+    `-P` keeps the working folder's Python files from shadowing what Snakemake imports.
     """
     os.execv(sys.executable, [sys.executable, "-P", "-m", "pacsmooth.jobs.snakemake.command", *argv])

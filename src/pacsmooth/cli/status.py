@@ -19,12 +19,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    """Print a table of the study's runs, the store's total time and disk, and the running jobs."""
     current = Current()
     store, (call, plan) = current.store, current.plans[0]
-    busy = running(store)
+    busy_ids = running(store)
     runs = {}
     for name in plan.study.runs:
-        with suppress(InputError):  # Such as one whose data are not here yet.
+        with suppress(InputError):  # A run cannot be planned while its data are missing, for example.
             runs[name] = Run.of(plan.run(name))
     runs |= {name: run for name in current.folders if (run := current.run(name))}
     wanted, rows, waiting = set(plan.study.wanted_runs()), [], 0
@@ -33,48 +34,45 @@ def run(arguments: Namespace) -> None:
             waiting += name in wanted
             if not (arguments.all and name in wanted):
                 continue
-        own = [each for each in each_run.steps if each.id != each_run.data.id]
-        done = f"{sum(map(store.is_recorded, own))} of {len(own)}"
-        rows.append([name, _state(current, name, own, busy), done, *_cost(store, [each.id for each in own])])
+        stages = [each for each in each_run.steps if each.id != each_run.data.id]
+        done = f"{sum(map(store.is_recorded, stages))} of {len(stages)}"
+        state = _state_of_run(current, name, stages, busy_ids)
+        rows.append([name, state, done, *_time_and_disk(store, [each.id for each in stages])])
     for name in current.outdated_runs():
         if name not in runs:
-            rows.append([name, "not in the config", "", *_cost_of_folder(name)])
+            folder = Store(outputs.RUNS / name)
+            rows.append([name, "not in the config", "", *_time_and_disk(folder, stored_ids(folder))])
     print(f"Under {call}:")
     print(format_columns([["run", "state", "stages", "time", "disk"], *rows], left=(0, 1)))
     if waiting and not arguments.all:
         print(f"{waiting} more runs have not been asked for.")
-    time, disk = _cost(store, stored_ids(store))
+    time, disk = _time_and_disk(store, stored_ids(store))
     print(f"\nIn all, with the data and with shared stages counted once: {time} of jobs, and {disk}.")
     try:
         if unreached := leftovers(current).stages:
-            print(f"Of that, {_cost(store, unreached)[1]} is no longer reached. `pacsmooth clean` lists it.")
+            _, unreached_disk = _time_and_disk(store, unreached)
+            print(f"Of that, {unreached_disk} is no longer reached. `pacsmooth clean` lists it.")
     except InputError as error:
         print(f"Part of the config cannot be planned: {error}")
-    print(*(f"Running: {stage}" for stage in busy) if busy else ["No job is running."], sep="\n")
+    print(*(f"Running: {stage}" for stage in busy_ids) if busy_ids else ["No job is running."], sep="\n")
 
 
-def _state(current: Current, name: str, own: list[AnyStage], busy: list[str]) -> str:
+def _state_of_run(current: Current, name: str, stages: list[AnyStage], busy_ids: list[str]) -> str:
+    """Return "running", "finished", "out of date", "unfinished" or "not started" for the run `name`."""
     store = current.store
-    if any(stage.id in busy for stage in own):
+    if any(stage.id in busy_ids for stage in stages):
         return "running"
-    if name in current.folders and current.run(name):
-        return "finished"
     if name in current.folders:
-        return "out of date"
-    begun = any(store.is_recorded(stage) or (store.folder(stage) / CHECKPOINT).exists() for stage in own)
+        return "finished" if current.run(name) else "out of date"
+    begun = any(store.is_recorded(stage) or (store.folder(stage) / CHECKPOINT).exists() for stage in stages)
     return "unfinished" if begun else "not started"
 
 
-def _cost_of_folder(name: str) -> list[str]:
-    own = Store(outputs.RUNS / name)
-    return _cost(own, stored_ids(own))
-
-
-def _cost(store: Store, stages: list[str]) -> list[str]:
-    """The time of the jobs that have finished, and the disk."""
+def _time_and_disk(store: Store, stage_ids: list[str]) -> list[str]:
+    """Return two formatted cells: the time that these stages' finished jobs took, and their size on disk."""
     seconds = 0
-    for stage in stages:
+    for stage in stage_ids:
         with suppress(InputError):
             seconds += read_json(store.root / stage / RECORD).get("seconds", 0)
-    files = [path for stage in stages for path in files_in(store.root / stage)]
+    files = [path for stage in stage_ids for path in files_in(store.root / stage)]
     return [format_duration(seconds), as_size(disk_bytes(files))]

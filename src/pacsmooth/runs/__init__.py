@@ -1,1 +1,1 @@
-"""What one does with a finished run: pass it on, load it, compare it and verify it."""
+"""Loading, verifying, comparing, exporting and archiving runs, and the work of `pacsmooth certify`."""

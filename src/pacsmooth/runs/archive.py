@@ -1,4 +1,4 @@
-"""A study in one file, for a referee: all that is needed to check it, and none of the images."""
+"""Packing a study into one file for a referee, without the images, and checking an unpacked archive."""
 
 import logging
 import shutil
@@ -14,9 +14,9 @@ from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.planning.code import parts_of_stage
 from pacsmooth.planning.invocations import CALLS, Invocation, write_calls
 from pacsmooth.planning.state import Current
-from pacsmooth.runs.folder import copy_stages, link
+from pacsmooth.runs.folder import copy_stages, link_or_copy
 from pacsmooth.runs.trust import code_folders
-from pacsmooth.runs.verify import departure
+from pacsmooth.runs.verify import describe_mismatch
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, create_new_file, hash_file, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 1
 MANIFEST, SUFFIX = "archive.json", ".tar.gz"
-# Writes a run's certificate to a file, with all that goes beside it.
+# A function that writes a run's certificate to a file, with the report and the stages beside it.
 WriteRun = Callable[[Store, Run, Path], object]
 README = """# An archived pacsmooth study
 
@@ -49,30 +49,33 @@ The images are not here. With them, `pacsmooth verify results/runs/NAME --replay
 
 
 def write_archive(out: Path, write_run: WriteRun) -> Json:
-    """Pack the study in the working folder, and return the manifest."""
+    """Pack the study in the working folder into the new .tar.gz file `out`, and return its manifest."""
     current = Current()
-    named = _named_outputs(current)
-    # On the store's own file system, its files are linked and not copied.
+    named_outputs = _current_outputs(current)
+    stages = list({stage.id: stage for output in named_outputs for stage in output.with_ancestors()}.values())
+    # The temporary folder is on the store's file system, so that the store's files can be linked into it.
     with TemporaryDirectory(prefix=".archive-", dir=current.store.root) as folder:
         top = Path(folder)
-        _add_results(current, named, top, write_run)
-        _add_sources(current, named, top)
+        copy_stages(current.store, stages, top / outputs.STORE)
+        _add_outputs(current.store, named_outputs, top, write_run)
+        _add_user_files(current, named_outputs, stages, top)
         (top / "README.md").write_text(README)
-        (top / "requirements.txt").write_text(_installed())
-        files = {path.relative_to(top).as_posix(): hash_file(path) for path in _files(top)}
+        (top / "requirements.txt").write_text(_installed_requirements())
+        paths = sorted(filter(Path.is_file, top.rglob("*")))
+        files = {path.relative_to(top).as_posix(): hash_file(path) for path in paths}
         manifest = {"format": FORMAT, "versions": versions(), "commits": commits()}
-        manifest |= {"outputs": [stage.id for stage in named], "files": files}
+        manifest |= {"outputs": [stage.id for stage in named_outputs], "files": files}
         write_json(top / MANIFEST, manifest)
         with (
             create_new_file(out) as file,
             tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive,
         ):
-            archive.add(top, out.name.removesuffix(SUFFIX), filter=_anonymous)
+            archive.add(top, out.name.removesuffix(SUFFIX), filter=_without_owner)
     return manifest
 
 
-def check_files(folder: Path) -> Json:
-    """Returns the manifest of an unpacked archive, once each file matches it."""
+def checked_manifest(folder: Path) -> Json:
+    """Return an unpacked archive's manifest. Raise InputError if a listed file is missing or edited."""
     manifest = read_json(path := folder / MANIFEST)
     check_format(path, manifest.get("format"), FORMAT)
     for name, digest in manifest["files"].items():
@@ -85,38 +88,42 @@ def check_files(folder: Path) -> Json:
     return manifest
 
 
-def check_listing(folder: Path, named: list[AnyStage]) -> None:
-    """No result may lie in the archive, or behind one of its figures, without being checked."""
-    if (folder / outputs.CERTIFICATE).exists() or not any(stage.is_a(RunSettings) for stage in named):
+def check_all_listed(folder: Path, named_outputs: list[AnyStage]) -> None:
+    """Raise InputError if an unpacked archive holds or relies on a result that its manifest does not list.
+
+    `named_outputs` are the listed runs, figures, tables and reports. Only listed results get verified.
+    """
+    if (folder / outputs.CERTIFICATE).exists() or not any(stage.is_a(RunSettings) for stage in named_outputs):
         raise InputError(f"{folder / MANIFEST} is not that of an archive of runs. Remove it.")
-    for display in (stage for stage in named if stage.is_a(DisplaySettings)):
+    for display in (stage for stage in named_outputs if stage.is_a(DisplaySettings)):
         _check_shows_own_runs(display)
-    listed = {folder / path for stage in named for path in outputs.paths(stage)}
+    listed = {folder / path for stage in named_outputs for path in outputs.paths(stage)}
     patterns = (pattern.format(name="*") for own in outputs.PATTERNS.values() for pattern in own)
     if unlisted := {path for pattern in patterns for path in folder.glob(pattern)} - listed:
         raise InputError(
             f"{min(unlisted)} is not listed in {MANIFEST}, so nothing vouches for it. Remove it."
         )
-    behind = {run.stage.id for stage in named for run in runs_of(stage)}
-    if unchecked := behind - {stage.id for stage in named}:
+    needed = {run.stage.id for stage in named_outputs for run in runs_of(stage)}
+    if unchecked := needed - {stage.id for stage in named_outputs}:
         raise InputError(f"{MANIFEST} does not list {min(unchecked)}, on which one of its outputs rests.")
 
 
 def check_joint_bounds(
-    store: Store, run: Run, named: list[AnyStage], folder: Path, trust: Collection[str]
+    store: Store, run: Run, named_outputs: list[AnyStage], run_folder: Path, trust: Collection[str]
 ) -> None:
-    """Check that the bounds which figures and tables show in place of a run's own follow from its counts.
+    """Raise InputError unless the joint bounds that an archive shows for a run follow from the run's counts.
 
-    `named` are the archive's outputs. `folder` is the run's, from which a user's own code is looked for.
+    A figure or a table shows a joint bound in place of the run's own where runs or radii share their δ.
+    A user's own code is sought starting from `run_folder`.
     """
-    displays = [stage for stage in named if stage.is_a(DisplaySettings)]
+    displays = [stage for stage in named_outputs if stage.is_a(DisplaySettings)]
     shown = (joint_bounds(each.settings, runs_of(each)).get(run.stage.id) for each in displays)
     for bound in {bound.id: bound for bound in shown if bound}.values():
         joint, stored = certification_of(bound), Certificate.read(path := store.file(bound, artifacts.BOUNDS))
         recomputed = compute_certificate(
-            store, joint, code_folders(Store(folder), run, trust), stored.wording
+            store, joint, code_folders(Store(run_folder), run, trust), stored.wording
         )
-        if departure(stored, recomputed, stored, joint.rules):
+        if describe_mismatch(stored, recomputed, stored, joint.rules):
             raise InputError(f"The bounds in {path} do not follow from the counts of {run.labels.run}.")
 
 
@@ -129,71 +136,79 @@ def _check_shows_own_runs(display: Stage[DisplaySettings]) -> None:
                 raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
 
 
-def _named_outputs(current: Current) -> list[AnyStage]:
-    named: list[AnyStage] = [run.stage for name in current.folders if (run := current.run(name))]
-    if not named:
+def _current_outputs(current: Current) -> list[AnyStage]:
+    """Return the stages of the study's up-to-date runs and other named outputs, and warn of outdated ones.
+
+    Raise InputError if no run has finished.
+    """
+    named_outputs: list[AnyStage] = [run.stage for name in current.folders if (run := current.run(name))]
+    if not named_outputs:
         raise InputError(
             "No run of this config has finished, so there is nothing to archive. Run the workflow."
         )
-    runs = {run.id for run in named}
+    runs = {run.id for run in named_outputs}
     outdated = [f"run {name}" for name in current.outdated_runs()]
     for receipt in outputs.receipts(current.store):
         if receipt.kind != RunSettings.kind and any(map(Path.exists, receipt.files)):
             stage = current.output(receipt.kind, receipt.name)
             if stage and {run.stage.id for run in runs_of(stage)} <= runs:
-                named.append(stage)
+                named_outputs.append(stage)
             else:
                 outdated.append(f"{receipt.kind} {receipt.name}")
     if outdated:
         log.warning(f"Warning: left out as out of date: {', '.join(outdated)}. The workflow makes them anew.")
-    return named
+    return named_outputs
 
 
-def _add_results(current: Current, named: list[AnyStage], top: Path, write_run: WriteRun) -> None:
-    stages = {stage.id: stage for each in named for stage in each.with_ancestors()}
-    copy_stages(current.store, list(stages.values()), top / outputs.STORE)
-    for stage in named:
+def _add_outputs(store: Store, named_outputs: list[AnyStage], top: Path, write_run: WriteRun) -> None:
+    """Put each run's folder, and the files of the other named outputs, into the archive's folder `top`."""
+    for stage in named_outputs:
         if stage.is_a(RunSettings):
-            write_run(current.store, Run.of(stage), top / outputs.paths(stage)[0])
+            write_run(store, Run.of(stage), top / outputs.paths(stage)[0])
         for path in outputs.paths(stage):
             if not (top / path).exists():
-                link(path, top / path)
+                link_or_copy(path, top / path)
 
 
-def _add_sources(current: Current, named: list[AnyStage], top: Path) -> None:
-    """Files from outside the study go into outside/."""
+def _add_user_files(
+    current: Current, named_outputs: list[AnyStage], stages: list[AnyStage], top: Path
+) -> None:
+    """Copy the user's configs, code, styles and published numbers into the archive's folder `top`.
+
+    The record of the workflow's calls goes with them. Files from outside the study go into outside/.
+    """
 
     def add(path: Path) -> str:
-        whole, here = Path.cwd() / path.expanduser(), Path.cwd()
-        inside = whole.is_relative_to(here) and ".." not in whole.parts
-        place = whole.relative_to(here) if inside else Path("outside", hash_file(whole)[:8], whole.name)
+        """Copy one file into the archive, and return its path there."""
+        absolute, study = Path.cwd() / path.expanduser(), Path.cwd()
+        if absolute.is_relative_to(study) and ".." not in absolute.parts:
+            place = absolute.relative_to(study)
+        else:
+            place = Path("outside", hash_file(absolute)[:8], absolute.name)
         (top / place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(whole, top / place)
+        shutil.copyfile(absolute, top / place)
         return place.as_posix()
 
-    made = [
+    calls = [
         Invocation([add(Path(file)) for file in call.files], call.values) for call, _ in current.plans_in_use
     ]
-    write_calls(made, top / CALLS)
-    for path in {*_own_code(named), *_display_files(named)}:
+    write_calls(calls, top / CALLS)
+    styles = [stage.settings.look.style for stage in named_outputs if stage.is_a(FigureSettings)]
+    published = [stage.settings.published_file for stage in named_outputs if stage.is_a(DisplaySettings)]
+    for path in {*_user_code_files(stages), *(Path(file) for file in (*styles, *published) if file)}:
         add(path)
 
 
-def _own_code(named: list[AnyStage]) -> Iterator[Path]:
-    stages = {stage.id: stage for each in named for stage in each.with_ancestors()}.values()
+def _user_code_files(stages: list[AnyStage]) -> Iterator[Path]:
+    """Yield the user's Python files that these stages reach, such as those of a model or a loss."""
     references = {part.reference for stage in stages for part in parts_of_stage(stage)}
     references |= {stage.settings.model for stage in stages if stage.stored.get("source")}
     for reference in filter(None, references):
         yield from UserCode(reference, WORKING_FOLDER).own_files()
 
 
-def _display_files(named: list[AnyStage]) -> list[Path]:
-    styles = [stage.settings.look.style for stage in named if stage.is_a(FigureSettings)]
-    published = [stage.settings.published_file for stage in named if stage.is_a(DisplaySettings)]
-    return [Path(path) for path in (*styles, *published) if path]
-
-
-def _installed() -> str:
+def _installed_requirements() -> str:
+    """Return the text of a requirements.txt that pins every installed package."""
     found = set()
     for each in metadata.distributions():
         with suppress(KeyError):
@@ -201,12 +216,8 @@ def _installed() -> str:
     return "".join(sorted(found, key=str.casefold))
 
 
-def _files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file())
-
-
-def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """A referee may have to be blind to the authors' names."""
+def _without_owner(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """Return a tar entry with no owner and with uniform permissions, to keep a blind review blind."""
     return member.replace(
         deep=False, uid=0, gid=0, uname="", gname="", mode=0o755 if member.isdir() else 0o644
     )

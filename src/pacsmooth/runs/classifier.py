@@ -1,4 +1,4 @@
-"""A run's certified classifier, ready to use."""
+"""Loading the classifier that a run's certificate covers, and predicting with it."""
 
 import os
 import secrets
@@ -23,8 +23,8 @@ from pacsmooth.nets.devices import device_name
 from pacsmooth.nets.modules import device_for
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
-from pacsmooth.runs.trust import edited_classifier, model_folder
-from pacsmooth.runs.verify import check_file
+from pacsmooth.runs.trust import model_folder, why_classifier_differs
+from pacsmooth.runs.verify import check_shipped_file
 from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
@@ -36,16 +36,17 @@ from pacsmooth.steps.counts import MIXED
 from pacsmooth.steps.networks import read_model
 from pacsmooth.store import artifacts
 
+# The votes that pick a candidate class, and the default number of fresh votes that then bound its radius.
 SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
 
 FileName = str | os.PathLike[str]
-# A class, or None, and a radius.
+# The index of a class, or None for an abstention, and the radius in the pixels that the network takes.
 Answer = tuple[int | None, float]
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The answer for one `image`, which is a file's name or an index as text.
+    """A prediction is the answer for one `image`, which is a file's name or an index as text.
 
     `label` and `name` are None, and `radius` is 0, where the classifier abstains. The radius is measured
     in the image as it was given, with pixels in [0, 1]. It is 0 under a posterior, and for N votes.
@@ -58,6 +59,8 @@ class Prediction:
 
 
 class _Options(Section):
+    """The validated options of `Classifier.predict`."""
+
     votes: Votes
     alpha: Chance
     seed: Natural | None
@@ -65,7 +68,7 @@ class _Options(Section):
 
 @dataclass(frozen=True)
 class Classifier:
-    """What `load` returns. It has the run's `classes`, `sigma`, `preprocessing` and `certificate`."""
+    """A run's certified classifier, with its `classes`, `sigma`, `preprocessing` and `certificate`."""
 
     classes: list[str]
     sigma: float
@@ -73,11 +76,15 @@ class Classifier:
     certificate: Certificate = field(repr=False)
     _model: nn.Module = field(repr=False)
     _precision: Precision = field(repr=False)
+    # The N of a certificate for N votes. None if the smoothed classifier is certified.
     votes: int | None = None
 
     @property
     def gives_radii(self) -> bool:
-        """Whether answers have a radius: N votes prove none, and a draw of the weights is not kept."""
+        """Whether predictions have a certified radius, as only those of one fixed, smoothed network do.
+
+        A majority of N votes proves no radius, and a posterior does not keep its draw for the next answer.
+        """
         return not (self.votes or isinstance(self._model, Posterior))
 
     def predict(
@@ -88,7 +95,7 @@ class Classifier:
         alpha: float = 0.001,
         seed: int | None = None,
     ) -> list[Prediction]:
-        """A class and a radius for each image.
+        """Return a `Prediction`, with a class and a certified radius, for each image.
 
         Except with chance `alpha`, the smoothed network gives this class throughout the radius.
         A posterior answers with a fresh draw of the weights, as its certificate assumes. The next answer
@@ -96,36 +103,37 @@ class Classifier:
         `images` is an array of shape (n, C, H, W), uint8 or float in [0, 1], or one or more paths of
         images, folders, .npy or .npz files. `votes` defaults to 10,000.
         Give a `seed` only to repeat a result: the certificate assumes draws that nobody can foresee.
-        It warns if this device lacks the certificate's precision, as a CPU lacks tf32.
+        A warning is given if this device lacks the certificate's precision, as a CPU lacks tf32.
         If the certificate is for N votes, the answer is simply the commonest of N, and its radius is 0.
         """
         if self.votes and votes not in (None, self.votes):
             raise InputError(f"This run's certificate covers exactly {self.votes} votes. Leave `votes` out.")
         votes = (self.votes or DEFAULT_VOTES) if votes is None else votes
         options = validate(_Options, {"votes": votes, "alpha": alpha, "seed": seed})
-        names, pixels, originals = self._read(images)
+        names, pixels, originals = self._prepare_images(images)
         stream = Stream(("predict", secrets.randbits(256) if options.seed is None else options.seed))
         voter = Voter(self._model, pixels, self.sigma, device_for(self._model), self._precision)
         if self._precision == "tf32" and self.certificate.precision != voter.precision:
-            warnings.warn(self._not_covered(voter), stacklevel=2)
+            warnings.warn(self._precision_warning(voter), stacklevel=2)
         progress = Progress("predict", len(names))
         predictions = []
         for start in range(0, len(names), voter.group_size):
             group = range(start, min(start + voter.group_size, len(names)))
             voter.open([Ballot(i, stream.child("weights", i), stream.child("noise", i)) for i in group])
-            decide = self._by_majority if self.votes else self._with_radius
+            decide = self._majority_answers if self.votes else self._certified_answers
             answers = decide(voter, [stream.child("coins", i) for i in group], options)
             for i, (label, radius) in zip(group, answers, strict=True):
                 # A network may have more logits than the data have classes.
                 if label is None or label >= len(self.classes):
                     predictions.append(Prediction(names[i], None, None, 0.0))
                 else:
-                    own = originals[i].radius(radius, self.preprocessing) if self.gives_radii else 0.0
-                    predictions.append(Prediction(names[i], label, self.classes[label], own))
+                    own_radius = originals[i].radius(radius, self.preprocessing) if self.gives_radii else 0.0
+                    predictions.append(Prediction(names[i], label, self.classes[label], own_radius))
             progress.advance(len(group))
         return predictions
 
-    def _not_covered(self, voter: Voter) -> str:
+    def _precision_warning(self, voter: Voter) -> str:
+        """Return the warning that the voter's device does not run the network in the certified precision."""
         certified = self.certificate.precision
         return (
             f"The certificate is for the network in {certified}, but {device_name(voter.device)} runs it in "
@@ -133,24 +141,35 @@ class Classifier:
             f"which any device has{'' if certified == MIXED else ', or predict on a GPU with TF32'}."
         )
 
-    def _by_majority(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
+    def _majority_answers(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
+        """Yield for each image that the voter has open its commonest class, with the radius 0.
+
+        The class is None if no vote was counted. Only the number of `streams` is used.
+        """
         for counts in voter.count(np.arange(len(streams)), options.votes):
             yield int(counts.argmax()) if counts.any() else None, 0.0
 
-    def _with_radius(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
+    def _certified_answers(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
+        """Yield a class and a certified radius, or (None, 0) to abstain, for each image open in the voter.
+
+        As in CERTIFY of Cohen et al., a few votes pick the class. Fresh votes give a Clopper-Pearson lower
+        limit p from the class's lead, and the radius is σ·Φ⁻¹(p). `streams` are each image's coins for the
+        `LeadCounter`.
+        """
         positions = np.arange(len(streams))
         labels = voter.count(positions, SELECTION_VOTES).argmax(1).tolist()
         for label, coins, counts in zip(labels, streams, voter.count(positions, options.votes), strict=True):
             lower = clopper_pearson_lower(LeadCounter(label, coins).add(counts), options.votes, options.alpha)
             yield (label, self.sigma * float(ndtri(lower))) if lower > 0.5 else (None, 0.0)
 
-    def _read(self, images: Any) -> tuple[list[str], Array, list[OriginalImage]]:
+    def _prepare_images(self, images: Any) -> tuple[list[str], Array, list[OriginalImage]]:
+        """Return the names, the preprocessed pixels and the original forms of image files or of an array."""
         files = [images] if isinstance(images, str | os.PathLike) else images
         if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
             return read_unlabelled([Path(file) for file in files], self.preprocessing)
         given = as_images(on_host(images))
         names = [str(index) for index in range(len(given))]
-        # Those that already fit are not even rounded.
+        # Images that already have the right shape are not even rounded to 8 bits.
         if given.shape[1:] == self.preprocessing.shape:
             return names, given, [OriginalImage(self.preprocessing.shape)] * len(given)
         pixels = [prepare_image(f"images[{i}]", quantise(x), self.preprocessing) for i, x in enumerate(given)]
@@ -158,9 +177,9 @@ class Classifier:
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:
-    """The classifier that the certificate of a run, of an export or of `pacsmooth certify` covers.
+    """Return the classifier that the certificate of a run, of an export or of `pacsmooth certify` covers.
 
-    With `prior`, it is the prior's mean instead, and its `certificate` is the hold-out one.
+    With `prior`, the classifier is the prior's mean instead, and its `certificate` is the hold-out one.
     A network of your own is imported from the working folder, or from the study folder that holds results/,
     if its code is as it was in training. An installed factory runs only if `trust` names it.
     """
@@ -171,14 +190,14 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     if run.shipped_file:
         if prior:
             raise InputError(f"{run_dir} is an export, which holds one network. Leave `prior` out.")
-        check_file(store, run.shipped_file, certificate_file(path).parent)
+        check_shipped_file(store, run.shipped_file, certificate_file(path).parent)
     elif store.record(weights)["diverged"]:
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     if prior:
         if not certificate.holdout:
             raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")
         certificate = certificate.holdout
-    if problem := edited_classifier(run):
+    if problem := why_classifier_differs(run):
         raise InputError(problem)
     model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
     data, trials = artifacts.description(store, run.data), run.trial_settings

@@ -11,10 +11,10 @@ from pacsmooth.planning.export_plan import exported_weights, plan_export
 from pacsmooth.planning.stager import Stager
 from pacsmooth.planning.state import other_runs_on_its_data
 from pacsmooth.runs.folder import open_run, run_certificate
-from pacsmooth.runs.images import Access, ready_for_trials, source_of
+from pacsmooth.runs.images import Access, find_source, ready_for_trials
 from pacsmooth.runs.older import todays_sample
-from pacsmooth.runs.tries import build_as_try, spared_examples
-from pacsmooth.runs.trust import edited_classifier, model_folder
+from pacsmooth.runs.tries import build_as_try, reserved_examples
+from pacsmooth.runs.trust import model_folder, why_classifier_differs
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.sections import Export
 from pacsmooth.steps.older_data import was_enlarged
@@ -23,8 +23,8 @@ from pacsmooth.store.outputs import RUNS
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 
-# Unfinished work lies here, and the same command resumes it.
-WORK = ".unfinished"
+# The store of unfinished work inside the export's folder, from which the same command resumes.
+UNFINISHED = ".unfinished"
 
 
 def build_export(run_dir: Path, options: Export, access: Access, work: Store) -> Run:
@@ -32,7 +32,7 @@ def build_export(run_dir: Path, options: Export, access: Access, work: Store) ->
     store, run, _ = open_run(run_dir)
     if run.shipped_file:
         raise InputError(f"{run_dir} is an export already. Give a run's folder, such as results/runs/mnist.")
-    if problem := edited_classifier(run):
+    if problem := why_classifier_differs(run):
         raise InputError(problem)
     check_not_withheld(certificate := run_certificate(store, run), str(run_dir))
     code, ledger, stager = model_folder(store, run, access.trust).absolute(), Ledger(), Stager()
@@ -41,12 +41,12 @@ def build_export(run_dir: Path, options: Export, access: Access, work: Store) ->
     if was_enlarged(run.data.settings, source):
         raise InputError(f"{run_dir} is not exported. {sentence('enlarged')}")
     with ready_for_trials(store, run, access, work, exported_weights(run, options), sample), chdir(code):
-        spared = sorted({*sample.settings.spared, *spared_examples(work, sample, ledger)})
-        if spared != list(sample.settings.spared):
+        reserved = sorted({*sample.settings.spared, *reserved_examples(work, sample, ledger)})
+        if reserved != list(sample.settings.spared):
             if sample.settings.recheck:
-                source = source or source_of(store, run, access.data) or ""
+                source = source or find_source(store, run, access.data) or ""
             sample = stager.sample(
-                sample.settings.model_copy(update={"spared": tuple(spared)}), run.prior, source
+                sample.settings.model_copy(update={"spared": tuple(reserved)}), run.prior, source
             )
             build_stages(work, [sample])
         # One shard serves, since its trials use all cores.

@@ -1,4 +1,4 @@
-"""A run's folder: its certificate, beside all that is needed to check it and to use its classifier."""
+"""Writing and opening a run's folder: a certificate, beside the stages needed to check it and to predict."""
 
 import os
 import shutil
@@ -10,11 +10,7 @@ from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.dataset import DESCRIPTION_FILE
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic_path
-from pacsmooth.settings.stages import (
-    DataSettings,
-    ExportSettings,
-    RunSettings,
-)
+from pacsmooth.settings.stages import DataSettings, ExportSettings, RunSettings
 from pacsmooth.store import artifacts, outputs
 from pacsmooth.store.formats import RECORD, SETTINGS
 from pacsmooth.store.kinds import KINDS
@@ -22,7 +18,28 @@ from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
-EVIDENCE = ".evidence"
+EVIDENCE_SUFFIX = ".evidence"
+
+
+def open_run(path: Path) -> tuple[Store, Run, Certificate]:
+    """Return the store, the run and the unverified certificate in a result's folder, wherever that lies.
+
+    `path` is the folder of a run, of an export or of `pacsmooth certify`, or the certificate's file.
+    """
+    file = certificate_file(path)
+    folder = file.parent
+    if not file.is_file():
+        raise InputError(
+            f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
+        )
+    certificate = Certificate.read(file)
+    if evidence_folder(file).is_symlink():
+        raise InputError(f"{evidence_folder(file)} is a link. Put the folder itself there.")
+    store = Store(evidence_folder(file) if evidence_folder(file).is_dir() else folder)
+    stage = certificate.provenance.get("stage")
+    if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
+        raise InputError(f"The certificate in {folder} has no stored counts, so it can only be shown.")
+    return store, Run.of(store.stage(stage)), certificate
 
 
 def labelled(store: Store, run: Run, certificate: Certificate) -> Certificate:
@@ -39,16 +56,16 @@ def labelled(store: Store, run: Run, certificate: Certificate) -> Certificate:
     engines = {record["engine"] for record in records.values() if "engine" in record}
     if engines:
         provenance["engines"] = sorted(engines)
-    coded = {stage: record for stage, record in records.items() if "code" in record}
-    if coded:
-        provenance["code"] = {stage: record["code"] for stage, record in coded.items()}
-        provenance["commits"] = {stage: record["commits"] for stage, record in coded.items()}
+    with_code = {stage: record for stage, record in records.items() if "code" in record}
+    if with_code:
+        provenance["code"] = {stage: record["code"] for stage, record in with_code.items()}
+        provenance["commits"] = {stage: record["commits"] for stage, record in with_code.items()}
     labels = {key: value for key, value in run.stage.stored.items() if key != "remarks"}
     return certificate.but(**labels, provenance=provenance, notes=[*certificate.notes, *run.labels.remarks])
 
 
 def run_certificate(store: Store, run: Run) -> Certificate:
-    """Read the certificate that a run's bound stored, and add the run's labels."""
+    """Read the certificate that a run's bound stored, and add the run's name, settings and provenance."""
     return labelled(store, run, Certificate.read(store.file(run.bound, artifacts.BOUNDS)))
 
 
@@ -61,54 +78,46 @@ def write_folder(store: Store, run: Run, folder: Path, file: Path) -> None:
         if settings.parent not in current:
             shutil.rmtree(settings.parent)
     if run.shipped_file:
-        link(store.file(run.shipped_file, outputs.MODEL), folder / outputs.MODEL)
+        link_or_copy(store.file(run.shipped_file, outputs.MODEL), folder / outputs.MODEL)
     certificate.save(file)
 
 
 def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
+    """Link or copy the stages' settings, records and files, but no images, into a store at `folder`.
+
+    A named output, such as a run or a figure, gets only its settings.
+    """
     copies = Store(folder)
     for stage in stages:
         copies.write_settings(replace(stage, context={}))
         if outputs.is_named(stage):
             continue
-        # The images stay behind: a run's folder is made to be passed on.
-        files = [store.file(stage, DESCRIPTION_FILE)] if stage.is_a(DataSettings) else store.files(stage)
-        for file in (*files, store.folder(stage) / RECORD):
-            link(file, copies.folder(stage) / file.name)
+        for file in (*shareable_files(store, stage), store.folder(stage) / RECORD):
+            link_or_copy(file, copies.folder(stage) / file.name)
 
 
-def evidence_of(certificate: Path) -> Path:
-    """Where `pacsmooth certify` keeps its stages, apart from whatever else the folder holds."""
-    return certificate.with_suffix(EVIDENCE)
+def shareable_files(store: Store, stage: AnyStage) -> list[Path]:
+    """Return the files of a stage that a run's folder holds, each checked against its hash.
+
+    The folder is made to be passed on, so of a data set it holds only the description.
+    """
+    return [store.file(stage, DESCRIPTION_FILE)] if stage.is_a(DataSettings) else store.files(stage)
+
+
+def evidence_folder(certificate: Path) -> Path:
+    """Return the folder, beside a certificate's file, in which `pacsmooth certify` keeps the stages."""
+    return certificate.with_suffix(EVIDENCE_SUFFIX)
 
 
 def certificate_file(path: Path) -> Path:
-    """The certificate that a folder, or a file in it, stands for."""
+    """Return `path` if it is a .json file, or else the certificate.json inside it or beside it."""
     if path.is_file():
         return path if path.suffix == ".json" else path.with_name(outputs.CERTIFICATE)
     return path / outputs.CERTIFICATE
 
 
-def open_run(path: Path) -> tuple[Store, Run, Certificate]:
-    """The folder of a run, an export or `certify`, wherever it has been moved, or its certificate's file."""
-    file = certificate_file(path)
-    folder = file.parent
-    if not file.is_file():
-        raise InputError(
-            f"{folder} holds no {outputs.CERTIFICATE}. Give a folder such as results/runs/mnist."
-        )
-    certificate = Certificate.read(file)
-    if evidence_of(file).is_symlink():
-        raise InputError(f"{evidence_of(file)} is a link. Put the folder itself there.")
-    store = Store(evidence_of(file) if evidence_of(file).is_dir() else folder)
-    stage = certificate.provenance.get("stage")
-    if not (isinstance(stage, str) and stage.partition("/")[0] in (RunSettings.kind, ExportSettings.kind)):
-        raise InputError(f"The certificate in {folder} has no stored counts, so it can only be shown.")
-    return store, Run.of(store.stage(stage)), certificate
-
-
-def link(file: Path, copy: Path) -> None:
-    """Put a file at `copy` too, as a hard link if possible, which takes no space."""
+def link_or_copy(file: Path, copy: Path) -> None:
+    """Make `copy` a hard link to `file`, which takes no space, or else a copy of it."""
     with suppress(OSError):
         if copy.samefile(file):
             return

@@ -26,7 +26,7 @@ from pacsmooth.store.store import Store
 
 @dataclass(frozen=True)
 class Access:
-    """What the user gives so that a finished run's images and code can be used."""
+    """The user's flags that locate a finished run's images and let the run's code be called."""
 
     # The path of the run's source or data_dir, and the `module:name`s that the run may call.
     data: str | None = None
@@ -36,25 +36,28 @@ class Access:
     unseen: tuple[str, ...] = ()
 
 
-def source_of(store: Store, run: Run, given: str | None) -> str | None:
-    """Where a run's source lies: as given, or where its study found it if it is still there and the same."""
+def find_source(store: Store, run: Run, given: str | None) -> str | None:
+    """Return the path of a run's source of images: `given`, or else where it still lies unchanged.
+
+    Return None for a named data set, or if no source is found.
+    """
     if run.data.settings.official:
         return None
     if given:
         return given if given == MLXTEND else str(Path(given).expanduser().absolute())
     for path in _likely_sources(store, run):
         with suppress(InputError):
-            if run.data.settings.content in source_fingerprints(
-                str(path), ColumnRoles.of(reading_of(store, run))
-            ):
+            roles = ColumnRoles.of(conversion_settings(store, run))
+            if run.data.settings.content in source_fingerprints(str(path), roles):
                 return str(path)
     return None
 
 
-def reading_of(store: Store, run: Run, label: str | None = None) -> DataSettings:
-    """The settings that convert a run's source as it was converted.
+def conversion_settings(store: Store, run: Run, label: str | None = None) -> DataSettings:
+    """Return the data settings under which a run's source converts to the very data that were certified.
 
-    An earlier release may have taken columns by titles that are no longer known, so those are now declared.
+    An earlier release may have picked the label and group columns by titles that today's reader does not
+    know, so the settings declare those columns. `label` is the user's word on the label column.
     """
     settings, sample = run.data.settings, run.sample
     if settings.by_evidence or settings.official:
@@ -66,35 +69,24 @@ def reading_of(store: Store, run: Run, label: str | None = None) -> DataSettings
     return settings.model_copy(update=changes)
 
 
-def _likely_sources(store: Store, run: Run) -> Iterator[Path]:
-    for each in _stores_with_data(store, run):
-        yield each.parents[1] / Path(Store(each).stage(run.data.id).context.get("path", "")).expanduser()
-    # `pacsmooth certify` names its data by the path that it was given.
-    if named := re.fullmatch(r"(?:all|the test part) of (.+) \([\d,]+ images\)", run.labels.data):
-        yield Path(named[1]).expanduser().absolute()
-
-
-def _stores_with_data(store: Store, run: Run) -> list[Path]:
-    stores = (store.root.absolute().parent.parent / STORE.name, STORE.absolute())
-    return [each for each in stores if (each / run.data.id).is_dir()]
-
-
 @contextmanager
 def certified_images(store: Store, run: Run, source: str | None, label: str | None = None) -> Iterator[Path]:
-    """A folder of converted data: made from `source`, or else found in the working folder."""
+    """Provide a folder of the run's converted data. Raise InputError unless it has the certified hashes.
+
+    The data are converted from `source` into a temporary folder. Without `source` a study's stored data
+    serve, or else the run's source is sought.
+    """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         stored = [each / run.data.id for each in _stores_with_data(store, run)]
         if source or not stored:
-            source = source or source_of(store, run, None)
+            source = source or find_source(store, run, None)
             if not source:
                 raise InputError(f"This needs the images, which {store.root} does not hold. Give --data.")
-            convert_data(reading_of(store, run, label), source, Path(scratch))
+            convert_data(conversion_settings(store, run, label), source, Path(scratch))
         folder = Path(scratch) if source else stored[0]
+        hashes = store.record(run.data)["files"]
         for name in DATASET_FILES:
-            if (
-                not (folder / name).is_file()
-                or hash_file(folder / name) != store.record(run.data)["files"][name]
-            ):
+            if not (folder / name).is_file() or hash_file(folder / name) != hashes[name]:
                 raise InputError(f"These are not the data that were certified: {name} differs. Check --data.")
         yield folder
 
@@ -103,7 +95,10 @@ def certified_images(store: Store, run: Run, source: str | None, label: str | No
 def ready_for_trials(
     store: Store, run: Run, access: Access, work: Store, weights: AnyStage, sample: AnyStage
 ) -> Iterator[None]:
-    """Within the block, the store `work` holds these weights of the run, the run's images and the sample."""
+    """Fill the store `work` with `weights`, `sample` and links to the run's images, for new trials.
+
+    The sample is built if need be. The links to the images may last only as long as the `with` block.
+    """
     with certified_images(store, run, access.data, access.roles.label) as images:
         copy_stages(store, [*weights.with_ancestors(), *filter(store.is_recorded, [sample])], work.root)
         for name in store.record(run.data)["files"].keys() - {DESCRIPTION_FILE}:
@@ -112,3 +107,18 @@ def ready_for_trials(
             link.symlink_to(images / name)
         build_stages(work, [sample])
         yield
+
+
+def _likely_sources(store: Store, run: Run) -> Iterator[Path]:
+    """Yield the paths at which a run's source may lie, as its study or its certificate recorded them."""
+    for each in _stores_with_data(store, run):
+        yield each.parents[1] / Path(Store(each).stage(run.data.id).context.get("path", "")).expanduser()
+    # `pacsmooth certify` names its data by the path that it was given.
+    if named := re.fullmatch(r"(?:all|the test part) of (.+) \([\d,]+ images\)", run.labels.data):
+        yield Path(named[1]).expanduser().absolute()
+
+
+def _stores_with_data(store: Store, run: Run) -> list[Path]:
+    """Return which of two stores hold the run's converted data: its study's, and the working folder's."""
+    stores = (store.root.absolute().parent.parent / STORE.name, STORE.absolute())
+    return [each for each in stores if (each / run.data.id).is_dir()]

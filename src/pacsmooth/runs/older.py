@@ -17,8 +17,8 @@ from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runs.folder import labelled
-from pacsmooth.runs.images import Access, reading_of, ready_for_trials, source_of
-from pacsmooth.runs.trust import code_folders, edited_classifier, model_folder
+from pacsmooth.runs.images import Access, conversion_settings, find_source, ready_for_trials
+from pacsmooth.runs.trust import code_folders, model_folder, why_classifier_differs
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import WORKING_FOLDER
@@ -55,7 +55,7 @@ def as_released(recomputed: Json, claimed: Json, stored: Json, rules: Rules) -> 
 def with_older_premises(certificate: Certificate, run: Run, is_rechecked: bool) -> Certificate:
     """Return an earlier release's certificate with the premises marked that its release did not check.
 
-    `is_rechecked` says that `rechecked` has since looked at the images.
+    `is_rechecked` says that `recheck_certificate` has since looked at the images.
     """
     findings: list[Finding] = []
     if not run.rules.checks_premises:
@@ -87,13 +87,13 @@ def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSetting
         return own
     settings, source = own.settings if own else SampleSettings(group=None, unseen=access.unseen), ""
     if _is_on_own_data(run):
-        source = source_of(store, run, access.data) or ""
+        source = find_source(store, run, access.data) or ""
         if not source:
             raise InputError(
                 "An earlier release stored this, so its groups must be sought again in its source. "
                 "Give --data."
             )
-        label = reading_of(store, run, roles.label).label
+        label = conversion_settings(store, run, roles.label).label
         recheck = Recheck(label=label, split=roles.split, ignore=roles.ignore)
         settings = settings.model_copy(
             update={"group": roles.group or settings.group or GROUP_AUTO, "recheck": recheck}
@@ -103,7 +103,7 @@ def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSetting
     return Stager().sample(settings, run.prior, source)
 
 
-def rechecked(store: Store, run: Run, certificate: Certificate, access: Access) -> Certificate:
+def recheck_certificate(store: Store, run: Run, certificate: Certificate, access: Access) -> Certificate:
     """Return an earlier release's certificate as it comes out on today's sample of the run's images.
 
     Trials that the new sample lacks are cast, and nothing is stored. Raise InputError if today's rules
@@ -111,7 +111,7 @@ def rechecked(store: Store, run: Run, certificate: Certificate, access: Access) 
     """
     sample = todays_sample(store, run, access)
     if not run.rules.checks_premises:
-        source = sample.context.get("path") or source_of(store, run, access.data) or ""
+        source = sample.context.get("path") or find_source(store, run, access.data) or ""
         samples.check_unseen(store, run.prior, source, access.unseen)
         if was_enlarged(run.data.settings, source):
             raise InputError(sentence("enlarged"))
@@ -157,7 +157,7 @@ def _certificate_on_sample(
 ) -> Certificate:
     """Repeat a run's trials on another sample in the store `work`, reusing the counts that still apply."""
     store = Store(store.root.absolute())
-    if problem := edited_classifier(run):
+    if problem := why_classifier_differs(run):
         raise InputError(problem)
     found = code_folders(store, run, access.trust)
     code = CodeFolders(found.certifier.absolute(), found.inequality.absolute())
@@ -200,4 +200,5 @@ def _without_codes(certificate: Json) -> Json:
 
 
 def _without(record: Json, *keys: str) -> Json:
+    """Return a copy of `record` without these keys."""
     return {key: value for key, value in record.items() if key not in keys}

@@ -1,8 +1,7 @@
-"""Running some of a run's trials again: the one check of the raw counts themselves."""
+"""Running some of a run's trials again, which is the only check of the raw counts themselves."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS_FILE, Groups
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.nets.devices import CPU, choose_device, device_name, precision_on
-from pacsmooth.runs.trust import certifier_folder, edited_classifier, model_folder
+from pacsmooth.runs.trust import certifier_folder, model_folder, why_classifier_differs
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.fields import Precision
 from pacsmooth.settings.stages import TrialSettings
@@ -29,55 +28,55 @@ from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 # Another processor, or another batch, rounds differently, which can flip a vote that was all but tied.
-# One flip can move a count of the lead by two.
+# One flip can move a count of the lead by two. This is the share of a count that may differ, by precision.
 FLIPPED_SHARE = {"float32": 0.001, "tf32": 0.005, "bfloat16": 0.02}
 
 Shard = Stage[TrialSettings]
-Place = tuple[torch.device, Precision]
+Hardware = tuple[torch.device, Precision]
 
 
-@dataclass(frozen=True)
-class Replayed:
-    """How many trials gave their stored counts, and the shards that only another machine can replay."""
+def replay_trials(
+    store: Store, run: Run, images: Path, count: int, trust: Collection[str]
+) -> tuple[int, list[str]]:
+    """Rerun some of a run's trials, and raise InputError unless they give their stored counts.
 
-    trials: int
-    left_out: list[str]
-
-
-def replay(store: Store, run: Run, images: Path, count: int, trust: Collection[str]) -> Replayed:
-    """`images` is a folder of converted data. The trials are picked with fresh randomness."""
-    if problem := edited_classifier(run):
+    Return how many trials ran, and phrases that name the shards which this machine cannot replay.
+    `count` trials each of the bound, of the bounds by class and of the prior's hold-out bound are picked
+    with fresh randomness, for each reading. `images` is a folder of converted data.
+    """
+    if problem := why_classifier_differs(run):
         raise InputError(problem)
     data, replayed, left_out = Dataset.open(images), 0, list[str]()
     model_code, certifier_code = model_folder(store, run, trust), certifier_folder(store, run, trust)
-    _check_membership(store, run, images, data)
+    _check_groups_and_labels(store, run, images, data)
     for shards in filter(None, (run.trials, run.class_trials, run.prior_trials)):
         trials = StoredTrials.open(store, shards, certifier_code)
-        if not artifacts.diverged(store, shards[0]):
-            places = {shard: place for shard in shards if (place := _place_for(store, shard))}
-            _check_labels(trials, data)
-            readings = [(trials.readings.by_group, trials.rows)]
-            readings += [(trials.readings.by_image, trials.rows_by_image)] * bool(
-                trials.readings.differs.any()
-            )
-            for examples, read_rows in readings:
-                rows = {shard: read_rows(shard) for shard in places}
-                replayed += _replay_some(
-                    trials, places, rows, select_examples(data, examples), count, model_code
-                )
-            left_out += _described(store, [shard for shard in shards if shard not in places])
-        elif any((trials.rows(shard)[:, 2:] >= 0).any() for shard in shards):
-            raise InputError(f"{store.folder(shards[0])} holds votes of a network that diverged.")
+        if artifacts.diverged(store, shards[0]):
+            if any((trials.rows(shard)[:, 2:] >= 0).any() for shard in shards):
+                raise InputError(f"{store.folder(shards[0])} holds votes of a network that diverged.")
+            continue
+        hardware = {shard: found for shard in shards if (found := _hardware_for(store, shard))}
+        _check_labels(trials, data)
+        readings = [(trials.readings.by_group, trials.rows)]
+        if trials.readings.differs.any():
+            readings.append((trials.readings.by_image, trials.rows_by_image))
+        for indices, read_rows in readings:
+            rows, examples = {shard: read_rows(shard) for shard in hardware}, select_examples(data, indices)
+            replayed += _replay_some(trials, hardware, rows, examples, count, model_code)
+        left_out += _describe_shards(store, [shard for shard in shards if shard not in hardware])
     if left_out and not replayed:
         raise InputError(
             f"This machine can replay no trial: {'; '.join(left_out)}. A shard replays only on the one kind "
             "of device that ran it. Verify without --replay here, which takes the raw counts as given."
         )
-    return Replayed(replayed, left_out)
+    return replayed, left_out
 
 
-def _place_for(store: Store, shard: Shard) -> Place | None:
-    """None if it ran on another kind of device, which turns a stream into other weights and noise."""
+def _hardware_for(store: Store, shard: Shard) -> Hardware | None:
+    """Return the device and precision that replay a shard here, or None if this machine lacks them.
+
+    Another kind of device would turn the shard's random streams into other weights and noise.
+    """
     name = store.record(shard)["device"]
     device = CPU if name.startswith("CPU") else choose_device()
     if " + " in name or not (name.startswith("CPU") or name == device_name(device)):
@@ -87,8 +86,8 @@ def _place_for(store: Store, shard: Shard) -> Place | None:
     return next(((device, precision) for precision in at_hand if precision == ran), None)
 
 
-def _described(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
-    """A phrase for each device and precision among these shards of one work."""
+def _describe_shards(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
+    """Yield a phrase for each device and precision, saying which of one set's `shards` ran on it."""
     numbers = defaultdict(list)
     for shard in shards:
         numbers[store.record(shard)["device"], precision_of(store, [shard])].append(shard.settings.shard)
@@ -100,7 +99,8 @@ def _described(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
         yield f"{which} ran on {device} in {precision}"
 
 
-def _check_membership(store: Store, run: Run, images: Path, data: Dataset) -> None:
+def _check_groups_and_labels(store: Store, run: Run, images: Path, data: Dataset) -> None:
+    """Raise InputError unless the groups and labels that the run's sample stored are those of the images."""
     sample = run.sample
     if not sample:
         return
@@ -111,6 +111,7 @@ def _check_membership(store: Store, run: Run, images: Path, data: Dataset) -> No
 
 
 def _check_labels(trials: StoredTrials, data: Dataset) -> None:
+    """Raise InputError if the trials stored other labels than their examples have in `data`."""
     if trials.labels is not None and not np.array_equal(trials.labels, data.labels[trials.readings.by_group]):
         raise InputError(
             f"The labels in {trials.store.folder(trials.shards[0])} are not those of the examples."
@@ -119,30 +120,33 @@ def _check_labels(trials: StoredTrials, data: Dataset) -> None:
 
 def _replay_some(
     trials: StoredTrials,
-    places: Mapping[Shard, Place],
-    rows_at_hand: Mapping[Shard, np.ndarray],
+    hardware: Mapping[Shard, Hardware],
+    stored_rows: Mapping[Shard, np.ndarray],
     examples: Examples,
     count: int,
-    code: Path,
+    model_code: Path,
 ) -> int:
-    """Returns how many trials really ran. They are picked among the shards that have a place."""
+    """Rerun up to `count` trials, picked at random from the shards in `hardware`, and return how many ran.
+
+    Raise InputError if a trial does not give its stored counts.
+    """
     store, certifier, first = trials.store, trials.certifier, trials.shards[0]
-    if not places:
+    if not hardware:
         return 0
-    candidates = np.concatenate([rows[:, 0] for rows in rows_at_hand.values()])
+    candidates = np.concatenate([rows[:, 0] for rows in stored_rows.values()])
     picked = np.random.default_rng().choice(candidates, min(count, len(candidates)), replace=False)
     replayed, voters = 0, dict[object, Voter]()
-    for shard, (device, precision) in places.items():
-        if not np.isin(picked, rows_at_hand[shard][:, 0]).any():
+    for shard, (device, precision) in hardware.items():
+        if not np.isin(picked, stored_rows[shard][:, 0]).any():
             continue
-        record, rows = store.record(shard), rows_at_hand[shard]
+        record, rows = store.record(shard), stored_rows[shard]
         engine = record.get("engine", TORCH)
         key = (device, precision, engine)
         if key not in voters:
-            model = read_model(store, first.weights, code)  # A voter moves it to its own device.
+            model = read_model(store, first.weights, model_code)  # A voter moves it to its own device.
             voters[key] = Voter(model, examples.images, certifier.task.sigma, device, precision, engine)
         voter = voters[key]
-        if "arrangement" in record:  # It then rounds much as it did, and fits the card as it did.
+        if "arrangement" in record:  # The shard's layout and batch round much alike, and fit the card.
             voter.arrange(**record["arrangement"])
         if voter.engine.name != engine:
             raise InputError(
@@ -152,7 +156,7 @@ def _replay_some(
             (trial, example), stored = row[:2].tolist(), row[2:]
             voter.open([make_ballot(certifier, trial, example, shard.stream)])
             new = certifier.replay(trial, stored, examples.labels[example], voter.count)
-            if not _agree(certifier, trial, stored, new, precision):
+            if not _counts_agree(certifier, trial, stored, new, precision):
                 raise InputError(
                     f"Trial {trial} in {store.folder(shard)} does not replay: its counts are "
                     f"{stored[stored >= 0].tolist()}, but running it gives {new[new >= 0].tolist()}."
@@ -161,10 +165,13 @@ def _replay_some(
     return replayed
 
 
-def _agree(
+def _counts_agree(
     certifier: Certifier[Any], trial: int, stored: np.ndarray, new: np.ndarray, precision: str
 ) -> bool:
-    """Flipped votes are allowed for, but in float32 not so as to turn a loss into a pass."""
+    """Return whether a trial's new counts match the stored ones, up to a few votes that rounding flipped.
+
+    In float32, the stored counts must also not pass a radius at which the new ones are a loss.
+    """
     claimed, found = (certifier.losses(np.array([trial]), row[None]) for row in (stored, new))
     if precision == "float32" and (claimed < found).any():
         return False

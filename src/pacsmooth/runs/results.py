@@ -23,15 +23,16 @@ from pacsmooth.store.studies import find_study
 
 log = logging.getLogger(__name__)
 
-MEASURES = ("bound", "empirical", "test", "holdout", "attack")
-FACTS = ("kind", "confidence", "kl", "n", "passes", "seconds", "diverged")
+_CURVE_COLUMNS = ("bound", "empirical", "test", "holdout", "attack")
+_SUMMARY_COLUMNS = ("kind", "confidence", "kl", "n", "passes", "seconds", "diverged")
 
 
 def results(study: str | Path = ".") -> pd.DataFrame:
-    """The finished runs of the study in this folder, with a row for each run at each radius.
+    """Return the finished runs of the study in this folder, with a row for each run at each radius.
 
-    It has a column for each setting that varies. Runs that the config no longer has, or now gives other
-    settings, stay out. Nothing is trained. Like the workflow, it imports a certifier that the config names.
+    The table has a column for each setting that varies. Runs that the config no longer has, or now gives
+    other settings, stay out. Nothing is trained. As in the workflow, a certifier that the config names is
+    imported.
     """
     with chdir(find_study(Path(study))):
         current = Current()
@@ -41,23 +42,27 @@ def results(study: str | Path = ".") -> pd.DataFrame:
 
 
 def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
+    """Return a table with a row for each run at each radius: the settings that vary, curves and summary."""
     settings = [flatten_settings(run.labels.settings) for run in runs]
     keys, rows = varying_keys(settings), []
     for run, own in zip(runs, settings, strict=True):
         certificate = run_certificate(store, run).to_json()
-        # An earlier release left such cells empty, and its archives must still verify.
-        whole = (_left_out() if run.rules.repeats_outputs else {}) | own
-        about = {"run": run.labels.run, **{key: _cell(whole.get(key)) for key in keys}}
-        about |= facts_of(store, run)
-        curves = {name: values for name in MEASURES if (values := CURVES[name].read(certificate))}
+        # An earlier release left the cells of unlisted settings empty, and its archives must still verify.
+        filled_in = (_implied_settings() if run.rules.repeats_outputs else {}) | own
+        cells = {"run": run.labels.run, **{key: _cell(filled_in.get(key)) for key in keys}}
+        cells |= facts_of(store, run)
+        curves = {name: values for name in _CURVE_COLUMNS if (values := CURVES[name].read(certificate))}
         for index, radius in enumerate(certificate["radii"]):
-            rows.append(about | {"radius": radius} | {name: values[index] for name, values in curves.items()})
-    table = pd.DataFrame(rows, columns=["run", *keys, "radius", *MEASURES, *FACTS])
-    return table.astype(dict.fromkeys([*MEASURES, "kl"], float))
+            rows.append(cells | {"radius": radius} | {name: values[index] for name, values in curves.items()})
+    table = pd.DataFrame(rows, columns=["run", *keys, "radius", *_CURVE_COLUMNS, *_SUMMARY_COLUMNS])
+    return table.astype(dict.fromkeys([*_CURVE_COLUMNS, "kl"], float))
 
 
 def facts_of(store: Store, run: Run) -> Json:
-    """`seconds` are those of all its jobs but the data's, also where other runs share them."""
+    """Return a run's kind, confidence, KL, n, forward passes, seconds, and whether its training diverged.
+
+    `seconds` sums all the run's jobs but the data's, including jobs that other runs share.
+    """
     certificate = run_certificate(store, run)
     seconds = sum(store.record(stage)["seconds"] for stage in run.steps if not stage.is_a(DataSettings))
     return {
@@ -72,11 +77,11 @@ def facts_of(store: Store, run: Run) -> Json:
 
 
 @cache
-def _left_out() -> Json:
-    """The value of each setting that a run does not list."""
+def _implied_settings() -> Json:
+    """Return, by dotted key, the value that a setting has in a run which does not list that setting."""
     return flatten_settings(Shared(certify=Certify(**earlier_values(Certify))).model_dump(mode="json"))
 
 
 def _cell(value: object) -> object:
-    """A list could not be grouped by."""
+    """Return a setting as a table's cell. A list becomes a string, since pandas cannot group by lists."""
     return " ".join(map(str, value)) if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""`pacsmooth certify` as a run of one trained model: the workflow's own stages, built in this process."""
+"""Planning `pacsmooth certify` as a run of one trained model, out of the workflow's own stages."""
 
 import logging
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from pacsmooth.nets.modules import device_for
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
-from pacsmooth.runs.tries import spare, spared_examples
+from pacsmooth.runs.tries import reserve_examples, reserved_examples
 from pacsmooth.runtime.console import format_columns, format_duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
@@ -41,10 +41,11 @@ from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
+# The name of the one run, and of its source, in the config that stands for the command.
 NAME = "model"
-MOST_SPARED_FOR_SEARCH = 200
-# The others are about training.
-SHOWN = (
+MOST_RESERVED_FOR_SEARCH = 200
+# The settings that the certificate shows. The other settings are about training.
+SHOWN_SETTINGS = (
     "model",
     "checkpoint",
     "checkpoint_key",
@@ -59,32 +60,36 @@ SHOWN = (
 
 
 @dataclass
-class Standalone:
-    """`source` and `settings` are as in a config. `official` is the data_dir, if the source names a set."""
+class TrainedModelPlanner:
+    """Plans the hold-out run of `pacsmooth certify`, from a `source` and `settings` as a config has them."""
 
     source: Json
     settings: Json
-    official: str | None
+    # The data_dir if the source names a data set, such as mnist. None for the user's own data.
+    data_dir: str | None
+    # What the certificate calls the data.
     title: str
     # The parts that the weights never saw, whatever their names say.
     unseen: tuple[str, ...] = ()
     # Whether the user has said of any part that the weights never saw it.
-    has_word: bool = False
+    user_vouches: bool = False
     # The examples that chose σ in an earlier command.
-    spared: tuple[int, ...] = ()
+    reserved: tuple[int, ...] = ()
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        """Set up the caches of the source's and the code's fingerprints, which all the plans share."""
         self.fingerprints, self.code = cache(source_fingerprints), Code()
 
     def prepare(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> Run:
-        """Build the data, prior and sample, settle the settings that depend on them, and plan the run.
+        """Build the data, prior and sample, settle the settings that depend on them, and return the run.
 
-        Given several `sigmas`, it chooses one on examples that the certificate then leaves out.
+        The run's trials are planned but not built. Of several `sigmas`, the best is chosen on reserved
+        examples, which the certificate leaves out.
         """
-        planner = self._planner()
-        certify, prior = self.settings["certify"], planner.prior_of(planner.study.runs[NAME])
-        self._check_record(prior)
+        plan = self._new_plan()
+        certify, prior = self.settings["certify"], plan.prior_of(plan.study.runs[NAME])
+        self._check_training_record(prior)
         build_stages(store, [prior.data])
         data = artifacts.description(store, prior)
         part = "the test part" if data.test else "all"
@@ -96,11 +101,11 @@ class Standalone:
         has_budget = certify.get("minutes") or certify.get("passes")
         if (len(sigmas) > 1 or has_budget) and not self.settings["spared_examples"]:
             n = _count_groups(store, prior)
-            usual = min(MOST_SPARED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else pilot_group_count(n)
+            usual = min(MOST_RESERVED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else pilot_group_count(n)
             self.settings["spared_examples"] = usual
         sample = self._build_sample(store)
-        self.spared = spared_examples(store, sample, ledger)
-        if self.spared:
+        self.reserved = reserved_examples(store, sample, ledger)
+        if self.reserved:
             sample = self._build_sample(store)
 
         if not has_budget:
@@ -110,31 +115,31 @@ class Standalone:
             self._choose_sigma(store, sample, sigmas, ledger)
         return self._plan_run()
 
-    def _planner(self) -> "_Plan":
-        """Return a planner for a config whose one run has the command's settings as they now stand."""
+    def _new_plan(self) -> "_CommandPlan":
+        """Return a plan for a config whose one run has the command's current settings."""
         fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
         config = {
             "sources": {NAME: self.source},
             "runs": {NAME: merge_settings(fixed, self.settings)},
             "figures": {},
         }
-        return _Plan(Study(config | {"data_dir": self.official or "data"}), self)
+        return _CommandPlan(Study(config | {"data_dir": self.data_dir or "data"}), self)
 
     def _plan_run(self) -> Run:
         """Plan the whole run, labelled with the model's name, the data's title and the command's settings."""
-        planner = self._planner()
-        run = Run.of(planner.run(NAME))
-        shown = {key: run.labels.settings[key] for key in SHOWN if key in run.labels.settings}
+        plan = self._new_plan()
+        run = Run.of(plan.run(NAME))
+        shown = {key: run.labels.settings[key] for key in SHOWN_SETTINGS if key in run.labels.settings}
         name = Path(self.settings["model"]).name
         labels = RunSettings(
             run=name, preset="none", data=self.title, settings=shown, remarks=tuple(self.notes)
         )
-        return Run.of(planner.stage(NAME, labels, run.bound))
+        return Run.of(plan.stage(NAME, labels, run.bound))
 
-    def _check_record(self, prior: Stage[PriorSettings]) -> None:
-        """Refuse a file of ours whose training images are unknown, unless the user vouches for the data."""
+    def _check_training_record(self, prior: Stage[PriorSettings]) -> None:
+        """Raise InputError for weights that pacsmooth trained on unknown images, unless the user vouches."""
         file = Path(prior.context["start"])
-        if not self.has_word and is_ours(file) and not starting_record(prior):
+        if not self.user_vouches and is_ours(file) and not starting_record(prior):
             raise InputError(
                 f"pacsmooth wrote {file}, but the record of the images that it was trained on is not here. "
                 "Work in its study's folder, or give the file where its export or run has it. If it never "
@@ -142,46 +147,49 @@ class Standalone:
             )
 
     def _build_sample(self, store: Store) -> Stage[SampleSettings]:
-        """Plan and build the prior and the sample, under the command's settings as they now stand."""
-        planner = self._planner()
-        sample = planner.sample_of(planner.study.runs[NAME])
+        """Build the prior and the sample under the command's current settings, and return the sample."""
+        plan = self._new_plan()
+        sample = plan.sample_of(plan.study.runs[NAME])
         build_stages(store, [sample.prior, sample])
         return sample
 
     def _choose_sigma(
         self, store: Store, sample: Stage[SampleSettings], sigmas: Sequence[float], ledger: Ledger
     ) -> None:
-        """Set `sigma` to the value with the lowest mean loss on the examples that were set aside for that."""
-        asked, indices = self._planner().study.runs[NAME].certify, artifacts.split(store, sample)["spared"]
-        spare(store, sample, indices, ledger)
-        ids = samples.membership(store, sample)["ids"]
-        one_of_each = first_of_each_group(ids, indices)
-        spared = artifacts.examples(artifacts.dataset(store, sample), one_of_each)
-        radii, network = (
-            l2_radii(asked.radii, asked.norm, spared.images[0].size),
-            read_prior(store, sample.prior),
-        )
+        """Set `sigma` to the one of `sigmas` with the lowest mean loss on the reserved examples.
 
-        log.info(f"Estimated losses on {len(spared):,} examples, which the certificate leaves out:")
-        losses = {sigma: estimate_losses(network, spared, sigma, radii) for sigma in sigmas}
+        The ledger then keeps those examples out of later certificates too.
+        """
+        asked, indices = self._new_plan().study.runs[NAME].certify, artifacts.split(store, sample)["spared"]
+        reserve_examples(store, sample, indices, ledger)
+        ids = samples.membership(store, sample)["ids"]
+        reserved = artifacts.examples(artifacts.dataset(store, sample), first_of_each_group(ids, indices))
+        radii = l2_radii(asked.radii, asked.norm, reserved.images[0].size)
+        network = read_prior(store, sample.prior)
+
+        log.info(f"Estimated losses on {len(reserved):,} examples, which the certificate leaves out:")
+        losses = {sigma: estimate_losses(network, reserved, sigma, radii) for sigma in sigmas}
         rows = [[f"{sigma:g}", *(f"{loss:.3f}" for loss in own)] for sigma, own in losses.items()]
         log.info(format_columns([["σ", *(f"R={radius:.3g}" for radius in radii)], *rows], left=()))
         self.settings["sigma"] = best = min(sigmas, key=lambda sigma: (np.mean(losses[sigma]), -sigma))
         listed = ", ".join(f"{sigma:g}" for sigma in sigmas)
         self.notes.append(
-            f"σ={best:g} was the best of {listed} on {len(spared):,} examples that are left out."
+            f"σ={best:g} was the best of {listed} on {len(reserved):,} examples that are left out."
         )
         log.info(
             f"{self.notes[-1]} Later commands in this folder leave them out too. For a run of the workflow, "
-            f"set `spared_examples: {len(spared)}`."
+            f"set `spared_examples: {len(reserved)}`."
         )
 
 
 def state_cost(store: Store, run: Run) -> None:
-    """From a timed probe on random pixels, so that it reveals nothing about the examples."""
+    """Log an estimate of the forward passes and the time that a planned run's trials will take.
+
+    The network is timed on random pixels, so the estimate reveals nothing about the examples.
+    """
     data, asked = artifacts.dataset(store, run.data), run.labels.settings["certify"]
     certifiers: list[ScheduledCertifier[Any]] = []
-    repeats = []
+    repeats = []  # A trial runs twice where the readings by group and by image differ.
     for shard in run.all_trials:
         readings = samples.readings_for(store, shard, shard.settings)
         labels = data.labels[readings.by_group]
@@ -206,7 +214,7 @@ def state_cost(store: Store, run: Run) -> None:
 
 
 def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
-    """The groups that could be certified if none were spared."""
+    """Return the number of groups that could be certified if no example were reserved."""
     data, settings = artifacts.dataset(store, prior), prior.settings.split
     groups = samples.data_groups(store, prior) or Groups.singletons(len(data.labels))
     split = inheritance(store, prior, data) | split_by_group(
@@ -215,15 +223,18 @@ def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
     return len(select_sample(groups, data.labels, len(data.train), settings, split).examples)
 
 
-class _Plan(Plan):
-    """The plan of a command, which takes from its flags what a config has no keys for."""
+class _CommandPlan(Plan):
+    """The plan of `pacsmooth certify`, which takes from the command's flags what a config has no keys for."""
 
-    def __init__(self, study: Study, job: Standalone) -> None:
-        super().__init__(study, job.code)
-        self._job, self.contents_of_source, self.spared = job, job.fingerprints, job.spared
+    def __init__(self, study: Study, planner: TrainedModelPlanner) -> None:
+        super().__init__(study, planner.code)
+        self._planner = planner
+        self.contents_of_source, self.spared = planner.fingerprints, planner.reserved
 
     def official_name(self, settings: Settings) -> str | None:
-        return self.study.config.sources[NAME].path if self._job.official else None
+        """Return the name of the data set that `--data` names, or None for the user's own data."""
+        return self.study.config.sources[NAME].path if self._planner.data_dir else None
 
     def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
-        return self._job.unseen
+        """Return the parts of the data, beside the test part, that `--unseen` says the weights never saw."""
+        return self._planner.unseen

@@ -1,4 +1,4 @@
-"""A command's certificate as a try: entered in the ledger before any vote, and charged for its place."""
+"""Using the ledger: counting a command's certificate as a try, and reserving the examples that chose σ."""
 
 from collections.abc import Mapping
 
@@ -9,11 +9,7 @@ from pacsmooth.data.groups.groups import GROUPS_FILE, IDENTITIES_FILE
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runtime.files import Json, hash_json
-from pacsmooth.settings.stages import (
-    DataSettings,
-    PilotSettings,
-    SampleSettings,
-)
+from pacsmooth.settings.stages import DataSettings, PilotSettings, SampleSettings
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.marks import Marks
@@ -22,6 +18,7 @@ from pacsmooth.store.seen import SEEN, SEEN_BY_POSTERIOR
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
+# These stored files do not affect the votes, and so stay out of a try's name.
 _NOT_VOTED_WITH = (
     artifacts.SPLIT,
     artifacts.HISTORY,
@@ -33,24 +30,6 @@ _NOT_VOTED_WITH = (
 )
 
 
-def spare(store: Store, sample: Stage[SampleSettings], examples: np.ndarray, ledger: Ledger) -> None:
-    """Keep examples that chose σ out of all later certificates."""
-    marks = _marks(store, sample, _one_of_each_copy(store, sample, examples))
-    ledger.spare(marks, _keys(store, sample, examples))
-
-
-def spared_examples(store: Store, sample: Stage[SampleSettings], ledger: Ledger) -> tuple[int, ...]:
-    """The examples of S that chose σ in some command."""
-    if not ledger.has_spared:
-        return ()
-    split = artifacts.split(store, sample) | samples.membership(store, sample)
-    examples = _one_of_each_copy(
-        store, sample, np.union1d(split["sample"], split.get("by_image", split["sample"]))
-    )
-    is_spared = ledger.is_spared(_marks(store, sample, examples), _keys(store, sample, examples))
-    return tuple(examples[is_spared].tolist())
-
-
 def build_as_try(
     store: Store,
     run: Run,
@@ -59,43 +38,70 @@ def build_as_try(
     other_tries: int = 0,
     open_premises: Mapping[str, str] | None = None,
 ) -> Run:
-    """Build a run whose weights and sample are built. Returns it with the bound that pays for its try.
+    """Enter a run in the ledger, build its trials, and return the run with a bound that pays for that try.
 
-    `other_tries` were made outside the ledger. The bound inherits the standings in `open_premises`.
+    The try is entered before any vote. The run's weights and sample must be built already. `other_tries`
+    were made outside the ledger. The bound inherits the standings in `open_premises`.
     """
     drawn = samples.read_sample(store, sample)
-    name = _name_of_try(store, run, drawn.examples)
-    entry = ledger.enter_try(name, _marks(store, sample, _one_of_each_copy(store, sample, drawn.members)))
+    name = _try_name(store, run, drawn.examples)
+    entry = ledger.enter_try(name, _image_marks(store, sample, _without_copies(store, sample, drawn.members)))
     for pilot in run.pilots:
         _build_pilot(store, pilot, ledger, name, entry)
 
     settings = run.bound.settings.model_copy(
         update={"try_number": entry["number"] + other_tries, "open_premises": dict(open_premises or {})}
     )
-    paid = run.with_bound(Stager().stage(run.bound.prefix, settings, *run.all_trials, *run.attacks))
-    build_stages(store, [each for each in paid.steps if not each.is_a(DataSettings)])
-    return paid
+    charged = run.with_bound(Stager().stage(run.bound.prefix, settings, *run.all_trials, *run.attacks))
+    build_stages(store, [each for each in charged.steps if not each.is_a(DataSettings)])
+    return charged
 
 
-def _one_of_each_copy(store: Store, sample: Stage[SampleSettings], examples: np.ndarray) -> np.ndarray:
-    """A match must stand out from the next best, which a second copy would prevent."""
+def reserve_examples(
+    store: Store, sample: Stage[SampleSettings], examples: np.ndarray, ledger: Ledger
+) -> None:
+    """Record in the ledger that these examples chose σ, so that all later certificates leave them out."""
+    marks = _image_marks(store, sample, _without_copies(store, sample, examples))
+    ledger.spare(marks, _example_keys(store, sample, examples))
+
+
+def reserved_examples(store: Store, sample: Stage[SampleSettings], ledger: Ledger) -> tuple[int, ...]:
+    """Return the indices of the examples of S that the ledger has reserved, since they once chose σ."""
+    if not ledger.has_spared:
+        return ()
+    split = artifacts.split(store, sample) | samples.membership(store, sample)
+    examples = _without_copies(
+        store, sample, np.union1d(split["sample"], split.get("by_image", split["sample"]))
+    )
+    is_reserved = ledger.is_spared(
+        _image_marks(store, sample, examples), _example_keys(store, sample, examples)
+    )
+    return tuple(examples[is_reserved].tolist())
+
+
+def _without_copies(store: Store, sample: Stage[SampleSettings], examples: np.ndarray) -> np.ndarray:
+    """Return these examples' indices, sorted, with only one image of each set of copies.
+
+    The ledger accepts a match only if it stands out from the next best, which a second copy would prevent.
+    """
     copies = samples.membership(store, sample)["copies"][examples]
     return np.sort(examples[np.unique(copies, return_index=True)[1]])
 
 
-def _keys(store: Store, stage: AnyStage, examples: np.ndarray) -> list[str]:
-    """A hash of each example's source and its name there. Shrinking changes its marks, but not that."""
+def _example_keys(store: Store, stage: AnyStage, examples: np.ndarray) -> list[str]:
+    """Return for each example a hash of its source and of its name there, which resizing does not change."""
     source, groups = stage.data.settings, samples.data_groups(store, stage)
     names = [groups.names[each] if groups else each for each in examples.tolist()]
     return [hash_json([source.official or source.content, name])[:16] for name in names]
 
 
-def _marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Marks:
+def _image_marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Marks:
+    """Return the digests and sketches by which the ledger recognises these examples' images."""
     return Marks.of(artifacts.examples(artifacts.dataset(store, stage), examples).images)
 
 
-def _name_of_try(store: Store, run: Run, examples: np.ndarray) -> str:
-    """A hash of all that decides the votes, whatever files and flags it came from."""
+def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:
+    """Return a try's name in the ledger: a hash of all that decides its votes, but of no path or flag."""
     weights = [run.data, run.prior, *filter(None, [run.posterior])]
     files = [
         {name: digest for name, digest in store.record(each)["files"].items() if name not in _NOT_VOTED_WITH}
@@ -108,7 +114,11 @@ def _name_of_try(store: Store, run: Run, examples: np.ndarray) -> str:
 
 
 def _build_pilot(store: Store, pilot: Stage[PilotSettings], ledger: Ledger, name: str, entry: Json) -> None:
-    """A try keeps its first pilot's choice. By the clock, a repeat would get other trials for nothing."""
+    """Build the pilot of the try `name`, holding it to the number of trials that the try first chose.
+
+    A pilot goes by the clock, so a repeat could otherwise get other trials without counting as a new try.
+    `entry` is the try's entry in the ledger.
+    """
     if "chosen" not in entry:
         build_stages(store, [pilot])
         entry = {"chosen": ledger.settle_budget(name, artifacts.read_pilot(store, pilot))}

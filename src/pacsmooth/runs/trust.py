@@ -1,4 +1,4 @@
-"""Which code a run may use. Its folder may come from anyone, so it never decides what runs."""
+"""Deciding which code a run may call. A run's folder may come from anyone, so it never has the say."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -7,7 +7,7 @@ from pathlib import Path
 from pacsmooth.fingerprints.user_code import UserCode, split_reference
 from pacsmooth.nets.loading.forms import form_named
 from pacsmooth.planning.code import VOTING, Code, Part, bounds_part, inequality_part
-from pacsmooth.runs.folder import EVIDENCE
+from pacsmooth.runs.folder import EVIDENCE_SUFFIX
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, WORKING_FOLDER
 from pacsmooth.steps.bound import CodeFolders
@@ -16,11 +16,11 @@ from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 
-def edited_classifier(run: Run) -> str | None:
-    """Why the library here would make another classifier of the run's weights, if it would."""
+def why_classifier_differs(run: Run) -> str | None:
+    """Return a message if the library's network or voting code differs from what made the run, else None."""
     code, model = Code(), run.prior.settings.model
-    is_ours = not form_named(model).runs_users_code
-    if is_ours and not run.shipped_file and not code.has_network_of(run.prior):
+    is_built_in = not form_named(model).runs_users_code
+    if is_built_in and not run.shipped_file and not code.has_network_of(run.prior):
         part = f"the built-in network '{model}'"
     elif not code.made(run.trials[0], VOTING):
         part = "voting"
@@ -33,21 +33,23 @@ def edited_classifier(run: Run) -> str | None:
 
 
 def model_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
-    """Where to import the run's model from."""
+    """Return the folder to import a run's model from. Raise InputError if the model's code may not run."""
     model = run.prior.settings.model
     if not form_named(model).runs_users_code or run.shipped_file:
         return WORKING_FOLDER
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
-    return _folder_of("model", model, store, trust, lambda folder: Code(folder).has_network_of(run.prior))
+    return _trusted_folder(
+        "model", model, store, trust, lambda folder: Code(folder).has_network_of(run.prior)
+    )
 
 
 def code_folders(store: Store, run: Run, trust: Collection[str]) -> CodeFolders:
-    """Return the folders to import a run's certifier and inequality from, or refuse to run them."""
+    """Return the folders to import a run's certifier and inequality from. Raise InputError if untrusted."""
     return CodeFolders(certifier_folder(store, run, trust), _inequality_folder(store, run, trust))
 
 
 def certifier_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
-    """Where to import the run's certifier from."""
+    """Return the folder to import a run's certifier from. Raise InputError if its code may not run."""
     bound, method = run.bound, run.trial_settings.method
     others = {each.settings.method for each in run.all_trials} - {method, *CERTIFIERS}
     if others:
@@ -56,11 +58,16 @@ def certifier_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
         )
     if method in CERTIFIERS:
         return WORKING_FOLDER
-    return _folder_of("certifier", method, store, trust, partial(_is_unchanged, bound, bounds_part(method)))
+    return _trusted_folder(
+        "certifier", method, store, trust, partial(_is_unchanged, bound, bounds_part(method))
+    )
 
 
 def _inequality_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
-    """The folder of the run's inequality. A user's own must be named: it alone decides the bound."""
+    """Return the folder to import a run's inequality from. Raise InputError if its code may not run.
+
+    A user's own inequality must always be named in `trust`, since it alone decides the bound.
+    """
     bound, name = run.bound, run.bound.settings.inequality
     if name in INEQUALITIES:
         return WORKING_FOLDER
@@ -69,20 +76,31 @@ def _inequality_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
             f"The bound rests on the inequality {name!r}, which is not pacsmooth's. Read it, and then name "
             f"it with --trust {name}"
         )
-    return _folder_of("inequality", name, store, trust, partial(_is_unchanged, bound, inequality_part(name)))
+    return _trusted_folder(
+        "inequality", name, store, trust, partial(_is_unchanged, bound, inequality_part(name))
+    )
 
 
 def _is_unchanged(stage: AnyStage, part: Part, folder: Path) -> bool:
-    """Whether the user's own files are as they were. What they call in the library may have been upgraded."""
+    """Return whether the user's code for `part` in `folder` is the code that made the stage.
+
+    The library code that it calls is not compared, since that may have been upgraded.
+    """
     now, then = Code(folder).fingerprint(part), stage.code.get(part.label, "")
     return now.partition("+")[0] == then.partition("+")[0]
 
 
-def _folder_of(
+def _trusted_folder(
     noun: str, reference: str, store: Store, trust: Collection[str], is_unchanged: Callable[[Path], bool]
 ) -> Path:
+    """Return the working folder or the run's study folder, whichever may supply the code `reference`.
+
+    The code must lie outside the run's folder, pass `is_unchanged`, and be defined in the user's own files
+    or be named in `trust`. Otherwise raise InputError, which calls the code a `noun`, such as "model".
+    """
     run_dir = store.root.resolve()
-    if run_dir.suffix == EVIDENCE and reference not in trust:  # `certify` may write beside its user's code.
+    # `pacsmooth certify` may write beside its user's code, so `trust` lets code beside the evidence run.
+    if run_dir.suffix == EVIDENCE_SUFFIX and reference not in trust:
         run_dir = run_dir.parent
     folders = [Path.cwd()]
     if run_dir.parent.parts[-2:] == ("results", "runs"):
@@ -97,7 +115,7 @@ def _folder_of(
         places = (place for file in code.files.values() for place in (file.path, *file.path.parents))
         if any(place.resolve().is_relative_to(run_dir) for place in places):
             problem = "lies inside the run's folder, from which no code is run. Read it, and move it out"
-            problem += " or name it with --trust" if store.root.suffix == EVIDENCE else ""
+            problem += " or name it with --trust" if store.root.suffix == EVIDENCE_SUFFIX else ""
         elif not is_unchanged(folder):
             problem = f"differs from the code that made the run. Restore it in {code.folder}"
         elif code.is_defined_in_folder() or reference in trust:
@@ -111,6 +129,7 @@ def _folder_of(
 
 
 def _is_torchvision_classifier(model: str) -> bool:
+    """Return whether a `module:factory` names one of torchvision's own classification models."""
     module, factory = split_reference(model)
     if module != "torchvision.models":
         return False

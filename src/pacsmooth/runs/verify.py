@@ -8,19 +8,15 @@ from typing import Any
 import numpy as np
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.data.dataset import DESCRIPTION_FILE
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.split import split_by_group, split_for_both_readings
 from pacsmooth.nets.loading.forms import OnnxFile
-from pacsmooth.runs.folder import labelled, run_certificate
+from pacsmooth.runs.folder import labelled, run_certificate, shareable_files
 from pacsmooth.runs.older import as_released
 from pacsmooth.runs.trust import code_folders
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
-from pacsmooth.settings.stages import (
-    DataSettings,
-    NetworkSettings,
-)
+from pacsmooth.settings.stages import NetworkSettings
 from pacsmooth.steps.bound import compute_certificate
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.formats import Rules
@@ -31,16 +27,17 @@ from pacsmooth.store.store import Store
 
 
 def check_hashes(store: Store, run: Run) -> str:
-    checked = 0
-    for stage in run.steps:
-        checked += len(
-            [store.file(stage, DESCRIPTION_FILE)] if stage.is_a(DataSettings) else store.files(stage)
-        )
+    """Raise InputError unless the run's stored files match their hashes. Return a line that says they do."""
+    checked = sum(len(shareable_files(store, stage)) for stage in run.steps)
     return f"{checked} files match their hashes, and each stage was made from the ones before it"
 
 
-def check_file(store: Store, network: Stage[NetworkSettings], folder: Path) -> str:
-    """The file beside an export's certificate is the one that gets deployed, wherever the evidence lies."""
+def check_shipped_file(store: Store, network: Stage[NetworkSettings], folder: Path) -> str:
+    """Raise InputError unless the model.onnx in `folder` is the file that the trials ran on.
+
+    Its σ, votes and classes must be the certified ones too. Return a line that says what was found. The
+    file beside the certificate is checked because that one gets deployed, wherever the stages lie.
+    """
     from pacsmooth.nets.onnx.files import read_onnx
     from pacsmooth.nets.onnx.voting_graph import Voting, unwrap
 
@@ -55,8 +52,11 @@ def check_file(store: Store, network: Stage[NetworkSettings], folder: Path) -> s
     return f"{MODEL} is the file that the trials ran on: {settings.votes:,} votes at σ={settings.sigma:g}"
 
 
-def check_no_other_file(run: Run, folder: Path) -> None:
-    """Refuse a model.onnx beside a certificate that is not its own, where it would look certified."""
+def check_no_uncertified_file(run: Run, folder: Path) -> None:
+    """Raise InputError if `folder` holds a model.onnx or serve.py that would wrongly look certified.
+
+    The run is no export. The one model.onnx that it covers is the file that it was given, without a server.
+    """
     start, path = run.prior.settings.start, folder / MODEL
     if path.is_file() and not (start and OnnxFile().content(path) == start.content):
         raise InputError(f"The certificate does not cover {path}. Move that away, or export the run.")
@@ -65,6 +65,7 @@ def check_no_other_file(run: Run, folder: Path) -> None:
 
 
 def check_split(store: Store, run: Run) -> str:
+    """Raise InputError unless the stored split is the one that the settings give. Return a line about it."""
     stored, data = samples.checked_split(store, run.prior), artifacts.description(store, run.data)
     split, sample = run.prior.settings.split, run.sample
     members = samples.membership(store, sample) if sample and run.data.settings.group else {}
@@ -79,27 +80,29 @@ def check_split(store: Store, run: Run) -> str:
         raise InputError(f"{path} is not the random split that the settings call for.")
     n = len(stored["sample"])
     if split.unseen:
-        spared = len(stored["spared"])
-        return f"S is the part that was named as unseen, less {spared:,} spared images ({n:,} are left)"
+        reserved = len(stored["spared"])
+        return f"S is the part that was named as unseen, less {reserved:,} spared images ({n:,} are left)"
     share = len(stored["share"])
     return f"the prior's share ({share:,} images) and S ({n:,}) are disjoint, and drawn at random"
 
 
 def check_bounds(store: Store, run: Run, claimed: Certificate, trust: Collection[str]) -> Certificate:
-    """Check that the claimed certificate follows from the stored files, under the rules that made it.
+    """Raise InputError unless the claimed certificate follows from the stored files, under its own rules.
 
     Return the certificate that the same files give under today's rules.
     """
     code = code_folders(store, run, trust)
     recomputed = labelled(store, run, compute_certificate(store, run, code, claimed.wording))
-    if difference := departure(claimed, recomputed, run_certificate(store, run), run.rules):
+    if difference := describe_mismatch(claimed, recomputed, run_certificate(store, run), run.rules):
         raise InputError(f"The certificate{difference}.")
     if run.rules.checks_premises:
         return recomputed
     return labelled(store, run, compute_certificate(store, run.under_todays_rules(), code))
 
 
-def departure(claimed: Certificate, recomputed: Certificate, stored: Certificate, rules: Rules) -> str | None:
+def describe_mismatch(
+    claimed: Certificate, recomputed: Certificate, stored: Certificate, rules: Rules
+) -> str | None:
     """Return where a claimed certificate departs from the recomputed one, as the end of a sentence, or None.
 
     `stored` is the certificate that the bound's job wrote, under these `rules`.
@@ -110,7 +113,10 @@ def departure(claimed: Certificate, recomputed: Certificate, stored: Certificate
 
 
 def _first_difference(claimed: Any, found: Any, name: str = "") -> str | None:
-    """Where a claim departs from what was recomputed, as the end of a sentence."""
+    """Return the end of a sentence on where two JSON values first differ, or None if they agree.
+
+    Floats agree up to rounding. `name` is the path of these values within the certificate.
+    """
     if isinstance(claimed, dict) and isinstance(found, dict):
         prefix = f"{name}." if name else ""
         if added := claimed.keys() - found.keys():
