@@ -8,6 +8,7 @@ import sys
 from contextlib import chdir
 from dataclasses import replace
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -37,11 +38,12 @@ from torch import nn
 def build(num_classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(144, num_classes))
 """
-MARKING = "open({marker!r}, 'w').close()\ndef build(): pass\n"
+CODE_THAT_LEAVES_A_MARKER = "open({marker!r}, 'w').close()\ndef build(): pass\n"
 
 
 @pytest.fixture(scope="module")
 def own_run(tmp_path_factory):
+    """The folder of a finished run that trained the user's own network on the user's own data."""
     source = {"path": "named.npz", "resize": [12, 12]}
     run = {"model": "net:build", "sigma": 0.25, "prior": {"epochs": 12}}
     folder = studies.new_study(tmp_path_factory.mktemp("own"), sources={"own": source}, runs={"own": run})
@@ -53,11 +55,15 @@ def own_run(tmp_path_factory):
 
 
 def classifier_of(model, sigma=0.5, shape=(1, 12, 12), resize=False):
+    """Return a `Classifier` around a bare model, with three classes and no certificate."""
     return Classifier(["a", "b", "c"], sigma, Preprocessing(*shape, resize), None, model.eval(), "float32")
 
 
 def by_brightness(shape, threshold):
-    """Class 1 where the mean is above `threshold`, so the worst change moves all pixels alike."""
+    """Return a model that says class 1 where the mean pixel is above `threshold`.
+
+    The smallest change that flips its class moves all pixels alike.
+    """
     model = nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 2))
     with torch.no_grad():
         model[1].weight[0], model[1].weight[1] = 0, 1 / np.prod(shape)
@@ -65,7 +71,7 @@ def by_brightness(shape, threshold):
     return model
 
 
-def test_it_gives_the_runs_classifier(own_run, bars):
+def test_load_gives_the_runs_classifier(own_run, bars):
     randomness = torch.get_rng_state()
     classifier = pacsmooth.load(own_run)
     assert (classifier.classes, classifier.sigma) == (["top", "=middle", "low"], 0.25)
@@ -130,7 +136,7 @@ OTHER_FILES = {
 
 
 @pytest.mark.parametrize("kind", OTHER_FILES)
-def test_another_file_is_spared_before_any_work(command, tmp_path, kind):
+def test_another_file_at_out_is_refused_before_any_work(command, tmp_path, kind):
     (tmp_path / "table.csv").write_bytes(TABLE)
     OTHER_FILES[kind](out := tmp_path / "out.csv")
     before = out.lstat()
@@ -138,7 +144,7 @@ def test_another_file_is_spared_before_any_work(command, tmp_path, kind):
     assert (out.lstat().st_ino, out.lstat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
-def test_the_files_of_the_run_are_spared(study, command):
+def test_the_files_of_the_run_are_not_overwritten(study, command):
     run = study / "results/runs/mnist"
     for file in (run / "certificate.json", next(run.glob("trials/*/counts.csv")), study / "bars.npz"):
         assert "not an earlier" in command("predict", run, study / "bars.npz", "--out", file, fails=True)
@@ -187,7 +193,7 @@ def test_the_radius_stops_short_of_a_change_that_flips_the_class(tmp_path, given
 @pytest.mark.parametrize("given", [(1, 4, 4), (1, 3, 7), (1, 9, 9), (3, 4, 4), (3, 6, 5), (3, 12, 12)])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_no_change_that_rounding_magnifies_gets_past_the_radius(given, channels):
-    """Changes of a level or less are those that rounding magnifies most."""
+    """Rounding most magnifies changes of one grey level or less."""
     rng, preprocessing = np.random.default_rng(0), Preprocessing(channels, 4, 4, resize=True)
     for step, _ in itertools.product((0.002, 0.3, 1, 2, 40), range(20)):
         clean = rng.integers(200, size=given) + (0.499 if step < 1 else 0)
@@ -268,7 +274,7 @@ def test_each_image_has_one_fresh_draw_for_all_its_votes(reader):
     assert classifier.predict(images, votes=50) != classifier.predict(images, votes=50)
 
 
-def test_it_votes_in_the_certificates_precision(reader, bars):
+def test_predict_votes_in_the_certificates_precision(reader, bars):
     seen = set()
     reader.register_forward_hook(lambda _, inputs, output: seen.add((inputs[0].dtype, output.dtype)))
     replace(classifier_of(reader), _precision="bfloat16").predict(bars[0][:1], votes=10, seed=0)
@@ -302,7 +308,7 @@ def test_code_that_is_missing_or_changed_is_not_run(own_run, tmp_path):
         shutil.copytree(own_run, "copy")
         with pytest.raises(ValueError, match="not in the working folder"):
             pacsmooth.load("copy")
-        (tmp_path / "net.py").write_text(MARKING.format(marker="marker"))
+        (tmp_path / "net.py").write_text(CODE_THAT_LEAVES_A_MARKER.format(marker="marker"))
         with pytest.raises(ValueError, match="differs from the code"):
             pacsmooth.load("copy")
         pacsmooth.load(own_run)  # The study's own file still matches.
@@ -324,14 +330,14 @@ def test_code_that_is_missing_or_changed_is_not_run(own_run, tmp_path):
 )
 def test_a_run_cannot_choose_what_is_called_even_with_the_right_hash(tmp_path, model, start, message):
     (received := tmp_path / "received").mkdir()
-    (received / "net.py").write_text(MARKING.format(marker=str(tmp_path / "marker")))
+    (received / "net.py").write_text(CODE_THAT_LEAVES_A_MARKER.format(marker=str(tmp_path / "marker")))
     (tmp_path / "mine.py").write_text("from os import getcwd\ndef build(): pass")
     (received / "link.py").symlink_to(tmp_path / "mine.py")
     settings = {"model": model, "source": UserCode(model, tmp_path / start).byte_hash, "seed": 0}
     settings["split"] = {"seed": 0, "share": 0, "tuning_examples": 0}
     prior = Stage("random_prior", "forged", settings, (), 1)
     with chdir(tmp_path / start), pytest.raises(ValueError, match=message):
-        model_folder(Store(received), prior, [])
+        model_folder(Store(received), SimpleNamespace(prior=prior, shipped_file=None), [])
     assert not (tmp_path / "marker").exists()
 
 

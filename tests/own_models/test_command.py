@@ -37,19 +37,21 @@ GIVEN = {"model": "net:build", "weights": "weights.pt", "data": "bars.npz", "sig
 
 
 def flags(**changes):
+    """Return the words of a `certify` command with `GIVEN` and these changes. None drops a flag."""
     given = {f"--{key.replace('_', '-')}": value for key, value in (GIVEN | changes).items() if value}
     return ["certify", *(word for flag, value in given.items() for word in (flag, *value.split()))]
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, reader):
+    """Work in a new folder that holds net.py, weights.pt and bars.npz."""
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(NET)
     studies.write_bars("bars.npz")
     torch.save(reader.state_dict(), "weights.pt")
 
 
-def test_it_certifies_the_test_part_and_writes_every_form(command, reader):
+def test_certify_uses_the_test_part_and_writes_every_form(command, reader):
     printed = command(*flags())
     for phrase in ("the test part of bars.npz (30 images)", "in order: 0 0, 1 1, 2 2", "never saw"):
         assert phrase in printed
@@ -133,6 +135,8 @@ def test_tied_weights_load_from_safetensors():
 
 
 class Marker:
+    """An object whose unpickling would create the file "marker"."""
+
     def __reduce__(self):
         return open, ("marker", "w")
 
@@ -165,11 +169,12 @@ def test_votes_reach_the_certificate(command):
     assert "odd" in command(*flags(votes="4"), fails=True)
 
 
-def result(path="results/holdout/certificate.json"):
+def written(path="results/holdout/certificate.json"):
+    """Return the JSON of a certificate that the command wrote."""
     return json.loads(Path(path).read_text())
 
 
-def test_its_folder_is_evidence(command):
+def test_the_results_folder_verifies_predicts_and_exports(command):
     printed = command(*flags(radii="0 0.25", trials="20", max_bound="0.01"), fails=True)
     assert "20 trials will take about" in printed
     assert "Trials tested 20 of the 30 examples" in printed
@@ -179,30 +184,30 @@ def test_its_folder_is_evidence(command):
     found = pacsmooth.load("results/holdout").predict(images, votes=100)
     assert [each.label for each in found] == labels.tolist()
     page = Path("results/holdout/report.html").read_text()
-    assert all(html.escape(note) in page for note in result()["notes"])
+    assert all(html.escape(note) in page for note in written()["notes"])
     assert hashlib.sha256(Path("weights.pt").read_bytes()).hexdigest() in page
     assert not list(Path("results").rglob("*.npy"))
     command("export", "results/holdout", "--data", "bars.npz", "--out", "shipped")
-    assert result("shipped/certificate.json")["bound"][0] < 0.3
+    assert written("shipped/certificate.json")["bound"][0] < 0.3
 
 
-def test_it_resumes_after_an_interrupt(command, monkeypatch):
+def test_certify_resumes_after_an_interrupt(command, monkeypatch):
     monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
     monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
-    arguments, played, advance = flags(radii="0", sigma="4"), [], Progress.advance
+    arguments, finished, advance = flags(radii="0", sigma="4"), [], Progress.advance
 
     def interrupt(progress, n=1):
         if progress.label.startswith("trials"):
-            played.append(advance(progress, n))
-            if len(played) == 10:
+            finished.append(advance(progress, n))
+            if len(finished) == 10:
                 os.kill(os.getpid(), signal.SIGINT)
 
     monkeypatch.setattr(Progress, "advance", interrupt)
     assert "Stopped" in command(*arguments, fails=True)
     assert "Resuming" in command(*arguments)
-    assert len(played) == 30
+    assert len(finished) == 30
     command(*arguments, "--out", "whole.json")
-    assert result()["forward_passes"] == result("whole.json")["forward_passes"]
+    assert written()["forward_passes"] == written("whole.json")["forward_passes"]
     assert "Verified" in command("verify", "whole.json")
     with pytest.raises(ValueError, match="or name it with --trust"):
         pacsmooth.load("whole.json")
@@ -240,7 +245,7 @@ def test_sigma_is_searched_on_examples_that_are_then_left_out(command, monkeypat
     assert "σ=0.25 was the best" in command(*arguments, "--dry-run")
     assert not Path("results").exists()
     command(*arguments)
-    assert (result()["sigma"], result()["n"], len(seen["sigma search"])) == (0.25, 24, 6)
+    assert (written()["sigma"], written()["n"], len(seen["sigma search"])) == (0.25, 24, 6)
     assert seen["sigma search"].isdisjoint(seen["other"])
 
 
@@ -248,7 +253,7 @@ def test_the_order_of_classes_can_be_given(command, reader):
     reader[1].weight.data = reader[1].weight.data[[2, 0, 1]]
     torch.save(reader.state_dict(), "weights.pt")
     assert "in order: 0 2, 1 0, 2 1" in command(*flags(classes="2 0 1", radii="0"))
-    assert result()["bound"][0] < 0.2
+    assert written()["bound"][0] < 0.2
     assert "do not name '1' exactly once" in command(*flags(classes="2 0 x"), fails=True)
 
 
@@ -261,6 +266,7 @@ def test_the_order_of_imagefolder():
 
 
 def tiny_timm(folder):
+    """Save a small timm model in the hub's layout, and return the network."""
     import timm
 
     network = timm.create_model("test_convnext", num_classes=4)
@@ -272,6 +278,7 @@ def tiny_timm(folder):
 
 
 def tiny_transformer(folder):
+    """Save a small Hugging Face model with remote code that must not run, and return its forward pass."""
     from transformers import ResNetConfig, ResNetForImageClassification
 
     sizes = {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]}

@@ -30,6 +30,7 @@ IMAGES, LABELS = studies.bars(120)
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch, reader):
+    """Work in a new folder that holds net.py, weights.pt and bars.npz."""
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(NET)
     torch.save(reader.state_dict(), "weights.pt")
@@ -38,7 +39,7 @@ def folder(tmp_path, monkeypatch, reader):
 
 @pytest.fixture
 def certify(command, monkeypatch):
-    """The certificate, or with `fails` the refusal."""
+    """A function that runs `pacsmooth certify`, and returns the certificate or, with `fails`, the refusal."""
     monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
     monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
 
@@ -51,20 +52,21 @@ def certify(command, monkeypatch):
 
 
 def save_folders(root, images, labels, suffix=".png"):
+    """Save the images as files under `root`, in a subfolder for each label."""
     for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         (path := Path(root, str(label), f"{number}{suffix}")).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image.transpose(1, 2, 0).squeeze()).save(path)
 
 
 def by_brightness(*shape):
-    """Weights that tell 115 from 140."""
+    """Save weights that tell a mean grey level of 115 from one of 140, and return the file's name."""
     means = torch.tensor([[115.0], [140.0]]).expand(2, int(np.prod(shape))) / 255
     torch.save({"1.weight": means.clone(), "1.bias": -(means**2).sum(1) / 2}, "brightness.pt")
     return "brightness.pt"
 
 
 def dark_or_bright(count=60):
-    """Each lies 0.392 from the boundary."""
+    """Return grainy images and labels. Each image lies 0.392 from the boundary of `by_brightness`."""
     rng, labels = np.random.default_rng(0), np.arange(count) % 2
     grain = [rng.permutation(np.tile([-30, -10, 10, 30], 16)).reshape(1, 8, 8) for _ in labels]
     return np.uint8(grain + np.array([115, 140])[labels, None, None, None]), labels
@@ -100,7 +102,7 @@ def test_what_shares_a_group_with_the_training_part_is_left_out_and_listed(certi
 
 
 @pytest.mark.parametrize(("sizes", "is_refused"), [([2, 8], True), ([3, 3], False)])
-def test_a_split_by_photo_is_refused_where_it_spares_only_small_groups(certify, sizes, is_refused):
+def test_a_split_by_photo_is_refused_where_it_leaves_only_small_groups(certify, sizes, is_refused):
     patients = np.repeat(np.arange(200), np.resize(sizes, 200))
     images, labels = studies.bars(len(patients))
     parts = np.random.default_rng(0).choice(["train", "test"], len(patients), p=[0.3, 0.7])
@@ -118,7 +120,7 @@ def test_a_column_that_the_data_do_not_bear_out_counts_only_if_declared(certify)
     assert [certify(*flags, data="owned.npz").n for flags in ([], ["--group", "owner"])] == [120, 30]
 
 
-def test_the_word_on_one_column_keeps_the_patients(certify):
+def test_declaring_one_group_column_keeps_the_patients_together(certify):
     columns = {
         "patient_id": np.arange(120) // 6,
         "batch_id": (np.arange(120) + 1) // 2 * (np.arange(120) < 12),
@@ -291,6 +293,7 @@ def test_a_run_splits_and_tests_by_group():
 
 
 def standings(folder):
+    """Return the standing of each premise of the certificate in `folder`, by the premise's name."""
     made = pacsmooth.Certificate.read(Path(folder, "certificate.json"))
     return {each.name: each.standing for each in made.premises}
 
@@ -327,6 +330,7 @@ def test_a_test_part_establishes_something_only_if_it_could_contradict(tested, s
 class TestEvidence:
     @pytest.fixture
     def shipped(self, certify, command):
+        """The folder of an export of the certificate in out/."""
         certify("--radii", 0, 0.25)
         command("export", "out", "--data", "bars.npz", "--out", "shipped")
         return Path("shipped")
@@ -360,11 +364,11 @@ class TestEvidence:
         assert "one for each of the radii" in command("verify", shipped, "--max-bound", 1, 1, 1, fails=True)
 
     def test_the_report_gives_each_premise_its_standing(self, certify):
-        made = certify()
-        standings = {each.name: each.standing for each in made.premises}
-        assert standings["Copies count once"] == standings["Other tries are paid for"] == "established"
-        assert standings["The images are unseen"] == "on the user's word"
-        assert all(name in Path("out/report.html").read_text() for name in standings)
+        certify()
+        found = standings("out")
+        assert found["Copies count once"] == found["Other tries are paid for"] == "established"
+        assert found["The images are unseen"] == "on the user's word"
+        assert all(name in Path("out/report.html").read_text() for name in found)
 
     @pytest.mark.parametrize("name", ["report.html", "certificate.csv", "certificate.json", "left_out.csv"])
     def test_no_file_of_the_users_is_replaced(self, certify, name):

@@ -20,12 +20,14 @@ from pacsmooth.store.run import certification_of
 
 @pytest.fixture
 def run(built_study, tmp_path):
-    """Only the run's folder, as a referee gets it."""
+    """A copy of the run's folder alone, as a referee gets it."""
     return shutil.copytree(built_study / "results/runs/mnist", tmp_path / "received")
 
 
 @pytest.fixture
 def refusal(run, capsys):
+    """A function that runs `pacsmooth verify`, asserts that it fails cleanly, and returns its error."""
+
     def verify(*options):
         with pytest.raises(SystemExit) as stop:
             main(["verify", str(run), *options])
@@ -39,23 +41,27 @@ def refusal(run, capsys):
 
 
 def edit_json(path, change):
+    """Rewrite a JSON file after `change` has edited its content in place."""
     record = read_json(path)
     change(record)
     write_json(path, record)
 
 
 def edit_arrays(path, change):
+    """Rewrite a safetensors file after `change` has edited its arrays in place."""
     arrays = read_arrays(path)
     change(arrays)
     write_arrays(path, arrays)
 
 
 def edit_counts(run, change):
+    """Replace the rows of the counts.csv of the run's trials on S with `change(rows)`."""
     path = next(run.glob("trials/sample-*/counts.csv"))
     artifacts.write_table(path, path.read_text().split()[0].split(","), change(artifacts.read_integers(path)))
 
 
 def forge_hashes(run):
+    """Rewrite every hash in the run's records and certificate to match the files as they now are."""
     store, stage, _ = open_run(run)
     files = {}
     for each in stage.steps:
@@ -68,6 +74,15 @@ def forge_hashes(run):
         files[each.id] = record["files"]
         write_json(path, record | {"digest": hash_json(record)})
     edit_json(run / "certificate.json", lambda record: record["provenance"].update(hashes=files))
+
+
+def forge_certificate(run):
+    """Write the certificate and the report that follow from the doctored counts, and return the first."""
+    store, opened, _ = open_run(run)
+    forged = labelled(store, opened, compute_certificate(store, opened))
+    forged.save(run / "certificate.json")
+    pacsmooth.write_report(forged, run / "report.html")
+    return forged
 
 
 def lower_bound(run):
@@ -92,11 +107,11 @@ def repeat_a_trial(run):
     edit_counts(run, lambda rows: rows[[0, 0, *range(2, len(rows))]])
 
 
-def pick_the_examples(run):
+def put_all_trials_on_one_example(run):
     edit_counts(run, lambda rows: np.column_stack([rows[:, 0], 0 * rows[:, 1], rows[:, 2:]]))
 
 
-def alter_votes(run):
+def halve_the_votes(run):
     edit_counts(
         run, lambda rows: np.column_stack([rows[:, :2], np.where(rows[:, 2:] < 0, -1, rows[:, 2:] // 2)])
     )
@@ -107,7 +122,7 @@ def lower_thresholds(run):
     edit_json(path, lambda record: record["schedule"]["pass_at"][0].__setitem__(0, 9))
 
 
-def pick_the_design(run):
+def change_the_number_of_trials(run):
     path = next(run.glob("trials/sample-*/certifier.json"))
     edit_json(path, lambda record: record["schedule"]["trials"].__setitem__(1, 20))
 
@@ -128,7 +143,7 @@ def overlap_the_split(run):
     )
 
 
-def pick_the_split(run):
+def choose_the_split_by_hand(run):
     edit_arrays(
         next(run.glob("prior/*/split.safetensors")),
         lambda a: a.update(share=np.arange(140), sample=np.arange(140, 200)),
@@ -149,14 +164,14 @@ def test_an_honest_run_verifies_and_replays(run, built_study, capsys):
         (rename_data, "data is 'MNIST'", "data is 'MNIST'"),
         (lose_a_trial, "counts.csv is damaged", "a trial is missing or repeated"),
         (repeat_a_trial, "counts.csv is damaged", "a trial is missing or repeated"),
-        (pick_the_examples, "counts.csv is damaged", "not on the example"),
-        (alter_votes, "counts.csv is damaged", "bound[0]"),
+        (put_all_trials_on_one_example, "counts.csv is damaged", "not on the example"),
+        (halve_the_votes, "counts.csv is damaged", "bound[0]"),
         (lower_thresholds, "certifier.json is damaged", "not the design"),
-        (pick_the_design, "certifier.json is damaged", "not the design"),
+        (change_the_number_of_trials, "certifier.json is damaged", "not the design"),
         (move_the_posterior, "posterior.safetensors is damaged", "kl is"),
         (move_the_prior, "weights.safetensors is damaged", "kl is"),
         (overlap_the_split, "split.safetensors is damaged", "not disjoint"),
-        (pick_the_split, "split.safetensors is damaged", "not the random split"),
+        (choose_the_split_by_hand, "split.safetensors is damaged", "not the random split"),
     ],
 )
 def test_doctoring_is_caught_and_named(run, refusal, doctor, careless, forged):
@@ -177,12 +192,9 @@ def test_edited_settings_are_caught(run, refusal):
 
 
 def test_only_a_replay_catches_counts_forged_throughout(run, refusal, built_study, capsys):
-    alter_votes(run)
+    halve_the_votes(run)
     forge_hashes(run)
-    store, stage, _ = open_run(run)
-    forged = labelled(store, stage, compute_certificate(store, stage))
-    forged.save(run / "certificate.json")
-    pacsmooth.write_report(forged, run / "report.html")
+    forge_certificate(run)
     main(["verify", str(run)])
     assert "taking the raw counts as given" in capsys.readouterr().out
     assert "does not replay" in refusal("--replay", "--data", str(built_study / "bars.npz"))
@@ -199,16 +211,14 @@ def test_a_replay_catches_looks_invented_after_a_trial_gave_up(study, capsys):
     looks = np.array(read_json(next(run.glob("trials/sample-*/certifier.json")))["schedule"]["looks"])
 
     def all_right_from_then_on(rows):
+        """Fill in each look that a trial did not take, as if all its further votes had been right."""
         wrong = np.where(rows[:, 2:] < 0, 0, looks - rows[:, 2:]).max(axis=1, keepdims=True)
         return np.column_stack([rows[:, :2], np.where(rows[:, 2:] < 0, looks - wrong, rows[:, 2:])])
 
     edit_counts(run, all_right_from_then_on)
     forge_hashes(run)
-    store, stage, honest = open_run(run)
-    forged = labelled(store, stage, compute_certificate(store, stage))
-    assert forged.bound[0] < honest.bound[0]
-    forged.save(run / "certificate.json")
-    pacsmooth.write_report(forged, run / "report.html")
+    honest = pacsmooth.Certificate.read(run / "certificate.json")
+    assert forge_certificate(run).bound[0] < honest.bound[0]
     with pytest.raises(SystemExit):
         main(["verify", str(run), "--replay", "40"])
     assert "does not replay" in capsys.readouterr().err

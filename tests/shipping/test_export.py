@@ -39,6 +39,7 @@ def build(num_classes): return Net(144, num_classes)
 
 @pytest.fixture(scope="module")
 def exported(built_study, tmp_path_factory):
+    """The folder of an export of the study's MNIST run with 7 votes, which no test may change."""
     out = tmp_path_factory.mktemp("exported") / "shipped"
     with chdir(out.parent):
         main(["export", str(built_study / RUN), "--votes", "7", "--out", str(out)])
@@ -47,21 +48,24 @@ def exported(built_study, tmp_path_factory):
 
 @pytest.fixture
 def received(exported, tmp_path, monkeypatch):
+    """A copy of the export, in a working folder away from its study."""
     monkeypatch.chdir(tmp_path)
     return shutil.copytree(exported, tmp_path / "received")
 
 
-def read(folder):
+def certificate_in(folder):
     return json.loads((folder / "certificate.json").read_text())
 
 
-def answers(folder, images, votes, seed=0):
+def run_file(folder, images, votes, seed=0):
+    """Run an export's model.onnx on the images, and return the noise, the labels and the counts."""
     noise = np.random.default_rng(seed).standard_normal((len(images), votes, *images.shape[1:]), np.float32)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     return noise, *session.run(["label", "counts"], {"image": images, "noise": noise})
 
 
 def votes_of(network, images, noise, sigma=0.5):
+    """Return each image's count of votes by class, as the torch network casts them under this noise."""
     noisy = torch.from_numpy(images[:, None] / np.float32(255) + np.float32(sigma) * noise)
     chosen = network(noisy.flatten(0, 1)).argmax(1).view(noise.shape[:2])
     return torch.nn.functional.one_hot(chosen, 3).sum(1).numpy()
@@ -69,7 +73,7 @@ def votes_of(network, images, noise, sigma=0.5):
 
 def test_the_file_counts_the_votes_of_the_priors_mean(exported, built_study):
     images = np.random.default_rng(0).integers(256, size=(40, 1, 12, 12), dtype=np.uint8)
-    noise, labels, counts = answers(exported, images, 7)
+    noise, labels, counts = run_file(exported, images, 7)
     store, run, _ = open_run(built_study / RUN)
     assert np.array_equal(counts, votes_of(read_prior(store, run.prior), images, noise))
     assert np.array_equal(labels, counts.argmax(1))
@@ -77,11 +81,11 @@ def test_the_file_counts_the_votes_of_the_priors_mean(exported, built_study):
     held = {entry.key: json.loads(entry.value) for entry in onnx.load(exported / "model.onnx").metadata_props}
     assert (held["sigma"], held["votes"], held["classes"]) == (0.5, 7, ["0", "1", "2"])
     with pytest.raises(Exception, match="invalid dimensions"):
-        answers(exported, images, 5)
+        run_file(exported, images, 5)
 
 
-def test_its_certificate_names_the_file(exported):
-    result = read(exported)
+def test_the_certificate_names_the_file(exported):
+    result = certificate_in(exported)
     assert result["file"]["sha256"] == hashlib.sha256((exported / "model.onnx").read_bytes()).hexdigest()
     assert (result["kind"], result["votes"], result["confidence"]) == ("hold-out", 7, 0.97)
     losses, trials, alpha = (result["counts"][key][0] for key in ("losses", "trials", "alpha"))
@@ -102,11 +106,11 @@ def test_the_file_runs_without_torch(exported):
     assert printed.split() == ["7", "set()"]
 
 
-def test_its_folder_verifies_shows_and_predicts_alone(received, built_study, command, monkeypatch):
+def test_the_folder_verifies_shows_and_predicts_alone(received, built_study, command, monkeypatch):
     assert "model.onnx is the file that the trials ran on" in command("verify", received)
     assert "Give --data" in command("verify", received, "--replay", fails=True)
     assert "run again" in command("verify", received, "--replay", "40", "--data", built_study / "bars.npz")
-    assert read(received)["file"]["sha256"] in command("show", received)
+    assert certificate_in(received)["file"]["sha256"] in command("show", received)
     (images, labels), cast, count = studies.bars(6), [], Voter.count
     monkeypatch.setattr(Voter, "count", lambda *given: cast.append(given[2]) or count(*given))
     assert [each.label for each in pacsmooth.load(received).predict(images, seed=0)] == labels.tolist()
@@ -125,7 +129,7 @@ def test_another_file_in_its_place_is_refused(received, command):
 
 def test_a_claim_that_was_added_is_refused(received, command):
     (received / "certificate.json").write_text(
-        json.dumps(read(received) | {"endorsed": {"bound": [0, 0, 0]}})
+        json.dumps(certificate_in(received) | {"endorsed": {"bound": [0, 0, 0]}})
     )
     assert "has 'endorsed', which does not follow" in command("verify", received, fails=True)
 
@@ -133,7 +137,7 @@ def test_a_claim_that_was_added_is_refused(received, command):
 def test_a_decoy_beside_the_bound_is_refused(received, command):
     store, export, _ = open_run(received)
     store.write_settings(forged := replace(export.stage, parents=(export.weights, export.bound)))
-    result = read(received)
+    result = certificate_in(received)
     result["provenance"]["stage"] = forged.id
     (received / "certificate.json").write_text(json.dumps(result))
     assert "does not stem from one bound" in command("verify", received, fails=True)
@@ -153,7 +157,7 @@ def test_certify_leaves_an_exports_certificate_alone(received, built_study, comm
 
 
 def test_a_draw_pays_its_own_log_ratio(study, command):
-    """It fails if the KL stands in for the ratio, or if the file holds other weights than were paid for."""
+    """The KL must not stand in for the ratio, and the file must hold the weights that were paid for."""
     (study / "net.py").write_text(OWN_NETWORK)
     studies.write_bars(study / "bars.npz")  # From a random prior, faint images would leave no useful bound.
     studies.write_config(study, model="net:build", posterior={"epochs": 10}, attack={"smoothed": False})
@@ -163,7 +167,7 @@ def test_a_draw_pays_its_own_log_ratio(study, command):
     (study / "net.py").unlink()
     command("verify", study / "a", "--replay", "--data", study / "bars.npz")
 
-    result, prior = read(study / "a"), read_arrays(store.file(run.prior, artifacts.WEIGHTS))
+    result, prior = certificate_in(study / "a"), read_arrays(store.file(run.prior, artifacts.WEIGHTS))
     gaussian = read_arrays(store.file(Run.of(run).posterior, artifacts.POSTERIOR))
     shipped = [
         onnx.numpy_helper.to_array(each) for each in onnx.load(study / "a/model.onnx").graph.initializer
@@ -174,7 +178,7 @@ def test_a_draw_pays_its_own_log_ratio(study, command):
         ratio += norm.logpdf(draw, gaussian[f"mean/{name}"], gaussian[f"std/{name}"].astype(float)).sum()
         ratio -= norm.logpdf(draw, prior_mean, 0.03).sum()
     assert (result["kind"], result["votes"], result["kl"]) == ("single-draw", 15, None)
-    assert result["log_ratio"] == pytest.approx(ratio, abs=1e-3) == read(study / "b")["log_ratio"]
+    assert result["log_ratio"] == pytest.approx(ratio, abs=1e-3) == certificate_in(study / "b")["log_ratio"]
     assert abs(ratio - studies.certificate(study, "mnist_random_prior")["kl"]) > 0.1
     delta = 0.01 / 20 * 0.6 / 3  # For one of the four MNIST runs, the main column, and one of three radii.
     cost = (ratio + np.log(2 * np.sqrt(result["n"]) / delta)) / result["n"]
@@ -187,24 +191,24 @@ def test_a_draw_pays_its_own_log_ratio(study, command):
 def test_int8_is_calibrated_without_the_certified_examples(study, tmp_path, command):
     command("export", study / RUN, "--int8", "--out", first := tmp_path / "first")
     assert "run again" in command("verify", first, "--replay", "--data", study / "bars.npz")
-    assert (read(first)["precision"], read(first)["bound"][0] < 0.35) == ("int8", True)
+    assert (certificate_in(first)["precision"], certificate_in(first)["bound"][0] < 0.35) == ("int8", True)
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(first / "model.onnx").graph.node}
-    assert np.array_equal(answers(first, studies.bars(9)[0], 15)[1], studies.bars(9)[1])
+    assert np.array_equal(run_file(first, studies.bars(9)[0], 15)[1], studies.bars(9)[1])
 
     data, (store, run, _) = dict(np.load(study / "bars.npz")), open_run(study / RUN)
     data["x_train"][artifacts.split(store, run.prior)["sample"]] //= 2
     np.savez(study / "bars.npz", **data)
     studies.build(study, "mnist")
     command("export", study / RUN, "--int8", "--out", second := tmp_path / "second")
-    assert read(first)["file"]["sha256"] == read(second)["file"]["sha256"]
-    assert read(first)["provenance"]["stage"] != read(second)["provenance"]["stage"]
+    assert certificate_in(first)["file"]["sha256"] == certificate_in(second)["file"]["sha256"]
+    assert certificate_in(first)["provenance"]["stage"] != certificate_in(second)["provenance"]["stage"]
 
 
 def test_the_workflows_target_is_the_same_export(study, exported):
     studies.write_config(study, export={"votes": 7}, certify={"test_trials": 0})
     output = studies.snakemake(study, "-c1", "results/exports/mnist/model.onnx").stdout
     assert "train_posterior" not in output
-    built, by_command = read(study / "results/exports/mnist"), read(exported)
+    built, by_command = certificate_in(study / "results/exports/mnist"), certificate_in(exported)
     assert all(built[key] == by_command[key] for key in ("file", "counts", "forward_passes"))
     assert (built["try_number"], by_command["try_number"]) == (None, 4)
     main(["verify", str(study / "results/exports/mnist"), "--replay"])
@@ -217,11 +221,11 @@ def test_the_workflow_does_not_overwrite_the_commands_export(study, exported):
     done = studies.snakemake(study, "-c1", "results/exports/mnist/model.onnx", check=False)
     assert done.returncode == 1
     assert "an export that this workflow did not make" in done.stdout
-    assert read(folder) == read(exported)
+    assert certificate_in(folder) == certificate_in(exported)
     main(["verify", str(folder)])
 
 
-def test_it_resumes_and_never_replaces_anything_but_an_export(study, exported, command, monkeypatch):
+def test_export_resumes_and_never_replaces_anything_but_an_export(study, exported, command, monkeypatch):
     def interrupt(progress, n=1):
         raise KeyboardInterrupt
 
@@ -234,7 +238,7 @@ def test_it_resumes_and_never_replaces_anything_but_an_export(study, exported, c
     converted = next(study.glob("out/.unfinished/network/*/record.json")).read_text()
     command("export", study / RUN, "--votes", "7", "--out", study / "out")
     assert next(study.glob("out/network/*/record.json")).read_text() == converted
-    assert read(study / "out")["bound"] == read(exported)["bound"]
+    assert certificate_in(study / "out")["bound"] == certificate_in(exported)["bound"]
     command("export", study / RUN, "--votes", "3", "--out", study / "out")
     assert "3 votes" in command("verify", study / "out")
 

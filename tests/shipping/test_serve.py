@@ -42,16 +42,20 @@ STORED = {
 
 @dataclass(frozen=True)
 class Extended(Preprocessing):
+    """Preprocessing with a key that a later release might add, which the server must ignore."""
+
     from_a_later_release: str = "ignored"
 
 
 def encoded(image, form="PNG", **options):
+    """Return the bytes of an image file in this format."""
     file = io.BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, form, **options)
     return file.getvalue()
 
 
 def tagged(orientation, form):
+    """Return a file of the colour image as a camera stores it under this EXIF orientation."""
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     return encoded(STORED[orientation](COLOUR[..., :3]), form, exif=exif)
@@ -73,7 +77,7 @@ FILES = {
 
 
 def ship(folder, preprocessing=TWO_PIXELS, sigma=0.01, votes=3):
-    """The program's names, beside a network whose logits are its pixels."""
+    """Write serve.py beside a model.onnx whose logits are its pixels, and return serve.py's namespace."""
     flatten = helper.make_node("Flatten", [voting_graph.NOISY], [voting_graph.LOGITS])
     logits = helper.make_tensor_value_info(voting_graph.LOGITS, TensorProto.FLOAT, None)
     graph = helper.make_graph([flatten], "pixels", [], [logits])
@@ -86,8 +90,8 @@ def ship(folder, preprocessing=TWO_PIXELS, sigma=0.01, votes=3):
     return runpy.run_path(str(folder / "serve.py"))
 
 
-def fed(server, file, monkeypatch):
-    """What `classify` hands to the model."""
+def model_inputs(server, file, monkeypatch):
+    """Return the inputs, by name, that `classify` hands to the model for this file."""
     inputs = {}
     with monkeypatch.context() as patch:
         patch.setattr(server["_session"](), "run", lambda _, given: inputs.update(given) or [[0]])
@@ -99,7 +103,7 @@ def two_pixels(left, right):
     return encoded(np.array([[left, right]], np.uint8))
 
 
-def alone(folder, *arguments):
+def run_on_bare_server(folder, *arguments):
     """Run Python in a folder, with the packages that a server lacks out of reach."""
     (missing := folder / "missing").mkdir(exist_ok=True)
     for name in ("torch", "pacsmooth", "onnx", "scipy"):
@@ -112,7 +116,7 @@ def alone(folder, *arguments):
     "options",
     [{}, {"channels": 1}, {"resize": (5, 7)}, {"resize": (16, 4), "channels": 1}, {"resize": (9, 11)}],
 )
-def test_it_feeds_what_the_converter_stores(tmp_path, monkeypatch, options):
+def test_the_server_feeds_the_pixels_that_the_converter_stores(tmp_path, monkeypatch, options):
     for name, content in FILES.items():
         (tmp_path / "set" / f"of {name}").mkdir(parents=True)
         (tmp_path / "set" / f"of {name}" / name).write_bytes(content)
@@ -122,13 +126,15 @@ def test_it_feeds_what_the_converter_stores(tmp_path, monkeypatch, options):
     for stored, label in zip(data.train.images, data.train.labels, strict=True):
         (path,) = (tmp_path / "set" / data.classes[label]).iterdir()
         for file in (path, path.read_bytes()):
-            assert fed(server, file, monkeypatch)["image"].tolist() == [stored.tolist()], path.name
+            assert model_inputs(server, file, monkeypatch)["image"].tolist() == [stored.tolist()], path.name
         assert read_unlabelled([path], data.preprocessing)[1].tolist() == [stored.tolist()], path.name
 
 
 @pytest.mark.parametrize("tag", STORED)
 def test_a_tagged_photo_is_upright(tmp_path, monkeypatch, tag):
-    image = fed(ship(tmp_path, Preprocessing(3, 8, 10, False)), FILES[f"tag{tag}.png"], monkeypatch)["image"]
+    image = model_inputs(ship(tmp_path, Preprocessing(3, 8, 10, False)), FILES[f"tag{tag}.png"], monkeypatch)[
+        "image"
+    ]
     np.testing.assert_array_equal(image[0].transpose(1, 2, 0), COLOUR[..., :3], strict=True)
 
 
@@ -140,7 +146,7 @@ def test_wide_files_take_the_white_of_the_data(tmp_path, monkeypatch, white, fac
     preprocessing, file = Extended(1, 8, 10, False, white=white), tmp_path / "wide.png"
     file.write_bytes(encoded(GREY.astype(np.uint16) * factor))
     np.testing.assert_array_equal(
-        fed(ship(tmp_path, preprocessing), file, monkeypatch)["image"], [[expected]]
+        model_inputs(ship(tmp_path, preprocessing), file, monkeypatch)["image"], [[expected]]
     )
     np.testing.assert_array_equal(read_unlabelled([file], preprocessing)[1], [[expected]])
 
@@ -166,7 +172,7 @@ def test_bad_files_are_refused(tmp_path, content, message):
 
 def test_noise_is_standard_normal_and_never_repeats(tmp_path, monkeypatch):
     server = ship(tmp_path, votes=20_001)
-    first, second = (fed(server, two_pixels(0, 0), monkeypatch)["noise"].ravel() for _ in range(2))
+    first, second = (model_inputs(server, two_pixels(0, 0), monkeypatch)["noise"].ravel() for _ in range(2))
     # No seed can be given, so each limit is one that chance passes less than once in 10⁸ runs.
     assert kstest(np.concatenate([first, second]), "norm").pvalue > 1e-9
     assert abs(np.corrcoef(first, second)[0, 1]) < 6 / np.sqrt(len(first))
@@ -194,7 +200,7 @@ for _ in range(3):
         os._exit(0)
     os.wait()
 """
-    done = alone(tmp_path, "-c", script)
+    done = run_on_bare_server(tmp_path, "-c", script)
     assert len(set(done.stdout.splitlines())) == 3, done.stderr
 
 
@@ -203,12 +209,14 @@ def test_the_command_stands_alone(tmp_path):
     for name, content in {"a b.png": two_pixels(200, 0), "bad.png": b"text", "c": two_pixels(0, 200)}.items():
         (tmp_path / name).write_bytes(content)
     answers = "a b.png\tleft\nc\tright\n"
-    done = alone(tmp_path, "shipped/serve.py", "a b.png", "c")
+    done = run_on_bare_server(tmp_path, "shipped/serve.py", "a b.png", "c")
     assert (done.returncode, done.stdout) == (0, answers), done.stderr
-    done = alone(tmp_path, "shipped/serve.py", "a b.png", "bad.png", "absent.png", "shipped", "c")
+    done = run_on_bare_server(
+        tmp_path, "shipped/serve.py", "a b.png", "bad.png", "absent.png", "shipped", "c"
+    )
     assert (done.returncode, done.stdout, done.stderr.count("Error: ")) == (1, answers, 3)
     assert "Traceback" not in done.stderr
     (tmp_path / "shipped/model.onnx").unlink()
-    done = alone(tmp_path, "shipped/serve.py", "c", "c")
+    done = run_on_bare_server(tmp_path, "shipped/serve.py", "c", "c")
     assert (done.returncode, done.stdout, done.stderr.count("model.onnx does not load")) == (1, "", 1)
     assert "Traceback" not in done.stderr

@@ -20,6 +20,7 @@ def make(num_classes):
 
 @pytest.fixture
 def unpacked(sweep, configure, command, tmp_path):
+    """The unpacked archive of a study with a network of the user's own, with the study itself removed."""
     (sweep / "parts").mkdir()
     (sweep / "parts/widths.py").write_text("PIXELS = 144\n")
     (sweep / "net.py").write_text(OWN_NETWORK)

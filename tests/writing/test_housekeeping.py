@@ -20,6 +20,7 @@ ONE_SIGMA = {"grid": {"sweep": {"sigma": [0.5]}}}
 
 
 def files(folder):
+    """Return the set of all files under a study's results/ and figures/."""
     return {path for part in ("results", "figures") for path in (folder / part).rglob("*") if path.is_file()}
 
 
@@ -42,7 +43,7 @@ def test_clean_lists_and_only_then_removes_with_all_hard_links(sweep, configure,
     assert "Nothing else" in command("clean")
 
 
-def test_clean_spares_a_locked_stage_and_what_it_reads(sweep, configure, command):
+def test_clean_keeps_a_locked_stage_and_what_it_reads(sweep, configure, command):
     trials = plan_of(sweep).run(DROPPED).parents[0].parents[0]
     configure(figures=ONE_SIGMA)
     with locked(sweep / "results/store" / trials.id / ".lease"):
@@ -94,7 +95,7 @@ def test_clean_refuses_a_shared_store_from_both_sides(sweep, configure, command,
     assert before <= files(sweep)
 
 
-def priors():
+def count_priors():
     return len(list(Path("results/store/prior").glob("*/weights.safetensors")))
 
 
@@ -103,10 +104,12 @@ def append(path, text):
 
 
 def cut_before(path, text):
+    """Cut a file short at the first occurrence of `text`, as a failed save might."""
     path.write_text(path.read_text().partition(text)[0])
 
 
 def refusal(command, *flags):
+    """Assert that `clean --delete` fails and removes nothing, and return what it printed."""
     before = files(Path.cwd())
     said = command("clean", "--delete", *flags, fails=True)
     assert files(Path.cwd()) == before
@@ -118,7 +121,7 @@ def refusal(command, *flags):
 @pytest.mark.parametrize(
     "left", ["", "# My study\n", "preset: demo\n", "preset: demo\nsources:\n  bars: bars.npz\nruns:\n"]
 )
-def test_clean_spares_training_when_the_config_falls_back_to_the_shipped_runs(
+def test_clean_keeps_training_when_the_config_falls_back_to_the_shipped_runs(
     sweep, command, left, has_text, has_run_since
 ):
     if has_text:
@@ -139,10 +142,10 @@ def test_clean_removes_all_once_the_config_says_that_it_has_no_runs(sweep, comma
     cure = re.findall(r"`(.*?)`", refusal(command, "--forget"))
     (sweep / "config.yaml").write_text("\n".join(cure))
     command("clean", "--delete")
-    assert priors() == 0
+    assert count_priors() == 0
 
 
-def test_clean_spares_a_stand_ins_training_when_the_config_has_lost_its_sources(study, command, monkeypatch):
+def test_clean_keeps_a_stand_ins_training_when_the_config_has_lost_its_sources(study, command, monkeypatch):
     monkeypatch.chdir(study)
     remember(PLAIN)
     config = yaml.safe_load((study / "config.yaml").read_text())
@@ -151,13 +154,13 @@ def test_clean_spares_a_stand_ins_training_when_the_config_has_lost_its_sources(
 
 
 @pytest.mark.parametrize("lost", ["figures:", "    sweep:", "5\n      - 0.5"])
-def test_clean_spares_training_when_the_config_has_lost_its_end(sweep, command, lost):
+def test_clean_keeps_training_when_the_config_has_lost_its_end(sweep, command, lost):
     remember(PLAIN)
     cut_before(sweep / "config.yaml", lost)
     assert "add a comment" in refusal(command)
     append(sweep / "config.yaml", "\n# Shorter on purpose.\n")
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 def test_clean_takes_a_shorter_config_that_the_workflow_has_run(sweep, command):
@@ -165,7 +168,7 @@ def test_clean_takes_a_shorter_config_that_the_workflow_has_run(sweep, command):
     cut_before(sweep / "config.yaml", "figures:")
     remember(PLAIN)
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -177,20 +180,18 @@ def test_clean_removes_the_training_of_a_run_that_was_taken_off_the_end(sweep, c
     remember(PLAIN)
     (sweep / "config.yaml").write_text(kept, encoding)
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 def test_clean_removes_the_training_of_an_earlier_seed(sweep, configure, command):
     remember(PLAIN)
     configure(runs={"own": {"seeds": [1, 2]}})
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 @pytest.mark.parametrize("is_missing", [False, True])
-def test_clean_spares_what_a_lost_configfile_made_until_it_is_forgotten(
-    sweep, configure, command, is_missing
-):
+def test_clean_keeps_what_a_lost_configfile_made_until_it_is_forgotten(sweep, configure, command, is_missing):
     shutil.copy("config.yaml", more := sweep / "more.yaml")
     configure(figures=ONE_SIGMA)
     remember(Invocation(["config.yaml", "more.yaml"], {}))
@@ -201,35 +202,39 @@ def test_clean_spares_what_a_lost_configfile_made_until_it_is_forgotten(
     remember(PLAIN)
     assert "more.yaml" in refusal(command)
     command("clean", "--delete", "--forget")
-    assert priors() == 2
+    assert count_priors() == 2
     assert "more.yaml" not in command("clean")
 
 
 @pytest.fixture
 def edited(sweep, configure):
-    """The study no longer reaches two of its four priors."""
+    """A study whose config no longer reaches two of its four priors."""
     configure(figures=ONE_SIGMA)
     return sweep
 
 
 def move_out(study, linked):
+    """Move the study's folder `linked` elsewhere, and leave a symbolic link in its place."""
     (scratch := study.parent / "scratch/of/mine").parent.mkdir(parents=True)
     (study / linked).rename(scratch)
     (study / linked).symlink_to(scratch)
 
 
 def sharer_of(study, linked):
+    """Make a second study whose folder `linked` is a link to the first study's, and return it."""
     (other := study.with_name("other")).joinpath(linked).parent.mkdir(parents=True)
     (other / linked).symlink_to((study / linked).resolve())
     return other
 
 
 def sign_in_with_format_1():
+    """Record the working folder as a user of its store, as an earlier release did."""
     folder = str(Path.cwd())
     write_json(Path(f"results/store/studies/{hash_json(folder)[:12]}.json"), {"format": 1, "folder": folder})
 
 
 def remove_named_records(said):
+    """Delete the records of other studies that the refusal `said` names."""
     for path in re.findall(r"results/store/studies/\w+\.json", said):
         Path(path).unlink()
 
@@ -254,11 +259,11 @@ def test_clean_refuses_a_store_whose_sharer_has_moved(
     assert str(other) in said
     remove_named_records(said)
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 @pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
-def test_a_renamed_holder_spares_the_sharer_whose_link_it_broke(edited, command, monkeypatch, sign):
+def test_a_renamed_holder_keeps_the_sharer_whose_link_it_broke(edited, command, monkeypatch, sign):
     sign()
     with chdir(other := sharer_of(edited, "results/store")):
         sign()
@@ -280,14 +285,14 @@ def test_a_renamed_study_cleans_its_own_store(edited, command, monkeypatch, link
     if has_run_since:
         sign_in()
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 def test_a_study_cleans_the_store_that_it_moved_behind_a_link(edited, command):
     sign_in()
     move_out(edited, "results")
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 @pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
@@ -296,8 +301,8 @@ def test_a_copy_with_a_store_of_its_own_cleans_only_that(edited, command, sign):
     copy_with_links(edited, copy := edited.with_name("copy"))
     with chdir(copy):
         command("clean", "--delete")
-        assert priors() == 2
-    assert priors() == 4
+        assert count_priors() == 2
+    assert count_priors() == 4
 
 
 @pytest.mark.parametrize("has_run_since", [False, True])
@@ -323,7 +328,7 @@ def test_a_sharer_cleans_once_it_has_a_copy_of_the_store(edited, command, monkey
     shutil.copytree(edited / "results", "results")
     shutil.rmtree("results/store/studies")
     command("clean", "--delete")
-    assert priors() == 2
+    assert count_priors() == 2
 
 
 def test_clean_removes_nothing_when_the_config_cannot_be_planned(sweep, command):

@@ -14,7 +14,7 @@ def test_archive_leaves_a_dangling_link_alone(sweep, command):
     assert not Path("unmounted.tar.gz").exists()
 
 
-def test_archive_spares_a_file_that_appears_while_it_works(sweep, command, monkeypatch):
+def test_archive_keeps_a_file_that_appears_while_it_works(sweep, command, monkeypatch):
     def hash_and_intrude(path):
         Path("archive.tar.gz").write_text("mine")
         return hash_file(path)
@@ -24,7 +24,7 @@ def test_archive_spares_a_file_that_appears_while_it_works(sweep, command, monke
     assert Path("archive.tar.gz").read_text() == "mine"
 
 
-def test_init_spares_a_dangling_link_and_a_file_that_appears_while_it_works(tmp_path, command, monkeypatch):
+def test_init_keeps_a_dangling_link_and_a_file_that_appears_while_it_works(tmp_path, command, monkeypatch):
     make_folder = Path.mkdir
 
     def make_and_intrude(path, **options):
