@@ -5,8 +5,9 @@ import shutil
 import pytest
 import studies
 
-from pacsmooth.planning.invocations import CALLS, PLAIN, write_calls
+from pacsmooth.planning.invocations import PLAIN, write_calls
 from pacsmooth.settings.layers import merge_settings
+from pacsmooth.store.studies import CALLS
 
 SWEEP = {"sigma": [0.25, 0.5], "bound.delta": [0.001, 0.01]}
 CONFIG = {

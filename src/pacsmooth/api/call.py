@@ -124,7 +124,7 @@ def certify(
 
     # 2. Find copies and related images, and sample one image of each group, since a bound needs independence.
     copies = find_copies(pixels)
-    related = grouping.with_evidence(pixels, copies).groups(pixels, copies)
+    related = grouping.with_evidence(pixels, copies).groups(pixels, copies, if_unrelated='pass groups="none"')
     sample, reserved = _sample_and_reserved(related, examples.labels, arguments, is_holdout)
 
     # 3. Design the trials. The certifier says how many votes each takes, and when it passes a radius.
@@ -159,7 +159,10 @@ def certify(
     certificate = certificate_of(Evidence(main, kl, by_class), claim, subject)
 
     # 8. Add what the certificate's reader must know: the caveats, the settings and the provenance.
-    notes += [left_out_note(sample.left_out_counts, "`left_out`"), _found_groups_note(related)]
+    notes += [
+        left_out_note(sample.left_out_counts, "`left_out`"),
+        related.summary if related.is_tested else None,
+    ]
     notes += [*certificate.note_codes, Note.of("unseen_by.model" if is_holdout else "unseen_by.prior")]
     return with_notes(certificate, notes).but(
         left_out=[
@@ -303,14 +306,6 @@ def _describe_subject(
         precision=precision,
         norm=norm,
     )
-
-
-def _found_groups_note(groups: Groups) -> str | None:
-    """Return the note on related images that a statistical test found, or None if the tests found none."""
-    if not groups.is_tested:
-        return None
-    # The summary ends in a cure that names a command's flag, where a caller needs an argument of `certify`.
-    return groups.summary.partition(" If they")[0] + ' If they are not related, pass groups="none".'
 
 
 def _provenance(model: nn.Module, examples: Examples, device: torch.device, engine: str) -> Json:

@@ -12,7 +12,7 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.store.formats import RECORD
 from pacsmooth.store.locks import if_free
 from pacsmooth.store.store import LOCK, Store
-from pacsmooth.store.studies import CONFIG, check_unshared
+from pacsmooth.store.studies import CALLS, CONFIG, check_unshared
 
 WORKFLOW_LOCKS = Path(".snakemake/locks")
 
@@ -82,7 +82,7 @@ def _check_may_delete(current: Current) -> None:
             "A workflow is running here, and may still need these. Wait for it. If it was killed, run "
             "`pacsmooth run --unlock` first."
         )
-    if not invocations.CALLS.exists():
+    if not CALLS.exists():
         raise InputError(
             "There is no record of the --config that these were made with. Run the workflow once with each "
             "that you want to keep."

@@ -13,8 +13,7 @@ import yaml
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, decode_text, read_json, write_json
 from pacsmooth.settings.layers import merge_settings, read_yaml
-from pacsmooth.store.studies import CALLS as CALLS
-from pacsmooth.store.studies import CONFIG
+from pacsmooth.store.studies import CALLS, CONFIG
 
 _FORMAT = 1
 # Without these sections, a config falls back to the shipped ones.

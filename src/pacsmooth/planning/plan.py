@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -46,20 +47,29 @@ D = TypeVar("D", bound=Descent)
 S = TypeVar("S", bound=stages.DisplaySettings)
 
 
+@dataclass(frozen=True)
+class CommandInputs:
+    """What `pacsmooth certify` gives a plan beside a config, which has no keys for these."""
+
+    # The function that hashes a source's content. A command keeps no cache of hashes on disk.
+    hash_source: Callable[[str, ColumnRoles], list[str]]
+    # The named data set that the one source stands for.
+    official: str | None = None
+    # The parts that the user calls unseen, and the examples that the ledger reserves from the sample.
+    unseen: tuple[str, ...] = ()
+    reserved: tuple[int, ...] = ()
+
+
 class Plan(Stager):
     """A plan gives the stage behind each of a study's outputs, with all its ancestors. It runs nothing.
 
     `run(name)` and `figure(name)` return the stage of a run and of a figure, and plan each only once.
     """
 
-    def __init__(self, study: Study, code: Code | None = None) -> None:
+    def __init__(self, study: Study, code: Code | None = None, command: CommandInputs | None = None) -> None:
         super().__init__(code)
         self.study = study
-        self.contents_of_source: Callable[[str, ColumnRoles], list[str]] = cache(
-            partial(source_fingerprints, cache=CACHE_FOLDER)
-        )
-        # These examples are reserved, and stay out of the sample. Only a command's ledger names any.
-        self.spared: tuple[int, ...] = ()
+        self._command = command or CommandInputs(cache(partial(source_fingerprints, cache=CACHE_FOLDER)))
         self.run = cache(self._plan_run)
         self.figure = cache(self._plan_figure)
 
@@ -262,14 +272,14 @@ class Plan(Stager):
     def sample_of(self, settings: Settings) -> Stage[stages.SampleSettings]:
         """Return the stage that chooses which examples of S a run certifies."""
         prior, group, recheck = self.prior_of(settings), self._group_setting(settings), None
-        source = None if self.official_name(settings) else self.study.source(settings)
+        source = None if self._official_name(settings) else self.study.source(settings)
         if group and source and not prior.data.settings.by_evidence:
             roles = source.model_dump(include={"label", "split", "ignore"})
             recheck = stages.Recheck(content=self._source_hashes(settings)[0], **roles)
         elif not group and prior.settings.start and is_ours(Path(prior.context["start"])):
             recheck = stages.Recheck()
         own = stages.SampleSettings(
-            group=group, unseen=self.unseen_parts(settings), spared=self.spared, recheck=recheck
+            group=group, unseen=self._unseen_parts(settings), spared=self._command.reserved, recheck=recheck
         )
         return self.sample(own, prior, source.path if source else "")
 
@@ -330,12 +340,12 @@ class Plan(Stager):
 
     def _source_hashes(self, settings: Settings) -> list[str]:
         """Return the content hashes of a run's source: today's, then older forms. Official data have none."""
-        source = None if self.official_name(settings) else self.study.source(settings)
-        return self.contents_of_source(source.path, ColumnRoles.of(source)) if source else []
+        source = None if self._official_name(settings) else self.study.source(settings)
+        return self._command.hash_source(source.path, ColumnRoles.of(source)) if source else []
 
-    def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
-        """Return the names of the data's further parts that count as its test part: ("val",) or none."""
-        return ("val",) if settings.unseen == "val" else ()
+    def _unseen_parts(self, settings: Settings) -> tuple[str, ...]:
+        """Return the names of the data's further parts that count as its test part, such as "val"."""
+        return ("val",) if settings.unseen == "val" else self._command.unseen
 
     def _group_setting(self, settings: Settings) -> str | None:
         """Return the `group` setting that says which images are related, or None if each counts alone.
@@ -343,17 +353,17 @@ class Plan(Stager):
         By default, each image of an official set or of its stand-in counts alone, as in the paper.
         """
         source = self.study.source(settings)
-        if not source or self.official_name(settings):
+        if not source or self._official_name(settings):
             return None
         return source.group or (None if settings.data in CATALOG else GROUP_AUTO)
 
-    def official_name(self, settings: Settings) -> str | None:
+    def _official_name(self, settings: Settings) -> str | None:
         """Return the name of the official data set that a run uses, or None if the run has a source."""
-        return None if self.study.source(settings) else settings.data
+        return self._command.official if self.study.source(settings) else settings.data
 
     def _plan_data(self, settings: Settings, model: Located) -> Stage[stages.DataSettings]:
         """Return the stage of a run's data, fitted to the size, channels and classes that the model takes."""
-        source, official = self.study.source(settings) or Source(path=""), self.official_name(settings)
+        source, official = self.study.source(settings) or Source(path=""), self._official_name(settings)
         fitted: Json = {"resize": source.resize or model.size, "channels": source.channels or model.channels}
         fitted["classes"] = source.classes or (None if settings.prior.epochs else model.classes)
         if model.classes and not settings.prior.epochs and len(fitted["classes"]) != len(model.classes):
@@ -370,7 +380,7 @@ class Plan(Stager):
         # A test part that is held back at random would have been seen.
         share = 0 if _split_settings(settings).unseen else source.test_share
         fitted |= source.model_dump(include={"label", "split", "ignore"})
-        fitted |= {"group": group, "by_evidence": bool(group), "unseen": self.unseen_parts(settings)}
+        fitted |= {"group": group, "by_evidence": bool(group), "unseen": self._unseen_parts(settings)}
         own = stages.DataSettings(content=self._source_hashes(settings)[0], test_share=share, **fitted)
         return self.stage("source", own, context={"name": settings.data, "path": source.path})
 

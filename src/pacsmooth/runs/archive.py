@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.planning.code import parts_of_stage
-from pacsmooth.planning.invocations import CALLS, Invocation, write_calls
+from pacsmooth.planning.invocations import Invocation, write_calls
 from pacsmooth.planning.state import Current
 from pacsmooth.runs.folder import copy_stages, link_or_copy
 from pacsmooth.runs.trust import code_folders
@@ -27,6 +27,7 @@ from pacsmooth.store import artifacts, outputs
 from pacsmooth.store.run import Run, certification_of, runs_of
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
+from pacsmooth.store.studies import CALLS
 
 log = logging.getLogger(__name__)
 

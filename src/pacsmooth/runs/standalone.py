@@ -19,13 +19,12 @@ from pacsmooth.data.split import split_by_group
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.nets.modules import device_for
 from pacsmooth.planning.code import Code
-from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.plan import CommandInputs, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runs.tries import reserve_examples, reserved_examples
 from pacsmooth.runtime.console import format_columns, format_duration
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import merge_settings
 from pacsmooth.settings.stages import PriorSettings, RunSettings, SampleSettings
 from pacsmooth.stats.conversions import l2_radii
@@ -115,7 +114,7 @@ class TrainedModelPlanner:
             self._choose_sigma(store, sample, sigmas, ledger)
         return self._plan_run()
 
-    def _new_plan(self) -> "_CommandPlan":
+    def _new_plan(self) -> Plan:
         """Return a plan for a config whose one run has the command's current settings."""
         fixed = {"unseen": "all", "prior": {"epochs": 0}, "certify": {"route": "holdout", "shards": 1}}
         config = {
@@ -123,7 +122,9 @@ class TrainedModelPlanner:
             "runs": {NAME: merge_settings(fixed, self.settings)},
             "figures": {},
         }
-        return _CommandPlan(Study(config | {"data_dir": self.data_dir or "data"}), self)
+        official = self.source["path"] if self.data_dir else None
+        inputs = CommandInputs(self.fingerprints, official, self.unseen, self.reserved)
+        return Plan(Study(config | {"data_dir": self.data_dir or "data"}), self.code, inputs)
 
     def _plan_run(self) -> Run:
         """Plan the whole run, labelled with the model's name, the data's title and the command's settings."""
@@ -221,20 +222,3 @@ def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
         len(data.train), len(data.test), settings, groups.ids
     )
     return len(select_sample(groups, data.labels, len(data.train), settings, split).examples)
-
-
-class _CommandPlan(Plan):
-    """The plan of `pacsmooth certify`, which takes from the command's flags what a config has no keys for."""
-
-    def __init__(self, study: Study, planner: TrainedModelPlanner) -> None:
-        super().__init__(study, planner.code)
-        self._planner = planner
-        self.contents_of_source, self.spared = planner.fingerprints, planner.reserved
-
-    def official_name(self, settings: Settings) -> str | None:
-        """Return the name of the data set that `--data` names, or None for the user's own data."""
-        return self.study.config.sources[NAME].path if self._planner.data_dir else None
-
-    def unseen_parts(self, settings: Settings) -> tuple[str, ...]:
-        """Return the parts of the data, beside the test part, that `--unseen` says the weights never saw."""
-        return self._planner.unseen

@@ -88,10 +88,13 @@ class Grouping:
             relations.append(Relation(runs, finding.reason))
         return replace(self, relations=relations)
 
-    def groups(self, images: Any, copies: np.ndarray, may_dissolve: bool = True) -> Groups:
+    def groups(
+        self, images: Any, copies: np.ndarray, may_dissolve: bool = True, if_unrelated: str = ""
+    ) -> Groups:
         """Return the groups that chains of `copies` and of the relations form, with a summary for the user.
 
         Under `group: none` and with `may_dissolve`, near-copies that hold several classes are kept apart.
+        `if_unrelated` replaces the summary's advice on how to undo a grouping, which names a command's flag.
         """
         if may_dissolve and self.roles.group == GROUP_NONE:
             copies = without_mixed_clusters(images, copies, self.labels)
@@ -107,7 +110,8 @@ class Grouping:
         left = f"{len(np.unique(ids)):,} of {len(ids):,} examples"
         summary = f"Images with the same {grounds} count once, which leaves {left}."
         if names := dict.fromkeys(each.key.name for each in relations if each.reason != DECLARED):
-            summary += f" If they are not related, give {flag_advice('ignore', *names)}."
+            cure = if_unrelated or f"give {flag_advice('ignore', *names)}"
+            summary += f" If they are not related, {cure}."
         title = " or ".join(dict.fromkeys(each.key.title for each in relations))
         is_tested = any(each.reason not in (DECLARED, _BY_TITLE) for each in relations)
         return Groups(ids, join_groups([copies]), (), title, is_tested, summary)
