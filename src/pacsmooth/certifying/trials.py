@@ -88,8 +88,8 @@ def run_both_readings(
     A row holds a trial's number, its place in the samples, and its counts. Only a trial that needs votes of
     its own by image, because that sample has another image at its place, gets a row by image.
 
-    `cast` takes trial numbers and their images' indices into `readings.concatenated`, and returns their counts. If
-    the rows by group are `known` already, they are returned as they are, and not run again.
+    `cast` takes trial numbers and their images' indices into `readings.concatenated`, and returns
+    their counts. If the rows by group are `known` already, they are returned as they are, and not run again.
     """
     placed = np.column_stack([trials, certifier.examples(trials, certifier.task.stream)])
     by_group = placed if known is None else placed[:0]
