@@ -92,7 +92,8 @@ def threads():
 
 @pytest.fixture
 def always_convert(monkeypatch):
-    for name in ("CONVERSION", "CONVERSION_A_WEIGHT", "SESSION_A_WEIGHT", "FEWEST_POSITIONS"):
+    costs = ("_CONVERSION_COST", "_CONVERSION_COST_A_WEIGHT", "_SESSION_COST_A_WEIGHT")
+    for name in (*costs, "_FEWEST_POSITIONS"):
         monkeypatch.setattr(engine_choice, name, 0)
 
 
@@ -230,7 +231,7 @@ def test_under_bfloat16_short_and_long_looks_run_alike():
     """As on a GPU, where one call may serve the short looks of several trials."""
     voter = Voter(made("built-in", True), IMAGES, 2.0, CPU, "bfloat16")
     voter.group_size = 6
-    voter._probe()
+    voter._probe_network()
     together = counts(voter)
     voter.group_size = 1
     assert np.array_equal(together, counts(voter))

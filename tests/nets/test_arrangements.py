@@ -12,7 +12,7 @@ from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting import voter as voting
-from pacsmooth.certifying.voting.engine_choice import tune
+from pacsmooth.certifying.voting.engine_choice import tune_arrangement
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets.devices import CPU
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -27,7 +27,7 @@ def voter_of(group_size=1):
     network = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 3))
     voter = Voter(pacsmooth.Posterior(network, 0.05), IMAGES, 2.0, CPU)
     voter.group_size = group_size
-    voter._probe()
+    voter._probe_network()
     return voter
 
 
@@ -62,15 +62,15 @@ def test_a_draw_is_made_and_bound_once_for_all_its_pairs(group_size, threads, mo
 
 
 def test_shared_draws_make_plain_batches_and_lone_ones_stacks_of_bounded_size(monkeypatch):
-    monkeypatch.setattr(voting, "STACKED_WEIGHTS", 3 * 223)
-    draws, voter, calls, logits = [0, 0, 0, 1, 2, 3, 4, 5, 6, 6], voter_of(10), [], Voter._logits
+    monkeypatch.setattr(voting, "_MOST_STACKED_WEIGHTS", 3 * 223)
+    draws, voter, calls, logits = [0, 0, 0, 1, 2, 3, 4, 5, 6, 6], voter_of(10), [], Voter._noisy_logits
     expected = counts(voter_of(), draws, 32)
 
     def note(voter, members, votes):
         calls.append([draws[member] for member in members])
         return logits(voter, members, votes)
 
-    monkeypatch.setattr(Voter, "_logits", note)
+    monkeypatch.setattr(Voter, "_noisy_logits", note)
     assert np.array_equal(counts(voter, draws, 32), expected)
     assert calls == [[0, 0, 0], [1, 2, 3], [4, 5], [6, 6]]
 
@@ -130,7 +130,7 @@ class Card:
 )
 def test_the_measurement_keeps_the_fastest_arrangement(seconds_a_vote, most, chosen):
     voter = voter_of()
-    timing = tune(voter, Card(voter, seconds_a_vote, most))
+    timing = tune_arrangement(voter, Card(voter, seconds_a_vote, most))
     assert (timing.batch_size, timing.channels_last) == (voter.batch_size, voter.channels_last) == chosen
     assert timing.votes_a_second == pytest.approx(1 / seconds_a_vote(*chosen))
     assert np.array_equal(counts(voter, [0, 1], 600), counts(voter_of(), [0, 1], 600))
@@ -139,4 +139,4 @@ def test_the_measurement_keeps_the_fastest_arrangement(seconds_a_vote, most, cho
 def test_a_card_that_fits_no_image_is_reported():
     voter = voter_of()
     with pytest.raises(torch.OutOfMemoryError, match="batch of one image"):
-        tune(voter, Card(voter, lambda *_: 1, most=0))
+        tune_arrangement(voter, Card(voter, lambda *_: 1, most=0))

@@ -8,7 +8,7 @@ import pacsmooth
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
-from pacsmooth.certifying.voting.engine_choice import tune
+from pacsmooth.certifying.voting.engine_choice import tune_arrangement
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets import composed, devices
 from pacsmooth.nets.architectures import architecture
@@ -61,7 +61,7 @@ def counts_of(voter):
 def several_at_once(model):
     voter = Voter(model, IMAGES, 0.5, CPU)
     voter.group_size = 8
-    voter._probe()
+    voter._probe_network()
     return voter
 
 
@@ -215,7 +215,7 @@ def test_cuda_noise_does_not_depend_on_what_was_measured(network):
     voter = Voter(pacsmooth.Posterior(network, 0.05), IMAGES, 2.0, choose_device())
     expected = long_looks(voter)
     assert expected[1].max(1).min() < 9500  # So other noise would move a count by dozens.
-    assert tune(voter).votes_a_second > 0
+    assert tune_arrangement(voter).votes_a_second > 0
     assert np.abs(long_looks(voter) - expected).max() <= 3
     for channels_last in (False, True):
         voter.arrange(300, channels_last)

@@ -46,12 +46,12 @@ def test_the_posterior_gets_the_gradient_of_the_papers_objective(linear):
     expected = torch.autograd.grad(objective, [posterior.mean, posterior.rho])
 
     learner = PosteriorLearner(posterior, settings, n, cross_entropy, quadratic)
-    learner.begin(IMAGES, torch.Generator().manual_seed(1))
+    learner.begin_step(IMAGES, torch.Generator().manual_seed(1))
     loss = learner.losses(
         learner.trained_forward(IMAGES / 255).log_softmax(1)[:, None], LABELS, Train()
     ).mean()
     loss.backward()
-    torch.testing.assert_close(learner.end(loss.detach())[0], objective.detach())
+    torch.testing.assert_close(learner.end_step(loss.detach())[0], objective.detach())
     torch.testing.assert_close((posterior.mean.grad, posterior.rho.grad), expected)
 
 

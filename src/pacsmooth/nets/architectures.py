@@ -6,40 +6,48 @@ from math import prod
 
 from pacsmooth.settings.choices import MODELS
 
+# The channels, height and width of one image.
 Shape = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
 class Conv:
+    """A Conv describes one square convolution, and whether 2×2 max pooling follows it."""
+
     channels: int
     kernel: int = 3
     stride: int = 1
     padding: int = 1
     pool: bool = False
 
-    def side(self, side: int) -> int:
-        """An image side after the convolution, before any pooling."""
+    def output_side(self, side: int) -> int:
+        """Return the length that an image's side has after the convolution, before any pooling."""
         return (side + 2 * self.padding - self.kernel) // self.stride + 1
 
     def output(self, shape: Shape) -> Shape:
-        return self.channels, self.side(shape[1]) // (1 + self.pool), self.side(shape[2]) // (1 + self.pool)
+        """Return the (C, H, W) of an input of this shape after the convolution and any pooling."""
+        height, width = (self.output_side(side) // (1 + self.pool) for side in shape[1:])
+        return self.channels, height, width
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """An Architecture lists the hidden layers of a built-in network, from which `ConvNet` builds it."""
+
     convs: tuple[Conv, ...]
+    # The widths of the hidden dense layers.
     dense: tuple[int, ...]
     normalize: bool = False
     batch_norm: bool = False
     channel_dropout: bool = False
-    # BatchNorm and then SiLU after each hidden layer, and dropout only after the dense ones.
+    # Whether BatchNorm and then SiLU follow each hidden layer, with dropout only after the dense ones.
     silu: bool = False
 
     def flops(self, shape: Shape) -> int:
-        """Floating-point operations in one forward pass, leaving out the small last layer."""
+        """Return the floating-point operations of one image's forward pass, less the small last layer's."""
         products = 0
         for conv in self.convs:
-            positions = conv.side(shape[1]) * conv.side(shape[2])
+            positions = conv.output_side(shape[1]) * conv.output_side(shape[2])
             products += positions * shape[0] * conv.channels * conv.kernel**2
             shape = conv.output(shape)
         widths = (prod(shape), *self.dense)
@@ -47,64 +55,75 @@ class Architecture:
 
 
 def _pooled_groups(*groups: tuple[int, ...]) -> tuple[Conv, ...]:
+    """Return 3×3 convolutions with these numbers of channels, with pooling after the last of each group."""
     return tuple(Conv(width, pool=i == len(group) - 1) for group in groups for i, width in enumerate(group))
 
 
 def mnist_paper(shape: Shape) -> Architecture:
+    """Describe the paper's MNIST network: two convolutions and one hidden dense layer."""
     return Architecture((Conv(32, padding=0), Conv(64, padding=0, pool=True)), (128,), channel_dropout=True)
 
 
 def cifar10_paper(shape: Shape) -> Architecture:
+    """Describe the paper's CIFAR-10 network: ten convolutions and two hidden dense layers."""
     convs = _pooled_groups((32, 64), (128, 128), (256, 256, 256), (512, 512, 512))
     return Architecture(convs, (1024, 512), normalize=True, batch_norm=True)
 
 
 def cifar10_narrow(shape: Shape) -> Architecture:
-    """`cifar10_paper` at a quarter of every width."""
+    """Describe the network `cifar10_paper` at a quarter of every width."""
     convs = _pooled_groups((8, 16), (32, 32), (64, 64, 64), (128, 128, 128))
     return Architecture(convs, (256, 128), normalize=True, batch_norm=True)
 
 
 def mnist_small(shape: Shape) -> Architecture:
+    """Describe a fast MNIST network: two strided convolutions and one hidden dense layer."""
     return Architecture((Conv(16, 5, 2, 2), Conv(32, 3, 2)), (128,), channel_dropout=True)
 
 
 def mnist_medium(shape: Shape) -> Architecture:
+    """Describe an MNIST network of three convolutions and one hidden dense layer, with ReLU."""
     return Architecture((Conv(32, 6, 3), Conv(48, padding=0), Conv(64, 3, 2)), (256,), channel_dropout=True)
 
 
 def cifar10_small(shape: Shape) -> Architecture:
+    """Describe a fast CIFAR-10 network: two strided convolutions and one hidden dense layer."""
     return Architecture((Conv(32, 4, 4, 0), Conv(64, 3, 2)), (128,), normalize=True, batch_norm=True)
 
 
 def mnist_silu(shape: Shape) -> Architecture:
+    """Describe the layers of `mnist_medium`, with normalised input, BatchNorm and SiLU."""
     return Architecture(
         (Conv(32, 6, 3), Conv(48, padding=0), Conv(64, 3, 2)), (256,), normalize=True, silu=True
     )
 
 
-def _patches(channels: int, shape: Shape) -> Conv:
-    """A first layer that fits any image, which it cuts into about 8 × 8 patches."""
+def _patch_conv(channels: int, shape: Shape) -> Conv:
+    """Return a first convolution that fits any image, which it cuts into about 8 × 8 patches."""
     patch = max(1, min(round((shape[1] * shape[2]) ** 0.5 / 8), *shape[1:]))
     return Conv(channels, patch, patch, 0)
 
 
 def generic(shape: Shape) -> Architecture:
+    """Describe a network of three convolutions, with BatchNorm and ReLU, for images of any shape."""
     return Architecture(
-        (_patches(32, shape), Conv(48), Conv(64, 3, 2)), (256,), normalize=True, batch_norm=True
+        (_patch_conv(32, shape), Conv(48), Conv(64, 3, 2)), (256,), normalize=True, batch_norm=True
     )
 
 
 def silu_small(shape: Shape) -> Architecture:
-    return Architecture((_patches(32, shape), Conv(48), Conv(64, 3, 2)), (256,), normalize=True, silu=True)
+    """Describe a network of three convolutions, with BatchNorm and SiLU, for images of any shape."""
+    return Architecture((_patch_conv(32, shape), Conv(48), Conv(64, 3, 2)), (256,), normalize=True, silu=True)
 
 
 def silu_medium(shape: Shape) -> Architecture:
-    convs = (_patches(48, shape), Conv(72), Conv(96, 3, 2), Conv(96))
+    """Describe a wider `silu_small` with a fourth convolution, for images of any shape."""
+    convs = (_patch_conv(48, shape), Conv(72), Conv(96, 3, 2), Conv(96))
     return Architecture(convs, (256,), normalize=True, silu=True)
 
 
 @cache
 def architecture(name: str, shape: Shape) -> Architecture:
+    """Return the description of the built-in network with this name, for images of this shape."""
     found: Architecture = MODELS.load(name)(shape)
     return found

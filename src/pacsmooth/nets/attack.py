@@ -9,25 +9,32 @@ from torch import Tensor
 from pacsmooth.nets.modules import Forward
 from pacsmooth.runtime.errors import InputError
 
+# The most forward passes in one batch of the votes that judge an attack.
 PASSES_AT_ONCE = 256
 
 
 def noisy_log_probs(forward: Forward, images: Tensor, noise: Tensor) -> Tensor:
-    """Log-probabilities of shape (images, draws, classes), for noise of shape (images, draws, C, H, W)."""
+    """Return the network's log-probabilities on noisy copies of the images, as (images, draws, classes).
+
+    `noise` has the shape (images, draws, C, H, W).
+    """
     logits = forward((images[:, None] + noise).flatten(0, 1))
     return F.log_softmax(logits, dim=1).view(*noise.shape[:2], -1)
 
 
 def of_label(log_probs: Tensor, labels: Tensor) -> Tensor:
+    """Pick each image's true class from log-probabilities of (images, draws, classes): (images, draws)."""
     return log_probs.gather(2, labels[:, None, None].expand(-1, log_probs.shape[1], 1)).squeeze(2)
 
 
 def pgd(
     forward: Forward, images: Tensor, labels: Tensor, noise: Tensor, radius: float | Tensor, steps: int
 ) -> Tensor:
-    """Images within `radius` and within [0, 1] on which the mean softmax of the label is low.
+    """Return the images after `steps` steps of SmoothAdv's L2 PGD attack (Salman et al., 2019).
 
-    `forward` should hold its weights detached. `radius` is a number or has the shape (images, 1, 1, 1).
+    The attack lowers the label's softmax, averaged over the fixed `noise` of shape (images, draws, C, H, W).
+    Each image stays in [0, 1] and within `radius`, which is a number or has the shape (images, 1, 1, 1).
+    `forward` should hold its weights detached.
     """
     attacked = images
     for _ in range(steps):
@@ -42,26 +49,30 @@ def pgd(
                 "The model has no gradient with respect to its input, so it cannot be attacked. Remove its "
                 "no_grad or detach, or train without the attack: train: {radius: 0}."
             )
-        moved = attacked.detach() - images + _direction(gradient) * (2 * radius / steps)
-        moved *= (radius / _length(moved).clamp(min=1e-12)).clamp(max=1)
-        attacked = (images + moved).clamp_(0, 1)
+        change = attacked.detach() - images + _unit_vectors(gradient) * (2 * radius / steps)
+        change *= (radius / _l2_norms(change).clamp(min=1e-12)).clamp(max=1)
+        attacked = (images + change).clamp_(0, 1)
     return attacked
 
 
-def _length(images: Tensor) -> Tensor:
+def _l2_norms(images: Tensor) -> Tensor:
+    """Return each image's L2 norm, in the shape (images, 1, 1, 1)."""
     length: Tensor = torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True)
     return length
 
 
-def _direction(gradient: Tensor) -> Tensor:
-    """Unit vectors, or zero. A confident network's gradient is so small that its square would vanish."""
+def _unit_vectors(gradient: Tensor) -> Tensor:
+    """Scale each image's gradient to an L2 norm of 1. Values that are not finite count as 0, and 0 stays 0.
+
+    The largest value is first brought to 1, since the square of a confident network's gradient would vanish.
+    """
     gradient = gradient.nan_to_num(0, 0, 0)
     gradient = gradient / gradient.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-37)
-    return gradient / _length(gradient).clamp(min=1e-12)
+    return gradient / _l2_norms(gradient).clamp(min=1e-12)
 
 
-class Attack(Protocol):
-    """The settings of an attack that estimates a risk."""
+class _AttackSettings(Protocol):
+    """These are the settings that an attack which estimates a risk reads."""
 
     @property
     def radii(self) -> tuple[float, ...]: ...
@@ -76,16 +87,19 @@ class Attack(Protocol):
 
 
 def radii_withstood(
-    forward: Forward, images: Tensor, labels: Tensor, settings: Attack, source: torch.Generator
+    forward: Forward, images: Tensor, labels: Tensor, settings: _AttackSettings, source: torch.Generator
 ) -> Tensor:
-    """How many of the increasing radii each image withstands. One that has fallen is not attacked again."""
+    """Return, for each image, the number of the increasing radii at which it stays right under attack.
+
+    An image that is misclassified at one radius is not attacked at the larger ones.
+    """
     withstood = torch.zeros_like(labels)
-    standing = torch.arange(len(labels), device=labels.device)
+    unbroken = torch.arange(len(labels), device=labels.device)
     for radius in settings.radii:
-        standing = standing[withstands(forward, images[standing], labels[standing], radius, settings, source)]
-        if not len(standing):
+        unbroken = unbroken[withstands(forward, images[unbroken], labels[unbroken], radius, settings, source)]
+        if not len(unbroken):
             break
-        withstood[standing] += 1
+        withstood[unbroken] += 1
     return withstood
 
 
@@ -94,12 +108,16 @@ def withstands(
     images: Tensor,
     labels: Tensor,
     radius: float,
-    settings: Attack,
+    settings: _AttackSettings,
     source: torch.Generator,
 ) -> Tensor:
-    """Whether each image keeps the most votes for its label under attack. It never waits for the device."""
+    """Attack each image with PGD at this radius, and return whether its label still gets the most votes.
+
+    The votes take fresh noise from `source`. Nothing here waits for the device.
+    """
 
     def noise(draws: int) -> Tensor:
+        """Draw Gaussian noise of the shape (images, draws, C, H, W)."""
         empty = images.new_empty(len(images), draws, *images.shape[1:])
         return empty.normal_(generator=source).mul_(settings.sigma)
 

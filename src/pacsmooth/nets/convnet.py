@@ -1,4 +1,4 @@
-"""The built-in networks."""
+"""The built-in networks as torch modules."""
 
 from math import prod
 from typing import Any
@@ -14,7 +14,7 @@ from pacsmooth.runtime.errors import InputError
 
 
 class Normalize(nn.Module):
-    """The first layer, so that noise and attacks act on raw pixels."""
+    """This layer standardises each channel. It comes first, so that noise and attacks act on raw pixels."""
 
     scale: Tensor
     shift: Tensor
@@ -25,7 +25,7 @@ class Normalize(nn.Module):
         self.register_buffer("shift", torch.zeros(channels))
 
     def fit(self, images: np.ndarray) -> None:
-        """Take each channel's mean and spread from uint8 images."""
+        """Make the layer standardise by each channel's mean and standard deviation in these uint8 images."""
         step = max(1, 2**22 // images[0].size)
         parts = (torch.tensor(images[at : at + step]).double() / 255 for at in range(0, len(images), step))
         sums = torch.stack([torch.stack([x.sum((0, 2, 3)), x.square().sum((0, 2, 3))]) for x in parts])
@@ -35,7 +35,8 @@ class Normalize(nn.Module):
         self.shift.copy_(-mean / std)
 
     def forward(self, x: Tensor) -> Tensor:
-        # Spread over a whole image, the constants vectorise; three channels at a time do not.
+        """Return the images times `scale`, plus `shift`, channel by channel."""
+        # The constants are spread over a whole image, since three channels at a time do not vectorise.
         shift, scale = (
             channels_last(constant.view(1, -1, 1, 1).expand(1, *x.shape[1:]))
             for constant in (self.shift, self.scale)
@@ -44,30 +45,35 @@ class Normalize(nn.Module):
 
 
 class _ConvWithFastImageGradient(torch.autograd.Function):
-    """A convolution with fixed weights whose input gradient is a plain convolution and a pixel shuffle.
+    """This is a convolution with fixed weights, and with a faster gradient with respect to its input.
 
     With one or three input channels, the CPU's own backward kernel takes most of an attack's time.
     """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Tensor:
+        """Return the usual 2D convolution of `x`, and save the weight and the geometry for `backward`."""
         ctx.save_for_backward(weight)
         ctx.geometry = (*x.shape[2:], stride, padding)
         return F.conv2d(x, weight, bias, stride, padding)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
+        """Return the input's gradient, by a plain convolution and a pixel shuffle, and None for the rest."""
         (weight,) = ctx.saved_tensors
         height, width, stride, padding = ctx.geometry
-        spare = -weight.shape[-1] % stride
-        phases = F.pixel_unshuffle(F.pad(weight, (0, spare, 0, spare)), stride).flip(2, 3).transpose(0, 1)
+        extra = -weight.shape[-1] % stride
+        phases = F.pixel_unshuffle(F.pad(weight, (0, extra, 0, extra)), stride).flip(2, 3).transpose(0, 1)
         padded = F.pixel_shuffle(F.conv2d(gradient, phases, padding=phases.shape[-1] - 1), stride)
         crop = (-padding, width + padding - padded.shape[3], -padding, height + padding - padded.shape[2])
         return F.pad(padded, crop), None, None, None, None
 
 
 class ImageConv(nn.Conv2d):
+    """This Conv2d is a network's first layer. It gives an attack on a CPU the images' gradient faster."""
+
     def forward(self, input: Tensor) -> Tensor:
+        """Convolve the input, with the fast gradient if on a CPU the input needs one and the weight none."""
         if input.is_cpu and input.requires_grad and not self.weight.requires_grad:
             convolve: Any = _ConvWithFastImageGradient.apply
             output: Tensor = convolve(input, self.weight, self.bias, self.stride[0], self.padding[0])
@@ -76,16 +82,20 @@ class ImageConv(nn.Conv2d):
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, torch's own takes longer to draw its mask than a small network takes to run."""
+    """This is dropout with a faster mask. On a CPU, torch's own takes longer than a small network does."""
 
     def forward(self, input: Tensor) -> Tensor:
+        """In training, zero each value with chance p and scale the rest by 1/(1-p). Else change nothing."""
         if not (self.training and self.p and input.is_cpu):
             return super().forward(input)
         return input * torch.rand_like(input).ge_(self.p).div_(1 - self.p)
 
 
 class ConvNet(nn.Module):
+    """A ConvNet is the built-in classifier that an Architecture describes, with random initial weights."""
+
     def __init__(self, architecture: Architecture, shape: Shape, classes: int, dropout: float = 0) -> None:
+        """Build the layers for images of this (C, H, W). Raise InputError if the images are too small."""
         super().__init__()
         self.normalize = Normalize(shape[0]) if architecture.normalize else nn.Identity()
         self.features, self.head = nn.Sequential(), nn.Sequential()
@@ -93,27 +103,29 @@ class ConvNet(nn.Module):
         for index, conv in enumerate(architecture.convs):
             kind = nn.Conv2d if index else ImageConv
             self.features.append(kind(shape[0], conv.channels, conv.kernel, conv.stride, conv.padding))
-            self.features.extend(_after_conv(architecture, conv, dropout))
+            self.features.extend(_layers_after_conv(architecture, conv, dropout))
             shape = conv.output(shape)
             if min(shape) < 1:
                 raise InputError(f"Images of {size} are too small for this model. Resize them, or change it.")
         width = prod(shape)
         for index, hidden in enumerate(architecture.dense):
-            self.head.extend([nn.Linear(width, hidden), *_after_dense(architecture, index, dropout)])
+            self.head.extend([nn.Linear(width, hidden), *_layers_after_dense(architecture, index, dropout)])
             width = hidden
         self.head.append(nn.Linear(width, classes))
         draw_random_weights(self)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the logits for a batch of (n, C, H, W) pixels."""
         # Votes on a GPU come in the layout that was measured to be faster there.
-        stays_first = not (images.is_cpu or torch.is_grad_enabled()) and images.stride(1) != 1
-        arranged = channels_first if stays_first else channels_last
-        features = self.features(arranged(self.normalize(arranged(images))))
+        keeps_channels_first = not (images.is_cpu or torch.is_grad_enabled()) and images.stride(1) != 1
+        to_layout = channels_first if keeps_channels_first else channels_last
+        features = self.features(to_layout(self.normalize(to_layout(images))))
         logits: Tensor = self.head(features.permute(0, 2, 3, 1).flatten(1))
         return logits
 
 
-def _after_conv(architecture: Architecture, conv: Conv, dropout: float) -> list[nn.Module]:
+def _layers_after_conv(architecture: Architecture, conv: Conv, dropout: float) -> list[nn.Module]:
+    """List the activation, dropout, BatchNorm and pooling that follow this convolution, in their order."""
     pool: list[nn.Module] = [nn.MaxPool2d(2)] if conv.pool else []
     if architecture.silu:
         return [*pool, nn.BatchNorm2d(conv.channels), nn.SiLU()]
@@ -124,7 +136,8 @@ def _after_conv(architecture: Architecture, conv: Conv, dropout: float) -> list[
     return [drop, *pool, nn.ReLU(inplace=True)]
 
 
-def _after_dense(architecture: Architecture, index: int, dropout: float) -> list[nn.Module]:
+def _layers_after_dense(architecture: Architecture, index: int, dropout: float) -> list[nn.Module]:
+    """List the activation, dropout and BatchNorm that follow the hidden dense layer with this index."""
     width = architecture.dense[index]
     if architecture.silu:
         return [nn.BatchNorm1d(width), nn.SiLU(), Dropout(dropout)]
@@ -133,7 +146,10 @@ def _after_dense(architecture: Architecture, index: int, dropout: float) -> list
 
 
 def draw_random_weights(network: nn.Module) -> None:
-    """The paper's initialisation: normal weights with sd 1/√fan_in, cut at ±2 sd, and zero biases."""
+    """Initialise the network's trainable convolutions and dense layers in place, as the paper does.
+
+    Weights are normal with a standard deviation of 1/√fan_in, cut at two standard deviations. Biases are 0.
+    """
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear) and layer.weight.requires_grad:
             std = layer.weight[0].numel() ** -0.5

@@ -20,11 +20,15 @@ CPU = torch.device("cpu")
 
 # Where the 624 words of the Mersenne Twister lie in a CPU generator's saved state.
 _TWISTER_WORDS = slice(3, 3 + 624)
+# These are the numbers of two of `mallopt`'s options in glibc.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device() -> torch.device:
-    """CUDA where it works, unless PACSMOOTH_DEVICE says otherwise."""
+    """Return the GPU if it works and else the CPU, unless PACSMOOTH_DEVICE asks for one of them.
+
+    Raises InputError if that variable is invalid, or asks for a GPU that torch cannot use.
+    """
     wanted = os.environ.get("PACSMOOTH_DEVICE", "auto")
     if wanted not in ("auto", "cpu", "cuda"):
         raise InputError(f"PACSMOOTH_DEVICE is '{wanted}'. Set it to auto, cpu or cuda.")
@@ -38,6 +42,7 @@ def choose_device() -> torch.device:
 
 
 def device_name(device: torch.device) -> str:
+    """Return the GPU's model, or "CPU" with the machine's architecture, as in "CPU (x86_64)"."""
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU ({platform.machine()})"
 
 
@@ -50,6 +55,7 @@ def keep_freed_memory() -> None:
 
 
 def generator(stream: Stream, device: torch.device) -> torch.Generator:
+    """Return a new torch generator on this device, seeded from the random stream."""
     if device.type == "cuda":
         return torch.Generator(device).manual_seed(stream.seed())
     # On a CPU `manual_seed` keeps 32 bits, and among 100,000 trials two would probably share their noise.
@@ -62,7 +68,10 @@ def generator(stream: Stream, device: torch.device) -> torch.Generator:
 
 @contextmanager
 def global_randomness(stream: Stream, device: torch.device = CPU) -> Iterator[None]:
-    """Lend torch's global generator, which dropout and initialisers use, to a stream."""
+    """Seed torch's global generators from the stream within the block, and restore them afterwards.
+
+    Dropout and initialisers draw from those generators.
+    """
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng([device] if on_gpu else []):
         torch.set_rng_state(generator(stream, CPU).get_state())
@@ -72,11 +81,12 @@ def global_randomness(stream: Stream, device: torch.device = CPU) -> Iterator[No
 
 
 def precision_on(device: torch.device, precision: Precision) -> Precision:
-    """The precision that really runs on this device. Without TF32, that is float32."""
+    """Return the precision that really runs on this device: tf32 becomes float32 where there is no TF32."""
     return "float32" if precision == "tf32" and not has_tf32(device) else precision
 
 
 def has_tf32(device: torch.device) -> bool:
+    """Return whether the device is a GPU that supports TF32, and NVIDIA_TF32_OVERRIDE does not forbid it."""
     if device.type != "cuda" or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         return False
     with torch.cuda.device(device):
@@ -85,10 +95,13 @@ def has_tf32(device: torch.device) -> bool:
 
 @contextmanager
 def inference(device: torch.device, precision: Precision) -> Iterator[None]:
-    """Run networks in just this precision: left alone, a GPU rounds float32 convolutions to TF32."""
+    """Run the block without gradients and in exactly this precision, as far as the device has it.
+
+    Left alone, a GPU would round float32 convolutions to TF32.
+    """
     kind = "cuda" if device.type == "cuda" else "cpu"
     with (
-        _products_in(tf32=precision_on(device, precision) == "tf32"),
+        _float32_kernels(tf32=precision_on(device, precision) == "tf32"),
         torch.no_grad(),
         torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16"),
     ):
@@ -96,13 +109,17 @@ def inference(device: torch.device, precision: Precision) -> Iterator[None]:
 
 
 @contextmanager
-def _products_in(tf32: bool) -> Iterator[None]:
-    """torch has an old and a new set of switches, and `cudnn.flags` raises unless the two agree."""
+def _float32_kernels(tf32: bool) -> Iterator[None]:
+    """Make float32 kernels use TF32 on a GPU, or else IEEE arithmetic, and restore the settings afterwards.
+
+    torch has an old and a new set of switches, and `cudnn.flags` raises an error unless the two agree.
+    """
     backends: Any = torch.backends
     on_gpu = [backends.cudnn, backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kernels = [*on_gpu, backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
 
-    def switch(old_matmul: str, old_cudnn: bool, new: list[str]) -> None:
+    def set_switches(old_matmul: str, old_cudnn: bool, new: list[str]) -> None:
+        """Set torch's two old precision switches, and the new one of each kernel."""
         torch.set_float32_matmul_precision(old_matmul)
         backends.cudnn.allow_tf32 = old_cudnn
         for kernel, setting in zip(kernels, new, strict=True):
@@ -119,15 +136,18 @@ def _products_in(tf32: bool) -> Iterator[None]:
         cudnn_before = True
     try:
         wanted = ["tf32" if tf32 and kernel in on_gpu else "ieee" for kernel in kernels]
-        switch("high" if tf32 else "highest", tf32, wanted)
+        set_switches("high" if tf32 else "highest", tf32, wanted)
         yield
     finally:
-        switch(matmul_before, cudnn_before, new_before)
+        set_switches(matmul_before, cudnn_before, new_before)
 
 
 @contextmanager
 def fastest_kernels() -> Iterator[None]:
-    """cuDNN times its kernels on each new shape, and keeps the best. So use it where few shapes come."""
+    """Turn on cuDNN's benchmark mode within the block.
+
+    cuDNN then times its kernels on each new shape and keeps the best, which pays only where few shapes come.
+    """
     before = torch.backends.cudnn.benchmark
     torch.backends.cudnn.benchmark = True
     try:
@@ -137,23 +157,27 @@ def fastest_kernels() -> Iterator[None]:
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """A copy, since the array may be a read-only memory map."""
+    """Copy an array, which may be a read-only memory map, into a tensor on the device."""
     return torch.from_numpy(np.array(array)).to(device)
 
 
 def unit_range(images: Tensor) -> Tensor:
+    """Return the images as float32: uint8 pixels are divided by 255, and any others keep their values."""
     return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
 
 
-# The two ways in which a batch of images can lie in memory.
-
-
 def channels_last(images: Tensor) -> Tensor:
-    """Unlike `contiguous(memory_format=…)`, this works for one channel and under `vmap`."""
+    """Return the same (n, C, H, W) images, laid out in memory with their channels last.
+
+    Unlike `contiguous(memory_format=…)`, this works for one channel and under `vmap`.
+    """
     n, channels, height, width = images.shape
     return images.permute(0, 2, 3, 1).reshape(-1).view(n, height, width, channels).permute(0, 3, 1, 2)
 
 
 def channels_first(images: Tensor) -> Tensor:
-    """Unlike `contiguous()`, this also changes the strides of one channel, which cuDNN goes by."""
+    """Return the same (n, C, H, W) images, laid out in memory with their channels first.
+
+    Unlike `contiguous()`, this also changes the strides of a single channel, which cuDNN goes by.
+    """
     return images.reshape(-1).view(images.shape)

@@ -17,27 +17,78 @@ from pacsmooth.nets.composed import bare_network
 from pacsmooth.nets.devices import CPU, choose_device
 from pacsmooth.runtime.errors import InputError
 
-# Taking `torch.compile` off a network. It would compile again for each copy, and fail under the probes.
+if TYPE_CHECKING:
+    from pacsmooth.nets.onnx.network import OnnxNetwork
+
+# A Forward maps a batch of images to their logits.
+Forward = Callable[[Tensor], Tensor]
+
+
+class PosteriorBase(nn.Module):
+    """This empty base of `Posterior` lets a prior's code recognise one without fingerprinting its code."""
+
+
+def check_has_no_posterior(model: nn.Module) -> None:
+    """Raise InputError if the model is or holds a Posterior, since no KL would pay for what that learned."""
+    if isinstance(model, nn.Module) and any(isinstance(part, PosteriorBase) for part in model.modules()):
+        raise InputError(
+            "The model is a Posterior, or holds one. Build one Posterior over all layers of the plain "
+            "network. For other widths in some layers, give `layer_std`."
+        )
+
+
+def frozen_copy(model: nn.Module) -> nn.Module:
+    """Return a copy of the model in eval mode and without gradients, so that the caller's is never touched.
+
+    Raises InputError if the model is no nn.Module, has lazy weights, or cannot be copied.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        raise InputError("The model is a DistributedDataParallel, which cannot be copied. Pass model.module.")
+    for name, tensor in model.named_parameters():
+        if isinstance(tensor, nn.UninitializedParameter):
+            raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
+    try:
+        with torch.no_grad():  # Or the copies of TorchScript's weights would hang on the originals.
+            network = _uncompiled_copy(model, _detached_intermediates(model))
+    except (RuntimeError, TypeError) as error:
+        raise InputError(
+            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module, as "
+            "it is before it has run."
+        ) from error
+    for weight in network.parameters():
+        weight.requires_grad_(False)
+    with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
+        network.train()  # This is what clears the caches of timm's networks.
+        network.eval()
+    disable_data_parallel(network)
+    return network
 
 
 class Uncompiled(nn.Module):
-    """A stand-in for the wrapper of `torch.compile`, under which the weights keep their names."""
+    """This wrapper replaces that of `torch.compile`. It compiles nothing, and keeps the weights' names."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self._orig_mod = network
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the wrapped network with the same arguments, and return its output."""
         return self._orig_mod(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
+        """Return the wrapped network's attribute of this name, as the wrapper of `torch.compile` does."""
         if name == "_orig_mod" or name.startswith("__"):
             return super().__getattr__(name)
         return getattr(self._orig_mod, name)
 
 
-def uncompiled_copy(model: nn.Module, memo: dict[int, Any]) -> nn.Module:
-    """A deep copy with a stand-in for each compiled part. `memo` is that of `copy.deepcopy`."""
+def _uncompiled_copy(model: nn.Module, memo: dict[int, Any]) -> nn.Module:
+    """Return a deep copy of the model with `torch.compile` taken off. `memo` is that of `copy.deepcopy`.
+
+    A compiled part would compile again for each copy, and fail under the probes.
+    """
     # Importing the compiler takes a second, and without it nothing is compiled.
     compiler = sys.modules.get("torch._dynamo.eval_frame")
     compiled = [part for part in model.modules() if compiler and isinstance(part, compiler.OptimizedModule)]
@@ -49,60 +100,18 @@ def uncompiled_copy(model: nn.Module, memo: dict[int, Any]) -> nn.Module:
     return copy.deepcopy(model, memo)
 
 
-if TYPE_CHECKING:
-    from pacsmooth.nets.onnx.network import OnnxNetwork
-
-Forward = Callable[[Tensor], Tensor]
-
-
-class Stochastic(nn.Module):
-    """What a `Posterior` is, by a name that keeps its code out of a prior's fingerprint."""
-
-
-def check_has_no_posterior(model: nn.Module) -> None:
-    """Refuse a network that draws weights of its own: no KL would pay for what those have learned."""
-    if isinstance(model, nn.Module) and any(isinstance(part, Stochastic) for part in model.modules()):
-        raise InputError(
-            "The model is a Posterior, or holds one. Build one Posterior over all layers of the plain "
-            "network. For other widths in some layers, give `layer_std`."
-        )
-
-
-def frozen_copy(model: nn.Module) -> nn.Module:
-    """A private copy in eval mode, so that the caller's model is never touched."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
-    if isinstance(model, nn.parallel.DistributedDataParallel):
-        raise InputError("The model is a DistributedDataParallel, which cannot be copied. Pass model.module.")
-    for name, tensor in model.named_parameters():
-        if isinstance(tensor, nn.UninitializedParameter):
-            raise InputError(f"The model's '{name}' is lazy. Run the model on one image first.")
-    try:
-        with torch.no_grad():  # Or the copies of TorchScript's weights would hang on the originals.
-            network = uncompiled_copy(model, _computed(model))
-    except (RuntimeError, TypeError) as error:
-        raise InputError(
-            f"The model cannot be copied ({str(error).partition('. ')[0]}). Pass a plain nn.Module, as "
-            "it is before it has run."
-        ) from error
-    for weight in network.parameters():
-        weight.requires_grad_(False)
-    with suppress(NotImplementedError):  # An exported program keeps the mode that it was exported in.
-        network.train()  # This is what clears the caches of timm's networks.
-        network.eval()
-    keep_on_one_device(network)
-    return network
-
-
-def keep_on_one_device(network: nn.Module) -> None:
+def disable_data_parallel(network: nn.Module) -> None:
     """Make each DataParallel in the network call its module directly, in place of spreading over GPUs."""
     for layer in network.modules():
         if isinstance(layer, nn.DataParallel):
             layer.device_ids = []
 
 
-def _computed(model: nn.Module) -> dict[int, Any]:
-    """Copies of the results that layers keep, as the old weight_norm does. torch refuses to copy those."""
+def _detached_intermediates(model: nn.Module) -> dict[int, Any]:
+    """Return detached copies, by the originals' ids, of the non-leaf tensors that the model's layers keep.
+
+    The old weight_norm keeps such tensors, and torch refuses to copy them. The result is a `deepcopy` memo.
+    """
     held = tree_leaves([list(vars(layer).values()) for layer in model.modules()])
     return {id(each): each.detach().clone() for each in held if isinstance(each, Tensor) and not each.is_leaf}
 
@@ -140,30 +149,37 @@ def load_state(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     network.load_state_dict(state)
 
 
-def weight_slots(network: nn.Module) -> dict[str, str]:
+def parameter_paths(network: nn.Module) -> dict[str, str]:
     """Map each path in the module that holds a parameter to that parameter's name in the bare network.
 
     A tied weight has several paths.
     """
     names = {id(weight): name for name, weight in bare_network(network).named_parameters()}
     return {
-        slot: names[id(weight)]
+        path: names[id(weight)]
         for prefix, module in network.named_modules()
-        for slot, weight in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
+        for path, weight in module.named_parameters(prefix, recurse=False, remove_duplicate=False)
     }
 
 
-def call_with(
-    network: nn.Module, slots: Mapping[str, str], weights: Mapping[str, Tensor], images: Tensor
+def call_with_weights(
+    network: nn.Module, paths: Mapping[str, str], weights: Mapping[str, Tensor], images: Tensor
 ) -> Tensor:
-    """torch's own tying would leave the borrowed weights behind in a layer that is registered twice."""
-    placed = {slot: weights[name] for slot, name in slots.items() if name in weights}
+    """Return the network's output on the images, with `weights` in place of its own for this call only.
+
+    `paths` comes from `parameter_paths`. torch's own tying of weights is not used, since it would leave the
+    borrowed weights behind in a layer that is registered twice.
+    """
+    placed = {path: weights[name] for path, name in paths.items() if name in weights}
     logits: Tensor = functional_call(network, placed, (images,), tie_weights=False)
     return logits
 
 
 def agree(first: Tensor, second: Tensor, rounding: float = 1e-4) -> bool:
-    """Whether they are equal up to `rounding` of the largest value, since rounding varies with the batch."""
+    """Return whether two tensors have one shape, and are equal up to `rounding` times the first's largest.
+
+    NaN equals NaN. Exact equality would be too strict, since rounding varies with the batch.
+    """
     if first.shape != second.shape:
         return False
     scale = float(first.nan_to_num(0, 0, 0).abs().max())

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pacsmooth.nets.composed import ComposedNetwork, Step, bare_network
-from pacsmooth.nets.modules import Forward, Stochastic, check_has_no_posterior, frozen_copy, hash_state
+from pacsmooth.nets.modules import Forward, PosteriorBase, check_has_no_posterior, frozen_copy, hash_state
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.divergence import gaussian_kl
@@ -20,22 +20,24 @@ from pacsmooth.stats.widths import prior_widths
 
 
 class _Functions:
-    """One for each image shape and device. Copies of a posterior share them, and pickles drop them."""
+    """This cache holds a posterior's PureNetwork for each image shape, type and device, or a refusal."""
 
     def __init__(self, refusal: str = "") -> None:
         self.made: dict[object, PureNetwork] = {}
         self.refusal = refusal
 
     def __deepcopy__(self, memo: object) -> Self:
+        """Return this very cache, so that copies of a posterior share it."""
         return self
 
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        """Pickle only the refusal's message, and drop the cached networks."""
         return type(self), (self.refusal,)
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One named weight of a posterior: its `mean` and `std`, its `prior_mean` and `prior_std`, and its `kl`.
+    """A Layer is one named weight of a posterior, with its `mean`, `std`, `prior_mean`, `prior_std` and `kl`.
 
     The first three are tensors of the weight's shape. Gradients flow through `mean`, `std` and `kl`.
     """
@@ -47,13 +49,14 @@ class Layer:
 
     @property
     def kl(self) -> Tensor:
+        """The KL of this weight's Gaussian from its prior, summed over the elements, as a scalar tensor."""
         log_ratio = torch.log(self.std / self.prior_std)
         shift = (self.mean - self.prior_mean) / self.prior_std
         return 0.5 * (shift.square() + torch.expm1(2 * log_ratio) - 2 * log_ratio).sum()
 
 
-class Posterior(Stochastic):
-    """N(mean, softplus(rho)²) over the parameters of `model` that require gradients.
+class Posterior(PosteriorBase):
+    """A Posterior is N(mean, softplus(rho)²) over the parameters of `model` that require gradients.
 
     It starts equal to its prior, N(the model's weights, std²). The model is copied, and everything else in
     it, BatchNorm statistics included, stays frozen. The model must not have seen the examples that the
@@ -65,6 +68,7 @@ class Posterior(Stochastic):
     """
 
     prior_mean: Tensor
+    # The standard deviations of a stored posterior, which take the place of softplus(rho).
     _stored_std: Tensor | None
     # The prior's width for each weight, unless all have `prior_std`.
     _widths: dict[str, float] | None = None
@@ -77,6 +81,7 @@ class Posterior(Stochastic):
         layer_std: Mapping[str, float] | None = None,
         fan_in: bool = False,
     ) -> None:
+        """Copy and freeze the model, and start at the prior. Raise InputError for an unfit model or width."""
         super().__init__()
         for width in (std, *(layer_std or {}).values()):
             if not 1e-8 <= width <= 100:
@@ -111,10 +116,14 @@ class Posterior(Stochastic):
 
     @property
     def std(self) -> Tensor:
+        """The standard deviation of each drawn weight as a flat vector: softplus(rho), or the stored one."""
         return F.softplus(self.rho) if self._stored_std is None else self._stored_std
 
     def fix(self, mean: Tensor, std: Tensor) -> None:
-        """Become exactly a stored posterior, which a round trip through rho would not."""
+        """Set the flat `mean` and `std` to stored values, and turn gradients off.
+
+        `std` is kept as it is, since a round trip through rho would not be exact.
+        """
         self.requires_grad_(False)
         self.mean.copy_(mean)
         self._stored_std = std
@@ -125,23 +134,27 @@ class Posterior(Stochastic):
         self._functions = _Functions(self._functions.refusal)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
-        """One draw of the weights, as a flat and differentiable vector."""
+        """Return one draw of the weights, as a flat and differentiable vector."""
         return self.mean + self.std * torch.empty_like(self.mean).normal_(generator=generator)
 
     def forward(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Logits under `weights`, or under one fresh draw."""
+        """Return the logits under the flat vector `weights`, or under one fresh draw."""
         return self.bind(self.sample() if weights is None else weights, images)(images)
 
     def bind(self, weights: Tensor, like: Tensor) -> Forward:
-        """The network under one draw, for batches of images like these."""
+        """Return a function from images to logits under these flat weights, for batches such as `like`."""
         return self.function(like).bind(self.named(weights))
 
     def function(self, like: Tensor) -> PureNetwork:
-        """What training, voting and predicting all call. `network` itself never runs."""
+        """Return the cached PureNetwork for images of `like`'s shape, type and device, making it at need.
+
+        Training, voting and predicting all call that, and `network` itself never runs. Raises InputError, now
+        and ever after, if the network could remember a draw.
+        """
         functions, key = self._functions, (like.shape[1:], like.dtype, like.device)
         if key not in functions.made and not functions.refusal:
             try:
-                functions.made[key] = PureNetwork.over(composed_network(self), self.shapes, like)
+                functions.made[key] = PureNetwork.for_draws(composed_network(self), self.shapes, like)
             except InputError as error:
                 functions.refusal = str(error)  # A cache that is full by now might pass a second check.
         if functions.refusal:
@@ -149,44 +162,58 @@ class Posterior(Stochastic):
         return functions.made[key]
 
     def kl(self) -> Tensor:
-        """The KL from the prior, differentiable, for training. `certify` computes it again in float64."""
-        return torch.stack([part.kl for part in self._parts()]).sum()
+        """Return the KL from the prior, differentiable, for training.
+
+        `certify` computes the KL again in float64.
+        """
+        return torch.stack([part.kl for part in self._layers_for_kl()]).sum()
 
     def exact_kl(self) -> float:
+        """Return the KL from the prior in float64, for a bound. Raise InputError if the prior was changed."""
         if self._hash_prior() != self._prior_hash:
             raise InputError(
                 "The posterior's prior or its frozen network has changed, and the KL does not pay for that. "
                 "Train only posterior.parameters(), and call only the posterior itself."
             )
         return math.fsum(
-            gaussian_kl(_flat(each.mean), _flat(each.std), _flat(each.prior_mean), each.prior_std)
-            for each in self._parts()
+            gaussian_kl(
+                _flat_array(each.mean), _flat_array(each.std), _flat_array(each.prior_mean), each.prior_std
+            )
+            for each in self._layers_for_kl()
         )
 
     def layers(self) -> dict[str, Layer]:
-        """Each drawn weight as a `Layer`, by its name in the model, such as "head.weight"."""
+        """Return each drawn weight as a `Layer`, by its name in the model, such as "head.weight"."""
         means, stds, prior_means = map(self.named, (self.mean, self.std, self.prior_mean))
         widths = self._widths or dict.fromkeys(self.shapes, self.prior_std)
         return {name: Layer(means[name], stds[name], prior_means[name], widths[name]) for name in self.shapes}
 
-    def _parts(self) -> list[Layer]:
-        """The weights in parts of one width each. A single part saves a GPU many small kernels."""
+    def _layers_for_kl(self) -> list[Layer]:
+        """List the Layers whose KLs add up to the posterior's: one for each weight, or one flat one for all.
+
+        The flat one serves where all weights have one prior width, and saves a GPU many small kernels.
+        """
         if self._widths:
             return list(self.layers().values())
         return [Layer(self.mean, self.std, self.prior_mean, self.prior_std)]
 
     def named(self, weights: Tensor) -> dict[str, Tensor]:
+        """Split a flat vector into views of the drawn weights' shapes, and return these by their names."""
         parts = weights.split([shape.numel() for shape in self.shapes.values()])
         return {
             name: part.view(shape) for (name, shape), part in zip(self.shapes.items(), parts, strict=True)
         }
 
     def train(self, mode: bool = True) -> Self:
-        """The network stays in eval mode: BatchNorm would otherwise learn from S outside the KL."""
+        """Set only this module's `training` flag, and return the posterior.
+
+        The network stays in eval mode, since BatchNorm would otherwise learn from S outside the KL.
+        """
         self.training = mode
         return self
 
     def _hash_prior(self) -> tuple[object, ...]:
+        """Return a tuple of hashes and widths that changes if the frozen network or the prior changes."""
         flat = hashlib.sha256(self.prior_mean.cpu().numpy().tobytes()).hexdigest()
         return hash_state(self.network), flat, self.prior_std, *(self._widths or {}).items()
 
@@ -202,5 +229,5 @@ def _inverse_softplus(value: float) -> float:
     return value + math.log(-math.expm1(-value))
 
 
-def _flat(tensor: Tensor) -> np.ndarray:
+def _flat_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy().ravel()

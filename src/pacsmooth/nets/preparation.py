@@ -31,8 +31,14 @@ from pacsmooth.nets.interface import (
     row_width,
     sizes_as_text,
 )
-from pacsmooth.nets.modules import is_onnx, keep_on_one_device
-from pacsmooth.nets.probes import are_probabilities, check_network, probe_batch, runs_on, trial_copy
+from pacsmooth.nets.modules import disable_data_parallel, is_onnx
+from pacsmooth.nets.probes import (
+    are_probabilities,
+    check_network,
+    probe_batch_size,
+    runs_on_batch,
+    scratch_copy,
+)
 from pacsmooth.runtime.errors import InputError, is_out_of_memory
 from pacsmooth.runtime.streams import Stream
 
@@ -81,7 +87,7 @@ def prepare_network(
     - `check_on`: examples on which `check_network` runs, after the network is moved to `device`.
     """
     steps = steps_before_network(spec)
-    keep_on_one_device(network)
+    disable_data_parallel(network)
     interface = _find_interface(network, spec) if is_fixed else None
     network = _under_stored_names(network, interface, bool(steps))
     composed = ComposedNetwork(network, steps, interface, spec.network_shape)
@@ -153,10 +159,10 @@ def _find_interface(network: nn.Module, spec: DataSpec) -> Interface | None:
     dtypes = [torch.float32, *(weight.dtype for weight in network.parameters() if weight.is_floating_point())]
     declared = declared_by_file or DeclaredInput(dtypes=tuple(dict.fromkeys(dtypes)))
     problems = []
-    with trial_copy(network) as trial:
+    with scratch_copy(network) as scratch:
         for feed in possible_feeds(declared, shape, spec.is_normalised):
             try:
-                reading = _find_reading(trial, feed, shape, spec.classes)
+                reading = _find_reading(scratch, feed, shape, spec.classes)
                 break
             except Exception as error:  # A network fails in its own way on what it does not take.
                 if is_out_of_memory(error):
@@ -177,11 +183,11 @@ def _find_interface(network: nn.Module, spec: DataSpec) -> Interface | None:
         reading,
         shape_was_guessed=is_guessed(feed, declared, shape),
         # A traced network counts as usual only if it returns plain logits, which decides its stored names.
-        is_usual=is_usual and (not has_own_call_or_copy(network) or runs_on(network, shape, 2)),
+        is_usual=is_usual and (not has_own_call_or_copy(network) or runs_on_batch(network, shape, 2)),
         maps_batches=getattr(network, "maps_batches", False),
         keeps_float64=is_onnx(network),
     )
-    takes_one_image = feed.batch or runs_on(ComposedNetwork(network, interface=interface), shape, 1)
+    takes_one_image = feed.batch or runs_on_batch(ComposedNetwork(network, interface=interface), shape, 1)
     return replace(interface, pairs_lone_images=not takes_one_image)
 
 
@@ -229,9 +235,9 @@ def _gives_probability(network: ComposedNetwork, reading: Reading, shape: Shape)
     source = generator(Stream(("probability",)), CPU)
     patches = (torch.randn(2, shape[0], grain, grain, generator=source) for grain in _GRAINS)
     noise = torch.cat([F.interpolate(each, shape[1:]) for each in patches])
-    parts = noise.split(probe_batch(network, shape))
-    with trial_copy(network) as trial:
-        outputs = [trial(0.5 + spread * part)[:, 1].clone() for spread in _SPREADS for part in parts]
+    parts = noise.split(probe_batch_size(network, shape))
+    with scratch_copy(network) as scratch:
+        outputs = [scratch(0.5 + spread * part)[:, 1].clone() for spread in _SPREADS for part in parts]
     return are_probabilities(torch.cat(outputs))
 
 

@@ -23,34 +23,38 @@ from pacsmooth.runtime.streams import Stream
 
 _STREAM = Stream(("checks",))
 # How far rounding may take a probability beyond [0, 1].
-_SLACK = 1e-3
-# From this share of the noisy images on, scores that are not finite, or that tie, are worth a word.
+_PROBABILITY_SLACK = 1e-3
+# From this share of the noisy images on, scores that are not finite, or that tie, get a warning.
 _MANY_BROKEN, _MANY_TIED = 0.02, 0.2
 _CURE_FOR_ONE = "A squeeze() drops the axis of a batch of one, so use flatten(1) in its place."
 _CURE_FOR_SHAPE = "Check the images' size and channels, which --resize and --channels set."
 
 
 def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, device: torch.device) -> None:
-    """Refuse a network in eval mode that is not a fixed function from one image to enough logits."""
+    """Raise InputError unless the network, in eval mode, is a fixed function from one image to its logits.
+
+    The network must give a logit for each class, change no state, draw no random number, and ignore the rest
+    of the batch. Only a copy of it runs.
+    """
     network = copy.deepcopy(network)  # Whatever it remembers of these calls goes with the copy.
     state = hash_state(network)
     clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
-    crowd = clean.new_empty(
+    others = clean.new_empty(
         max(4, min(256, 2**20 // network.values_per_image(clean.shape[1:]))), *clean.shape[1:]
     )
-    crowd.normal_(0.5, 3, generator=generator(_STREAM, device))
-    pairs = (clean, clean + 0.1 * (crowd[:2] - 0.5))
-    with inference(device, "float32"), global_randomness(_STREAM, device), _only_layers_of(network):
+    others.normal_(0.5, 3, generator=generator(_STREAM, device))
+    pairs = (clean, clean + 0.1 * (others[:2] - 0.5))
+    with inference(device, "float32"), global_randomness(_STREAM, device), _refusing_foreign_layers(network):
         randomness = _random_state(device)
-        alone = [_logits(network, pair) for pair in pairs]
+        alone = [_checked_logits(network, pair) for pair in pairs]
         if alone[0].shape[1] < classes:
             raise InputError(
                 f"The labels go up to {classes - 1}, but the model has only {alone[0].shape[1]} classes. "
                 "Number the labels from 0, as the model does, or name its classes in order with --classes."
             )
-        in_company = [list(_in_company(network, pair, crowd)) for pair in pairs]
-        again = [_logits(network, pair) for pair in pairs]
-        _check_output(network, torch.cat([clean, 10 * crowd[:4]]), classes)
+        in_other_batches = [list(_logits_in_other_batches(network, pair, others)) for pair in pairs]
+        again = [_checked_logits(network, pair) for pair in pairs]
+        _check_output(network, torch.cat([clean, 10 * others[:4]]), classes)
         drew_numbers = not torch.equal(randomness, _random_state(device))
     if hash_state(network) != state:
         raise InputError(
@@ -62,8 +66,8 @@ def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, de
             "The model draws random numbers, or gives different outputs for the same input. Make its "
             "dropout, other randomness or memory follow model.eval() (export it in eval mode)."
         )
-    compared = ((own, other) for own, others in zip(alone, in_company, strict=True) for other in others)
-    if not all(agree(own, other, _rounding(network)) for own, other in compared):
+    compared = ((own, other) for own, rest in zip(alone, in_other_batches, strict=True) for other in rest)
+    if not all(agree(own, other, _rounding_tolerance(network)) for own, other in compared):
         raise InputError(
             "The model's output for an image depends on the rest of the batch, which voids a certificate. "
             "Use running statistics in BatchNorm, and normalise by constants."
@@ -71,18 +75,18 @@ def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, de
 
 
 @contextmanager
-def trial_copy(network: nn.Module) -> Iterator[nn.Module]:
-    """A copy on the CPU, whose calls change neither the network nor torch's random state."""
-    trial = copy.deepcopy(network).cpu()
-    with torch.no_grad(), global_randomness(_STREAM), _only_layers_of(trial):
-        yield trial
+def scratch_copy(network: nn.Module) -> Iterator[nn.Module]:
+    """Yield a copy of the network on the CPU, whose calls change neither it nor torch's random state."""
+    scratch = copy.deepcopy(network).cpu()
+    with torch.no_grad(), global_randomness(_STREAM), _refusing_foreign_layers(scratch):
+        yield scratch
 
 
-def runs_on(network: nn.Module, shape: Shape, count: int) -> bool:
-    """Whether the network gives logits for a batch of so many images."""
+def runs_on_batch(network: nn.Module, shape: Shape, count: int) -> bool:
+    """Return whether the network gives logits for a batch of `count` images of this shape."""
     try:
-        with trial_copy(network) as trial:
-            _logits(trial, torch.zeros(count, *shape))
+        with scratch_copy(network) as scratch:
+            _checked_logits(scratch, torch.zeros(count, *shape))
     except InputError as error:
         if is_out_of_memory(error):
             raise
@@ -90,23 +94,25 @@ def runs_on(network: nn.Module, shape: Shape, count: int) -> bool:
     return True
 
 
-def probe_batch(network: ComposedNetwork, shape: Sequence[int]) -> int:
+def probe_batch_size(network: ComposedNetwork, shape: Sequence[int]) -> int:
     """Return how many images of this shape a probe runs at once, so that large images fit in memory."""
     return max(1, min(32, 2**20 // network.values_per_image(shape)))
 
 
 def are_probabilities(values: Tensor) -> bool:
-    """Whether some are numbers, and all of those lie in [0, 1]."""
+    """Return whether the values that are not NaN all lie in [0, 1], up to rounding, and there are some."""
     numbers = values[~values.isnan()]
-    return bool(len(numbers) and numbers.min() >= -_SLACK and numbers.max() <= 1 + _SLACK)
+    return bool(
+        len(numbers) and numbers.min() >= -_PROBABILITY_SLACK and numbers.max() <= 1 + _PROBABILITY_SLACK
+    )
 
 
 def check_posterior(
     posterior: Posterior, images: np.ndarray, classes: int, device: torch.device
 ) -> list[str]:
-    """The weights that a posterior never reads, once its network is checked.
+    """Raise InputError if a posterior's network is unsound, and else list the drawn weights it never reads.
 
-    This also fixes its function, before any other call can fill a cache.
+    This also makes the posterior's PureNetwork, before any other call can fill a cache.
     """
     batch = unit_range(to_device(images[:1], device))
     with suppress(Exception):  # check_network explains a crash, and a refusal is repeated below.
@@ -116,17 +122,20 @@ def check_posterior(
 
 
 def check_architecture(network: nn.Module, shape: Shape, classes: int) -> None:
-    """Refuse, before it is trained, a network whose posterior would be refused."""
+    """Raise InputError if a posterior over this untrained network would be refused, to spare its training."""
     check_posterior(Posterior(network), np.full((2, *shape), 128, np.uint8), classes, CPU)
 
 
 def collapse_warning(
     network: nn.Module, images: np.ndarray, labels: np.ndarray, sigma: float, device: torch.device
 ) -> str | None:
-    """Why the bound will be poor, if noise leaves the network no scores, or little but one answer."""
+    """Return a warning if noise of this σ makes the network's scores not finite, or ruins its accuracy.
+
+    Up to 128 of the images are tried. The result is None if the network does well enough on them.
+    """
     network = copy.deepcopy(composed_network(network))
     chosen = np.sort(_STREAM.permutation(len(images))[:128])
-    size, source, logits = probe_batch(network, images.shape[1:]), generator(_STREAM, device), []
+    size, source, logits = probe_batch_size(network, images.shape[1:]), generator(_STREAM, device), []
     with inference(device, "float32"):
         for start in range(0, len(chosen), size):
             clean = unit_range(to_device(images[chosen[start : start + size]], device))
@@ -164,8 +173,12 @@ def collapse_warning(
 
 
 def _check_output(network: ComposedNetwork, batch: Tensor, classes: int) -> None:
-    """Refuse an output that would be misread. Only a trained network has its reading searched for."""
-    if network.reads_probability and not are_probabilities(_logits(network, batch).nan_to_num()):
+    """Raise InputError if the network's output on this batch would be misread as logits.
+
+    That is so for one output that may or may not be a probability, and for several of which a later one fits
+    the classes. A network with an interface is spared most of this, since its reading was searched for.
+    """
+    if network.reads_probability and not are_probabilities(_checked_logits(network, batch).nan_to_num()):
         raise InputError(
             "The model's one output lies in [0, 1] on random images, but not on these, so it could be a "
             "probability or a logit. Return a score for each of the two classes."
@@ -188,30 +201,34 @@ def _check_output(network: ComposedNetwork, batch: Tensor, classes: int) -> None
         )
 
 
-def _rounding(network: ComposedNetwork) -> float:
-    """The share of the largest logit by which rounding may move one."""
+def _rounding_tolerance(network: ComposedNetwork) -> float:
+    """Return the share of the largest logit by which rounding in the network's types may move a logit."""
     interface = network.interface
     dtypes = (interface.feed.dtype, interface.reading.dtype) if interface else ()
     return max([1e-4, *(4 * torch.finfo(dtype).eps for dtype in dtypes if dtype.is_floating_point)])
 
 
-def _in_company(network: nn.Module, pair: Tensor, crowd: Tensor) -> Iterator[Tensor]:
-    """The logits of two images at other places, each alone, and among other images."""
-    yield _logits(network, pair.flip(0)).flip(0)
-    yield torch.cat([_logits(network, image) for image in pair.split(1)])
-    yield _logits(network, torch.cat([crowd[2:], pair]))[-2:]
+def _logits_in_other_batches(network: nn.Module, pair: Tensor, others: Tensor) -> Iterator[Tensor]:
+    """Yield the logits of the same two images when swapped, each alone, after `others`, and between NaNs."""
+    yield _checked_logits(network, pair.flip(0)).flip(0)
+    yield torch.cat([_checked_logits(network, image) for image in pair.split(1)])
+    yield _checked_logits(network, torch.cat([others[2:], pair]))[-2:]
     # NaN spreads through any arithmetic across the batch, however weak. A network is free to refuse it.
     with suppress(InputError):
-        poison = torch.full_like(pair[:1], torch.nan)
-        yield _logits(network, torch.cat([poison, pair, poison]))[1:3]
+        nan_image = torch.full_like(pair[:1], torch.nan)
+        yield _checked_logits(network, torch.cat([nan_image, pair, nan_image]))[1:3]
 
 
 @contextmanager
-def _only_layers_of(network: nn.Module) -> Iterator[None]:
-    """Refuse any other layer with weights: it escapes copying, eval mode, the stored weights and the KL."""
+def _refusing_foreign_layers(network: nn.Module) -> Iterator[None]:
+    """Raise InputError if the block runs a layer with weights or buffers that is not part of this network.
+
+    Such a layer would escape copying, eval mode, the stored weights and the KL.
+    """
     own, thread = {id(layer) for layer in network.modules()}, threading.get_ident()
 
-    def refuse_stranger(layer: nn.Module, _: object) -> None:
+    def refuse_foreign(layer: nn.Module, _: object) -> None:
+        """Raise InputError if this thread is about to run a foreign layer that has weights or buffers."""
         foreign = id(layer) not in own and threading.get_ident() == thread
         if foreign and next(chain(layer.parameters(), layer.buffers()), None) is not None:
             raise InputError(
@@ -219,16 +236,18 @@ def _only_layers_of(network: nn.Module) -> Iterator[None]:
                 "copy. Keep layers in attributes or an nn.ModuleList, not in a list, a global or a lambda."
             )
 
-    with register_module_forward_pre_hook(refuse_stranger):
+    with register_module_forward_pre_hook(refuse_foreign):
         yield
 
 
 def _random_state(device: torch.device) -> Tensor:
+    """Return the state of torch's global generator on the CPU, joined with the device's if that is a GPU."""
     on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
     return torch.cat([torch.get_rng_state(), *on_gpu])
 
 
-def _logits(network: nn.Module, batch: Tensor) -> Tensor:
+def _checked_logits(network: nn.Module, batch: Tensor) -> Tensor:
+    """Return a copy of the network's logits on the batch. Raise InputError if it fails or gives none."""
     shape = tuple(batch.shape)
     try:
         logits = network(batch.clone())

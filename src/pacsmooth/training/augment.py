@@ -8,6 +8,10 @@ from pacsmooth.nets.devices import unit_range
 
 
 def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator) -> Tensor:
+    """Return a random crop of each image, of its own size, after `padding` zeros are added on each side.
+
+    With `flip`, each image is also mirrored from left to right with a chance of one half.
+    """
     if not padding and not flip:
         return images
     n, channels, height, width = images.shape
@@ -24,7 +28,10 @@ def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator
 
 
 def warp(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
-    """An affine map for each image, whose six numbers are each within `strength` of the identity's."""
+    """Return the images in [0, 1], each under a random affine map, or unchanged if `strength` is 0.
+
+    Each of a map's six numbers lies within `strength` of the identity's.
+    """
     if not strength:
         return images
     change = torch.rand(len(images), 2, 3, generator=generator, device=images.device).mul_(2).sub_(1)

@@ -14,7 +14,10 @@ from pacsmooth.settings.sections import Train
 
 
 def frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
-    """The BatchNorm layers in parts that have weights, all of them frozen. Their statistics stay as well."""
+    """Yield the BatchNorm layers in each part of the module that has weights, all of them frozen.
+
+    Training leaves the statistics of these layers as they are.
+    """
     weights = list(module.parameters())
     if weights and not any(weight.requires_grad for weight in weights):
         yield from (layer for layer in module.modules() if isinstance(layer, _NormBase))
@@ -24,10 +27,11 @@ def frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
 
 
 @torch.no_grad()
-def gather(network: nn.Module, noisy: Tensor, share: float = 1) -> None:
-    """Move the statistics this share of the way to those of one batch, with no dropout, as in a vote.
+def update_statistics(network: nn.Module, noisy: Tensor, share: float = 1) -> None:
+    """Move BatchNorm's running statistics this `share` of the way to those of one batch of noisy images.
 
-    Dropout raises the variance that training sees, so without it each layer would shrink its input.
+    Frozen parts are left out, and the network ends in eval mode. The batch runs without dropout, as a vote
+    does: dropout raises the variance that training sees, so a vote's layers would shrink their input.
     """
     network.eval()
     frozen = set(frozen_norms(network))
@@ -41,11 +45,11 @@ def gather(network: nn.Module, noisy: Tensor, share: float = 1) -> None:
 
 
 def regather(network: nn.Module, images: np.ndarray, train: Train, stream: Stream) -> None:
-    """Set the statistics to their mean over these images under noise."""
+    """Set BatchNorm's running statistics to their mean over all these images, under the training noise."""
     device = next(network.parameters()).device
     batches = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
     source = generator(stream.child("noise"), device)
     for done, batch in enumerate(np.array_split(stream.child("order").permutation(len(images)), batches)):
         clean = unit_range(to_device(images[batch], device))
         noise = torch.empty_like(clean).normal_(0, train.sigma or 0, generator=source)
-        gather(network, clean + noise, share=1 / (done + 1))
+        update_statistics(network, clean + noise, share=1 / (done + 1))

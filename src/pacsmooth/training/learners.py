@@ -10,58 +10,72 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.nets.composed import bare_network
-from pacsmooth.nets.modules import Forward, call_with, weight_slots
+from pacsmooth.nets.modules import Forward, call_with_weights, parameter_paths
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment, warp
-from pacsmooth.training.batch_norm import frozen_norms, gather
+from pacsmooth.training.batch_norm import frozen_norms, update_statistics
 
-# See losses.py and objectives.py.
+# losses.py and objectives.py say what these functions take.
 Loss = Callable[..., Tensor]
 Objective = Callable[..., Tensor]
 
 
 class Learner(Protocol):
-    """A step calls `begin`, then the forward passes and `losses` for each part of its batch, then `end`."""
+    """A Learner is what `Trainer` trains: a prior's network, or a posterior.
+
+    A step calls `begin_step`, the forward passes and `losses` for each part of its batch, then `end_step`.
+    """
 
     @property
-    def module(self) -> nn.Module: ...
+    def module(self) -> nn.Module:
+        """The module whose parameters the optimiser updates."""
 
     @property
     def weight_decay(self) -> float: ...
 
-    def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Prepare the step's weights, and return the images that it trains on."""
 
-    def attacked(self, noisy: Tensor) -> Forward:
-        """The network that the attack on these noisy images aims at, with its weights detached."""
+    def forward_for_attack(self, noisy: Tensor) -> Forward:
+        """Return the function that the attack on these noisy images aims at, with its weights detached."""
 
-    def trained_forward(self, images: Tensor) -> Tensor: ...
+    def trained_forward(self, images: Tensor) -> Tensor:
+        """Return the logits of noisy images, with gradients by the weights that are trained."""
 
-    def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor: ...
+    def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
+        """Return one loss for each image, given log-probabilities of (images, draws, classes)."""
 
-    def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
-        """Complete the gradients, given the batch's mean loss. Return the objective and the KL."""
+    def end_step(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+        """Complete the gradients, given the batch's mean loss, and return the objective and the KL."""
 
 
 class PriorLearner:
+    """A PriorLearner trains an ordinary network, the prior's mean, on its loss alone."""
+
     def __init__(self, network: nn.Module, settings: Prior, loss: Loss) -> None:
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
-        self._slots, self._loss = weight_slots(network), loss
+        self._paths, self._loss = parameter_paths(network), loss
         self._frozen_norms = list(frozen_norms(network))
 
-    def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Return the images after the random crops, flips and warps that the settings ask for."""
         images = augment(images, self.settings.crop_padding, self.settings.flip, generator)
         return warp(images, self.settings.warp, generator)
 
-    def attacked(self, noisy: Tensor) -> Forward:
+    def forward_for_attack(self, noisy: Tensor) -> Forward:
+        """Return the network as a function in eval mode, with detached weights, for the attack to aim at.
+
+        Under `regather`, BatchNorm's statistics are first set to those of these noisy images.
+        """
         # Statistics from under dropout make another network, and attacks on that one miss the real one.
         if self.settings.regather:
-            gather(self.module, noisy)
+            update_statistics(self.module, noisy)
         fixed = {name: weight.detach() for name, weight in bare_network(self.module).named_parameters()}
-        return partial(call_with, self.module.eval(), self._slots, fixed)
+        return partial(call_with_weights, self.module.eval(), self._paths, fixed)
 
     def trained_forward(self, images: Tensor) -> Tensor:
+        """Return the logits in training mode, in which only frozen BatchNorm layers stay in eval mode."""
         self.module.train()
         for layer in self._frozen_norms:
             layer.eval()
@@ -69,14 +83,19 @@ class PriorLearner:
         return logits
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
+        """Return the chosen loss of each image, with no floor on the probabilities."""
         return self._loss(log_probs, labels, train, 0, **train.loss_settings)
 
-    def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+    def end_step(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the batch's loss as the objective, and a KL of zero. The gradients are complete already."""
         return loss, torch.zeros_like(loss)
 
 
 class PosteriorLearner:
-    """One weight draw a step, under a PAC-Bayes objective."""
+    """A PosteriorLearner trains a posterior on a PAC-Bayes objective, with one draw of the weights a step.
+
+    `n` is the size of the sample S.
+    """
 
     weight_decay = 0.0
 
@@ -87,24 +106,33 @@ class PosteriorLearner:
         self._loss, self._objective = loss, objective
         self._reads_layers = "layers" in inspect.signature(objective).parameters
 
-    def begin(self, images: Tensor, generator: torch.Generator) -> Tensor:
+    def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw the step's weights from the posterior, and return the images unchanged."""
         self._draw = self.module.sample(generator)
-        # The parts of a batch add their gradients here, and `end` carries the sum on to mean and rho.
+        # The parts of a batch add their gradients here, and `end_step` carries the sum to mean and rho.
         self._weights = self._draw.detach().requires_grad_()
         return images
 
-    def attacked(self, noisy: Tensor) -> Forward:
+    def forward_for_attack(self, noisy: Tensor) -> Forward:
+        """Return the network as a function under the step's draw, detached, for the attack to aim at."""
         return self.module.bind(self._weights.detach(), noisy)
 
     def trained_forward(self, images: Tensor) -> Tensor:
+        """Return the logits under the step's draw, with gradients by that draw."""
         return self.module.forward(images, self._weights)
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
+        """Return each image's loss with probabilities clamped at p_min, divided by ln(1/p_min).
+
+        The division brings the cross-entropy into [0, 1], as the PAC-Bayes-kl theorem needs.
+        """
         p_min = self.settings.p_min
         return self._loss(log_probs, labels, train, p_min, **train.loss_settings) / math.log(1 / p_min)
 
-    def end(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+    def end_step(self, loss: Tensor) -> tuple[Tensor, Tensor]:
+        """Backpropagate the PAC-Bayes objective of this mean loss to mean and rho. Return it and the KL."""
         assert self._weights.grad is not None
+        # The added term is 0, and gives the loss the gradient by the draw that the parts have summed.
         loss = loss + ((self._draw - self._draw.detach()) * self._weights.grad).sum()
         kl = self.module.kl()
         layers = {"layers": self.module.layers()} if self._reads_layers else {}

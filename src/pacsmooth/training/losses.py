@@ -14,7 +14,12 @@ ENTROPY_WEIGHT = 0.5
 
 
 def cross_entropy(log_probs: Tensor, labels: Tensor, train: Train, p_min: float) -> Tensor:
-    """The mean over the noise draws, plus the consistency terms of Jeong and Shin (2020) if asked for."""
+    """Return each image's cross-entropy, averaged over its noise draws, with probabilities clamped at p_min.
+
+    `log_probs` has the shape (images, draws, classes). If λ = `train.consistency` is not 0, the consistency
+    terms of Jeong and Shin (2020) are added: λ·mean KL(p̄‖pᵢ) + 0.5·H(p̄), where pᵢ is the softmax on one
+    draw and p̄ is the mean of those.
+    """
     losses = -of_label(log_probs, labels).clamp(min=math.log(p_min) if p_min else -math.inf).mean(1)
     if train.consistency:
         log_mean = log_probs.logsumexp(1) - math.log(log_probs.shape[1])

@@ -25,31 +25,37 @@ log = logging.getLogger(__name__)
 
 METRICS = ("objective", "loss", "error", "kl")
 # A CPU attacks fastest while the activations of one pass stay in its cache.
-CPU_ATTACK_PASSES = 128
-# The share of the epochs over which the rate rises.
-RISE = 0.05
+_CPU_ATTACK_PASSES = 128
+# The learning rate rises over this share of the epochs.
+_WARMUP_SHARE = 0.05
 
 
 def learning_rate(descent: Descent, epoch: float) -> float:
+    """Return the learning rate at this fractional epoch, under the schedule that `descent` names.
+
+    `steps` multiplies the rate by a factor at set epochs. `linear` and `cosine` warm up, and then fall to 0.
+    """
     if descent.schedule == "steps":
-        return descent.learning_rate * descent.decay_factor ** sum(
-            epoch >= start for start in descent.decay_epochs
-        )
+        decays = sum(epoch >= start for start in descent.decay_epochs)
+        return descent.learning_rate * descent.decay_factor**decays
     done = epoch / descent.epochs
-    risen = descent.learning_rate * min(1, 0.1 + done / RISE)
-    return risen * (1 - done) if descent.schedule == "linear" else risen * (1 + math.cos(math.pi * done)) / 2
+    rate = descent.learning_rate * min(1, 0.1 + done / _WARMUP_SHARE)
+    return rate * (1 - done) if descent.schedule == "linear" else rate * (1 + math.cos(math.pi * done)) / 2
 
 
-def _optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
-    """The optimisers by their names in a checkpoint, each with its multiple of the rate."""
-    found: dict[str, tuple[torch.optim.Optimizer, float]] = {}
+def _make_optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
+    """Return the learner's optimisers by their names in a checkpoint, each with its multiple of the rate.
+
+    Muon takes a prior's hidden matrices if `muon_rate` is set. SGD or AdamW takes all other weights.
+    """
+    optimizers: dict[str, tuple[torch.optim.Optimizer, float]] = {}
     others: dict[Tensor, None] = dict.fromkeys(
         weight for weight in learner.module.parameters() if weight.requires_grad
     )
     muon_rate = descent.muon_rate if isinstance(descent, Prior) else 0
     matrices = hidden_matrices(learner.module) if muon_rate else []
     if matrices:
-        found["muon"] = Muon(matrices), muon_rate / descent.learning_rate
+        optimizers["muon"] = Muon(matrices), muon_rate / descent.learning_rate
         for matrix in matrices:
             del others[matrix]
     group, decay = [{"params": list(others)}], learner.weight_decay
@@ -58,11 +64,14 @@ def _optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.opt
         if descent.optimizer == "sgd"
         else torch.optim.AdamW(group, betas=(descent.momentum, 0.99), weight_decay=decay)
     )
-    return found | {"optimizer": (optimizer, 1)}
+    return optimizers | {"optimizer": (optimizer, 1)}
 
 
 class Trainer:
-    """Trains a learner on its labels' device. The images are a tensor there, or on a CPU a memory map."""
+    """A Trainer trains a learner under noise and the SmoothAdv attack, on the device of the labels.
+
+    The images are a tensor on that device, or on a CPU they may be a memory map.
+    """
 
     def __init__(
         self, learner: Learner, images: Any, labels: Tensor, train: Train, descent: Descent, stream: Stream
@@ -72,21 +81,25 @@ class Trainer:
         self.device = labels.device
         self.steps_per_epoch = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
         self.steps_done = 0
+        # A batch goes through the network in parts of at most this many images, to fit in memory.
         self.part_size = train.batch_size
         self.history = torch.zeros(descent.epochs, len(METRICS), device=self.device)
-        self.optimizers = _optimizers(learner, descent)
+        self.optimizers = _make_optimizers(learner, descent)
 
     def run(self, label: str, checkpoint: Checkpoint) -> np.ndarray:
-        """Return the METRICS of each epoch. They end early, on a row that is not finite, if it diverges."""
+        """Train all epochs, resuming from the checkpoint, and return an array with each epoch's METRICS.
+
+        If training diverges, the array ends early, on a row that is not finite. `label` names the progress.
+        """
         if saved := checkpoint.load():
             self._restore(saved)
         progress = Progress(label, self.descent.epochs * self.steps_per_epoch, self.steps_done)
         for epoch in range(self.steps_done // self.steps_per_epoch, self.descent.epochs):
             order = to_device(self.stream.child("order", epoch).permutation(len(self.images)), self.device)
-            # Nearly equal batches: a last batch of one image would break BatchNorm.
+            # The batches are nearly equal, since a last batch of one image would break BatchNorm.
             for batch in order.tensor_split(self.steps_per_epoch)[self.steps_done % self.steps_per_epoch :]:
                 if checkpoint.is_due():
-                    checkpoint.save(self._state())
+                    checkpoint.save(self._checkpoint_arrays())
                 self.history[epoch] += self.step(batch) / self.steps_per_epoch
                 progress.advance()
             metrics = self.history[epoch].tolist()
@@ -97,8 +110,12 @@ class Trainer:
         return self.history.cpu().numpy()
 
     def step(self, batch: Tensor) -> Tensor:
-        """Take one step without waiting for the device, and return its METRICS."""
-        while (metrics := self._gradients_if_they_fit(batch)) is None:
+        """Take one optimiser step on the examples with these indices, and return the step's METRICS.
+
+        Nothing waits for the device. If memory runs out, this batch and later ones are taken in smaller
+        parts.
+        """
+        while (metrics := self._try_gradients(batch)) is None:
             self.part_size = math.ceil(self.part_size / 2)
             log.warning(f"Out of memory: taking each batch in parts of {self.part_size} images.")
         rate = learning_rate(self.descent, self.steps_done / self.steps_per_epoch)
@@ -108,26 +125,31 @@ class Trainer:
         self.steps_done += 1
         return metrics
 
-    def _gradients_if_they_fit(self, batch: Tensor) -> Tensor | None:
+    def _try_gradients(self, batch: Tensor) -> Tensor | None:
+        """Compute a batch's gradients under the step's random streams, and return the METRICS.
+
+        The result is None if memory runs out while the batch can still be taken in smaller parts.
+        """
         stream = self.stream.child("step", self.steps_done)
         try:
             with global_randomness(stream.child("dropout"), self.device), fastest_kernels():
-                return self._gradients(batch, generator(stream, self.device))
+                return self._compute_gradients(batch, generator(stream, self.device))
         except torch.OutOfMemoryError:
             if self.part_size == 1:
                 raise
             return None
 
-    def _gradients(self, batch: Tensor, source: torch.Generator) -> Tensor:
+    def _compute_gradients(self, batch: Tensor, source: torch.Generator) -> Tensor:
+        """Attack the batch, backpropagate the objective on its noisy copies, and return the METRICS.
+
+        As in SmoothAdv (Salman et al., 2019), the attack and the update use the same noise.
+        """
         self.learner.module.zero_grad()
-        images, labels = unit_range(self.learner.begin(self._images_at(batch), source)), self.labels[batch]
-        sigma = self.train.sigma
-        noise = images.new_zeros(len(batch), self.train.noise_draws if sigma else 1, *images.shape[1:])
-        if sigma and self.train.paired_noise:
-            drawn = torch.empty_like(noise[:, ::2]).normal_(0, sigma, generator=source)
-            noise[:, ::2], noise[:, 1::2] = drawn, -drawn[:, : noise.shape[1] // 2]
-        elif sigma:
-            noise.normal_(0, sigma, generator=source)
+        images, labels = (
+            unit_range(self.learner.begin_step(self._images_at(batch), source)),
+            self.labels[batch],
+        )
+        noise = self._draw_noise(images, source)
         totals = images.new_zeros(2)
         parts = math.ceil(len(batch) / self.part_size)
         for x, y, eps in zip(*(t.tensor_split(parts) for t in (images, labels, noise)), strict=True):
@@ -139,25 +161,45 @@ class Trainer:
             torch.autograd.backward(loss)
             error = (log_probs.argmax(2) != y[:, None]).float().mean(1).sum() / len(batch)
             totals += torch.stack([loss.detach(), error])
-        objective, kl = self.learner.end(totals[0])
+        objective, kl = self.learner.end_step(totals[0])
         return torch.stack([objective, *totals, kl])
 
+    def _draw_noise(self, images: Tensor, source: torch.Generator) -> Tensor:
+        """Return Gaussian noise of the shape (images, draws, C, H, W), or one draw of zeros without a σ.
+
+        Under `paired_noise`, every second draw is the negative of the draw before it.
+        """
+        sigma = self.train.sigma
+        noise = images.new_zeros(len(images), self.train.noise_draws if sigma else 1, *images.shape[1:])
+        if sigma and self.train.paired_noise:
+            drawn = torch.empty_like(noise[:, ::2]).normal_(0, sigma, generator=source)
+            noise[:, ::2], noise[:, 1::2] = drawn, -drawn[:, : noise.shape[1] // 2]
+        elif sigma:
+            noise.normal_(0, sigma, generator=source)
+        return noise
+
     def _images_at(self, batch: Tensor) -> Tensor:
+        """Return the images with these indices as a tensor."""
         if isinstance(self.images, Tensor):
             return self.images[batch]
         return torch.from_numpy(self.images[batch.numpy()])
 
     def _attack(self, images: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
+        """Return the images after PGD under this noise, or unchanged if the training radius is 0.
+
+        The radius rises linearly over the warm-up epochs.
+        """
         if not self.train.radius:
             return images
         warmup_steps = max(1, self.descent.warmup_epochs * self.steps_per_epoch)
         radius = self.train.radius * min(1, (self.steps_done + 1) / warmup_steps)
-        size = max(1, CPU_ATTACK_PASSES // noise.shape[1]) if images.is_cpu else len(images)
+        size = max(1, _CPU_ATTACK_PASSES // noise.shape[1]) if images.is_cpu else len(images)
         parts = zip(images.split(size), labels.split(size), noise.split(size), strict=True)
-        forward = self.learner.attacked(images + noise[:, 0])
+        forward = self.learner.forward_for_attack(images + noise[:, 0])
         return torch.cat([pgd(forward, x, y, eps, radius, self.train.steps) for x, y, eps in parts])
 
-    def _state(self) -> Arrays:
+    def _checkpoint_arrays(self) -> Arrays:
+        """Return all that resuming needs, as named arrays: weights, optimiser states, history and step."""
         weights = bare_network(self.learner.module).state_dict()
         tensors = {f"module/{name}": value for name, value in weights.items()}
         for owner, (optimizer, _) in self.optimizers.items():
@@ -167,10 +209,9 @@ class Trainer:
         return {name: value.detach().cpu().numpy() for name, value in tensors.items()}
 
     def _restore(self, saved: Arrays) -> None:
-        module, states = (
-            {},
-            {owner: optimizer.state_dict() for owner, (optimizer, _) in self.optimizers.items()},
-        )
+        """Load the weights, optimiser states, history and step from a checkpoint's arrays."""
+        module = {}
+        states = {owner: optimizer.state_dict() for owner, (optimizer, _) in self.optimizers.items()}
         for key, array in saved.items():
             owner, _, name = key.partition("/")
             if owner == "module":

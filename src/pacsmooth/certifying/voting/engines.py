@@ -15,21 +15,30 @@ if TYPE_CHECKING:
     from pacsmooth.nets.onnx.network import OnnxNetwork
 
 TORCH, ONNX_RUNTIME = "torch", "onnxruntime"
-PIXELS_AT_ONCE, IMAGES_AT_ONCE, CACHED_BYTES = 2**18, 128, 2**23
+# A batch of this size, and weights of this size, fit a CPU's cache.
+_PIXELS_AT_ONCE, _IMAGES_AT_ONCE, _CACHED_BYTES = 2**18, 128, 2**23
 
 
 @dataclass(frozen=True)
 class Engine:
+    """An Engine runs forward passes. `bind` turns drawn weights into a function from images to logits."""
+
     name: str
     bind: Callable[[Weights], Forward]
     # Whether trials may run side by side in threads. A user's own Python might mix them up.
     takes_threads: bool
-    # Why it is not the engine that was asked for.
+    # Why this is not the engine that was asked for.
     note: str | None = None
 
 
-def start_engine(name: str, model: nn.Module, function: PureNetwork, noisy: Tensor, last: bool) -> Engine:
-    """`noisy` are a few images such as it will get. `last` says whether they come with channels last."""
+def start_engine(
+    name: str, model: nn.Module, function: PureNetwork, noisy: Tensor, channels_last: bool
+) -> Engine:
+    """Return the engine of this name for the model, or torch's with a note if the model does not convert.
+
+    An ONNX model always gets ONNX Runtime. `function` is the model's PureNetwork. `noisy` holds a few images
+    such as the engine will get, and `channels_last` says in which memory layout they will come.
+    """
     composed = composed_network(model)
     values = composed.values_per_image(noisy.shape[1:])
     if is_onnx(composed.network):
@@ -42,21 +51,25 @@ def start_engine(name: str, model: nn.Module, function: PureNetwork, noisy: Tens
         from pacsmooth.nets.onnx.conversion import Unconvertible
 
         try:
-            return Engine(name, _converted(model, function, noisy, values), takes_threads=True)
+            return Engine(name, _onnx_binder(model, function, noisy, values), takes_threads=True)
         except Unconvertible as error:
             note = f"ONNX Runtime cannot take this network ({error}), so torch ran it, which is slower."
     if function.is_plain and not isinstance(model, Posterior):
         network = function.copy_with({})
-        for weight in network.parameters() if last else ():
+        for weight in network.parameters() if channels_last else ():
             if weight.ndim == 4:  # Or each convolution would reorder it in every call.
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
         return Engine(TORCH, lambda _: network, True, note)
     return Engine(TORCH, function.bind, function.is_plain or bool(function.graph), note)
 
 
-def _converted(
+def _onnx_binder(
     model: nn.Module, function: PureNetwork, noisy: Tensor, values: int
 ) -> Callable[[Weights], Forward]:
+    """Convert the model to ONNX, and return a function that turns drawn weights into a forward function.
+
+    The graph is checked on `noisy`. `values` counts the values in one image. Raises Unconvertible on failure.
+    """
     from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx, with_weights
     from pacsmooth.nets.onnx.network import OnnxNetwork
 
@@ -78,8 +91,8 @@ def _converted(
 
 def _cached_batch_size(network: "OnnxNetwork", values: int) -> int:
     """Return how many images of so many values fit the CPU's cache, or more if the weights overflow it."""
-    pixels = PIXELS_AT_ONCE * (4 if network.nbytes > CACHED_BYTES else 1)
-    return max(1, min(IMAGES_AT_ONCE, pixels // values))
+    pixels = _PIXELS_AT_ONCE * (4 if network.nbytes > _CACHED_BYTES else 1)
+    return max(1, min(_IMAGES_AT_ONCE, pixels // values))
 
 
 def _in_parts(network: Forward, size: int) -> Forward:

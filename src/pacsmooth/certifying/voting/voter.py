@@ -34,17 +34,18 @@ from pacsmooth.settings.fields import Precision
 
 log = logging.getLogger(__name__)
 
-SHORTEST_LOOK = 16
-# Trials that ONNX Runtime serves together. A small network takes half as long again in batches of one look.
-HOST_GROUP = 16
+_SHORTEST_LOOK = 16
+# ONNX Runtime serves this many trials together. In batches of one look, a small network takes 50% longer.
+_ONNX_GROUP_SIZE = 16
 # The most weights that a group's draws hold together (1 GB), and that one call stacks a copy of.
-OPEN_WEIGHTS, STACKED_WEIGHTS = 2**28, 2**26
+_MOST_OPEN_WEIGHTS, _MOST_STACKED_WEIGHTS = 2**28, 2**26
+# This stream serves the calls that only test or time the network.
 PROBE = Stream(("probe",))
 
 
 @dataclass(frozen=True)
 class Ballot:
-    """An image to vote on, and where its weights and its noise come from."""
+    """A Ballot says what one trial votes on: an image's index, and the streams of its weights and noise."""
 
     example: int
     weights: Stream
@@ -52,7 +53,7 @@ class Ballot:
 
 
 class Voter:
-    """Counts the classes that a network gives to noisy copies of images.
+    """A Voter counts the classes that a network gives to noisy copies of images.
 
     `open` draws the weights of a group of ballots; `count` may then be called for any number of looks.
     Noise is drawn in blocks whose size and layout follow from a rule. How a block then goes through the
@@ -68,23 +69,30 @@ class Voter:
         precision: Precision = "float32",
         engine: str = TORCH,
     ) -> None:
-        """`model` is a Posterior or a fixed network in eval mode, and is moved to `device`."""
+        """Move the model, a Posterior or a fixed network in eval mode, to the device, and start its engine.
+
+        `images` are all that ballots may name. `sigma` is the noise's standard deviation, for pixels in [0,
+        1].
+        """
         keep_freed_memory()
         self.model, self.sigma, self.device = model.to(device), sigma, device
         self.precision = precision_on(device, precision)
-        # Of all the votes behind its counts. Work that was resumed may have begun on another device.
+        # These are the precisions of all votes so far. Resumed work may have begun on another device.
         self.precisions_used: set[str] = {self.precision}
         on_cpu = device.type == "cpu"
         self.images: Any = images if on_cpu else to_device(images, device)
         pixels = images[0].size
         # A CPU is fastest on batches that fit its cache. A GPU needs many trials to fill a short look.
-        inside = composed_network(model).values_per_image(images.shape[1:])
-        self.block_size = max(4, min(512, 2**20 // inside) if on_cpu else min(4096, 2**24 // inside))
+        values = composed_network(model).values_per_image(images.shape[1:])
+        self.block_size = max(4, min(512, 2**20 // values) if on_cpu else min(4096, 2**24 // values))
         self.batch_size = self.block_size
-        self._gaussian = (model.mean.detach(), model.std.detach()) if isinstance(model, Posterior) else None
-        weights = len(self._gaussian[0]) if self._gaussian else 1
-        self.group_size = 1 if on_cpu else max(1, min(64, OPEN_WEIGHTS // weights))
-        self._most_stacked = STACKED_WEIGHTS // weights
+        self._mean_and_std = (
+            (model.mean.detach(), model.std.detach()) if isinstance(model, Posterior) else None
+        )
+        weights = len(self._mean_and_std[0]) if self._mean_and_std else 1
+        # Callers open at most this many ballots at a time.
+        self.group_size = 1 if on_cpu else max(1, min(64, _MOST_OPEN_WEIGHTS // weights))
+        self._most_stacked = _MOST_STACKED_WEIGHTS // weights
         self._buffer = torch.empty(self.block_size * pixels, device=device)
         self._abandon = threading.Event()
         self._draws: dict[Stream, Tensor] = {}
@@ -92,64 +100,77 @@ class Voter:
         like = self._buffer[:pixels].view(1, *images.shape[1:])
         self._function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
         self.channels_last = self.takes_channels_last = self._runs_with_channels_last()
-        self.engine = start_engine(engine, model, self._function, self._some_noisy(), self.channels_last)
-        if self.engine.name == ONNX_RUNTIME and not self._gaussian and self._may_share_batches():
-            self.group_size = HOST_GROUP
-        self._probe()
+        self.engine = start_engine(engine, model, self._function, self._noisy_samples(), self.channels_last)
+        if self.engine.name == ONNX_RUNTIME and not self._mean_and_std and self._may_share_batches():
+            self.group_size = _ONNX_GROUP_SIZE
+        self._probe_network()
 
     def arrange(self, batch_size: int, channels_last: bool) -> None:
-        """Feed the network in this way from now on, as far as it can be. No trial's noise changes."""
+        """Set the batch size and memory layout for the network's calls, as far as it can take them.
+
+        No trial's noise changes.
+        """
         self.batch_size = max(1, min(batch_size, self.block_size))
         if self.takes_channels_last and channels_last != self.channels_last:
-            noisy = self._some_noisy()
+            noisy = self._noisy_samples()
             self.engine = start_engine(self.engine.name, self.model, self._function, noisy, channels_last)
             self.channels_last, self._bound = channels_last, {}
-            self._probe()
+            self._probe_network()
 
     def for_another_thread(self, abandon: threading.Event) -> Self:
-        """It shares the engine, and stops in mid-trial once `abandon` is set."""
+        """Return a copy that shares the engine but has its own buffers, and stops once `abandon` is set."""
         twin = copy.copy(self)
         twin._buffer, twin._abandon = torch.empty_like(self._buffer), abandon
         twin._draws, twin._bound = {}, {}
         return twin
 
     def on(self, examples: np.ndarray) -> Self:
-        """The same voter, for only these of its images."""
+        """Return a copy of the voter that has only the images with these indices, numbered from 0."""
         twin = copy.copy(self)
         on_device = isinstance(self.images, Tensor)
         twin.images = self.images[examples] if on_device else ImageSelection([self.images], examples)
         return twin
 
     def open(self, ballots: Sequence[Ballot]) -> None:
-        """Ballots with one stream of weights share one draw, with each other and with the group before."""
-        self._clean = [self._image(ballot.example) for ballot in ballots]
+        """Make these ballots the ones that `count` votes on: load their images, and draw their weights.
+
+        Ballots with one stream of weights share one draw, with each other and with the group before.
+        """
+        self._clean = [self._clean_image(ballot.example) for ballot in ballots]
         self._noise = [generator(ballot.noise, self.device) for ballot in ballots]
         # A fixed network has the same weights for all.
-        self._streams = [ballot.weights if self._gaussian else PROBE for ballot in ballots]
+        self._streams = [ballot.weights if self._mean_and_std else PROBE for ballot in ballots]
         self._draws = {stream: draw for stream, draw in self._draws.items() if stream in self._streams}
         self._bound = {stream: forward for stream, forward in self._bound.items() if stream in self._draws}
-        if self._gaussian:
-            mean, std = self._gaussian
+        if self._mean_and_std:
+            mean, std = self._mean_and_std
             for stream in self._streams:
                 if stream not in self._draws:
                     draw = torch.empty_like(mean).normal_(generator=generator(stream, self.device))
                     self._draws[stream] = draw.mul_(std).add_(mean)
 
     def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
-        """`votes` new votes for each of these open ballots, by class. This alone waits for the device."""
+        """Cast `votes` new votes for each open ballot at these positions. Return (ballots, classes) counts.
+
+        A vote is the network's top class on the image plus fresh N(0, σ²I) noise, as in Cohen et al. (2019).
+        A vote with NaN logits goes to no class. This method alone waits for the device.
+        """
         if self.engine.name == ONNX_RUNTIME:
-            return self._count_on_host(positions.tolist(), votes)
+            return self._count_in_numpy(positions.tolist(), votes)
         counts: np.ndarray = self.count_on_device(positions.tolist(), votes).cpu().numpy()
         return counts
 
-    def _count_on_host(self, positions: list[int], votes: int) -> np.ndarray:
-        """Without torch's modes and small operations, which take a small network as long as a short look."""
+    def _count_in_numpy(self, positions: list[int], votes: int) -> np.ndarray:
+        """Cast votes as `count` does, and tally them in NumPy, for ONNX Runtime.
+
+        torch's modes and small operations would take as long as a small network's short look.
+        """
         counts = np.zeros((len(positions), self.classes + 1), np.int64)
-        shares = votes % SHORTEST_LOOK == 0
-        for together in self._companies(positions, self.batch_size // votes if shares else 1):
+        shares = votes % _SHORTEST_LOOK == 0
+        for together in self._shared_batches(positions, self.batch_size // votes if shares else 1):
             own = counts[together]
-            for size in self._blocks(votes):
-                logits = self._logits(positions[together], size).numpy()
+            for size in self._block_sizes(votes):
+                logits = self._noisy_logits(positions[together], size).numpy()
                 chosen = logits.argmax(2)
                 if np.isnan(logits).any():
                     chosen[np.isnan(logits).any(2)] = self.classes
@@ -158,18 +179,19 @@ class Voter:
         return counts[:, :-1]
 
     def count_on_device(self, positions: list[int], votes: int) -> Tensor:
+        """Cast votes as `count` does, but return the counts as a tensor on the device, without waiting."""
         # The extra column takes the votes with NaN logits, which go to no class.
         counts = torch.zeros(len(positions), self.classes + 1, dtype=torch.int64, device=self.device)
         with inference(self.device, self.precision):
-            for together in self._companies(positions, self.batch_size // votes):
-                for size in self._blocks(votes):
-                    top, chosen = self._logits(positions[together], size).max(2)
+            for together in self._shared_batches(positions, self.batch_size // votes):
+                for size in self._block_sizes(votes):
+                    top, chosen = self._noisy_logits(positions[together], size).max(2)
                     chosen.masked_fill_(top.isnan(), self.classes)
                     counts[together].scatter_add_(1, chosen, torch.ones_like(chosen))
         return counts[:, :-1]
 
     def use_less_memory(self) -> bool:
-        """Halve the batch and the group, if there is anything left to halve."""
+        """Halve the batch size and the group size, and return False if both were 1 already."""
         if self.batch_size == self.group_size == 1:
             return False
         self._draws, self._bound = {}, {}
@@ -177,35 +199,44 @@ class Voter:
         log.warning(f"Out of memory: voting in batches of {self.batch_size}.")
         return True
 
-    def _companies(self, positions: list[int], room: int) -> Iterator[slice]:
-        """Up to `room` ballots for each call: those that share a draw, or else a stack of lone draws."""
+    def _shared_batches(self, positions: list[int], room: int) -> Iterator[slice]:
+        """Yield slices of `positions`, each with up to `room` ballots that go through the network together.
+
+        A slice has ballots that share one draw of the weights, or else ballots whose lone draws are stacked.
+        """
         streams, start = [self._streams[position] for position in positions], 0
-        room, pairs = max(1, room) if self.group_size > 1 else 1, Counter(streams)
+        room, uses = max(1, room) if self.group_size > 1 else 1, Counter(streams)
         while start < len(streams):
             ahead = streams[start : start + room]
             size = len(list(takewhile(ahead[0].__eq__, ahead)))
             if size == 1 and self._stacks_weights:
-                lone = takewhile(lambda stream: pairs[stream] == 1, ahead[: self._most_stacked])
+                lone = takewhile(lambda stream: uses[stream] == 1, ahead[: self._most_stacked])
                 size = max(1, len(list(lone)))
             yield slice(start, start + size)
             start += size
 
-    def _blocks(self, votes: int) -> Iterator[int]:
+    def _block_sizes(self, votes: int) -> Iterator[int]:
+        """Yield the sizes of the noise blocks that make up `votes`. Raise CancelledError once abandoned."""
         for done in range(0, votes, self.block_size):
             if self._abandon.is_set():
                 raise CancelledError
             yield min(self.block_size, votes - done)
 
-    def _image(self, example: int) -> Tensor:
+    def _clean_image(self, example: int) -> Tensor:
+        """Return one image in [0, 1] on the device: as (H, W, C) if the network takes channels last."""
         image = self.images[example]
         image = unit_range(image if isinstance(image, Tensor) else to_device(image, self.device))
         return image.permute(1, 2, 0).contiguous() if self.takes_channels_last else image
 
-    def _logits(self, members: list[int], votes: int) -> Tensor:
-        noisy, streams = self._noisy(members, votes), [self._streams[member] for member in members]
+    def _noisy_logits(self, positions: list[int], votes: int) -> Tensor:
+        """Return logits of (ballots, votes, classes) on fresh noisy copies of these open ballots' images."""
+        noisy, streams = (
+            self._noisy_copies(positions, votes),
+            [self._streams[position] for position in positions],
+        )
         if len(set(streams)) > 1:
             draws = torch.stack([self._draws[stream] for stream in streams])
-            stacked = noisy.unflatten(0, (len(members), votes))
+            stacked = noisy.unflatten(0, (len(positions), votes))
             logits = torch.vmap(lambda batch, draw: self._bind(draw)(batch))(stacked, draws)
         elif len(noisy) <= self.batch_size:
             logits = self._forward(streams[0], noisy)
@@ -213,14 +244,17 @@ class Voter:
             # A network may write its next logits where these lie.
             parts = [self._forward(streams[0], batch).clone() for batch in noisy.split(self.batch_size)]
             logits = torch.cat(parts)
-        return torch.reshape(logits, (len(members), votes, -1))
+        return torch.reshape(logits, (len(positions), votes, -1))
 
-    def _noisy(self, members: list[int], votes: int) -> Tensor:
-        """One batch, with the copies of each member in turn."""
-        shape = (len(members), votes, *self._clean[0].shape)
-        noisy = self._buffer[: len(members) * votes * self._clean[0].numel()].view(shape)
-        for slot, member in enumerate(members):
-            noisy[slot].normal_(0, self.sigma, generator=self._noise[member]).add_(self._clean[member])
+    def _noisy_copies(self, positions: list[int], votes: int) -> Tensor:
+        """Return one batch with `votes` fresh noisy copies of each of these open ballots' images in turn.
+
+        The batch may lie in the voter's buffer, which the next call overwrites.
+        """
+        shape = (len(positions), votes, *self._clean[0].shape)
+        noisy = self._buffer[: len(positions) * votes * self._clean[0].numel()].view(shape)
+        for slot, position in enumerate(positions):
+            noisy[slot].normal_(0, self.sigma, generator=self._noise[position]).add_(self._clean[position])
         if not self.takes_channels_last:
             return noisy.flatten(0, 1)
         noisy = noisy.permute(0, 1, 4, 2, 3).flatten(0, 1)
@@ -230,6 +264,7 @@ class Voter:
         return noisy if noisy.is_cpu else devices.channels_last(noisy)
 
     def _forward(self, stream: Stream, batch: Tensor) -> Tensor:
+        """Return the batch's logits under the weights drawn from this stream, which are bound only once."""
         if stream not in self._bound:
             self._bound[stream] = self._bind(self._draws.get(stream))
         if self.device.type == "cpu" or len(batch) < self.batch_size:
@@ -239,10 +274,12 @@ class Voter:
             return self._bound[stream](batch)
 
     def _bind(self, draw: Tensor | None) -> Forward:
+        """Return the engine's function from images to logits under a flat draw, or a fixed network's."""
         weights = self.model.named(draw) if isinstance(self.model, Posterior) and draw is not None else {}
         return self.engine.bind(weights)
 
-    def _some_noisy(self) -> Tensor:
+    def _noisy_samples(self) -> Tensor:
+        """Return a batch of 7 to 32 of the voter's images with fixed noise, on which to test an engine."""
         chosen = np.linspace(0, len(self.images) - 1, min(32, max(7, self.block_size))).astype(np.int64)
         clean = self.images[chosen]
         clean = unit_range(clean if isinstance(clean, Tensor) else to_device(clean, self.device))
@@ -250,36 +287,40 @@ class Voter:
         return clean + torch.empty_like(clean).normal_(0, self.sigma, generator=source)
 
     def _runs_with_channels_last(self) -> bool:
-        """The layout decides which pixel gets which noise, so the module is asked, whatever runs it."""
+        """Return whether the network runs on images that lie in memory with their channels last.
+
+        The layout decides which pixel gets which noise, so the torch module is asked, whatever the engine.
+        """
         pair = torch.zeros(2, *self.images.shape[2:], self.images.shape[1], device=self.device)
         try:
             with inference(self.device, self.precision):
                 self._function.copy_with({})(pair.permute(0, 3, 1, 2))
         except torch.OutOfMemoryError:  # A full card must not decide the noise.
             raise
-        except RuntimeError:  # Typically a `view` of the activations.
+        except RuntimeError:  # The cause is typically a `view` of the activations.
             return False
         return True
 
     def _may_share_batches(self) -> bool:
-        """Trials may fill each other's short looks only if company changes no bit of an image's logits."""
-        if self.batch_size < 4 * SHORTEST_LOOK:
+        """Return whether trials may share a batch: it has room, and other images change no logit's bits."""
+        if self.batch_size < 4 * _SHORTEST_LOOK:
             return False
-        forward, look = self._bind(None), self._some_noisy()[:SHORTEST_LOOK]
-        together = forward(torch.cat([2 * look, look, 1 - look, look])).view(4, SHORTEST_LOOK, -1)
+        forward, look = self._bind(None), self._noisy_samples()[:_SHORTEST_LOOK]
+        together = forward(torch.cat([2 * look, look, 1 - look, look])).view(4, _SHORTEST_LOOK, -1)
         return np.array_equal(forward(look).expand(2, -1, -1), together[1::2], equal_nan=True)
 
-    def _probe(self) -> None:
-        """Find the number of classes, and whether one call can serve several draws."""
+    def _probe_network(self) -> None:
+        """Run the network to set `classes`, and to find whether one call can serve several stacked draws."""
 
         def classes(ballots: int) -> int:
+            """Run this many ballots in one call, each with its own draw, and return the logits' width."""
             self.open([Ballot(0, PROBE.child(number), PROBE) for number in range(ballots)])
             with inference(self.device, self.precision):
-                return self._logits(list(range(ballots)), 2).shape[2]
+                return self._noisy_logits(list(range(ballots)), 2).shape[2]
 
         self.classes = classes(1)
         # Stacked draws escape autocast, so a trial's short looks would run in another precision.
-        may_stack = self._gaussian is not None and self.group_size > 1 and self.precision != "bfloat16"
+        may_stack = self._mean_and_std is not None and self.group_size > 1 and self.precision != "bfloat16"
         try:
             self._stacks_weights = may_stack and classes(2) == self.classes
         except RuntimeError:

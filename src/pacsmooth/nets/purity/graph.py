@@ -10,18 +10,25 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.nets.modules import call_with, weight_slots
+from pacsmooth.nets.modules import call_with_weights, parameter_paths
 
-LARGEST_BATCH = 2**15
+_LARGEST_BATCH = 2**15
 
 
-class Graph:
-    """A fixed list of tensor operations. None of the network's Python runs again, so it remembers nothing."""
+class TracedGraph:
+    """A TracedGraph is a network as a fixed list of tensor operations on the images and the drawn weights.
+
+    None of the network's Python runs again, so the graph remembers nothing. `unread` names the drawn weights
+    that no operation uses.
+    """
 
     def __init__(self, network: nn.Module, weights: Mapping[str, Tensor], images: Tensor) -> None:
-        """Raises whatever `torch.export` does for a network that it cannot trace at every batch size."""
+        """Trace the network on these sample weights and images, for any batch size.
+
+        Raises whatever `torch.export` does for a network that it cannot trace so.
+        """
         self._names = list(weights)
-        batch = {0: torch.export.Dim("batch", min=2, max=LARGEST_BATCH)}
+        batch = {0: torch.export.Dim("batch", min=2, max=_LARGEST_BATCH)}
         with quietly():
             program = torch.export.export(
                 _WeightsAsInputs(network, self._names),
@@ -42,13 +49,14 @@ class Graph:
         self.unread = [name for name, node in zip(self._names, inputs, strict=True) if not node.users]
 
     def __call__(self, weights: Mapping[str, Tensor], images: Tensor) -> Tensor:
+        """Return the logits of the images under these drawn weights."""
         # A trace holds for two images or more.
         batch = torch.cat([images, images]) if len(images) == 1 else images
         logits: Tensor = self._module.forward(batch, [weights[name] for name in self._names])
         return logits[:1] if len(images) == 1 else logits
 
-    def own_tensors(self) -> list[Tensor]:
-        """The frozen weights, statistics and constants."""
+    def held_tensors(self) -> list[Tensor]:
+        """List the tensors that the graph itself holds: the frozen weights, statistics and constants."""
         held = (
             chain(vars(m).values(), m.parameters(False), m.buffers(False)) for m in self._module.modules()
         )
@@ -56,17 +64,25 @@ class Graph:
 
 
 class _WeightsAsInputs(nn.Module):
+    """This module wraps a network, and takes the weights in `names` as an input, for `torch.export`."""
+
     def __init__(self, network: nn.Module, names: list[str]) -> None:
         super().__init__()
-        self.network, self.names, self.slots = network, names, weight_slots(network)
+        self.network, self.names, self.paths = network, names, parameter_paths(network)
 
     def forward(self, images: Tensor, weights: list[Tensor]) -> Tensor:
-        return call_with(self.network, self.slots, dict(zip(self.names, weights, strict=True)), images)
+        """Return the network's logits under these weights, which come in the order of `names`."""
+        return call_with_weights(
+            self.network, self.paths, dict(zip(self.names, weights, strict=True)), images
+        )
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """A trace that fails is no error, but torch prints pages about it. So do the ONNX tools."""
+    """Silence logging, warnings and stderr within the block.
+
+    A trace that fails is no error, but torch prints pages about it, as do the ONNX tools.
+    """
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

@@ -15,41 +15,49 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# This stands for the content of a variable that does not exist.
 ABSENT = object()
 CONTAINERS = (OrderedDict, dict, list, deque, set)
-# A larger array is no flag or count.
+# An array with more elements than this is taken to be no flag or counter.
 _LARGEST_FLAG = 64
-_ONE_AT_A_TIME = threading.RLock()
+_LOCK = threading.RLock()
 
 
 class Place:
-    """`label` is what the code calls it. The same attribute of layers of one class has the same label."""
+    """A Place is one spot where Python code can keep a value: in the object `holder`, under `name` if any.
+
+    `label` is what the code calls the place. The same attribute of layers of one class has the same label.
+    """
 
     def __init__(self, label: str, holder: Any, name: str = "") -> None:
         self.label, self.holder, self.name = label, holder, name
 
     def read(self) -> Any:
-        """Its content, which later changes leave as it is."""
+        """Return the place's content, in a form that later changes to the place leave as it is."""
         raise NotImplementedError
 
     def holds(self, content: Any) -> bool:
+        """Return whether the place still has the content that an earlier `read` returned."""
         raise NotImplementedError
 
     def write(self, content: Any) -> None:
+        """Put content, such as an earlier `read` returned, into the place."""
         raise NotImplementedError
 
-    def blanks(self) -> list[Any]:
-        """What it may have held before the code first ran."""
+    def initial_guesses(self) -> list[Any]:
+        """List contents that the place may have had before the network's code first ran."""
         raise NotImplementedError
 
 
-State = dict[Place, Any]
+# A Snapshot maps places to what they held at one moment.
+Snapshot = dict[Place, Any]
 
 
 class Variable(Place):
-    """A name in a namespace, a class, an object's slots or a closure's cell."""
+    """A Variable is a name in a namespace, a class, an object's slots or a closure's cell."""
 
     def read(self) -> Any:
+        """Return the variable's value, or ABSENT if it is not set."""
         if isinstance(self.holder, dict | type):
             namespace = self.holder if isinstance(self.holder, dict) else vars(self.holder)
             return namespace.get(self.name, ABSENT)
@@ -58,45 +66,51 @@ class Variable(Place):
         return getattr(self.holder, self.name, ABSENT)
 
     def holds(self, content: Any) -> bool:
+        """Return whether the variable's value is this very object."""
         return self.read() is content
 
     def write(self, content: Any) -> None:
-        put, drop = (setitem, delitem) if isinstance(self.holder, dict) else (setattr, delattr)
+        """Set the variable to `content`, or delete the variable if that is ABSENT."""
+        put, delete = (setitem, delitem) if isinstance(self.holder, dict) else (setattr, delattr)
         if content is ABSENT:
-            drop(self.holder, self.name)
+            delete(self.holder, self.name)
         else:
             put(self.holder, self.name, content)
 
-    def blanks(self) -> list[Any]:
+    def initial_guesses(self) -> list[Any]:
+        """List values that the variable may have had at first, such as ABSENT, None, 0 or an empty cache."""
         value = self.read()
-        if is_cache(value):
+        if is_lru_cache(value):
             return [_empty_cache(value)]
         if value is ABSENT or value is None or inspect.isdatadescriptor(value):
             return []
-        return [ABSENT, *_blanks(value)]
+        return [ABSENT, *_initial_guesses_for(value)]
 
 
 class Container(Place):
-    """The items of a dict, a list, a deque or a set. `keys` are those that the code may assign to."""
+    """A Container is the items of a dict, list, deque or set. The code may assign to `assigned_keys`."""
 
-    def __init__(self, label: str, holder: Any, keys: Collection[object]) -> None:
+    def __init__(self, label: str, holder: Any, assigned_keys: Collection[object]) -> None:
         super().__init__(label, holder)
-        self._keys = keys
+        self._assigned_keys = assigned_keys
         # The methods of a subclass may do more, or refuse.
         self._kind: Any = next(kind for kind in CONTAINERS if isinstance(holder, kind))
 
     def read(self) -> Any:
+        """Return a shallow copy of the items: a dict for a dict, and otherwise a list."""
         if isinstance(self.holder, dict):
             return dict(self._kind.items(self.holder))
         return list(self._kind.__iter__(self.holder))
 
     def holds(self, content: Any) -> bool:
+        """Return whether the container has the very same objects as `content`, in the same order."""
         now = self.read()
         if len(now) != len(content) or not all(map(is_, now, content)):
             return False
         return isinstance(now, list) or all(map(is_, now.values(), content.values()))
 
     def write(self, content: Any) -> None:
+        """Replace the container's items, in place, with those of `content`."""
         self._kind.clear(self.holder)
         if isinstance(self.holder, dict):
             for key, value in content.items():
@@ -106,26 +120,31 @@ class Container(Place):
         else:
             self._kind.extend(self.holder, content)
 
-    def blanks(self) -> list[Any]:
+    def initial_guesses(self) -> list[Any]:
+        """List contents that the container may have had at first: empty, all None, or with one item reset."""
         now = self.read()
         if not now or isinstance(self.holder, set):
             return [[]] if now else []
         items = now if isinstance(now, dict) else dict(enumerate(now))
-        blanks = [{}, dict.fromkeys(items)]
-        blanks += [items | {key: each} for key in items if key in self._keys for each in _blanks(items[key])]
-        return blanks if isinstance(now, dict) else [list(each.values()) for each in blanks]
+        guesses = [{}, dict.fromkeys(items)]
+        assigned = (key for key in items if key in self._assigned_keys)
+        guesses += [items | {key: each} for key in assigned for each in _initial_guesses_for(items[key])]
+        return guesses if isinstance(now, dict) else [list(each.values()) for each in guesses]
 
 
 class Array(Place):
-    """The numbers in a tensor or a NumPy array."""
+    """An Array is the numbers in a tensor or a NumPy array."""
 
     def read(self) -> Any:
+        """Return a copy of the tensor or array."""
         return self.holder.detach().clone() if isinstance(self.holder, Tensor) else self.holder.copy()
 
     def holds(self, content: Any) -> bool:
-        return are_equal(self.holder, content)
+        """Return whether the tensor or array has the same shape and numbers as `content`."""
+        return is_same_data(self.holder, content)
 
     def write(self, content: Any) -> None:
+        """Overwrite the tensor or array, in place, with `content`."""
         if isinstance(self.holder, np.ndarray):
             self.holder[...] = content
         elif self.holder.shape != content.shape:
@@ -134,30 +153,37 @@ class Array(Place):
             with torch.inference_mode():  # It may have been made in that mode.
                 self.holder.data.copy_(content)
 
-    def blanks(self) -> list[Any]:
+    def initial_guesses(self) -> list[Any]:
+        """Return a list with zeros of the array's shape if it could be a flag or counter, or else nothing."""
         if math.prod(self.holder.shape) > _LARGEST_FLAG:
             return []
         return [(torch if isinstance(self.holder, Tensor) else np).zeros_like(self.holder)]
 
 
-def state_of(places: Iterable[Place]) -> State:
+def snapshot(places: Iterable[Place]) -> Snapshot:
+    """Read each of the places, and return their contents by place."""
     return {place: place.read() for place in places}
 
 
-def changed_since(state: State) -> list[Place]:
+def changed_since(state: Snapshot) -> list[Place]:
+    """List the places that no longer hold what the snapshot has for them."""
     return [place for place, content in state.items() if not place.holds(content)]
 
 
-def restore(state: State) -> None:
+def restore(state: Snapshot) -> None:
+    """Write the snapshot's contents back into each place that has changed."""
     for place in changed_since(state):
         place.write(state[place])
 
 
 @contextmanager
-def starting_from(state: State) -> Iterator[None]:
-    """Afterwards, these places hold what they held before."""
-    with _ONE_AT_A_TIME:
-        before = state | state_of(changed_since(state))
+def temporarily_restored(state: Snapshot) -> Iterator[None]:
+    """Put the snapshot's contents into its places for the block, and afterwards what they held before.
+
+    A lock keeps other threads out meanwhile.
+    """
+    with _LOCK:
+        before = state | snapshot(changed_since(state))
         try:
             restore(state)
             yield
@@ -165,8 +191,8 @@ def starting_from(state: State) -> Iterator[None]:
             restore(before)
 
 
-def are_equal(first: Any, second: Any) -> bool:
-    """Whether they are plain data, and the same data."""
+def is_same_data(first: Any, second: Any) -> bool:
+    """Return whether both values are plain data (numbers, text, arrays or containers of such), and equal."""
     if type(first) is not type(second):
         return False
     if isinstance(first, Tensor):
@@ -174,27 +200,30 @@ def are_equal(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray | np.generic):
         return (first.shape, first.tobytes()) == (second.shape, second.tobytes())
     if isinstance(first, dict):
-        return are_equal(list(first.items()), list(second.items()))
+        return is_same_data(list(first.items()), list(second.items()))
     if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(are_equal, first, second))
+        return len(first) == len(second) and all(map(is_same_data, first, second))
     return isinstance(first, int | float | str | torch.dtype | torch.device | None) and first == second
 
 
-def is_cache(value: object) -> bool:
-    """Whether `functools` remembers this function's results."""
+def is_lru_cache(value: object) -> bool:
+    """Return whether the value is a function or method whose results `functools` caches."""
     function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
     return isinstance(function, _lru_cache_wrapper)
 
 
 def _empty_cache(cached: Any) -> Any:
-    """A new one, since what `cache_clear` drops cannot be put back."""
+    """Return the cached function wrapped in a new, empty cache. What `cache_clear` drops cannot return."""
     if isinstance(cached, staticmethod | classmethod):
         return type(cached)(_empty_cache(cached.__func__))
     return lru_cache(**cached.cache_parameters())(cached.__wrapped__)
 
 
-def _blanks(value: object) -> list[Any]:
-    """From 0 or -1, a count is due for whatever happens on every k-th call."""
+def _initial_guesses_for(value: object) -> list[Any]:
+    """List values that a variable may have started from, given its value now: None, and resets by type.
+
+    A counter that starts from 0 or -1 is due for whatever happens on every k-th call.
+    """
     if isinstance(value, bool):
         return [None, not value]
     if isinstance(value, int):

@@ -19,104 +19,124 @@ from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_h
 from pacsmooth.data.names import quoted
 from pacsmooth.nets.composed import ComposedNetwork, bare_network
 from pacsmooth.nets.devices import global_randomness
-from pacsmooth.nets.modules import Forward, agree, weight_slots
-from pacsmooth.nets.purity.graph import Graph
-from pacsmooth.nets.purity.places import State, starting_from
-from pacsmooth.nets.purity.reads import Reads
-from pacsmooth.nets.purity.recall import Recall, same_randomness
+from pacsmooth.nets.modules import Forward, agree, parameter_paths
+from pacsmooth.nets.purity.graph import TracedGraph
+from pacsmooth.nets.purity.places import Snapshot, temporarily_restored
+from pacsmooth.nets.purity.reads import ReadTracker
+from pacsmooth.nets.purity.recall import CacheCheck, same_randomness
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 
 log = logging.getLogger(__name__)
 
+# These are drawn weights, by their names in the bare network.
 Weights = Mapping[str, Tensor]
 
 _PLAIN_MODULES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "pacsmooth.nets.convnet")
 
 
 class PureNetwork:
+    """A PureNetwork runs a network under any drawn weights, such that no call can remember another draw."""
+
     def __init__(self, network: nn.Module) -> None:
-        """`network` is in eval mode. It is only ever copied, and never called."""
-        self._pristine, self._slots = network, weight_slots(network)
-        self._own = dict(bare_network(network).named_parameters())
-        self.graph: Graph | None = None
+        """Wrap a network in eval mode, which is only ever copied. Only `for_draws` checks and traces it."""
+        self._pristine, self._paths = network, parameter_paths(network)
+        self._own_weights = dict(bare_network(network).named_parameters())
+        self.graph: TracedGraph | None = None
         # The globals, closures and class attributes that each call starts from.
-        self._outside: State = {}
+        self._shared_state: Snapshot = {}
         # The drawn weights that make no difference.
         self.unread: list[str] = []
 
     @classmethod
-    def over(cls, network: nn.Module, drawn: Collection[str], like: Tensor) -> Self:
-        """For draws of the weights so named. Of the batch `like`, only shape, type and device count."""
+    def for_draws(cls, network: nn.Module, drawn: Collection[str], like: Tensor) -> Self:
+        """Return a checked PureNetwork over a copy of the network, for draws of the weights named in `drawn`.
+
+        Only the shape, type and device of the batch `like` count. Raises InputError if the network could
+        remember a draw.
+        """
         pure = cls(copy.deepcopy(network))
         with (
             global_randomness(Stream(("trace",)), like.device),
             torch.inference_mode(False),
             torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False),
         ):
-            pure._fix(drawn, torch.rand(5, *like.shape[1:]).to(like))
+            pure._check_and_trace(drawn, torch.rand(5, *like.shape[1:]).to(like))
         return pure
 
     @property
     def is_plain(self) -> bool:
-        """Whether it runs only layers that are known to keep nothing between calls."""
+        """Whether the network runs only layers that are known to keep nothing between calls, and no hooks."""
         has_global_hooks = _global_forward_hooks or _global_forward_pre_hooks
         return not has_global_hooks and all(map(_is_plain_layer, self._pristine.modules()))
 
     def bind(self, weights: Weights) -> Forward:
-        """The network under one draw."""
+        """Return a function from images to logits under these weights: the traced graph, or a fresh copy."""
         if self.graph:
             return partial(self.graph, weights)
         network = self.copy_with(weights)
-        return partial(self._call_afresh, network) if self._outside else network
+        return partial(self._call_from_shared_state, network) if self._shared_state else network
 
     def copy_with(self, weights: Weights) -> nn.Module:
-        network = copy.deepcopy(self._pristine, {id(self._own[name]): w for name, w in weights.items()})
-        return self.place(network, weights)  # A layer that copies itself in its own way lacks them so far.
+        """Return a fresh copy of the network, with these very tensors in place of the weights so named."""
+        memo = {id(self._own_weights[name]): weight for name, weight in weights.items()}
+        network = copy.deepcopy(self._pristine, memo)
+        return self.place(network, weights)  # A layer with its own way of copying still lacks the weights.
 
     def place(self, network: nn.Module, weights: Weights) -> nn.Module:
-        """Put these weights into a copy. One that has run may remember others."""
-        for slot, name in self._slots.items():
+        """Put these weights into a copy of the network, in place, and return that copy.
+
+        A copy that has run before may remember its earlier weights.
+        """
+        for path, name in self._paths.items():
             if name in weights:
-                owner, _, attribute = slot.rpartition(".")
+                owner, _, attribute = path.rpartition(".")
                 network.get_submodule(owner)._parameters[attribute] = weights[name]  # type: ignore[assignment]
         return network
 
-    def _call_afresh(self, network: nn.Module, images: Tensor) -> Tensor:
-        with starting_from(self._outside):
+    def _call_from_shared_state(self, network: nn.Module, images: Tensor) -> Tensor:
+        """Return a copy's logits, with the state that all copies share reset for the length of the call."""
+        with temporarily_restored(self._shared_state):
             logits: Tensor = network(images)
-            return logits.clone()  # They may lie in a buffer that is about to be put back.
+            return logits.clone()  # The logits may lie in a buffer that is about to be put back.
 
-    def _fix(self, drawn: Collection[str], images: Tensor) -> None:
-        weights = {name: self._own[name] for name in drawn}
+    def _check_and_trace(self, drawn: Collection[str], images: Tensor) -> None:
+        """Raise InputError if the network keeps values between draws, and else trace it where that serves.
+
+        This sets `graph`, `unread` and the shared state that each call starts from.
+        """
+        weights = {name: self._own_weights[name] for name in drawn}
         # Tracing takes seconds in every job, and would lose the built-in network's faster gradient.
         if self.is_plain:
-            reads, _ = self._reads(weights, images)
+            reads, _ = self._track_reads(weights, images)
         else:
-            recall = Recall(self.copy_with({}), self._pristine, self.place, weights, images[:2])
-            self._outside = recall.outside
+            check = CacheCheck(self.copy_with({}), self._pristine, self.place, weights, images[:2])
+            self._shared_state = check.shared_state
             reads = self._repeatable_reads(weights, images)
-            recall.refuse_filling()
-            recall.keep_constants()
-            self._outside = recall.outside
+            check.refuse_filling_caches()
+            check.keep_constants()
+            self._shared_state = check.shared_state
             self.graph = self._faithful_graph(drawn, images)
             # A graph does what the code does with gradients on.
             for gradients in (True,) if self.graph else (False, True):
-                recall.refuse_filled(gradients)
+                check.refuse_full_caches(gradients)
         self.unread = self.graph.unread if self.graph else [name for name in drawn if not reads.counts[name]]
-        if stale := [name for name in self.unread if name in reads.beside_strangers]:
+        if stale := [name for name in self.unread if name in reads.weights_beside_foreign]:
             raise InputError(
                 f"The model never reads {quoted(stale)}, but reads a leftover tensor: it seems "
                 "to hold a cache from an earlier call. Turn that cache off, or pass a model that has not "
                 "run. If those weights are simply unused, give them requires_grad=False."
             )
 
-    def _repeatable_reads(self, weights: Weights, images: Tensor) -> Reads:
-        """All that its code names is put back, so a call that goes another way again has memory elsewhere."""
-        first, before = self._reads(weights, images)
-        with suppress(Exception):  # It may refuse such weights.
-            self._reads({name: -weight for name, weight in weights.items()}, images)
-        again, after = self._reads(weights, images)
+    def _repeatable_reads(self, weights: Weights, images: Tensor) -> ReadTracker:
+        """Return the reads of a call under these weights. Raise InputError if a later such call differs.
+
+        All state that the network's code names is put back, so a call that differs has memory elsewhere.
+        """
+        first, before = self._track_reads(weights, images)
+        with suppress(Exception):  # The network may refuse such weights.
+            self._track_reads({name: -weight for name, weight in weights.items()}, images)
+        again, after = self._track_reads(weights, images)
         if first.counts != again.counts or not agree(before, after):
             raise InputError(
                 "The model does not repeat itself under the same weights. It keeps values between calls, "
@@ -125,25 +145,31 @@ class PureNetwork:
             )
         return first
 
-    def _reads(self, weights: Weights, images: Tensor) -> tuple[Reads, Tensor]:
+    def _track_reads(self, weights: Weights, images: Tensor) -> tuple[ReadTracker, Tensor]:
+        """Run a fresh copy under these weights, and return the record of its reads and its flat outputs."""
         weights = {name: weight.clone() for name, weight in weights.items()}
-        reads = Reads(self.copy_with(weights), weights)
-        with torch.no_grad(), starting_from(self._outside), same_randomness(images.device):
+        reads = ReadTracker(self.copy_with(weights), weights)
+        with torch.no_grad(), temporarily_restored(self._shared_state), same_randomness(images.device):
             return reads, reads.call(images)
 
-    def _faithful_graph(self, drawn: Collection[str], images: Tensor) -> Graph | None:
-        """A graph that changes none of its tensors, and agrees with fresh copies on random draws."""
+    def _faithful_graph(self, drawn: Collection[str], images: Tensor) -> TracedGraph | None:
+        """Trace the network, and return the graph, or None if tracing fails or the graph is not faithful.
+
+        A faithful graph changes none of its tensors, and gives the logits and gradients of fresh copies on
+        random draws.
+        """
 
         def draw() -> Weights:
-            own = {name: self._own[name] for name in drawn}
+            """Return the drawn weights with a little fresh noise added, requiring gradients."""
+            own = {name: self._own_weights[name] for name in drawn}
             return {name: (w + 0.02 * torch.randn_like(w)).requires_grad_() for name, w in own.items()}
 
         try:
             with torch.enable_grad():
-                with starting_from(self._outside):
-                    graph = Graph(copy.deepcopy(self._pristine), draw(), images[:3].clone())
-                before = [(tensor._version, tensor.clone()) for tensor in graph.own_tensors()]
-                for batch in (images[:2], self._as_voted(images)):
+                with temporarily_restored(self._shared_state):
+                    graph = TracedGraph(copy.deepcopy(self._pristine), draw(), images[:3].clone())
+                before = [(tensor._version, tensor.clone()) for tensor in graph.held_tensors()]
+                for batch in (images[:2], self._in_voting_layout(images)):
                     weights = draw()
                     traced = _logits_and_gradients(partial(graph, weights), weights, batch)
                     fresh = _logits_and_gradients(self.bind(weights), weights, batch)
@@ -152,11 +178,14 @@ class PureNetwork:
         except Exception as error:  # torch.export raises many kinds.
             log.debug(f"The model cannot be traced, so each draw gets a copy of it: {error!r:.200}")
             return None
-        after = zip(before, graph.own_tensors(), strict=True)
+        after = zip(before, graph.held_tensors(), strict=True)
         return graph if all(v == now._version and torch.equal(old, now) for (v, old), now in after) else None
 
-    def _as_voted(self, images: Tensor) -> Tensor:
-        """Channels last, if the module takes that. A trace drops calls that only change the layout."""
+    def _in_voting_layout(self, images: Tensor) -> Tensor:
+        """Return the images with channels last in memory if the network takes that, and else unchanged.
+
+        Votes come so, and a trace drops the calls that only change the layout.
+        """
         try:
             batch = images.movedim(1, -1).contiguous().movedim(-1, 1)
             self.bind({})(batch.clone())
@@ -175,7 +204,10 @@ def _is_plain_layer(layer: nn.Module) -> bool:
 
 
 def _logits_and_gradients(forward: Forward, weights: Weights, images: Tensor) -> list[Tensor]:
-    """A trace loses a gradient that the model defines by hand."""
+    """Return the logits, and the gradients of their sum of squares by the images and by the flat weights.
+
+    Gradients are compared too, since a trace loses one that the model defines by hand.
+    """
     images = images.clone().requires_grad_()
     logits = forward(images.clone())
     inputs = [images, *weights.values()]

@@ -16,120 +16,141 @@ from pacsmooth.nets.modules import agree
 from pacsmooth.nets.purity.graph import quietly
 from pacsmooth.nets.purity.places import (
     Place,
-    State,
-    are_equal,
+    Snapshot,
     changed_since,
-    is_cache,
+    is_lru_cache,
+    is_same_data,
     restore,
-    starting_from,
-    state_of,
+    snapshot,
+    temporarily_restored,
 )
-from pacsmooth.nets.purity.reach import Reach
-from pacsmooth.nets.purity.reads import Reads
+from pacsmooth.nets.purity.reach import ReachableState
+from pacsmooth.nets.purity.reads import ReadTracker
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 
-# The earlier draws, as multiples of the later one. A sign or a test against a threshold differs in them.
+# The earlier draws are these multiples of the later one, so that a sign or a threshold's test differs too.
 _SCALES = (1, 0, 1000, -1000)
-_NO_BLANK = object()
+_NO_GUESS = object()
 
 
-class Recall:
-    """Experiments on one copy of a network. `outside` is the state that all copies share."""
+class CacheCheck:
+    """A CacheCheck runs a copy of a network under several draws, to find caches that outlive a draw.
+
+    `shared_state` is a snapshot of the places that all copies share, such as globals and class attributes.
+    """
 
     def __init__(
         self,
         network: nn.Module,
         twin: nn.Module,
-        place: Callable[[nn.Module, Mapping[str, Tensor]], nn.Module],
+        insert_weights: Callable[[nn.Module, Mapping[str, Tensor]], nn.Module],
         weights: Mapping[str, Tensor],
         images: Tensor,
     ) -> None:
-        """`network` is run, and `twin` is another copy, which is not. `place` puts weights into a copy."""
-        self._network, self._twin, self._place, self._images = network, twin, place, images
+        """Make one test draw near `weights`, and find the state that the network's code can reach.
+
+        `network` is the copy that runs. `twin` is another copy, which never runs and shows what copies share.
+        `insert_weights` puts weights into a copy.
+        """
+        self._network, self._twin, self._images = network, twin, images
+        self._insert_weights = insert_weights
         source = generator(Stream(("recall",)), images.device)
         self._draw = {
             n: torch.empty_like(w).normal_(0, 0.02, generator=source) + w for n, w in weights.items()
         }
         # Whether a call has read a parameter that all copies share.
-        self._borrowed = False
-        self._look()
+        self._reads_shared_parameter = False
+        self._find_state()
 
-    def refuse_filling(self) -> None:
-        """Refuse a cache outside the layers that a call fills or refreshes."""
-        for gradients in (False, True) if self.outside else ():
+    def refuse_filling_caches(self) -> None:
+        """Raise InputError if a call fills or refreshes a cache of the weights that all copies share."""
+        for gradients in (False, True) if self.shared_state else ():
             with torch.set_grad_enabled(gradients):
-                self._compare({}, self._call, ignored=self._state.keys() - self.outside.keys())
+                self._refuse_if_remembered(
+                    {}, self._run, ignored=self._state.keys() - self.shared_state.keys()
+                )
 
     def keep_constants(self) -> None:
-        """Keep what a call leaves outside the layers if every draw leaves the same, as a table or a count."""
+        """Keep in the shared state what a call leaves there alike under every draw, such as a table."""
         left = []
-        for scale in _SCALES if self.outside else ():
-            with starting_from(self._state), torch.no_grad():
-                self._call(scale)
-                left.append(state_of(changed_since(self.outside)))
+        for scale in _SCALES if self.shared_state else ():
+            with temporarily_restored(self._state), torch.no_grad():
+                self._run(scale)
+                left.append(snapshot(changed_since(self.shared_state)))
             if not left[0]:
                 return
         for place, content in left[0].items() if left else ():
-            others = [each.get(place, self.outside[place]) for each in left[1:]]
-            if all(are_equal(content, other) for other in others):
+            others = [each.get(place, self.shared_state[place]) for each in left[1:]]
+            if all(is_same_data(content, other) for other in others):
                 place.write(content)
             elif all(type(each) is dict for each in (content, place.holder, *others)):
                 place.holder |= {
-                    k: v for k, v in content.items() if all(are_equal(v, o.get(k)) for o in others)
+                    k: v for k, v in content.items() if all(is_same_data(v, o.get(k)) for o in others)
                 }
-        self._look()
+        self._find_state()
 
-    def refuse_filled(self, gradients: bool) -> None:
-        """Refuse a cache that is full already. It looks like a constant until it is emptied."""
-        if not (self._state or any(isinstance(each, nn.Parameter) for each in self._shared.values())):
+    def refuse_full_caches(self, gradients: bool) -> None:
+        """Raise InputError if the network holds a cache that is full already, or reads another copy's weight.
+
+        A full cache looks like a constant, so each variable in turn is reset to see whether a call refills
+        it. `gradients` says whether the calls run with gradients on.
+        """
+        if not (self._state or any(isinstance(each, nn.Parameter) for each in self._shared_objects.values())):
             return
         with torch.set_grad_enabled(gradients):
             # What every call writes in the layers is gone with each draw's copy, unless it was there before.
-            passing = self._left_by(self._call, 1, {}).keys() - self.outside.keys()
-            for blank in self._blanks():
-                self._compare(blank, self._call, ignored=passing - blank.keys())
-            self._compare({}, self._switch_modes, ignored=())
-        if self._borrowed:
+            transient = self._changes_left_by(self._run, 1, {}).keys() - self.shared_state.keys()
+            for guess in self._initial_guesses():
+                self._refuse_if_remembered(guess, self._run, ignored=transient - guess.keys())
+            self._refuse_if_remembered({}, self._switch_modes, ignored=())
+        if self._reads_shared_parameter:
             raise InputError(
                 "The model reads a parameter that is not in its copy, such as through a lambda that holds "
                 "the original, so it would ignore the posterior's draws. Read weights in a method, from self."
             )
 
-    def _look(self) -> None:
-        ours, theirs = Reach(self._network), Reach(self._twin)
-        self._state = state_of(ours.places.values())
-        self.outside = {
+    def _find_state(self) -> None:
+        """Take a snapshot of all that the network can reach, and note which of it the twin shares."""
+        ours, theirs = ReachableState(self._network), ReachableState(self._twin)
+        self._state = snapshot(ours.places.values())
+        self.shared_state = {
             place: self._state[place] for key, place in ours.places.items() if key in theirs.places
         }
-        self._shared = {key: each for key, each in theirs.objects.items() if key in ours.objects}
+        self._shared_objects = {key: each for key, each in theirs.objects.items() if key in ours.objects}
 
-    def _blanks(self) -> Iterator[State]:
-        """Ways to make one variable look unused, in all layers that have it."""
+    def _initial_guesses(self) -> Iterator[Snapshot]:
+        """Yield snapshots that each make one variable look as if never used, in all layers that have it."""
         groups = defaultdict(list)
         for place in self._state:
             groups[place.label, type(place), type(place.holder)].append(place)
         for places in groups.values():
-            for contents in zip_longest(*(place.blanks() for place in places), fillvalue=_NO_BLANK):
+            for contents in zip_longest(*(place.initial_guesses() for place in places), fillvalue=_NO_GUESS):
                 pairs = zip(places, contents, strict=True)
-                blank = {place: each for place, each in pairs if each is not _NO_BLANK}
-                if changed_since(blank):
-                    yield blank
+                guess = {place: each for place, each in pairs if each is not _NO_GUESS}
+                if changed_since(guess):
+                    yield guess
 
-    def _compare(self, blank: State, earlier: Callable[[float], object], ignored: Collection[Place]) -> None:
-        """Do `earlier` under each earlier draw, and see whether what it leaves changes the later answer."""
+    def _refuse_if_remembered(
+        self, guess: Snapshot, earlier: Callable[[float], object], ignored: Collection[Place]
+    ) -> None:
+        """Raise InputError if what the action `earlier` leaves under other draws changes a later answer.
+
+        `earlier` takes a scale for the test draw, and starts with the places in `guess` reset. What it leaves
+        in the `ignored` places is dropped.
+        """
         states = []
         for scale in _SCALES:
-            left = self._left_by(earlier, scale, blank)
+            left = self._changes_left_by(earlier, scale, guess)
             states.append({place: left[place] for place in left if place not in ignored})
-            if blank and not states[0]:
+            if guess and not states[0]:
                 return
         if not any(states):
             return
         answers = []
         for state in states:
-            with starting_from(self._state | state):
-                answers.append(self._call(1))
+            with temporarily_restored(self._state | state):
+                answers.append(self._run(1))
         given = [each for each in answers if each is not None]
         if not all(agree(given[0], each) for each in given[1:]):
             labels = dict.fromkeys(place.label for state in states for place in state)
@@ -138,38 +159,53 @@ class Recall:
                 "so it would ignore the posterior's draws. Turn that cache off."
             )
 
-    def _left_by(self, action: Callable[[float], object], scale: float, blank: State) -> State:
-        caches = {place: place.blanks()[0] for place, content in blank.items() if is_cache(content)}
-        with starting_from(self._state), suppress(Exception):  # An exported program has no other mode.
-            restore(blank | caches)
-            before = state_of(self._state)
+    def _changes_left_by(self, action: Callable[[float], object], scale: float, guess: Snapshot) -> Snapshot:
+        """Run `action(scale)` with the places in `guess` reset, and return a snapshot of what it changed.
+
+        The changes are undone afterwards. The result is empty if the action fails.
+        """
+        caches = {
+            place: place.initial_guesses()[0] for place, content in guess.items() if is_lru_cache(content)
+        }
+        with temporarily_restored(self._state), suppress(Exception):  # An exported program has no other mode.
+            restore(guess | caches)
+            before = snapshot(self._state)
             action(scale)
-            return state_of(changed_since(before)) | caches
+            return snapshot(changed_since(before)) | caches
         return {}
 
-    def _call(self, scale: float) -> Tensor | None:
-        """The logits, unless the network fails, as it may on a blank or on such weights."""
-        weights = self._weights(scale)
-        reads = Reads(self._place(self._network, weights), weights)
+    def _run(self, scale: float) -> Tensor | None:
+        """Return the network's flat outputs under the test draw times `scale`, or None if the network fails.
+
+        It may fail on a reset variable, or on such weights. A read of a parameter that copies share is noted.
+        """
+        weights = self._scaled_weights(scale)
+        reads = ReadTracker(self._insert_weights(self._network, weights), weights)
         logits = None
         with suppress(Exception), quietly(), same_randomness(self._images.device):
             logits = reads.call(self._images)
-        self._borrowed |= any(isinstance(self._shared.get(key), nn.Parameter) for key in reads.strangers)
+        self._reads_shared_parameter |= any(
+            isinstance(self._shared_objects.get(key), nn.Parameter) for key in reads.foreign_tensors
+        )
         return logits
 
     def _switch_modes(self, scale: float) -> None:
-        """Some layers fill their cache in `eval()`."""
-        self._place(self._network, self._weights(scale)).train()
+        """Call `train()` and `eval()` under the test draw times `scale`. Some layers fill a cache there."""
+        self._insert_weights(self._network, self._scaled_weights(scale)).train()
         self._network.eval()
 
-    def _weights(self, scale: float) -> dict[str, Tensor]:
+    def _scaled_weights(self, scale: float) -> dict[str, Tensor]:
+        """Return the test draw times `scale`, as new tensors that require gradients if those are on."""
         wanted = torch.is_grad_enabled()
         return {name: (scale * weight).detach().requires_grad_(wanted) for name, weight in self._draw.items()}
 
 
 @contextmanager
 def same_randomness(device: torch.device) -> Iterator[None]:
-    """Each use starts the global generators at the same point, so that chance cannot pass for memory."""
+    """Restore the global generators of Python, NumPy and torch after the block.
+
+    Each such block thus draws the same numbers, so that chance cannot pass for memory.
+    """
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
