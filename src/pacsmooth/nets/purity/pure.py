@@ -42,6 +42,13 @@ class PureNetwork:
         """Wrap a network in eval mode, which is only ever copied. Only `for_draws` checks and traces it."""
         self._pristine, self._paths = network, parameter_paths(network)
         self._own_weights = dict(bare_network(network).named_parameters())
+        # A network from `copy_with` holds plain tensors, and `torch.export` refuses those as a module's own
+        # weights. TorchScript's weights look plain too, but cannot be replaced.
+        plain = {name: w for name, w in self._own_weights.items() if not isinstance(w, nn.Parameter)}
+        if plain and not any(isinstance(layer, torch.jit.ScriptModule) for layer in network.modules()):
+            parameters = {name: nn.Parameter(weight, requires_grad=False) for name, weight in plain.items()}
+            self._pristine = self.copy_with(parameters)
+            self._own_weights |= parameters
         self.graph: TracedGraph | None = None
         # The globals, closures and class attributes that each call starts from.
         self._shared_state: Snapshot = {}
