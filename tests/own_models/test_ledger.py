@@ -12,7 +12,7 @@ from pacsmooth.store import ledger
 from pacsmooth.store.ledger import ENTRIES, LEDGER, Ledger
 from pacsmooth.store.marks import Marks
 
-TRIED, SPARED = (Marks.of(each) for each in np.random.default_rng(0).random((2, 6, 1, 8, 8)))
+TRIED, RESERVED = (Marks.of(each) for each in np.random.default_rng(0).random((2, 6, 1, 8, 8)))
 
 
 @pytest.fixture(autouse=True)
@@ -25,11 +25,12 @@ def filled():
     assert [Ledger().enter_try(name, TRIED)["number"] for name in "aba"] == [1, 2, 1]
     Ledger().settle_budget("a", {"trials": 5, "vote_scale": 1})
     Ledger().settle_budget("b", {"trials": 1})
-    Ledger().spare(SPARED, ["key"])
+    Ledger().spare(RESERVED, ["key"])
     return json.loads((LEDGER / ENTRIES).read_text())
 
 
 def check_refused_and_kept(fault):
+    """Assert that reading and updating the ledger both name this fault, and change none of its files."""
     before = {path: path.read_bytes() for path in LEDGER.iterdir()}
     for use in (lambda: Ledger().has_spared, lambda: Ledger().enter_try("a", TRIED)):
         with pytest.raises(InputError, match=f"{fault}.* Restore the ledger"):

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import pacsmooth
-from pacsmooth.data.images.chunks import image_digest
+from pacsmooth.data.images.chunks import image_digest, select_examples
 from pacsmooth.runs.folder import open_run
 from pacsmooth.runtime.arrays import read_arrays
 from pacsmooth.store import artifacts, samples
@@ -34,6 +34,7 @@ FIRST = np.flatnonzero((np.arange(450) % 3 < 2) & (PATIENTS < 100))
 
 
 def save(chosen, images=PHOTOS, file="data.npz", with_ids=True):
+    """Save the chosen photos and their labels as an .npz file, by default with their patients."""
     np.savez(
         file,
         images=images[chosen],
@@ -43,7 +44,7 @@ def save(chosen, images=PHOTOS, file="data.npz", with_ids=True):
 
 
 def build(name, **changes):
-    """The run's certificate, and the photos in its share, its samples and its test curve."""
+    """Build a run. Return its certificate, and the photos in its share, samples and test curve."""
     studies.save_config(Path(), {"sources": {"own": "data.npz"}, "runs": {name: RUN | changes}})
     store, run = studies.build(Path.cwd(), name)
     data, sample = artifacts.dataset(store, run), samples.read_sample(store, Run.of(run).sample)
@@ -51,7 +52,7 @@ def build(name, **changes):
     parts = {"share": artifacts.split(store, run)["share"], "test": sample.test, "by_group": sample.examples}
     parts["by_image"] = sample.overall.by_image
     photos = {
-        part: np.array([numbers[image.tobytes()] for image in artifacts.examples(data, indices).images[:]])
+        part: np.array([numbers[image.tobytes()] for image in select_examples(data, indices).images[:]])
         for part, indices in parts.items()
     }
     return pacsmooth.Certificate.read(f"results/runs/{name}/certificate.json"), photos
@@ -75,6 +76,7 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def first(trained, tmp_path, monkeypatch):
+    """Work in a copy of the trained study, and return the numbers of the photos in each part of its run."""
     monkeypatch.chdir(shutil.copytree(trained[0], tmp_path / "study"))
     monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
     monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
@@ -83,7 +85,7 @@ def first(trained, tmp_path, monkeypatch):
 
 @pytest.fixture
 def certify(command):
-    """The photos that were left out of a certificate on these, or with `fails` the refusal."""
+    """Return a function that certifies on chosen photos, and gives the left-out ones or the refusal."""
 
     def run(file, chosen, *more, fails=False, **options):
         save(chosen, file="new.npz", **options)
@@ -99,10 +101,12 @@ def certify(command):
 
 
 def related(photos, among):
+    """Return the photos in `among` that show the same patient as one of `photos`."""
     return set(among[np.isin(PATIENTS[among], PATIENTS[photos])])
 
 
 def leave_the_study():
+    """Delete all that the study made, so that only the renamed files remain."""
     for folder in ("results", "prior", "draw", "pacsmooth-ledger"):
         shutil.rmtree(folder)
 
@@ -190,7 +194,7 @@ def test_a_warm_start_takes_the_built_in_network_of_its_checkpoint(monkeypatch):
 
 
 def train(name, images, **changes):
-    """Train on these images, which have no ids. Returns a copy of the weights, and the prior's share."""
+    """Train on these images, which have no ids. Return (a copy of the weights, the prior's share)."""
     np.savez("data.npz", images=images, labels=LABELS[: len(images)])
     studies.save_config(Path(), {"sources": {"own": "data.npz"}, "runs": {name: RUN | changes}})
     store, run = studies.build(Path.cwd(), name)

@@ -67,6 +67,7 @@ def build():
 
 
 def own_study(folder, files, **run):
+    """Write a study with these source files and one run named "own", and return its folder."""
     studies.new_study(folder, runs={"own": {"data": "mnist", **run}})
     for name, text in files.items():
         (folder / name).write_text(text)
@@ -75,6 +76,7 @@ def own_study(folder, files, **run):
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
+    """Return (folder, store, run) of a built study whose network has tied, frozen and unused weights."""
     files = {"net.py": AWKWARD, "widths.py": "WIDTH = 64"}
     run = {"data": "cifar10", "model": "net:Net", "sigma": 0.25, "prior": {"epochs": 12}}
     folder = own_study(tmp_path_factory.mktemp("awkward"), files, **run)

@@ -17,9 +17,9 @@ def short_lease(monkeypatch):
 
 HOLDER = """
 import pathlib, time
-from pacsmooth.store import locks
-locks.LEASE_SECONDS = 2.0
-with locks.locked(pathlib.Path("lock")):
+import pacsmooth.store.locks
+pacsmooth.store.locks.LEASE_SECONDS = 2.0
+with pacsmooth.store.locks.locked(pathlib.Path("lock")):
     print(flush=True)
     time.sleep(5)
     pathlib.Path("finished").touch()
@@ -28,6 +28,7 @@ with locks.locked(pathlib.Path("lock")):
 
 @pytest.fixture
 def holder(tmp_path):
+    """Yield another process that holds the lock for five seconds, and then leaves the file "finished"."""
     with subprocess.Popen([sys.executable, "-c", HOLDER], cwd=tmp_path, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         yield process
@@ -58,6 +59,7 @@ def test_a_job_that_has_lost_its_lock_is_told(tmp_path):
 
 
 def check_for(seconds, check):
+    """Call `check` ten times a second, for this many seconds."""
     for _ in range(10 * seconds):
         check()
         time.sleep(0.1)

@@ -28,7 +28,10 @@ def on_the_cpu(monkeypatch):
 
 
 def run_on_a_card(study, is_chosen, stop=False, **certify):
-    """Build the chosen shards as a card with TF32 would. With `stop`, only their first trials."""
+    """Build the chosen shards as a card with TF32 would, and the rest on the CPU. Return the certificate.
+
+    With `stop`, the card runs only the first trials of each chosen shard.
+    """
     studies.write_config(study, certify={"precision": "tf32", "shards": 2, "test_trials": 0} | certify)
     with chdir(study), pytest.MonkeyPatch.context() as patch:
         store, run = Store(study / outputs.STORE), studies.plan_of(study).named("run", "mnist")
@@ -44,6 +47,7 @@ def run_on_a_card(study, is_chosen, stop=False, **certify):
 
 
 def stop_early(store, stage, step):
+    """Start building a shard, and stop it at the first checkpoint that holds any counts."""
     save = Checkpoint.save
 
     def save_and_stop(checkpoint, state):
@@ -59,6 +63,7 @@ def stop_early(store, stage, step):
 
 
 def recorded(study):
+    """Return the sorted precisions that the run's main shards recorded."""
     return sorted(read_json(path)["precision"] for path in (study / RUN).glob("trials/sample-*/record.json"))
 
 

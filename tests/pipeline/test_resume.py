@@ -19,7 +19,10 @@ KINDS = ["prior", "posterior", "trials", "attack"]
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    """With dropout, augmentation, BatchNorm and both optimisers, so that all their state must be restored."""
+    """Yield (store, run) of a study that was built without interruption.
+
+    It has dropout, augmentation, BatchNorm and both optimisers, so that all their state must be restored.
+    """
     attack = {"smoothed": True, "smoothed_examples": 9, "smoothed_steps": 1, "noise_draws": 1, "votes": 1}
     overrides = {"prior": {"epochs": 2, "flip": True, "crop_padding": 1}, "posterior": {"epochs": 5}}
     with pytest.MonkeyPatch.context() as patch:
@@ -30,7 +33,7 @@ def unbroken(tmp_path_factory):
 
 @pytest.fixture
 def emptied(unbroken, tmp_path, kind):
-    """A copy of the store in which one stage is still to do, and the hashes that it should come to."""
+    """Return (a copy of the store, the one stage still to do in it, the hashes that its files must get)."""
     original, run = unbroken
     store, stage = Store(shutil.copytree(original.root, tmp_path / "store")), first_of(run, kind)
     for file in store.folder(stage).iterdir():
@@ -40,6 +43,7 @@ def emptied(unbroken, tmp_path, kind):
 
 
 def kill(store, stage, number, after):
+    """Build a stage in a process that gets this signal on the way, and return its exit code."""
     arguments = (str(store.root), stage.id, int(number), after)
     program = f"import sys; sys.path.append('.'); import studies; studies.build_until_signal{arguments}"
     job = execute([sys.executable, "-P", "-c", program], BUNDLE / "tests", None, check=False)
@@ -49,6 +53,7 @@ def kill(store, stage, number, after):
 
 
 def finish(store, stage):
+    """Build a stage to its end, and return the hashes of its files."""
     store.build(stage, step_of(stage))
     assert not (store.folder(stage) / CHECKPOINT).exists()
     return store.record(stage)["files"]

@@ -10,6 +10,7 @@ from pacsmooth.reports.run import RunReport
 
 
 def settings(**given):
+    """Return the resolved settings of a run on a user's own data, with these keys given."""
     return Study({"sources": {"own": "x.npz"}, "runs": {"own": given}, "figures": {}}).runs["own"]
 
 

@@ -53,6 +53,7 @@ def test_the_prior_never_sees_s(tmp_path):
 
 
 def split_examples(count, seed, share, tuning_examples):
+    """Return (the prior's share, S) of a split of `count` unrelated examples."""
     split = split_by_group(count, 0, Split(seed=seed, share=share, tuning_examples=tuning_examples))
     return split["share"], split["sample"]
 

@@ -37,11 +37,13 @@ def study(study, monkeypatch):
 
 
 def kinds_to_run(study, **changes):
+    """Change the config, and return the kinds of stage that the run then has yet to build."""
     write_config(study, **changes)
     return {stage.kind for stage in studies.still_to_run(study, "mnist")}
 
 
 def streams(study, target="mnist", **changes):
+    """Change the config, and return the random streams of the target's trials."""
     write_config(study, **changes)
     return {
         stage.stream for stage in plan_of(study).target(target).with_ancestors() if "trials" in stage.kind

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.attack import PASSES_AT_ONCE, radii_withstood
 from pacsmooth.nets.devices import generator, to_device, unit_range
@@ -18,13 +19,16 @@ from pacsmooth.store.store import Store
 
 
 def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -> Json:
-    """Examples are dealt among the weight draws, and the draws among the shards."""
-    settings, device = artifacts.in_l2(store, stage), job_device(checkpoint)
-    examples = samples.examples_for(store, stage, artifacts.dataset(store, stage))
+    """Attack a shard's examples with PGD, write how many radii each withstood to falls.csv, and return {}.
+
+    Examples are dealt among the weight draws, and the draws among the shards. After a training that diverged,
+    no example withstands any radius.
+    """
+    settings, device = artifacts.attack_settings_in_l2(store, stage), job_device(checkpoint)
+    examples = select_examples(artifacts.dataset(store, stage), samples.indices_for(store, stage, settings))
     chosen = stage.stream.child("examples").permutation(len(examples))[: settings.examples]
     draws = np.arange(len(chosen)) % settings.weight_draws
-    own_draws = artifacts.shard_of(stage, min(len(chosen), settings.weight_draws))
-    own = np.isin(draws, own_draws)
+    own_draws = np.arange(settings.shard, min(len(chosen), settings.weight_draws), settings.shards)
     withstood = np.zeros(len(chosen), np.int64)
     if not artifacts.diverged(store, stage):
         model = read_model(store, stage.weights).to(device).requires_grad_(False)
@@ -38,15 +42,16 @@ def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -
                 source = generator(stage.stream.child("draw", draw), device)
                 forward: Forward = model
                 if isinstance(model, Posterior):
-                    like = unit_range(to_device(examples.images[:1], device))
-                    forward = model.bind(model.sample(source), like)
+                    first_image = unit_range(to_device(examples.images[:1], device))
+                    forward = model.bind(model.sample(source), first_image)
                 members = np.flatnonzero(draws == draw)
-                for part in np.array_split(members, -(-len(members) // PASSES_AT_ONCE)):
-                    images = unit_range(to_device(examples.images[chosen[part]], device))
-                    labels = to_device(examples.labels[chosen[part]], device)
-                    withstood[part] = radii_withstood(forward, images, labels, settings, source).cpu().numpy()
+                for batch in np.array_split(members, -(-len(members) // PASSES_AT_ONCE)):
+                    images = unit_range(to_device(examples.images[chosen[batch]], device))
+                    labels = to_device(examples.labels[chosen[batch]], device)
+                    outcome = radii_withstood(forward, images, labels, settings, source)
+                    withstood[batch] = outcome.cpu().numpy()
                 progress.advance()
-    rows = np.column_stack([chosen, draws, withstood])[own]
+    rows = np.column_stack([chosen, draws, withstood])[np.isin(draws, own_draws)]
     artifacts.write_table(store.folder(stage) / artifacts.FALLS, ["example", "draw", "radii_withstood"], rows)
     return {}
 

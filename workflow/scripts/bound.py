@@ -13,6 +13,7 @@ from pacsmooth.store.store import Store
 
 
 def bound(store: Store, stage: Stage[BoundSettings], checkpoint: Checkpoint) -> Json:
+    """Compute a bound stage's certificate, save it as bounds.json, and return {} as the facts to record."""
     certificate = compute_certificate(store, certification_of(stage))
     if certificate.withheld:
         log.warning(f"Warning: the bound is withheld. {certificate.withheld}")

@@ -7,6 +7,7 @@ import numpy as np
 from pacsmooth.certifying.notes import unreachable_note
 from pacsmooth.certifying.trials import run_both_readings, run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU, precision_on
 from pacsmooth.nets.probes import collapse_warning
@@ -23,14 +24,16 @@ from pacsmooth.store.store import Store
 
 
 def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -> Json:
+    """Run one shard of trials, and write their design and their raw counts into the stage's folder.
+
+    Return the facts for the stage's record, such as the precision and the engine that really ran.
+    """
     settings, folder = stage.settings, store.folder(stage)
     device = job_device(checkpoint, wants_gpu=votes_on_gpu(stage))
     data, readings = artifacts.dataset(store, stage), samples.readings_for(store, stage, settings)
-    examples, both = (
-        artifacts.examples(data, readings.by_group),
-        artifacts.examples(data, readings.concatenated),
-    )
-    if not len(examples):  # Data without a test set.
+    examples = select_examples(data, readings.by_group)
+    of_both = select_examples(data, readings.concatenated)
+    if not len(examples):  # These are test trials, and the data have no test part.
         return {}
     certifier = stored_certifier(store, stage, len(examples), examples.labels)
     if settings.shard == 0:
@@ -38,11 +41,15 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
     facts: Json = {"precision": precision_on(device, settings.precision)}
 
-    def cast(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
+    def cast_votes(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
+        """Run these trials on the images with these indices, and return a row of counts for each trial.
+
+        How they ran is added to `facts`. If training diverged, no vote is cast, and every count is −1.
+        """
         if artifacts.diverged(store, stage) or not len(trials):
             return np.full((len(trials), len(certifier.columns)), -1)
         model = read_model(store, stage.weights)
-        voter = fastest_voter(model, both.images, device, settings.precision, certifier)
+        voter = fastest_voter(model, of_both.images, device, settings.precision, certifier)
         notes = [voter.engine.note]
         if stage.weights.is_a(GivenPriorSettings) and not (settings.shard or settings.by_class):
             notes.append(collapse_warning(model, examples.images, examples.labels, settings.sigma, device))
@@ -52,20 +59,18 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
             log.warning(f"Warning: {note}")
         with checkpoint.stopping_on_signals():
             counts = run_trials(
-                certifier, trials, voter, both.labels, stage.stream, checkpoint, stage.id, images
+                certifier, trials, voter, of_both.labels, stage.stream, checkpoint, stage.id, images
             )
         facts["precision"] = joined_precisions(voter.precisions_used)
         if device != CPU:
             facts["arrangement"] = {"batch_size": voter.batch_size, "channels_last": voter.channels_last}
         return counts
 
-    # The gate names the file in which an earlier release stored these very trials by group.
+    # `verify --max-bound` may name a file in which an earlier release stored these very trials by group.
     known = artifacts.read_integers(Path(stage.context["counts"])) if "counts" in stage.context else None
-    trials, columns = (
-        certifier.shard(settings.shard, settings.shards),
-        ["trial", "example", *certifier.columns],
-    )
-    by_group, by_image = run_both_readings(certifier, trials, readings, cast, known)
+    trials = certifier.shard(settings.shard, settings.shards)
+    columns = ["trial", "example", *certifier.columns]
+    by_group, by_image = run_both_readings(certifier, trials, readings, cast_votes, known)
     artifacts.write_table(folder / artifacts.COUNTS, columns, by_group)
     if readings.differs.any():
         artifacts.write_table(folder / artifacts.COUNTS_BY_IMAGE, columns, by_image)

@@ -11,6 +11,7 @@ from pacsmooth.store.store import Store
 
 
 def collect_runs(store: Store, stage: Stage[ResultsSettings]) -> None:
+    """Write results/runs.csv, with a row for each run of the config at each radius."""
     (csv,) = outputs.paths(stage)
     write_bytes(csv, to_csv(runs_table(store, runs_of(stage))).encode())
 

@@ -5,6 +5,7 @@ import onnx
 import torch
 
 from pacsmooth.certifying.wording import sentence
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU, generator, to_device, unit_range
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
@@ -21,10 +22,15 @@ from pacsmooth.store.outputs import MODEL
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
+# Calibration takes at most so many images and pixel values, and at least one batch.
 CALIBRATION_IMAGES, CALIBRATION_PIXELS, CALIBRATION_BATCH = 512, 2**23, 8
 
 
 def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint) -> Json:
+    """Write model.onnx, which adds noise and votes with a prior's mean or a posterior's one draw. Return {}.
+
+    Raise InputError if training diverged, the data were stored enlarged, or the network does not convert.
+    """
     if artifacts.diverged(store, stage):
         raise InputError("Training diverged, so there is no network to export. Lower the learning rate.")
     if was_enlarged(stage.data.settings, stage.data.context.get("path", "")):
@@ -60,15 +66,19 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
 
 
 def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> torch.Tensor:
-    """From the prior's share. Where there is none, random pixels serve."""
-    data, share = artifacts.dataset(store, stage), artifacts.outside_sample(store, stage)
+    """Return a batch of images with the file's Gaussian noise, for converting and calibrating the network.
+
+    They are reserved examples or come from the prior's share. Where there are neither, random pixels serve.
+    """
+    data, indices = artifacts.dataset(store, stage), artifacts.steering_indices(store, stage)
     shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)
     values = np.prod(data.preprocessing.network_shape)
     count = int(np.clip(CALIBRATION_PIXELS // values, CALIBRATION_BATCH, CALIBRATION_IMAGES))
-    chosen = np.resize(share[stage.prior.stream.child("calibration images").permutation(len(share))], count)
+    order = stage.prior.stream.child("calibration images").permutation(len(indices))
+    chosen = np.resize(indices[order], count)
     clean = (
-        unit_range(to_device(artifacts.examples(data, chosen).images, CPU))
-        if len(share)
+        unit_range(to_device(select_examples(data, chosen).images, CPU))
+        if len(indices)
         else torch.rand(count, *shape, generator=source)
     )
     return clean + stage.settings.sigma * torch.randn(clean.shape, generator=source)

@@ -14,6 +14,10 @@ from pacsmooth.store.store import Store
 
 
 def download(store: Store, stage: Stage[DataSettings], checkpoint: Checkpoint) -> Json:
+    """Fetch or convert a data set into the stage's folder, and return its sizes, image shape and notes.
+
+    Raise InputError if a user's source has changed since the stage was planned.
+    """
     settings = stage.settings
     path = stage.context["data_dir" if settings.official else "path"]
     data = convert_data(settings, path, store.folder(stage))
@@ -22,12 +26,8 @@ def download(store: Store, stage: Stage[DataSettings], checkpoint: Checkpoint) -
         path, ColumnRoles.of(settings), cache
     ):
         raise InputError(f"{path} has changed since the workflow started. Run it again.")
-    sizes = {
-        "train": len(data.train),
-        "test": len(data.test),
-        "shape": list(data.preprocessing.network_shape),
-    }
-    return sizes | {"notes": list(data.notes.sentences)}
+    shape, notes = list(data.preprocessing.network_shape), list(data.notes.sentences)
+    return {"train": len(data.train), "test": len(data.test), "shape": shape, "notes": notes}
 
 
 if __name__ == "__main__":

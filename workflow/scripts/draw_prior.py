@@ -5,16 +5,17 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import RandomPriorSettings
 from pacsmooth.steps.networks import write_prior
-from pacsmooth.steps.priors import checked_network, store_split
+from pacsmooth.steps.priors import network_for_posterior, write_split
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
 def draw_prior(store: Store, stage: Stage[RandomPriorSettings], checkpoint: Checkpoint) -> Json:
+    """Store a random prior's split and its untrained weights, and return the facts for its record."""
     data = artifacts.dataset(store, stage)
-    _, facts = store_split(store, stage, data)
-    network, _ = checked_network(store, stage, data)
+    _, facts = write_split(store, stage, data)
+    network, _ = network_for_posterior(store, stage, data)
     return facts | write_prior(store, stage, network) | {"diverged": False}
 
 

@@ -13,6 +13,7 @@ from pacsmooth.store.store import Store
 
 
 def export(store: Store, stage: Stage[ExportSettings]) -> None:
+    """Write an export's folder, with its ONNX file. Raise InputError if its bound is withheld."""
     run = Run.of(stage)
     check_not_withheld(run_certificate(store, run), "the exported file")
     with in_use(file := outputs.paths(stage)[0]):

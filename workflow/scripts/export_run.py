@@ -10,6 +10,7 @@ from pacsmooth.store.store import Store
 
 
 def export_run(store: Store, stage: Stage[RunSettings]) -> None:
+    """Write a run's folder in results/runs/: its certificate, its report and copies of its stages."""
     write_result(store, Run.of(stage), outputs.paths(stage)[0])
 
 

@@ -12,6 +12,7 @@ from pacsmooth.store.store import Store
 
 
 def plot(store: Store, stage: Stage[FigureSettings]) -> None:
+    """Write a figure as PDF and PNG, its numbers as CSV, and its caption as text and as LaTeX."""
     pdf, png, csv, text, tex = outputs.paths(stage)
     figure, table = draw_figure(store, stage)
     save_figure(figure, pdf, png)

@@ -14,7 +14,7 @@ from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.stages import LearnedPriorSettings
 from pacsmooth.steps.networks import job_device
-from pacsmooth.steps.priors import checked_network, starting_network
+from pacsmooth.steps.priors import network_for_posterior, starting_network
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
@@ -23,31 +23,37 @@ log = logging.getLogger("pacsmooth")
 
 
 def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[str, float]:
-    """`stages` are one for each network and activity. Returns the seconds that a pass takes in each."""
+    """Check the file system and the device, and return the seconds that a pass takes, by the rate's name.
+
+    `stages` has one stage for each network and activity, such as training or voting, that is to be timed.
+    """
     check_file_system(store.root)
     for stage in stages if on_cluster else ():
         refuse_unusable_gpu(store, stage)
     torch.set_num_threads(1)
     seconds: dict[str, float] = {}
     for name in dict.fromkeys(map(network_of, stages)):
-        seconds |= rehearse(store, [stage for stage in stages if network_of(stage) == name])
+        seconds |= _time_one_network(store, [stage for stage in stages if network_of(stage) == name])
     return seconds
 
 
-def rehearse(store: Store, stages: list[AnyStage]) -> dict[str, float]:
-    """These stages share a network. It is timed only on the device that they will use."""
+def _time_one_network(store: Store, stages: list[AnyStage]) -> dict[str, float]:
+    """Return the seconds that a pass takes in each of these stages of one network, by the rate's name.
+
+    The network is timed only on the device that the stages will use. A GPU must first agree with the CPU.
+    """
     device, data = job_device(Checkpoint(), runs_on_gpu(stages[0])), artifacts.dataset(store, stages[0])
     is_trained = any(stage.is_a(LearnedPriorSettings) or posterior_used_by(stage) for stage in stages)
-    network, _ = (checked_network if is_trained else starting_network)(store, stages[0].prior, data)
+    network, _ = (network_for_posterior if is_trained else starting_network)(store, stages[0].prior, data)
     rehearsal = Rehearsal(network, data.preprocessing.shape, len(data.labels), device)
     if device != CPU:
         Agreement(network, rehearsal.images[0]).check(device)
     seconds = {}
     for stage in stages:
-        each = rehearsal.seconds_a_pass(stage)
-        seconds[entry(stage, "cpu" if device == CPU else "gpu")] = each
+        pass_time = rehearsal.seconds_a_pass(stage)
+        seconds[entry(stage, "cpu" if device == CPU else "gpu")] = pass_time
         log.info(
-            f"{network_of(stage)}, {activity_of(stage)}: {1 / each:,.0f} passes a second, on "
+            f"{network_of(stage)}, {activity_of(stage)}: {1 / pass_time:,.0f} passes a second, on "
             f"{device_name(device)}."
         )
     return seconds

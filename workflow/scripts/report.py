@@ -13,6 +13,7 @@ from pacsmooth.store.store import Store
 
 
 def report(store: Store, stage: Stage[ReportSettings]) -> None:
+    """Execute the notebook for a report's subject, and write it both as a notebook and as an HTML page."""
     page, executed = outputs.paths(stage)
     template = BUNDLE / "notebooks" / f"{stage.settings.subject}.ipynb"
     by_stage = {"store": str(store.root), "stage": stage.id}

@@ -9,7 +9,7 @@ from pacsmooth.runtime.arrays import Arrays, write_arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json, write_bytes
 from pacsmooth.settings.stages import SampleSettings
-from pacsmooth.steps.older_data import regrouped, was_enlarged
+from pacsmooth.steps.older_data import find_groups_again, was_enlarged
 from pacsmooth.store import artifacts, outputs, samples
 from pacsmooth.store.seen import inheritance
 from pacsmooth.store.stage import Stage
@@ -21,6 +21,10 @@ TRAINED_BY_IMAGE = (
 
 
 def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -> Json:
+    """Check that a prior's S leaves a sample to certify, and store the examples' groups and left_out.csv.
+
+    Return the facts for the stage's record: what relates the images, and whether they were stored enlarged.
+    """
     prior, data, folder = stage.prior.settings, artifacts.dataset(store, stage), store.folder(stage)
     path, recheck = stage.context["path"], stage.settings.recheck
     samples.check_unseen(store, stage, path, stage.settings.unseen)
@@ -30,11 +34,11 @@ def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -
     if recheck and stage.settings.group:
         arrays["ids_of_split"] = groups.ids
         today = dict(recheck) | {"group": stage.settings.group, "by_evidence": True}
-        groups = regrouped(data, stored, path, stage.data.settings.model_copy(update=today))
+        groups = find_groups_again(data, stored, path, stage.data.settings.model_copy(update=today))
         facts = {"notes": [groups.summary] if groups.summary else []}
     arrays |= {"ids": groups.ids, "copies": groups.copies}
     if recheck:
-        arrays |= _what_the_split_lacks(store, stage, data, groups, arrays)
+        arrays |= _additions_to_older_split(store, stage, data, groups, arrays)
     drawn = samples.draw_sample(store, stage, arrays)
     drawn.check(groups, if_leaky=SPLIT_BY_GROUP_CURE if prior.split.unseen else TRAINED_BY_IMAGE)
     write_arrays(folder / samples.MEMBERSHIP, arrays)
@@ -44,10 +48,13 @@ def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -
     return facts | {"related_by": groups.title, "is_tested": groups.is_tested, "enlarged": enlarged}
 
 
-def _what_the_split_lacks(
+def _additions_to_older_split(
     store: Store, stage: Stage[SampleSettings], data: Dataset, groups: Groups, membership: Arrays
 ) -> Arrays:
-    """For a prior of an earlier release: what its starting weights have seen, and a sample by image."""
+    """Return the arrays that the split of an earlier release's prior lacks, which may be none.
+
+    They say what the prior's starting weights have seen, and give a sample "by_image" where one is needed.
+    """
     stored, split = artifacts.split(store, stage), stage.prior.settings.split
     found = {} if "inherited" in stored else inheritance(store, stage.prior, data)
     order = order_by_image(len(data.train), len(data.test), split, groups, stored | found)

@@ -2,6 +2,7 @@
 
 import math
 
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.probes import check_posterior
@@ -9,7 +10,7 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.stages import PosteriorSettings
-from pacsmooth.steps.fit import fit
+from pacsmooth.steps.fit import run_training
 from pacsmooth.steps.networks import posterior_over, read_prior, write_posterior
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
@@ -18,17 +19,21 @@ from pacsmooth.training.learners import PosteriorLearner
 
 
 def train_posterior(store: Store, stage: Stage[PosteriorSettings], checkpoint: Checkpoint) -> Json:
+    """Train a posterior on S and store it. Return the facts to record, such as whether it diverged.
+
+    If the prior diverged, nothing is trained or stored.
+    """
     if artifacts.diverged(store, stage):
         return {"diverged": True}
     settings, data = stage.settings, artifacts.dataset(store, stage)
-    sample = artifacts.examples(data, artifacts.split(store, stage)["sample"])
+    sample = select_examples(data, artifacts.split(store, stage)["sample"])
 
     posterior = posterior_over(read_prior(store, stage.prior), settings)
     unread = check_posterior(posterior, sample.images, len(data.classes), CPU)
 
     loss, objective = LOSSES.load(settings.train.loss), OBJECTIVES.load(settings.descent.objective)
     learner = PosteriorLearner(posterior, settings.descent, len(sample), loss, objective)
-    facts = fit(store, stage, checkpoint, learner, sample)
+    facts = run_training(store, stage, checkpoint, learner, sample)
     write_posterior(store.folder(stage), posterior)
     return facts | {
         "unread": unread,

@@ -1,5 +1,6 @@
 """Split the training set, and learn the prior's mean from its share. Nothing here may learn from S."""
 
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.convnet import Normalize
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -7,9 +8,9 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES
 from pacsmooth.settings.stages import LearnedPriorSettings
-from pacsmooth.steps.fit import fit
+from pacsmooth.steps.fit import run_training
 from pacsmooth.steps.networks import write_prior
-from pacsmooth.steps.priors import checked_network, store_split
+from pacsmooth.steps.priors import network_for_posterior, write_split
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -18,21 +19,22 @@ from pacsmooth.training.learners import PriorLearner
 
 
 def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Checkpoint) -> Json:
+    """Split the data, train the prior's mean on its share, store both, and return the facts to record."""
     settings, data = stage.settings, artifacts.dataset(store, stage)
-    split, facts = store_split(store, stage, data)
-    examples = artifacts.examples(data, split["share"])
+    split, facts = write_split(store, stage, data)
+    examples = select_examples(data, split["share"])
     if len(examples) < 2:
         raise InputError(
             "The source has only a test part, so nothing is left to train on. Add a training part."
         )
 
-    network, facts["notes"] = checked_network(store, stage, data)
+    network, facts["notes"] = network_for_posterior(store, stage, data)
     for layer in network.modules():
         if isinstance(layer, Normalize) and not settings.start:
             layer.fit(examples.images)
 
     learner = PriorLearner(network, settings.descent, LOSSES.load(settings.train.loss))
-    facts |= fit(store, stage, checkpoint, learner, examples)
+    facts |= run_training(store, stage, checkpoint, learner, examples)
     if settings.descent.regather:
         regather(network, examples.images, settings.train, stage.stream.child("regather"))
     return facts | write_prior(store, stage, network)

@@ -13,6 +13,7 @@ from pacsmooth.store.store import Store
 
 
 def write_table(store: Store, stage: Stage[TableSettings]) -> None:
+    """Write a table of results as LaTeX and as Markdown, and its numbers as CSV."""
     tex, markdown, csv = outputs.paths(stage)
     points = display_points(store, stage)
     cells = table_cells(store, stage, points)

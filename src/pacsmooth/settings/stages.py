@@ -11,16 +11,18 @@ from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
 from pacsmooth.settings.split import Split
 
 Subset = Literal["sample", "test", "holdout"]
-# The preset's title for a run that stems from none of the shipped ones.
+# A run that stems from none of the shipped runs shows this as its preset.
 CUSTOM = "custom"
 
 
 class StageSettings(Section):
+    """The base class of the settings of a stage. `kind` names the kind, and its folder in the store."""
+
     kind: ClassVar[str]
 
 
 class DataSettings(StageSettings):
-    """A named set, or a source with the hash of its content."""
+    """The settings of a data stage: an `official` data set, or a user's source with its `content` hash."""
 
     kind = "data"
     official: str | None = None
@@ -29,22 +31,23 @@ class DataSettings(StageSettings):
     channels: int | None = None
     test_share: float = 0
     classes: tuple[str, ...] | None = None
-    # Whether the network, and not the converter, enlarges images and makes grey ones colour.
+    # If this is true, the network, and not the converter, enlarges images and makes grey ones colour.
     own_pixels: bool = False
-    # What relates images beside being copies. None: each counts alone, as in the paper.
+    # This says what relates images beside being copies. Under None, each image counts alone, as in the paper.
     group: str | None = None
-    # Parts that count as the test part, whatever their names say.
+    # These parts count as the test part, whatever their names say.
     unseen: tuple[str, ...] = ()
-    # The roles of columns, as the user declares them.
+    # These are the roles of columns, as the user declares them.
     label: str | None = None
     split: str | None = None
     ignore: tuple[str, ...] = ()
-    # Whether keys are tested against the pixels, and turned copies and companions such as masks are sought.
+    # If this is true, keys are tested against the pixels, and turned copies and companions such as masks
+    # are sought.
     by_evidence: bool = False
 
 
 class Start(Section):
-    """Trained weights: the hash of their file, the key of their set in it, and a hub model's config."""
+    """A prior's starting weights: their file's hash, their key in that file, and a hub model's config."""
 
     content: str
     key: str | None = None
@@ -52,33 +55,41 @@ class Start(Section):
 
 
 class PriorSettings(StageSettings):
-    """What all kinds of prior have. Format 1 hashed the bytes of a user's model into `source`."""
+    """The settings of every kind of prior: the network, its seed, the split and any starting weights."""
 
     model: str
+    # Format 1 put a hash of the bytes of a user's model here. Later priors have None.
     source: str | None
     seed: int
     split: Split
     start: Start | None = None
+    # These normalise each channel inside the network. They are not the prior's Gaussian.
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
 
 
 class GivenPriorSettings(PriorSettings):
+    """The settings of a prior whose mean is a trained model, taken as it is."""
+
     kind = "given_prior"
 
 
 class RandomPriorSettings(PriorSettings):
+    """The settings of a prior whose mean is the network's random initial weights."""
+
     kind = "random_prior"
 
 
 class LearnedPriorSettings(PriorSettings):
+    """The settings of a prior whose mean is trained on its share of the data."""
+
     kind = "prior"
     train: Train
     descent: Prior
 
 
 class Recheck(Section):
-    """The source's hash and the columns' roles under which an older prior's data are looked at again."""
+    """The source's hash and the columns' roles under which an older prior's data are examined again."""
 
     content: str | None = None
     label: str | None = None
@@ -87,12 +98,15 @@ class Recheck(Section):
 
 
 class SampleSettings(StageSettings):
-    """Which examples of its prior's S are certified. `group` and `unseen` are as in `DataSettings`."""
+    """The settings of the stage that picks which examples of its prior's S are certified.
+
+    `group` and `unseen` are as in `DataSettings`.
+    """
 
     kind = "sample"
     group: str | None
     unseen: tuple[str, ...] = ()
-    # Examples that chose σ in an earlier command.
+    # These examples are reserved, since they chose σ in an earlier command.
     spared: tuple[int, ...] = ()
     # A prior of an earlier release sought no groups by evidence, and no record in its starting weights.
     # This makes the sample seek both.
@@ -100,7 +114,10 @@ class SampleSettings(StageSettings):
 
 
 class PosteriorSettings(StageSettings):
+    """The settings of a posterior, which starts as a Gaussian around its prior's mean and is trained on S."""
+
     kind = "posterior"
+    # These three give the prior's width for each weight.
     std: float
     layer_std: dict[str, float] = Field(default_factory=dict)
     fan_in: bool = False
@@ -109,7 +126,7 @@ class PosteriorSettings(StageSettings):
 
 
 class ShardSettings(StageSettings):
-    """One of `shards` jobs that share work on a subset of the examples."""
+    """The settings of job number `shard` of the `shards` that divide some trials or an attack among them."""
 
     subset: Subset
     sigma: int | float
@@ -120,28 +137,28 @@ class ShardSettings(StageSettings):
 
 
 class TrialSettings(ShardSettings):
-    """The keys that are not listed here are the certifier's own."""
+    """The settings of one shard of trials. Keys that are not listed here are the certifier's own."""
 
     model_config = ConfigDict(extra="allow")
     kind = "trials"
     method: str
     precision: Precision
     by_class: bool = False
-    # If set, it alone seeds the trials, as in `pacsmooth.certify`.
+    # If this is set, it alone seeds the trials, as in `pacsmooth.certify`.
     noise_seed: int | None = None
-    # If set, runs with this seed and the same split share their trials' random numbers.
+    # If this is set, runs with this seed and the same split share their trials' random numbers.
     paired_seed: int | None = None
     trial_seed: int = 0
 
 
 class OnnxTrialSettings(TrialSettings):
-    """Trials on the file that ships. They need no GPU."""
+    """The settings of a shard of trials on the ONNX file that ships. Such trials need no GPU."""
 
     kind = "onnx_trials"
 
 
 class PilotSettings(StageSettings):
-    """It chooses the number of these trials."""
+    """The settings of a pilot, which chooses how many of these `trials` fit into the `budget`."""
 
     kind = "pilot"
     budget: Budget
@@ -149,7 +166,7 @@ class PilotSettings(StageSettings):
 
 
 class NetworkSettings(StageSettings):
-    """The file that ships. It holds its parent's mean if that is a prior, and one draw if a posterior."""
+    """The settings of the ONNX file that ships, which holds a prior's mean or one draw of a posterior."""
 
     kind = "network"
     sigma: int | float
@@ -158,6 +175,8 @@ class NetworkSettings(StageSettings):
 
 
 class AttackSettings(ShardSettings):
+    """The settings of one shard of a PGD attack."""
+
     kind = "attack"
     steps: int
     examples: int | None
@@ -167,18 +186,20 @@ class AttackSettings(ShardSettings):
 
 
 class BoundSettings(StageSettings):
+    """The settings of the stage that turns the counts of trials into bounds."""
+
     kind = "bound"
     deltas: dict[str, float]
     simultaneous: bool
     try_number: int | None = None
     inequality: str = "kl"
     catoni_c: float | None = None
-    # In an export, the standing of each premise that its run did not establish.
+    # An export keeps here the standing of each premise that its run did not establish.
     open_premises: dict[str, str] = Field(default_factory=dict)
 
 
 class RunSettings(StageSettings):
-    """What a certificate is labelled with. `settings` are shown, and decide nothing."""
+    """The labels on a run's certificate. Its `settings` are only shown, and decide nothing."""
 
     kind = "run"
     run: str
@@ -189,11 +210,13 @@ class RunSettings(StageSettings):
 
 
 class ExportSettings(RunSettings):
+    """The labels on an export's certificate, which are those of a run."""
+
     kind = "export"
 
 
 class Repeat(Section):
-    """A run under one seed, and the ids of the stages that hold its curve."""
+    """A repeat is one run under one seed, with the ids of the stages that hold its curve."""
 
     run: str
     stages: tuple[str, ...]
@@ -203,26 +226,34 @@ class Repeat(Section):
 
 
 class Line(Section):
+    """A line is one curve of one run in a figure or a table, with a repeat for each of the run's seeds."""
+
+    # This is the run that the line is named after, and the values that a sweep gave its settings.
     base: str
     swept: Json
     curve: str
     seeds: tuple[Repeat, ...]
-    # Then `base` is the user's label, and is always shown.
+    # If this is true, `base` is the user's label, and is always shown.
     is_labelled: bool = False
-    # The run whose curve is taken off its own, under each seed.
+    # Under each seed, this run's curve is subtracted from the line's own.
     baseline: tuple[Repeat, ...] = ()
 
 
 class Axes(Section):
+    """One panel of a figure, or the body of a table: its title, its lines and the radii that it shows."""
+
     title: str
     series: tuple[Line, ...]
     radii: tuple[float, ...] = ()
-    # The setting, or the radius, that has one value in this panel.
+    # This names the setting, or the radius, that has one value in this panel.
     split_by: str | None = None
 
 
 class PublishedRow(Section):
-    """Its values are fractions, kept as text so that they are printed with the digits that they came with."""
+    """A published result to compare with: its certified accuracy at each radius, and its average radius.
+
+    The values are fractions, kept as text so that they are printed with the digits that they came with.
+    """
 
     name: str
     cite: str
@@ -231,56 +262,68 @@ class PublishedRow(Section):
 
 
 class DisplaySettings(StageSettings):
+    """The settings that figures and tables have in common. A *display* is either."""
+
     name: str
     caption: str
     panels: tuple[Axes, ...]
     labels: dict[str, str] = Field(default_factory=dict)
     x: str | None = None
-    # The swept settings, and perhaps `run`, of which only the best is shown.
+    # Only the best value is shown of these swept settings, which may include `run`.
     best_of: tuple[str, ...] = ()
     published: tuple[PublishedRow, ...] = ()
     published_file: str | None = None
 
     @property
     def lines(self) -> list[Line]:
+        """The lines of all the panels, in order."""
         return [line for panel in self.panels for line in panel.series]
 
     @property
     def repeats(self) -> list[Repeat]:
+        """The run under each seed of every line, including those of its baseline."""
         return [repeat for line in self.lines for repeat in (*line.seeds, *line.baseline)]
 
     @property
     def curves(self) -> list[str]:
+        """The distinct names of the curves that the lines show, such as "bound"."""
         return list(dict.fromkeys(line.curve for line in self.lines))
 
     @property
     def picks_the_best(self) -> bool:
+        """Whether the display singles out the best of several runs, whose bounds must then hold together."""
         return bool(self.best_of)
 
     @property
     def own_words(self) -> list[str]:
-        """The titles and labels that the config gives."""
+        """The panels' titles and the labels that the user wrote in the config."""
         titles = [panel.title for panel in self.panels]
         return [*titles, *self.labels.values(), *(line.base for line in self.lines if line.is_labelled)]
 
     @property
     def formulas(self) -> list[str]:
+        """The `$…$` formulas and escaped dollar signs in the caption and in the user's titles and labels."""
         return formulas_in(self.caption, *self.own_words)
 
 
 class FigureSettings(DisplaySettings):
+    """The settings of a figure: what it shows, and how it looks."""
+
     kind = "figure"
     look: Appearance = Appearance()
     style_sheet: str = ""
-    # If the lines are differences: the one run that they are from, or the changes that give each its own.
+    # If the lines are differences, this is their one baseline run, or the changes that give each its own.
     baseline: str | Json | None = None
 
     @property
     def own_words(self) -> list[str]:
+        """The titles and labels that the user wrote in the config, including those of the two axes."""
         return [*super().own_words, self.look.xlabel or "", self.look.ylabel or ""]
 
 
 class TableSettings(DisplaySettings):
+    """The settings of a table: what it shows, and how it is set."""
+
     kind = "table"
     columns: tuple[ExtraColumn, ...]
     digits: int
@@ -289,18 +332,19 @@ class TableSettings(DisplaySettings):
 
     @property
     def picks_the_best(self) -> bool:
+        """Whether the table singles out the best of several runs, by `best_of` or by bold type."""
         return self.bold or super().picks_the_best
 
 
 class ResultsSettings(StageSettings):
-    """The table of all its parents, which are runs."""
+    """The settings of the one CSV table of all runs. The runs are the parents of its stage."""
 
     kind = "results"
     name: str
 
 
 class ReportSettings(StageSettings):
-    """`subject` names the notebook, and `notebook` is its hash."""
+    """The settings of a report. `subject` names its notebook, and `notebook` is that file's hash."""
 
     kind = "report"
     name: str

@@ -1,4 +1,7 @@
-"""Settings as they are stored and hashed. One that is added later stays out while it changes nothing."""
+"""Settings in the form that is stored and hashed.
+
+A setting that was added after format 1 is left out while it changes nothing, so older stages keep their ids.
+"""
 
 from typing import Any, TypeVar
 
@@ -7,7 +10,7 @@ from pacsmooth.settings.fields import Section
 
 S = TypeVar("S", bound=Section)
 
-# The settings with defaults that format 1 had, by section. They are hashed even at their default. Add none.
+# Format 1 had these settings, by the name of their class. They are hashed even at their default. Add none.
 _FIRST_KEYS = {
     "Shared": "preset seed split_seed model sigma tuning_examples train prior posterior certify bound attack",
     "Train": "sigma radius steps noise_draws consistency batch_size",
@@ -22,7 +25,7 @@ _FIRST_KEYS = {
     "ShardSettings": "shard shards",
     "DataSettings": "official content resize channels test_share",
 }
-# Later settings whose default is not what was done before. A record that lacks the key means this value.
+# These later settings have a default that is not what was done before. A missing key means this value.
 _EARLIER_VALUES: dict[str, Json] = {
     "Certify": {"paired": False},
     "ScheduleSettings": {"vote_scale": 1},
@@ -33,22 +36,27 @@ _EARLIER_VALUES: dict[str, Json] = {
 
 
 def earlier_values(model: type[Section]) -> Json:
+    """Return the values that missing keys stand for in stored settings, where they are not the defaults."""
     return {
         key: value for base in model.__mro__ for key, value in _EARLIER_VALUES.get(base.__name__, {}).items()
     }
 
 
 def stored(section: Section, *, complete: bool = False) -> Json:
-    """As JSON. Unless `complete`, only the keys that the section was given."""
+    """Return a section of settings as the JSON that is stored and hashed.
+
+    Unless `complete`, only keys that the section was given are kept. In any case, a setting that format 1
+    lacked is left out while it has the value that its absence implies.
+    """
     model, plain = type(section), section.model_dump(mode="json")
-    first = {key for base in model.__mro__ for key in _FIRST_KEYS.get(base.__name__, "").split()}
+    always_stored = {key for base in model.__mro__ for key in _FIRST_KEYS.get(base.__name__, "").split()}
     earlier = earlier_values(model)
     record = {key: plain[key] for key in section.model_extra or ()}
     for key, field in model.model_fields.items():
         value = getattr(section, key)
         if not (complete or key in section.model_fields_set):
             continue
-        if key in first or value != earlier.get(key, field.get_default(call_default_factory=True)):
+        if key in always_stored or value != earlier.get(key, field.get_default(call_default_factory=True)):
             record[field.alias or key] = (
                 stored(value, complete=complete) if isinstance(value, Section) else plain[key]
             )
@@ -56,6 +64,10 @@ def stored(section: Section, *, complete: bool = False) -> Json:
 
 
 def explicit(section: S, *without: str, **changes: Any) -> S:
-    """The section with all its keys given, except those that have no effect and so must not reach a hash."""
+    """Return a copy of a section with `changes` applied, in which every key counts as explicitly given.
+
+    The keys in `without` return to their defaults and count as not given. They are for settings that have no
+    effect, and so must not reach a hash.
+    """
     values = dict(section) | changes
     return type(section)(**{key: value for key, value in values.items() if key not in without})

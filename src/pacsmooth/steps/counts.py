@@ -1,9 +1,9 @@
-"""The raw counts in a run's shards, read only if they are exactly the trials that were planned."""
+"""Reading the raw counts in a run's shards, which must be exactly the trials that were planned."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.stages import AttackSettings, ShardSettings, TrialSettings
 from pacsmooth.steps.design import design_record, planned_certifier
 from pacsmooth.store import artifacts, samples
+from pacsmooth.store.run import Shards
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 _AND = " and "
-# The precision of trials that asked for tf32, and got it only on some of their devices.
+# This is the precision of trials that asked for tf32, and got it only on some of their devices.
 MIXED = f"float32{_AND}tf32"
 
 
@@ -32,7 +33,10 @@ def stored_certifier(
     code: Path = WORKING_FOLDER,
     piloted: bool = True,
 ) -> Certifier[Any]:
-    """The certifier of a shard of trials on `n` examples. If `piloted`, with what any pilot chose for it."""
+    """Return the certifier that a shard's settings give for `n` examples with these labels.
+
+    If `piloted`, it takes what any pilot chose. A user's own certifier is imported from the folder `code`.
+    """
     settings = artifacts.trial_settings(store, shard) if piloted else shard.settings
     shape = artifacts.description(store, shard).preprocessing.shape
     return planned_certifier(settings, shard.stream, n, shape, labels, code, shuffled=bool(shard.sample))
@@ -40,23 +44,26 @@ def stored_certifier(
 
 @dataclass(frozen=True)
 class StoredTrials:
+    """All the stored shards of one set of trials, with their certifier and the examples that they draw on."""
+
     store: Store
-    shards: Sequence[Stage[TrialSettings]]
+    shards: Shards
     certifier: Certifier[Any]
-    # Of all the examples that the trials draw from. None if they were not stored.
+    # These are the labels of all the examples that the trials draw from, or None if they were not stored.
     labels: np.ndarray | None
     readings: Readings
 
     @classmethod
-    def open(
-        cls, store: Store, shards: Sequence[Stage[TrialSettings]], code: Path = WORKING_FOLDER
-    ) -> "StoredTrials":
-        """The design follows from the settings, so it cannot have been picked to suit the counts."""
-        _check_whole(store, shards)
+    def open(cls, store: Store, shards: Shards, code: Path = WORKING_FOLDER) -> Self:
+        """Open a set of shards. Raise InputError unless it is whole and has the design of its settings.
+
+        The design must follow from the settings, so that it cannot have been picked to suit the counts.
+        """
+        _check_all_shards(store, shards)
         first = shards[0]
         readings = samples.readings_for(store, first, first.settings)
         n = len(readings.by_group)
-        labels = _labels(store, shards, n)
+        labels = _stored_labels(store, shards, n)
         certifier = stored_certifier(store, first, n, labels, code)
         expected = hash_json(design_record(first.settings, certifier))
         for shard in shards:
@@ -69,7 +76,10 @@ class StoredTrials:
         return cls(store, shards, certifier, labels, readings)
 
     def rows(self, shard: Stage[TrialSettings]) -> np.ndarray:
-        """Each row is a trial's number, its example, and the certifier's columns."""
+        """Read a shard's rows: each has a trial's number, its example, and the certifier's columns.
+
+        Raise InputError unless they are exactly the shard's trials, each on the example drawn for it.
+        """
         path = self.store.file(shard, artifacts.COUNTS)
         rows = artifacts.read_integers(path)
         trials = self.certifier.shard(shard.settings.shard, shard.settings.shards)
@@ -80,11 +90,11 @@ class StoredTrials:
         return rows
 
     def rows_by_image(self, shard: Stage[TrialSettings]) -> np.ndarray:
-        """The rows of those trials that the sample by image does not share with the sample by group."""
+        """Read a shard's rows for the trials in which the sample by image has an image of its own."""
         return artifacts.read_integers(self.store.file(shard, artifacts.COUNTS_BY_IMAGE))
 
     def counts(self) -> TrialCounts:
-        """The rows of all the shards, with their losses counted."""
+        """Return the counts of all the shards' trials, with those by image where the two samples differ."""
         first, rows = self.shards[0], np.concatenate([self.rows(shard) for shard in self.shards])
         with locating_errors(f"the shards of {self.store.folder(first)}"):
             counts = TrialCounts.of(first.settings.method, self.certifier, rows, self.labels)
@@ -96,14 +106,17 @@ class StoredTrials:
 
 
 def attack_errors(store: Store, shards: Sequence[Stage[AttackSettings]]) -> Json | None:
-    """The share of attacked examples that fell at or before each radius."""
-    _check_whole(store, shards)
+    """Return an attack's L2 "radii", the "error" at each, and the number "n" of examples, or None if n is 0.
+
+    The error is the share of the examples that the attack fooled at that radius or a smaller one.
+    """
+    _check_all_shards(store, shards)
     withstood = np.concatenate(
-        [artifacts.read_integers(store.file(s, artifacts.FALLS))[:, 2] for s in shards]
+        [artifacts.read_integers(store.file(shard, artifacts.FALLS))[:, 2] for shard in shards]
     )
     if not len(withstood):
         return None
-    radii = list(artifacts.in_l2(store, shards[0]).radii)
+    radii = list(artifacts.attack_settings_in_l2(store, shards[0]).radii)
     error = [float(np.mean(withstood <= index)) for index in range(len(radii))]
     return {"radii": radii, "error": error, "n": len(withstood)}
 
@@ -113,7 +126,7 @@ def joined_precisions(precisions: Iterable[str]) -> str:
     return _AND.join(sorted(set(precisions)))
 
 
-def precision_of(store: Store, shards: Sequence[Stage[TrialSettings]]) -> str:
+def precision_of(store: Store, shards: Shards) -> str:
     """Return the precision that these shards really ran in, or `MIXED`.
 
     Where tf32 is asked for, each shard's device decides. A shard that records none ran as its settings say.
@@ -127,7 +140,11 @@ def precision_of(store: Store, shards: Sequence[Stage[TrialSettings]]) -> str:
     return joined_precisions(found) or shards[0].settings.precision
 
 
-def _labels(store: Store, shards: Sequence[Stage[TrialSettings]], n: int) -> np.ndarray | None:
+def _stored_labels(store: Store, shards: Shards, n: int) -> np.ndarray | None:
+    """Read the labels of the trials' `n` examples from the first shard, or return None if it stored none.
+
+    Raise InputError if they are invalid, or are missing from trials by class.
+    """
     first = min(shards, key=lambda shard: shard.settings.shard)
     if artifacts.LABELS not in store.record(first)["files"] and not first.settings.by_class:
         return None
@@ -138,11 +155,11 @@ def _labels(store: Store, shards: Sequence[Stage[TrialSettings]], n: int) -> np.
     return labels
 
 
-def _check_whole(store: Store, shards: Sequence[Stage[ShardSettings]]) -> None:
-    """Refuse anything but shards 0 to k−1 of k, of one and the same work."""
+def _check_all_shards(store: Store, shards: Sequence[Stage[ShardSettings]]) -> None:
+    """Raise InputError unless these are exactly the shards 0 to k−1 of k, of one and the same work."""
     first = shards[0]
-    places = sorted((shard.settings.shard, shard.settings.shards) for shard in shards)
-    if places != [(number, len(shards)) for number in range(len(shards))]:
+    numbering = sorted((shard.settings.shard, shard.settings.shards) for shard in shards)
+    if numbering != [(number, len(shards)) for number in range(len(shards))]:
         raise InputError(f"A shard is missing or repeated among those of {store.folder(first)}.")
     for shard in shards:
         if shard.work != first.work:

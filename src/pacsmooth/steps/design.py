@@ -25,24 +25,27 @@ from pacsmooth.settings.stored import earlier_values, explicit, stored
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.conversions import l2_radii
 
-DESIGN_FORMAT = 1
+_DESIGN_FORMAT = 1
 
 T = TypeVar("T", bound=TrialSettings)
 
-_loaded: dict[tuple[str, str], type[Certifier[Any]]] = {}
+_user_certifiers: dict[tuple[str, str], type[Certifier[Any]]] = {}
 
 
 def certifier_class(method: str, folder: Path = WORKING_FOLDER) -> type[Certifier[Any]]:
-    """A user's own is imported from `folder`, once for each version of its files."""
+    """Return the class of the certifier that `method` names: a built-in one, or a user's `module:name`.
+
+    A user's own is imported from `folder`, once for each version of its files.
+    """
     if method in CERTIFIERS:
-        return _built_in(method)
+        return _built_in_certifier(method)
     if ":" not in method:
         CERTIFIERS.check(method)
     code = CERTIFIERS.code(method, folder)
     key = (method, code.byte_hash)
-    if key not in _loaded:
-        _loaded[key] = _checked(method, code.load())
-    return _loaded[key]
+    if key not in _user_certifiers:
+        _user_certifiers[key] = _checked_certifier(method, code.load())
+    return _user_certifiers[key]
 
 
 def number_of_trials(asked: int | None, n: int, is_holdout: bool) -> int:
@@ -70,7 +73,10 @@ def design_trials(kind: type[T], own: Section, side_trials: int | None = None, *
 
 
 def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
-    """A hold-out certificate has no more trials than examples."""
+    """Return a certifier's own settings, validated from the extra keys in the settings of its trials.
+
+    A hold-out certificate's number of trials is capped at its number of examples, `n`.
+    """
     own = validate(kind.Settings, earlier_values(kind.Settings) | (settings.model_extra or {}))
     if settings.subset != "holdout":
         return own
@@ -86,30 +92,37 @@ def planned_certifier(
     folder: Path = WORKING_FOLDER,
     shuffled: bool = False,
 ) -> Certifier[Any]:
-    """The certifier for `n` images of this shape. Only trials by class need their labels."""
-    kind, radii = (
-        certifier_class(settings.method, folder),
-        l2_radii(settings.radii, settings.norm, math.prod(shape)),
-    )
+    """Build the certifier that these settings give for `n` images of this shape.
+
+    Only trials by class need the `labels`. A user's certifier is imported from `folder`. `shuffled` says that
+    the examples already come in the split's random order.
+    """
+    kind = certifier_class(settings.method, folder)
+    radii = l2_radii(settings.radii, settings.norm, math.prod(shape))
     if settings.by_class and labels is not None:
-        settings = settings.model_copy(
-            update={"trials": trials_for_classes(dict(settings)["trials"], labels)}
-        )
-    is_holdout, dealt = settings.subset == "holdout", labels if settings.by_class else None
-    task = Task(settings.sigma, radii, n, is_holdout, stream, dealt, shuffled)
+        trials = trials_for_classes(dict(settings)["trials"], labels)
+        settings = settings.model_copy(update={"trials": trials})
+    is_holdout, class_labels = settings.subset == "holdout", labels if settings.by_class else None
+    task = Task(settings.sigma, radii, n, is_holdout, stream, class_labels, shuffled)
     return kind(own_settings(kind, settings, n), task)
 
 
 def design_record(settings: TrialSettings, certifier: Certifier[Any]) -> Json:
-    return {"format": DESIGN_FORMAT, "method": settings.method, **certifier.design()}
+    """Return the content of a shard's certifier.json: the method and its design, such as its thresholds."""
+    return {"format": _DESIGN_FORMAT, "method": settings.method, **certifier.design()}
 
 
 @cache
-def _built_in(method: str) -> type[Certifier[Any]]:
-    return _checked(method, CERTIFIERS.load(method))
+def _built_in_certifier(method: str) -> type[Certifier[Any]]:
+    """Import, check and return the class of the built-in certifier with this name."""
+    return _checked_certifier(method, CERTIFIERS.load(method))
 
 
-def _checked(method: str, found: Any) -> type[Certifier[Any]]:
+def _checked_certifier(method: str, found: Any) -> type[Certifier[Any]]:
+    """Return `found` if it is a usable class of certifier, and otherwise raise InputError.
+
+    It must be a complete subclass of `Certifier`, whose settings have defaults and names of their own.
+    """
     if not (isinstance(found, type) and issubclass(found, Certifier)):
         raise InputError(f"The certifier '{method}' must be a subclass of pacsmooth.Certifier.")
     if missing := sorted(found.__abstractmethods__):

@@ -20,14 +20,17 @@ from pacsmooth.training.trainer import METRICS, Trainer
 log = logging.getLogger(__name__)
 
 
-def fit(
+def run_training(
     store: Store,
     stage: Stage[LearnedPriorSettings | PosteriorSettings],
     checkpoint: Checkpoint,
     learner: Learner,
     examples: Examples,
 ) -> Json:
-    """Train the learner's module in place. Returns the facts to record."""
+    """Train the learner's module in place on the job's device, resumably, and write history.csv.
+
+    Return the facts for the stage's record: whether training "diverged", and the number of "threads".
+    """
     device = job_device(checkpoint)
     learner.module.to(device)
     images = examples.images if device == CPU else to_device(examples.images, device)
@@ -37,7 +40,8 @@ def fit(
         history = trainer.run(stage.id, checkpoint)
     rows = np.column_stack([np.arange(1, len(history) + 1), history])
     artifacts.write_table(store.folder(stage) / artifacts.HISTORY, ["epoch", *METRICS], rows)
-    finite = np.isfinite(history).all() and all(w.isfinite().all() for w in learner.module.parameters())
-    if not finite:
+    weights = learner.module.parameters()
+    is_finite = np.isfinite(history).all() and all(weight.isfinite().all() for weight in weights)
+    if not is_finite:
         log.warning(f"Warning: {stage.id} diverged, so its bound is 1. Lower its learning_rate.")
-    return {"diverged": not finite, "threads": torch.get_num_threads()}
+    return {"diverged": not is_finite, "threads": torch.get_num_threads()}

@@ -19,8 +19,11 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import DataSettings
 
 
-def regrouped(data: Dataset, earlier: Groups | None, path: str, settings: DataSettings) -> Groups:
-    """Find the groups that today's `settings` give in stored data. Their `earlier` groups stay whole."""
+def find_groups_again(data: Dataset, earlier: Groups | None, path: str, settings: DataSettings) -> Groups:
+    """Return the groups that today's `settings` find in stored `data`, by reading their source at `path`.
+
+    Any `earlier` groups stay whole. Raise InputError if the source has another number of examples.
+    """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         examples, labels = read_source(path, settings, Path(scratch))
     if len(labels) != len(data.labels):
@@ -29,16 +32,14 @@ def regrouped(data: Dataset, earlier: Groups | None, path: str, settings: DataSe
             f"{' '.join(examples.notes)} Certify again, or set another split_seed to train anew."
         )
     named_test = named_test_mask(path, examples)
+    # `order` gives the position in the source of each stored example.
     if earlier:
         positions = {name: position for position, name in enumerate(examples.names)}
         order = np.array([positions[name] for name in earlier.names])
+    elif named_test is None:
+        order = held_back_mask(path, np.arange(len(labels)), settings.test_share).argsort(kind="stable")
     else:
-        held = (
-            held_back_mask(path, np.arange(len(labels)), settings.test_share)
-            if named_test is None
-            else named_test
-        )
-        order = held.argsort(kind="stable")
+        order = named_test.argsort(kind="stable")
     images = select_examples(data, order.argsort()).images
     copies = find_copies(images)
     grouping = Grouping.of(examples, labels, ColumnRoles.of(settings)).with_evidence(images, copies)
@@ -52,7 +53,10 @@ def regrouped(data: Dataset, earlier: Groups | None, path: str, settings: DataSe
 
 
 def was_enlarged(settings: DataSettings, path: str) -> bool:
-    """Whether a release stored these data larger than their files, which is now left to the network."""
+    """Return whether an earlier release enlarged these images, or made them colour, before storing them.
+
+    Today the network does that, after the noise. `path` is the source, unless the data set is a named one.
+    """
     if settings.own_pixels or not (settings.resize or settings.channels) or not (settings.official or path):
         return False
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:

@@ -25,42 +25,48 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import GivenPriorSettings, PriorSettings
 from pacsmooth.steps.networks import data_spec, new_bare_network
 from pacsmooth.store import artifacts, samples
-from pacsmooth.store.seen import inheritance, new_records
+from pacsmooth.store.seen import inheritance, new_training_records
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def store_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
-    """Store the split, and the records of what the prior and its posteriors see.
+def write_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
+    """Split a prior's data, and store the split and the training records of the prior and its posteriors.
 
-    Returns the split and, for data that are not grouped, how many images of S are exact copies.
+    Return (the split, facts for the stage's record). The facts count the exact copies in S, and are empty for
+    grouped data. Raise InputError if the split leaves no sample that can be certified.
     """
-    settings, groups = prior.settings, samples.data_groups(store, prior)
+    settings, found_groups = prior.settings, samples.data_groups(store, prior)
     samples.check_unseen(store, prior, prior.data.context.get("path", ""), prior.data.settings.unseen)
     if settings.split.unseen == "test" and not len(data.test):
         raise InputError(
             "`unseen: test` needs a source with a test part of its own, such as a folder test/. If the model "
             "saw none of these examples, say `unseen: all`."
         )
-    counted, inherited = groups or Groups.singletons(len(data.labels)), inheritance(store, prior, data)
+    groups = found_groups or Groups.singletons(len(data.labels))
+    inherited = inheritance(store, prior, data)
     split = inherited | split_for_both_readings(
-        len(data.train), len(data.test), settings.split, counted, inherited
+        len(data.train), len(data.test), settings.split, groups, inherited
     )
     if "by_image" in split:
-        split["held_back"] = np.array([counted.held_back])
-        split["steering"] = first_of_each_group(counted.ids, split.get("spared", split["share"][:0]))
-    select_sample(counted, data.labels, len(data.train), settings.split, split).check(
-        counted, "Add data." if settings.split.unseen else "Add data, or lower prior.share."
+        split["held_back"] = np.array([groups.held_back])
+        split["steering"] = first_of_each_group(groups.ids, split.get("spared", split["share"][:0]))
+    select_sample(groups, data.labels, len(data.train), settings.split, split).check(
+        groups, "Add data." if settings.split.unseen else "Add data, or lower prior.share."
     )
     write_arrays(store.folder(prior) / artifacts.SPLIT, split)
-    for name, record in new_records(store, prior, data, split).items():
+    for name, record in new_training_records(store, prior, data, split).items():
         write_arrays(store.folder(prior) / name, record.to_arrays())
-    return split, {} if groups else _exact_copies(data, split)
+    return split, {} if found_groups else _count_exact_copies(data, split)
 
 
-def _exact_copies(data: Dataset, split: Arrays) -> Json:
+def _count_exact_copies(data: Dataset, split: Arrays) -> Json:
+    """Count the images of S that copy one in the share ("duplicates") or another in S ("repeats").
+
+    Return both counts under those keys, and log a warning if either is not 0.
+    """
     images = [*data.train.images, *data.test.images]
     share, sample = ([image_digest(images[index]) for index in split[part]] for part in ("share", "sample"))
     duplicates, repeats = int(np.isin(sample, share).sum()), len(sample) - len(set(sample))
@@ -111,7 +117,7 @@ def starting_network(
     return network, notes
 
 
-def checked_network(
+def network_for_posterior(
     store: Store, prior: Stage[PriorSettings], data: Dataset
 ) -> tuple[ComposedNetwork, list[str]]:
     """Return the `starting_network` and its notes, or raise InputError if it cannot carry a posterior."""

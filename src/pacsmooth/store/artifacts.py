@@ -1,4 +1,4 @@
-"""The files that stages leave, read back without torch."""
+"""Reading and writing the files that stages leave, without torch."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pacsmooth.data.dataset import DATASET_FILES, DESCRIPTION_FILE, Dataset, DatasetDescription, Examples
+from pacsmooth.data.dataset import DATASET_FILES, DESCRIPTION_FILE, Dataset, DatasetDescription
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
@@ -16,7 +16,6 @@ from pacsmooth.settings.stages import (
     PilotSettings,
     PosteriorSettings,
     PriorSettings,
-    ShardSettings,
     TrialSettings,
 )
 from pacsmooth.stats.conversions import l2_radii
@@ -25,67 +24,69 @@ from pacsmooth.stats.widths import prior_widths
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
+# "Stages" in docs/architecture.md says which stage holds each of these files, and what is in it.
 WEIGHTS, SPLIT, POSTERIOR = "weights.safetensors", "split.safetensors", "posterior.safetensors"
-HISTORY, CERTIFIER, COUNTS, FALLS, BOUNDS = (
-    "history.csv",
-    "certifier.json",
-    "counts.csv",
-    "falls.csv",
-    "bounds.json",
-)
-LABELS, COUNTS_BY_IMAGE = "labels.csv", "counts_by_image.csv"
-PILOT, PILOT_FORMAT = "pilot.json", 1
+HISTORY, FALLS, BOUNDS = "history.csv", "falls.csv", "bounds.json"
+CERTIFIER, LABELS = "certifier.json", "labels.csv"
+COUNTS, COUNTS_BY_IMAGE = "counts.csv", "counts_by_image.csv"
+_PILOT, _PILOT_FORMAT = "pilot.json", 1
+
+examples = select_examples
 
 
 def dataset(store: Store, stage: AnyStage) -> Dataset:
+    """Open the data set that a stage descends from, after checking its files against their hashes."""
     for name in DATASET_FILES:
         store.file(stage.data, name)
     return Dataset.open(store.folder(stage.data))
 
 
 def description(store: Store, stage: AnyStage) -> DatasetDescription:
-    """The description of a stage's data. A run's folder holds it even without the images."""
+    """Read the classes, sizes and preprocessing of a stage's data, which need none of the images."""
     return DatasetDescription.read(store.file(stage.data, DESCRIPTION_FILE))
 
 
 def split(store: Store, stage: AnyStage) -> Arrays:
-    """The indices of the prior's `share` and of the `sample` S, as stored with the prior."""
+    """Read the split that a stage's prior stored: named arrays of example indices.
+
+    "share" lists the prior's share, and "sample" lists S. Other keys are there only where they apply.
+    """
     return read_arrays(store.file(stage.prior, SPLIT))
 
 
-def outside_sample(store: Store, stage: AnyStage) -> np.ndarray:
-    """The indices of examples that may steer what is certified. Spared ones are more typical."""
+def steering_indices(store: Store, stage: AnyStage) -> np.ndarray:
+    """Return the indices of uncertified examples that may steer a run, as in a pilot or a calibration.
+
+    Those are the reserved examples, which are more typical, or the prior's share if none are reserved.
+    """
     stored = split(store, stage)
-    spared = stored.get("steering", stored.get("spared", np.zeros(0, np.int64)))
-    return spared if len(spared) else stored["share"]
-
-
-def examples(data: Dataset, indices: np.ndarray) -> Examples:
-    return select_examples(data, indices)
+    reserved = stored.get("steering", stored.get("spared", np.zeros(0, np.int64)))
+    return reserved if len(reserved) else stored["share"]
 
 
 def write_pilot(store: Store, pilot: Stage[PilotSettings], chosen: Json) -> Json:
-    """Store what a pilot chose. Returns the facts to record, which are none."""
-    write_json(store.folder(pilot) / PILOT, {"format": PILOT_FORMAT, "chosen": chosen})
+    """Store the settings that a pilot chose, and return {} as the facts for the stage's record."""
+    write_json(store.folder(pilot) / _PILOT, {"format": _PILOT_FORMAT, "chosen": chosen})
     return {}
 
 
 def read_pilot(store: Store, pilot: Stage[PilotSettings]) -> Json:
     """Return the settings that a finished pilot chose for its trials."""
-    record = read_json(path := store.file(pilot, PILOT))
-    check_format(path, record.get("format"), PILOT_FORMAT)
+    record = read_json(path := store.file(pilot, _PILOT))
+    check_format(path, record.get("format"), _PILOT_FORMAT)
     return dict(record["chosen"])
 
 
 def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
-    """The settings of these trials, with what their pilot chose if they have one."""
+    """Return the settings of these trials, with the `trials` and `vote_scale` that any pilot chose."""
     if not stage.pilot:
         return stage.settings
     chosen = read_pilot(store, stage.pilot)
     return stage.settings.model_copy(update={key: chosen.get(key) for key in ("trials", "vote_scale")})
 
 
-def in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:
+def attack_settings_in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:
+    """Return an attack's settings with its radii converted to the L2 norm."""
     settings, dimension = stage.settings, math.prod(description(store, stage).preprocessing.shape)
     return settings.model_copy(
         update={"radii": l2_radii(settings.radii, settings.norm, dimension), "norm": "l2"}
@@ -93,7 +94,7 @@ def in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:
 
 
 def diverged(store: Store, stage: AnyStage) -> bool:
-    """Whether the training of anything that this stage is made from diverged."""
+    """Return whether the training of any prior or posterior among the stage's ancestors diverged."""
     return any(
         store.record(each).get("diverged")
         for each in stage.ancestors
@@ -102,29 +103,35 @@ def diverged(store: Store, stage: AnyStage) -> bool:
 
 
 def stored_kl(store: Store, posterior: Stage[PosteriorSettings]) -> float:
-    """The KL between the stored posterior and the stored prior, computed afresh."""
+    """Compute KL(posterior ‖ prior) from the stored weights. It is infinite if training diverged."""
     if store.record(posterior)["diverged"]:
         return math.inf
     return math.fsum(
         gaussian_kl(mean.ravel(), std.ravel(), prior_mean.ravel(), prior_std)
-        for mean, std, prior_mean, prior_std in _gaussians(store, posterior).values()
+        for mean, std, prior_mean, prior_std in _posterior_and_prior(store, posterior).values()
     )
 
 
 def shipped_draw(store: Store, posterior: Stage[PosteriorSettings]) -> tuple[Arrays, float]:
-    """The one draw that a posterior can ship, and its log density ratio. No option of an export moves it."""
+    """Return (float32 weights by name, log density ratio) of the one draw that a posterior can ship.
+
+    The draw comes from the posterior's own stream, so no option of an export changes it.
+    """
     weights, ratios = {}, []
-    for name, (mean, std, prior_mean, prior_std) in _gaussians(store, posterior).items():
+    for name, (mean, std, prior_mean, prior_std) in _posterior_and_prior(store, posterior).items():
         draw = draw_weights(mean, std, posterior.stream.child("shipped draw", name))
         ratios.append(log_density_ratio(draw, mean, std, prior_mean, prior_std))
         weights[name] = draw.astype(np.float32)
     return weights, math.fsum(ratios)
 
 
-def _gaussians(
+def _posterior_and_prior(
     store: Store, posterior: Stage[PosteriorSettings]
 ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, float]]:
-    """The mean and the width of each drawn weight, under the posterior and under the prior."""
+    """Return (posterior mean, posterior std, prior mean, prior std) for each drawn weight, by its name.
+
+    Raise InputError if the stored posterior's names or shapes do not fit its prior.
+    """
     prior, path = read_arrays(store.file(posterior.prior, WEIGHTS)), store.file(posterior, POSTERIOR)
     gaussian, settings = read_arrays(path), posterior.settings
     try:
@@ -138,23 +145,19 @@ def _gaussians(
 
 
 def write_table(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:
+    """Write a matrix atomically as CSV with these column titles. Floats keep 7 significant digits."""
     with atomic_path(path) as scratch:
         style = "%d" if rows.dtype.kind == "i" else "%.7g"
         np.savetxt(scratch, rows, style, ",", header=",".join(columns), comments="")
 
 
 def read_integers(path: Path) -> np.ndarray:
+    """Read a CSV file of integers as a matrix, without its header. Raise InputError if it is damaged."""
     header, *lines = path.read_text().splitlines()
     width = header.count(",") + 1
+    if not lines:
+        return np.empty((0, width), np.int64)
     try:
-        return (
-            np.loadtxt(lines, np.int64, delimiter=",").reshape(-1, width)
-            if lines
-            else np.empty((0, width), np.int64)
-        )
+        return np.loadtxt(lines, np.int64, delimiter=",").reshape(-1, width)
     except ValueError as error:
         raise InputError(f"{path} is damaged: {error}") from None
-
-
-def shard_of(stage: Stage[ShardSettings], total: int) -> np.ndarray:
-    return np.arange(stage.settings.shard, total, stage.settings.shards)

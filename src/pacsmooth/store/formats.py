@@ -20,7 +20,7 @@ from pacsmooth.store.stage import AnyStage, Stage
 # Format 1 knew nothing of code, and a record followed only its parents' files.
 FORMAT = 2
 SETTINGS, RECORD = "settings.json", "record.json"
-# The keys that each earlier release's data lacked, from the latest to the first.
+# These are the keys that each earlier release's data lacked, from the latest release to the first.
 _LATER_DATA_KEYS = (("by_evidence", "ignore"), ("by_evidence", "ignore", "group", "own_pixels", "unseen"))
 
 
@@ -59,36 +59,42 @@ def checked_for_caches(record: Json) -> bool:
 
 
 def read_settings(path: Path) -> Json:
-    return {"code": {}} | _read(path, "revision", "settings", "parents", "context")
+    """Read and check a stage's settings.json. A file without fingerprints gets an empty "code"."""
+    return {"code": {}} | _read_checked(path, "revision", "settings", "parents", "context")
 
 
 def read_record(path: Path) -> Json:
-    return _read(path, "digest")
+    """Read a stage's record.json. Raise InputError if its format is unknown or it has no digest."""
+    return _read_checked(path, "digest")
 
 
-def inputs_of(stage: AnyStage, record: Json) -> tuple[tuple[AnyStage, ...], Json]:
-    """The stages whose files a record follows, and the hashes that it has for them."""
+def recorded_inputs(stage: AnyStage, record: Json) -> tuple[tuple[AnyStage, ...], Json]:
+    """Return (the stages whose files a stage's record depends on, the hashes that it has for them by id).
+
+    Those stages are all the ancestors, or only the parents in a record of format 1.
+    """
     if record["format"] == 1:
         return stage.parents, record["parents"]
     return stage.ancestors, record["ancestors"]
 
 
 def as_stored(prior: AnyStage, store: Path, contents: Sequence[str]) -> AnyStage:
-    """The prior under the id that a release stored it with, if one did. So an upgrade trains nothing.
+    """Return the planned prior in the form in which some release stored it, or unchanged if none did.
 
-    `contents` are the hashes that its source can have had.
+    An upgrade therefore trains nothing. `contents` are the hashes that the data's source can have had.
     """
-    candidates = _under_each_release(prior, store, contents)
+    candidates = _prior_under_each_release(prior, store, contents)
     return next((each for each in candidates if (store / each.id / RECORD).exists()), prior)
 
 
 def noted_label(record: Json) -> str | None:
-    """The column that a data stage took the labels from, if its record names one."""
+    """Return the column of labels that the notes in a data stage's record name, or None."""
     match = re.search(r"The labels are in '(.+?)'\.", " ".join(record.get("notes", ())))
     return match and match[1]
 
 
-def _under_each_release(prior: AnyStage, store: Path, contents: Sequence[str]) -> Iterator[AnyStage]:
+def _prior_under_each_release(prior: AnyStage, store: Path, contents: Sequence[str]) -> Iterator[AnyStage]:
+    """Yield the planned prior, and then each variant of it that an earlier release may have stored."""
     yield prior
     model, start = prior.settings.model, prior.settings.start
     if start and start.config and "input" in start.config:  # No release gave a timm model its config's shape.
@@ -104,9 +110,12 @@ def _under_each_release(prior: AnyStage, store: Path, contents: Sequence[str]) -
 
 
 def _data_under_each_release(data: AnyStage, store: Path, contents: Sequence[str]) -> Iterator[AnyStage]:
-    """No release had `label`, so a declared one must be the column that the release chose."""
-    for later, content in product(_LATER_DATA_KEYS, contents or [""]):
-        settings = {key: value for key, value in data.stored.items() if key not in (*later, "label")}
+    """Yield each variant of a planned data stage that an earlier release may have stored.
+
+    No release had the setting `label`, so a declared one must be the column that the release chose.
+    """
+    for lacking, content in product(_LATER_DATA_KEYS, contents or [""]):
+        settings = {key: value for key, value in data.stored.items() if key not in (*lacking, "label")}
         older = replace(data, stored=settings | ({"content": content} if content else {}))
         record = store / older.id / RECORD
         chosen = record.exists() and (noted_label(read_json(record)) or "label")
@@ -114,7 +123,8 @@ def _data_under_each_release(data: AnyStage, store: Path, contents: Sequence[str
             yield older
 
 
-def _read(path: Path, *keys: str) -> Json:
+def _read_checked(path: Path, *keys: str) -> Json:
+    """Read a stage's JSON file. Raise InputError if its format is unknown or it lacks one of `keys`."""
     record = read_json(path)
     check_format(path, record.get("format"), FORMAT)
     for key in keys:

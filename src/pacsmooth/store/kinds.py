@@ -1,34 +1,37 @@
-"""The kinds of stage. A new one is a row here, with its settings, its script and its rule."""
+"""The table of the kinds of stage. A new kind needs a row here, its settings, its script and its rule."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from pacsmooth.settings import stages
 
-# What a stage's code has beside its script. Its settings choose each, except the voting.
+# A role is a part of a stage's code beside its script. The settings fill each role, except the voting.
 Role = Literal["reader", "model", "loss", "objective", "voting", "trials", "bounds", "inequality"]
 
 
 @dataclass(frozen=True)
 class Kind:
+    """What all stages of one kind have in common: their class of settings, their script and their needs."""
+
     settings: type[stages.StageSettings]
-    # In workflow/scripts/.
+    # This names the script in workflow/scripts/, and its main function.
     script: str
-    # What a report calls its work.
+    # A report gives this title to the stage's work.
     title: str = ""
     roles: tuple[Role, ...] = ()
-    # Whether it is worth a GPU, a preflight and an estimate.
+    # A heavy stage is worth a GPU, a preflight and an estimate.
     is_heavy: bool = False
-    # Whether it builds the prior's network, whose code must then be as it was in training.
+    # If the stage builds the prior's network, that network's code must be as it was in training.
     builds_network: bool = False
-    # For a named output, its files. The first stands for them all.
+    # These are the patterns of a named output's files. The first stands for them all.
     outputs: tuple[str, ...] = ()
-    # The kind whose revision it shares, since it has the same script.
+    # This is another kind with the same script, whose revision this kind shares.
     revised_with: str | None = None
 
 
-def _files(stem: str, *ends: str) -> tuple[str, ...]:
-    return tuple(stem + end for end in ends)
+def _with_endings(stem: str, *endings: str) -> tuple[str, ...]:
+    """Return the paths that consist of `stem` followed by each of the endings."""
+    return tuple(stem + ending for ending in endings)
 
 
 _ROWS = (
@@ -70,15 +73,19 @@ _ROWS = (
     Kind(
         stages.ExportSettings,
         "export",
-        outputs=_files("results/exports/{name}/", "certificate.json", "model.onnx", "report.html"),
+        outputs=_with_endings("results/exports/{name}/", "certificate.json", "model.onnx", "report.html"),
     ),
     Kind(
         stages.FigureSettings,
         "plot",
-        outputs=_files("figures/{name}.", "pdf", "png", "csv", "caption.txt", "caption.tex"),
+        outputs=_with_endings("figures/{name}.", "pdf", "png", "csv", "caption.txt", "caption.tex"),
     ),
-    Kind(stages.TableSettings, "write_table", outputs=_files("results/tables/{name}.", "tex", "md", "csv")),
-    Kind(stages.ReportSettings, "report", outputs=_files("results/reports/{name}.", "html", "ipynb")),
+    Kind(
+        stages.TableSettings,
+        "write_table",
+        outputs=_with_endings("results/tables/{name}.", "tex", "md", "csv"),
+    ),
+    Kind(stages.ReportSettings, "report", outputs=_with_endings("results/reports/{name}.", "html", "ipynb")),
     Kind(stages.ResultsSettings, "collect_runs", outputs=("results/{name}.csv",)),
 )
 KINDS = {row.settings.kind: row for row in _ROWS}

@@ -1,4 +1,7 @@
-"""Locks that a lost node cannot hold for good, on any shared file system."""
+"""Locks that a lost node cannot hold for good, on any shared file system.
+
+Jobs take a *lease*: a lock that a thread renews, and that another job takes over once it has expired.
+"""
 
 import logging
 import time
@@ -10,15 +13,15 @@ from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 log = logging.getLogger(__name__)
 
-# Longer than NFS caches a file's times. Every job must use the same value.
+# A lease lasts longer than NFS caches a file's times. Every job must use the same value.
 LEASE_SECONDS = 150.0
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[Callable[[], None]]:
-    """Hold a lease, which a thread renews. Another job takes it over once it has not been renewed for long.
+    """Wait for the lease at `path`, hold it during the block, and yield a function that checks it.
 
-    Yields a check that fails if that has happened, as it can to a job that was suspended.
+    The check raises InterruptedError if another job has taken over, as can happen to a suspended job.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     lease = _lease(path)
@@ -40,7 +43,7 @@ def locked(path: Path) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def if_free(path: Path) -> Iterator[bool]:
-    """Hold the lease if nobody does, and yield whether that is so."""
+    """Hold the lease at `path` during the block if it is free, without waiting. Yield whether it was."""
     lease = _lease(path)
     try:
         lease.acquire(timeout=0)
@@ -55,40 +58,45 @@ def if_free(path: Path) -> Iterator[bool]:
 
 @contextmanager
 def in_use(file: Path) -> Iterator[None]:
-    """Keep other commands from a file, or wait for the one that has it. A killed command lets go at once.
+    """Keep other commands from `file` during the block, after waiting for any command that is using it.
 
-    It leaves neither its lock behind, nor any empty folder that it made for it.
+    A killed command lets go at once. Neither the lock nor any empty folder that was made for it is left
+    behind.
     """
-    made = [folder for folder in file.absolute().parents if not folder.exists()]
+    new_folders = [folder for folder in file.absolute().parents if not folder.exists()]
     lock = FileLock(file.absolute().with_name(f".{file.name}.lock"))
-    if not _acquire(lock):
+    if not _try_acquiring(lock):
         log.info(f"{file} is in use by another command. Waiting for it.")
-        while not _acquire(lock):
+        while not _try_acquiring(lock):
             pass
     try:
         yield
     finally:
         Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()
-        for folder in made:
+        for folder in new_folders:
             with suppress(OSError):
                 folder.rmdir()
 
 
-def _acquire(lock: BaseFileLock) -> bool:
-    """Try for a second. The command that lets go may take the lock's folder with it."""
+def _try_acquiring(lock: BaseFileLock) -> bool:
+    """Try for a second to acquire the lock, and return whether it is held.
+
+    A missing folder counts as a failure, since the command that lets go may remove the lock's folder.
+    """
     with suppress(Timeout, FileNotFoundError):
         lock.acquire(timeout=1)
     return lock.is_locked
 
 
 def is_held(path: Path) -> bool:
+    """Return whether another holder has the lease at `path`, by trying to take it for a moment."""
     with if_free(path) as free:
         return not free
 
 
 def looks_held(path: Path) -> bool:
-    """Whether it was renewed lately, by this machine's clock. This writes nothing."""
+    """Return whether the lease at `path` was renewed lately, by this machine's clock. Nothing is written."""
     try:
         return time.time() - path.stat().st_mtime < LEASE_SECONDS
     except FileNotFoundError:
@@ -96,4 +104,5 @@ def looks_held(path: Path) -> bool:
 
 
 def _lease(path: Path) -> SoftFileLease:
+    """Return a lease on `path` that is not yet acquired, and that renews itself while it is held."""
     return SoftFileLease(path, lease_duration=LEASE_SECONDS, heartbeat_interval=LEASE_SECONDS / 10)

@@ -1,4 +1,7 @@
-"""Named outputs, and receipts that tell which stage each was last made from."""
+"""Named outputs, such as runs, exports and figures, which are made from the store under a user's name.
+
+A *receipt* in the store tells which stage each output was last made from, and the hashes of its files.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,42 +18,47 @@ from pacsmooth.store.store import Store
 
 STORE, RUNS, EXPORTS = Path("results/store"), Path("results/runs"), Path("results/exports")
 CERTIFICATE, MODEL, REPORT = "certificate.json", "model.onnx", "report.html"
-# The serving program, the images that were left out, and the hashes of all that lies beside a certificate.
+# These hold the serving program, the left-out images, and the hashes of all that lies beside a certificate.
 SERVER, LEFT_OUT, CONTENTS = "serve.py", "left_out.csv", "contents.json"
 PATTERNS = {name: list(kind.outputs) for name, kind in KINDS.items() if kind.outputs}
-# The one name that the kind `results` takes.
+# An output of the kind `results` can have only this name.
 ALL_RUNS = "runs"
-RECEIPT_FORMAT = 2
+_RECEIPT_FORMAT = 2
 
+# A function of this type writes the files of a named output.
 Write = Callable[[Store, Stage[S]], None]
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """What was last written for a named output: its stage's id, and its files with their hashes."""
+    """A receipt says what was last written for a named output: its stage's id, and its files' hashes."""
 
     path: Path
     kind: str
     name: str
     stage: str
     files: dict[Path, str]
-    # The files of the stages in a run's folder.
-    copies: list[Path]
+    # These are the other files that were written into a run's or an export's folder.
+    companions: list[Path]
 
     @property
     def lock(self) -> Path:
+        """The path of the lease that a job holds while it writes this output."""
         return self.path.with_suffix(".lease")
 
     def unchanged_files(self, store: Store) -> list[Path]:
-        """Its files that are as written. None, if another command has written over their folder."""
-        same = [
+        """Return the output's files that still match their hashes, followed by its companion files.
+
+        The list is empty for a run or an export whose folder another command has written over.
+        """
+        unchanged = [
             path for path, digest in self.files.items() if path.is_file() and store.digest(path) == digest
         ]
-        is_replaced = self.copies and any(path.exists() and path not in same for path in self.files)
-        return [] if is_replaced else list(dict.fromkeys([*same, *self.copies]))
+        is_replaced = self.companions and any(path.exists() and path not in unchanged for path in self.files)
+        return [] if is_replaced else list(dict.fromkeys([*unchanged, *self.companions]))
 
     def remove(self, store: Store) -> None:
-        """Delete the output and its receipt. Whatever the user has added or changed stays."""
+        """Delete the output's unchanged files, emptied folders and receipt. What the user added stays."""
         files = self.unchanged_files(store)
         for path in files:
             path.unlink()
@@ -61,40 +69,48 @@ class Receipt:
 
 
 def receipts(store: Store) -> Iterator[Receipt]:
+    """Yield the store's receipts, and skip those that are damaged or of another format."""
     for path in sorted(store.root.glob("receipts/*-*.json")):
         kind, _, name = path.stem.partition("-")
         with suppress(InputError, KeyError, AttributeError):  # Such an output is simply made again.
-            record, own = read_json(path), _paths(kind, name)
+            record, expected = read_json(path), _paths(kind, name)
             hashes = record["outputs"]
-            if record["format"] != RECEIPT_FORMAT:
+            if record["format"] != _RECEIPT_FORMAT:
                 continue
-            files = {file: hashes[str(file)] for file in own if str(file) in hashes}
-            copies = _copies(own[0].parent) if kind in (RunSettings.kind, ExportSettings.kind) else []
-            yield Receipt(path, kind, name, record["stage"], files, copies)
+            files = {file: hashes[str(file)] for file in expected if str(file) in hashes}
+            has_folder = kind in (RunSettings.kind, ExportSettings.kind)
+            companions = _companion_files(expected[0].parent) if has_folder else []
+            yield Receipt(path, kind, name, record["stage"], files, companions)
 
 
 def is_named(stage: AnyStage) -> bool:
+    """Return whether a stage is a named output, such as a run or a figure, and not a step in the store."""
     return stage.kind in PATTERNS
 
 
 def name_of(stage: AnyStage) -> str:
+    """Return the name that the user gave a named output, such as "mnist" or "fig1"."""
     return str(stage.settings.run if stage.is_a(RunSettings) else stage.settings.name)
 
 
 def paths(stage: AnyStage) -> list[Path]:
+    """Return the paths of a named output's files, relative to the study. The first stands for them all."""
     return _paths(stage.kind, name_of(stage))
 
 
 def is_current(store: Store, stage: AnyStage) -> bool:
-    """Whether a named output is what its stage gives. Content decides, and never a timestamp."""
+    """Return whether a named output's receipt matches its stage and its files. No timestamp counts."""
     try:
-        return read_json(_receipt_path(store, stage)) == _receipt(store, stage)
+        return read_json(_receipt_path(store, stage)) == _current_receipt(store, stage)
     except (InputError, FileNotFoundError):
         return False
 
 
 def check_replaceable(store: Store, stage: AnyStage) -> None:
-    """Refuse an export from elsewhere now, since Snakemake deletes a job's outputs before it starts."""
+    """Raise InputError if the stage is an export whose folder holds one that this store did not make.
+
+    This must be asked before the job, since Snakemake deletes a job's outputs before it starts.
+    """
     if not stage.is_a(ExportSettings) or not any(path.exists() for path in paths(stage)):
         return
     folder = paths(stage)[0].parent
@@ -105,33 +121,44 @@ def check_replaceable(store: Store, stage: AnyStage) -> None:
 
 
 def publish(store: Store, stage: Stage[S], write: Write[S]) -> None:
+    """Write a named output by calling `write`, and then its receipt, while holding the output's lease."""
     receipt = _receipt_path(store, stage)
     with locked(receipt.with_suffix(".lease")):
         write(store, stage)
-        write_json(receipt, _receipt(store, stage))
+        write_json(receipt, _current_receipt(store, stage))
 
 
 def _paths(kind: str, name: str) -> list[Path]:
+    """Return the paths of the files of the named output with this kind and name."""
     return [Path(pattern.format(name=name)) for pattern in PATTERNS[kind]]
 
 
-def _copies(folder: Path) -> list[Path]:
+def _companion_files(folder: Path) -> list[Path]:
+    """Return the sorted files that were written beside the certificate in a run's or an export's folder.
+
+    Those are the copies of its stages' files and, if the folder has a contents.json, that file, the report,
+    serve.py and the list of left-out images.
+    """
     found = (path for path in folder.glob("*/*/*") if path.is_file())
     of_stages = [path for path in found if is_stage_id(path.parent.relative_to(folder).as_posix())]
-    beside = [folder / name for name in (REPORT, SERVER, LEFT_OUT, CONTENTS)] * (folder / CONTENTS).is_file()
-    return sorted([*of_stages, *filter(Path.is_file, beside)])
+    names = (REPORT, SERVER, LEFT_OUT, CONTENTS) if (folder / CONTENTS).is_file() else ()
+    return sorted([*of_stages, *(folder / name for name in names if (folder / name).is_file())])
 
 
 def _receipt_path(store: Store, stage: AnyStage) -> Path:
+    """Return the path of a named output's receipt in the store."""
     return store.root / "receipts" / f"{stage.kind}-{name_of(stage)}.json"
 
 
-def _receipt(store: Store, stage: AnyStage) -> Json:
-    """A receipt of another format never matches, so its output is simply made again."""
-    copies = _copies(paths(stage)[0].parent) if stage.is_a(RunSettings) else []
+def _current_receipt(store: Store, stage: AnyStage) -> Json:
+    """Return the content of a receipt for a named output's stage, inputs and files as they are on disk.
+
+    A stored receipt of another format never equals this, so its output is simply made again.
+    """
+    companions = _companion_files(paths(stage)[0].parent) if stage.is_a(RunSettings) else []
     return {
-        "format": RECEIPT_FORMAT,
+        "format": _RECEIPT_FORMAT,
         "stage": stage.id,
         "inputs": hash_json([store.record(each)["digest"] for each in stage.ancestors if not is_named(each)]),
-        "outputs": {path.as_posix(): store.digest(path) for path in (*paths(stage), *copies)},
+        "outputs": {path.as_posix(): store.digest(path) for path in (*paths(stage), *companions)},
     }

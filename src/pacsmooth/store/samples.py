@@ -4,9 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS_FILE, Groups
-from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.data.sample import Readings, Sample, select_sample
 from pacsmooth.data.seen_parts import check_notes_are_unseen, check_path_is_unseen
 from pacsmooth.runtime.arrays import Arrays, read_arrays
@@ -16,17 +14,20 @@ from pacsmooth.store import artifacts
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
-# Each example's group and label. The names of their files stay with the data.
+# This file has each example's group and label. The names of the examples' files stay with the data.
 MEMBERSHIP = "groups.safetensors"
 
 
 def data_groups(store: Store, stage: AnyStage) -> Groups | None:
-    """The groups that were found as its data were converted, if any were sought."""
+    """Read the groups that were found when a stage's data were converted, or None if none were sought."""
     return Groups.read(store.file(stage.data, GROUPS_FILE)) if stage.data.settings.group else None
 
 
 def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[str]) -> None:
-    """Refuse to certify trained weights on a part that is named for training or validation."""
+    """Raise InputError if trained weights would be certified on a part named for training or validation.
+
+    `path` is the data's source, and `unseen` names the parts that the user vouches for.
+    """
     prior = stage.prior.settings
     if prior.start and prior.split.unseen:
         check_notes_are_unseen(store.record(stage.data).get("notes", ()), unseen)
@@ -35,28 +36,36 @@ def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[st
 
 
 def membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
-    """For each example of the data, its group's `ids`, its `copies` and its `labels`."""
+    """Read a sample stage's arrays, which give each example's group ("ids"), "copies" and "labels".
+
+    Under a prior of an earlier release, the arrays also hold what that prior's split lacks.
+    """
     return read_arrays(store.file(sample, MEMBERSHIP))
 
 
 def read_sample(store: Store, sample: Stage[SampleSettings]) -> Sample:
-    """The sample, drawn again from the stored groups and the split."""
+    """Return which examples a finished sample stage certifies, drawn again from its groups and the split."""
     return draw_sample(store, sample, membership(store, sample))
 
 
-def draw_sample(store: Store, sample: Stage[SampleSettings], stored: Arrays) -> Sample:
-    """`stored` is the sample's `membership`, which also holds what the split of an earlier release lacks."""
+def draw_sample(store: Store, sample: Stage[SampleSettings], arrays: Arrays) -> Sample:
+    """Select the examples to certify from the prior's split, given `arrays` of their groups and labels."""
     train, split = artifacts.description(store, sample).train, checked_split(store, sample)
-    groups, settings = Groups(stored["ids"], stored["copies"]), sample.prior.settings.split
-    return select_sample(groups, stored["labels"], train, settings, split | stored, sample.settings.spared)
+    groups, settings = Groups(arrays["ids"], arrays["copies"]), sample.prior.settings.split
+    return select_sample(groups, arrays["labels"], train, settings, split | arrays, sample.settings.spared)
 
 
 def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Readings:
-    """The examples that these trials or attacks of a stage choose from."""
+    """Return the samples by group and by image that a stage's trials or attacks with these settings draw on.
+
+    A stage that has no sample among its parents draws on all of S, or on the whole test part.
+    """
     on_test, by_class = settings.subset == "test", dict(settings).get("by_class")
     if stage.sample:
         sample = read_sample(store, stage.sample)
-        return Readings.identical(sample.test) if on_test else sample.by_class if by_class else sample.overall
+        if on_test:
+            return Readings.identical(sample.test)
+        return sample.by_class if by_class else sample.overall
     data = artifacts.description(store, stage)
     return Readings.identical(
         np.arange(data.train, data.train + data.test) if on_test else checked_split(store, stage)["sample"]
@@ -64,14 +73,12 @@ def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Read
 
 
 def indices_for(store: Store, stage: AnyStage, settings: ShardSettings) -> np.ndarray:
+    """Return the indices of the sample by group that a stage's trials with these settings draw on."""
     return readings_for(store, stage, settings).by_group
 
 
-def examples_for(store: Store, stage: Stage[ShardSettings], data: Dataset) -> Examples:
-    return select_examples(data, indices_for(store, stage, stage.settings))
-
-
 def checked_split(store: Store, stage: AnyStage) -> Arrays:
+    """Read the split of a stage's prior. Raise InputError if S overlaps the share or repeats an example."""
     stored, path = artifacts.split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
     if shared := len(np.intersect1d(stored["share"], stored["sample"])):
         raise InputError(

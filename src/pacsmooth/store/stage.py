@@ -17,62 +17,78 @@ from pacsmooth.settings.stages import (
 from pacsmooth.settings.validation import validate
 from pacsmooth.store.kinds import KINDS, Kind
 
-ID_PATTERN = r"[a-z_]+/[\w.+-]+-[0-9a-f]{12}"
+_ID_PATTERN = r"[a-z_]+/[\w.+-]+-[0-9a-f]{12}"
 
 S_co = TypeVar("S_co", bound=StageSettings, covariant=True)
 S = TypeVar("S", bound=StageSettings)
 
 
 def is_stage_id(text: str) -> bool:
-    return bool(re.fullmatch(ID_PATTERN, text)) and text.partition("/")[0] in KINDS
+    """Return whether text has the form "<kind>/<prefix>-<hash>" of a stage's id, with a known kind."""
+    return bool(re.fullmatch(_ID_PATTERN, text)) and text.partition("/")[0] in KINDS
 
 
 @dataclass(frozen=True, eq=False)
 class Stage(Generic[S_co]):
+    """A stage describes one step by its settings, parents and code. A `Store` holds its results."""
+
     kind: str
+    # The folder's name starts with this text, which is for people and is not hashed.
     prefix: str
+    # These are the settings in the form that is stored and hashed.
     stored: Json
     parents: tuple["AnyStage", ...]
+    # A release raises a kind's revision when it changes that kind's results.
     revision: int
-    # The fingerprints of those parts of its code that the release does not list.
+    # These are the fingerprints of those parts of the code that the release does not list.
     code: dict[str, str] = field(default_factory=dict)
-    # What the job needs but its result does not depend on, such as paths.
+    # The job needs this, such as paths, but its result does not depend on it.
     context: Json = field(default_factory=dict)
 
     @property
     def kind_info(self) -> Kind:
+        """The row of the table of kinds for this stage, with its class of settings and its script."""
         return KINDS[self.kind]
 
     @cached_property
     def settings(self) -> S_co:
+        """The stage's stored settings, validated into the typed model of its kind."""
         return cast(S_co, validate(self.kind_info.settings, self.stored, f"In {self.id}: "))
 
     @cached_property
     def id(self) -> str:
-        """Also the stage's folder in the store."""
+        """The stage's id "<kind>/<prefix>-<hash>", which is also its folder in the store.
+
+        The hash covers the kind, the revision, the settings, the parents' ids and any unlisted code.
+        """
         identity = [self.kind, self.revision, self.stored, [parent.id for parent in self.parents]]
-        return (
-            f"{self.kind}/{self.prefix}-{hash_json([*identity, self.code] if self.code else identity)[:12]}"
-        )
+        digest = hash_json([*identity, self.code] if self.code else identity)
+        return f"{self.kind}/{self.prefix}-{digest[:12]}"
 
     @cached_property
     def stream(self) -> Stream:
-        """Randomness from the settings of the whole line, but never from the data or the code.
+        """The stage's random stream, which follows from settings alone, and never from the data or the code.
 
-        A hash of the data would let S steer the prior, and the sharding must not steer the trials. Two
-        versions of the code see the same random numbers, so they can be compared.
+        Two versions of the code therefore see the same random numbers, and can be compared.
         """
+        # The data add nothing to a stream, since a hash of their content would let S steer the prior.
         if self.kind == DataSettings.kind:
             return Stream(())
+        # Trials on a model that is taken as it is use the stream of `pacsmooth.certify`, and so its counts.
         if "noise_seed" in self.stored:
             stream = trial_stream(self.stored["noise_seed"], self.stored.get("by_class", False))
             return stream.child("fresh", self.stored["trial_seed"]) if "trial_seed" in self.stored else stream
-        if "paired_seed" in self.stored:  # No training has a stream of this name.
+        # Paired trials depend only on the seeds and the examples, so that runs with other weights share them.
+        # No training has a stream of this name.
+        if "paired_seed" in self.stored:
             shared = [self.stored.get(key) for key in ("paired_seed", "trial_seed", "subset", "by_class")]
             return Stream(("paired trials", hash_json([shared, self.prior.stored["split"]])))
-        # A sample of algorithm1's grid has the weight draws of the whole one.
-        free = ("shard", "shards", "recheck", *["pairs"] * (self.stored.get("method") == "algorithm1"))
-        settings = {key: value for key, value in self.stored.items() if key not in free}
+        # Any other stage hashes its settings and its parents' streams. The sharding must not steer the
+        # trials, and nor must a sample's second look at older data.
+        ignored = ["shard", "shards", "recheck"]
+        if self.stored.get("method") == "algorithm1":
+            ignored.append("pairs")  # A sample of the grid then has the weight draws of the whole grid.
+        settings = {key: value for key, value in self.stored.items() if key not in ignored}
         return Stream((hash_json([self.kind, settings, [parent.stream.path for parent in self.parents]]),))
 
     @cached_property
@@ -87,7 +103,7 @@ class Stage(Generic[S_co]):
         return [*self.ancestors, self]
 
     def is_a(self, model: type[StageSettings] | tuple[type[StageSettings], ...]) -> bool:
-        """Return whether the stage is of the kind that has this class of settings, or one of these."""
+        """Return whether the stage's class of settings is `model` or a subclass, as `isinstance` would."""
         return issubclass(self.kind_info.settings, model)
 
     def parents_with(self, model: type[S]) -> list["Stage[S]"]:
@@ -121,7 +137,7 @@ class Stage(Generic[S_co]):
 
     @property
     def work(self) -> str:
-        """A hash that is the same for all the shards of one piece of work, and for no other stage."""
+        """A hash of the stage without its shard number, which just the shards of one piece of work share."""
         parents = [parent.id for parent in self.parents]
         return hash_json([self.kind, self.revision, self.stored | {"shard": 0}, parents, self.code])
 

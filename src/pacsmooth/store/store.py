@@ -10,25 +10,27 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import Json, hash_file, hash_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
-from pacsmooth.store.formats import FORMAT, RECORD, SETTINGS, inputs_of, read_record, read_settings
+from pacsmooth.store.formats import FORMAT, RECORD, SETTINGS, read_record, read_settings, recorded_inputs
 from pacsmooth.store.locks import locked
 from pacsmooth.store.stage import AnyStage, S, Stage, is_stage_id
 
 log = logging.getLogger(__name__)
 
 CHECKPOINT = "checkpoint.safetensors"
-# The only output that Snakemake knows of. It deletes a job's outputs on every failure and retry.
+# Snakemake knows only of this empty file, since it deletes a job's outputs on every failure and retry.
 DONE = "done"
-LOCK, REDO = ".lease", ".redo"
+LOCK, _REDO = ".lease", ".redo"
+_CURE = "Run the workflow again, which rebuilds it."
 
-# Writes a stage's files into its folder, and returns the facts to record with them.
+# A function of this type writes a stage's files into its folder, and returns the facts for its record.
 Work = Callable[["Store", Stage[S], Checkpoint], Json]
 
 
 class Store:
-    """A folder of stages: results/store, or one run's own copy of those that it used."""
+    """A store is a folder of stages: results/store, or one run's own copy of the stages that it used."""
 
     def __init__(self, root: Path, digest: Callable[[Path], str] = hash_file) -> None:
+        """Open the store at `root`. `digest` hashes a file, and may be a version that caches."""
         self.root, self.digest = root, digest
         self._stages: dict[str, AnyStage] = {}
         self._records: dict[str, Json] = {}
@@ -38,7 +40,10 @@ class Store:
         return self.root / stage.id
 
     def write_settings(self, stage: AnyStage) -> None:
-        """Store all that a stage's job reads, so that editing the config cannot reach a queued job."""
+        """Write a stage's settings.json into its folder, unless the file already has that content.
+
+        The file is all that the stage's job reads, so that editing the config cannot reach a queued job.
+        """
         path = self.folder(stage) / SETTINGS
         content = {"revision": stage.revision, "settings": stage.stored, "code": stage.code}
         content |= {"parents": [parent.id for parent in stage.parents], "context": stage.context}
@@ -49,6 +54,10 @@ class Store:
         write_json(path, {"format": FORMAT, **content})
 
     def stage(self, stage_id: str) -> AnyStage:
+        """Load the stage with this id, and its ancestors, from their stored settings.
+
+        Raise InputError if the id is malformed, or if the settings are missing or do not hash to the id.
+        """
         if stage_id not in self._stages:
             kind, _, name = stage_id.partition("/")
             if not is_stage_id(stage_id):
@@ -56,14 +65,9 @@ class Store:
             path = self.root / stage_id / SETTINGS
             found = read_settings(path)
             parents = tuple(map(self.stage, found["parents"]))
+            prefix = name.rpartition("-")[0]
             stage: AnyStage = Stage(
-                kind,
-                name[:-13],
-                found["settings"],
-                parents,
-                found["revision"],
-                found["code"],
-                found["context"],
+                kind, prefix, found["settings"], parents, found["revision"], found["code"], found["context"]
             )
             if stage.id != stage_id:
                 raise InputError(f"{path} does not match the hash in its folder's name. Undo any edit to it.")
@@ -71,7 +75,10 @@ class Store:
         return self._stages[stage_id]
 
     def record(self, stage: AnyStage) -> Json:
-        """What a finished stage recorded, once it is known to stem from the very ancestors that are here."""
+        """Return a finished stage's record.json, which holds its files' hashes and its job's facts.
+
+        Raise InputError if the record is missing or damaged, or stems from other ancestors than are here.
+        """
         if stage.id not in self._records:
             path = self.folder(stage) / RECORD
             try:
@@ -81,16 +88,14 @@ class Store:
             content = {key: value for key, value in record.items() if key != "digest"}
             if record["digest"] != hash_json(content) or record["stage"] != stage.id:
                 raise InputError(f"{path} is damaged: it does not match its hash. {_CURE}")
-            inputs, hashes = inputs_of(stage, record)
-            if hashes != self.hashes(inputs):
+            inputs, hashes = recorded_inputs(stage, record)
+            if hashes != self._file_hashes(inputs):
                 raise InputError(f"{path} was made from other inputs than are here now. {_CURE}")
             self._records[stage.id] = record
         return self._records[stage.id]
 
-    def hashes(self, stages: tuple[AnyStage, ...]) -> dict[str, str]:
-        return {stage.id: hash_json(self.record(stage)["files"]) for stage in stages}
-
     def file(self, stage: AnyStage, name: str) -> Path:
+        """Return the path of a stage's file. Raise InputError if it is missing or fails its recorded hash."""
         path = self.folder(stage) / name
         if path not in self._checked:
             expected = self.record(stage)["files"].get(name)
@@ -102,30 +107,37 @@ class Store:
         return path
 
     def files(self, stage: AnyStage) -> list[Path]:
+        """Return the paths of all the files in a stage's record, each checked against its hash."""
         return [self.file(stage, name) for name in self.record(stage)["files"]]
 
     def is_done(self, stage: AnyStage) -> bool:
+        """Return whether a stage has the marker file that Snakemake tracks. No content is checked."""
         return (self.folder(stage) / DONE).exists()
 
     def is_recorded(self, stage: AnyStage) -> bool:
+        """Return whether a stage has a valid record that fits its ancestors. Its files are not checked."""
         return _succeeds(self.record, stage)
 
     def is_intact(self, stage: AnyStage) -> bool:
+        """Return whether a stage has a valid record, and all its files match their hashes."""
         return _succeeds(self.files, stage)
 
     def ask_to_redo(self, stage: AnyStage, redo: bool) -> None:
-        """Whether its next job recomputes the stage even if it is intact."""
+        """Set or clear the marker that makes a stage's next job recompute it even if it is intact."""
         if redo:
-            (self.folder(stage) / REDO).touch()
+            (self.folder(stage) / _REDO).touch()
         else:
-            (self.folder(stage) / REDO).unlink(missing_ok=True)
+            (self.folder(stage) / _REDO).unlink(missing_ok=True)
 
     def build(self, stage: Stage[S], work: Work[S], code: Json | None = None) -> None:
-        """Do a stage's work, unless it is there and intact. Another workflow that wants it waits here."""
+        """Run `work` for a stage and write its record, unless the stage is intact and not marked for redoing.
+
+        `code` holds the fingerprints to record. Another workflow that wants the same stage waits here.
+        """
         folder = self.folder(stage)
         with locked(folder / LOCK) as check_held:
-            ancestors = self.hashes(stage.ancestors)
-            if not (folder / REDO).exists() and self.is_intact(stage):
+            ancestors = self._file_hashes(stage.ancestors)
+            if not (folder / _REDO).exists() and self.is_intact(stage):
                 log.info(f"{folder} is already built.")
             else:
                 self._clear(stage)
@@ -136,16 +148,18 @@ class Store:
             (folder / CHECKPOINT).unlink(missing_ok=True)
             (folder / DONE).touch()
 
+    def _file_hashes(self, stages: tuple[AnyStage, ...]) -> dict[str, str]:
+        """Return, by each stage's id, one hash of all the files that its record lists."""
+        return {stage.id: hash_json(self.record(stage)["files"]) for stage in stages}
+
     def _clear(self, stage: AnyStage) -> None:
-        """The record goes first, so that a stage is never intact with a mix of old and new files."""
+        """Delete a stage's record, markers and results, and keep its settings and its checkpoint.
+
+        The record goes before the results, so that a stage is never intact with a mix of old and new files.
+        """
         folder = self.folder(stage)
-        for path in (
-            folder / DONE,
-            folder / RECORD,
-            folder / REDO,
-            *folder.glob(".partial-*"),
-            *_made(folder),
-        ):
+        markers = folder / DONE, folder / RECORD, folder / _REDO
+        for path in (*markers, *folder.glob(".partial-*"), *_result_files(folder)):
             if path.is_dir():
                 shutil.rmtree(path)
             else:
@@ -154,7 +168,8 @@ class Store:
         self._records.pop(stage.id, None)
 
     def _write_record(self, stage: AnyStage, facts: Json, checkpoint: Checkpoint) -> None:
-        files = {path.name: hash_file(path) for path in _made(self.folder(stage))}
+        """Write a stage's record.json: its files' hashes, the `facts`, and how and where the job ran."""
+        files = {path.name: hash_file(path) for path in _result_files(self.folder(stage))}
         record = {"format": FORMAT, "stage": stage.id, "files": files, **facts}
         if checkpoint.devices:
             record["device"] = " + ".join(checkpoint.devices)
@@ -162,10 +177,8 @@ class Store:
         write_json(self.folder(stage) / RECORD, {**record, "digest": hash_json(record)})
 
 
-_CURE = "Run the workflow again, which rebuilds it."
-
-
 def _succeeds(read: Callable[[AnyStage], object], stage: AnyStage) -> bool:
+    """Return whether `read(stage)` runs without raising InputError."""
     try:
         read(stage)
     except InputError:
@@ -173,7 +186,7 @@ def _succeeds(read: Callable[[AnyStage], object], stage: AnyStage) -> bool:
     return True
 
 
-def _made(folder: Path) -> list[Path]:
-    """The files that a stage's work leaves."""
+def _result_files(folder: Path) -> list[Path]:
+    """Return the sorted paths in a stage's folder, less its settings, checkpoint, marker and hidden files."""
     others = (SETTINGS, CHECKPOINT, DONE)
     return [path for path in sorted(folder.iterdir()) if path.name not in others and path.name[0] != "."]

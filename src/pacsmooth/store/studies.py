@@ -1,4 +1,7 @@
-"""What ties a store to the studies that use it. A study is a working folder, with its config."""
+"""Which studies use a store, so that cleaning one study never deletes what another needs.
+
+A study is a working folder with its config. Each study that uses a store leaves a *registration* in it.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,43 +12,47 @@ from pacsmooth.runtime.files import check_format, hash_json, read_json, write_js
 from pacsmooth.store.outputs import STORE
 
 # Format 1 did not say whether a study holds the store or links to it.
-FORMAT = 2
-CONFIG, USERS = Path("config.yaml"), "studies"
+_FORMAT = 2
+CONFIG, _REGISTRATIONS = Path("config.yaml"), "studies"
 CALLS = Path("results/calls.json")
 
 
 @dataclass(frozen=True)
-class _Record:
-    """A study that has used the store, where it then was, and the stamp of its link if it had one."""
+class _Registration:
+    """A registration is the file in a store which says that some study has used the store."""
 
     path: Path
     format: int
+    # This is where the study was at the time, and the stamp of its link to the store if it had one.
     folder: Path
     link: str | None
 
 
 def sign_in() -> None:
-    """Record in the store that the study in the working folder uses it, in place of its earlier records."""
+    """Register the working folder's study in its store, in place of that study's earlier registrations."""
     study = {"folder": str(Path.cwd()), "link": _link_stamp()}
-    path = STORE / USERS / f"{hash_json(study)[:12]}.json"
+    path = STORE / _REGISTRATIONS / f"{hash_json(study)[:12]}.json"
     if not path.exists():
-        earlier = _own(_records(STORE))
-        write_json(path, {"format": FORMAT, **study})
+        earlier = _own_registrations(_registrations(STORE))
+        write_json(path, {"format": _FORMAT, **study})
         for record in earlier:
             record.path.unlink(missing_ok=True)
 
 
 def check_unshared() -> None:
-    """Refuse if another study may use this one's store. One that is not where it was may have moved."""
-    for holder in STORE.resolve().parents[1:2]:
+    """Raise InputError if another study may use the working folder's store.
+
+    A registered study that is no longer in its place still counts, since it may have moved.
+    """
+    for holder in STORE.resolve().parents[1:2]:  # This is the folder above the real results/, if any.
         if holder != Path.cwd() and (holder / CONFIG).exists():
             raise InputError(
                 f"{holder} may use this store too, since it holds it, so nothing is cleaned. To clean here, "
-                f"replace the link {_link()} with a copy of what it leads to, and remove {STORE / USERS} "
-                "from that copy."
+                f"replace the link {_store_link()} with a copy of what it leads to, and remove "
+                f"{STORE / _REGISTRATIONS} from that copy."
             )
-    records = _records(STORE)
-    own = _own(records)
+    records = _registrations(STORE)
+    own = _own_registrations(records)
     others = [record for record in records if record not in own]
     if others:
         raise InputError(
@@ -56,28 +63,32 @@ def check_unshared() -> None:
 
 
 def find_study(start: Path) -> Path:
-    """The study at or above a folder, also from inside a results/ that is a link to elsewhere."""
+    """Return the folder of the study at or above `start`, or raise InputError if there is none.
+
+    This also works from inside a results/ folder elsewhere, to which just one study links.
+    """
     start = start.expanduser().absolute()
     if not start.exists():
         raise InputError(f"There is no folder {start}. Name a study's folder, the one that holds results/.")
     for folder in (start, *start.parents):
         if (folder / STORE).is_dir() or (folder / CONFIG).is_file():
             return folder
-        if not (folder.parent / CONFIG).exists() and len(users := _users(folder / STORE.name)) == 1:
+        if not (folder.parent / CONFIG).exists() and len(users := _current_users(folder / STORE.name)) == 1:
             return users.pop()
     raise InputError(f"{start} is not in a study. Name a folder that holds {CONFIG} and results/.")
 
 
-def _own(records: list[_Record]) -> list[_Record]:
-    """Those that the study in the working folder has left, under this name or an earlier one."""
+def _own_registrations(records: list[_Registration]) -> list[_Registration]:
+    """Return those registrations that the working folder's study made, at this path or before a move."""
     here, link = Path.cwd(), _link_stamp()
 
-    def is_own(record: _Record) -> bool:
+    def is_own(record: _Registration) -> bool:
+        """Return whether the working folder's study made this registration."""
         if record.link:
             return record.link == link
         if record.folder.resolve() == here:
             return True
-        if link or _uses(record.folder, STORE):
+        if link or _uses_store(record.folder, STORE):
             return False
         # The store has come along with the folder that holds it. In format 1, only a sole record is surely
         # the holder's, and only if the workflow has run here.
@@ -86,32 +97,39 @@ def _own(records: list[_Record]) -> list[_Record]:
     return list(filter(is_own, records))
 
 
-def _link() -> Path | None:
+def _store_link() -> Path | None:
+    """Return whichever of results/ and results/store is a symbolic link, or None if neither is."""
     return next((path for path in (STORE.parent, STORE) if path.is_symlink()), None)
 
 
 def _link_stamp() -> str | None:
-    """What tells this study's link from any other. Renaming the study keeps it, and no copy has it."""
-    link = _link()
+    """Return the inode and change time of this study's link to its store, or None if it has no link.
+
+    The stamp tells the link from any other: renaming the study keeps it, and no copy has it.
+    """
+    link = _store_link()
     return f"{link.lstat().st_ino}-{link.lstat().st_ctime_ns}" if link else None
 
 
-def _uses(folder: Path, store: Path) -> bool:
+def _uses_store(folder: Path, store: Path) -> bool:
+    """Return whether results/store of the study in `folder` is this very store."""
     try:
         return store.samefile(folder / STORE)
     except OSError:
         return False
 
 
-def _users(store: Path) -> set[Path]:
-    return {record.folder for record in _records(store) if _uses(record.folder, store)}
+def _current_users(store: Path) -> set[Path]:
+    """Return the folders of the registered studies whose results/store still is this store."""
+    return {record.folder for record in _registrations(store) if _uses_store(record.folder, store)}
 
 
-def _records(store: Path) -> list[_Record]:
+def _registrations(store: Path) -> list[_Registration]:
+    """Read the registrations of all the studies that have used this store."""
     found = []
-    for path in sorted((store / USERS).glob("[!.]*.json")):
+    for path in sorted((store / _REGISTRATIONS).glob("[!.]*.json")):
         with suppress(MissingFile):  # Its study has just replaced it.
             record = read_json(path)
-            check_format(path, record.get("format"), FORMAT)
-            found.append(_Record(path, record["format"], Path(record["folder"]), record.get("link")))
+            check_format(path, record.get("format"), _FORMAT)
+            found.append(_Registration(path, record["format"], Path(record["folder"]), record.get("link")))
     return found

@@ -1,12 +1,13 @@
 """The record of which images a set of our weights has seen, and how it recognises them in other data.
 
 A record holds hashes, and no pixels. The prior's stage keeps all of it. The file of weights also carries the
-part that later certificates need most, and the ONNX file that ships carries none.
+part that later certificates need most, and the ONNX file that ships carries none. See "Weights that have seen
+data" in docs/certificate.md.
 """
 
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -19,72 +20,86 @@ from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.store.marks import Marks
 
-# The arrays that have one entry, or row, for each recorded image.
+# These arrays have one entry, or row, for each recorded image.
 _PER_IMAGE = ("digests", "is_seen", "in_seen_group", "is_biased", "tries")
-_NO_HASHES, _NO_FLAGS = np.zeros(0, np.int64), np.zeros(0, bool)
+_NO_INTEGERS, _NO_FLAGS = np.zeros(0, np.int64), np.zeros(0, bool)
 
 
 @dataclass(frozen=True)
-class Images:
-    """A stored data set, with the hashes of its images and ids, and with its groups."""
+class IdentifiedData:
+    """A stored data set, together with its groups and the hashes that identify its images."""
 
-    data: Dataset
+    dataset: Dataset
+    # These hash each image's pixels ("digests"), its possible ids ("keys"), and the "ids" that group it.
     identities: Arrays
     groups: Groups
 
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    """A row for each image of the weights' own data, followed by rows for the images of earlier data."""
+    """A training record says, by their hashes, which images and groups a set of weights has seen.
 
-    digests: np.ndarray = field(default_factory=_NO_HASHES.copy)
-    # Whether the image trained the weights, and whether any image of its group did.
+    It has a row for each image of the weights' own data, followed by rows for the images of earlier data.
+    """
+
+    digests: np.ndarray = field(default_factory=_NO_INTEGERS.copy)
+    # These say whether the image trained the weights, and whether any image of its group did.
     is_seen: np.ndarray = field(default_factory=_NO_FLAGS.copy)
     in_seen_group: np.ndarray = field(default_factory=_NO_FLAGS.copy)
-    # Whether a sample by image must omit it: either it was seen, or a split by group chose to spare it.
+    # A later sample by image must omit a *biased* image: it was seen, or a split by group kept it unseen.
     is_biased: np.ndarray = field(default_factory=_NO_FLAGS.copy)
-    # The number of runs that have certified on the image.
-    tries: np.ndarray = field(default_factory=_NO_HASHES.copy)
-    # The hashed ids, such as patients, of the groups that the weights have seen.
-    seen_ids: np.ndarray = field(default_factory=_NO_HASHES.copy)
-    # The weights' own data, if the study's store still has them. They show images that were saved again.
-    images: Images | None = None
+    # This is the number of runs that have certified on the image.
+    tries: np.ndarray = field(default_factory=_NO_INTEGERS.copy)
+    # These are the hashed ids, such as patients, of the groups that the weights have seen.
+    seen_ids: np.ndarray = field(default_factory=_NO_INTEGERS.copy)
+    # While the store has the weights' own data, their pixels also reveal resized and compressed copies.
+    source: IdentifiedData | None = None
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays, images: Images | None = None) -> Self:
-        return cls(**arrays, images=images)
+    def from_arrays(cls, arrays: Arrays, source: IdentifiedData | None = None) -> Self:
+        """Rebuild a record from the arrays of `to_arrays`, with the weights' own data if they are at hand."""
+        return cls(**arrays, source=source)
 
     def to_arrays(self) -> Arrays:
+        """Return the whole record as named arrays for storing, without the data in `source`."""
         return {name: getattr(self, name) for name in (*_PER_IMAGE, "seen_ids")}
 
     @classmethod
     def from_text(cls, text: str) -> Self:
+        """Decode the part of a record that `to_text` encoded for the metadata of a file of weights."""
         return cls.from_arrays(load(b64decode(text)))
 
     def to_text(self) -> str:
-        """The part that a file of weights carries. For data without groups, it does not depend on S."""
-        part = self._only(self.in_seen_group | self.is_biased)
-        arrays = replace(part, tries=np.zeros(len(part.digests), np.uint8)).to_arrays()
-        return b64encode(save(arrays)).decode() if len(part.digests) else ""
+        """Return as base64 the part of the record that a file of weights carries, or "" if that is empty.
 
-    def after(self, earlier: "TrainingRecord") -> Self:
-        """This record, extended by what an earlier one says of images that are no longer among the data."""
-        absent = np.setdiff1d(np.arange(len(earlier.digests)), earlier._rows_of(self.digests))
+        The part has the seen ids and the rows of biased images and of seen groups, with all tries set to 0.
+        For data without groups, it therefore does not depend on S.
+        """
+        rows = np.flatnonzero(self.in_seen_group | self.is_biased)
+        arrays = self.to_arrays() | {name: getattr(self, name)[rows] for name in _PER_IMAGE}
+        arrays["tries"] = np.zeros(len(rows), np.uint8)
+        return b64encode(save(arrays)).decode() if len(rows) else ""
+
+    def extended_by(self, earlier: Self) -> Self:
+        """Return this record plus the seen ids of `earlier`, and its rows for images that this one lacks."""
+        absent = np.setdiff1d(np.arange(len(earlier.digests)), earlier._match_rows(self.digests))
         arrays = {name: np.append(getattr(self, name), getattr(earlier, name)[absent]) for name in _PER_IMAGE}
         return self.from_arrays(arrays | {"seen_ids": np.union1d(self.seen_ids, earlier.seen_ids)})
 
-    def recognise(self, images: Images) -> Arrays:
-        """Find the recorded images among other data.
+    def recognise(self, data: IdentifiedData) -> Arrays:
+        """Find the recorded images among the examples of `data`, and return what the record says of them.
 
-        Returns the indices of the examples that were `seen`, of those that are `inherited` with a seen group,
-        and of those that are `biased`. `tries` has an entry for each example.
+        Three arrays list indices of examples: "seen" ones trained the weights, "inherited" ones belong to a
+        group that did, and "biased" ones must stay out of a sample by image. "tries" has for each example the
+        number of runs that certified on it.
         """
-        digests = self._digests_before_saving(images)
-        rows = self._rows_of(digests)
+        digests = self._original_digests(data)
+        rows = self._match_rows(digests)
+        # An unknown image has the row −1, which picks the appended zero.
         is_seen, is_biased, tries = (
             np.append(each, 0)[rows] for each in (self.is_seen, self.is_biased, self.tries)
         )
-        has_seen_id = np.isin(images.identities["keys"], self.seen_ids).any(axis=1)
+        has_seen_id = np.isin(data.identities["keys"], self.seen_ids).any(axis=1)
         return {
             "seen": np.flatnonzero(is_seen),
             "inherited": np.flatnonzero(np.isin(digests, self.digests[self.in_seen_group]) | has_seen_id),
@@ -92,52 +107,57 @@ class TrainingRecord:
             "tries": tries,
         }
 
-    def _only(self, rows: np.ndarray) -> Self:
-        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_IMAGE})
+    def _match_rows(self, digests: np.ndarray) -> np.ndarray:
+        """Return for each of these image digests its row in the record, or −1 if it has none.
 
-    def _rows_of(self, digests: np.ndarray) -> np.ndarray:
-        """For each image, its row in the record, or −1. A row stands for just one of several equal images."""
-        rows = defaultdict(list)
+        A row matches at most one image. Where several images are equal, a fixed random order decides which.
+        """
+        rows_by_digest = defaultdict(list)
         for row in self._rows_to_seek(digests).tolist():
-            rows[int(self.digests[row])].append(row)
+            rows_by_digest[int(self.digests[row])].append(row)
         found, order = np.full(len(digests), -1), Stream(("equal images",)).permutation(len(digests))
-        found[order] = [rows[digest].pop() if rows.get(digest) else -1 for digest in digests[order].tolist()]
+        for image, digest in zip(order.tolist(), digests[order].tolist(), strict=True):
+            if rows := rows_by_digest.get(digest):
+                found[image] = rows.pop()
         return found
 
     def _rows_to_seek(self, digests: np.ndarray) -> np.ndarray:
-        """The rows whose images may be among the images with these digests.
+        """Return the indices of the record's rows that may be matched to images with these digests.
 
-        A picture that recurs, such as a black frame, also turns up in new data, so its hash identifies no
-        image. Its rows are taken to be present in the same share as the distinct pictures in their role.
+        A row with a unique digest always may. But a picture that recurs, such as a black frame, also turns up
+        in new data, so its digest identifies no image. Only a random share of such rows is returned: the
+        share of the distinct pictures in the same role (seen or not, biased or not) that `digests` holds.
         """
         _, pictures, counts = np.unique(self.digests, return_inverse=True, return_counts=True)
         is_sought = counts[pictures] == 1
-        roles, order = 2 * self.is_seen + self.is_biased, Stream(("recurring",)).permutation(len(pictures))
+        roles = 2 * self.is_seen + self.is_biased
+        order = Stream(("recurring",)).permutation(len(pictures))
         for role in np.unique(roles):
-            share = np.isin(np.unique(self.digests[roles == role]), digests).mean()
+            share_present = np.isin(np.unique(self.digests[roles == role]), digests).mean()
             recurring = order[((roles == role) & ~is_sought)[order]]
-            is_sought[recurring[: round(share * len(recurring))]] = True
+            is_sought[recurring[: round(share_present * len(recurring))]] = True
         return np.flatnonzero(is_sought)
 
-    def _digests_before_saving(self, images: Images) -> np.ndarray:
-        """The images' digests, with the recorded one for each that is a recorded image resized or compressed.
+    def _original_digests(self, data: IdentifiedData) -> np.ndarray:
+        """Return a digest for each image of `data`: its own, or that of the recorded image it was made from.
 
-        A match must stand out from the next best, so one image stands for each cluster of copies.
+        Resized or compressed copies are found only if the record has its `source`. A match must stand out
+        from the next best, so one image stands for each cluster of copies.
         """
-        digests = images.identities["digests"].copy()
-        if not self.images:
+        digests = data.identities["digests"].copy()
+        if not self.source:
             return digests
-        absent, unknown = _unmatched(self.images, digests), _unmatched(images, self.digests)
+        absent, unknown = _unmatched_examples(self.source, digests), _unmatched_examples(data, self.digests)
         if len(absent) and len(unknown):
-            old = Marks.of(select_examples(self.images.data, absent).images)
-            new = Marks.of(select_examples(images.data, unknown).images)
+            old = Marks.of(select_examples(self.source.dataset, absent).images)
+            new = Marks.of(select_examples(data.dataset, unknown).images)
             if new.overlaps(old):
-                places = new.places_of(old)
-                digests[unknown[places[places >= 0]]] = self.digests[absent[places >= 0]]
+                matches = new.indices_of(old)
+                digests[unknown[matches[matches >= 0]]] = self.digests[absent[matches >= 0]]
         return digests
 
 
-def _unmatched(images: Images, digests: np.ndarray) -> np.ndarray:
-    """One image of each cluster of copies, among the images that have none of these digests."""
-    unmatched = np.flatnonzero(~np.isin(images.identities["digests"], digests))
-    return np.asarray(unmatched[np.unique(images.groups.copies[unmatched], return_index=True)[1]])
+def _unmatched_examples(data: IdentifiedData, digests: np.ndarray) -> np.ndarray:
+    """Return the indices of the images whose digest is not in `digests`, one for each cluster of copies."""
+    unmatched = np.flatnonzero(~np.isin(data.identities["digests"], digests))
+    return np.asarray(unmatched[np.unique(data.groups.copies[unmatched], return_index=True)[1]])
