@@ -14,6 +14,7 @@ from pacsmooth.certifying.sequential import ScheduledCertifier, pilot_group_coun
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.groups.groups import Groups
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.data.sample import first_of_each_group, select_sample
 from pacsmooth.data.split import split_by_group
 from pacsmooth.jobs.job import build_stages
@@ -164,7 +165,7 @@ class TrainedModelPlanner:
         asked, indices = self._new_plan().study.runs[NAME].certify, artifacts.split(store, sample)["spared"]
         reserve_examples(store, sample, indices, ledger)
         ids = samples.membership(store, sample)["ids"]
-        reserved = artifacts.examples(artifacts.dataset(store, sample), first_of_each_group(ids, indices))
+        reserved = select_examples(artifacts.dataset(store, sample), first_of_each_group(ids, indices))
         radii = l2_radii(asked.radii, asked.norm, reserved.images[0].size)
         network = read_prior(store, sample.prior)
 

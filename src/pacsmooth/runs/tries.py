@@ -6,6 +6,7 @@ import numpy as np
 
 from pacsmooth.data.dataset import NOTES_FILE
 from pacsmooth.data.groups.groups import GROUPS_FILE, IDENTITIES_FILE
+from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.stager import Stager
 from pacsmooth.runtime.files import Json, hash_json
@@ -97,7 +98,7 @@ def _example_keys(store: Store, stage: AnyStage, examples: np.ndarray) -> list[s
 
 def _image_marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Marks:
     """Return the digests and sketches by which the ledger recognises these examples' images."""
-    return Marks.of(artifacts.examples(artifacts.dataset(store, stage), examples).images)
+    return Marks.of(select_examples(artifacts.dataset(store, stage), examples).images)
 
 
 def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.data.dataset import DATASET_FILES, DESCRIPTION_FILE, Dataset, DatasetDescription
-from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic_path, check_format, read_json, write_json
@@ -31,7 +30,6 @@ CERTIFIER, LABELS = "certifier.json", "labels.csv"
 COUNTS, COUNTS_BY_IMAGE = "counts.csv", "counts_by_image.csv"
 _PILOT, _PILOT_FORMAT = "pilot.json", 1
 
-examples = select_examples
 
 
 def dataset(store: Store, stage: AnyStage) -> Dataset:
