@@ -21,7 +21,7 @@ import pacsmooth
 from benchmarks import networks
 from benchmarks.speed import SIGMA, in_new_process, items_per_second, peak_megabytes, random_examples
 from pacsmooth.cli import main
-from pacsmooth.jobs.job import build_stages, step_of
+from pacsmooth.jobs.job import build_stages, step_function_of
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.store import outputs
@@ -127,7 +127,7 @@ def _build_run(case: Case, folder: Path) -> None:
     with chdir(folder), _silently():
         store, target = Store(outputs.STORE), Plan(Study(config)).run("own")
         build_stages(store, Run.of(target).steps)
-        step_of(target)(store, target)
+        step_function_of(target)(store, target)
 
 
 def _time_int8_export(case: Case, folder: Path) -> Timing:

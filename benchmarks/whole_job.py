@@ -42,7 +42,7 @@ DESIGNS: tuple[Json, ...] = (
 # Importing these modules first compiles them and brings their files into memory, for both libraries alike.
 PRELOADED_MODULES = (
     *("art", "statsmodels.stats.proportion"),
-    *("pacsmooth.api.call", "pacsmooth.cli.certify", "pacsmooth.runs.standalone"),
+    *("pacsmooth.api.call", "pacsmooth.cli.certify", "pacsmooth.runs.trained_model"),
     *("pacsmooth.nets.onnx.conversion", "pacsmooth.reports.charts"),
 )
 

@@ -19,9 +19,9 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.data.convert import convert_data
 from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.tables.table import ColumnRoles
-from pacsmooth.jobs.job import build_as_planned, step_of
-from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.jobs.job import build_as_planned, step_function_of
+from pacsmooth.planning.cost.estimates import CostEstimator
+from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
@@ -132,10 +132,10 @@ def build(folder, name, kind="run", plot=True):
         store, target = Store(folder / outputs.STORE), plan_of(folder).named(kind, name)
         for stage in target.with_ancestors():
             store.write_settings(stage)
-            if not outputs.is_named(stage):
-                build_as_planned(store, stage, step_of(stage))
+            if not outputs.is_named_output(stage):
+                build_as_planned(store, stage, step_function_of(stage))
             elif plot or stage.kind == "run":
-                outputs.publish(store, stage, step_of(stage))
+                outputs.publish(store, stage, step_function_of(stage))
     return Store(store.root), target
 
 
@@ -156,12 +156,12 @@ def build_until_signal(store_root, stage_id, number, after):
     os.environ["PACSMOOTH_CHECKPOINT_SECONDS"] = "0" if number == signal.SIGKILL else "3600"
     store = Store(Path(store_root))
     with exiting_on_errors():
-        store.build(store.stage(stage_id), step_of(store.stage(stage_id)))
+        store.build(store.stage(stage_id), step_function_of(store.stage(stage_id)))
 
 
 def assumed_costs():
     """As before any job has run."""
-    return Costs(Store(Path("no store")), Measured("no environment"))
+    return CostEstimator(Store(Path("no store")), MeasuredRates("no environment"))
 
 
 def certificate(folder, run):

@@ -139,7 +139,7 @@ def _count_votes(
     The Voter gets a posterior of no width, which is the same network whatever weights the device draws.
     """
     posterior = Posterior(network)
-    posterior.fix(posterior.prior_mean, torch.zeros_like(posterior.prior_mean))
+    posterior.set_stored(posterior.prior_mean, torch.zeros_like(posterior.prior_mean))
     voter = Voter(posterior, image, SIGMA, device, precision)
     voter.open([Ballot(0, STREAM.child("weights", i), STREAM.child("noise", i)) for i in range(BALLOTS)])
     return np.asarray(voter.count(np.arange(BALLOTS), votes // BALLOTS).sum(0))

@@ -15,9 +15,9 @@ from benchmarks.gpu.report import MEMORY, PIPELINE, Findings
 from benchmarks.gpu.sizes import Json, Size
 from benchmarks.gpu.stand_ins import paper_plan, posterior_of
 from pacsmooth.cli import verify
-from pacsmooth.jobs.job import build_stages, step_of
+from pacsmooth.jobs.job import build_stages, step_function_of
 from pacsmooth.nets.devices import choose_device, device_name
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.runtime.checkpoint import INTERVAL_VARIABLE
 from pacsmooth.runtime.console import STOPPED_STATUS, Progress, exiting_on_errors, start_logging
 from pacsmooth.store import outputs
@@ -98,7 +98,7 @@ def _build_runs(findings: Findings, runs: list[Run]) -> None:
         with findings.catching_errors(f"Building {run.labels.run}"):
             build_stages(store, run.steps)
             store.write_settings(run.stage)
-            outputs.publish(store, run.stage, step_of(run.stage))
+            outputs.publish(store, run.stage, step_function_of(run.stage))
     findings.add(MEMORY, {"part": findings.part, **take_peak_gpu_memory(choose_device())})
 
 
@@ -117,7 +117,7 @@ def _verify_run(run: Run, replayed_trials: int) -> Json:
     parser = ArgumentParser()
     verify.add_arguments(parser)
     verify.run(parser.parse_args([str(outputs.paths(run.stage)[0].parent), "--replay", str(replayed_trials)]))
-    certificate = run_certificate(store, run)
+    certificate = read_run_certificate(store, run)
     return {
         "network": run.prior.settings.model,
         "certifier": certificate.certifier,

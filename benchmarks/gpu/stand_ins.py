@@ -9,7 +9,7 @@ from benchmarks.gpu.sizes import Json, Size
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
-from pacsmooth.nets.devices import global_randomness
+from pacsmooth.nets.devices import seeded_global_generators
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
@@ -39,7 +39,7 @@ def stand_in_images(data: str, count: int) -> tuple[np.ndarray, np.ndarray]:
 def untrained_network(size: Size, data: str, dropout: float = 0) -> ConvNet:
     """Return the size's network for the named data set, in eval mode and with seeded random weights."""
     shape = CATALOG[data].shape
-    with global_randomness(STREAM):
+    with seeded_global_generators(STREAM):
         return ConvNet(architecture(size.networks[data], shape), shape, CLASSES, dropout).eval()
 
 

@@ -33,11 +33,11 @@ from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.nets.architectures import Architecture, Shape, architecture
 from pacsmooth.nets.attack import pgd
-from pacsmooth.nets.devices import choose_device, to_device, unit_range
+from pacsmooth.nets.devices import choose_device, to_device, to_unit_range
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured
-from pacsmooth.planning.cost.work import passes_an_image
+from pacsmooth.planning.cost.estimates import CostEstimator
+from pacsmooth.planning.cost.rates import MeasuredRates
+from pacsmooth.planning.cost.work import training_passes_per_image
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -97,7 +97,7 @@ def time_network(findings: Findings, size: Size, data: str) -> None:
 
 def forecast_figures(findings: Findings, size: Size) -> None:
     """Record the hours that each of the paper's figures needs: the planner's passes at the timed rates."""
-    costs = Costs(Store(STORE), Measured())
+    costs = CostEstimator(Store(STORE), MeasuredRates())
     paper_study = read_shipped_yaml(CHECKOUT / "config.yaml")
     plans = {
         method: Plan(Study(paper_study | {"preset": preset})) for method, preset in CERTIFIER_PRESETS.items()
@@ -142,7 +142,7 @@ class _Bench:
         """Return {"votes a second": …} for a plain CERTIFY loop with the run's votes, at this batch size."""
         shape, settings = self.images.shape[1:], dict(run.trial_settings)
         network = plain_network(architecture(self.network_name, shape), shape, CLASSES).to(self.device)
-        image = unit_range(to_device(self.images[0], self.device))
+        image = to_unit_range(to_device(self.images[0], self.device))
         selection_votes, votes = settings["selection_votes"], settings["votes"]
 
         def certify(count: int) -> float:
@@ -200,7 +200,7 @@ class _Bench:
                 metrics = torch.stack([trainer.step(batch) for _ in range(count)])
             if not metrics.isfinite().all():
                 raise ArithmeticError("A training step is not finite.")
-            return float(count * len(batch) * passes_an_image(train))
+            return float(count * len(batch) * training_passes_per_image(train))
 
         return {"passes a second": passes_per_second(take_steps, self.size.seconds_per_timing)}
 
@@ -209,7 +209,7 @@ class _Bench:
         posterior = Posterior(untrained_network(self.size, self.data), posterior_of(run).settings.std)
         posterior.to(self.device).requires_grad_(False)
         forward = partial(posterior, weights=posterior.sample())
-        images = unit_range(to_device(self.images[:ATTACKED_AT_ONCE], self.device))
+        images = to_unit_range(to_device(self.images[:ATTACKED_AT_ONCE], self.device))
         labels = to_device(self.labels[:ATTACKED_AT_ONCE], self.device)
 
         def take_steps(count: int) -> float:
@@ -259,7 +259,7 @@ def plain_network(architecture: Architecture, shape: Shape, classes: int) -> nn.
             layers.append(nn.BatchNorm2d(conv.channels, affine=False))
         if conv.pool:
             layers.append(nn.MaxPool2d(2))
-        shape = conv.output(shape)
+        shape = conv.output_shape(shape)
     layers.append(nn.Flatten())
     width = shape[0] * shape[1] * shape[2]
     for index, hidden in enumerate(architecture.dense):

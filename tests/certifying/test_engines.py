@@ -18,8 +18,8 @@ from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.cli import main
 from pacsmooth.nets.devices import CPU
-from pacsmooth.nets.loading.form import Blueprint
 from pacsmooth.nets.loading.forms import BuiltIn
+from pacsmooth.nets.loading.model_form import Blueprint
 from pacsmooth.nets.onnx.conversion import to_onnx
 from pacsmooth.nets.onnx.quantise import quantise
 from pacsmooth.nets.purity.aliases import writes_through_aliases

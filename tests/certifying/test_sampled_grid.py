@@ -9,7 +9,7 @@ from scipy.stats import binom, chisquare, norm
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.protocol import Task
-from pacsmooth.figures.footer import footer
+from pacsmooth.figures.footer import footer_text
 from pacsmooth.planning.plan import PAPER_FIGURES, Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.streams import Stream
@@ -108,7 +108,7 @@ def test_a_run_agrees_across_shards_replays_and_names_the_departure(study, comma
     assert 0 < results[0]["counts"]["losses"][-1] < 40
     assert all(results[0][key] == results[1][key] for key in ("counts", "bound", "forward_passes"))
     assert "40 trials" in command("verify", study / "results/runs/mnist", "--replay", 40)
-    assert "algorithm1 on 40 pairs sampled from the paper's grid" in footer(store, figure)
+    assert "algorithm1 on 40 pairs sampled from the paper's grid" in footer_text(store, figure)
 
 
 @pytest.mark.parametrize(("figures", "hours", "jobs"), [(["fig2"], 20, 70), (PAPER_FIGURES, 250, 1000)])

@@ -16,7 +16,7 @@ from conftest import skip_unless
 from forks.environment import FRESH
 
 from pacsmooth.planning.cost import estimates
-from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
@@ -46,8 +46,8 @@ def stages_of(folder):
 def minutes_asked(folder, stage):
     """Return the time limit that a stage's first attempt should ask for, at the preflight's rates."""
     with chdir(folder):
-        assert Measured().covers([stage])
-        return estimates.Costs(Store(outputs.STORE), Measured()).minutes(stage)
+        assert MeasuredRates().covers([stage])
+        return estimates.CostEstimator(Store(outputs.STORE), MeasuredRates()).minutes(stage)
 
 
 def rule_of(job):

@@ -33,7 +33,7 @@ exit_status = 1
 def preload():
     """Import the libraries and the workflow's scripts, and fill the caches that every job would fill."""
     from pacsmooth.bundle import BUNDLE
-    from pacsmooth.planning.list_code import unlisted
+    from pacsmooth.planning.list_code import unlisted_fingerprints
     from pacsmooth.planning.plan import Plan
     from pacsmooth.planning.study import Study
 
@@ -41,7 +41,7 @@ def preload():
         import_module(name)
     for script in BUNDLE.glob("workflow/scripts/*.py"):
         runpy.run_path(str(script))
-    unlisted()  # This call and a plan leave the library's syntax and fingerprints in memory.
+    unlisted_fingerprints()  # This call and a plan leave the library's syntax and fingerprints in memory.
     Plan(Study({})).figure("fig1")
 
 

@@ -24,7 +24,7 @@ from pacsmooth.nets.devices import CPU
 from pacsmooth.nets.loading.checkpoint_files import read_tensors
 from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.nets.probes import collapse_warning
-from pacsmooth.runs import standalone
+from pacsmooth.runs import trained_model
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import exiting_on_errors
 from pacsmooth.runtime.errors import InputError, Stopped, retry_may_cure
@@ -62,7 +62,7 @@ def test_sigterm_removes_the_copy_of_the_images(command, scratch, monkeypatch):
         assert callable(signal.getsignal(signal.SIGTERM))
         signal.raise_signal(signal.SIGTERM)
 
-    monkeypatch.setattr(standalone, "state_cost", terminate)
+    monkeypatch.setattr(trained_model, "log_estimated_cost", terminate)
     with signal_handler(signal.SIGTERM, signal.SIG_DFL):
         assert "Stopped." in command(*CERTIFY.split(), fails=True)
         assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

@@ -21,8 +21,8 @@ from pacsmooth.nets import cuda
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device
-from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured, activity_of
+from pacsmooth.planning.cost.estimates import CostEstimator
+from pacsmooth.planning.cost.rates import MeasuredRates, activity_of
 from pacsmooth.store.outputs import STORE
 from pacsmooth.store.store import Store
 
@@ -34,7 +34,7 @@ IMAGE = np.random.default_rng(0).integers(256, size=SHAPE, dtype=np.uint8)
 def agreement():
     torch.manual_seed(0)
     network = ConvNet(architecture("mnist_small", SHAPE), SHAPE, 3)
-    return checks.Agreement(network, IMAGE)
+    return checks.CpuAgreementCheck(network, IMAGE)
 
 
 def test_the_preflight_runs_alone_once_and_the_plan_then_uses_its_rates(tmp_path, monkeypatch, capsys):
@@ -64,10 +64,12 @@ def run_preflight(folder, monkeypatch):
     run, store = plan_of(folder).run("mnist"), Store(STORE)
     build_stages(store, [run.data])
     heavy = [stage for stage in run.with_ancestors() if stage.kind_info.is_heavy]
-    due = request.PreflightRequest(Costs(store, Measured("here")), heavy, on_cluster=False)
+    due = request.PreflightRequest(CostEstimator(store, MeasuredRates("here")), heavy, on_cluster=False)
     assert due.is_due
-    Measured("here").add(_script_function("preflight")(store, due.stages, False))
-    assert not request.PreflightRequest(Costs(store, Measured("here")), heavy, on_cluster=False).is_due
+    MeasuredRates("here").add(_script_function("preflight")(store, due.stages, False))
+    assert not request.PreflightRequest(
+        CostEstimator(store, MeasuredRates("here")), heavy, on_cluster=False
+    ).is_due
     return due.stages
 
 
@@ -85,10 +87,10 @@ def test_the_preflight_casts_the_planned_certifiers_looks_in_their_precision(tmp
     (trials,) = (stage for stage in run_preflight(folder, monkeypatch) if stage.kind == "trials")
     assert {("Posterior", "bfloat16", 3), ("Posterior", "bfloat16", 21)} <= looks
     assert len(looks) <= 3  # The last may be cut short.
-    assert Measured().seconds_a_pass(trials, "cpu") == 1 / 240
+    assert MeasuredRates().seconds_a_pass(trials, "cpu") == 1 / 240
     for other in ({}, certify | {"precision": "float32"}, {"precision": "bfloat16"}):
         unmeasured = first_of(plan_of(lean_study(tmp_path, certify=other)).run("mnist"), "trials")
-        assert Measured().seconds_a_pass(unmeasured, "cpu") is None
+        assert MeasuredRates().seconds_a_pass(unmeasured, "cpu") is None
 
 
 def test_each_activity_gets_a_rate_and_adds_to_the_jobs_time(tmp_path, monkeypatch):
@@ -126,7 +128,7 @@ def test_a_model_that_is_a_file_is_timed(tmp_path, monkeypatch, reader, form):
         (tmp_path / "hub/config.json").write_text(json.dumps(config))
         given = {"model": "hub"}
     (stage,) = run_preflight(study_of_trained(tmp_path, **given), monkeypatch)
-    assert Measured().seconds_a_pass(stage, "cpu") > 0
+    assert MeasuredRates().seconds_a_pass(stage, "cpu") > 0
     assert request.resources([stage], 1)["gpu"] == (form != "onnx")
 
 
@@ -151,7 +153,7 @@ def test_a_network_with_vanishing_logits_passes(agreement):
     with torch.no_grad():
         for weight in agreement.network.head[-1].parameters():
             weight *= 1e-10
-    checks.Agreement(agreement.network, IMAGE).check(choose_device())
+    checks.CpuAgreementCheck(agreement.network, IMAGE).check(choose_device())
 
 
 def test_wrong_logits_are_caught(agreement, monkeypatch):

@@ -13,7 +13,7 @@ from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets import composed, devices
 from pacsmooth.nets.architectures import architecture
 from pacsmooth.nets.convnet import ConvNet
-from pacsmooth.nets.devices import CPU, choose_device, generator, has_tf32, inference, precision_on
+from pacsmooth.nets.devices import CPU, choose_device, effective_precision, generator, has_tf32, inference
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
@@ -195,8 +195,8 @@ def test_cuda_trains_and_certifies_as_the_cpu_does(network, precision, monkeypat
     on_cpu = pacsmooth.certify(trainer.learner.module, IMAGES, LABELS, **options)
     assert on_gpu.empirical == pytest.approx(on_cpu.empirical, abs=0.12)
     assert on_gpu.empirical[0] < 0.5
-    assert on_cpu.precision == precision_on(CPU, precision)
-    assert on_gpu.precision == precision_on(torch.device("cuda"), precision)
+    assert on_cpu.precision == effective_precision(CPU, precision)
+    assert on_gpu.precision == effective_precision(torch.device("cuda"), precision)
 
 
 @needs_cuda

@@ -360,7 +360,7 @@ def test_state_that_carries_no_draw_changes_neither_answers_nor_tracing_nor_rand
     weights, randomness = posterior.sample(), torch.get_rng_state()
     logits = posterior(images, weights)
     assert torch.equal(randomness, torch.get_rng_state())
-    model.load_state_dict(posterior.named(weights))
+    model.load_state_dict(posterior.split_by_name(weights))
     assert torch.equal(logits, model(images))
     assert (posterior.function(images).graph is not None) == (form == "tensor")
 
@@ -441,7 +441,7 @@ def test_a_posterior_computes_what_its_model_does_with_the_draw_loaded(function,
     posterior = pacsmooth.Posterior(model, 0.5)
     for count in (1, 9):
         images, weights = torch.rand(count, 2, 2, 2).to(memory_format=torch.channels_last), posterior.sample()
-        model.load_state_dict(posterior.named(weights))
+        model.load_state_dict(posterior.split_by_name(weights))
         with warnings.catch_warnings(action="error"):
             ours, theirs = posterior(images, weights), model(images)
         torch.testing.assert_close(ours, theirs)

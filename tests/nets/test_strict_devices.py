@@ -23,7 +23,7 @@ from pacsmooth.certifying.sequential import Sequential, SequentialSettings
 from pacsmooth.certifying.trials import run_trials
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets.architectures import architecture
-from pacsmooth.nets.attack import withstands
+from pacsmooth.nets.attack import withstands_attack
 from pacsmooth.nets.composed import Normalisation
 from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import generator
@@ -248,7 +248,7 @@ def test_pgd_never_meets_the_host_within_a_radius(name, sigma, draws, votes):
     source = generator(STREAM, META)
     forward = posterior.bind(posterior.sample(source), images)
     with strictly() as seen:
-        standing = withstands(forward, images, labels, 1, settings, source)
+        standing = withstands_attack(forward, images, labels, 1, settings, source)
     assert (seen.faults, standing.shape) == ([], (4,))
     assert seen.convolved
 

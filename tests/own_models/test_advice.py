@@ -40,8 +40,8 @@ class Binary(nn.Linear):
 def certify(command, bars, reader, tmp_path, monkeypatch):
     """Run the command, and return what it printed and the bound at radius 0."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
-    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._picture_companions", lambda *_: {})
+    monkeypatch.setattr("pacsmooth.runs.trained_model.log_estimated_cost", lambda *_: None)
     Path("net.py").write_text(NET)
     torch.save(reader.state_dict(), "weights.pt")
     np.savez("bars.npz", images=bars[0], labels=bars[1])

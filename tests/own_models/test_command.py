@@ -192,8 +192,8 @@ def test_the_results_folder_verifies_predicts_and_exports(command):
 
 
 def test_certify_resumes_after_an_interrupt(command, monkeypatch):
-    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
-    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
+    monkeypatch.setattr("pacsmooth.runs.trained_model.log_estimated_cost", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._picture_companions", lambda *_: {})
     arguments, finished, advance = flags(radii="0", sigma="4"), [], Progress.advance
 
     def interrupt(progress, n=1):
@@ -323,7 +323,7 @@ def test_a_run_starts_from_a_checkpoint_and_certifies_on_the_unseen_part_alone(t
     configure(unseen="test", spared_examples=5)
     assert studies.plan_of(tmp_path).default_targets() == ["results/runs/tuned/certificate.json"]
     store, stage = studies.build(tmp_path, "tuned")
-    split, found = artifacts.split(store, stage), studies.certificate(tmp_path, "tuned")
+    split, found = artifacts.read_split(store, stage), studies.certificate(tmp_path, "tuned")
     assert (split["share"].tolist(), split["sample"].min() >= 200) == (list(range(200)), True)
     assert (found["n"], found["test"], found["bound"][0] < 0.25) == (25, None, True)
     moved = (read_prior(store, stage.prior).network[1].weight - reader[1].weight).abs().max()

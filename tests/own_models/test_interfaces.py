@@ -13,8 +13,8 @@ from torch import nn
 
 import pacsmooth
 from pacsmooth.data.dataset import Examples
-from pacsmooth.nets.loading.form import Blueprint
-from pacsmooth.nets.loading.forms import form_of
+from pacsmooth.nets.loading.forms import form_of_given_name
+from pacsmooth.nets.loading.model_form import Blueprint
 from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.errors import InputError
 
@@ -41,7 +41,7 @@ def true_logits(images):
 def prepared(model, shape, is_normalised=False):
     """Return a module, or the network in a file, prepared and checked, and the notes on it."""
     if isinstance(model, str):
-        model = form_of(model).make(Blueprint(model, shape, CLASSES, weights=Path(model)))
+        model = form_of_given_name(model).make(Blueprint(model, shape, CLASSES, weights=Path(model)))
     images = np.random.default_rng(0).integers(256, size=(2, *shape), dtype=np.uint8)
     spec = DataSpec(shape, shape, CLASSES, std=[1] if is_normalised else None)
     return prepare_network(model, spec, is_fixed=True, check_on=Examples(images, np.array([0, CLASSES - 1])))
@@ -161,7 +161,7 @@ def test_any_form_of_an_onnx_files_scores_gives_its_class(after, outputs, consta
 
 def test_the_keys_of_a_zipmap_are_the_classes():
     file = onnx_file(["n", *GREY], after=[SOFTMAX, ZIP_MAP], outputs=["map"])
-    assert form_of(file).locate(file).classes == ("3", "1", "0", "2")
+    assert form_of_given_name(file).locate(file).classes == ("3", "1", "0", "2")
 
 
 class Linear(nn.Module):

@@ -10,9 +10,9 @@ from pacsmooth.runtime.arrays import write_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.store import ledger
 from pacsmooth.store.ledger import ENTRIES, LEDGER, Ledger
-from pacsmooth.store.marks import Marks
+from pacsmooth.store.signatures import Signatures
 
-TRIED, RESERVED = (Marks.of(each) for each in np.random.default_rng(0).random((2, 6, 1, 8, 8)))
+TRIED, RESERVED = (Signatures.of(each) for each in np.random.default_rng(0).random((2, 6, 1, 8, 8)))
 
 
 @pytest.fixture(autouse=True)
@@ -23,16 +23,16 @@ def folder(tmp_path, monkeypatch):
 def filled():
     """Fill the ledger, and return its list."""
     assert [Ledger().enter_try(name, TRIED)["number"] for name in "aba"] == [1, 2, 1]
-    Ledger().settle_budget("a", {"trials": 5, "vote_scale": 1})
-    Ledger().settle_budget("b", {"trials": 1})
-    Ledger().spare(RESERVED, ["key"])
+    Ledger().keep_first_choice("a", {"trials": 5, "vote_scale": 1})
+    Ledger().keep_first_choice("b", {"trials": 1})
+    Ledger().reserve(RESERVED, ["key"])
     return json.loads((LEDGER / ENTRIES).read_text())
 
 
 def check_refused_and_kept(fault):
     """Assert that reading and updating the ledger both name this fault, and change none of its files."""
     before = {path: path.read_bytes() for path in LEDGER.iterdir()}
-    for use in (lambda: Ledger().has_spared, lambda: Ledger().enter_try("a", TRIED)):
+    for use in (lambda: Ledger().has_reserved, lambda: Ledger().enter_try("a", TRIED)):
         with pytest.raises(InputError, match=f"{fault}.* Restore the ledger"):
             use()
     assert {path: path.read_bytes() for path in LEDGER.iterdir()} == before

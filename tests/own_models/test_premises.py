@@ -17,7 +17,7 @@ from PIL import Image
 import pacsmooth
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.store.ledger import LEDGER
-from pacsmooth.store.locks import in_use
+from pacsmooth.store.locks import exclusive_use
 
 NET = """
 from torch import nn
@@ -40,8 +40,8 @@ def folder(tmp_path, monkeypatch, reader):
 @pytest.fixture
 def certify(command, monkeypatch):
     """A function that runs `pacsmooth certify`, and returns the certificate or, with `fails`, the refusal."""
-    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
-    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
+    monkeypatch.setattr("pacsmooth.runs.trained_model.log_estimated_cost", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._picture_companions", lambda *_: {})
 
     def run(*more, data="bars.npz", weights="weights.pt", out="out", fails=False):
         usual = ["--model", "net:build", "--weights", weights, "--sigma", 0.25, "--radii", 0]
@@ -379,7 +379,7 @@ class TestEvidence:
 
     def test_a_second_command_waits_for_the_folder(self):
         words = "certify --model net:build --weights weights.pt --data missing --sigma 1 --out out".split()  # noqa: SIM905
-        with in_use(Path("out/certificate.json")):
+        with exclusive_use(Path("out/certificate.json")):
             second = subprocess.Popen([sys.executable, "-m", "pacsmooth", *words], stderr=subprocess.PIPE)
             assert b"in use by another command" in second.stderr.readline()
             assert second.poll() is None

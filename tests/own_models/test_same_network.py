@@ -16,8 +16,8 @@ from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
 import pacsmooth
-from pacsmooth.nets.loading.form import Blueprint
-from pacsmooth.nets.loading.forms import form_of
+from pacsmooth.nets.loading.forms import form_of_given_name
+from pacsmooth.nets.loading.model_form import Blueprint
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.modules import hash_state
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
@@ -97,7 +97,7 @@ def test_a_layer_that_asks_for_its_version_loads_from_the_file_and_from_the_stor
 
 def from_hub(classes=None):
     """Return the network of the folder `hub` as it is first taken, and as a stored one is built again."""
-    form = form_of("./hub")
+    form = form_of_given_name("./hub")
     found = form.locate("./hub")
     given = found.name, (found.channels, *found.size), classes or len(found.classes), 0, found.config
     return form.make(Blueprint(*given, weights=found.weights)).eval(), form.make(Blueprint(*given)).eval()
@@ -162,7 +162,7 @@ def test_a_timm_model_of_its_architectures_own_shape_keeps_its_stages():
     Path("hub/model.safetensors").touch()
     kept = {"architecture": "vit_base_patch16_224", "num_classes": 3}
     Path("hub/config.json").write_text(json.dumps(kept | {"pretrained_cfg": {"fixed_input_size": True}}))
-    assert form_of("./hub").locate("./hub").config == kept
+    assert form_of_given_name("./hub").locate("./hub").config == kept
 
 
 @pytest.mark.filterwarnings("ignore:The default weight initialization")
@@ -170,8 +170,8 @@ def test_a_timm_model_of_its_architectures_own_shape_keeps_its_stages():
 def test_a_factory_that_its_weights_do_not_settle_is_refused_unless_it_is_stored(name, monkeypatch):
     monkeypatch.setattr(nn.init, "trunc_normal_", lambda *_, **__: None)  # It takes seconds.
     with pytest.raises(InputError, match="calls it with transform_input=True"):
-        form_of(name).make(Blueprint(name, (3, 96, 96), 3, weights=FILE))
-    assert not form_of(name).make(Blueprint(name, (3, 96, 96), 3)).transform_input
+        form_of_given_name(name).make(Blueprint(name, (3, 96, 96), 3, weights=FILE))
+    assert not form_of_given_name(name).make(Blueprint(name, (3, 96, 96), 3)).transform_input
 
 
 class Squeezing(nn.Linear):
@@ -226,7 +226,9 @@ def quantised(tmp_path_factory):
 
 def has_exact_sums(file, config):
     """Return whether the file's session, made with this config, has the option for exact int8 sums."""
-    network = form_of(str(file)).make(Blueprint("model.onnx", (3, 6, 6), 3, config=config, weights=file))
+    network = form_of_given_name(str(file)).make(
+        Blueprint("model.onnx", (3, 6, 6), 3, config=config, weights=file)
+    )
     with suppress(RuntimeError):
         return network._session.get_session_options().get_session_config_entry(EXACT_SUMS) == "1"
     return False
@@ -235,7 +237,7 @@ def has_exact_sums(file, config):
 @pytest.mark.parametrize("name", ["full", "shared", "signed", "ours"])
 def test_a_file_whose_sums_can_saturate_gets_exact_sums_and_a_note(quantised, name):
     file, saturates = quantised / f"{name}.onnx", name in ("full", "shared")
-    form = form_of(str(file))
+    form = form_of_given_name(str(file))
     assert form.notes(file, "abc", True) == [SATURATION_NOTE] * saturates
     assert has_exact_sums(file, form.locate(str(file)).config) == saturates
     assert not has_exact_sums(file, None)  # A prior of an earlier release runs as its trials ran.

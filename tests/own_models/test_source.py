@@ -8,8 +8,8 @@ from types import ModuleType
 import pytest
 
 from pacsmooth.fingerprints.user_code import files_as_first_read
-from pacsmooth.nets.loading.form import Blueprint
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
+from pacsmooth.nets.loading.model_form import Blueprint
 from pacsmooth.planning.code import Code, model_part
 
 NET = "from torch import nn\n{imports}\ndef build():\n    return nn.Linear(1, WIDTH)\n"
@@ -37,7 +37,7 @@ def hash_source(model, folder):
 
 
 def make(model, folder):
-    return form_named(model).make(Blueprint(model, (1, 12, 12), 3, 0.1, code=folder))
+    return form_of_stored_name(model).make(Blueprint(model, (1, 12, 12), 3, 0.1, code=folder))
 
 
 @pytest.mark.parametrize("model", LAYOUTS)

@@ -47,9 +47,13 @@ def build(name, **changes):
     """Build a run. Return its certificate, and the photos in its share, samples and test curve."""
     studies.save_config(Path(), {"sources": {"own": "data.npz"}, "runs": {name: RUN | changes}})
     store, run = studies.build(Path.cwd(), name)
-    data, sample = artifacts.dataset(store, run), samples.read_sample(store, Run.of(run).sample)
+    data, sample = artifacts.open_dataset(store, run), samples.read_sample(store, Run.of(run).sample)
     numbers = {image.tobytes(): number for number, image in enumerate(PHOTOS)}
-    parts = {"share": artifacts.split(store, run)["share"], "test": sample.test, "by_group": sample.examples}
+    parts = {
+        "share": artifacts.read_split(store, run)["share"],
+        "test": sample.test,
+        "by_group": sample.examples,
+    }
     parts["by_image"] = sample.overall.by_image
     photos = {
         part: np.array([numbers[image.tobytes()] for image in select_examples(data, indices).images[:]])
@@ -78,8 +82,8 @@ def trained(tmp_path_factory):
 def first(trained, tmp_path, monkeypatch):
     """Work in a copy of the trained study, and return the numbers of the photos in each part of its run."""
     monkeypatch.chdir(shutil.copytree(trained[0], tmp_path / "study"))
-    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
-    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
+    monkeypatch.setattr("pacsmooth.runs.trained_model.log_estimated_cost", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._picture_companions", lambda *_: {})
     return trained[1]
 
 
@@ -198,8 +202,8 @@ def train(name, images, **changes):
     np.savez("data.npz", images=images, labels=LABELS[: len(images)])
     studies.save_config(Path(), {"sources": {"own": "data.npz"}, "runs": {name: RUN | changes}})
     store, run = studies.build(Path.cwd(), name)
-    names = samples.data_groups(store, run).names
-    share = np.array([int(names[index][7:-1]) for index in artifacts.split(store, run)["share"]], int)
+    names = samples.read_data_groups(store, run).names
+    share = np.array([int(names[index][7:-1]) for index in artifacts.read_split(store, run)["share"]], int)
     return shutil.copy(store.file(run.prior, "weights.safetensors"), f"{name}.safetensors"), share
 
 

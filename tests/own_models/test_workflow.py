@@ -8,7 +8,7 @@ import studies
 import torch
 
 import pacsmooth
-from pacsmooth.jobs.job import build_as_planned, step_of
+from pacsmooth.jobs.job import build_as_planned, step_function_of
 from pacsmooth.steps.networks import read_model, read_prior
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
@@ -101,7 +101,7 @@ def test_only_the_gaussian_learns_from_the_sample(awkward):
     torch.testing.assert_close(posterior.network.state_dict(), prior.network.state_dict(), rtol=0, atol=0)
 
     images, weights = torch.rand(2, 3, 12, 12), posterior.sample()
-    prior.network.load_state_dict(posterior.named(weights), strict=False)
+    prior.network.load_state_dict(posterior.split_by_name(weights), strict=False)
     torch.testing.assert_close(posterior(images, weights), prior(images))
 
 
@@ -117,7 +117,7 @@ def test_an_edit_changes_the_stage_and_a_move_does_not(awkward, tmp_path, file):
         assert studies.plan_of(moved).run("own").prior.id != run.prior.id
         with pytest.raises(ValueError, match="model net:Net has changed"):
             build_as_planned(
-                Store(moved / "results/store"), Run.of(run).posterior, step_of(Run.of(run).posterior)
+                Store(moved / "results/store"), Run.of(run).posterior, step_function_of(Run.of(run).posterior)
             )
 
 

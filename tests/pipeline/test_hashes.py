@@ -14,7 +14,7 @@ from pacsmooth.planning.study import SHIPPED_RUNS_FILE, Study, config_schema
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.config import Source
 from pacsmooth.settings.layers import merge_settings, read_yaml
-from pacsmooth.store.outputs import is_named
+from pacsmooth.store.outputs import is_named_output
 
 # These decide no stored result.
 INERT = {"data_dir": "elsewhere", "allow_slow": True, "preflight": False, "sources.own.title": "A title"}
@@ -113,7 +113,7 @@ def stage_ids(key=None, value=None):
         *plan.figure("all").with_ancestors(),
         *plan.named("export", "quick").with_ancestors(),
     ]
-    return {stage.id for stage in stages if not is_named(stage)}
+    return {stage.id for stage in stages if not is_named_output(stage)}
 
 
 @pytest.fixture(scope="module")
@@ -168,7 +168,7 @@ def test_an_edit_to_a_clones_own_config_marks_the_preset(tmp_path, monkeypatch):
 
 
 def test_the_release_lists_its_code():
-    assert list_code.unlisted() == {}, (
+    assert list_code.unlisted_fingerprints() == {}, (
         "The library's code has changed. If stored results stay the same, run `python -m "
         "pacsmooth.planning.list_code`. If not, add `--changed KIND` for each kind of stage that changes."
     )

@@ -19,7 +19,7 @@ HOLDER = """
 import pathlib, time
 import pacsmooth.store.locks
 pacsmooth.store.locks.LEASE_SECONDS = 2.0
-with pacsmooth.store.locks.locked(pathlib.Path("lock")):
+with pacsmooth.store.locks.holding_lease(pathlib.Path("lock")):
     print(flush=True)
     time.sleep(5)
     pathlib.Path("finished").touch()
@@ -36,7 +36,7 @@ def holder(tmp_path):
 
 
 def test_a_living_job_keeps_its_lock_beyond_the_lease(tmp_path, holder):
-    with locks.locked(tmp_path / "lock"):
+    with locks.holding_lease(tmp_path / "lock"):
         assert (tmp_path / "finished").exists()
 
 
@@ -46,13 +46,13 @@ def test_a_lost_node_blocks_no_stage_for_good(tmp_path, holder):
     marker = tmp_path / "lock"
     marker.write_text(elsewhere := re.sub(re.escape(os.uname().nodename), "lost-node", marker.read_text()))
     assert "lost-node" in elsewhere
-    with locks.locked(marker) as check_held:
+    with locks.holding_lease(marker) as check_held:
         check_held()
         assert not (tmp_path / "finished").exists()
 
 
 def test_a_job_that_has_lost_its_lock_is_told(tmp_path):
-    with locks.locked(tmp_path / "lock") as check_held:
+    with locks.holding_lease(tmp_path / "lock") as check_held:
         (tmp_path / "lock").unlink()
         with pytest.raises(InterruptedError, match="taken over"):
             check_for(60, check_held)

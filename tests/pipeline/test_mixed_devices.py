@@ -9,7 +9,7 @@ import studies
 
 import pacsmooth
 from pacsmooth.certifying.voting.voter import Voter
-from pacsmooth.jobs.job import build_as_planned, step_of
+from pacsmooth.jobs.job import build_as_planned, step_function_of
 from pacsmooth.nets import devices
 from pacsmooth.runtime.checkpoint import INTERVAL_VARIABLE, Checkpoint
 from pacsmooth.runtime.errors import Stopped
@@ -41,7 +41,7 @@ def run_on_a_card(study, is_chosen, stop=False, **certify):
             store.write_settings(stage)
         for stage in run.with_ancestors():
             if stage.kind == "trials" and is_chosen(stage.settings):
-                (stop_early if stop else build_as_planned)(store, stage, step_of(stage))
+                (stop_early if stop else build_as_planned)(store, stage, step_function_of(stage))
     studies.build(study, "mnist")
     return studies.certificate(study, "mnist")
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from PIL import Image
 
-from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.estimates import CostEstimator
+from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.console import exiting_on_errors
@@ -49,7 +49,9 @@ def test_estimates_take_the_real_size_of_data_and_network():
     run = {"model": "net:build", "train": {"radius": 0}, "prior": {"epochs": 1, "share": 0.5}}
     study = Study({"sources": {"photos": {"path": "photos", "resize": 100}}, "runs": {"photos": run}})
     may_inspect = True
-    cost = Costs(Store(Path("store")), Measured("none"), may_inspect).of(Plan(study).run("photos").prior)
+    cost = CostEstimator(Store(Path("store")), MeasuredRates("none"), may_inspect).of(
+        Plan(study).run("photos").prior
+    )
     assert cost.passes == 9 * 3
     assert cost.core_seconds == pytest.approx(4 + 27 * 2 * 50**2 * 1000 * 3 * 51**2 / 50e9, rel=0.01)
 

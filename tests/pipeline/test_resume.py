@@ -10,8 +10,8 @@ import pytest
 from studies import build, execute, first_of, new_study
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.jobs.job import step_of
-from pacsmooth.store.formats import SETTINGS
+from pacsmooth.jobs.job import step_function_of
+from pacsmooth.store.formats import SETTINGS_FILE
 from pacsmooth.store.store import CHECKPOINT, Store
 
 KINDS = ["prior", "posterior", "trials", "attack"]
@@ -37,7 +37,7 @@ def emptied(unbroken, tmp_path, kind):
     original, run = unbroken
     store, stage = Store(shutil.copytree(original.root, tmp_path / "store")), first_of(run, kind)
     for file in store.folder(stage).iterdir():
-        if file.name != SETTINGS:
+        if file.name != SETTINGS_FILE:
             file.unlink()
     return store, stage, original.record(stage)["files"]
 
@@ -54,7 +54,7 @@ def kill(store, stage, number, after):
 
 def finish(store, stage):
     """Build a stage to its end, and return the hashes of its files."""
-    store.build(stage, step_of(stage))
+    store.build(stage, step_function_of(stage))
     assert not (store.folder(stage) / CHECKPOINT).exists()
     return store.record(stage)["files"]
 

@@ -8,7 +8,7 @@ from studies import bars, build, certificate, first_of, new_study, write_bars, w
 from pacsmooth.cli import main
 from pacsmooth.data.split import split_by_group
 from pacsmooth.figures.figure import draw_figure
-from pacsmooth.jobs.job import step_of
+from pacsmooth.jobs.job import step_function_of
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import Split
 from pacsmooth.store import artifacts
@@ -27,7 +27,7 @@ def test_the_shared_studys_votes_are_in_doubt(built_study):
         assert (np.diff([0, *each["bound"], 0.9]) > 0).all()
     assert not result["notes"]
     for path in built_study.glob("results/runs/mnist/trials/*/counts.csv"):
-        assert len(np.unique(artifacts.read_integers(path)[:, 2:], axis=0)) > 3
+        assert len(np.unique(artifacts.read_integer_csv(path)[:, 2:], axis=0)) > 3
 
 
 def test_the_prior_never_sees_s(tmp_path):
@@ -40,7 +40,7 @@ def test_the_prior_never_sees_s(tmp_path):
         store, run = build(folder, "cifar10")
         weights = content(store, run.prior, artifacts.WEIGHTS)
         return (
-            artifacts.split(store, run),
+            artifacts.read_split(store, run),
             weights,
             content(store, Run.of(run).posterior, artifacts.POSTERIOR),
         )
@@ -211,7 +211,7 @@ def test_a_damaged_file_is_named_and_feeds_no_bound(study, kind, name):
         if file.name != "settings.json":
             file.unlink()
     with pytest.raises(InputError, match=f"{name} is damaged.*Run the workflow again"):
-        store.build(reader, step_of(reader))
+        store.build(reader, step_function_of(reader))
     assert not store.is_done(reader)
 
     before = certificate(study, "mnist")["bound"]

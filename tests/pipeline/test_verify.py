@@ -9,8 +9,8 @@ from studies import build, write_config
 
 import pacsmooth
 from pacsmooth.cli import main
-from pacsmooth.jobs.job import step_of
-from pacsmooth.runs.folder import labelled, open_run
+from pacsmooth.jobs.job import step_function_of
+from pacsmooth.runs.folder import open_run, with_run_details
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.files import hash_file, hash_json, read_json, write_json
 from pacsmooth.steps.bound import compute_certificate
@@ -57,7 +57,9 @@ def edit_arrays(path, change):
 def edit_counts(run, change):
     """Replace the rows of the counts.csv of the run's trials on S with `change(rows)`."""
     path = next(run.glob("trials/sample-*/counts.csv"))
-    artifacts.write_table(path, path.read_text().split()[0].split(","), change(artifacts.read_integers(path)))
+    artifacts.write_csv(
+        path, path.read_text().split()[0].split(","), change(artifacts.read_integer_csv(path))
+    )
 
 
 def forge_hashes(run):
@@ -79,7 +81,7 @@ def forge_hashes(run):
 def forge_certificate(run):
     """Write the certificate and the report that follow from the doctored counts, and return the first."""
     store, opened, _ = open_run(run)
-    forged = labelled(store, opened, compute_certificate(store, opened))
+    forged = with_run_details(store, opened, compute_certificate(store, opened))
     forged.save(run / "certificate.json")
     pacsmooth.write_report(forged, run / "report.html")
     return forged
@@ -242,7 +244,7 @@ def test_shards_of_two_different_cuts_are_refused(study):
     )
     for shard in shards:
         store.write_settings(shard)
-        store.build(shard, step_of(shard))
+        store.build(shard, step_function_of(shard))
     with pytest.raises(ValueError, match="missing or repeated"):
         compute_certificate(store, certification_of(replace(run.parents[0], parents=shards)))
 

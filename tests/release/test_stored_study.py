@@ -9,7 +9,7 @@ from studies import certificate, snakemake, still_to_run
 
 import pacsmooth
 from pacsmooth.cli import main
-from pacsmooth.planning.invocations import PLAIN, remember
+from pacsmooth.planning.invocations import CONFIG_YAML_ALONE, record_invocation
 
 RUNS = ["mnist", "grid", "own", "random"]
 AS_RELEASED = "certify={lead: false, vote_scale: 1, pairs: all, paired: false}", "bound={simultaneous: false}"
@@ -63,12 +63,12 @@ def test_under_its_own_rules_only_its_hold_out_trials_are_run_again(released):
 
 def test_clean_keeps_all_of_it_until_its_runs_leave_the_config(released, command):
     before = set(released.glob("results/store/*/*/record.json"))
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     command("clean", "--delete")
     assert set(released.glob("results/store/*/*/record.json")) == before
     (released / "config.yaml").write_text(
         "sources: {mnist: bars.npz}\nruns: {other: {data: mnist}}\nfigures: {}"
     )
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     command("clean", "--delete")
     assert not list(released.glob("results/store/prior/*"))

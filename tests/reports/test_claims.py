@@ -20,7 +20,7 @@ from pacsmooth.reports.verdicts import (
     check_mean,
     deciding_check,
 )
-from pacsmooth.runs.estimates import Estimate, bound_at, mean_over_seeds
+from pacsmooth.runs.estimates import Estimate, estimate_bound, mean_over_seeds
 from pacsmooth.stats.bounds import sequential_bounds
 
 RADII = [0, 0.5, 1]
@@ -269,7 +269,7 @@ def test_two_equal_runs_are_rarely_told_apart():
 
 
 def test_an_estimate_is_centred_on_the_certified_bound():
-    estimate = bound_at(certificate := run(0.3), 0)
+    estimate = estimate_bound(certificate := run(0.3), 0)
     assert estimate.low < estimate.value == certificate.bound[0] < estimate.high
 
 

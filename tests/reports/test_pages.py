@@ -17,7 +17,7 @@ from bs4 import BeautifulSoup
 
 from pacsmooth.bundle import BUNDLE, PACKAGE
 from pacsmooth.reports.claims import CLAIMS
-from pacsmooth.reports.execute import execute
+from pacsmooth.reports.execute import execute_notebook
 from pacsmooth.runtime.errors import InputError
 
 HOSTILE = '<script>x()</script> <img src=x> **bold** [a](b) $x^2$ {name} {{ 7*7 }} `c`_ \\frac & "q"'
@@ -119,7 +119,7 @@ def test_the_paper_report_judges_what_it_has_and_says_what_it_rests_on(pages):
 
 def test_a_users_error_in_the_kernel_stays_one_message(folder):
     with chdir(folder), pytest.raises(InputError, match="no finished run or figure 'absent'"):
-        execute(BUNDLE / "notebooks/run.ipynb", {"run": "absent"})
+        execute_notebook(BUNDLE / "notebooks/run.ipynb", {"run": "absent"})
 
 
 def test_snakemakes_own_report_has_captions_and_categories(folder):

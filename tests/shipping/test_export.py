@@ -196,7 +196,7 @@ def test_int8_is_calibrated_without_the_certified_examples(study, tmp_path, comm
     assert np.array_equal(run_file(first, studies.bars(9)[0], 15)[1], studies.bars(9)[1])
 
     data, (store, run, _) = dict(np.load(study / "bars.npz")), open_run(study / RUN)
-    data["x_train"][artifacts.split(store, run.prior)["sample"]] //= 2
+    data["x_train"][artifacts.read_split(store, run.prior)["sample"]] //= 2
     np.savez(study / "bars.npz", **data)
     studies.build(study, "mnist")
     command("export", study / RUN, "--int8", "--out", second := tmp_path / "second")

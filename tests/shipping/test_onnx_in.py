@@ -13,7 +13,7 @@ import pacsmooth
 from pacsmooth.data.dataset import Preprocessing
 from pacsmooth.nets.onnx.files import read_onnx
 from pacsmooth.nets.onnx.network import OnnxNetwork
-from pacsmooth.nets.onnx.voting_graph import Voting, unwrap, wrap
+from pacsmooth.nets.onnx.voting_graph import VotingSpec, add_voting, strip_voting
 
 WEIGHT = (np.eye(3).repeat(48, axis=1).T / 48).astype(np.float32)
 
@@ -41,8 +41,8 @@ def certify(bars, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("bars.npz", images=bars[0], labels=bars[1])
     (tmp_path / "model").mkdir()
-    monkeypatch.setattr("pacsmooth.reports.companions._pictures", lambda *_: {})
-    monkeypatch.setattr("pacsmooth.runs.standalone.state_cost", lambda *_: None)
+    monkeypatch.setattr("pacsmooth.reports.companions._picture_companions", lambda *_: {})
+    monkeypatch.setattr("pacsmooth.runs.trained_model.log_estimated_cost", lambda *_: None)
 
     def run(model, *options, fails=False):
         """Certify the model or its bytes, and return the certificate, or else the refusal that is printed."""
@@ -136,27 +136,27 @@ def test_refusals_name_the_cause(certify, model, cause):
     assert cause in certify(model, fails=True)
 
 
-VOTING = Voting(0.5, 5, ["a", "b", "c"], Preprocessing(1, 12, 12, False))
+VOTING = VotingSpec(0.5, 5, ["a", "b", "c"], Preprocessing(1, 12, 12, False))
 
 
 def test_an_exported_file_is_certified_on_new_data(certify):
-    result = certify(wrap(linear(), VOTING), "--votes", "5", "--unseen", "test")
+    result = certify(add_voting(linear(), VOTING), "--votes", "5", "--unseen", "test")
     assert (result["votes"], result["bound"][0] < 0.2) == (5, True)
     assert any("--sigma 0.5 --votes 5" in note for note in result["notes"])
 
 
 def test_a_file_that_votes_in_another_way_is_refused():
-    model = wrap(linear(), VOTING)
-    assert unwrap(model, "it")[1] == VOTING
+    model = add_voting(linear(), VOTING)
+    assert strip_voting(model, "it")[1] == VOTING
     next(node for node in model.graph.node if node.op_type == "Mul").op_type = "Div"
     with pytest.raises(ValueError, match="was edited"):
-        unwrap(model, "it")
+        strip_voting(model, "it")
 
 
 def test_the_file_gives_votes_with_a_nan_to_no_class():
     noise, image = np.zeros((1, 5, 1, 12, 12), np.float32), np.zeros((1, 1, 12, 12), np.uint8)
     noise[0, :3], image[..., 8:, :] = np.nan, 255
-    session = onnxruntime.InferenceSession(wrap(linear(), VOTING).SerializeToString())
+    session = onnxruntime.InferenceSession(add_voting(linear(), VOTING).SerializeToString())
     assert [each.tolist() for each in session.run(None, {"image": image, "noise": noise})] == [
         [2],
         [[0, 0, 2]],

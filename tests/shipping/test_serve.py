@@ -20,7 +20,7 @@ from studies import convert
 from pacsmooth.data.dataset import Preprocessing
 from pacsmooth.data.images.in_memory import read_unlabelled
 from pacsmooth.nets.onnx import voting_graph
-from pacsmooth.runs.serving_program import program
+from pacsmooth.runs.serving_program import server_source
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (8, 10, 4), dtype=np.uint8)
 GREY = COLOUR[..., 0]
@@ -83,10 +83,10 @@ def ship(folder, preprocessing=TWO_PIXELS, sigma=0.01, votes=3):
     graph = helper.make_graph([flatten], "pixels", [], [logits])
     network = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
     classes = ["left", "right", *map(str, range(2, np.prod(preprocessing.shape)))]
-    voting = voting_graph.Voting(sigma, votes, classes, preprocessing)
+    voting = voting_graph.VotingSpec(sigma, votes, classes, preprocessing)
     folder.mkdir(exist_ok=True)
-    onnx.save(voting_graph.wrap(network, voting), folder / "model.onnx")
-    (folder / "serve.py").write_bytes(program())
+    onnx.save(voting_graph.add_voting(network, voting), folder / "model.onnx")
+    (folder / "serve.py").write_bytes(server_source())
     return runpy.run_path(str(folder / "serve.py"))
 
 

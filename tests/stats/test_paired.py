@@ -9,7 +9,7 @@ from scipy.stats import norm
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.counts import MOST_KEPT
 from pacsmooth.certifying.records import Outcomes
-from pacsmooth.runs.estimates import are_paired, difference
+from pacsmooth.runs.estimates import are_paired, curve_difference
 from pacsmooth.stats.bounds import pac_bayes_bound
 from pacsmooth.stats.intervals import clopper_pearson_upper
 
@@ -82,7 +82,7 @@ def test_the_interval_covers_the_true_difference(risks, sizes, own_luck):
             [certificate(lost, kl)]
             for lost, kl in zip(simulate_paired_losses(random, risks, sizes, own_luck), kls, strict=True)
         ]
-        found = difference(*runs, [0])
+        found = curve_difference(*runs, [0])
         misses += not found.low <= first - second <= found.high
     assert misses <= 0.05 * worlds + 2 * np.sqrt(0.05 * worlds)
 
@@ -91,7 +91,7 @@ def test_the_interval_is_far_narrower_for_paired_runs_that_agree_than_for_unpair
     first, second = simulate_paired_losses(np.random.default_rng(0), (0.32, 0.3), (3000, 3000), 0.1)
     run, paired, apart = [certificate(first, 9)], [certificate(second, 9)], [certificate(second, 9, "other")]
     assert (are_paired(run, paired), are_paired(run, apart)) == (True, False)
-    narrow, wide = difference(run, paired, [0]), difference(run, apart, [0])
+    narrow, wide = curve_difference(run, paired, [0]), curve_difference(run, apart, [0])
     assert narrow.value == wide.value
     assert wide.above == pytest.approx(1.96 * np.sqrt((0.32 * 0.68 + 0.3 * 0.7) / 3000), rel=0.1)
     assert narrow.above < wide.above / 2.5
@@ -113,7 +113,7 @@ def test_seeds_that_share_their_examples_do_not_narrow_the_interval():
             [certificate(lost, 9, each, seed) for seed, each in enumerate(pairings)]
             for lost in (first, second)
         )
-        return difference(*runs, [0]).above
+        return curve_difference(*runs, [0]).above
 
     assert width("aaaa") == pytest.approx(width("a"))
     assert width("abcd") == pytest.approx(width("a") / 2)

@@ -8,7 +8,7 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Prior, Train
 from pacsmooth.steps.networks import read_prior
-from pacsmooth.training.batch_norm import regather
+from pacsmooth.training.batch_norm import recompute_statistics
 from pacsmooth.training.learners import PriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.trainer import Trainer
@@ -20,7 +20,7 @@ TRAIN = Train(sigma=0.5, batch_size=200)
 def test_the_statistics_are_those_of_noisy_images_without_dropout():
     network = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.BatchNorm1d(2))
     network[2].running_mean.fill_(100)
-    regather(network.train(), IMAGES, TRAIN, Stream((0,)))
+    recompute_statistics(network.train(), IMAGES, TRAIN, Stream((0,)))
     # A uniform pixel has the mean 1/2 and the variance 1/12.
     assert network[2].running_mean.tolist() == pytest.approx([1 / 2] * 2, abs=0.03)
     assert network[2].running_var.tolist() == pytest.approx([1 / 12 + 0.5**2] * 2, abs=0.03)
@@ -30,7 +30,7 @@ def test_the_statistics_are_those_of_noisy_images_without_dropout():
 def test_a_frozen_part_keeps_its_statistics():
     frozen = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(2)).requires_grad_(False)
     network = nn.Sequential(frozen, nn.BatchNorm1d(2))
-    regather(network, IMAGES, TRAIN, Stream((0,)))
+    recompute_statistics(network, IMAGES, TRAIN, Stream((0,)))
     assert torch.equal(frozen[1].running_mean, torch.zeros(2))
     assert network[1].running_mean.min() > 0.4
 

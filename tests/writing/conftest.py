@@ -5,7 +5,7 @@ import shutil
 import pytest
 import studies
 
-from pacsmooth.planning.invocations import PLAIN, write_calls
+from pacsmooth.planning.invocations import CONFIG_YAML_ALONE, write_invocations
 from pacsmooth.settings.layers import merge_settings
 from pacsmooth.store.studies import CALLS
 
@@ -31,7 +31,7 @@ def built_sweep(tmp_path_factory):
     studies.write_bars(folder / "bars.npz")
     studies.save_config(folder, CONFIG)
     studies.build(folder, "grid", "figure")
-    write_calls([PLAIN], folder / CALLS)
+    write_invocations([CONFIG_YAML_ALONE], folder / CALLS)
     return folder
 
 

@@ -11,7 +11,7 @@ from studies import build, certificate, plan_of, still_to_run
 from pacsmooth.figures.figure import draw_figure
 from pacsmooth.figures.points import best_proof, display_points
 from pacsmooth.reports.figure import FigureReport
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.runtime.files import read_json
 from pacsmooth.stats.bounds import holdout_bounds
 from pacsmooth.stats.claim import Claim
@@ -154,7 +154,7 @@ def test_a_withheld_run_cannot_win_by_its_higher_joint_bound(sweep, configure, m
     winners = set(display_points(store, table)["run"])
 
     def withheld_if_it_won(store, run):
-        own = run_certificate(store, run)
+        own = read_run_certificate(store, run)
         return own.but(withheld="It is contradicted.", bound=[1.0] * 3) if own.run in winners else own
 
     monkeypatch.setattr("pacsmooth.figures.curves.run_certificate", withheld_if_it_won)

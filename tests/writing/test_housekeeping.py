@@ -10,10 +10,10 @@ import pytest
 import yaml
 from studies import build, copy_with_links, plan_of, save_config, still_to_run
 
-from pacsmooth.planning.invocations import PLAIN, Invocation, remember
+from pacsmooth.planning.invocations import CONFIG_YAML_ALONE, Invocation, record_invocation
 from pacsmooth.runtime.files import hash_json, write_json
-from pacsmooth.store.locks import locked
-from pacsmooth.store.studies import sign_in
+from pacsmooth.store.locks import holding_lease
+from pacsmooth.store.studies import register_study
 
 DROPPED = "own-sigma-0.25-bound_delta-0.01-seed-0"
 ONE_SIGMA = {"grid": {"sweep": {"sigma": [0.5]}}}
@@ -46,7 +46,7 @@ def test_clean_lists_and_only_then_removes_with_all_hard_links(sweep, configure,
 def test_clean_keeps_a_locked_stage_and_what_it_reads(sweep, configure, command):
     trials = plan_of(sweep).run(DROPPED).parents[0].parents[0]
     configure(figures=ONE_SIGMA)
-    with locked(sweep / "results/store" / trials.id / ".lease"):
+    with holding_lease(sweep / "results/store" / trials.id / ".lease"):
         assert f"Running: {trials.id}" in command("status")
         command("clean", "--delete")
     assert all(
@@ -57,8 +57,8 @@ def test_clean_keeps_a_locked_stage_and_what_it_reads(sweep, configure, command)
 
 def test_clean_keeps_what_was_made_under_config_flags(sweep, configure, command):
     configure(figures=ONE_SIGMA)
-    remember(Invocation(["config.yaml"], {"figures": {"grid": {"sweep": {"sigma": [0.25, 0.5]}}}}))
-    remember(Invocation(["config.yaml"], {"seed": 7}))
+    record_invocation(Invocation(["config.yaml"], {"figures": {"grid": {"sweep": {"sigma": [0.25, 0.5]}}}}))
+    record_invocation(Invocation(["config.yaml"], {"seed": 7}))
     assert "Nothing else" in command("clean", "--delete")
     command("clean", "--forget", "--delete")
     assert not (sweep / "results/runs" / DROPPED).exists()
@@ -68,7 +68,7 @@ def test_clean_removes_nothing_that_an_unknown_config_may_need(sweep, configure,
     configure(figures=ONE_SIGMA)
     (sweep / "results/calls.json").unlink()
     assert "no record of the --config" in command("clean", "--delete", fails=True)
-    remember(Invocation(["config.yaml", "moved.yaml"], {}))
+    record_invocation(Invocation(["config.yaml", "moved.yaml"], {}))
     assert "moved.yaml cannot be read" in command("clean", "--delete", fails=True)
     assert (sweep / "results/runs" / DROPPED / "certificate.json").exists()
 
@@ -90,7 +90,7 @@ def test_clean_refuses_a_shared_store_from_both_sides(sweep, configure, command,
     before = files(sweep)
     with chdir(other):
         assert "may use this store too" in command("clean", "--delete", fails=True)
-        sign_in()
+        register_study()
     assert str(other) in command("clean", "--delete", fails=True)
     assert before <= files(sweep)
 
@@ -125,20 +125,20 @@ def test_clean_keeps_training_when_the_config_falls_back_to_the_shipped_runs(
     sweep, command, left, has_text, has_run_since
 ):
     if has_text:
-        remember(PLAIN)
+        record_invocation(CONFIG_YAML_ALONE)
     (sweep / "config.yaml").write_text(left)
     if has_run_since:
-        remember(PLAIN)
+        record_invocation(CONFIG_YAML_ALONE)
     assert "`runs: {}`" in refusal(command, "--forget")
 
 
 @pytest.mark.parametrize("is_missing", [False, True])
 def test_clean_removes_all_once_the_config_says_that_it_has_no_runs(sweep, command, is_missing):
-    remember(Invocation(["config.yaml"], {"seed": 0}))
+    record_invocation(Invocation(["config.yaml"], {"seed": 0}))
     (sweep / "config.yaml").write_text("")
     if is_missing:
         (sweep / "config.yaml").unlink()
-        remember(Invocation([], {}))
+        record_invocation(Invocation([], {}))
     cure = re.findall(r"`(.*?)`", refusal(command, "--forget"))
     (sweep / "config.yaml").write_text("\n".join(cure))
     command("clean", "--delete")
@@ -147,7 +147,7 @@ def test_clean_removes_all_once_the_config_says_that_it_has_no_runs(sweep, comma
 
 def test_clean_keeps_a_stand_ins_training_when_the_config_has_lost_its_sources(study, command, monkeypatch):
     monkeypatch.chdir(study)
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     config = yaml.safe_load((study / "config.yaml").read_text())
     save_config(study, config | {"sources": None})
     assert "has no sources" in refusal(command)
@@ -155,7 +155,7 @@ def test_clean_keeps_a_stand_ins_training_when_the_config_has_lost_its_sources(s
 
 @pytest.mark.parametrize("lost", ["figures:", "    sweep:", "5\n      - 0.5"])
 def test_clean_keeps_training_when_the_config_has_lost_its_end(sweep, command, lost):
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     cut_before(sweep / "config.yaml", lost)
     assert "add a comment" in refusal(command)
     append(sweep / "config.yaml", "\n# Shorter on purpose.\n")
@@ -164,9 +164,9 @@ def test_clean_keeps_training_when_the_config_has_lost_its_end(sweep, command, l
 
 
 def test_clean_takes_a_shorter_config_that_the_workflow_has_run(sweep, command):
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     cut_before(sweep / "config.yaml", "figures:")
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     command("clean", "--delete")
     assert count_priors() == 2
 
@@ -177,14 +177,14 @@ def test_clean_removes_the_training_of_a_run_that_was_taken_off_the_end(sweep, c
     del config["figures"]
     kept = yaml.safe_dump(config, sort_keys=False)
     (sweep / "config.yaml").write_text(kept + "  other: {base: own, sigma: 0.25}\n", encoding)
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     (sweep / "config.yaml").write_text(kept, encoding)
     command("clean", "--delete")
     assert count_priors() == 2
 
 
 def test_clean_removes_the_training_of_an_earlier_seed(sweep, configure, command):
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     configure(runs={"own": {"seeds": [1, 2]}})
     command("clean", "--delete")
     assert count_priors() == 2
@@ -194,12 +194,12 @@ def test_clean_removes_the_training_of_an_earlier_seed(sweep, configure, command
 def test_clean_keeps_what_a_lost_configfile_made_until_it_is_forgotten(sweep, configure, command, is_missing):
     shutil.copy("config.yaml", more := sweep / "more.yaml")
     configure(figures=ONE_SIGMA)
-    remember(Invocation(["config.yaml", "more.yaml"], {}))
+    record_invocation(Invocation(["config.yaml", "more.yaml"], {}))
     more.write_text("")
     if is_missing:
         more.unlink()
     assert "more.yaml" in refusal(command, "--forget")
-    remember(PLAIN)
+    record_invocation(CONFIG_YAML_ALONE)
     assert "more.yaml" in refusal(command)
     command("clean", "--delete", "--forget")
     assert count_priors() == 2
@@ -239,7 +239,7 @@ def remove_named_records(said):
         Path(path).unlink()
 
 
-@pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
+@pytest.mark.parametrize("sign", [register_study, sign_in_with_format_1])
 @pytest.mark.parametrize("is_outside", [False, True])
 @pytest.mark.parametrize("linked", ["results", "results/store"])
 @pytest.mark.parametrize("in_its_place", ["", "results/store"])
@@ -254,7 +254,7 @@ def test_clean_refuses_a_store_whose_sharer_has_moved(
     other.rename(other.with_name("elsewhere"))
     if in_its_place:
         (other / in_its_place).mkdir(parents=True)
-    sign_in()
+    register_study()
     said = refusal(command, "--forget")
     assert str(other) in said
     remove_named_records(said)
@@ -262,20 +262,25 @@ def test_clean_refuses_a_store_whose_sharer_has_moved(
     assert count_priors() == 2
 
 
-@pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
+@pytest.mark.parametrize("sign", [register_study, sign_in_with_format_1])
 def test_a_renamed_holder_keeps_the_sharer_whose_link_it_broke(edited, command, monkeypatch, sign):
     sign()
     with chdir(other := sharer_of(edited, "results/store")):
         sign()
     monkeypatch.chdir(edited.rename(edited.with_name("renamed")))
-    sign_in()
+    register_study()
     assert str(other) in refusal(command)
 
 
 @pytest.mark.parametrize("has_run_since", [False, True])
 @pytest.mark.parametrize(
     ("linked", "sign"),
-    [("", sign_in), ("", sign_in_with_format_1), ("results", sign_in), ("results/store", sign_in)],
+    [
+        ("", register_study),
+        ("", sign_in_with_format_1),
+        ("results", register_study),
+        ("results/store", register_study),
+    ],
 )
 def test_a_renamed_study_cleans_its_own_store(edited, command, monkeypatch, linked, sign, has_run_since):
     if linked:
@@ -283,19 +288,19 @@ def test_a_renamed_study_cleans_its_own_store(edited, command, monkeypatch, link
     sign()
     monkeypatch.chdir(edited.rename(edited.with_name("renamed")))
     if has_run_since:
-        sign_in()
+        register_study()
     command("clean", "--delete")
     assert count_priors() == 2
 
 
 def test_a_study_cleans_the_store_that_it_moved_behind_a_link(edited, command):
-    sign_in()
+    register_study()
     move_out(edited, "results")
     command("clean", "--delete")
     assert count_priors() == 2
 
 
-@pytest.mark.parametrize("sign", [sign_in, sign_in_with_format_1])
+@pytest.mark.parametrize("sign", [register_study, sign_in_with_format_1])
 def test_a_copy_with_a_store_of_its_own_cleans_only_that(edited, command, sign):
     sign()
     copy_with_links(edited, copy := edited.with_name("copy"))
@@ -309,20 +314,20 @@ def test_a_copy_with_a_store_of_its_own_cleans_only_that(edited, command, sign):
 @pytest.mark.parametrize("name", ["copy", "study"])
 def test_a_copy_of_a_linked_study_is_another_study(edited, command, monkeypatch, name, has_run_since):
     move_out(edited, "results")
-    sign_in()
+    register_study()
     copy_with_links(edited.rename(edited.with_name("original")), edited.with_name(name))
     monkeypatch.chdir(edited.with_name(name))
     if has_run_since:
-        sign_in()
+        register_study()
     assert "may use this store too" in refusal(command)
 
 
 def test_a_sharer_cleans_once_it_has_a_copy_of_the_store(edited, command, monkeypatch):
-    sign_in()
+    register_study()
     monkeypatch.chdir(other := sharer_of(edited, "results"))
     for name in ("config.yaml", "bars.npz"):
         shutil.copy(edited / name, other)
-    sign_in()
+    register_study()
     assert "replace the link results with a copy" in refusal(command)
     Path("results").unlink()
     shutil.copytree(edited / "results", "results")

@@ -5,7 +5,7 @@ import re
 import pytest
 from studies import build
 
-from pacsmooth.figures.latex import latex, latex_file
+from pacsmooth.figures.latex import latex_file_text, to_latex
 from pacsmooth.figures.markup import latex_table
 from pacsmooth.figures.tables import Cell, TextTable
 from pacsmooth.settings.stages import TableSettings
@@ -40,9 +40,9 @@ def test_twelve_runs_fit_their_width_in_type_that_can_be_read(tmp_path, pdflatex
 
 
 def test_each_letter_compiles_or_its_file_says_what_it_needs(tmp_path, pdflatex, caplog):
-    written = {letter: latex(letter, {}) for letter in map(chr, range(0x3100)) if not letter.isspace()}
+    written = {letter: to_latex(letter, {}) for letter in map(chr, range(0x3100)) if not letter.isspace()}
     is_plain = {
-        letter: not latex_file([text], "t.tex").startswith("% Needs") for letter, text in written.items()
+        letter: not latex_file_text([text], "t.tex").startswith("% Needs") for letter, text in written.items()
     }
     text = " ".join(written[letter] for letter in written if is_plain[letter])
     assert "Missing character" not in pdflatex(
@@ -51,7 +51,7 @@ def test_each_letter_compiles_or_its_file_says_what_it_needs(tmp_path, pdflatex,
     assert all(is_plain[letter] for letter in "ßéąłőșİþσ€₀≤")
     assert not any(is_plain[letter] for letter in "шいשعक\0")
     assert "t.tex needs LuaLaTeX or XeLaTeX, with fontspec and a font that has ш." in caplog.text
-    assert latex("e\u0301", {}) == latex("é", {})
+    assert to_latex("e\u0301", {}) == to_latex("é", {})
 
 
 def test_a_caption_and_a_table_name_the_letters_that_need_more(sweep, configure, caplog):

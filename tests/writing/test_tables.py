@@ -8,8 +8,8 @@ import pytest
 from studies import build, certificate, plan_of
 
 import pacsmooth
-from pacsmooth.planning.invocations import Invocation, remember
-from pacsmooth.store.studies import sign_in
+from pacsmooth.planning.invocations import Invocation, record_invocation
+from pacsmooth.store.studies import register_study
 
 RUN = "own-sigma-0.25-bound_delta-0.01"
 
@@ -41,8 +41,8 @@ def test_runs_that_the_config_no_longer_has_stay_out(sweep, configure, command):
 
 def test_runs_made_under_config_flags_count(sweep, configure):
     configure(certify={"trials": 41})
-    remember(Invocation(["config.yaml"], {"certify": {"trials": 40}}))
-    remember(Invocation(["config.yaml"], {"seed": 5}))
+    record_invocation(Invocation(["config.yaml"], {"certify": {"trials": 40}}))
+    record_invocation(Invocation(["config.yaml"], {"seed": 5}))
     assert pacsmooth.results(sweep / "results/runs")["run"].nunique() == 8
 
 
@@ -89,7 +89,7 @@ def test_show_compares_runs_over_their_seeds(sweep, command):
 def test_a_report_opens_by_name_from_a_linked_results_folder(sweep, tmp_path, monkeypatch):
     (sweep / "results").rename(tmp_path / "scratch")
     (sweep / "results").symlink_to(tmp_path / "scratch")
-    sign_in()
+    register_study()
     monkeypatch.chdir(sweep / "results/runs")
     report = pacsmooth.report(f"{RUN}-seed-0")
     bound = report.frame().query("curve == 'bound'")["value"].tolist()

@@ -9,7 +9,7 @@ from pacsmooth.certifying.trials import run_both_readings, run_trials
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.devices import CPU, precision_on
+from pacsmooth.nets.devices import CPU, effective_precision
 from pacsmooth.nets.probes import collapse_warning
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import log
@@ -30,23 +30,23 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
     """
     settings, folder = stage.settings, store.folder(stage)
     device = job_device(checkpoint, wants_gpu=votes_on_gpu(stage))
-    data, readings = artifacts.dataset(store, stage), samples.readings_for(store, stage, settings)
+    data, readings = artifacts.open_dataset(store, stage), samples.readings_for(store, stage, settings)
     examples = select_examples(data, readings.by_group)
     of_both = select_examples(data, readings.concatenated)
     if not len(examples):  # These are test trials, and the data have no test part.
         return {}
     certifier = stored_certifier(store, stage, len(examples), examples.labels)
     if settings.shard == 0:
-        artifacts.write_table(folder / artifacts.LABELS, ["label"], examples.labels[:, None])
+        artifacts.write_csv(folder / artifacts.LABELS, ["label"], examples.labels[:, None])
     write_json(folder / artifacts.CERTIFIER, design_record(settings, certifier))
-    facts: Json = {"precision": precision_on(device, settings.precision)}
+    facts: Json = {"precision": effective_precision(device, settings.precision)}
 
     def cast_votes(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
         """Run these trials on the images with these indices, and return a row of counts for each trial.
 
         How they ran is added to `facts`. If training diverged, no vote is cast, and every count is −1.
         """
-        if artifacts.diverged(store, stage) or not len(trials):
+        if artifacts.ancestor_diverged(store, stage) or not len(trials):
             return np.full((len(trials), len(certifier.columns)), -1)
         model = read_model(store, stage.weights)
         voter = fastest_voter(model, of_both.images, device, settings.precision, certifier)
@@ -67,13 +67,13 @@ def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -
         return counts
 
     # `verify --max-bound` may name a file in which an earlier release stored these very trials by group.
-    known = artifacts.read_integers(Path(stage.context["counts"])) if "counts" in stage.context else None
+    known = artifacts.read_integer_csv(Path(stage.context["counts"])) if "counts" in stage.context else None
     trials = certifier.shard(settings.shard, settings.shards)
     columns = ["trial", "example", *certifier.columns]
     by_group, by_image = run_both_readings(certifier, trials, readings, cast_votes, known)
-    artifacts.write_table(folder / artifacts.COUNTS, columns, by_group)
+    artifacts.write_csv(folder / artifacts.COUNTS, columns, by_group)
     if readings.differs.any():
-        artifacts.write_table(folder / artifacts.COUNTS_BY_IMAGE, columns, by_image)
+        artifacts.write_csv(folder / artifacts.COUNTS_BY_IMAGE, columns, by_image)
     return facts
 
 

@@ -7,9 +7,9 @@ import torch
 from pacsmooth.certifying.wording import sentence
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.devices import CPU, generator, to_device, unit_range
+from pacsmooth.nets.devices import CPU, generator, to_device, to_unit_range
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
-from pacsmooth.nets.onnx.voting_graph import Voting, wrap
+from pacsmooth.nets.onnx.voting_graph import VotingSpec, add_voting
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
@@ -31,11 +31,11 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
 
     Raise InputError if training diverged, the data were stored enlarged, or the network does not convert.
     """
-    if artifacts.diverged(store, stage):
+    if artifacts.ancestor_diverged(store, stage):
         raise InputError("Training diverged, so there is no network to export. Lower the learning rate.")
     if was_enlarged(stage.data.settings, stage.data.context.get("path", "")):
         raise InputError(f"This run is not exported. {sentence('enlarged')}")
-    settings, data = stage.settings, artifacts.description(store, stage)
+    settings, data = stage.settings, artifacts.read_description(store, stage)
     prior = read_prior(store, stage.prior)
     function, interface = PureNetwork(prior), prior.interface
     if stage.weights.is_a(PosteriorSettings):
@@ -60,8 +60,8 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
 
         network = quantise(network, (batch.numpy() for batch in noisy.split(CALIBRATION_BATCH)))
     with atomic_path(store.folder(stage) / MODEL) as scratch:
-        voting = Voting(settings.sigma, settings.votes, data.classes, data.preprocessing)
-        onnx.save(wrap(network, voting), scratch, "protobuf")
+        voting = VotingSpec(settings.sigma, settings.votes, data.classes, data.preprocessing)
+        onnx.save(add_voting(network, voting), scratch, "protobuf")
     return {}
 
 
@@ -70,14 +70,14 @@ def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) ->
 
     They are reserved examples or come from the prior's share. Where there are neither, random pixels serve.
     """
-    data, indices = artifacts.dataset(store, stage), artifacts.steering_indices(store, stage)
+    data, indices = artifacts.open_dataset(store, stage), artifacts.steering_indices(store, stage)
     shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)
     values = np.prod(data.preprocessing.network_shape)
     count = int(np.clip(CALIBRATION_PIXELS // values, CALIBRATION_BATCH, CALIBRATION_IMAGES))
     order = stage.prior.stream.child("calibration images").permutation(len(indices))
     chosen = np.resize(indices[order], count)
     clean = (
-        unit_range(to_device(select_examples(data, chosen).images, CPU))
+        to_unit_range(to_device(select_examples(data, chosen).images, CPU))
         if len(indices)
         else torch.rand(count, *shape, generator=source)
     )

@@ -13,7 +13,7 @@ from pacsmooth.store.store import Store
 
 def draw_prior(store: Store, stage: Stage[RandomPriorSettings], checkpoint: Checkpoint) -> Json:
     """Store a random prior's split and its untrained weights, and return the facts for its record."""
-    data = artifacts.dataset(store, stage)
+    data = artifacts.open_dataset(store, stage)
     _, facts = write_split(store, stage, data)
     network, _ = network_for_posterior(store, stage, data)
     return facts | write_prior(store, stage, network) | {"diverged": False}

@@ -1,12 +1,12 @@
 """Write model.onnx, its certificate and its report, beside all that is needed to check them."""
 
 from pacsmooth.jobs.job import publish_output
-from pacsmooth.reports.companions import write_result
+from pacsmooth.reports.companions import write_certificate_files
 from pacsmooth.runs.exporting import check_not_withheld
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.settings.stages import ExportSettings
 from pacsmooth.store import outputs
-from pacsmooth.store.locks import in_use
+from pacsmooth.store.locks import exclusive_use
 from pacsmooth.store.run import Run
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -15,9 +15,9 @@ from pacsmooth.store.store import Store
 def export(store: Store, stage: Stage[ExportSettings]) -> None:
     """Write an export's folder, with its ONNX file. Raise InputError if its bound is withheld."""
     run = Run.of(stage)
-    check_not_withheld(run_certificate(store, run), "the exported file")
-    with in_use(file := outputs.paths(stage)[0]):
-        write_result(store, run, file)
+    check_not_withheld(read_run_certificate(store, run), "the exported file")
+    with exclusive_use(file := outputs.paths(stage)[0]):
+        write_certificate_files(store, run, file)
 
 
 if __name__ == "__main__":

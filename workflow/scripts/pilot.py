@@ -23,18 +23,18 @@ def pilot(store: Store, stage: Stage[PilotSettings], checkpoint: Checkpoint) -> 
     """
     settings, device = stage.settings.trials, job_device(checkpoint, votes_on_gpu(stage))
     certified = samples.indices_for(store, stage, settings)
-    shape = artifacts.description(store, stage).preprocessing.shape
+    shape = artifacts.read_description(store, stage).preprocessing.shape
     planned = planned_certifier(settings, stage.stream, len(certified), shape)
     assert isinstance(planned, ScheduledCertifier)
     chosen: Json = {"trials": 1}
-    if not artifacts.diverged(store, stage):
+    if not artifacts.ancestor_diverged(store, stage):
         # The number of hold-out trials must not depend on the examples that they then run on.
         indices = artifacts.steering_indices(store, stage) if planned.task.holdout else certified
         if not len(indices):
             raise InputError(
                 "A budget needs examples for its pilot. Set spared_examples, with `unseen: test`."
             )
-        examples = select_examples(artifacts.dataset(store, stage), indices)
+        examples = select_examples(artifacts.open_dataset(store, stage), indices)
         model = read_model(store, stage.weights)
         voter = fastest_voter(model, examples.images, device, settings.precision, planned)
         chosen = fit_trials_to_budget(stage.settings.budget, planned, voter, examples.labels)

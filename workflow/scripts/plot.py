@@ -1,7 +1,7 @@
 """Draw a figure as PDF and PNG, with its numbers as CSV and its caption."""
 
-from pacsmooth.figures.figure import caption_of, draw_figure
-from pacsmooth.figures.latex import commands_of, latex, latex_file
+from pacsmooth.figures.figure import draw_figure, figure_caption
+from pacsmooth.figures.latex import latex_file_text, raw_latex_parts, to_latex
 from pacsmooth.figures.style import save_figure
 from pacsmooth.jobs.job import publish_output
 from pacsmooth.runtime.files import to_csv, write_bytes
@@ -17,10 +17,10 @@ def plot(store: Store, stage: Stage[FigureSettings]) -> None:
     figure, table = draw_figure(store, stage)
     save_figure(figure, pdf, png)
     write_bytes(csv, to_csv(table).encode())
-    caption = caption_of(store, stage, table)
+    caption = figure_caption(store, stage, table)
     write_bytes(text, f"{caption}\n".encode())
-    command = rf"\caption{{{latex(caption, commands_of(stage.settings))}}}"
-    write_bytes(tex, latex_file([command], str(tex)).encode())
+    command = rf"\caption{{{to_latex(caption, raw_latex_parts(stage.settings))}}}"
+    write_bytes(tex, latex_file_text([command], str(tex)).encode())
 
 
 if __name__ == "__main__":

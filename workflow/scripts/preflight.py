@@ -6,10 +6,10 @@ import torch
 
 from pacsmooth.jobs.device import refuse_unusable_gpu
 from pacsmooth.jobs.job import run_preflight
-from pacsmooth.jobs.preflight.checks import Agreement, check_file_system
+from pacsmooth.jobs.preflight.checks import CpuAgreementCheck, check_file_system
 from pacsmooth.jobs.preflight.rehearsal import Rehearsal
 from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.planning.cost.rates import activity_of, entry, network_of, posterior_used_by
+from pacsmooth.planning.cost.rates import activity_of, network_key, posterior_used_by, rate_key
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.stages import LearnedPriorSettings
@@ -32,8 +32,8 @@ def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[st
         refuse_unusable_gpu(store, stage)
     torch.set_num_threads(1)
     seconds: dict[str, float] = {}
-    for name in dict.fromkeys(map(network_of, stages)):
-        seconds |= _time_one_network(store, [stage for stage in stages if network_of(stage) == name])
+    for name in dict.fromkeys(map(network_key, stages)):
+        seconds |= _time_one_network(store, [stage for stage in stages if network_key(stage) == name])
     return seconds
 
 
@@ -42,18 +42,18 @@ def _time_one_network(store: Store, stages: list[AnyStage]) -> dict[str, float]:
 
     The network is timed only on the device that the stages will use. A GPU must first agree with the CPU.
     """
-    device, data = job_device(Checkpoint(), runs_on_gpu(stages[0])), artifacts.dataset(store, stages[0])
+    device, data = job_device(Checkpoint(), runs_on_gpu(stages[0])), artifacts.open_dataset(store, stages[0])
     is_trained = any(stage.is_a(LearnedPriorSettings) or posterior_used_by(stage) for stage in stages)
     network, _ = (network_for_posterior if is_trained else starting_network)(store, stages[0].prior, data)
     rehearsal = Rehearsal(network, data.preprocessing.shape, len(data.labels), device)
     if device != CPU:
-        Agreement(network, rehearsal.images[0]).check(device)
+        CpuAgreementCheck(network, rehearsal.images[0]).check(device)
     seconds = {}
     for stage in stages:
         pass_time = rehearsal.seconds_a_pass(stage)
-        seconds[entry(stage, "cpu" if device == CPU else "gpu")] = pass_time
+        seconds[rate_key(stage, "cpu" if device == CPU else "gpu")] = pass_time
         log.info(
-            f"{network_of(stage)}, {activity_of(stage)}: {1 / pass_time:,.0f} passes a second, on "
+            f"{network_key(stage)}, {activity_of(stage)}: {1 / pass_time:,.0f} passes a second, on "
             f"{device_name(device)}."
         )
     return seconds

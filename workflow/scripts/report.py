@@ -4,7 +4,7 @@ import nbformat
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.jobs.job import publish_output
-from pacsmooth.reports.execute import execute, to_html
+from pacsmooth.reports.execute import execute_notebook, notebook_to_html
 from pacsmooth.runtime.files import write_bytes
 from pacsmooth.settings.stages import ReportSettings
 from pacsmooth.store import outputs
@@ -17,10 +17,10 @@ def report(store: Store, stage: Stage[ReportSettings]) -> None:
     page, executed = outputs.paths(stage)
     template = BUNDLE / "notebooks" / f"{stage.settings.subject}.ipynb"
     by_stage = {"store": str(store.root), "stage": stage.id}
-    notebook = execute(
+    notebook = execute_notebook(
         template, {"run": stage.settings.name} if stage.settings.subject == "run" else by_stage
     )
-    content = to_html(notebook, f"{stage.settings.name} · pacsmooth")
+    content = notebook_to_html(notebook, f"{stage.settings.name} · pacsmooth")
     write_bytes(executed, nbformat.writes(notebook).encode())  # type: ignore[no-untyped-call]
     write_bytes(page, content.encode())
 

@@ -11,7 +11,7 @@ from pacsmooth.runtime.files import Json, write_bytes
 from pacsmooth.settings.stages import SampleSettings
 from pacsmooth.steps.older_data import find_groups_again, was_enlarged
 from pacsmooth.store import artifacts, outputs, samples
-from pacsmooth.store.seen import inheritance
+from pacsmooth.store.seen import seen_by_starting_weights
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -25,10 +25,10 @@ def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -
 
     Return the facts for the stage's record: what relates the images, and whether they were stored enlarged.
     """
-    prior, data, folder = stage.prior.settings, artifacts.dataset(store, stage), store.folder(stage)
+    prior, data, folder = stage.prior.settings, artifacts.open_dataset(store, stage), store.folder(stage)
     path, recheck = stage.context["path"], stage.settings.recheck
     samples.check_unseen(store, stage, path, stage.settings.unseen)
-    stored = samples.data_groups(store, stage)
+    stored = samples.read_data_groups(store, stage)
     groups, facts = stored or Groups.singletons(len(data.labels)), {}
     arrays = {"labels": data.labels}
     if recheck and stage.settings.group:
@@ -55,8 +55,8 @@ def _additions_to_older_split(
 
     They say what the prior's starting weights have seen, and give a sample "by_image" where one is needed.
     """
-    stored, split = artifacts.split(store, stage), stage.prior.settings.split
-    found = {} if "inherited" in stored else inheritance(store, stage.prior, data)
+    stored, split = artifacts.read_split(store, stage), stage.prior.settings.split
+    found = {} if "inherited" in stored else seen_by_starting_weights(store, stage.prior, data)
     order = order_by_image(len(data.train), len(data.test), split, groups, stored | found)
     if order is None or ("by_image" in stored and not stage.settings.group):
         return found

@@ -11,7 +11,7 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.stages import PosteriorSettings
 from pacsmooth.steps.fit import run_training
-from pacsmooth.steps.networks import posterior_over, read_prior, write_posterior
+from pacsmooth.steps.networks import read_prior, untrained_posterior, write_posterior
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
@@ -23,12 +23,12 @@ def train_posterior(store: Store, stage: Stage[PosteriorSettings], checkpoint: C
 
     If the prior diverged, nothing is trained or stored.
     """
-    if artifacts.diverged(store, stage):
+    if artifacts.ancestor_diverged(store, stage):
         return {"diverged": True}
-    settings, data = stage.settings, artifacts.dataset(store, stage)
-    sample = select_examples(data, artifacts.split(store, stage)["sample"])
+    settings, data = stage.settings, artifacts.open_dataset(store, stage)
+    sample = select_examples(data, artifacts.read_split(store, stage)["sample"])
 
-    posterior = posterior_over(read_prior(store, stage.prior), settings)
+    posterior = untrained_posterior(read_prior(store, stage.prior), settings)
     unread = check_posterior(posterior, sample.images, len(data.classes), CPU)
 
     loss, objective = LOSSES.load(settings.train.loss), OBJECTIVES.load(settings.descent.objective)

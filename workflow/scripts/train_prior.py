@@ -14,13 +14,13 @@ from pacsmooth.steps.priors import network_for_posterior, write_split
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
-from pacsmooth.training.batch_norm import regather
+from pacsmooth.training.batch_norm import recompute_statistics
 from pacsmooth.training.learners import PriorLearner
 
 
 def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Checkpoint) -> Json:
     """Split the data, train the prior's mean on its share, store both, and return the facts to record."""
-    settings, data = stage.settings, artifacts.dataset(store, stage)
+    settings, data = stage.settings, artifacts.open_dataset(store, stage)
     split, facts = write_split(store, stage, data)
     examples = select_examples(data, split["share"])
     if len(examples) < 2:
@@ -36,7 +36,7 @@ def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Ch
     learner = PriorLearner(network, settings.descent, LOSSES.load(settings.train.loss))
     facts |= run_training(store, stage, checkpoint, learner, examples)
     if settings.descent.regather:
-        regather(network, examples.images, settings.train, stage.stream.child("regather"))
+        recompute_statistics(network, examples.images, settings.train, stage.stream.child("regather"))
     return facts | write_prior(store, stage, network)
 
 

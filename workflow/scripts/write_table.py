@@ -1,9 +1,9 @@
 """Write a table as LaTeX and Markdown, with its numbers as CSV."""
 
-from pacsmooth.figures.latex import latex_file
+from pacsmooth.figures.latex import latex_file_text
 from pacsmooth.figures.markup import latex_table, markdown_table
 from pacsmooth.figures.points import display_points
-from pacsmooth.figures.tables import table_cells
+from pacsmooth.figures.tables import text_table
 from pacsmooth.jobs.job import publish_output
 from pacsmooth.runtime.files import to_csv, write_bytes
 from pacsmooth.settings.stages import TableSettings
@@ -16,8 +16,8 @@ def write_table(store: Store, stage: Stage[TableSettings]) -> None:
     """Write a table of results as LaTeX and as Markdown, and its numbers as CSV."""
     tex, markdown, csv = outputs.paths(stage)
     points = display_points(store, stage)
-    cells = table_cells(store, stage, points)
-    write_bytes(tex, latex_file(latex_table(cells, stage.settings), str(tex)).encode())
+    cells = text_table(store, stage, points)
+    write_bytes(tex, latex_file_text(latex_table(cells, stage.settings), str(tex)).encode())
     write_bytes(markdown, markdown_table(cells, stage.settings).encode())
     write_bytes(csv, to_csv(points).encode())
 

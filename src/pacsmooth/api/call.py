@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from pacsmooth.api.arguments import Arguments, checked_arguments
-from pacsmooth.api.examples import on_host, read_examples
+from pacsmooth.api.examples import read_examples, tensor_to_numpy
 from pacsmooth.certifying.budget import fit_trials_to_budget
 from pacsmooth.certifying.certificate import Certificate, with_notes
 from pacsmooth.certifying.core import Evidence, Subject, certificate_of, inequality_named
@@ -50,7 +50,7 @@ from pacsmooth.settings.choices import INEQUALITIES
 from pacsmooth.settings.fields import Norm, Precision, Section
 from pacsmooth.settings.split import Split
 from pacsmooth.settings.stages import TrialSettings
-from pacsmooth.settings.stored import explicit
+from pacsmooth.settings.stored import explicit_copy
 from pacsmooth.stats.claim import Claim, divide_delta
 from pacsmooth.stats.inequalities import Formula, Inequality
 from pacsmooth.steps.design import design_trials, number_of_trials, planned_certifier
@@ -145,7 +145,7 @@ def certify(
     if arguments.minutes or arguments.passes:
         pilot = reserved if is_holdout else sample.examples
         planned = make_certifier(settings.model_copy(update={"trials": 1}))
-        chosen = fit_trials_to_budget(arguments, planned, voter.on(pilot), examples.labels[pilot])
+        chosen = fit_trials_to_budget(arguments, planned, voter.restricted_to(pilot), examples.labels[pilot])
         certifier = make_certifier(settings.model_copy(update=chosen))
 
     # 6. Run the trials, and count their votes.
@@ -176,7 +176,11 @@ def certify(
 
 def _as_list_if_array(value: Any) -> Any:
     """Return a tensor, an array or a range as Python lists and numbers, and any other value as it is."""
-    return np.asarray(on_host(value)).tolist() if isinstance(value, Tensor | np.ndarray | range) else value
+    return (
+        np.asarray(tensor_to_numpy(value)).tolist()
+        if isinstance(value, Tensor | np.ndarray | range)
+        else value
+    )
 
 
 def _make_claim(arguments: Arguments, is_holdout: bool, given: str | Formula) -> Claim:
@@ -225,7 +229,7 @@ def _trial_settings(
         own = MajoritySettings(**schedule, classifier_votes=arguments.votes, attempts=arguments.attempts)
     return design_trials(
         TrialSettings,
-        explicit(own),
+        explicit_copy(own),
         count if by_class else None,
         subset="holdout" if is_holdout else "sample",
         by_class=by_class,
@@ -280,7 +284,7 @@ def _run_all_trials(
         """Run the trials on these indices into both samples, and return a row of counts for each trial."""
         both, stream = readings.concatenated, certifier.task.stream
         return run_trials(
-            certifier, trials, voter.on(both), labels[both], stream, Checkpoint(), examples=images
+            certifier, trials, voter.restricted_to(both), labels[both], stream, Checkpoint(), examples=images
         )
 
     rows, own_rows = run_both_readings(certifier, np.arange(certifier.total), readings, cast_votes)

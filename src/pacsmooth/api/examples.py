@@ -14,7 +14,7 @@ from pacsmooth.data.groups.grouping import DECLARED, Grouping, Relation
 from pacsmooth.data.groups.keys import column_key
 from pacsmooth.data.images.in_memory import as_images
 from pacsmooth.data.tables.table import GROUP_NONE, ColumnRoles, as_cell, group_noun
-from pacsmooth.nets.devices import global_randomness
+from pacsmooth.nets.devices import seeded_global_generators
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 
@@ -45,13 +45,13 @@ def read_examples(images: Any, labels: Any, groups: Any) -> tuple[np.ndarray, Gr
             raise InputError(f"`labels` differ from those in the {name}. Leave them out.")
     elif labels is None:
         raise InputError("`labels` are missing. Give them, or give a Dataset or a DataLoader as the images.")
-    pixels = as_images(on_host(images))
+    pixels = as_images(tensor_to_numpy(images))
     relations = [] if groups is None else _as_relations(title, groups, len(pixels))
     roles = ColumnRoles(group=GROUP_NONE if are_unrelated else None)
     return pixels, Grouping(_as_labels(labels, len(pixels)), roles, relations)
 
 
-def on_host(values: Any) -> Any:
+def tensor_to_numpy(values: Any) -> Any:
     """Return a tensor as a NumPy array, with bfloat16 as float32. Any other value is returned as it is."""
     if not isinstance(values, Tensor):
         return values
@@ -79,7 +79,7 @@ def _read_items(
         raise InputError(
             f"The {name} repeats or weights its examples, which voids a bound. Drop its sampler."
         )
-    with global_randomness(Stream(("examples",))):
+    with seeded_global_generators(Stream(("examples",))):
         if not isinstance(dataset, IterableDataset):
             first, *again = (_image_and_label(dataset[0], name)[0] for _ in range(12))
             if not all(np.array_equal(first, each) for each in again):
@@ -93,7 +93,7 @@ def _read_items(
         for item in items:
             pairs.append(_image_and_label(item, name))
             for key in filter(group_noun, map(str, item)) if isinstance(item, Mapping) else ():
-                group_columns.setdefault(key, []).extend(np.ravel(on_host(item[key])).tolist())
+                group_columns.setdefault(key, []).extend(np.ravel(tensor_to_numpy(item[key])).tolist())
     join = np.concatenate if batches is not None else np.stack
     try:
         return join([image for image, _ in pairs]), join([label for _, label in pairs]), group_columns
@@ -114,7 +114,7 @@ def _image_and_label(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(image, Image.Image):  # A palette and single bits are no pixel values yet.
         image = image.convert({"P": "RGB", "1": "L"}.get(image.mode, image.mode))
         image = np.moveaxis(np.atleast_3d(np.asarray(image)), 2, 0)
-    return np.asarray(on_host(image)), np.asarray(on_host(label))
+    return np.asarray(tensor_to_numpy(image)), np.asarray(tensor_to_numpy(label))
 
 
 def _as_relations(title: str, values: Any, count: int) -> list[Relation]:
@@ -122,16 +122,16 @@ def _as_relations(title: str, values: Any, count: int) -> list[Relation]:
 
     With several columns, a shared value in any of them relates two images.
     """
-    table = np.asarray(on_host(values), object)
+    table = np.asarray(tensor_to_numpy(values), object)
     if table.ndim not in (1, 2) or len(table) != count:
         raise InputError(f"There are {count} images, so `groups` must have one value for each.")
-    columns = [[as_cell(on_host(value)) for value in column] for column in table.reshape(count, -1).T]
+    columns = [[as_cell(tensor_to_numpy(value)) for value in column] for column in table.reshape(count, -1).T]
     return [Relation(replace(column_key("groups", cells), title=title), DECLARED) for cells in columns]
 
 
 def _as_labels(values: Any, count: int) -> np.ndarray:
     """Return `count` class indices, given as whole numbers or one-hot rows, or raise InputError."""
-    labels = np.asarray(on_host(values))
+    labels = np.asarray(tensor_to_numpy(values))
     if labels.ndim == 2 and len(labels) == count and labels.shape[1] > 1:
         if not (np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()):
             raise InputError("Labels with a column for each class must be one-hot: a single 1 in each row.")

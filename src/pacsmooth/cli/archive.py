@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 
 from pacsmooth.cli.options import check_writable
-from pacsmooth.planning.state import as_size
-from pacsmooth.reports.companions import write_result
+from pacsmooth.planning.state import format_size
+from pacsmooth.reports.companions import write_certificate_files
 from pacsmooth.runs.archive import SUFFIX, write_archive
 from pacsmooth.runtime.errors import InputError
 
@@ -30,10 +30,10 @@ def run(arguments: Namespace) -> None:
     check_writable(out)
     out.parent.mkdir(parents=True, exist_ok=True)
     try:
-        manifest = write_archive(out, write_result)
+        manifest = write_archive(out, write_certificate_files)
     except FileExistsError:
         raise exists_error from None
     kinds = Counter(stage.partition("/")[0] for stage in manifest["outputs"])
     held = ", ".join(f"{kind}: {count}" for kind, count in kinds.items())
-    print(f"Wrote {out} ({as_size(out.stat().st_size)}; {held}). To check it:")
+    print(f"Wrote {out} ({format_size(out.stat().st_size)}; {held}). To check it:")
     print(f"  tar xf {out.name} && pacsmooth verify {out.name.removesuffix(SUFFIX)}")

@@ -22,14 +22,20 @@ from pacsmooth.cli.options import (
 )
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.tables.table import ColumnRoles
-from pacsmooth.nets.loading.forms import form_of
-from pacsmooth.reports.companions import CURVE_SUFFIXES, check_own, left_out_of, report_of, write_result
+from pacsmooth.nets.loading.forms import form_of_given_name
+from pacsmooth.reports.companions import (
+    CURVE_SUFFIXES,
+    check_safe_to_overwrite,
+    left_out_path,
+    report_path,
+    write_certificate_files,
+)
 from pacsmooth.runs.folder import evidence_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, decode_text
 from pacsmooth.runtime.garbage import gc_frozen_after_imports
 from pacsmooth.store.ledger import Ledger
-from pacsmooth.store.locks import in_use
+from pacsmooth.store.locks import exclusive_use
 from pacsmooth.store.outputs import CERTIFICATE
 from pacsmooth.store.store import Store
 
@@ -99,18 +105,18 @@ def run(arguments: Namespace) -> None:
     """Certify the model, write and print its certificate, and enforce `--max-bound`."""
     arguments.out = arguments.out.expanduser()
     out: Path = arguments.out if arguments.out.suffix == ".json" else arguments.out / CERTIFICATE
-    companions = [report_of(out), left_out_of(out), *map(out.with_suffix, CURVE_SUFFIXES)]
+    companions = [report_path(out), left_out_path(out), *map(out.with_suffix, CURVE_SUFFIXES)]
     for path in (out, *companions):
         check_writable(path)
     settings = _run_settings(arguments)
     inputs = [arguments.model, arguments.weights, arguments.data, *(arguments.classes or [])[:1]]
-    with nullcontext() if arguments.dry_run else in_use(out):
+    with nullcontext() if arguments.dry_run else exclusive_use(out):
         _check_replaceable(out, companions, inputs)
         certificate = _certify(arguments, settings, out)
     if certificate:
         print(certificate)
         log.info(
-            f"Wrote {out} and {report_of(out).name}, with {', '.join(CURVE_SUFFIXES)} files beside them."
+            f"Wrote {out} and {report_path(out).name}, with {', '.join(CURVE_SUFFIXES)} files beside them."
         )
         enforce_max_bound(certificate, arguments.max_bound)
 
@@ -118,7 +124,7 @@ def run(arguments: Namespace) -> None:
 def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | None:
     """Plan and build the run, write its result to `out`, and return the certificate, or None in a dry run."""
     with gc_frozen_after_imports():
-        from pacsmooth.runs.standalone import TrainedModelPlanner, state_cost
+        from pacsmooth.runs.trained_model import TrainedModelPlanner, log_estimated_cost
         from pacsmooth.runs.tries import build_as_try
 
     is_official = arguments.data in CATALOG and (arguments.data_dir or not Path(arguments.data).exists())
@@ -143,7 +149,7 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
         store = Store(unfinished if unfinished.is_dir() and not arguments.dry_run else Path(scratch, "store"))
         planned = planner.prepare(store, arguments.sigma, ledger)
         log.info(f"Certifying on {planner.title}.")
-        state_cost(store, planned)
+        log_estimated_cost(store, planned)
         if arguments.dry_run:
             return None
         if store.root != unfinished:
@@ -155,14 +161,14 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
     store = Store(unfinished)
     assert planned.sample  # Hold-out trials always draw from a sample.
     built = build_as_try(store, planned, planned.sample, ledger)
-    certificate = write_result(store, built, out, evidence_folder(out), curves=True)
+    certificate = write_certificate_files(store, built, out, evidence_folder(out), curves=True)
     shutil.rmtree(unfinished)
     return certificate
 
 
 def _run_settings(arguments: Namespace) -> Json:
     """Validate the flags of the model, the claim and the work, and return them as a config's run has them."""
-    is_factory = not form_of(arguments.model).brings_weights
+    is_factory = not form_of_given_name(arguments.model).brings_weights
     if is_factory and not arguments.weights:
         raise InputError(f"--model {arguments.model} needs its trained weights. Add --weights FILE.")
     if arguments.weights and not is_factory:
@@ -233,7 +239,7 @@ def _check_replaceable(
         raise InputError(
             f"The result would overwrite {certificate}, which is not its own. Choose another --out."
         )
-    check_own(companions, evidence)
+    check_safe_to_overwrite(companions, evidence)
 
 
 def _is_earlier_result(path: Path) -> bool:

@@ -6,13 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 
 from pacsmooth.planning import invocations
-from pacsmooth.planning.state import Current, Leftovers, as_size, disk_bytes, files_of_stage, leftovers
+from pacsmooth.planning.state import (
+    CurrentResults,
+    Leftovers,
+    disk_bytes,
+    files_of_stage,
+    find_leftovers,
+    format_size,
+)
 from pacsmooth.runtime.console import format_columns
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.store.formats import RECORD
-from pacsmooth.store.locks import if_free
+from pacsmooth.store.formats import RECORD_FILE
+from pacsmooth.store.locks import lease_if_free
 from pacsmooth.store.store import LOCK, Store
-from pacsmooth.store.studies import CALLS, CONFIG, check_unshared
+from pacsmooth.store.studies import CALLS, CONFIG, check_store_is_unshared
 
 WORKFLOW_LOCKS = Path(".snakemake/locks")
 
@@ -26,15 +33,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     """List what the config no longer reaches, with its size, and remove it under `--delete`."""
-    calls = invocations.calls()
-    check_unshared()
+    calls = invocations.known_invocations()
+    check_store_is_unshared()
     if arguments.delete:
         _check_configs_exist(calls)
-    current = Current(
-        [call for call in calls if call in (calls[0], invocations.PLAIN)] if arguments.forget else calls
+    current = CurrentResults(
+        [call for call in calls if call in (calls[0], invocations.CONFIG_YAML_ALONE)]
+        if arguments.forget
+        else calls
     )
     store = current.store
-    unreached = leftovers(current)
+    unreached = find_leftovers(current)
     print(f"Keeping all that is reached by: {'; '.join(str(call) for call, _ in current.plans)}.")
     if not (unreached.receipts or unreached.stages):
         print("Nothing else is stored.")
@@ -44,16 +53,16 @@ def run(arguments: Namespace) -> None:
     for stage in unreached.stages:
         stage_files = list(files_of_stage(store, stage))
         files += stage_files
-        rows.append((as_size(disk_bytes(stage_files)), str(store.root / stage)))
+        rows.append((format_size(disk_bytes(stage_files)), str(store.root / stage)))
     print(format_columns(rows, left=(1,)))
-    size = as_size(disk_bytes(files, only_freed=True))
+    size = format_size(disk_bytes(files, only_freed=True))
     if not arguments.delete:
         print(f"Adding --delete would remove these, and free {size}.")
         return
     _check_may_delete(current)
     _remove_unreached(store, unreached)
     if arguments.forget:
-        invocations.forget_all_but(current.calls)
+        invocations.forget_all_but(current.invocations)
     print(f"Removed these, which freed {size}.")
 
 
@@ -62,12 +71,12 @@ def _check_configs_exist(calls: list[invocations.Invocation]) -> None:
 
     Not even `--forget` lets go of what those files reach.
     """
-    if str(CONFIG) in invocations.files_of(calls) and not CONFIG.exists():
+    if str(CONFIG) in invocations.config_files_of(calls) and not CONFIG.exists():
         raise InputError(
             f"{CONFIG} is missing, so nothing is removed. Restore it. If it is meant so, make one that holds "
             "`runs: {}` and `sources: {}`."
         )
-    for file in invocations.files_of(calls[:1]):
+    for file in invocations.config_files_of(calls[:1]):
         if not Path(file).exists():
             raise InputError(
                 f"{file} cannot be read, so nothing is removed. Restore it, or run the workflow without it "
@@ -75,7 +84,7 @@ def _check_configs_exist(calls: list[invocations.Invocation]) -> None:
             )
 
 
-def _check_may_delete(current: Current) -> None:
+def _check_may_delete(current: CurrentResults) -> None:
     """Raise InputError if a workflow is running, or if a config is unrecorded, unreadable or damaged."""
     if any(WORKFLOW_LOCKS.glob("*")):
         raise InputError(
@@ -88,27 +97,27 @@ def _check_may_delete(current: Current) -> None:
             "that you want to keep."
         )
     readable = [call for call, _ in current.plans]
-    for call in current.calls:
+    for call in current.invocations:
         if call not in readable:
-            cure = "Mend it" if call == invocations.PLAIN else "Mend it, or add --forget"
+            cure = "Mend it" if call == invocations.CONFIG_YAML_ALONE else "Mend it, or add --forget"
             raise InputError(f"{call} cannot be read, and may need these. {cure}.")
-    invocations.check_undamaged(current.calls)
+    invocations.check_undamaged(current.invocations)
 
 
 def _remove_unreached(store: Store, unreached: Leftovers) -> None:
     """Delete the unreached outputs and stages, except any whose lock a job holds."""
     for receipt in unreached.receipts:
-        with if_free(receipt.lock) as free:
+        with lease_if_free(receipt.lock) as free:
             if free:
                 receipt.remove(store)
     for stage in unreached.stages:
         folder = store.root / stage
-        with if_free(folder / LOCK) as free:
+        with lease_if_free(folder / LOCK) as free:
             if not free:
                 print(f"Kept {folder}: a job holds its lock.")
                 continue
             # The record goes first, so that a stage that is half removed never passes for whole.
-            for path in [folder / RECORD, *files_of_stage(store, stage)]:
+            for path in [folder / RECORD_FILE, *files_of_stage(store, stage)]:
                 if path.name != LOCK:
                     path.unlink(missing_ok=True)
             for inner in filter(Path.is_dir, folder.iterdir()):

@@ -8,16 +8,16 @@ from pathlib import Path
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.cli.options import add_premise_flags, check_writable, unseen_parts
 from pacsmooth.data.tables.table import ColumnRoles
-from pacsmooth.reports.companions import check_own, write_result
+from pacsmooth.reports.companions import check_safe_to_overwrite, write_certificate_files
 from pacsmooth.runs.exporting import UNFINISHED, build_export, check_not_withheld
-from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.runs.folder import open_run, read_run_certificate
 from pacsmooth.runs.images import Access
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
 from pacsmooth.settings.sections import Export
 from pacsmooth.settings.validation import validate
 from pacsmooth.store import outputs
-from pacsmooth.store.locks import in_use
+from pacsmooth.store.locks import exclusive_use
 from pacsmooth.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -51,17 +51,17 @@ def run(arguments: Namespace) -> None:
     if out.suffix in (".onnx", ".json"):
         raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
     check_writable(file := out / outputs.CERTIFICATE)
-    with in_use(file):
+    with exclusive_use(file):
         _check_replaceable(out)
         work = Store(out.absolute() / UNFINISHED)
         try:
             export = build_export(arguments.run_dir, options, access, work)
-            check_not_withheld(run_certificate(work, export), "the exported file")
+            check_not_withheld(read_run_certificate(work, export), "the exported file")
         except InputError:
             if not any(work.root.glob("onnx_trials/*/checkpoint.*")):  # There is nothing to resume.
                 shutil.rmtree(work.root, ignore_errors=True)
             raise
-        certificate = write_result(work, export, file)
+        certificate = write_certificate_files(work, export, file)
         shutil.rmtree(work.root)
     print(certificate)
     log.info(
@@ -85,7 +85,7 @@ def _check_replaceable(out: Path) -> None:
         )
     if not is_replaceable:
         raise InputError(f"{out} exists, and is not an earlier export. Give --out a new or empty folder.")
-    check_own([out / name for name in (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT)], out)
+    check_safe_to_overwrite([out / name for name in (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT)], out)
 
 
 def _check_model_unchanged(out: Path, earlier: Certificate) -> None:

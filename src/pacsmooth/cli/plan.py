@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from functools import reduce
 from pathlib import Path
 
-from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured
-from pacsmooth.planning.cost.summary import summary
+from pacsmooth.planning.cost.estimates import CostEstimator
+from pacsmooth.planning.cost.rates import MeasuredRates
+from pacsmooth.planning.cost.summary import describe_cost
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
@@ -39,9 +39,9 @@ def run(arguments: Namespace) -> None:
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
         return
-    costs = Costs(completion.store, Measured(), look=True)
+    costs = CostEstimator(completion.store, MeasuredRates(), may_inspect=True)
     _print_table(costs, stages)
-    print(f"\n{summary(config, completion, costs, stages, cores)}")
+    print(f"\n{describe_cost(config, completion, costs, stages, cores)}")
     print("A training pass counts as three forward passes, and an attack step as two.")
 
 
@@ -54,11 +54,11 @@ def _config_overrides(items: list[str]) -> Json:
     return parse_config_entries(settings)
 
 
-def _print_table(costs: Costs, stages: list[AnyStage]) -> None:
+def _print_table(costs: CostEstimator, stages: list[AnyStage]) -> None:
     """Print each stage's jobs, forward passes and estimated times, with all of its shards in one row."""
     groups = dict[object, list[AnyStage]]()
     for stage in stages:
-        groups.setdefault(stage.work, []).append(stage)
+        groups.setdefault(stage.work_id, []).append(stage)
     rows = [["stage", "jobs", "passes", "one core", "one GPU"]]
     for group in groups.values():
         total = costs.total(group)

@@ -12,7 +12,7 @@ from pathlib import Path
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.wording import percent
 from pacsmooth.planning.state import why_outdated
-from pacsmooth.runs.estimates import are_paired, difference, level
+from pacsmooth.runs.estimates import are_paired, curve_difference, curve_mean
 from pacsmooth.runtime.console import format_columns
 from pacsmooth.runtime.errors import InputError, did_you_mean
 from pacsmooth.runtime.files import Json
@@ -171,8 +171,8 @@ def _bound_rows(runs: list[_NamedRun]) -> list[list[str]]:
     ]
     rows = [["radius", *(f"bound {each}" for each in letters), *titles]]
     for radius in sorted(radii):
-        bounds = [f"{round_up(level(run.seeds, [radius]).value, 4):.4f}" for run in runs]
-        differences = [str(difference(run.seeds, runs[0].seeds, [radius])) for run in runs[1:]]
+        bounds = [f"{round_up(curve_mean(run.seeds, [radius]).value, 4):.4f}" for run in runs]
+        differences = [str(curve_difference(run.seeds, runs[0].seeds, [radius])) for run in runs[1:]]
         rows.append([f"{radius:.4g}", *bounds, *differences])
     return rows
 

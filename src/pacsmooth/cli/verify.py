@@ -16,7 +16,7 @@ from pacsmooth.cli.options import (
 from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.reports.companions import check_companions
 from pacsmooth.runs.archive import MANIFEST, SUFFIX, check_all_listed, check_joint_bounds, checked_manifest
-from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
+from pacsmooth.runs.folder import certificate_file, open_run, read_run_certificate
 from pacsmooth.runs.images import Access, certified_images
 from pacsmooth.runs.older import cache_warning, recheck_certificate, with_older_premises
 from pacsmooth.runs.trust import why_classifier_differs
@@ -136,7 +136,7 @@ def _under_todays_rules(
 
 def _verify_archive(folder: Path, arguments: Namespace) -> None:
     """Verify an unpacked archive's files, runs, figures and tables, and print a line for each."""
-    from pacsmooth.figures.tables import check_numbers
+    from pacsmooth.figures.tables import check_stored_csv
 
     if arguments.replay:
         raise InputError(
@@ -152,14 +152,14 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
             _check_certifier_trusted(run, arguments.trust)
             recomputed, _ = _verify_run(run_folder, arguments, lambda line: None)
             # Figures are recomputed from the archive's store, so that must hold this very certificate.
-            if open_run(run_folder)[2].to_json() != run_certificate(store, run).to_json():
+            if open_run(run_folder)[2].to_json() != read_run_certificate(store, run).to_json():
                 raise InputError(f"{run_folder} is not the run that {store.root} holds.")
             check_joint_bounds(store, run, named_outputs, run_folder, arguments.trust)
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: {RECOMPUTED[recomputed.kind]}")
             print(*(f"    {line}\n" for line in _caveats(recomputed)), sep="", end="")
             enforce_max_bound(recomputed, arguments.max_bound)
         elif stage.is_a((DisplaySettings, ResultsSettings)):
-            check_numbers(folder, store, stage)
+            check_stored_csv(folder, store, stage)
             print(f"ok: {stage.kind} {outputs.name_of(stage)}: its CSV file follows from the runs")
     print(WITHOUT_REPLAY)
 

@@ -10,8 +10,8 @@ from functools import cache
 
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.figures.labels import PUBLISHED_PREFIX
-from pacsmooth.runs.estimates import Estimate, are_paired, difference, proportion
-from pacsmooth.runs.folder import labelled, run_certificate
+from pacsmooth.runs.estimates import Estimate, are_paired, curve_difference, estimate_share
+from pacsmooth.runs.folder import read_run_certificate, with_run_details
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.stages import DisplaySettings, Line, PublishedRow, Repeat, RunSettings
@@ -58,7 +58,7 @@ class CurveReader:
         if not points:
             log.warning(f"Warning: the run {repeat.run} has no curve '{curve}'. See `certify` and `attack`.")
         shared = {"curve": curve, "run": repeat.run, "seed": repeat.seed}
-        shared["diverged"] = artifacts.diverged(self.store, stages[0])
+        shared["diverged"] = artifacts.ancestor_diverged(self.store, stages[0])
         chosen = (None, *self._l2_radii(repeat, radii))
         return [shared | point for point in points if not radii or point["radius"] in chosen]
 
@@ -87,7 +87,7 @@ class CurveReader:
         }
         points = []
         for radius in sorted(run_radii & baseline_radii):
-            found = Estimate(0, 0, 0) if is_own_baseline else difference(first, second, [radius], curve)
+            found = Estimate(0, 0, 0) if is_own_baseline else curve_difference(first, second, [radius], curve)
             points.append(dict(shared, radius=radius, value=found.value, low=found.low, high=found.high))
         return points
 
@@ -111,13 +111,13 @@ class CurveReader:
         A withheld run stays withheld, even if the test part does not contradict its higher joint bound.
         """
         run = Run.of(self.store.stage(run_id))
-        own = run_certificate(self.store, run)
+        own = read_run_certificate(self.store, run)
         if run_id not in self._joint_bounds:
             return own
         if own.withheld:
             return own.but(simultaneous=True)
         joint = Certificate.read(self.store.file(self._joint_bounds[run_id], artifacts.BOUNDS))
-        return labelled(self.store, run, joint)
+        return with_run_details(self.store, run, joint)
 
     def _bound_ids(self, seeds: Iterable[Repeat]) -> set[str]:
         """Return the ids of the bound stages of these runs."""
@@ -126,7 +126,7 @@ class CurveReader:
     def _l2_radii(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
         """Convert radii from the norm of the run's config to L2."""
         stage = self.store.stage(repeat.stages[0])
-        dimension = math.prod(artifacts.description(self.store, stage).preprocessing.shape)
+        dimension = math.prod(artifacts.read_description(self.store, stage).preprocessing.shape)
         settings = Run.of(stage).trial_settings if stage.is_a(RunSettings) else stage.settings
         return l2_radii(radii, settings.norm, dimension)
 
@@ -152,7 +152,7 @@ def _make_points(
     """
     points = []
     for index, (radius, value) in enumerate(zip(radii, values, strict=True)):
-        interval = proportion(value, sample_sizes[index]) if sample_sizes else None
+        interval = estimate_share(value, sample_sizes[index]) if sample_sizes else None
         low, high = (interval.low, interval.high) if interval else (value, value)
         points.append({"radius": radius, "value": value, "low": low, "high": high})
     return points

@@ -3,11 +3,11 @@
 import pandas as pd
 
 from pacsmooth.figures.drawing import FigureText, draw_curves
-from pacsmooth.figures.footer import append_footer, describe_winners, footer, has_several_seeds
+from pacsmooth.figures.footer import append_footer, describe_winners, footer_text, has_several_seeds
 from pacsmooth.figures.labels import citation, describe_run
 from pacsmooth.figures.points import display_points, winner_letters
 from pacsmooth.figures.style import Drawing
-from pacsmooth.planning.study import RUN
+from pacsmooth.planning.study import RUN_KEY
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.stages import Axes, FigureSettings
 from pacsmooth.store.stage import Stage
@@ -27,7 +27,7 @@ def draw_figure(store: Store, figure: Stage[FigureSettings]) -> tuple[Drawing, p
     return draw_curves(points, text, settings.x, settings.look, settings.style_sheet), points
 
 
-def caption_of(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
+def figure_caption(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
     """Return a figure's caption, with its published sources, and with its footer if that goes there."""
     settings = figure.settings
     caption = " ".join(settings.caption.split())
@@ -60,19 +60,19 @@ def _figure_footer(store: Store, figure: Stage[FigureSettings], points: pd.DataF
     if settings.baseline:
         differences = f"from {_describe_baseline(settings)}, and no certificate"
         intervals = _describe_intervals(settings, points)
-        return footer(store, figure, confidence="", differences=differences, bands=intervals)
+        return footer_text(store, figure, confidence="", differences=differences, bands=intervals)
     bands = []
     if any(CURVES[curve].samples or curve == "pgd" for curve in settings.curves):
         bands.append("95% sampling intervals of the estimates")
     if has_several_seeds(settings):
         bands.append("the range over seeds, around their mean")
-    return footer(store, figure, best=describe_winners(settings, points), bands=", and ".join(bands))
+    return footer_text(store, figure, best=describe_winners(settings, points), bands=", and ".join(bands))
 
 
 def _describe_baseline(figure: FigureSettings) -> str:
     """Return the text that names a figure's baseline, by its run or its settings."""
-    changes = dict(figure.baseline) if isinstance(figure.baseline, dict) else {RUN: figure.baseline}
-    return describe_run(changes.pop(RUN, None), changes, figure.labels)
+    changes = dict(figure.baseline) if isinstance(figure.baseline, dict) else {RUN_KEY: figure.baseline}
+    return describe_run(changes.pop(RUN_KEY, None), changes, figure.labels)
 
 
 def _describe_intervals(figure: FigureSettings, points: pd.DataFrame) -> str:

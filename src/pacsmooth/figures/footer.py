@@ -16,7 +16,7 @@ from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 
-def footer(store: Store, display: Stage[DisplaySettings], **extra_parts: str) -> str:
+def footer_text(store: Store, display: Stage[DisplaySettings], **extra_parts: str) -> str:
     """Return the footer of a figure or a table: "name: value" parts on its preset, data and confidence.
 
     The footer keeps a small run from passing for the paper's. `extra_parts` adds parts or replaces them, and

@@ -26,7 +26,7 @@ _OWN_COMMANDS = {chr(ord("₀") + digit): rf"\ensuremath{{_{digit}}}" for digit 
 }
 
 
-def commands_of(display: DisplaySettings) -> dict[str, str]:
+def raw_latex_parts(display: DisplaySettings) -> dict[str, str]:
     """Map each formula and citation in the text of a figure or a table to its LaTeX, which is not escaped."""
     maths = {
         each: "".join(c if c.isascii() else _escape_letter(c) for c in each) for each in display.formulas
@@ -34,7 +34,7 @@ def commands_of(display: DisplaySettings) -> dict[str, str]:
     return maths | {citation(row): rf"\cite{{{row.cite}}}" for row in display.published}
 
 
-def latex(text: str, commands: dict[str, str]) -> str:
+def to_latex(text: str, commands: dict[str, str]) -> str:
     """Return the text escaped for LaTeX, with each key of `commands` replaced by its value instead."""
     parts = split_keeping_separators(" ".join(text.split()), commands)
     parts[1::2] = [commands[part] for part in parts[1::2]]
@@ -42,7 +42,7 @@ def latex(text: str, commands: dict[str, str]) -> str:
     return "".join(parts)
 
 
-def latex_file(lines: Collection[str], name: str) -> str:
+def latex_file_text(lines: Collection[str], name: str) -> str:
     """Return the text of a LaTeX file of these lines. `name` is the file's name, for the warning.
 
     If plain pdfLaTeX would stop at a character, log a warning and start the text with a comment that says

@@ -4,7 +4,7 @@ import math
 import re
 from itertools import groupby
 
-from pacsmooth.figures.latex import commands_of, latex
+from pacsmooth.figures.latex import raw_latex_parts, to_latex
 from pacsmooth.figures.tables import Cell, TextTable
 from pacsmooth.settings.displays import PAPER_WIDTHS, split_keeping_separators
 from pacsmooth.settings.stages import TableSettings
@@ -26,7 +26,7 @@ def latex_table(cells: TextTable, table: TableSettings) -> list[str]:
     A table that is too wide gets its spreads below their means, and is then cut into blocks of columns. That
     layout follows a rough measure, and LaTeX shrinks what is still too wide.
     """
-    commands, room = commands_of(table), 72 * PAPER_WIDTHS[table.size] / _LEAST_SCALE
+    commands, room = raw_latex_parts(table), 72 * PAPER_WIDTHS[table.size] / _LEAST_SCALE
     is_stacked = sum(_column_widths(cells, is_stacked=False)) > room
     blocks = _split_columns(cells, is_stacked, room)
     facts = cells.fact_columns if len(blocks) == 1 else 0
@@ -35,7 +35,7 @@ def latex_table(cells: TextTable, table: TableSettings) -> list[str]:
         r"% Needs \usepackage{booktabs,graphicx}.",
         rf"\begin{{{environment}}}",
         r"\centering",
-        rf"\caption{{{latex(cells.caption, commands)}}}",
+        rf"\caption{{{to_latex(cells.caption, commands)}}}",
         rf"\label{{tab:{re.sub(r'[^A-Za-z0-9_.+-]', '-', table.name)}}}",
         r"\smallskip",
         rf"\setlength{{\tabcolsep}}{{{_PADDING}pt}}",
@@ -54,7 +54,7 @@ def markdown_table(cells: TextTable, table: TableSettings) -> str:
 
     def escape(plain: str) -> str:
         """Escape text for a Markdown cell, but leave its formulas and citations working."""
-        parts = split_keeping_separators(" ".join(plain.split()), commands_of(table))
+        parts = split_keeping_separators(" ".join(plain.split()), raw_latex_parts(table))
         parts[::2] = [re.sub(r"([\\`*_\[\]<>$&~#])", r"\\\1", part) for part in parts[::2]]
         return "".join(parts).replace("|", r"\|")
 
@@ -115,9 +115,9 @@ def _latex_block(cells: TextTable, block: list[int], is_stacked: bool, commands:
 
     def render(cell: Cell) -> str:
         """Return a cell as LaTeX, with its spread and its note unless those are stacked below it."""
-        text = rf"\textbf{{{cell.text}}}" if cell.is_bold else latex(cell.text, commands)
+        text = rf"\textbf{{{cell.text}}}" if cell.is_bold else to_latex(cell.text, commands)
         text += rf"\textsuperscript{{{cell.mark}}}" if cell.mark else ""
-        return text if is_stacked else f"{text} {latex(_spread_and_note(cell), commands)}".strip()
+        return text if is_stacked else f"{text} {to_latex(_spread_and_note(cell), commands)}".strip()
 
     lines = [r"\toprule", *_latex_header([cells.columns[index] for index in block], commands), r"\midrule"]
     for row in cells.rows:
@@ -125,13 +125,13 @@ def _latex_block(cells: TextTable, block: list[int], is_stacked: bool, commands:
         lines.append(_latex_row(list(map(render, own))))
         if is_stacked and any(map(_spread_and_note, own)):
             lines[-1] += "[-3pt]"
-            small = [latex(_spread_and_note(cell).replace("± 0", "±"), commands) for cell in own]
+            small = [to_latex(_spread_and_note(cell).replace("± 0", "±"), commands) for cell in own]
             lines.append(_latex_row([rf"\footnotesize {text}" for text in small]))
     if cells.published:
         heading = rf"\multicolumn{{{len(block)}}}{{l}}{{\emph{{{_PUBLISHED_HEADING}}}}}"
         lines += [r"\midrule", _latex_row([heading])]
     for row in cells.published:
-        name = rf"\multicolumn{{{cells.name_columns}}}{{l}}{{{latex(row[0].text, commands)}}}"
+        name = rf"\multicolumn{{{cells.name_columns}}}{{l}}{{{to_latex(row[0].text, commands)}}}"
         lines.append(_latex_row([name, *(render(row[index]) for index in block[cells.name_columns :])]))
     return lines
 
@@ -144,7 +144,7 @@ def _latex_header(columns: list[tuple[str, str]], commands: dict[str, str]) -> l
     shared, rules, titles = [], [], list[str]()
     for heading, group in groupby(columns, key=lambda column: column[0]):
         first, *others = (own for _, own in group)
-        shared.append(rf"\multicolumn{{{1 + len(others)}}}{{c}}{{{latex(heading, commands)}}}")
+        shared.append(rf"\multicolumn{{{1 + len(others)}}}{{c}}{{{to_latex(heading, commands)}}}")
         if heading:
             rules.append(rf"\cmidrule(lr){{{len(titles) + 1}-{len(titles) + 1 + len(others)}}}")
             others = [own.removeprefix("R = ") for own in others]
@@ -155,7 +155,7 @@ def _latex_header(columns: list[tuple[str, str]], commands: dict[str, str]) -> l
 
 def _latex_title(title: str, commands: dict[str, str]) -> str:
     """Return a column's title as LaTeX, stacked in two lines if it is long."""
-    first, *second = (latex(line, commands) for line in _title_lines(title))
+    first, *second = (to_latex(line, commands) for line in _title_lines(title))
     return rf"\shortstack[l]{{{first}\\{second[0]}}}" if second else first
 
 

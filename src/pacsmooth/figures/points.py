@@ -10,7 +10,7 @@ import pandas as pd
 
 from pacsmooth.figures.curves import CurveReader
 from pacsmooth.figures.labels import describe_run
-from pacsmooth.planning.study import RUN
+from pacsmooth.planning.study import RUN_KEY
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.stages import Axes, DisplaySettings, Line
@@ -135,7 +135,7 @@ def _common_line(line: Line, best_of: tuple[str, ...], panel: Axes) -> Line:
         "swept": {key: value for key, value in line.swept.items() if key not in best_of},
         "seeds": (),
     }
-    if RUN in best_of:
+    if RUN_KEY in best_of:
         has_other_data = any(each.seeds[0].data != line.seeds[0].data for each in panel.series)
         name = f"Best on {line.seeds[0].data}" if has_other_data else "Best"
         changes |= {"base": name, "is_labelled": False}
@@ -145,7 +145,7 @@ def _common_line(line: Line, best_of: tuple[str, ...], panel: Axes) -> Line:
 def _winner_name(display: DisplaySettings, line: Line) -> str:
     """Return the text that tells a line from its rivals: its `best_of` settings, its run's name, or both."""
     settings = {key: value for key, value in line.swept.items() if key in display.best_of}
-    run = line.base if RUN in display.best_of or not settings else None
+    run = line.base if RUN_KEY in display.best_of or not settings else None
     return describe_run(run, settings, display.labels)
 
 

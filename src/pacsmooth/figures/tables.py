@@ -11,7 +11,7 @@ from statistics import fmean, stdev
 import pandas as pd
 
 from pacsmooth.figures.curves import CurveReader
-from pacsmooth.figures.footer import append_footer, describe_winners, footer, has_several_seeds
+from pacsmooth.figures.footer import append_footer, describe_winners, footer_text, has_several_seeds
 from pacsmooth.figures.labels import PUBLISHED_PREFIX, citation, label_for
 from pacsmooth.figures.points import (
     ShownLine,
@@ -21,7 +21,7 @@ from pacsmooth.figures.points import (
     shown_lines,
     winner_letters,
 )
-from pacsmooth.runs.results import facts_of, runs_table
+from pacsmooth.runs.results import runs_table, summarise_run
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, to_csv
 from pacsmooth.settings.curves import CURVES
@@ -75,7 +75,7 @@ class TextTable:
     fact_columns: int
 
 
-def table_cells(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> TextTable:
+def text_table(store: Store, table: Stage[TableSettings], points: pd.DataFrame) -> TextTable:
     """Return a table's caption, column titles and cells. `points` are the table's `display_points`."""
     settings, reader = table.settings, CurveReader(store, table)
     runs = dict[str, list[ShownLine]]()
@@ -116,7 +116,7 @@ def format_mean(values: list[float], curve: str, digits: int) -> str:
     return f"{rounded:.{digits}f}"
 
 
-def check_numbers(folder: Path, store: Store, stage: AnyStage) -> None:
+def check_stored_csv(folder: Path, store: Store, stage: AnyStage) -> None:
     """Raise InputError unless the stored CSV file of `stage` has the numbers that its runs give.
 
     `stage` is a figure, a table or the table of all runs, of the study in `folder`.
@@ -208,7 +208,9 @@ def _format_fact(store: Store, lines: list[Line], fact: str) -> str:
     The dash stands for a fact that the run lacks. A run that is only attacked has no facts.
     """
     stages = {each: store.stage(each) for line in lines for repeat in line.seeds for each in repeat.stages}
-    values = [facts_of(store, Run.of(stage))[fact] for stage in stages.values() if stage.is_a(RunSettings)]
+    values = [
+        summarise_run(store, Run.of(stage))[fact] for stage in stages.values() if stage.is_a(RunSettings)
+    ]
     return format(fmean(values), _FACTS[fact][1]) if values and None not in values else _EMPTY
 
 
@@ -222,4 +224,4 @@ def _table_caption(store: Store, table: Stage[TableSettings], points: pd.DataFra
         values += ", as the mean ± the standard deviation over seeds"
     bold = "the best proof in its column" if settings.bold else ""
     best = describe_winners(settings, points)
-    return append_footer(settings.caption, footer(store, table, best=best, values=values, bold=bold))
+    return append_footer(settings.caption, footer_text(store, table, best=best, values=values, bold=bold))

@@ -4,8 +4,8 @@ import os
 
 from pacsmooth.jobs.bad_card import BadCardError, retry_gets_another_card
 from pacsmooth.nets.cuda import gpu_problem, has_bad_card
-from pacsmooth.planning.cost.estimates import Costs, threads
-from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.estimates import CostEstimator, threads
+from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.console import format_duration
 from pacsmooth.runtime.errors import InputError
@@ -20,7 +20,7 @@ def refuse_unusable_gpu(store: Store, stage: AnyStage) -> None:
     """
     if os.environ.get("PACSMOOTH_DEVICE") == "cpu" or not runs_on_gpu(stage) or not gpu_problem():
         return
-    costs = Costs(store, Measured())
+    costs = CostEstimator(store, MeasuredRates())
     if has_bad_card() and (retry_gets_another_card() or costs.needs_gpu(stage)):
         raise BadCardError(f"{gpu_problem()} To run on the CPU anyway, set PACSMOOTH_DEVICE=cpu.")
     if costs.needs_gpu(stage):

@@ -17,7 +17,7 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.fingerprints.user_code import files_as_first_read, library_file
 from pacsmooth.jobs.bad_card import is_gpu_fault, report_bad_card
 from pacsmooth.planning.code import Code, load_fingerprints, parts_of_stage, revision
-from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import exiting_on_errors, start_logging
@@ -54,7 +54,7 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
         for module in {module for part in parts for module, _ in part.roots if library_file(module)}:
             import_module(module)
         code = Code()
-        changed = [part.label for part in parts if not code.made(stage, part)]
+        changed = [part.label for part in parts if not code.is_as_planned(stage, part)]
         if stage.kind_info.builds_network and not code.has_network_of(stage):
             changed = [f"model {stage.prior.settings.model}"]
         if changed or stage.revision != revision(stage.kind):
@@ -70,10 +70,10 @@ def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
     for stage in stages:
         store.write_settings(stage)
         if not store.is_intact(stage):
-            build_as_planned(store, stage, step_of(stage))
+            build_as_planned(store, stage, step_function_of(stage))
 
 
-def step_of(stage: AnyStage) -> Any:
+def step_function_of(stage: AnyStage) -> Any:
     """Return the function that does the stage's work, from the workflow's script for its kind."""
     return _script_function(stage.kind_info.script)
 
@@ -95,7 +95,7 @@ def run_preflight(measure: Callable[[Store, list[AnyStage], bool], dict[str, flo
     with _running_as_script("request", "what to try, as the workflow wrote it") as path:
         store, request = Store(STORE), read_json(path)
         seconds = measure(store, list(map(store.stage, request["stages"])), request["on_cluster"])
-        Measured(request["environment"]).add(seconds)
+        MeasuredRates(request["environment"]).add(seconds)
         PASSED_MARKER.touch()
         log.info("The preflight has passed.")
 

@@ -24,7 +24,7 @@ class Conv:
         """Return the length that an image's side has after the convolution, before any pooling."""
         return (side + 2 * self.padding - self.kernel) // self.stride + 1
 
-    def output(self, shape: Shape) -> Shape:
+    def output_shape(self, shape: Shape) -> Shape:
         """Return the (C, H, W) of an input of this shape after the convolution and any pooling."""
         height, width = (self.output_side(side) // (1 + self.pool) for side in shape[1:])
         return self.channels, height, width
@@ -49,7 +49,7 @@ class Architecture:
         for conv in self.convs:
             positions = conv.output_side(shape[1]) * conv.output_side(shape[2])
             products += positions * shape[0] * conv.channels * conv.kernel**2
-            shape = conv.output(shape)
+            shape = conv.output_shape(shape)
         widths = (prod(shape), *self.dense)
         return 2 * (products + sum(a * b for a, b in zip(widths, self.dense, strict=False)))
 

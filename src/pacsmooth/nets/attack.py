@@ -86,7 +86,7 @@ class _AttackSettings(Protocol):
     def votes(self) -> int: ...
 
 
-def radii_withstood(
+def count_radii_withstood(
     forward: Forward, images: Tensor, labels: Tensor, settings: _AttackSettings, source: torch.Generator
 ) -> Tensor:
     """Return, for each image, the number of the increasing radii at which it stays right under attack.
@@ -96,14 +96,16 @@ def radii_withstood(
     withstood = torch.zeros_like(labels)
     unbroken = torch.arange(len(labels), device=labels.device)
     for radius in settings.radii:
-        unbroken = unbroken[withstands(forward, images[unbroken], labels[unbroken], radius, settings, source)]
+        unbroken = unbroken[
+            withstands_attack(forward, images[unbroken], labels[unbroken], radius, settings, source)
+        ]
         if not len(unbroken):
             break
         withstood[unbroken] += 1
     return withstood
 
 
-def withstands(
+def withstands_attack(
     forward: Forward,
     images: Tensor,
     labels: Tensor,

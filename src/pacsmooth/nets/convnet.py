@@ -104,7 +104,7 @@ class ConvNet(nn.Module):
             kind = nn.Conv2d if index else ImageConv
             self.features.append(kind(shape[0], conv.channels, conv.kernel, conv.stride, conv.padding))
             self.features.extend(_layers_after_conv(architecture, conv, dropout))
-            shape = conv.output(shape)
+            shape = conv.output_shape(shape)
             if min(shape) < 1:
                 raise InputError(f"Images of {size} are too small for this model. Resize them, or change it.")
         width = prod(shape)

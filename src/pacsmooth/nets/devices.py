@@ -67,7 +67,7 @@ def generator(stream: Stream, device: torch.device) -> torch.Generator:
 
 
 @contextmanager
-def global_randomness(stream: Stream, device: torch.device = CPU) -> Iterator[None]:
+def seeded_global_generators(stream: Stream, device: torch.device = CPU) -> Iterator[None]:
     """Seed torch's global generators from the stream within the block, and restore them afterwards.
 
     Dropout and initialisers draw from those generators.
@@ -80,7 +80,7 @@ def global_randomness(stream: Stream, device: torch.device = CPU) -> Iterator[No
         yield
 
 
-def precision_on(device: torch.device, precision: Precision) -> Precision:
+def effective_precision(device: torch.device, precision: Precision) -> Precision:
     """Return the precision that really runs on this device: tf32 becomes float32 where there is no TF32."""
     return "float32" if precision == "tf32" and not has_tf32(device) else precision
 
@@ -101,7 +101,7 @@ def inference(device: torch.device, precision: Precision) -> Iterator[None]:
     """
     kind = "cuda" if device.type == "cuda" else "cpu"
     with (
-        _float32_kernels(tf32=precision_on(device, precision) == "tf32"),
+        _float32_kernels(tf32=effective_precision(device, precision) == "tf32"),
         torch.no_grad(),
         torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16"),
     ):
@@ -161,7 +161,7 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.array(array)).to(device)
 
 
-def unit_range(images: Tensor) -> Tensor:
+def to_unit_range(images: Tensor) -> Tensor:
     """Return the images as float32: uint8 pixels are divided by 255, and any others keep their values."""
     return images.float().div_(255) if images.dtype == torch.uint8 else images.float()
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from torch import nn
 
 from pacsmooth.nets.flops import count_flops
-from pacsmooth.nets.loading.form import Blueprint
-from pacsmooth.nets.loading.forms import OnnxFile, form_named
+from pacsmooth.nets.loading.forms import OnnxFile, form_of_stored_name
+from pacsmooth.nets.loading.model_form import Blueprint
 from pacsmooth.nets.preparation import DataSpec, has_own_call_or_copy, prepare_network
 from pacsmooth.runtime.errors import error_chain, is_out_of_memory
 from pacsmooth.runtime.files import Json, read_json, write_json
@@ -36,7 +36,7 @@ def inspect(request: Json) -> Json:
     blueprint = Blueprint(
         request["model"], shape, _CLASSES, request["dropout"], request["config"], weights=file
     )
-    form = form_named(blueprint.name)
+    form = form_of_stored_name(blueprint.name)
     try:
         if isinstance(form, OnnxFile):
             from pacsmooth.nets.onnx.files import count_file_flops

@@ -175,7 +175,7 @@ def call_with_weights(
     return logits
 
 
-def agree(first: Tensor, second: Tensor, rounding: float = 1e-4) -> bool:
+def are_close(first: Tensor, second: Tensor, rounding: float = 1e-4) -> bool:
     """Return whether two tensors have one shape, and are equal up to `rounding` times the first's largest.
 
     NaN equals NaN. Exact equality would be too strict, since rounding varies with the batch.

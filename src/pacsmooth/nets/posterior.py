@@ -119,7 +119,7 @@ class Posterior(PosteriorBase):
         """The standard deviation of each drawn weight as a flat vector: softplus(rho), or the stored one."""
         return F.softplus(self.rho) if self._stored_std is None else self._stored_std
 
-    def fix(self, mean: Tensor, std: Tensor) -> None:
+    def set_stored(self, mean: Tensor, std: Tensor) -> None:
         """Set the flat `mean` and `std` to stored values, and turn gradients off.
 
         `std` is kept as it is, since a round trip through rho would not be exact.
@@ -143,7 +143,7 @@ class Posterior(PosteriorBase):
 
     def bind(self, weights: Tensor, like: Tensor) -> Forward:
         """Return a function from images to logits under these flat weights, for batches such as `like`."""
-        return self.function(like).bind(self.named(weights))
+        return self.function(like).bind(self.split_by_name(weights))
 
     def function(self, like: Tensor) -> PureNetwork:
         """Return the cached PureNetwork for images of `like`'s shape, type and device, making it at need.
@@ -184,7 +184,7 @@ class Posterior(PosteriorBase):
 
     def layers(self) -> dict[str, Layer]:
         """Return each drawn weight as a `Layer`, by its name in the model, such as "head.weight"."""
-        means, stds, prior_means = map(self.named, (self.mean, self.std, self.prior_mean))
+        means, stds, prior_means = map(self.split_by_name, (self.mean, self.std, self.prior_mean))
         widths = self._widths or dict.fromkeys(self.shapes, self.prior_std)
         return {name: Layer(means[name], stds[name], prior_means[name], widths[name]) for name in self.shapes}
 
@@ -197,7 +197,7 @@ class Posterior(PosteriorBase):
             return list(self.layers().values())
         return [Layer(self.mean, self.std, self.prior_mean, self.prior_std)]
 
-    def named(self, weights: Tensor) -> dict[str, Tensor]:
+    def split_by_name(self, weights: Tensor) -> dict[str, Tensor]:
         """Split a flat vector into views of the drawn weights' shapes, and return these by their names."""
         parts = weights.split([shape.numel() for shape in self.shapes.values()])
         return {

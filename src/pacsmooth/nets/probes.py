@@ -14,9 +14,16 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from pacsmooth.data.names import quoted
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.composed import ComposedNetwork
-from pacsmooth.nets.devices import CPU, generator, global_randomness, inference, to_device, unit_range
+from pacsmooth.nets.devices import (
+    CPU,
+    generator,
+    inference,
+    seeded_global_generators,
+    to_device,
+    to_unit_range,
+)
 from pacsmooth.nets.interface import output_tensors
-from pacsmooth.nets.modules import agree, hash_state
+from pacsmooth.nets.modules import are_close, hash_state
 from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.runtime.errors import InputError, is_out_of_memory
 from pacsmooth.runtime.streams import Stream
@@ -38,13 +45,17 @@ def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, de
     """
     network = copy.deepcopy(network)  # Whatever it remembers of these calls goes with the copy.
     state = hash_state(network)
-    clean = unit_range(to_device(images[np.arange(2) % len(images)], device))
+    clean = to_unit_range(to_device(images[np.arange(2) % len(images)], device))
     others = clean.new_empty(
         max(4, min(256, 2**20 // network.values_per_image(clean.shape[1:]))), *clean.shape[1:]
     )
     others.normal_(0.5, 3, generator=generator(_STREAM, device))
     pairs = (clean, clean + 0.1 * (others[:2] - 0.5))
-    with inference(device, "float32"), global_randomness(_STREAM, device), _refusing_foreign_layers(network):
+    with (
+        inference(device, "float32"),
+        seeded_global_generators(_STREAM, device),
+        _refusing_foreign_layers(network),
+    ):
         randomness = _random_state(device)
         alone = [_checked_logits(network, pair) for pair in pairs]
         if alone[0].shape[1] < classes:
@@ -61,13 +72,13 @@ def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, de
             "The model changes its own state as it runs, so it would learn from the certified examples. "
             "Make its layers follow model.eval() (export it in eval mode)."
         )
-    if drew_numbers or not all(map(agree, alone, again)):
+    if drew_numbers or not all(map(are_close, alone, again)):
         raise InputError(
             "The model draws random numbers, or gives different outputs for the same input. Make its "
             "dropout, other randomness or memory follow model.eval() (export it in eval mode)."
         )
     compared = ((own, other) for own, rest in zip(alone, in_other_batches, strict=True) for other in rest)
-    if not all(agree(own, other, _rounding_tolerance(network)) for own, other in compared):
+    if not all(are_close(own, other, _rounding_tolerance(network)) for own, other in compared):
         raise InputError(
             "The model's output for an image depends on the rest of the batch, which voids a certificate. "
             "Use running statistics in BatchNorm, and normalise by constants."
@@ -78,7 +89,7 @@ def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, de
 def scratch_copy(network: nn.Module) -> Iterator[nn.Module]:
     """Yield a copy of the network on the CPU, whose calls change neither it nor torch's random state."""
     scratch = copy.deepcopy(network).cpu()
-    with torch.no_grad(), global_randomness(_STREAM), _refusing_foreign_layers(scratch):
+    with torch.no_grad(), seeded_global_generators(_STREAM), _refusing_foreign_layers(scratch):
         yield scratch
 
 
@@ -114,7 +125,7 @@ def check_posterior(
 
     This also makes the posterior's PureNetwork, before any other call can fill a cache.
     """
-    batch = unit_range(to_device(images[:1], device))
+    batch = to_unit_range(to_device(images[:1], device))
     with suppress(Exception):  # check_network explains a crash, and a refusal is repeated below.
         posterior.function(batch)
     check_network(composed_network(posterior), images, classes, device)
@@ -138,7 +149,7 @@ def collapse_warning(
     size, source, logits = probe_batch_size(network, images.shape[1:]), generator(_STREAM, device), []
     with inference(device, "float32"):
         for start in range(0, len(chosen), size):
-            clean = unit_range(to_device(images[chosen[start : start + size]], device))
+            clean = to_unit_range(to_device(images[chosen[start : start + size]], device))
             noisy = torch.empty_like(clean).normal_(0, sigma, generator=source).add_(clean)
             logits.append(torch.stack([network(batch).cpu().clone() for batch in (clean, noisy)]))
     on_clean, on_noisy = torch.cat(logits, 1)

@@ -17,7 +17,7 @@ from pacsmooth.certifying.protocol import ESTIMATING_METHODS, METHODS_AFTER_VOTI
 from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.fingerprints.syntax import LIBRARY, Definition, SourceFile, fingerprint
 from pacsmooth.fingerprints.user_code import UserCode, split_reference
-from pacsmooth.nets.loading.forms import OWN_NAMES, form_named
+from pacsmooth.nets.loading.forms import STORED_MODEL_NAMES, form_of_stored_name
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.settings import stages
@@ -99,7 +99,7 @@ class Code:
         found = ((part.label, self.fingerprint(part)) for part in _parts(settings, parents))
         return {label: digest for label, digest in found if _unless_listed(label, digest)}
 
-    def made(self, stage: AnyStage, part: Part) -> bool:
+    def is_as_planned(self, stage: AnyStage, part: Part) -> bool:
         """Return whether the part is as it was when the stage was planned, or is listed as equivalent."""
         planned = _unless_listed(part.label, stage.code.get(part.label))
         return planned == _unless_listed(part.label, self.fingerprint(part))
@@ -109,7 +109,7 @@ class Code:
         settings = stage.prior.settings
         if settings.source:
             return UserCode(settings.model, self.folder).byte_hash == settings.source
-        return self.made(stage.prior, model_part(settings.model))
+        return self.is_as_planned(stage.prior, model_part(settings.model))
 
     @cached_property
     def _library(self) -> "_LibrarySnapshot":
@@ -180,7 +180,7 @@ def step_part(kind: str, *roots: Definition) -> Part:
 
 def model_part(name: str) -> Part:
     """Return the part of the code that builds the named model's network, or loads it if it has weights."""
-    form = form_named(name)
+    form = form_of_stored_name(name)
     if form.brings_weights:
         return Part(f"model {name}", (("pacsmooth.steps.networks", "read_prior"),))
     return _choice_part("model", MODELS, name, *([] if form.runs_users_code else [_CONVNET]))
@@ -232,7 +232,7 @@ CHOOSERS: dict[Role, Chooser] = {
     "model": Chooser(
         lambda settings, _: [] if settings.source else [settings.model],
         model_part,
-        OWN_NAMES,
+        STORED_MODEL_NAMES,
         is_permanent=True,
     ),
     "loss": Chooser(lambda settings, _: [settings.train.loss], loss_part, LOSSES),

@@ -2,8 +2,8 @@
 
 import itertools
 
-from pacsmooth.nets.loading.form import FileForm
-from pacsmooth.nets.loading.forms import form_of
+from pacsmooth.nets.loading.forms import form_of_given_name
+from pacsmooth.nets.loading.model_form import FileForm
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, LOSSES, OBJECTIVES
 from pacsmooth.settings.config import Settings
@@ -63,8 +63,8 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
 
     A user's model is not looked for here, but only when a target needs it.
     """
-    form = form_of(settings.model)
-    form.check(settings.model)
+    form = form_of_given_name(settings.model)
+    form.check_name(settings.model)
     prior, brings_weights = settings.prior, form.brings_weights
     is_trained = settings.checkpoint or brings_weights
     names_unseen_part = settings.unseen in ("val", "test", "all")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pacsmooth.planning.published import read_published
-from pacsmooth.planning.study import RUN, Study
+from pacsmooth.planning.study import RUN_KEY, Study
 from pacsmooth.runtime.errors import InputError, did_you_mean
 from pacsmooth.runtime.files import Json, decode_text
 from pacsmooth.settings import stages
@@ -40,7 +40,7 @@ def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> 
         style_sheet=_read_style_sheet(figure.style) if figure.style else "",
         baseline=figure.baseline or None,
     )
-    for formula in formulas_in(*settings.own_words):
+    for formula in formulas_in(*settings.user_texts):
         _check_maths(formula)
     return settings
 
@@ -147,17 +147,17 @@ def _best_of_keys(display: Display, lines: Sequence[stages.Line], *axes: str | N
         return ()
     free = [key for key in dict.fromkeys(key for line in lines for key in line.swept) if key not in axes]
     for key in display.best_of:
-        if key not in (*free, RUN, ALL):
+        if key not in (*free, RUN_KEY, ALL):
             raise InputError(
                 f"`best_of` takes settings of the `sweep` that are not on `x` or in `panels_by`, and "
-                f"'{key}' is none. {did_you_mean(key, [*free, RUN, ALL])}"
+                f"'{key}' is none. {did_you_mean(key, [*free, RUN_KEY, ALL])}"
             )
     if any(line.curve == "pgd" for line in lines):
         raise InputError("`best_of` compares certificates, and the curve pgd has none. Take it out.")
     if ALL in display.best_of:
-        return (RUN, *free) if len({line.base for line in lines}) > 1 or not free else tuple(free)
+        return (RUN_KEY, *free) if len({line.base for line in lines}) > 1 or not free else tuple(free)
     # What a listed run changes is a part of that run.
-    own = [key for key in free if key not in display.sweep] if RUN in display.best_of else []
+    own = [key for key in free if key not in display.sweep] if RUN_KEY in display.best_of else []
     return tuple(dict.fromkeys([*display.best_of, *own]))
 
 

@@ -43,21 +43,25 @@ class Invocation:
         return " with ".join(filter(None, [", ".join(self.files), ", ".join(given)])) or "the shipped config"
 
 
-PLAIN = Invocation([str(CONFIG)], {})
+CONFIG_YAML_ALONE = Invocation([str(CONFIG)], {})
 
 
-def calls() -> list[Invocation]:
+def known_invocations() -> list[Invocation]:
     """Return the workflow's recorded invocations in this folder, with the latest first.
 
     config.yaml alone is added at the end if it is not among them, unless the workflow only ran as a module.
     """
     found = _recorded_invocations()
-    if CONFIG.exists() and PLAIN not in found and (not found or any(each.files for each in found)):
-        found.append(PLAIN)
+    if (
+        CONFIG.exists()
+        and CONFIG_YAML_ALONE not in found
+        and (not found or any(each.files for each in found))
+    ):
+        found.append(CONFIG_YAML_ALONE)
     return found
 
 
-def remember(invocation: Invocation) -> None:
+def record_invocation(invocation: Invocation) -> None:
     """Record on disk that this invocation is the workflow's latest, with the text of its config files."""
     invocation = Invocation(invocation.files, json.loads(json.dumps(invocation.values, default=str)))
     recorded, texts = _recorded_invocations(), _recorded_texts()
@@ -68,16 +72,16 @@ def remember(invocation: Invocation) -> None:
     if recorded[:1] != [invocation] or latest_texts != texts:
         # A module's config has no file, so its earlier values are just an outdated config.
         earlier = [each for each in recorded if each != invocation and (each.files or invocation.files)]
-        write_calls([invocation, *earlier], texts=latest_texts)
+        write_invocations([invocation, *earlier], texts=latest_texts)
 
 
 def forget_all_but(kept: list[Invocation]) -> None:
     """Rewrite the record on disk so that it holds only these invocations, and the texts of their files."""
-    files = files_of(kept)
-    write_calls(kept, texts={file: text for file, text in _recorded_texts().items() if file in files})
+    files = config_files_of(kept)
+    write_invocations(kept, texts={file: text for file, text in _recorded_texts().items() if file in files})
 
 
-def files_of(invocations: list[Invocation]) -> list[str]:
+def config_files_of(invocations: list[Invocation]) -> list[str]:
     """Return the paths of the config files that these invocations read, each once."""
     return list(dict.fromkeys(file for each in invocations for file in each.files))
 
@@ -88,7 +92,7 @@ def check_undamaged(invocations: list[Invocation]) -> None:
     A failed save leaves such a file, and `pacsmooth clean` must not take it for an edit.
     """
     texts = _recorded_texts()
-    for file in files_of(invocations):
+    for file in config_files_of(invocations):
         if lost := _lost_sections(file, invocations):
             empty = " and ".join(f"`{key}: {{}}`" for key in lost)
             raise InputError(
@@ -102,7 +106,7 @@ def check_undamaged(invocations: list[Invocation]) -> None:
             )
 
 
-def write_calls(
+def write_invocations(
     invocations: list[Invocation], path: Path = CALLS, texts: dict[str, str] | None = None
 ) -> None:
     """Write the record of these invocations to `path`. `texts` holds each config file's text, by its path."""
@@ -115,7 +119,7 @@ def _lost_sections(file: str, invocations: list[Invocation]) -> list[str]:
     An empty file has lost both. A section that is written as `{}` is not lost.
     """
     texts, now = _recorded_texts(), read_yaml(Path(file))
-    if file in texts or file not in files_of(_recorded_invocations()):
+    if file in texts or file not in config_files_of(_recorded_invocations()):
         before = _parse_yaml(texts.get(file, ""))
     else:  # An earlier release kept no text, so the file may have held any section that no other file gives.
         given = {key for each in invocations for key, value in each.config().items() if value is not None}

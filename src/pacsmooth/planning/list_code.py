@@ -25,14 +25,14 @@ def main() -> None:
         known["revisions"][kind] = code.revision(kind) + 1
         for part in _built_in_parts(kind, with_permanent=False):
             known["fingerprints"].pop(part.label, None)
-    for label, digest in unlisted().items():
+    for label, digest in unlisted_fingerprints().items():
         known["fingerprints"].setdefault(label, []).append(digest)
         print(f"Listed {label}: {digest}")
     write_json(code.KNOWN_CODE_FILE, known)
     write_json(SHIPPED_RUNS_FILE, shipped_runs())
 
 
-def unlisted() -> dict[str, str]:
+def unlisted_fingerprints() -> dict[str, str]:
     """Return the fingerprints of the library's parts that known_code.json does not list, by part label."""
     library, listed = code.Code(), code.known_code()["fingerprints"]
     parts = (part for kind in _REVISED_KINDS for part in _built_in_parts(kind))

@@ -14,8 +14,8 @@ from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.tables.table import GROUP_AUTO, ColumnRoles
 from pacsmooth.fingerprints.digests import CACHE_FOLDER
-from pacsmooth.nets.loading.form import Located, existing
-from pacsmooth.nets.loading.forms import form_of
+from pacsmooth.nets.loading.forms import form_of_given_name
+from pacsmooth.nets.loading.model_form import LocatedModel, existing_file
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.cost.inspection import source_size, weight_names
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
@@ -30,14 +30,14 @@ from pacsmooth.settings.displays import Display
 from pacsmooth.settings.fields import format_setting
 from pacsmooth.settings.sections import Budget, Descent, Train
 from pacsmooth.settings.split import Split
-from pacsmooth.settings.stored import explicit
+from pacsmooth.settings.stored import explicit_copy
 from pacsmooth.stats.claim import divide_delta
 from pacsmooth.stats.widths import check_layer_patterns
 from pacsmooth.steps.bound import joint_bounds
 from pacsmooth.steps.design import certifier_class, design_trials
 from pacsmooth.store import formats, outputs
 from pacsmooth.store.run import Run
-from pacsmooth.store.seen import is_ours
+from pacsmooth.store.seen import is_written_by_pacsmooth
 from pacsmooth.store.stage import AnyStage, Stage
 
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
@@ -243,9 +243,9 @@ class Plan(Stager):
         )
         own = certifier_settings(certify, method)
         if is_piloted := not side_trials and (certify.minutes or certify.passes):
-            own = explicit(own, "trials")
+            own = explicit_copy(own, "trials")
         elif subset != "holdout" and isinstance(own, ScheduleSettings):
-            own = explicit(own, vote_scale=own.vote_scale or 1)
+            own = explicit_copy(own, vote_scale=own.vote_scale or 1)
         is_given_model = subset == "holdout" and weights.is_a(stages.GivenPriorSettings)
         whole = design_trials(
             stages.TrialSettings,
@@ -276,7 +276,7 @@ class Plan(Stager):
         if group and source and not prior.data.settings.by_evidence:
             roles = source.model_dump(include={"label", "split", "ignore"})
             recheck = stages.Recheck(content=self._source_hashes(settings)[0], **roles)
-        elif not group and prior.settings.start and is_ours(Path(prior.context["start"])):
+        elif not group and prior.settings.start and is_written_by_pacsmooth(Path(prior.context["start"])):
             recheck = stages.Recheck()
         own = stages.SampleSettings(
             group=group, unseen=self._unseen_parts(settings), spared=self._command.reserved, recheck=recheck
@@ -305,9 +305,9 @@ class Plan(Stager):
 
         A prior that an earlier release has stored keeps that release's id, so an upgrade trains nothing.
         """
-        prior, form = settings.prior, form_of(settings.model)
+        prior, form = settings.prior, form_of_given_name(settings.model)
         model = form.locate(settings.model)
-        weights = existing(settings.checkpoint) if settings.checkpoint else model.weights
+        weights = existing_file(settings.checkpoint) if settings.checkpoint else model.weights
         fields: Json = {
             "model": model.name,
             "source": None,
@@ -316,7 +316,9 @@ class Plan(Stager):
         }
         if weights:  # The file's content goes into the hash, and its path stays out.
             key = settings.checkpoint_key if settings.checkpoint else None
-            fields["start"] = stages.Start(content=form.content(weights), key=key, config=model.config)
+            fields["start"] = stages.StartingWeights(
+                content=form.content_hash(weights), key=key, config=model.config
+            )
         normalisation = settings if settings.mean or settings.std else model
         fields |= {"mean": normalisation.mean, "std": normalisation.std}
         prefix = _without_module(model.name)
@@ -336,7 +338,7 @@ class Plan(Stager):
         wanted = self.stage(prefix, own, self._plan_data(settings, model), context=context)
         if wanted.is_a(stages.GivenPriorSettings) and settings.certify.route == "holdout":
             return wanted  # No training rests on this prior, so an older id would save nothing.
-        return formats.as_stored(wanted, outputs.STORE, self._source_hashes(settings))
+        return formats.prior_as_stored(wanted, outputs.STORE, self._source_hashes(settings))
 
     def _source_hashes(self, settings: Settings) -> list[str]:
         """Return the content hashes of a run's source: today's, then older forms. Official data have none."""
@@ -361,7 +363,7 @@ class Plan(Stager):
         """Return the name of the official data set that a run uses, or None if the run has a source."""
         return self._command.official if self.study.source(settings) else settings.data
 
-    def _plan_data(self, settings: Settings, model: Located) -> Stage[stages.DataSettings]:
+    def _plan_data(self, settings: Settings, model: LocatedModel) -> Stage[stages.DataSettings]:
         """Return the stage of a run's data, fitted to the size, channels and classes that the model takes."""
         source, official = self.study.source(settings) or Source(path=""), self._official_name(settings)
         fitted: Json = {"resize": source.resize or model.size, "channels": source.channels or model.channels}
@@ -422,7 +424,7 @@ def _effective_train(settings: Settings) -> Train:
     sigma = settings.sigma if train.sigma is None else train.sigma
     draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
     unused = {"steps": not train.radius, "noise_draws": not sigma, "paired_noise": not sigma or draws < 2}
-    return explicit(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
+    return explicit_copy(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 
 def _effective_descent(descent: D, settings: Settings, *without: str) -> D:
@@ -430,4 +432,4 @@ def _effective_descent(descent: D, settings: Settings, *without: str) -> D:
     unused = [] if descent.schedule == "steps" else ["decay_epochs", "decay_factor"]
     if not settings.train.radius:
         unused.append("warmup_epochs")
-    return explicit(descent, *without, *unused)
+    return explicit_copy(descent, *without, *unused)

@@ -7,7 +7,7 @@ from pacsmooth.planning.code import Code, revision
 from pacsmooth.planning.cost.estimates import shard_count
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import SampleSettings, ShardSettings, Subset
-from pacsmooth.settings.stored import stored
+from pacsmooth.settings.stored import stored_form
 from pacsmooth.store.stage import AnyStage, S, Stage
 
 Shard = TypeVar("Shard", bound=ShardSettings)
@@ -27,7 +27,13 @@ class Stager:
         readable = re.sub(r"[^\w.+-]", "_", prefix)[:80]
         code = self.code.unlisted_fingerprints(settings, parents)
         return Stage(
-            settings.kind, readable, stored(settings), parents, revision(settings.kind), code, context or {}
+            settings.kind,
+            readable,
+            stored_form(settings),
+            parents,
+            revision(settings.kind),
+            code,
+            context or {},
         )
 
     def sample(self, settings: SampleSettings, prior: AnyStage, source: str) -> Stage[SampleSettings]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pacsmooth.fingerprints.digests import CACHE_FOLDER, FileHashCache
 from pacsmooth.planning.code import Code
-from pacsmooth.planning.invocations import PLAIN, Invocation, calls
+from pacsmooth.planning.invocations import CONFIG_YAML_ALONE, Invocation, known_invocations
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study, certificate_settings, has_own_certifier
 from pacsmooth.runtime.errors import InputError
@@ -33,16 +33,16 @@ _LOG_AND_BENCHMARK_FOLDERS = (Path("results/logs"), Path("results/benchmarks"))
 # 1. What lies on disk.
 
 
-def stored_ids(store: Store) -> list[str]:
+def stored_stage_ids(store: Store) -> list[str]:
     """Return the ids of the stages in the store, less those behind a symbolic link, which others may use."""
     folders = (folder for kind in KINDS for folder in sorted(store.root.glob(f"{kind}/*/")))
     own = (each for each in folders if not (each.is_symlink() or each.parent.is_symlink()))
     return [name for each in own if is_stage_id(name := f"{each.parent.name}/{each.name}")]
 
 
-def running(store: Store) -> list[str]:
+def running_stage_ids(store: Store) -> list[str]:
     """Return the ids of the stages that a job is working on, as their locks show."""
-    return [stage_id for stage_id in stored_ids(store) if looks_held(store.root / stage_id / LOCK)]
+    return [stage_id for stage_id in stored_stage_ids(store) if looks_held(store.root / stage_id / LOCK)]
 
 
 def files_of_stage(store: Store, stage_id: str) -> Iterator[Path]:
@@ -72,7 +72,7 @@ def disk_bytes(files: Iterable[Path], *, only_freed: bool = False) -> int:
     return sum(size for size, other_links in by_inode.values() if not (only_freed and other_links))
 
 
-def as_size(byte_count: int) -> str:
+def format_size(byte_count: int) -> str:
     """Return a number of bytes as text, in MB or GB."""
     return f"{byte_count / 1e9:,.1f} GB" if byte_count >= 1e9 else f"{byte_count / 1e6:,.1f} MB"
 
@@ -101,7 +101,7 @@ class Completion:
         if stage.id not in self._finished:
             self._finished[stage.id] = all(map(self.is_finished, stage.parents)) and (
                 outputs.is_current(self.store, stage)
-                if outputs.is_named(stage)
+                if outputs.is_named_output(stage)
                 else self.store.is_done(stage) and self.store.is_intact(stage)
             )
         return self._finished[stage.id]
@@ -114,7 +114,7 @@ class Completion:
         return unfinished
 
 
-class Current:
+class CurrentResults:
     """A view of which results in the working folder are current.
 
     A result is current if the config gives its stages, alone or under a `--config` that the workflow got.
@@ -122,33 +122,33 @@ class Current:
     """
 
     def __init__(self, invocations: list[Invocation] | None = None) -> None:
-        self.calls = calls() if invocations is None else invocations
+        self.invocations = known_invocations() if invocations is None else invocations
         self.store, code = Completion().store, Code()
-        self.plans = [(each, Plan(study, code)) for each, study in _readable_studies(self.calls)]
+        self.plans = [(each, Plan(study, code)) for each, study in _readable_studies(self.invocations)]
         self.run = cache(self._current_run)
 
     @cached_property
-    def folders(self) -> list[str]:
+    def run_folder_names(self) -> list[str]:
         """The sorted names of the runs that have a folder with a certificate in results/runs."""
         return sorted(path.parent.name for path in outputs.RUNS.glob(f"*/{outputs.CERTIFICATE}"))
 
     def finished_runs(self) -> list[Run]:
         """Return the current runs in results/runs. A bare name is left out if its seed has its own folder."""
-        runs = {name: run for name in self.folders if (run := self.run(name))}
+        runs = {name: run for name in self.run_folder_names if (run := self.run(name))}
         return [run for name, run in runs.items() if f"{name}-seed-{run.prior.settings.seed}" not in runs]
 
     def outdated_runs(self) -> list[str]:
         """Return the names of the runs in results/runs that the config no longer gives."""
-        return [name for name in self.folders if not self.run(name)]
+        return [name for name in self.run_folder_names if not self.run(name)]
 
     @cached_property
     def plans_in_use(self) -> list[tuple[Invocation, Plan]]:
         """The (invocation, plan) pairs that matter: the latest, config.yaml alone, and any behind a run."""
-        behind_runs = [self._plan_behind(name) for name in self.folders]
+        behind_runs = [self._plan_behind(name) for name in self.run_folder_names]
         return [
             (invocation, plan)
             for index, (invocation, plan) in enumerate(self.plans)
-            if index == 0 or plan in behind_runs or invocation == PLAIN
+            if index == 0 or plan in behind_runs or invocation == CONFIG_YAML_ALONE
         ]
 
     def output(self, kind: str, name: str) -> AnyStage | None:
@@ -176,7 +176,7 @@ def why_outdated(name: str, settings: Json) -> str | None:
 
     Only settings are compared, and none of the user's code is run. None also means that this cannot tell.
     """
-    usable = [each for each in calls() if all(Path(file).exists() for file in each.files)]
+    usable = [each for each in known_invocations() if all(Path(file).exists() for file in each.files)]
     if not usable or any(has_own_certifier(each.config()) for each in usable):
         return None
     studies = [study for _, study in _readable_studies(usable) if name in study.runs]
@@ -187,13 +187,13 @@ def why_outdated(name: str, settings: Json) -> str | None:
     return f"The config now gives '{name}' other settings: {', '.join(changed)}." if changed else None
 
 
-def other_runs_on_its_data(name: str) -> int:
+def count_other_runs_on_same_data(name: str) -> int:
     """Return how many other runs, wanted or built, the working folder's config has on the named run's data.
 
     Runs with equal settings count once. Tuning runs do not count, since they leave S unseen.
     """
     found: set[str] = set()
-    for _, study in _readable_studies(invocations) if (invocations := calls()) else ():
+    for _, study in _readable_studies(invocations) if (invocations := known_invocations()) else ():
         if name not in study.runs:
             continue
         data = _data_location(study, study.runs[name])
@@ -244,23 +244,23 @@ class Leftovers:
     stages: list[str]
 
 
-def leftovers(current: Current) -> Leftovers:
+def find_leftovers(current: CurrentResults) -> Leftovers:
     """Return the named outputs and stored stages that no plan reaches, and that no running job needs."""
     store, plans = current.store, [plan for _, plan in current.plans]
     targets = (target for plan in plans for target in _all_targets(plan, store))
     reached = {stage.id for target in targets for stage in target.with_ancestors()}
-    for stage_id in running(store):
+    for stage_id in running_stage_ids(store):
         reached |= {stage_id, *_ids_with_ancestors(store, stage_id)}
     reached |= _kept_from_earlier_releases(store, plans)
     left = []
-    for receipt in outputs.receipts(store):
+    for receipt in outputs.read_receipts(store):
         behind = _ids_with_ancestors(store, receipt.stage)
         computed = {stage_id for stage_id in behind if _kind_of(stage_id) not in outputs.PATTERNS}
         if computed <= reached and any(plan.study.has_output(receipt.kind, receipt.name) for plan in plans):
             reached |= behind
         else:
             left.append(receipt)
-    return Leftovers(left, [stage_id for stage_id in stored_ids(store) if stage_id not in reached])
+    return Leftovers(left, [stage_id for stage_id in stored_stage_ids(store) if stage_id not in reached])
 
 
 def _all_targets(plan: Plan, store: Store) -> Iterator[AnyStage]:
@@ -297,7 +297,7 @@ def _kept_from_earlier_releases(store: Store, plans: list[Plan]) -> set[str]:
                 certificate = read_json(Path(outputs.PATTERNS[kind][0].format(name=name)))
                 published.add(certificate["provenance"]["stage"])
     kept: set[str] = set()
-    for stage_id in stored_ids(store):
+    for stage_id in stored_stage_ids(store):
         if _kind_of(stage_id) in kinds:
             with suppress(InputError):
                 run = Run.of(store.stage(stage_id))

@@ -10,7 +10,7 @@ from typing import Any
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.majority import sequential_method
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.nets.loading.forms import form_of
+from pacsmooth.nets.loading.forms import form_of_given_name
 from pacsmooth.planning.conflicts import SCHEDULED_METHODS, check_settings
 from pacsmooth.planning.sweeps import Variant, coerce_swept_values, combinations, nest_dotted_keys, swept_name
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
@@ -28,8 +28,8 @@ from pacsmooth.settings.displays import Display, Figure, Series, Table
 from pacsmooth.settings.fields import Section
 from pacsmooth.settings.layers import flatten_settings, merge_settings, read_shipped_yaml, read_yaml
 from pacsmooth.settings.sections import Certify
-from pacsmooth.settings.stages import CUSTOM
-from pacsmooth.settings.stored import explicit, stored
+from pacsmooth.settings.stages import CUSTOM_PRESET
+from pacsmooth.settings.stored import explicit_copy, stored_form
 from pacsmooth.settings.validation import validate
 from pacsmooth.steps.design import certifier_class
 
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
 # Beside swept settings, this key stands for the run that is swept.
-RUN = "run"
+RUN_KEY = "run"
 SHIPPED_RUNS_FILE = Path(__file__).with_name("shipped_runs.json")
 
 
@@ -137,7 +137,7 @@ class Study:
         if isinstance(display.baseline, str):
             return self.variants(Display(), Series(run=display.baseline))[0].names
         changed = variant.swept | display.baseline
-        run = str(changed.pop(RUN, variant.base))
+        run = str(changed.pop(RUN_KEY, variant.base))
         return self.variants(display, Series(run=run, settings=changed))[0].names
 
     def preset_title(self, name: str) -> str:
@@ -151,7 +151,7 @@ class Study:
         preset, ancestry = _read_preset(settings.preset), self._ancestry(self._origins[name][0])
         shipped_names = {*preset["data"], *preset.get("runs", {})}
         stems_from_shipped = settings.data in preset["data"] and not shipped_names.isdisjoint(ancestry)
-        return f"{settings.preset} (modified)" if stems_from_shipped else CUSTOM
+        return f"{settings.preset} (modified)" if stems_from_shipped else CUSTOM_PRESET
 
     def signature(self, name: str) -> str:
         """Return a hash of a run's name and settings, less those that a faithful reproduction may change."""
@@ -316,12 +316,12 @@ def certifier_settings(certify: Certify, method: str) -> Section:
     given = {
         key: value for key, value in certify if key in certify.model_fields_set & model.model_fields.keys()
     }
-    return explicit(validate(model, given))
+    return explicit_copy(validate(model, given))
 
 
 def certificate_settings(settings: Settings) -> Json:
     """Return a run's settings as JSON, as its certificate lists them."""
-    listed, method = stored(settings, complete=True), settings.certify.method
+    listed, method = stored_form(settings, complete=True), settings.certify.method
     listed.pop("export", None)
     if method not in CERTIFIERS:
         listed["certify"] |= certifier_settings(settings.certify, method).model_dump(mode="json")
@@ -356,7 +356,7 @@ def _shipped_signatures() -> Json:
 
 def _learns_from_scratch(given: Json) -> bool:
     """Return whether these raw settings train a prior that starts from no trained weights."""
-    is_trained = given.get("checkpoint") or form_of(given.get("model", "generic")).brings_weights
+    is_trained = given.get("checkpoint") or form_of_given_name(given.get("model", "generic")).brings_weights
     return not is_trained and given.get("prior", {}).get("kind") != "random"
 
 

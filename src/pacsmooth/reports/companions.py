@@ -14,7 +14,7 @@ from pacsmooth.certifying import wording
 from pacsmooth.certifying.certificate import Certificate, attempts_phrase, scope_phrase
 from pacsmooth.reports.blocks import format_loss
 from pacsmooth.reports.certificate import curves_csv, model_name, report_page
-from pacsmooth.runs.folder import run_certificate, write_folder
+from pacsmooth.runs.folder import read_run_certificate, write_run_folder
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import check_format, hash_file, read_json, write_bytes, write_json
 from pacsmooth.runtime.garbage import gc_paused
@@ -27,17 +27,17 @@ _PICTURE_SUFFIXES = (".pdf", ".png")
 CURVE_SUFFIXES = (".csv", *_PICTURE_SUFFIXES)
 
 
-def report_of(file: Path) -> Path:
+def report_path(file: Path) -> Path:
     """Return the path of the HTML report that belongs to this certificate file."""
     return file.with_name(REPORT) if file.name == CERTIFICATE else file.with_suffix(".html")
 
 
-def left_out_of(file: Path) -> Path:
+def left_out_path(file: Path) -> Path:
     """Return the path of the CSV list of left-out images that belongs to this certificate file."""
     return file.with_name(LEFT_OUT if file.name == CERTIFICATE else f"{file.stem}.{LEFT_OUT}")
 
 
-def write_result(
+def write_certificate_files(
     store: Store, run: Run, file: Path, evidence: Path | None = None, curves: bool = False
 ) -> Certificate:
     """Write a run's certificate to `file` with its companions beside it, and return the certificate.
@@ -45,24 +45,24 @@ def write_result(
     The run's stages go into the folder `evidence`, which is the file's own by default. `curves` adds a CSV
     file and pictures of the curves.
     """
-    evidence, certificate = evidence or file.parent, run_certificate(store, run)
+    evidence, certificate = evidence or file.parent, read_run_certificate(store, run)
     contents = _reproducible_companions(store, run, certificate, file, curves)
     if curves:
-        contents |= _pictures(certificate, file)
+        contents |= _picture_companions(certificate, file)
     earlier = [file.with_name(name) for name in _recorded_hashes(evidence) or ()]
-    check_own([*contents, *earlier], evidence)
+    check_safe_to_overwrite([*contents, *earlier], evidence)
     # In this order, whatever a crash leaves is known to be ours, and none of it is from another result.
     for path in [*earlier, *contents]:
         path.unlink(missing_ok=True)
     hashes = {path.name: hashlib.sha256(content).hexdigest() for path, content in contents.items()}
     write_json(evidence / CONTENTS, {"format": _CONTENTS_FORMAT, "files": hashes})
-    write_folder(store, run, evidence, file)
+    write_run_folder(store, run, evidence, file)
     for path, content in contents.items():
         write_bytes(path, content)
     return certificate
 
 
-def check_own(paths: list[Path], evidence: Path) -> None:
+def check_safe_to_overwrite(paths: list[Path], evidence: Path) -> None:
     """Raise InputError if one of `paths` exists, unless it is an unedited companion of the earlier result.
 
     `evidence` is the folder of that result's stages, which also lists the companions that it wrote.
@@ -91,16 +91,16 @@ def check_companions(store: Store, run: Run, certificate: Certificate, file: Pat
     expected = _reproducible_companions(store, run, certificate, file, curves=True)
     pictures = [file.with_suffix(suffix) for suffix in _PICTURE_SUFFIXES]
     checked = []
-    for path in filter(Path.is_file, dict.fromkeys([*expected, left_out_of(file), *pictures])):
+    for path in filter(Path.is_file, dict.fromkeys([*expected, left_out_path(file), *pictures])):
         if run.rules.repeats_outputs and path.name == SERVER:
-            from pacsmooth.runs.serving_program import is_genuine
+            from pacsmooth.runs.serving_program import is_genuine_server
 
-            agrees = is_genuine(path.read_bytes())
+            agrees = is_genuine_server(path.read_bytes())
         elif run.rules.repeats_outputs and path not in pictures:
             agrees = path.read_bytes() == expected.get(path)
         elif recorded is not None:
             agrees = hash_file(path) == recorded.get(path.name)
-        elif path == report_of(file):
+        elif path == report_path(file):
             agrees = _shows_bounds(path.read_text(errors="replace"), certificate)
         elif path == file.with_suffix(".csv"):
             agrees = path.read_bytes() == expected[path]
@@ -116,20 +116,20 @@ def _reproducible_companions(
     store: Store, run: Run, certificate: Certificate, file: Path, curves: bool
 ) -> dict[Path, bytes]:
     """Return the content, by path, of each companion that comes out the same on every machine."""
-    found = {report_of(file): report_page(certificate).encode()}
+    found = {report_path(file): report_page(certificate).encode()}
     if curves:
         found[file.with_suffix(".csv")] = curves_csv(certificate).encode()
     if run.sample and LEFT_OUT in store.record(run.sample)["files"]:
-        found[left_out_of(file)] = store.file(run.sample, LEFT_OUT).read_bytes()
+        found[left_out_path(file)] = store.file(run.sample, LEFT_OUT).read_bytes()
     if run.shipped_file:
-        from pacsmooth.runs.serving_program import program
+        from pacsmooth.runs.serving_program import server_source
 
-        found[file.with_name(SERVER)] = program()
+        found[file.with_name(SERVER)] = server_source()
     return found
 
 
 @gc_paused()
-def _pictures(certificate: Certificate, file: Path) -> dict[Path, bytes]:
+def _picture_companions(certificate: Certificate, file: Path) -> dict[Path, bytes]:
     """Return the content, by path, of the PDF and the PNG picture of the bound and the empirical loss."""
     from pacsmooth.figures.style import save_figure
     from pacsmooth.reports.charts import draw_risk

@@ -33,7 +33,7 @@ class _IsolatedKernelManager(AsyncKernelManager):
         return KernelSpec(argv=command + options, env={"IPYTHONDIR": str(Path(self.connection_file).parent)})
 
 
-def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
+def execute_notebook(template: Path, parameters: dict[str, str]) -> NotebookNode:
     """Run a notebook template with these parameters, and return the executed notebook.
 
     An InputError in a cell is raised again here. Each kernel has sockets in a folder of its own, since
@@ -62,7 +62,7 @@ def execute(template: Path, parameters: dict[str, str]) -> NotebookNode:
     return notebook
 
 
-def to_html(notebook: NotebookNode, title: str) -> str:
+def notebook_to_html(notebook: NotebookNode, title: str) -> str:
     """Return an executed notebook as one self-contained HTML page, without its code.
 
     nbconvert's own page would load MathJax and require.js from the web, so only its body is used.

@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from pacsmooth.certifying.certificate import Certificate
-from pacsmooth.figures.figure import caption_of, draw_figure, panel_titles
+from pacsmooth.figures.figure import draw_figure, figure_caption, panel_titles
 from pacsmooth.figures.labels import label_for
 from pacsmooth.figures.points import display_points
 from pacsmooth.figures.style import Drawing
@@ -16,12 +16,12 @@ from pacsmooth.reports.blocks import Block, heading, paragraphs, picture, table
 from pacsmooth.reports.claims import CLAIMS, checks_table
 from pacsmooth.reports.run import Report, format_kl
 from pacsmooth.reports.verdicts import AttackResult, Result
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.fields import format_setting
-from pacsmooth.settings.stages import CUSTOM, FigureSettings
+from pacsmooth.settings.stages import CUSTOM_PRESET, FigureSettings
 from pacsmooth.steps.counts import attack_errors
-from pacsmooth.store.artifacts import diverged as has_diverged
+from pacsmooth.store.artifacts import ancestor_diverged as has_diverged
 from pacsmooth.store.run import runs_of
 
 SCALE_CAVEAT = (
@@ -36,7 +36,7 @@ class FigureReport(Report[FigureSettings]):
     @cached_property
     def certificates(self) -> list[Certificate]:
         """The own certificate of each run that the figure shows."""
-        return [run_certificate(self.store, run) for run in runs_of(self.stage)]
+        return [read_run_certificate(self.store, run) for run in runs_of(self.stage)]
 
     @cached_property
     def results(self) -> list[Result]:
@@ -59,7 +59,7 @@ class FigureReport(Report[FigureSettings]):
     def figure(self, level: int = 1) -> Block:
         """Show the figure under a heading of this level, with its caption and a note on any diverged runs."""
         drawing, points = draw_figure(self.store, self.stage)
-        name, caption = self.stage.settings.name, caption_of(self.store, self.stage, points)
+        name, caption = self.stage.settings.name, figure_caption(self.store, self.stage, points)
         diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
         note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
         return (
@@ -92,7 +92,7 @@ class FigureReport(Report[FigureSettings]):
     def claims(self) -> Block:
         """Show the checks of the paper's claims that this figure answers alone, unless a run is custom."""
         settings, shown = self.stage.settings, Block()
-        if any(repeat.preset == CUSTOM for repeat in settings.repeats):
+        if any(repeat.preset == CUSTOM_PRESET for repeat in settings.repeats):
             return shown  # A study of one's own has a fig1 too.
         for claim in CLAIMS:
             if checks := [each for each in claim.checks({settings.name: self.results}) if each.estimate]:

@@ -23,7 +23,7 @@ def report(name: str, study: str | Path = ".") -> RunReport | FigureReport:
         own_store, run, _ = open_run(runs[name])
         return RunReport(own_store, run.stage)
     store = Store(folder / outputs.STORE)
-    figures = {each.name: each.stage for each in outputs.receipts(store) if each.kind == "figure"}
+    figures = {each.name: each.stage for each in outputs.read_receipts(store) if each.kind == "figure"}
     if name not in figures:
         known = [*runs, *figures]
         cure = did_you_mean(name, known) if known else "Run the workflow first."

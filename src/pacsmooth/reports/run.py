@@ -24,8 +24,8 @@ from pacsmooth.reports.blocks import (
 )
 from pacsmooth.reports.certificate import classes_section, premises_section, provenance_section
 from pacsmooth.reports.charts import draw_bound_parts, draw_history, draw_risk, risk_points
-from pacsmooth.runs.estimates import proportion
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.runs.estimates import estimate_share
+from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
@@ -72,7 +72,7 @@ class RunReport(Report[RunSettings]):
 
     @cached_property
     def certificate(self) -> Certificate:
-        return run_certificate(self.store, self.run)
+        return read_run_certificate(self.store, self.run)
 
     def frame(self) -> pd.DataFrame:
         """Return a DataFrame with a row for each curve of losses at each radius.
@@ -98,7 +98,7 @@ class RunReport(Report[RunSettings]):
     def summary(self) -> Block:
         """Show the run's title, its certificate in words with its notes, its main facts and its premises."""
         certificate, labels = self.certificate, self.stage.settings
-        classes = artifacts.description(self.store, self.stage).classes
+        classes = artifacts.read_description(self.store, self.stage).classes
         more = ", …" if len(classes) > _MOST_CLASSES_SHOWN else ""
         weights = self.store.record(self.run.prior)["weights"]
         about = {
@@ -198,7 +198,7 @@ class RunReport(Report[RunSettings]):
         certificate = self.certificate
         if not (attack := certificate.attack):
             return paragraphs("No attack was made. It needs a test set, and attack: {smoothed: true}.")
-        errors = [proportion(error, attack["n"]) for error in attack["error"]]
+        errors = [estimate_share(error, attack["n"]) for error in attack["error"]]
         points = zip(certificate.radii, errors, certificate.bound, strict=True)
         above = ", ".join(f"{radius:g}" for radius, error, bound in points if error.low > bound)
         numbers = losses_by_radius(certificate.radii, {"Bound": certificate.bound})

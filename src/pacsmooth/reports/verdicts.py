@@ -9,12 +9,12 @@ from pacsmooth.certifying.certificate import HOLD_OUT, Certificate
 from pacsmooth.runs.estimates import (
     Estimate,
     are_paired,
-    difference,
-    gap_at,
-    level,
+    curve_difference,
+    curve_mean,
+    estimate_pac_bayes_gap,
+    estimate_share,
     mean_over_radii,
     mean_over_seeds,
-    proportion,
 )
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.fields import format_setting
@@ -185,7 +185,9 @@ def check_mean(
     if minus:
         first, second = map(_certificates, runs)
         is_paired = run.curve == minus.curve != "pgd" and are_paired(first, second, run.curve)
-        estimate = difference(first, second, chosen, run.curve) if is_paired else means[0].minus(means[1])
+        estimate = (
+            curve_difference(first, second, chosen, run.curve) if is_paired else means[0].minus(means[1])
+        )
         numbers = f"{means[0].value:.3f} − {means[1].value:.3f} = {estimate}" + ", paired" * is_paired
     counts = [len(seeds) for seeds in runs]
     if max(counts) > 1:
@@ -218,14 +220,14 @@ def _has_diverged(result: Result) -> bool:
 def _mean_of_curve(seeds: Sequence[Result], radii: Sequence[float], curve: CurveName) -> Estimate:
     """Return the mean of a run's curve over these radii and its seeds, with a 95% interval."""
     if curve not in ("gap", "pgd"):
-        return level(_certificates(seeds), radii, curve)
+        return curve_mean(_certificates(seeds), radii, curve)
 
     def estimate_at(radius: float, result: Result) -> Estimate:
         """Return an attack's PGD error, or a certificate's gap (its KL slack), at one radius."""
         index = result.radii.index(radius)
         if isinstance(result, AttackResult):
-            return proportion(result.error[index], result.n)
-        return gap_at(result, index)
+            return estimate_share(result.error[index], result.n)
+        return estimate_pac_bayes_gap(result, index)
 
     means = [mean_over_radii([estimate_at(radius, each) for radius in radii]) for each in seeds]
     return mean_over_seeds(means)

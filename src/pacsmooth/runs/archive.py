@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.planning.code import parts_of_stage
-from pacsmooth.planning.invocations import Invocation, write_calls
-from pacsmooth.planning.state import Current
+from pacsmooth.planning.invocations import Invocation, write_invocations
+from pacsmooth.planning.state import CurrentResults
 from pacsmooth.runs.folder import copy_stages, link_or_copy
 from pacsmooth.runs.trust import code_folders
 from pacsmooth.runs.verify import describe_mismatch
@@ -51,7 +51,7 @@ The images are not here. With them, `pacsmooth verify results/runs/NAME --replay
 
 def write_archive(out: Path, write_run: WriteRun) -> Json:
     """Pack the study in the working folder into the new .tar.gz file `out`, and return its manifest."""
-    current = Current()
+    current = CurrentResults()
     named_outputs = _current_outputs(current)
     stages = list({stage.id: stage for output in named_outputs for stage in output.with_ancestors()}.values())
     # The temporary folder is on the store's file system, so that the store's files can be linked into it.
@@ -137,19 +137,21 @@ def _check_shows_own_runs(display: Stage[DisplaySettings]) -> None:
                 raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
 
 
-def _current_outputs(current: Current) -> list[AnyStage]:
+def _current_outputs(current: CurrentResults) -> list[AnyStage]:
     """Return the stages of the study's up-to-date runs and other named outputs, and warn of outdated ones.
 
     Raise InputError if no run has finished.
     """
-    named_outputs: list[AnyStage] = [run.stage for name in current.folders if (run := current.run(name))]
+    named_outputs: list[AnyStage] = [
+        run.stage for name in current.run_folder_names if (run := current.run(name))
+    ]
     if not named_outputs:
         raise InputError(
             "No run of this config has finished, so there is nothing to archive. Run the workflow."
         )
     runs = {run.id for run in named_outputs}
     outdated = [f"run {name}" for name in current.outdated_runs()]
-    for receipt in outputs.receipts(current.store):
+    for receipt in outputs.read_receipts(current.store):
         if receipt.kind != RunSettings.kind and any(map(Path.exists, receipt.files)):
             stage = current.output(receipt.kind, receipt.name)
             if stage and {run.stage.id for run in runs_of(stage)} <= runs:
@@ -172,7 +174,7 @@ def _add_outputs(store: Store, named_outputs: list[AnyStage], top: Path, write_r
 
 
 def _add_user_files(
-    current: Current, named_outputs: list[AnyStage], stages: list[AnyStage], top: Path
+    current: CurrentResults, named_outputs: list[AnyStage], stages: list[AnyStage], top: Path
 ) -> None:
     """Copy the user's configs, code, styles and published numbers into the archive's folder `top`.
 
@@ -193,7 +195,7 @@ def _add_user_files(
     calls = [
         Invocation([add(Path(file)) for file in call.files], call.values) for call, _ in current.plans_in_use
     ]
-    write_calls(calls, top / CALLS)
+    write_invocations(calls, top / CALLS)
     styles = [stage.settings.look.style for stage in named_outputs if stage.is_a(FigureSettings)]
     published = [stage.settings.published_file for stage in named_outputs if stage.is_a(DisplaySettings)]
     for path in {*_user_code_files(stages), *(Path(file) for file in (*styles, *published) if file)}:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 from torch import Tensor, nn
 
-from pacsmooth.api.examples import on_host
+from pacsmooth.api.examples import tensor_to_numpy
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.data.dataset import Array, Preprocessing
@@ -22,7 +22,7 @@ from pacsmooth.data.images.pixels import quantise
 from pacsmooth.nets.devices import device_name
 from pacsmooth.nets.modules import device_for
 from pacsmooth.nets.posterior import Posterior
-from pacsmooth.runs.folder import certificate_file, open_run, run_certificate
+from pacsmooth.runs.folder import certificate_file, open_run, read_run_certificate
 from pacsmooth.runs.trust import model_folder, why_classifier_differs
 from pacsmooth.runs.verify import check_shipped_file
 from pacsmooth.runtime.console import Progress
@@ -32,7 +32,7 @@ from pacsmooth.settings.fields import Chance, Natural, Precision, Section, Votes
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.intervals import clopper_pearson_lower
 from pacsmooth.stats.lead import LeadCounter
-from pacsmooth.steps.counts import MIXED
+from pacsmooth.steps.counts import MIXED_PRECISION
 from pacsmooth.steps.networks import read_model
 from pacsmooth.store import artifacts
 
@@ -138,7 +138,8 @@ class Classifier:
         return (
             f"The certificate is for the network in {certified}, but {device_name(voter.device)} runs it in "
             f"{voter.precision}, so it does not cover these answers. Certify with `precision: float32`, "
-            f"which any device has{'' if certified == MIXED else ', or predict on a GPU with TF32'}."
+            f"which any device has"
+            + ("." if certified == MIXED_PRECISION else ", or predict on a GPU with TF32.")
         )
 
     def _majority_answers(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
@@ -167,7 +168,7 @@ class Classifier:
         files = [images] if isinstance(images, str | os.PathLike) else images
         if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
             return read_unlabelled([Path(file) for file in files], self.preprocessing)
-        given = as_images(on_host(images))
+        given = as_images(tensor_to_numpy(images))
         names = [str(index) for index in range(len(given))]
         # Images that already have the right shape are not even rounded to 8 bits.
         if given.shape[1:] == self.preprocessing.shape:
@@ -185,7 +186,7 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     """
     path = Path(run_dir).expanduser()
     store, run, _ = open_run(path)
-    certificate = run_certificate(store, run)
+    certificate = read_run_certificate(store, run)
     weights = run.prior if prior else run.weights
     if run.shipped_file:
         if prior:
@@ -200,7 +201,7 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
     if problem := why_classifier_differs(run):
         raise InputError(problem)
     model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
-    data, trials = artifacts.description(store, run.data), run.trial_settings
+    data, trials = artifacts.read_description(store, run.data), run.trial_settings
     return Classifier(
         data.classes,
         trials.sigma,

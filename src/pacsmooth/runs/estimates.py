@@ -66,7 +66,7 @@ class Estimate:
         return f"{self.value:z.3f} ({self.low:z.3f} to {self.high:z.3f})"
 
 
-def proportion(share: float, trials: int) -> Estimate:
+def estimate_share(share: float, trials: int) -> Estimate:
     """Return an observed share of `trials` with its 95% Clopper-Pearson interval.
 
     The interval is rounded outward where the share is no whole number of trials.
@@ -76,7 +76,7 @@ def proportion(share: float, trials: int) -> Estimate:
     return Estimate(share, share - low, clopper_pearson_upper(math.ceil(count), trials, TAIL) - share)
 
 
-def bound_at(certificate: Certificate, index: int) -> Estimate:
+def estimate_bound(certificate: Certificate, index: int) -> Estimate:
     """Return the bound at the radius with this index, with a 95% interval for the luck of the trials.
 
     The interval says where other trials on the same weights might have put the bound.
@@ -95,18 +95,18 @@ def bound_at(certificate: Certificate, index: int) -> Estimate:
     return Estimate(bound, min(bound, middle - low), min(1 - bound, high - middle))
 
 
-def gap_at(certificate: Certificate, index: int) -> Estimate:
+def estimate_pac_bayes_gap(certificate: Certificate, index: int) -> Estimate:
     """Return what the PAC-Bayes step adds to the bound on S at one radius, with a 95% interval.
 
     The interval is narrow, since other trials would move the two bounds together.
     """
-    bound, (low, middle, high) = bound_at(certificate, index), _sample_bound_range(certificate, index)
+    bound, (low, middle, high) = estimate_bound(certificate, index), _sample_bound_range(certificate, index)
     gap = bound.value - middle
     gaps = (bound.low - low, gap, bound.high - high)
     return Estimate(gap, gap - min(gaps), max(gaps) - gap)
 
 
-def level(seeds: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimate:
+def curve_mean(seeds: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimate:
     """Return the mean of a run's curve over these radii and over the run's seeds, with a 95% interval."""
     means = [
         mean_over_radii([_curve_point(each, radius, curve).estimate for radius in radii]) for each in seeds
@@ -114,14 +114,14 @@ def level(seeds: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimat
     return mean_over_seeds(means, _seeds_share_trials(seeds, curve))
 
 
-def difference(run: Seeds, baseline: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimate:
+def curve_difference(run: Seeds, baseline: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimate:
     """Return the run's curve less the baseline's, averaged over radii and seeds, with a 95% interval.
 
     Where the two are paired, the interval allows for the correlation of their trials.
     """
     pairs = _paired_seeds(run, baseline, curve)
     if not pairs:
-        return level(run, radii, curve).minus(level(baseline, radii, curve))
+        return curve_mean(run, radii, curve).minus(curve_mean(baseline, radii, curve))
 
     def difference_at(radius: float, pair: Sequence[Certificate]) -> Estimate:
         """Return the first certificate's curve less the second's at one radius."""
@@ -166,7 +166,9 @@ def mean_over_seeds(estimates: Sequence[Estimate], share_examples: bool = False)
 def _sample_bound_range(certificate: Certificate, index: int) -> list[float]:
     """Return [low, value, high] for the bound on S at one radius, where low and high end its 95% interval."""
     counts, sampled = certificate.counts, certificate.sample_bound[index]
-    loss = proportion(counts["losses"][index] / counts["trials"][index], independent_trials(counts)[index])
+    loss = estimate_share(
+        counts["losses"][index] / counts["trials"][index], independent_trials(counts)[index]
+    )
     return [max(0, sampled - loss.below), sampled, min(1, sampled + loss.above)]
 
 
@@ -197,9 +199,9 @@ def _curve_point(certificate: Certificate, radius: float, curve: str) -> _CurveP
     index, as_json = certificate.radii.index(radius), certificate.to_json()
     values, samples = CURVES[curve].read(as_json), CURVES[curve].samples
     if values and samples:
-        estimate = proportion(values[index], samples(as_json)[index])
+        estimate = estimate_share(values[index], samples(as_json)[index])
     elif curve == "bound":
-        estimate = bound_at(certificate, index)
+        estimate = estimate_bound(certificate, index)
     else:
         raise InputError(f"The run {certificate.run} has no curve '{curve}' to take a difference of.")
     outcomes = _trial_outcomes(certificate, curve)

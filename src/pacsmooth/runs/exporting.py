@@ -9,8 +9,8 @@ from pacsmooth.certifying.wording import sentence
 from pacsmooth.jobs.job import build_stages
 from pacsmooth.planning.export_plan import exported_weights, plan_export
 from pacsmooth.planning.stager import Stager
-from pacsmooth.planning.state import other_runs_on_its_data
-from pacsmooth.runs.folder import open_run, run_certificate
+from pacsmooth.planning.state import count_other_runs_on_same_data
+from pacsmooth.runs.folder import open_run, read_run_certificate
 from pacsmooth.runs.images import Access, find_source, ready_for_trials
 from pacsmooth.runs.older import todays_sample
 from pacsmooth.runs.tries import build_as_try, reserved_examples
@@ -34,7 +34,7 @@ def build_export(run_dir: Path, options: Export, access: Access, work: Store) ->
         raise InputError(f"{run_dir} is an export already. Give a run's folder, such as results/runs/mnist.")
     if problem := why_classifier_differs(run):
         raise InputError(problem)
-    check_not_withheld(certificate := run_certificate(store, run), str(run_dir))
+    check_not_withheld(certificate := read_run_certificate(store, run), str(run_dir))
     code, ledger, stager = model_folder(store, run, access.trust).absolute(), Ledger(), Stager()
     sample, other_runs = todays_sample(store, run, access), _count_other_runs(store, run)
     source = sample.context.get("path", "")
@@ -67,7 +67,7 @@ def _count_other_runs(store: Store, run: Run) -> int:
         return 0
     folder = store.root.resolve()
     with chdir(folder.parents[2] if folder.parent.match(str(RUNS)) else Path()):
-        return other_runs_on_its_data(run.labels.run)
+        return count_other_runs_on_same_data(run.labels.run)
 
 
 def _open_premises(certificate: Certificate) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic_path
 from pacsmooth.settings.stages import DataSettings, ExportSettings, RunSettings
 from pacsmooth.store import artifacts, outputs
-from pacsmooth.store.formats import RECORD, SETTINGS
+from pacsmooth.store.formats import RECORD_FILE, SETTINGS_FILE
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
@@ -42,7 +42,7 @@ def open_run(path: Path) -> tuple[Store, Run, Certificate]:
     return store, Run.of(store.stage(stage)), certificate
 
 
-def labelled(store: Store, run: Run, certificate: Certificate) -> Certificate:
+def with_run_details(store: Store, run: Run, certificate: Certificate) -> Certificate:
     """Return a bound's certificate with the run's name, settings, remarks and provenance added."""
     records = {stage.id: store.record(stage) for stage in run.steps}
     provenance: Json = {
@@ -64,17 +64,17 @@ def labelled(store: Store, run: Run, certificate: Certificate) -> Certificate:
     return certificate.but(**labels, provenance=provenance, notes=[*certificate.notes, *run.labels.remarks])
 
 
-def run_certificate(store: Store, run: Run) -> Certificate:
+def read_run_certificate(store: Store, run: Run) -> Certificate:
     """Read the certificate that a run's bound stored, and add the run's name, settings and provenance."""
-    return labelled(store, run, Certificate.read(store.file(run.bound, artifacts.BOUNDS)))
+    return with_run_details(store, run, Certificate.read(store.file(run.bound, artifacts.BOUNDS)))
 
 
-def write_folder(store: Store, run: Run, folder: Path, file: Path) -> None:
+def write_run_folder(store: Store, run: Run, folder: Path, file: Path) -> None:
     """Write a run's certificate to `file`, and make `folder` a store of the run's stages and of no others."""
-    certificate, stages = run_certificate(store, run), run.stage.with_ancestors()
+    certificate, stages = read_run_certificate(store, run), run.stage.with_ancestors()
     copy_stages(store, stages, folder)
     current = {folder / stage.id for stage in stages}
-    for settings in [file for kind in KINDS for file in folder.glob(f"{kind}/*/{SETTINGS}")]:
+    for settings in [file for kind in KINDS for file in folder.glob(f"{kind}/*/{SETTINGS_FILE}")]:
         if settings.parent not in current:
             shutil.rmtree(settings.parent)
     if run.shipped_file:
@@ -90,9 +90,9 @@ def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
     copies = Store(folder)
     for stage in stages:
         copies.write_settings(replace(stage, context={}))
-        if outputs.is_named(stage):
+        if outputs.is_named_output(stage):
             continue
-        for file in (*shareable_files(store, stage), store.folder(stage) / RECORD):
+        for file in (*shareable_files(store, stage), store.folder(stage) / RECORD_FILE):
             link_or_copy(file, copies.folder(stage) / file.name)
 
 

@@ -17,7 +17,7 @@ from pacsmooth.runs.folder import copy_stages
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import hash_file
 from pacsmooth.settings.stages import DataSettings
-from pacsmooth.store.formats import noted_label
+from pacsmooth.store.formats import noted_label_column
 from pacsmooth.store.outputs import STORE
 from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage
@@ -62,7 +62,7 @@ def conversion_settings(store: Store, run: Run, label: str | None = None) -> Dat
     settings, sample = run.data.settings, run.sample
     if settings.by_evidence or settings.official:
         return settings
-    changes = {"label": settings.label or label or noted_label(store.record(run.data))}
+    changes = {"label": settings.label or label or noted_label_column(store.record(run.data))}
     column = sample and re.fullmatch(r"'([^']+)'", store.record(sample)["related_by"] or "")
     if column and settings.group == GROUP_AUTO and not (sample and sample.settings.recheck):
         changes["group"] = column[1]

@@ -14,9 +14,9 @@ from pacsmooth.certifying.wording import sentence
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.tables.table import GROUP_AUTO
 from pacsmooth.jobs.job import build_stages
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.planning.stager import Stager
-from pacsmooth.runs.folder import labelled
+from pacsmooth.runs.folder import with_run_details
 from pacsmooth.runs.images import Access, conversion_settings, find_source, ready_for_trials
 from pacsmooth.runs.trust import code_folders, model_folder, why_classifier_differs
 from pacsmooth.runtime.errors import InputError
@@ -70,7 +70,7 @@ def with_older_premises(certificate: Certificate, run: Run, is_rechecked: bool) 
 
 def cache_warning(store: Store, run: Run) -> str | None:
     """Return a warning if a user's network ran its trials before networks were checked for cached values."""
-    runs_users_code = form_named(run.prior.settings.model).runs_users_code
+    runs_users_code = form_of_stored_name(run.prior.settings.model).runs_users_code
     if not runs_users_code or checked_for_caches(store.record(run.trials[0])):
         return None
     return (
@@ -82,7 +82,7 @@ def cache_warning(store: Store, run: Run) -> str | None:
 def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSettings]:
     """Return the run's own sample if today's rules made it, or else plan one that applies them."""
     own, data, roles = run.sample, run.data.settings, access.roles
-    ignored_record = "inherited" not in artifacts.split(store, run.prior) and starting_record(run.prior)
+    ignored_record = "inherited" not in artifacts.read_split(store, run.prior) and starting_record(run.prior)
     if own and (data.by_evidence or own.settings.recheck or not (_is_on_own_data(run) or ignored_record)):
         return own
     settings, source = own.settings if own else SampleSettings(group=None, unseen=access.unseen), ""
@@ -120,7 +120,7 @@ def recheck_certificate(store: Store, run: Run, certificate: Certificate, access
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         work = Store(Path(scratch))
         with ready_for_trials(store, run, access, work, run.weights, sample):
-            now, before = samples.read_sample(work, sample), artifacts.split(store, run.prior)["sample"]
+            now, before = samples.read_sample(work, sample), artifacts.read_split(store, run.prior)["sample"]
             before = samples.read_sample(store, run.sample).examples if run.sample else before
             is_same = np.array_equal(np.sort(before), np.sort(now.examples))
             if is_same and not (now.earlier_tries or now.overall.differs.any() or now.by_class.differs.any()):
@@ -164,7 +164,7 @@ def _certificate_on_sample(
     model_code, stager, shards = model_folder(store, run, access.trust), Stager(), []
     with chdir(code.certifier if model_code == WORKING_FOLDER else model_code):
         for old in run.all_trials:
-            new = stager.stage(old.prefix, artifacts.trial_settings(store, old), old.weights, sample)
+            new = stager.stage(old.prefix, artifacts.piloted_settings(store, old), old.weights, sample)
             examples = (
                 samples.indices_for(store, old, old.settings),
                 samples.indices_for(work, new, new.settings),
@@ -174,7 +174,7 @@ def _certificate_on_sample(
             shards.append(new)
         build_stages(work, shards)
         bound = stager.stage(run.bound.prefix, run.bound.settings, *shards)
-        return labelled(store, run, compute_certificate(work, certification_of(bound), code))
+        return with_run_details(store, run, compute_certificate(work, certification_of(bound), code))
 
 
 def _in_first_formats(recomputed: Json, claimed: Json, stored: Json) -> Json:

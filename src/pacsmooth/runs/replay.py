@@ -15,7 +15,7 @@ from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.dataset import Dataset, Examples
 from pacsmooth.data.groups.groups import GROUPS_FILE, Groups
 from pacsmooth.data.images.chunks import select_examples
-from pacsmooth.nets.devices import CPU, choose_device, device_name, precision_on
+from pacsmooth.nets.devices import CPU, choose_device, device_name, effective_precision
 from pacsmooth.runs.trust import certifier_folder, model_folder, why_classifier_differs
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.fields import Precision
@@ -51,7 +51,7 @@ def replay_trials(
     _check_groups_and_labels(store, run, images, data)
     for shards in filter(None, (run.trials, run.class_trials, run.prior_trials)):
         trials = StoredTrials.open(store, shards, certifier_code)
-        if artifacts.diverged(store, shards[0]):
+        if artifacts.ancestor_diverged(store, shards[0]):
             if any((trials.rows(shard)[:, 2:] >= 0).any() for shard in shards):
                 raise InputError(f"{store.folder(shards[0])} holds votes of a network that diverged.")
             continue
@@ -82,7 +82,7 @@ def _hardware_for(store: Store, shard: Shard) -> Hardware | None:
     if " + " in name or not (name.startswith("CPU") or name == device_name(device)):
         return None
     ran = precision_of(store, [shard])
-    at_hand: tuple[Precision, ...] = ("float32", precision_on(device, shard.settings.precision))
+    at_hand: tuple[Precision, ...] = ("float32", effective_precision(device, shard.settings.precision))
     return next(((device, precision) for precision in at_hand if precision == ran), None)
 
 
@@ -104,7 +104,7 @@ def _check_groups_and_labels(store: Store, run: Run, images: Path, data: Dataset
     sample = run.sample
     if not sample:
         return
-    stored = samples.membership(store, sample)
+    stored = samples.read_membership(store, sample)
     ids = Groups.read(images / GROUPS_FILE).ids if run.data.settings.by_evidence else stored["ids"]
     if not (np.array_equal(stored["ids"], ids) and np.array_equal(stored["labels"], data.labels)):
         raise InputError(f"The groups or labels in {store.folder(sample)} are not those of the images.")

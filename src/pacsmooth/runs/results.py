@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from pacsmooth.planning.state import Current
-from pacsmooth.runs.folder import run_certificate
+from pacsmooth.planning.state import CurrentResults
+from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.config import Shared
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.layers import flatten_settings, varying_keys
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import DataSettings
-from pacsmooth.settings.stored import earlier_values
+from pacsmooth.settings.stored import implied_values
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import find_study
@@ -35,7 +35,7 @@ def results(study: str | Path = ".") -> pd.DataFrame:
     imported.
     """
     with chdir(find_study(Path(study))):
-        current = Current()
+        current = CurrentResults()
         if outdated := current.outdated_runs():
             log.warning(f"Left out, since the config no longer gives them: {', '.join(outdated)}.")
         return runs_table(current.store, current.finished_runs())
@@ -46,11 +46,11 @@ def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
     settings = [flatten_settings(run.labels.settings) for run in runs]
     keys, rows = varying_keys(settings), []
     for run, own in zip(runs, settings, strict=True):
-        certificate = run_certificate(store, run).to_json()
+        certificate = read_run_certificate(store, run).to_json()
         # An earlier release left the cells of unlisted settings empty, and its archives must still verify.
         filled_in = (_implied_settings() if run.rules.repeats_outputs else {}) | own
         cells = {"run": run.labels.run, **{key: _cell(filled_in.get(key)) for key in keys}}
-        cells |= facts_of(store, run)
+        cells |= summarise_run(store, run)
         curves = {name: values for name in _CURVE_COLUMNS if (values := CURVES[name].read(certificate))}
         for index, radius in enumerate(certificate["radii"]):
             rows.append(cells | {"radius": radius} | {name: values[index] for name, values in curves.items()})
@@ -58,12 +58,12 @@ def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
     return table.astype(dict.fromkeys([*_CURVE_COLUMNS, "kl"], float))
 
 
-def facts_of(store: Store, run: Run) -> Json:
+def summarise_run(store: Store, run: Run) -> Json:
     """Return a run's kind, confidence, KL, n, forward passes, seconds, and whether its training diverged.
 
     `seconds` sums all the run's jobs but the data's, including jobs that other runs share.
     """
-    certificate = run_certificate(store, run)
+    certificate = read_run_certificate(store, run)
     seconds = sum(store.record(stage)["seconds"] for stage in run.steps if not stage.is_a(DataSettings))
     return {
         "kind": certificate.kind,
@@ -79,7 +79,7 @@ def facts_of(store: Store, run: Run) -> Json:
 @cache
 def _implied_settings() -> Json:
     """Return, by dotted key, the value that a setting has in a run which does not list that setting."""
-    return flatten_settings(Shared(certify=Certify(**earlier_values(Certify))).model_dump(mode="json"))
+    return flatten_settings(Shared(certify=Certify(**implied_values(Certify))).model_dump(mode="json"))
 
 
 def _cell(value: object) -> object:

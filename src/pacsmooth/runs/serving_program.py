@@ -16,12 +16,12 @@ PARTS: tuple[type | ModuleType, ...] = (InputError, limits, pixels, serve)
 _RELEASED_HASHES = ("79b1767ec0737e06bb7a52ad8a8b08201384510992cfa95d0edc609ce7a7fefc",)
 
 
-def is_genuine(source: bytes) -> bool:
+def is_genuine_server(source: bytes) -> bool:
     """Return whether a serve.py is the one that this release or an earlier one writes."""
-    return source == program() or hashlib.sha256(source).hexdigest() in _RELEASED_HASHES
+    return source == server_source() or hashlib.sha256(source).hexdigest() in _RELEASED_HASHES
 
 
-def program() -> bytes:
+def server_source() -> bytes:
     """Return the source of serve.py, which serves the model.onnx beside it without importing pacsmooth."""
     imports, bodies = set(), []
     for source in map(inspect.getsource, PARTS):

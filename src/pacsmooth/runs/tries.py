@@ -13,9 +13,9 @@ from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.settings.stages import DataSettings, PilotSettings, SampleSettings
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.ledger import Ledger
-from pacsmooth.store.marks import Marks
 from pacsmooth.store.run import Run
-from pacsmooth.store.seen import SEEN, SEEN_BY_POSTERIOR
+from pacsmooth.store.seen import POSTERIOR_RECORD_FILE, PRIOR_RECORD_FILE
+from pacsmooth.store.signatures import Signatures
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
@@ -26,8 +26,8 @@ _NOT_VOTED_WITH = (
     NOTES_FILE,
     GROUPS_FILE,
     IDENTITIES_FILE,
-    SEEN,
-    SEEN_BY_POSTERIOR,
+    PRIOR_RECORD_FILE,
+    POSTERIOR_RECORD_FILE,
 )
 
 
@@ -63,18 +63,18 @@ def reserve_examples(
 ) -> None:
     """Record in the ledger that these examples chose σ, so that all later certificates leave them out."""
     marks = _image_marks(store, sample, _without_copies(store, sample, examples))
-    ledger.spare(marks, _example_keys(store, sample, examples))
+    ledger.reserve(marks, _example_keys(store, sample, examples))
 
 
 def reserved_examples(store: Store, sample: Stage[SampleSettings], ledger: Ledger) -> tuple[int, ...]:
     """Return the indices of the examples of S that the ledger has reserved, since they once chose σ."""
-    if not ledger.has_spared:
+    if not ledger.has_reserved:
         return ()
-    split = artifacts.split(store, sample) | samples.membership(store, sample)
+    split = artifacts.read_split(store, sample) | samples.read_membership(store, sample)
     examples = _without_copies(
         store, sample, np.union1d(split["sample"], split.get("by_image", split["sample"]))
     )
-    is_reserved = ledger.is_spared(
+    is_reserved = ledger.is_reserved(
         _image_marks(store, sample, examples), _example_keys(store, sample, examples)
     )
     return tuple(examples[is_reserved].tolist())
@@ -85,20 +85,20 @@ def _without_copies(store: Store, sample: Stage[SampleSettings], examples: np.nd
 
     The ledger accepts a match only if it stands out from the next best, which a second copy would prevent.
     """
-    copies = samples.membership(store, sample)["copies"][examples]
+    copies = samples.read_membership(store, sample)["copies"][examples]
     return np.sort(examples[np.unique(copies, return_index=True)[1]])
 
 
 def _example_keys(store: Store, stage: AnyStage, examples: np.ndarray) -> list[str]:
     """Return for each example a hash of its source and of its name there, which resizing does not change."""
-    source, groups = stage.data.settings, samples.data_groups(store, stage)
+    source, groups = stage.data.settings, samples.read_data_groups(store, stage)
     names = [groups.names[each] if groups else each for each in examples.tolist()]
     return [hash_json([source.official or source.content, name])[:16] for name in names]
 
 
-def _image_marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Marks:
+def _image_marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Signatures:
     """Return the digests and sketches by which the ledger recognises these examples' images."""
-    return Marks.of(select_examples(artifacts.dataset(store, stage), examples).images)
+    return Signatures.of(select_examples(artifacts.open_dataset(store, stage), examples).images)
 
 
 def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:
@@ -122,8 +122,8 @@ def _build_pilot(store: Store, pilot: Stage[PilotSettings], ledger: Ledger, name
     """
     if "chosen" not in entry:
         build_stages(store, [pilot])
-        entry = {"chosen": ledger.settle_budget(name, artifacts.read_pilot(store, pilot))}
+        entry = {"chosen": ledger.keep_first_choice(name, artifacts.read_pilot(store, pilot))}
     if not (store.is_intact(pilot) and artifacts.read_pilot(store, pilot) == entry["chosen"]):
         store.write_settings(pilot)
-        store.ask_to_redo(pilot, True)
+        store.mark_for_redoing(pilot, True)
         store.build(pilot, lambda *_: artifacts.write_pilot(store, pilot, entry["chosen"]))

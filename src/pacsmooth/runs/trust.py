@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from pacsmooth.fingerprints.user_code import UserCode, split_reference
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.planning.code import VOTING, Code, Part, bounds_part, inequality_part
 from pacsmooth.runs.folder import EVIDENCE_SUFFIX
 from pacsmooth.runtime.errors import InputError
@@ -19,10 +19,10 @@ from pacsmooth.store.store import Store
 def why_classifier_differs(run: Run) -> str | None:
     """Return a message if the library's network or voting code differs from what made the run, else None."""
     code, model = Code(), run.prior.settings.model
-    is_built_in = not form_named(model).runs_users_code
+    is_built_in = not form_of_stored_name(model).runs_users_code
     if is_built_in and not run.shipped_file and not code.has_network_of(run.prior):
         part = f"the built-in network '{model}'"
-    elif not code.made(run.trials[0], VOTING):
+    elif not code.is_as_planned(run.trials[0], VOTING):
         part = "voting"
     else:
         return None
@@ -35,7 +35,7 @@ def why_classifier_differs(run: Run) -> str | None:
 def model_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
     """Return the folder to import a run's model from. Raise InputError if the model's code may not run."""
     model = run.prior.settings.model
-    if not form_named(model).runs_users_code or run.shipped_file:
+    if not form_of_stored_name(model).runs_users_code or run.shipped_file:
         return WORKING_FOLDER
     trust = [*trust, model] if _is_torchvision_classifier(model) else trust
     return _trusted_folder(

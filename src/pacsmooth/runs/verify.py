@@ -11,7 +11,7 @@ from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.split import split_by_group, split_for_both_readings
 from pacsmooth.nets.loading.forms import OnnxFile
-from pacsmooth.runs.folder import labelled, run_certificate, shareable_files
+from pacsmooth.runs.folder import read_run_certificate, shareable_files, with_run_details
 from pacsmooth.runs.older import as_released
 from pacsmooth.runs.trust import code_folders
 from pacsmooth.runtime.errors import InputError
@@ -39,13 +39,13 @@ def check_shipped_file(store: Store, network: Stage[NetworkSettings], folder: Pa
     file beside the certificate is checked because that one gets deployed, wherever the stages lie.
     """
     from pacsmooth.nets.onnx.files import read_onnx
-    from pacsmooth.nets.onnx.voting_graph import Voting, unwrap
+    from pacsmooth.nets.onnx.voting_graph import VotingSpec, strip_voting
 
     path = folder / MODEL
     if not path.is_file() or hash_file(path) != store.record(network)["files"][MODEL]:
         raise InputError(f"{path} is missing, or is not the file that was certified. Export it again.")
-    data, settings = artifacts.description(store, network), network.settings
-    if unwrap(read_onnx(path, alone=True), path)[1] != Voting(
+    data, settings = artifacts.read_description(store, network), network.settings
+    if strip_voting(read_onnx(path, alone=True), path)[1] != VotingSpec(
         settings.sigma, settings.votes, data.classes, data.preprocessing
     ):
         raise InputError(f"{path} holds another σ, votes or classes than were certified. Export it again.")
@@ -58,7 +58,7 @@ def check_no_uncertified_file(run: Run, folder: Path) -> None:
     The run is no export. The one model.onnx that it covers is the file that it was given, without a server.
     """
     start, path = run.prior.settings.start, folder / MODEL
-    if path.is_file() and not (start and OnnxFile().content(path) == start.content):
+    if path.is_file() and not (start and OnnxFile().content_hash(path) == start.content):
         raise InputError(f"The certificate does not cover {path}. Move that away, or export the run.")
     if path.is_file() and (server := folder / SERVER).is_file():
         raise InputError(f"The certificate does not cover {server}. Move that away, or export the run.")
@@ -66,9 +66,9 @@ def check_no_uncertified_file(run: Run, folder: Path) -> None:
 
 def check_split(store: Store, run: Run) -> str:
     """Raise InputError unless the stored split is the one that the settings give. Return a line about it."""
-    stored, data = samples.checked_split(store, run.prior), artifacts.description(store, run.data)
+    stored, data = samples.checked_split(store, run.prior), artifacts.read_description(store, run.data)
     split, sample = run.prior.settings.split, run.sample
-    members = samples.membership(store, sample) if sample and run.data.settings.group else {}
+    members = samples.read_membership(store, sample) if sample and run.data.settings.group else {}
     ids = members.get("ids_of_split", members.get("ids", np.arange(data.train + data.test)))
     if run.data.settings.by_evidence or {"inherited", "by_image"} & stored.keys():
         groups = Groups(ids, ids, held_back=bool(np.any(stored.get("held_back"))))
@@ -92,12 +92,12 @@ def check_bounds(store: Store, run: Run, claimed: Certificate, trust: Collection
     Return the certificate that the same files give under today's rules.
     """
     code = code_folders(store, run, trust)
-    recomputed = labelled(store, run, compute_certificate(store, run, code, claimed.wording))
-    if difference := describe_mismatch(claimed, recomputed, run_certificate(store, run), run.rules):
+    recomputed = with_run_details(store, run, compute_certificate(store, run, code, claimed.wording))
+    if difference := describe_mismatch(claimed, recomputed, read_run_certificate(store, run), run.rules):
         raise InputError(f"The certificate{difference}.")
     if run.rules.checks_premises:
         return recomputed
-    return labelled(store, run, compute_certificate(store, run.under_todays_rules(), code))
+    return with_run_details(store, run, compute_certificate(store, run.under_todays_rules(), code))
 
 
 def describe_mismatch(

@@ -12,7 +12,7 @@ from pacsmooth.settings.split import Split
 
 Subset = Literal["sample", "test", "holdout"]
 # A run that stems from none of the shipped runs shows this as its preset.
-CUSTOM = "custom"
+CUSTOM_PRESET = "custom"
 
 
 class StageSettings(Section):
@@ -46,7 +46,7 @@ class DataSettings(StageSettings):
     by_evidence: bool = False
 
 
-class Start(Section):
+class StartingWeights(Section):
     """A prior's starting weights: their file's hash, their key in that file, and a hub model's config."""
 
     content: str
@@ -62,7 +62,7 @@ class PriorSettings(StageSettings):
     source: str | None
     seed: int
     split: Split
-    start: Start | None = None
+    start: StartingWeights | None = None
     # These normalise each channel inside the network. They are not the prior's Gaussian.
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
@@ -295,7 +295,7 @@ class DisplaySettings(StageSettings):
         return bool(self.best_of)
 
     @property
-    def own_words(self) -> list[str]:
+    def user_texts(self) -> list[str]:
         """The panels' titles and the labels that the user wrote in the config."""
         titles = [panel.title for panel in self.panels]
         return [*titles, *self.labels.values(), *(line.base for line in self.lines if line.is_labelled)]
@@ -303,7 +303,7 @@ class DisplaySettings(StageSettings):
     @property
     def formulas(self) -> list[str]:
         """The `$…$` formulas and escaped dollar signs in the caption and in the user's titles and labels."""
-        return formulas_in(self.caption, *self.own_words)
+        return formulas_in(self.caption, *self.user_texts)
 
 
 class FigureSettings(DisplaySettings):
@@ -316,9 +316,9 @@ class FigureSettings(DisplaySettings):
     baseline: str | Json | None = None
 
     @property
-    def own_words(self) -> list[str]:
+    def user_texts(self) -> list[str]:
         """The titles and labels that the user wrote in the config, including those of the two axes."""
-        return [*super().own_words, self.look.xlabel or "", self.look.ylabel or ""]
+        return [*super().user_texts, self.look.xlabel or "", self.look.ylabel or ""]
 
 
 class TableSettings(DisplaySettings):

@@ -35,14 +35,14 @@ _EARLIER_VALUES: dict[str, Json] = {
 }
 
 
-def earlier_values(model: type[Section]) -> Json:
+def implied_values(model: type[Section]) -> Json:
     """Return the values that missing keys stand for in stored settings, where they are not the defaults."""
     return {
         key: value for base in model.__mro__ for key, value in _EARLIER_VALUES.get(base.__name__, {}).items()
     }
 
 
-def stored(section: Section, *, complete: bool = False) -> Json:
+def stored_form(section: Section, *, complete: bool = False) -> Json:
     """Return a section of settings as the JSON that is stored and hashed.
 
     Unless `complete`, only keys that the section was given are kept. In any case, a setting that format 1
@@ -50,7 +50,7 @@ def stored(section: Section, *, complete: bool = False) -> Json:
     """
     model, plain = type(section), section.model_dump(mode="json")
     always_stored = {key for base in model.__mro__ for key in _FIRST_KEYS.get(base.__name__, "").split()}
-    earlier = earlier_values(model)
+    earlier = implied_values(model)
     record = {key: plain[key] for key in section.model_extra or ()}
     for key, field in model.model_fields.items():
         value = getattr(section, key)
@@ -58,12 +58,12 @@ def stored(section: Section, *, complete: bool = False) -> Json:
             continue
         if key in always_stored or value != earlier.get(key, field.get_default(call_default_factory=True)):
             record[field.alias or key] = (
-                stored(value, complete=complete) if isinstance(value, Section) else plain[key]
+                stored_form(value, complete=complete) if isinstance(value, Section) else plain[key]
             )
     return record
 
 
-def explicit(section: S, *without: str, **changes: Any) -> S:
+def explicit_copy(section: S, *without: str, **changes: Any) -> S:
     """Return a copy of a section with `changes` applied, in which every key counts as explicitly given.
 
     The keys in `without` return to their defaults and count as not given. They are for settings that have no

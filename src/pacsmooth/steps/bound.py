@@ -12,11 +12,11 @@ from pacsmooth.certifying.premises import Origin
 from pacsmooth.certifying.records import ENLARGED, ON_WORD, Counting, Note, PixelSpace, ShippedFile
 from pacsmooth.data.sample import Sample
 from pacsmooth.data.seen_parts import SEEN_PART_NOTES
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.settings.choices import CERTIFIERS, WORKING_FOLDER
 from pacsmooth.settings.stages import BoundSettings, DisplaySettings
 from pacsmooth.stats.claim import Claim
-from pacsmooth.steps.counts import MIXED, StoredTrials, attack_errors, precision_of
+from pacsmooth.steps.counts import MIXED_PRECISION, StoredTrials, attack_errors, precision_of
 from pacsmooth.store import artifacts, outputs, samples
 from pacsmooth.store.run import Certification, Run, Shards
 from pacsmooth.store.stage import AnyStage, Stage
@@ -57,7 +57,7 @@ def compute_certificate(
 
 def edited_parts(stage: AnyStage) -> list[str]:
     """Return the parts of the library's code behind a stage's results that no release lists."""
-    computed = (each for each in stage.with_ancestors() if not outputs.is_named(each))
+    computed = (each for each in stage.with_ancestors() if not outputs.is_named_output(each))
     # The label of a user's own part holds `module:name`.
     return list(dict.fromkeys(label for each in computed for label in each.code if ":" not in label))
 
@@ -111,13 +111,13 @@ def _evidence(store: Store, run: Certification, code: Path, log_ratio: float | N
         by_class=counts_if_any(run.class_trials),
         prior=counts_if_any(run.prior_trials),
         test=counts_if_any(run.test_trials),
-        diverged=artifacts.diverged(store, run.bound) or cost == float("inf"),
+        diverged=artifacts.ancestor_diverged(store, run.bound) or cost == float("inf"),
     )
 
 
 def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject:
     """Collect what a certificate is about, from the run's settings and from what its jobs recorded."""
-    data, source = artifacts.description(store, run.data), run.data.settings
+    data, source = artifacts.read_description(store, run.data), run.data.settings
     sample_facts = store.record(run.sample) if run.sample else {}
     changed, counting = data.preprocessing.changed, None
     if not source.own_pixels and (source.resize or source.channels):
@@ -142,14 +142,14 @@ def _origin(run: Certification) -> Origin:
     """Return where the certified weights come from: outside, a user's factory or a built-in network."""
     if run.prior.settings.start:
         return "outside"
-    return "factory" if form_named(run.prior.settings.model).runs_users_code else "built-in"
+    return "factory" if form_of_stored_name(run.prior.settings.model).runs_users_code else "built-in"
 
 
 def _with_stored_facts(
     store: Store, run: Certification, certificate: Certificate, log_ratio: float | None
 ) -> Certificate:
     """Return the certificate with what only a stored run has: classes, an attack, and its files' hashes."""
-    data, prior = artifacts.description(store, run.data), run.prior.settings
+    data, prior = artifacts.read_description(store, run.data), run.prior.settings
     certificate = certificate.but(
         classes=data.classes, attack=attack_errors(store, run.attacks) if run.attacks else None
     )
@@ -177,10 +177,10 @@ def _notes(
     exact_copies = {} if certificate.counting else store.record(run.prior)
     of_share, in_sample = exact_copies.get("duplicates"), exact_copies.get("repeats")
     forfeited = int(sample.overall.is_forfeited.sum()) if sample else 0
-    inherited = 0 if prior.split.unseen else len(artifacts.split(store, run.prior).get("inherited", ()))
+    inherited = 0 if prior.split.unseen else len(artifacts.read_split(store, run.prior).get("inherited", ()))
     conditional_notes = [
         (certificate.diverged, Note.of("diverged")),
-        (certificate.precision == MIXED, Note.of("mixed_precision")),
+        (certificate.precision == MIXED_PRECISION, Note.of("mixed_precision")),
         (prior.split.tuning_examples, Note.of("tuning_run")),
         (_origin(run) == "factory", Note.of("unseen_by.initial_weights")),
         (prior.start, Note.of("unseen_by.trained_model")),

@@ -22,7 +22,7 @@ from pacsmooth.store.store import Store
 
 _AND = " and "
 # This is the precision of trials that asked for tf32, and got it only on some of their devices.
-MIXED = f"float32{_AND}tf32"
+MIXED_PRECISION = f"float32{_AND}tf32"
 
 
 def stored_certifier(
@@ -37,8 +37,8 @@ def stored_certifier(
 
     If `piloted`, it takes what any pilot chose. A user's own certifier is imported from the folder `code`.
     """
-    settings = artifacts.trial_settings(store, shard) if piloted else shard.settings
-    shape = artifacts.description(store, shard).preprocessing.shape
+    settings = artifacts.piloted_settings(store, shard) if piloted else shard.settings
+    shape = artifacts.read_description(store, shard).preprocessing.shape
     return planned_certifier(settings, shard.stream, n, shape, labels, code, shuffled=bool(shard.sample))
 
 
@@ -81,7 +81,7 @@ class StoredTrials:
         Raise InputError unless they are exactly the shard's trials, each on the example drawn for it.
         """
         path = self.store.file(shard, artifacts.COUNTS)
-        rows = artifacts.read_integers(path)
+        rows = artifacts.read_integer_csv(path)
         trials = self.certifier.shard(shard.settings.shard, shard.settings.shards)
         if not np.array_equal(rows[:, 0], trials):
             raise InputError(f"In {path}, a trial is missing or repeated.")
@@ -91,7 +91,7 @@ class StoredTrials:
 
     def rows_by_image(self, shard: Stage[TrialSettings]) -> np.ndarray:
         """Read a shard's rows for the trials in which the sample by image has an image of its own."""
-        return artifacts.read_integers(self.store.file(shard, artifacts.COUNTS_BY_IMAGE))
+        return artifacts.read_integer_csv(self.store.file(shard, artifacts.COUNTS_BY_IMAGE))
 
     def counts(self) -> TrialCounts:
         """Return the counts of all the shards' trials, with those by image where the two samples differ."""
@@ -100,7 +100,7 @@ class StoredTrials:
             counts = TrialCounts.of(first.settings.method, self.certifier, rows, self.labels)
             if not (first.sample and self.readings.differs.any()):
                 return counts
-            labels = samples.membership(self.store, first.sample)["labels"]
+            labels = samples.read_membership(self.store, first.sample)["labels"]
             own_rows = np.concatenate([self.rows_by_image(shard) for shard in self.shards])
             return counts.with_reading_by_image(self.readings, own_rows, labels)
 
@@ -112,7 +112,7 @@ def attack_errors(store: Store, shards: Sequence[Stage[AttackSettings]]) -> Json
     """
     _check_all_shards(store, shards)
     withstood = np.concatenate(
-        [artifacts.read_integers(store.file(shard, artifacts.FALLS))[:, 2] for shard in shards]
+        [artifacts.read_integer_csv(store.file(shard, artifacts.FALLS))[:, 2] for shard in shards]
     )
     if not len(withstood):
         return None
@@ -127,14 +127,14 @@ def joined_precisions(precisions: Iterable[str]) -> str:
 
 
 def precision_of(store: Store, shards: Shards) -> str:
-    """Return the precision that these shards really ran in, or `MIXED`.
+    """Return the precision that these shards really ran in, or `MIXED_PRECISION`.
 
     Where tf32 is asked for, each shard's device decides. A shard that records none ran as its settings say.
     """
     found: list[str] = []
     for shard in shards:
         asked, ran = shard.settings.precision, store.record(shard).get("precision")
-        if ran not in (None, asked, *(("float32", MIXED) if asked == "tf32" else ())):
+        if ran not in (None, asked, *(("float32", MIXED_PRECISION) if asked == "tf32" else ())):
             raise InputError(f"{store.folder(shard)} records the precision {ran}, but is set to {asked}.")
         found += ran.split(_AND) if ran else []
     return joined_precisions(found) or shards[0].settings.precision
@@ -149,8 +149,11 @@ def _stored_labels(store: Store, shards: Shards, n: int) -> np.ndarray | None:
     if artifacts.LABELS not in store.record(first)["files"] and not first.settings.by_class:
         return None
     path = store.file(first, artifacts.LABELS)
-    labels = artifacts.read_integers(path)[:, 0]
-    if len(labels) != n or not np.isin(labels, range(len(artifacts.description(store, first).classes))).all():
+    labels = artifacts.read_integer_csv(path)[:, 0]
+    if (
+        len(labels) != n
+        or not np.isin(labels, range(len(artifacts.read_description(store, first).classes))).all()
+    ):
         raise InputError(f"{path} does not hold a label for each example.")
     return labels
 
@@ -162,5 +165,5 @@ def _check_all_shards(store: Store, shards: Sequence[Stage[ShardSettings]]) -> N
     if numbering != [(number, len(shards)) for number in range(len(shards))]:
         raise InputError(f"A shard is missing or repeated among those of {store.folder(first)}.")
     for shard in shards:
-        if shard.work != first.work:
+        if shard.work_id != first.work_id:
             raise InputError(f"{store.folder(shard)} and {store.folder(first)} are shards of different work.")

@@ -21,7 +21,7 @@ from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import CERTIFIERS, WORKING_FOLDER
 from pacsmooth.settings.fields import Section
 from pacsmooth.settings.stages import TrialSettings
-from pacsmooth.settings.stored import earlier_values, explicit, stored
+from pacsmooth.settings.stored import explicit_copy, implied_values, stored_form
 from pacsmooth.settings.validation import validate
 from pacsmooth.stats.conversions import l2_radii
 
@@ -66,18 +66,18 @@ def design_trials(kind: type[T], own: Section, side_trials: int | None = None, *
     `side_trials` is the number of trials in a set beside the main one: by class, or on another subset.
     """
     if side_trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
-        own = explicit(own, attempts=own.attempts or 1)
+        own = explicit_copy(own, attempts=own.attempts or 1)
     if side_trials and "trials" in dict(own):
-        own = explicit(own, trials=side_trials)
-    return kind(**fields, **stored(own))
+        own = explicit_copy(own, trials=side_trials)
+    return kind(**fields, **stored_form(own))
 
 
-def own_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
+def certifier_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
     """Return a certifier's own settings, validated from the extra keys in the settings of its trials.
 
     A hold-out certificate's number of trials is capped at its number of examples, `n`.
     """
-    own = validate(kind.Settings, earlier_values(kind.Settings) | (settings.model_extra or {}))
+    own = validate(kind.Settings, implied_values(kind.Settings) | (settings.model_extra or {}))
     if settings.subset != "holdout":
         return own
     return own.model_copy(update={"trials": capped_trials(dict(own)["trials"], n, True)})
@@ -104,7 +104,7 @@ def planned_certifier(
         settings = settings.model_copy(update={"trials": trials})
     is_holdout, class_labels = settings.subset == "holdout", labels if settings.by_class else None
     task = Task(settings.sigma, radii, n, is_holdout, stream, class_labels, shuffled)
-    return kind(own_settings(kind, settings, n), task)
+    return kind(certifier_settings(kind, settings, n), task)
 
 
 def design_record(settings: TrialSettings, certifier: Certifier[Any]) -> Json:

@@ -39,7 +39,7 @@ def run_training(
     with checkpoint.stopping_on_signals():
         history = trainer.run(stage.id, checkpoint)
     rows = np.column_stack([np.arange(1, len(history) + 1), history])
-    artifacts.write_table(store.folder(stage) / artifacts.HISTORY, ["epoch", *METRICS], rows)
+    artifacts.write_csv(store.folder(stage) / artifacts.HISTORY, ["epoch", *METRICS], rows)
     weights = learner.module.parameters()
     is_finite = np.isfinite(history).all() and all(weight.isfinite().all() for weight in weights)
     if not is_finite:

@@ -11,11 +11,11 @@ from pacsmooth.nets.devices import (
     CPU,
     choose_device,
     device_name,
-    global_randomness,
     keep_freed_memory,
+    seeded_global_generators,
 )
-from pacsmooth.nets.loading.form import Blueprint, FileForm
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
+from pacsmooth.nets.loading.model_form import Blueprint, FileForm
 from pacsmooth.nets.modules import load_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.preparation import DataSpec, prepare_network
@@ -30,15 +30,15 @@ from pacsmooth.settings.stages import (
     PosteriorSettings,
     PriorSettings,
 )
-from pacsmooth.store.artifacts import POSTERIOR, WEIGHTS, description
+from pacsmooth.store.artifacts import POSTERIOR, WEIGHTS, read_description
 from pacsmooth.store.outputs import MODEL
-from pacsmooth.store.seen import METADATA_KEY, SEEN
+from pacsmooth.store.seen import METADATA_KEY, PRIOR_RECORD_FILE
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 from pacsmooth.store.training_record import TrainingRecord
 
 # This key of a given prior's record says whether the network's one output is a probability.
-PROBABILITY = "probability"
+PROBABILITY_KEY = "probability"
 _CLASS_ADVICE = "name each logit, in order, with --classes (in a config, the source's key)"
 
 
@@ -57,7 +57,10 @@ def job_device(checkpoint: Checkpoint, wants_gpu: bool = True) -> torch.device:
 
 def votes_on_gpu(stage: AnyStage) -> bool:
     """Return whether a GPU could run the network that a stage's trials vote with: any but an ONNX file."""
-    return not stage.weights.is_a(NetworkSettings) and form_named(stage.prior.settings.model).runs_on_gpu
+    return (
+        not stage.weights.is_a(NetworkSettings)
+        and form_of_stored_name(stage.prior.settings.model).runs_on_gpu
+    )
 
 
 def new_bare_network(
@@ -71,13 +74,13 @@ def new_bare_network(
 
     The last three arguments are as in `Blueprint`. A network that is taken as it is comes in eval mode.
     """
-    settings, data = prior.settings, description(store, prior)
-    form, shape = form_named(settings.model), data.preprocessing.network_shape
+    settings, data = prior.settings, read_description(store, prior)
+    form, shape = form_of_stored_name(settings.model), data.preprocessing.network_shape
     dropout = settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0
     config = settings.start.config if settings.start else None
     # The releases that did not record this key also read less of what a file declares of its input.
     # Their certificates cover the network only as they fed it.
-    assumes_usual_input = is_stored and PROBABILITY not in store.record(prior)
+    assumes_usual_input = is_stored and PROBABILITY_KEY not in store.record(prior)
     blueprint = Blueprint(
         settings.model,
         shape,
@@ -89,14 +92,14 @@ def new_bare_network(
         is_stored,
         assumes_usual_input,
     )
-    with global_randomness(prior.stream.child("initial weights")):
+    with seeded_global_generators(prior.stream.child("initial weights")):
         network = form.make(blueprint)
         return network.eval() if isinstance(settings, GivenPriorSettings) else network
 
 
 def data_spec(store: Store, prior: Stage[PriorSettings]) -> DataSpec:
     """Return the shapes, the number of classes and the normalisation that a prior's network is made for."""
-    settings, data = prior.settings, description(store, prior)
+    settings, data = prior.settings, read_description(store, prior)
     shapes = data.preprocessing.shape, data.preprocessing.network_shape
     return DataSpec(*shapes, len(data.classes), settings.mean, settings.std, _CLASS_ADVICE)
 
@@ -107,7 +110,7 @@ def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
     The file also names a built-in network, so that a run which starts from the weights takes that network.
     """
     folder, model = store.folder(prior), prior.prior.settings.model
-    record = TrainingRecord.from_arrays(read_arrays(folder / SEEN)).to_text()
+    record = TrainingRecord.from_arrays(read_arrays(folder / PRIOR_RECORD_FILE)).to_text()
     metadata = {METADATA_KEY: record, "model": model if model in MODELS else ""}
     weights = bare_network(network).state_dict()
     # NumPy has no bfloat16, and float32 holds it exactly.
@@ -127,13 +130,13 @@ def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = WORKING_F
         return []
 
     model = prior.settings.model
-    file = store.file(prior, model) if isinstance(form_named(model), FileForm) else None
+    file = store.file(prior, model) if isinstance(form_of_stored_name(model), FileForm) else None
     network, _ = prepare_network(
         new_bare_network(store, prior, code, weights=file, is_stored=bool(file)),
         data_spec(store, prior),
         is_fixed=isinstance(prior.settings, GivenPriorSettings),
         load_weights=None if file else load_stored_weights,
-        is_probability=bool(store.record(prior).get(PROBABILITY)),
+        is_probability=bool(store.record(prior).get(PROBABILITY_KEY)),
     )
     return network.eval()
 
@@ -146,7 +149,7 @@ def write_posterior(folder: Path, posterior: Posterior) -> None:
     arrays = {
         f"{part}/{name}": value.numpy()
         for part, flat in {"mean": posterior.mean, "std": posterior.std}.items()
-        for name, value in posterior.named(flat.detach().cpu()).items()
+        for name, value in posterior.split_by_name(flat.detach().cpu()).items()
     }
     write_arrays(folder / POSTERIOR, arrays)
 
@@ -157,27 +160,27 @@ def read_model(store: Store, stage: AnyStage, code: Path = WORKING_FOLDER) -> nn
     A user's module is looked for in the folder `code`.
     """
     if stage.is_a(NetworkSettings):
-        shape = description(store, stage).preprocessing.network_shape
+        shape = read_description(store, stage).preprocessing.network_shape
         return ComposedNetwork(_read_shipped_network(store.file(stage, MODEL)), inner_shape=shape)
     if stage.is_a(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)
 
 
-def posterior_over(network: nn.Module, settings: PosteriorSettings) -> Posterior:
+def untrained_posterior(network: nn.Module, settings: PosteriorSettings) -> Posterior:
     """Return the untrained posterior over the network, which still equals its prior."""
     return Posterior(network, settings.std, layer_std=settings.layer_std, fan_in=settings.fan_in)
 
 
 def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = WORKING_FOLDER) -> Posterior:
     """Return a stage's trained posterior: its stored mean and std, over its prior's network."""
-    posterior = posterior_over(read_prior(store, stage.prior, code), stage.settings)
+    posterior = untrained_posterior(read_prior(store, stage.prior, code), stage.settings)
     arrays = read_arrays(store.file(stage, POSTERIOR))
     mean, std = (
         torch.cat([torch.from_numpy(arrays[f"{part}/{name}"]).flatten() for name in posterior.shapes])
         for part in ("mean", "std")
     )
-    posterior.fix(mean, std)
+    posterior.set_stored(mean, std)
     return posterior
 
 
@@ -185,7 +188,7 @@ def _read_shipped_network(file: Path) -> nn.Module:
     """Return the network inside a shipped ONNX file as a module, without the noise and the counting."""
     from pacsmooth.nets.onnx.files import read_onnx
     from pacsmooth.nets.onnx.network import OnnxNetwork
-    from pacsmooth.nets.onnx.voting_graph import unwrap
+    from pacsmooth.nets.onnx.voting_graph import strip_voting
 
-    network, _ = unwrap(read_onnx(file, alone=True), file)
+    network, _ = strip_voting(read_onnx(file, alone=True), file)
     return OnnxNetwork(network, str(file))

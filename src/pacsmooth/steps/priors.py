@@ -15,7 +15,7 @@ from pacsmooth.data.labels import image_folder_note
 from pacsmooth.data.sample import first_of_each_group, select_sample
 from pacsmooth.data.split import split_for_both_readings
 from pacsmooth.nets.composed import ComposedNetwork
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.nets.preparation import prepare_network
 from pacsmooth.nets.probes import check_architecture
@@ -25,7 +25,7 @@ from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import GivenPriorSettings, PriorSettings
 from pacsmooth.steps.networks import data_spec, new_bare_network
 from pacsmooth.store import artifacts, samples
-from pacsmooth.store.seen import inheritance, new_training_records
+from pacsmooth.store.seen import new_training_records, seen_by_starting_weights
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -38,7 +38,7 @@ def write_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tup
     Return (the split, facts for the stage's record). The facts count the exact copies in S, and are empty for
     grouped data. Raise InputError if the split leaves no sample that can be certified.
     """
-    settings, found_groups = prior.settings, samples.data_groups(store, prior)
+    settings, found_groups = prior.settings, samples.read_data_groups(store, prior)
     samples.check_unseen(store, prior, prior.data.context.get("path", ""), prior.data.settings.unseen)
     if settings.split.unseen == "test" and not len(data.test):
         raise InputError(
@@ -46,7 +46,7 @@ def write_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tup
             "saw none of these examples, say `unseen: all`."
         )
     groups = found_groups or Groups.singletons(len(data.labels))
-    inherited = inheritance(store, prior, data)
+    inherited = seen_by_starting_weights(store, prior, data)
     split = inherited | split_for_both_readings(
         len(data.train), len(data.test), settings.split, groups, inherited
     )
@@ -92,8 +92,8 @@ def starting_network(
             new_bare_network(store, prior), spec, is_fixed=is_fixed, check_on=check_on
         )
         return network, []
-    form, path = form_named(prior.settings.model), Path(prior.context["start"])
-    if form.content(path) != start.content:
+    form, path = form_of_stored_name(prior.settings.model), Path(prior.context["start"])
+    if form.content_hash(path) != start.content:
         raise InputError(f"{path} has changed since the work was planned. Run it again.")
 
     def load_starting_weights(network: nn.Module) -> list[str]:

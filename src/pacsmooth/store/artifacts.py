@@ -31,20 +31,19 @@ COUNTS, COUNTS_BY_IMAGE = "counts.csv", "counts_by_image.csv"
 _PILOT, _PILOT_FORMAT = "pilot.json", 1
 
 
-
-def dataset(store: Store, stage: AnyStage) -> Dataset:
+def open_dataset(store: Store, stage: AnyStage) -> Dataset:
     """Open the data set that a stage descends from, after checking its files against their hashes."""
     for name in DATASET_FILES:
         store.file(stage.data, name)
     return Dataset.open(store.folder(stage.data))
 
 
-def description(store: Store, stage: AnyStage) -> DatasetDescription:
+def read_description(store: Store, stage: AnyStage) -> DatasetDescription:
     """Read the classes, sizes and preprocessing of a stage's data, which need none of the images."""
     return DatasetDescription.read(store.file(stage.data, DESCRIPTION_FILE))
 
 
-def split(store: Store, stage: AnyStage) -> Arrays:
+def read_split(store: Store, stage: AnyStage) -> Arrays:
     """Read the split that a stage's prior stored: named arrays of example indices.
 
     "share" lists the prior's share, and "sample" lists S. Other keys are there only where they apply.
@@ -57,7 +56,7 @@ def steering_indices(store: Store, stage: AnyStage) -> np.ndarray:
 
     Those are the reserved examples, which are more typical, or the prior's share if none are reserved.
     """
-    stored = split(store, stage)
+    stored = read_split(store, stage)
     reserved = stored.get("steering", stored.get("spared", np.zeros(0, np.int64)))
     return reserved if len(reserved) else stored["share"]
 
@@ -75,7 +74,7 @@ def read_pilot(store: Store, pilot: Stage[PilotSettings]) -> Json:
     return dict(record["chosen"])
 
 
-def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
+def piloted_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
     """Return the settings of these trials, with the `trials` and `vote_scale` that any pilot chose."""
     if not stage.pilot:
         return stage.settings
@@ -85,13 +84,13 @@ def trial_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
 
 def attack_settings_in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:
     """Return an attack's settings with its radii converted to the L2 norm."""
-    settings, dimension = stage.settings, math.prod(description(store, stage).preprocessing.shape)
+    settings, dimension = stage.settings, math.prod(read_description(store, stage).preprocessing.shape)
     return settings.model_copy(
         update={"radii": l2_radii(settings.radii, settings.norm, dimension), "norm": "l2"}
     )
 
 
-def diverged(store: Store, stage: AnyStage) -> bool:
+def ancestor_diverged(store: Store, stage: AnyStage) -> bool:
     """Return whether the training of any prior or posterior among the stage's ancestors diverged."""
     return any(
         store.record(each).get("diverged")
@@ -142,14 +141,14 @@ def _posterior_and_prior(
     return {name: (means[name], stds[name], prior[name], widths[name]) for name in shapes}
 
 
-def write_table(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:
+def write_csv(path: Path, columns: Sequence[str], rows: np.ndarray) -> None:
     """Write a matrix atomically as CSV with these column titles. Floats keep 7 significant digits."""
     with atomic_path(path) as scratch:
         style = "%d" if rows.dtype.kind == "i" else "%.7g"
         np.savetxt(scratch, rows, style, ",", header=",".join(columns), comments="")
 
 
-def read_integers(path: Path) -> np.ndarray:
+def read_integer_csv(path: Path) -> np.ndarray:
     """Read a CSV file of integers as a matrix, without its header. Raise InputError if it is damaged."""
     header, *lines = path.read_text().splitlines()
     width = header.count(",") + 1

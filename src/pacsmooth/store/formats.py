@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pacsmooth.certifying.wording import code_of
 from pacsmooth.fingerprints.user_code import UserCode
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, read_json
 from pacsmooth.settings.stages import BoundSettings
@@ -19,7 +19,7 @@ from pacsmooth.store.stage import AnyStage, Stage
 
 # Format 1 knew nothing of code, and a record followed only its parents' files.
 FORMAT = 2
-SETTINGS, RECORD = "settings.json", "record.json"
+SETTINGS_FILE, RECORD_FILE = "settings.json", "record.json"
 # These are the keys that each earlier release's data lacked, from the latest release to the first.
 _LATER_DATA_KEYS = (("by_evidence", "ignore"), ("by_evidence", "ignore", "group", "own_pixels", "unseen"))
 
@@ -78,16 +78,16 @@ def recorded_inputs(stage: AnyStage, record: Json) -> tuple[tuple[AnyStage, ...]
     return stage.ancestors, record["ancestors"]
 
 
-def as_stored(prior: AnyStage, store: Path, contents: Sequence[str]) -> AnyStage:
+def prior_as_stored(prior: AnyStage, store: Path, contents: Sequence[str]) -> AnyStage:
     """Return the planned prior in the form in which some release stored it, or unchanged if none did.
 
     An upgrade therefore trains nothing. `contents` are the hashes that the data's source can have had.
     """
     candidates = _prior_under_each_release(prior, store, contents)
-    return next((each for each in candidates if (store / each.id / RECORD).exists()), prior)
+    return next((each for each in candidates if (store / each.id / RECORD_FILE).exists()), prior)
 
 
-def noted_label(record: Json) -> str | None:
+def noted_label_column(record: Json) -> str | None:
     """Return the column of labels that the notes in a data stage's record name, or None."""
     match = re.search(r"The labels are in '(.+?)'\.", " ".join(record.get("notes", ())))
     return match and match[1]
@@ -103,7 +103,7 @@ def _prior_under_each_release(prior: AnyStage, store: Path, contents: Sequence[s
     for data in _data_under_each_release(prior.data, store, contents):
         yield (older := replace(prior, parents=(data,)))
         # Format 1 named a user's model by its bytes.
-        if form_named(model).runs_users_code and (store / data.id).exists():
+        if form_of_stored_name(model).runs_users_code and (store / data.id).exists():
             code = {label: digest for label, digest in prior.code.items() if label != f"model {model}"}
             by_bytes = prior.stored | {"source": UserCode(model, Path()).byte_hash}
             yield replace(older, stored=by_bytes, code=code)
@@ -117,8 +117,8 @@ def _data_under_each_release(data: AnyStage, store: Path, contents: Sequence[str
     for lacking, content in product(_LATER_DATA_KEYS, contents or [""]):
         settings = {key: value for key, value in data.stored.items() if key not in (*lacking, "label")}
         older = replace(data, stored=settings | ({"content": content} if content else {}))
-        record = store / older.id / RECORD
-        chosen = record.exists() and (noted_label(read_json(record)) or "label")
+        record = store / older.id / RECORD_FILE
+        chosen = record.exists() and (noted_label_column(read_json(record)) or "label")
         if data.settings.label in (None, chosen):
             yield older
 

@@ -17,8 +17,8 @@ from pydantic import BaseModel, Field, ValidationError
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import Json, check_format, read_json, write_bytes, write_json
-from pacsmooth.store.locks import in_use
-from pacsmooth.store.marks import Marks
+from pacsmooth.store.locks import exclusive_use
+from pacsmooth.store.signatures import Signatures
 
 _FORMAT = 1
 LEDGER, ENTRIES = Path("pacsmooth-ledger"), "ledger.json"
@@ -59,7 +59,7 @@ class Ledger:
     def __init__(self) -> None:
         self.folder = LEDGER.absolute()
 
-    def enter_try(self, name: str, examples: Marks) -> Json:
+    def enter_try(self, name: str, examples: Signatures) -> Json:
         """Return the entry of the try with this name, after adding it to the ledger if it is new.
 
         The entry's "number" is the try's place, from 1, among the tries whose examples overlap its own.
@@ -73,12 +73,12 @@ class Ledger:
                 entries["tries"][name] = {"number": number, "examples": self._write_signatures(examples)}
             return dict(entries["tries"][name])
 
-    def settle_budget(self, name: str, chosen: Json) -> Json:
+    def keep_first_choice(self, name: str, chosen: Json) -> Json:
         """Store `chosen` as what the named try's pilot chose, unless it has a choice. Return the one kept."""
         with self._updating() as entries:
             return dict(entries["tries"][name].setdefault("chosen", chosen))
 
-    def spare(self, examples: Marks, keys: list[str]) -> None:
+    def reserve(self, examples: Signatures, keys: list[str]) -> None:
         """Record these examples as reserved, which keeps them out of all later certificates.
 
         `keys` identify the examples in their source, however their pixels are converted.
@@ -88,11 +88,11 @@ class Ledger:
             entries["spared"] = list(dict.fromkeys([*entries["spared"], self._write_signatures(examples)]))
 
     @property
-    def has_spared(self) -> bool:
+    def has_reserved(self) -> bool:
         """Whether any command has reserved examples to choose σ."""
         return bool(self._read_entries()["spared"])
 
-    def is_spared(self, examples: Marks, keys: list[str]) -> np.ndarray:
+    def is_reserved(self, examples: Signatures, keys: list[str]) -> np.ndarray:
         """Return a mask of the examples that the ledger has reserved, found by signature or by key."""
         entries = self._read_entries()
         found = [examples.found_in(self._read_signatures(file)) for file in entries["spared"]]
@@ -105,7 +105,7 @@ class Ledger:
         Raise InputError if the ledger's folder cannot be written.
         """
         try:
-            with in_use(self.folder / ENTRIES):
+            with exclusive_use(self.folder / ENTRIES):
                 # Sketches are blurred thumbnails of the user's images, which must not slip into a commit.
                 write_bytes(self.folder / ".gitignore", b"*\n")
                 entries = self._read_entries()
@@ -141,26 +141,26 @@ class Ledger:
             self._read_signatures(name)
         return entries
 
-    def _read_signatures(self, name: str) -> Marks:
+    def _read_signatures(self, name: str) -> Signatures:
         """Read the ledger's file of signatures with this name. Raise InputError if it is lost or damaged."""
         path = self.folder / name
         with _adding_cure_to_errors():
             if not path.is_file():
                 raise MissingFile(f"{path} is missing.")
             with suppress(KeyError):
-                signatures = Marks.from_arrays(read_arrays(path))
+                signatures = Signatures.from_arrays(read_arrays(path))
                 if _file_name_of(signatures) == name:
                     return signatures
             raise InputError(f"{path} is damaged: it does not match the hash in its name.")
 
-    def _write_signatures(self, examples: Marks) -> str:
+    def _write_signatures(self, examples: Signatures) -> str:
         """Write the signatures into the ledger's folder, and return the name of their file."""
         name = _file_name_of(examples)
         write_arrays(self.folder / name, examples.to_arrays())
         return name
 
 
-def _file_name_of(signatures: Marks) -> str:
+def _file_name_of(signatures: Signatures) -> str:
     """Return the name of the file that stores these signatures, which is a hash of their content."""
     digest = hashlib.sha256(b"".join(map(np.ndarray.tobytes, signatures.to_arrays().values())))
     return f"{digest.hexdigest()[:16]}.safetensors"

@@ -18,7 +18,7 @@ LEASE_SECONDS = 150.0
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[Callable[[], None]]:
+def holding_lease(path: Path) -> Iterator[Callable[[], None]]:
     """Wait for the lease at `path`, hold it during the block, and yield a function that checks it.
 
     The check raises InterruptedError if another job has taken over, as can happen to a suspended job.
@@ -42,7 +42,7 @@ def locked(path: Path) -> Iterator[Callable[[], None]]:
 
 
 @contextmanager
-def if_free(path: Path) -> Iterator[bool]:
+def lease_if_free(path: Path) -> Iterator[bool]:
     """Hold the lease at `path` during the block if it is free, without waiting. Yield whether it was."""
     lease = _lease(path)
     try:
@@ -57,7 +57,7 @@ def if_free(path: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def in_use(file: Path) -> Iterator[None]:
+def exclusive_use(file: Path) -> Iterator[None]:
     """Keep other commands from `file` during the block, after waiting for any command that is using it.
 
     A killed command lets go at once. Neither the lock nor any empty folder that was made for it is left
@@ -91,7 +91,7 @@ def _try_acquiring(lock: BaseFileLock) -> bool:
 
 def is_held(path: Path) -> bool:
     """Return whether another holder has the lease at `path`, by trying to take it for a moment."""
-    with if_free(path) as free:
+    with lease_if_free(path) as free:
         return not free
 
 

@@ -12,7 +12,7 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.settings.stages import ExportSettings, RunSettings
 from pacsmooth.store.kinds import KINDS
-from pacsmooth.store.locks import locked
+from pacsmooth.store.locks import holding_lease
 from pacsmooth.store.stage import AnyStage, S, Stage, is_stage_id
 from pacsmooth.store.store import Store
 
@@ -68,7 +68,7 @@ class Receipt:
         self.path.unlink()
 
 
-def receipts(store: Store) -> Iterator[Receipt]:
+def read_receipts(store: Store) -> Iterator[Receipt]:
     """Yield the store's receipts, and skip those that are damaged or of another format."""
     for path in sorted(store.root.glob("receipts/*-*.json")):
         kind, _, name = path.stem.partition("-")
@@ -83,7 +83,7 @@ def receipts(store: Store) -> Iterator[Receipt]:
             yield Receipt(path, kind, name, record["stage"], files, companions)
 
 
-def is_named(stage: AnyStage) -> bool:
+def is_named_output(stage: AnyStage) -> bool:
     """Return whether a stage is a named output, such as a run or a figure, and not a step in the store."""
     return stage.kind in PATTERNS
 
@@ -123,7 +123,7 @@ def check_replaceable(store: Store, stage: AnyStage) -> None:
 def publish(store: Store, stage: Stage[S], write: Write[S]) -> None:
     """Write a named output by calling `write`, and then its receipt, while holding the output's lease."""
     receipt = _receipt_path(store, stage)
-    with locked(receipt.with_suffix(".lease")):
+    with holding_lease(receipt.with_suffix(".lease")):
         write(store, stage)
         write_json(receipt, _current_receipt(store, stage))
 
@@ -159,6 +159,8 @@ def _current_receipt(store: Store, stage: AnyStage) -> Json:
     return {
         "format": _RECEIPT_FORMAT,
         "stage": stage.id,
-        "inputs": hash_json([store.record(each)["digest"] for each in stage.ancestors if not is_named(each)]),
+        "inputs": hash_json(
+            [store.record(each)["digest"] for each in stage.ancestors if not is_named_output(each)]
+        ),
         "outputs": {path.as_posix(): store.digest(path) for path in (*paths(stage), *companions)},
     }

@@ -18,7 +18,7 @@ from pacsmooth.store.store import Store
 MEMBERSHIP = "groups.safetensors"
 
 
-def data_groups(store: Store, stage: AnyStage) -> Groups | None:
+def read_data_groups(store: Store, stage: AnyStage) -> Groups | None:
     """Read the groups that were found when a stage's data were converted, or None if none were sought."""
     return Groups.read(store.file(stage.data, GROUPS_FILE)) if stage.data.settings.group else None
 
@@ -31,11 +31,11 @@ def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[st
     prior = stage.prior.settings
     if prior.start and prior.split.unseen:
         check_notes_are_unseen(store.record(stage.data).get("notes", ()), unseen)
-        if path and not artifacts.description(store, stage).test:
+        if path and not artifacts.read_description(store, stage).test:
             check_path_is_unseen(path, unseen)
 
 
-def membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
+def read_membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
     """Read a sample stage's arrays, which give each example's group ("ids"), "copies" and "labels".
 
     Under a prior of an earlier release, the arrays also hold what that prior's split lacks.
@@ -45,12 +45,12 @@ def membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
 
 def read_sample(store: Store, sample: Stage[SampleSettings]) -> Sample:
     """Return which examples a finished sample stage certifies, drawn again from its groups and the split."""
-    return draw_sample(store, sample, membership(store, sample))
+    return draw_sample(store, sample, read_membership(store, sample))
 
 
 def draw_sample(store: Store, sample: Stage[SampleSettings], arrays: Arrays) -> Sample:
     """Select the examples to certify from the prior's split, given `arrays` of their groups and labels."""
-    train, split = artifacts.description(store, sample).train, checked_split(store, sample)
+    train, split = artifacts.read_description(store, sample).train, checked_split(store, sample)
     groups, settings = Groups(arrays["ids"], arrays["copies"]), sample.prior.settings.split
     return select_sample(groups, arrays["labels"], train, settings, split | arrays, sample.settings.spared)
 
@@ -66,7 +66,7 @@ def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Read
         if on_test:
             return Readings.identical(sample.test)
         return sample.by_class if by_class else sample.overall
-    data = artifacts.description(store, stage)
+    data = artifacts.read_description(store, stage)
     return Readings.identical(
         np.arange(data.train, data.train + data.test) if on_test else checked_split(store, stage)["sample"]
     )
@@ -79,7 +79,7 @@ def indices_for(store: Store, stage: AnyStage, settings: ShardSettings) -> np.nd
 
 def checked_split(store: Store, stage: AnyStage) -> Arrays:
     """Read the split of a stage's prior. Raise InputError if S overlaps the share or repeats an example."""
-    stored, path = artifacts.split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
+    stored, path = artifacts.read_split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
     if shared := len(np.intersect1d(stored["share"], stored["sample"])):
         raise InputError(
             f"In {path}, the prior's share and S are not disjoint: {shared} examples are in both."

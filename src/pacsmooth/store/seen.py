@@ -17,20 +17,20 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import read_json
 from pacsmooth.settings.stages import GivenPriorSettings, PosteriorSettings, PriorSettings
 from pacsmooth.store import artifacts, samples
-from pacsmooth.store.formats import RECORD
+from pacsmooth.store.formats import RECORD_FILE
 from pacsmooth.store.outputs import EXPORTS, MODEL, RUNS, STORE
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 from pacsmooth.store.training_record import IdentifiedData, TrainingRecord
 
 # A prior's stage holds its own training record, and that of any posterior over it, which has also seen S.
-SEEN, SEEN_BY_POSTERIOR = "seen.safetensors", "seen_by_posterior.safetensors"
+PRIOR_RECORD_FILE, POSTERIOR_RECORD_FILE = "seen.safetensors", "seen_by_posterior.safetensors"
 # A file of weights carries a part of its training record under this key.
 METADATA_KEY = "pacsmooth_seen"
 _NO_EXAMPLES = np.zeros(0, np.int64)
 
 
-def inheritance(store: Store, prior: Stage[PriorSettings], data: Dataset) -> Arrays:
+def seen_by_starting_weights(store: Store, prior: Stage[PriorSettings], data: Dataset) -> Arrays:
     """Return which examples of `data` the prior's starting weights have seen, or {} if they have no record.
 
     The arrays are those of `TrainingRecord.recognise`: "seen", "inherited", "biased" and "tries".
@@ -50,7 +50,9 @@ def starting_record(prior: Stage[PriorSettings]) -> TrainingRecord | None:
     for store, maker in _stages_that_made(prior.settings.start.content, path):
         with suppress(InputError):
             has_seen_s = any(each.is_a(PosteriorSettings) for each in maker.with_ancestors())
-            return _stored_record(store, maker.prior, SEEN_BY_POSTERIOR if has_seen_s else SEEN)
+            return _stored_record(
+                store, maker.prior, POSTERIOR_RECORD_FILE if has_seen_s else PRIOR_RECORD_FILE
+            )
     if path and (carried := read_metadata(path).get(METADATA_KEY)):
         try:
             return TrainingRecord.from_text(carried)
@@ -75,17 +77,20 @@ def new_training_records(
     divided_for_prior = divided if len(share) and not prior.settings.split.unseen else _NO_EXAMPLES
     of_prior = _record_of_training(identified, split, share, divided_for_prior, split.get("by_image"))
     of_posterior = _record_of_training(identified, split, np.union1d(share, split["sample"]), divided, None)
-    return {SEEN: of_prior.extended_by(earlier), SEEN_BY_POSTERIOR: of_posterior.extended_by(earlier)}
+    return {
+        PRIOR_RECORD_FILE: of_prior.extended_by(earlier),
+        POSTERIOR_RECORD_FILE: of_posterior.extended_by(earlier),
+    }
 
 
-def is_ours(path: Path) -> bool:
+def is_written_by_pacsmooth(path: Path) -> bool:
     """Return whether a file of weights or an ONNX file shows that pacsmooth wrote it."""
     if path.suffix.lower() != ".onnx":
         return bool(read_metadata(path))
     from pacsmooth.nets.onnx.files import read_onnx
-    from pacsmooth.nets.onnx.voting_graph import is_wrapped
+    from pacsmooth.nets.onnx.voting_graph import has_voting
 
-    return is_wrapped(read_onnx(path))
+    return has_voting(read_onnx(path))
 
 
 def _record_of_training(
@@ -124,7 +129,7 @@ def _stages_that_made(digest: str, path: Path | None) -> Iterator[tuple[Store, A
     around = path.absolute().parents[:3] if path else ()
     for folder in (STORE, *around, *RUNS.glob("*/"), *EXPORTS.glob("*/"), *Path().glob("*/")):
         for kind in ("prior", "random_prior", "posterior", "network"):
-            for file in folder.glob(f"{kind}/*/{RECORD}"):
+            for file in folder.glob(f"{kind}/*/{RECORD_FILE}"):
                 with suppress(InputError, OSError, KeyError):
                     record = read_json(file)
                     if digest in map(record["files"].get, (artifacts.WEIGHTS, artifacts.POSTERIOR, MODEL)):
@@ -138,14 +143,14 @@ def _stored_record(store: Store, prior: Stage[PriorSettings], name: str) -> Trai
     InputError if the data are gone.
     """
     data_store = next((each for each in (store, Store(STORE)) if each.is_intact(prior.data)), None)
-    source = _identified(data_store, prior, artifacts.dataset(data_store, prior)) if data_store else None
+    source = _identified(data_store, prior, artifacts.open_dataset(data_store, prior)) if data_store else None
     if name in store.record(prior)["files"]:
         return TrainingRecord.from_arrays(read_arrays(store.file(prior, name)), source)
-    if name == SEEN and prior.is_a(GivenPriorSettings):
+    if name == PRIOR_RECORD_FILE and prior.is_a(GivenPriorSettings):
         return starting_record(prior) or TrainingRecord()
     if not (data_store and source):
         raise InputError(f"The data of {prior.id} are gone.")
-    split = artifacts.split(store, prior) | inheritance(data_store, prior, source.dataset)
+    split = artifacts.read_split(store, prior) | seen_by_starting_weights(data_store, prior, source.dataset)
     return replace(new_training_records(data_store, prior, source.dataset, split)[name], source=source)
 
 
@@ -154,7 +159,7 @@ def _identified(store: Store, stage: AnyStage, data: Dataset) -> IdentifiedData:
 
     Named data sets and older data stored no hashes, so their images are hashed here, and have no ids.
     """
-    groups = samples.data_groups(store, stage) or Groups.singletons(len(data.labels))
+    groups = samples.read_data_groups(store, stage) or Groups.singletons(len(data.labels))
     if stage.data.settings.by_evidence:
         return IdentifiedData(data, read_arrays(store.file(stage.data, IDENTITIES_FILE)), groups)
     digests = np.array([image_digest(image) for part in (data.train, data.test) for image in part.images])

@@ -136,7 +136,7 @@ class Stage(Generic[S_co]):
         return next(iter(self.parents_with(PilotSettings)), None)
 
     @property
-    def work(self) -> str:
+    def work_id(self) -> str:
         """A hash of the stage without its shard number, which just the shards of one piece of work share."""
         parents = [parent.id for parent in self.parents]
         return hash_json([self.kind, self.revision, self.stored | {"shard": 0}, parents, self.code])

@@ -10,8 +10,15 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import Json, hash_file, hash_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
-from pacsmooth.store.formats import FORMAT, RECORD, SETTINGS, read_record, read_settings, recorded_inputs
-from pacsmooth.store.locks import locked
+from pacsmooth.store.formats import (
+    FORMAT,
+    RECORD_FILE,
+    SETTINGS_FILE,
+    read_record,
+    read_settings,
+    recorded_inputs,
+)
+from pacsmooth.store.locks import holding_lease
 from pacsmooth.store.stage import AnyStage, S, Stage, is_stage_id
 
 log = logging.getLogger(__name__)
@@ -44,7 +51,7 @@ class Store:
 
         The file is all that the stage's job reads, so that editing the config cannot reach a queued job.
         """
-        path = self.folder(stage) / SETTINGS
+        path = self.folder(stage) / SETTINGS_FILE
         content = {"revision": stage.revision, "settings": stage.stored, "code": stage.code}
         content |= {"parents": [parent.id for parent in stage.parents], "context": stage.context}
         with suppress(InputError):
@@ -62,7 +69,7 @@ class Store:
             kind, _, name = stage_id.partition("/")
             if not is_stage_id(stage_id):
                 raise InputError(f"'{stage_id}' is not a stage. Give a folder such as results/store/prior/….")
-            path = self.root / stage_id / SETTINGS
+            path = self.root / stage_id / SETTINGS_FILE
             found = read_settings(path)
             parents = tuple(map(self.stage, found["parents"]))
             prefix = name.rpartition("-")[0]
@@ -80,7 +87,7 @@ class Store:
         Raise InputError if the record is missing or damaged, or stems from other ancestors than are here.
         """
         if stage.id not in self._records:
-            path = self.folder(stage) / RECORD
+            path = self.folder(stage) / RECORD_FILE
             try:
                 record = read_record(path)
             except InputError as error:
@@ -122,7 +129,7 @@ class Store:
         """Return whether a stage has a valid record, and all its files match their hashes."""
         return _succeeds(self.files, stage)
 
-    def ask_to_redo(self, stage: AnyStage, redo: bool) -> None:
+    def mark_for_redoing(self, stage: AnyStage, redo: bool) -> None:
         """Set or clear the marker that makes a stage's next job recompute it even if it is intact."""
         if redo:
             (self.folder(stage) / _REDO).touch()
@@ -135,7 +142,7 @@ class Store:
         `code` holds the fingerprints to record. Another workflow that wants the same stage waits here.
         """
         folder = self.folder(stage)
-        with locked(folder / LOCK) as check_held:
+        with holding_lease(folder / LOCK) as check_held:
             ancestors = self._file_hashes(stage.ancestors)
             if not (folder / _REDO).exists() and self.is_intact(stage):
                 log.info(f"{folder} is already built.")
@@ -158,7 +165,7 @@ class Store:
         The record goes before the results, so that a stage is never intact with a mix of old and new files.
         """
         folder = self.folder(stage)
-        markers = folder / DONE, folder / RECORD, folder / _REDO
+        markers = folder / DONE, folder / RECORD_FILE, folder / _REDO
         for path in (*markers, *folder.glob(".partial-*"), *_result_files(folder)):
             if path.is_dir():
                 shutil.rmtree(path)
@@ -174,7 +181,7 @@ class Store:
         if checkpoint.devices:
             record["device"] = " + ".join(checkpoint.devices)
         record |= {"seconds": round(checkpoint.seconds, 2), "versions": versions(), "commits": commits()}
-        write_json(self.folder(stage) / RECORD, {**record, "digest": hash_json(record)})
+        write_json(self.folder(stage) / RECORD_FILE, {**record, "digest": hash_json(record)})
 
 
 def _succeeds(read: Callable[[AnyStage], object], stage: AnyStage) -> bool:
@@ -188,5 +195,5 @@ def _succeeds(read: Callable[[AnyStage], object], stage: AnyStage) -> bool:
 
 def _result_files(folder: Path) -> list[Path]:
     """Return the sorted paths in a stage's folder, less its settings, checkpoint, marker and hidden files."""
-    others = (SETTINGS, CHECKPOINT, DONE)
+    others = (SETTINGS_FILE, CHECKPOINT, DONE)
     return [path for path in sorted(folder.iterdir()) if path.name not in others and path.name[0] != "."]

@@ -28,7 +28,7 @@ class _Registration:
     link: str | None
 
 
-def sign_in() -> None:
+def register_study() -> None:
     """Register the working folder's study in its store, in place of that study's earlier registrations."""
     study = {"folder": str(Path.cwd()), "link": _link_stamp()}
     path = STORE / _REGISTRATIONS / f"{hash_json(study)[:12]}.json"
@@ -39,7 +39,7 @@ def sign_in() -> None:
             record.path.unlink(missing_ok=True)
 
 
-def check_unshared() -> None:
+def check_store_is_unshared() -> None:
     """Raise InputError if another study may use the working folder's store.
 
     A registered study that is no longer in its place still counts, since it may have moved.

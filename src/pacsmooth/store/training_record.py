@@ -18,7 +18,7 @@ from pacsmooth.data.groups.groups import Groups
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.store.marks import Marks
+from pacsmooth.store.signatures import Signatures
 
 # These arrays have one entry, or row, for each recorded image.
 _PER_IMAGE = ("digests", "is_seen", "in_seen_group", "is_biased", "tries")
@@ -149,8 +149,8 @@ class TrainingRecord:
             return digests
         absent, unknown = _unmatched_examples(self.source, digests), _unmatched_examples(data, self.digests)
         if len(absent) and len(unknown):
-            old = Marks.of(select_examples(self.source.dataset, absent).images)
-            new = Marks.of(select_examples(data.dataset, unknown).images)
+            old = Signatures.of(select_examples(self.source.dataset, absent).images)
+            new = Signatures.of(select_examples(data.dataset, unknown).images)
             if new.overlaps(old):
                 matches = new.indices_of(old)
                 digests[unknown[matches[matches >= 0]]] = self.digests[absent[matches >= 0]]

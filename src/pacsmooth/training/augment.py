@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pacsmooth.nets.devices import unit_range
+from pacsmooth.nets.devices import to_unit_range
 
 
 def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator) -> Tensor:
@@ -37,4 +37,4 @@ def warp(images: Tensor, strength: float, generator: torch.Generator) -> Tensor:
     change = torch.rand(len(images), 2, 3, generator=generator, device=images.device).mul_(2).sub_(1)
     maps = torch.eye(2, 3, device=images.device) + strength * change
     grid = F.affine_grid(maps, list(images.shape), align_corners=False)
-    return F.grid_sample(unit_range(images), grid, padding_mode="border", align_corners=False)
+    return F.grid_sample(to_unit_range(images), grid, padding_mode="border", align_corners=False)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from pacsmooth.nets.devices import generator, to_device, unit_range
+from pacsmooth.nets.devices import generator, to_device, to_unit_range
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.sections import Train
 
@@ -44,12 +44,12 @@ def update_statistics(network: nn.Module, noisy: Tensor, share: float = 1) -> No
     network.eval()
 
 
-def regather(network: nn.Module, images: np.ndarray, train: Train, stream: Stream) -> None:
+def recompute_statistics(network: nn.Module, images: np.ndarray, train: Train, stream: Stream) -> None:
     """Set BatchNorm's running statistics to their mean over all these images, under the training noise."""
     device = next(network.parameters()).device
     batches = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
     source = generator(stream.child("noise"), device)
     for done, batch in enumerate(np.array_split(stream.child("order").permutation(len(images)), batches)):
-        clean = unit_range(to_device(images[batch], device))
+        clean = to_unit_range(to_device(images[batch], device))
         noise = torch.empty_like(clean).normal_(0, train.sigma or 0, generator=source)
         update_statistics(network, clean + noise, share=1 / (done + 1))

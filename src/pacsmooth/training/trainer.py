@@ -10,7 +10,13 @@ from torch import Tensor
 
 from pacsmooth.nets.attack import noisy_log_probs, pgd
 from pacsmooth.nets.composed import bare_network
-from pacsmooth.nets.devices import fastest_kernels, generator, global_randomness, to_device, unit_range
+from pacsmooth.nets.devices import (
+    fastest_kernels,
+    generator,
+    seeded_global_generators,
+    to_device,
+    to_unit_range,
+)
 from pacsmooth.nets.modules import load_state
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -132,7 +138,7 @@ class Trainer:
         """
         stream = self.stream.child("step", self.steps_done)
         try:
-            with global_randomness(stream.child("dropout"), self.device), fastest_kernels():
+            with seeded_global_generators(stream.child("dropout"), self.device), fastest_kernels():
                 return self._compute_gradients(batch, generator(stream, self.device))
         except torch.OutOfMemoryError:
             if self.part_size == 1:
@@ -146,7 +152,7 @@ class Trainer:
         """
         self.learner.module.zero_grad()
         images, labels = (
-            unit_range(self.learner.begin_step(self._images_at(batch), source)),
+            to_unit_range(self.learner.begin_step(self._images_at(batch), source)),
             self.labels[batch],
         )
         noise = self._draw_noise(images, source)

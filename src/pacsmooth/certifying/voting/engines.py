@@ -70,7 +70,7 @@ def _onnx_binder(
 
     The graph is checked on `noisy`. `values` counts the values in one image. Raises Unconvertible on failure.
     """
-    from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx, with_weights
+    from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx, with_drawn_weights
     from pacsmooth.nets.onnx.network import OnnxNetwork
 
     if not isinstance(model, Posterior):
@@ -79,11 +79,11 @@ def _onnx_binder(
     # A trace of other code could keep one draw as a constant.
     if not (function.graph or function.is_plain):
         raise Unconvertible("it cannot be traced")
-    graph = to_onnx(function, noisy, model.named(model.prior_mean))
+    graph = to_onnx(function, noisy, model.split_by_name(model.prior_mean))
 
     def bind(weights: Weights) -> Forward:
         """Start an ONNX Runtime session for one draw of the weights, and return its forward function."""
-        network = with_weights(graph, weights)
+        network = with_drawn_weights(graph, weights)
         return _in_parts(network, _cached_batch_size(network, values))
 
     return bind

@@ -18,13 +18,13 @@ from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH, start_engin
 from pacsmooth.data.images.chunks import ImageSelection
 from pacsmooth.nets import devices
 from pacsmooth.nets.devices import (
+    effective_precision,
     fastest_kernels,
     generator,
     inference,
     keep_freed_memory,
-    precision_on,
     to_device,
-    unit_range,
+    to_unit_range,
 )
 from pacsmooth.nets.modules import Forward
 from pacsmooth.nets.posterior import Posterior, composed_network
@@ -76,7 +76,7 @@ class Voter:
         """
         keep_freed_memory()
         self.model, self.sigma, self.device = model.to(device), sigma, device
-        self.precision = precision_on(device, precision)
+        self.precision = effective_precision(device, precision)
         # These are the precisions of all votes so far. Resumed work may have begun on another device.
         self.precisions_used: set[str] = {self.precision}
         on_cpu = device.type == "cpu"
@@ -124,7 +124,7 @@ class Voter:
         twin._draws, twin._bound = {}, {}
         return twin
 
-    def on(self, examples: np.ndarray) -> Self:
+    def restricted_to(self, examples: np.ndarray) -> Self:
         """Return a copy of the voter that has only the images with these indices, numbered from 0."""
         twin = copy.copy(self)
         on_device = isinstance(self.images, Tensor)
@@ -225,7 +225,7 @@ class Voter:
     def _clean_image(self, example: int) -> Tensor:
         """Return one image in [0, 1] on the device: as (H, W, C) if the network takes channels last."""
         image = self.images[example]
-        image = unit_range(image if isinstance(image, Tensor) else to_device(image, self.device))
+        image = to_unit_range(image if isinstance(image, Tensor) else to_device(image, self.device))
         return image.permute(1, 2, 0).contiguous() if self.takes_channels_last else image
 
     def _noisy_logits(self, positions: list[int], votes: int) -> Tensor:
@@ -275,14 +275,16 @@ class Voter:
 
     def _bind(self, draw: Tensor | None) -> Forward:
         """Return the engine's function from images to logits under a flat draw, or a fixed network's."""
-        weights = self.model.named(draw) if isinstance(self.model, Posterior) and draw is not None else {}
+        weights = (
+            self.model.split_by_name(draw) if isinstance(self.model, Posterior) and draw is not None else {}
+        )
         return self.engine.bind(weights)
 
     def _noisy_samples(self) -> Tensor:
         """Return a batch of 7 to 32 of the voter's images with fixed noise, on which to test an engine."""
         chosen = np.linspace(0, len(self.images) - 1, min(32, max(7, self.block_size))).astype(np.int64)
         clean = self.images[chosen]
-        clean = unit_range(clean if isinstance(clean, Tensor) else to_device(clean, self.device))
+        clean = to_unit_range(clean if isinstance(clean, Tensor) else to_device(clean, self.device))
         source = generator(PROBE, self.device)
         return clean + torch.empty_like(clean).normal_(0, self.sigma, generator=source)
 

@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from pacsmooth.certifying.voting.voter import Ballot, Voter
-from pacsmooth.nets.devices import CPU, device_name, inference, to_device, unit_range
+from pacsmooth.nets.devices import CPU, device_name, inference, to_device, to_unit_range
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import write_bytes
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.store.locks import is_held, locked
+from pacsmooth.store.locks import holding_lease, is_held
 
 _SIGMA, _BATCH, _BALLOTS, _VOTES = 0.5, 16, 4, 128
 # Two honest counts differ by this many standard errors about once in a hundred million classes.
@@ -51,13 +51,13 @@ def _file_system_fault(folder: Path) -> str | None:
     if file.stat().st_mtime == 1e9:
         return "does not update a file's time, which is what keeps a lock alive"
     with ThreadPoolExecutor(1) as other:
-        with locked(lock):
+        with holding_lease(lock):
             if not other.submit(is_held, lock).result():
                 return "gives one lock to two jobs"
         return "does not free a lock" if other.submit(is_held, lock).result() else None
 
 
-class Agreement:
+class CpuAgreementCheck:
     """A check that a device gives a network's logits and votes on one noisy image as the CPU does.
 
     The CPU's part is only a few forward passes.
@@ -100,7 +100,7 @@ class Agreement:
 
     def _noisy_logits(self, device: torch.device, count: int) -> torch.Tensor:
         """Return the device's logits for `count` noisy copies of the image. Each call has the same noise."""
-        network, clean = copy.deepcopy(self.network).to(device), unit_range(to_device(self.images, device))
+        network, clean = copy.deepcopy(self.network).to(device), to_unit_range(to_device(self.images, device))
         random, logits = np.random.default_rng(1), []
         with inference(device, "float32"):
             for _ in range(count // _BATCH):

@@ -19,17 +19,17 @@ from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.jobs.preflight.checks import BAD_DEVICE_CURE
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.attack import PASSES_AT_ONCE, pgd
-from pacsmooth.nets.devices import CPU, device_name, to_device, unit_range
+from pacsmooth.nets.devices import CPU, device_name, to_device, to_unit_range
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.planning.cost.rates import posterior_used_by, trial_settings_of
-from pacsmooth.planning.cost.work import passes_an_image
+from pacsmooth.planning.cost.work import training_passes_per_image
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.stages import AttackSettings, PosteriorSettings, TrialSettings
-from pacsmooth.settings.stored import explicit
+from pacsmooth.settings.stored import explicit_copy
 from pacsmooth.steps.design import planned_certifier
-from pacsmooth.steps.networks import posterior_over
+from pacsmooth.steps.networks import untrained_posterior
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.training.learners import Learner, PosteriorLearner, PriorLearner
 from pacsmooth.training.trainer import Trainer
@@ -53,7 +53,7 @@ class Rehearsal:
         """Do a little of the stage's work, and return the measured seconds for one forward pass."""
         network = copy.deepcopy(self.network)
         posterior = posterior_used_by(stage)
-        model = posterior_over(network, posterior.settings) if posterior else network
+        model = untrained_posterior(network, posterior.settings) if posterior else network
         if settings := trial_settings_of(stage):
             return time_one_pass(self._voting_work(model, settings))
         if stage.is_a(AttackSettings):
@@ -70,7 +70,7 @@ class Rehearsal:
         """Return a function that takes one PGD step on so many images, and returns the forward passes."""
         model = model.to(self.device).requires_grad_(False)
         forward = partial(model, weights=model.sample()) if isinstance(model, Posterior) else model
-        images = unit_range(to_device(self.images, self.device))
+        images = to_unit_range(to_device(self.images, self.device))
 
         def step(batch: torch.Tensor) -> float:
             """Take one PGD step on the images with these indices, and return the forward passes taken."""
@@ -85,9 +85,9 @@ class Rehearsal:
     def _training_work(self, model: nn.Module, stage: AnyStage) -> _Work:
         """Return a function that trains on so many images as the stage would, and returns the passes."""
         # Random labels at the real learning rate might diverge.
-        train, descent = stage.settings.train, explicit(stage.settings.descent, learning_rate=1e-9)
+        train, descent = stage.settings.train, explicit_copy(stage.settings.descent, learning_rate=1e-9)
         if self.device == CPU:  # One attack step keeps the least work small, and a pass costs the same.
-            train = explicit(train, steps=min(1, train.steps))
+            train = explicit_copy(train, steps=min(1, train.steps))
         loss = LOSSES.load(train.loss)
         learner: Learner
         if isinstance(model, Posterior) and stage.is_a(PosteriorSettings):
@@ -107,7 +107,7 @@ class Rehearsal:
                 raise InputError(
                     f"A training step on {device_name(self.device)} is not finite. {BAD_DEVICE_CURE}"
                 )
-            return len(batch) * passes_an_image(train)
+            return len(batch) * training_passes_per_image(train)
 
         return self._in_batches(step, train.batch_size)
 

@@ -3,8 +3,8 @@
 import os
 
 from pacsmooth.fingerprints.digests import CACHE_FOLDER
-from pacsmooth.planning.cost.estimates import LONGEST_JOB_MINUTES, Costs, megabytes
-from pacsmooth.planning.cost.rates import activity_of, network_of
+from pacsmooth.planning.cost.estimates import LONGEST_JOB_MINUTES, CostEstimator, megabytes
+from pacsmooth.planning.cost.rates import activity_of, network_key
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.files import read_json, write_json
 from pacsmooth.store.stage import AnyStage
@@ -22,9 +22,9 @@ class PreflightRequest:
     The preflight `is_due` if one of those stages has no measured rate on a device that will do for it.
     """
 
-    def __init__(self, costs: Costs, heavy: list[AnyStage], on_cluster: bool) -> None:
+    def __init__(self, costs: CostEstimator, heavy: list[AnyStage], on_cluster: bool) -> None:
         by_length = sorted(heavy, key=lambda stage: costs.of(stage).passes)
-        self.stages = list({(network_of(stage), activity_of(stage)): stage for stage in by_length}.values())
+        self.stages = list({(network_key(stage), activity_of(stage)): stage for stage in by_length}.values())
         self._environment, self._on_cluster = costs.measured.environment, on_cluster
         # Small work may have passed without a GPU. That does not clear large work.
         wants_gpu = on_cluster and os.environ.get("PACSMOOTH_DEVICE") != "cpu"
@@ -52,7 +52,7 @@ def requested_stages(store: Store) -> list[AnyStage]:
 
 def resources(stages: list[AnyStage], attempt: int) -> dict[str, int]:
     """Return the `gpu`, `mem_mb` and `runtime` in minutes that a preflight job for these stages asks for."""
-    networks = set(map(network_of, stages))
+    networks = set(map(network_key, stages))
     minutes = _START_MINUTES + _MINUTES_PER_NETWORK * len(networks) + _MINUTES_PER_ACTIVITY * len(stages)
     return {
         "gpu": int(any(map(runs_on_gpu, stages))),

@@ -24,11 +24,11 @@ from pacsmooth.jobs.slurm import site_rules
 from pacsmooth.jobs.snakemake import folders
 from pacsmooth.jobs.snakemake.configs import WITHHELD_CONFIG_FILES
 from pacsmooth.planning.code import load_fingerprints, save_fingerprints
-from pacsmooth.planning.cost.estimates import Costs
-from pacsmooth.planning.cost.rates import Measured, environment_key
-from pacsmooth.planning.cost.summary import has_gpu_driver, refuse_days_on_cpu, summary
+from pacsmooth.planning.cost.estimates import CostEstimator
+from pacsmooth.planning.cost.rates import MeasuredRates, environment_key
+from pacsmooth.planning.cost.summary import describe_cost, has_gpu_driver, refuse_days_on_cpu
 from pacsmooth.planning.cost.work import runs_on_gpu
-from pacsmooth.planning.invocations import Invocation, remember
+from pacsmooth.planning.invocations import Invocation, record_invocation
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
@@ -40,7 +40,7 @@ from pacsmooth.store import outputs
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import DONE, Store
-from pacsmooth.store.studies import CONFIG, sign_in
+from pacsmooth.store.studies import CONFIG, register_study
 
 _BENCHMARKS = Path("results/benchmarks")
 # These resources decide on which node a job runs.
@@ -165,8 +165,10 @@ class Bridge:
         self._to_run = [stages[path] for job in jobs for path in job.output if path in stages]
         if self._plan and any(stage.kind_info.is_heavy for stage in self._to_run):
             cores = None if self._on_cluster else self._workflow.cores
-            costs = replace(self._costs(), look=bool(cores))  # A login node does not run a user's network.
-            print(summary(self._config, self._completion, costs, self._to_run, cores), file=sys.stderr)
+            costs = replace(
+                self._costs(), may_inspect=bool(cores)
+            )  # A login node does not run a user's network.
+            print(describe_cost(self._config, self._completion, costs, self._to_run, cores), file=sys.stderr)
             if cores and not self._plan.study.config.allow_slow:
                 with _exiting_on_input_error():
                     refuse_days_on_cpu(costs, self._to_run, cores)
@@ -220,8 +222,8 @@ class Bridge:
             )
         if self._will_run and not self._planned:
             self._refuse_unfit_submissions()  # `onstart` is skipped under --no-hooks, and in a module.
-            sign_in()
-            remember(self._invocation_to_record())
+            register_study()
+            record_invocation(self._invocation_to_record())
         # Snakemake's own records would rerun intact stages. An importing workflow needs them for its rules.
         if not self._is_module:
             self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
@@ -290,8 +292,8 @@ class Bridge:
         if self._is_to_run(stage):
             if written:
                 self._force_job(self._main_output(stage))
-            if self._will_run and not outputs.is_named(stage):
-                self.store.ask_to_redo(stage, self._is_forced(stage))
+            if self._will_run and not outputs.is_named_output(stage):
+                self.store.mark_for_redoing(stage, self._is_forced(stage))
             return (
                 [*inputs, str(PASSED_MARKER)]
                 if stage.kind_info.is_heavy and self._waits_for_preflight
@@ -301,7 +303,7 @@ class Bridge:
 
     def _timestamped_outputs(self, stage: AnyStage) -> list[Path]:
         """Return the files of a stage's job whose timestamps Snakemake compares with those of its inputs."""
-        if outputs.is_named(stage):
+        if outputs.is_named_output(stage):
             return outputs.paths(stage)
         return [
             self.store.folder(stage) / DONE,
@@ -360,9 +362,9 @@ class Bridge:
         """Whether Snakemake runs the jobs in conda environments."""
         return DeploymentMethod.CONDA in self._workflow.deployment_settings.deployment_method
 
-    def _costs(self) -> Costs:
+    def _costs(self) -> CostEstimator:
         """Return an estimator of costs, with the rates read afresh, since a preflight may just have run."""
-        return Costs(self.store, Measured(self._environment_key))
+        return CostEstimator(self.store, MeasuredRates(self._environment_key))
 
     @cached_property
     def _heavy_stages(self) -> list[AnyStage]:
@@ -405,7 +407,9 @@ class Bridge:
 
     def _main_output(self, stage: AnyStage) -> str:
         """Return the path that stands for a stage in Snakemake: its `done` file, or its first output."""
-        return str(outputs.paths(stage)[0] if outputs.is_named(stage) else self.store.folder(stage) / DONE)
+        return str(
+            outputs.paths(stage)[0] if outputs.is_named_output(stage) else self.store.folder(stage) / DONE
+        )
 
     def _shell_command(self, name: str, argument: Path) -> str:
         """Return the shell command that runs the script `name` on `argument`, with this copy of pacsmooth.

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.nets.architectures import Shape, architecture
-from pacsmooth.nets.loading.form import Blueprint, FileForm, Located, ModelForm, existing
 from pacsmooth.nets.loading.hub_config import find_hub_model
+from pacsmooth.nets.loading.model_form import Blueprint, FileForm, LocatedModel, ModelForm, existing_file
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, write_bytes
 from pacsmooth.settings.choices import MODELS
@@ -53,15 +53,15 @@ class Factory(ModelForm):
         """Return True: a name that is of no other form is taken for a factory's."""
         return True
 
-    def check(self, given: str) -> None:
+    def check_name(self, given: str) -> None:
         """Raise InputError, as for an unknown built-in model, if the name has no colon."""
         if ":" not in given:
             MODELS.check(given)
 
-    def locate(self, given: str) -> Located:
+    def locate(self, given: str) -> LocatedModel:
         """Check the `module:factory` reference, and return a model with that stored name and no file."""
         MODELS.check(given)
-        return Located(given)
+        return LocatedModel(given)
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
         """Import and call the user's factory, and return its network on the CPU. No checkpoint is read."""
@@ -97,7 +97,7 @@ class Hub(ModelForm):
         """Return whether the name has no colon, and is a folder or has a slash, as in `owner/model`."""
         return ":" not in given and ("/" in given or Path(given).expanduser().is_dir())
 
-    def locate(self, given: str) -> Located:
+    def locate(self, given: str) -> LocatedModel:
         """Find the model's folder, downloading it if need be, and return what its config declares."""
         return find_hub_model(given)
 
@@ -118,10 +118,10 @@ class OnnxFile(FileForm):
         """Return whether the name is that of a file ending in .onnx, which need not exist."""
         return _names_file(given, ".onnx")
 
-    def locate(self, given: str) -> Located:
+    def locate(self, given: str) -> LocatedModel:
         """Return the file, with any classes that its ZipMap names, and a config if its sums can saturate."""
-        file = existing(given)
-        classes, saturates = _classes_and_saturation(file, super().content(file))
+        file = existing_file(given)
+        classes, saturates = _classes_and_saturation(file, super().content_hash(file))
         # The config enters the prior's hash, so a stored prior always sums as it did in its trials.
         config = {"exact_sums": True} if saturates else None
         return replace(super().locate(given), classes=classes, config=config)
@@ -140,11 +140,11 @@ class OnnxFile(FileForm):
             network.declared = replace(network.declared, channels_last=None)
         return network
 
-    def content(self, weights: Path) -> str:
+    def content_hash(self, weights: Path) -> str:
         """Return a hash of the ONNX file, and of any other files that hold its weights."""
         from pacsmooth.nets.onnx.files import joined_with_external_weights
 
-        file_hash, joined = super().content(weights), joined_with_external_weights(weights)
+        file_hash, joined = super().content_hash(weights), joined_with_external_weights(weights)
         return hash_json([file_hash, hashlib.sha256(joined).hexdigest()]) if joined else file_hash
 
     def copy(self, file: Path, target: Path) -> None:
@@ -160,13 +160,13 @@ class OnnxFile(FileForm):
         """
         from pacsmooth.nets.onnx.declarations import class_notes, pixel_notes
         from pacsmooth.nets.onnx.files import SATURATION_NOTE, may_saturate, read_onnx
-        from pacsmooth.nets.onnx.voting_graph import Voting, is_wrapped
+        from pacsmooth.nets.onnx.voting_graph import VotingSpec, has_voting
 
         model = read_onnx(weights)
         notes = class_notes(model, classes) + ([SATURATION_NOTE] if may_saturate(model) else [])
-        if not is_wrapped(model):
+        if not has_voting(model):
             return [*pixel_notes(model, is_normalised), *notes]
-        voting = Voting.from_metadata(model)
+        voting = VotingSpec.from_metadata(model)
         return [
             f"This covers the network inside {weights.name}. It covers the file as it runs only if it was "
             f"made with --sigma {voting.sigma:g} --votes {voting.votes}, and no --mean or --std.",
@@ -186,7 +186,7 @@ class Pt2File(FileForm):
         """
         return _names_file(given, ".pt2", ".pt", ".pth") or Path(given).expanduser().is_file()
 
-    def check(self, given: str) -> None:
+    def check_name(self, given: str) -> None:
         """Raise InputError if the name is that of Python code, another framework's file or hub weights."""
         path = Path(given)
         suffix = path.suffix.lower()
@@ -215,15 +215,15 @@ class Pt2File(FileForm):
 
 # A given name belongs to the first form that recognises it, and the last form recognises any name.
 FORMS = (BuiltIn(), OnnxFile(), Pt2File(), Hub(), Factory())
-OWN_NAMES = [name for form in FORMS for name in form.names]
+STORED_MODEL_NAMES = [name for form in FORMS for name in form.names]
 
 
-def form_of(given: str) -> ModelForm:
+def form_of_given_name(given: str) -> ModelForm:
     """Return the form of a model by the name that the user gave, such as a path or `module:factory`."""
     return next(form for form in FORMS if form.recognises(given))
 
 
-def form_named(name: str) -> ModelForm:
+def form_of_stored_name(name: str) -> ModelForm:
     """Return the form of a model by the name that a stage stores, such as "model.onnx" or "timm"."""
     return next((form for form in FORMS if name in form.names), FORMS[-1])
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from pacsmooth.bundle import PACKAGE
 from pacsmooth.fingerprints.digests import CACHE_FOLDER
-from pacsmooth.nets.loading.form import Located
+from pacsmooth.nets.loading.model_form import LocatedModel
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 
@@ -34,7 +34,7 @@ _PROBE_PROGRAM = (
 _MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
 
 
-def find_hub_model(name: str) -> Located:
+def find_hub_model(name: str) -> LocatedModel:
     """Return what the config of a timm or transformers model declares, given its folder or hub name."""
     folder = Path(name).absolute() if Path(name).is_dir() else _download(name)
     weights = next((folder / each for each in _WEIGHTS_FILES if (folder / each).is_file()), None)
@@ -78,7 +78,7 @@ def _download(name: str) -> Path:
     return folder
 
 
-def _describe_timm(config: Json, weights: Path) -> Located:
+def _describe_timm(config: Json, weights: Path) -> LocatedModel:
     """Return a timm model's normalisation, shape and classes, with as much config as making it needs."""
     if "pretrained_cfg" not in config:  # timm also reads a flat config, with all its keys at the top.
         names = config.get("labels") or config.get("label_names")
@@ -94,7 +94,7 @@ def _describe_timm(config: Json, weights: Path) -> Located:
     has_own_size = not is_fixed or (kept["architecture"].endswith("_224") and height == width == 224)
     if channels != 3 or not has_own_size:
         kept["input"] = {"input_size": [channels, height, width], "fixed_input_size": is_fixed}
-    return Located(
+    return LocatedModel(
         "timm",
         weights,
         kept,
@@ -106,7 +106,7 @@ def _describe_timm(config: Json, weights: Path) -> Located:
     )
 
 
-def _describe_transformers(config: Json, weights: Path) -> Located:
+def _describe_transformers(config: Json, weights: Path) -> LocatedModel:
     """Return a transformers model's normalisation, shape and classes, with its config less the labels."""
     processor, channels = _processor_settings(weights.parent), config.get("num_channels", 3)
     if processor is None:
@@ -120,7 +120,9 @@ def _describe_transformers(config: Json, weights: Path) -> Located:
         size = size.get("shortest_edge") or (size["height"], size["width"])
     kept = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
     size = (size, size) if isinstance(size, int) else size and tuple(size)
-    return Located("transformers", weights, kept, mean, std, channels, size, transformers_classes(config))
+    return LocatedModel(
+        "transformers", weights, kept, mean, std, channels, size, transformers_classes(config)
+    )
 
 
 def _processor_settings(folder: Path) -> Json | None:

@@ -16,13 +16,13 @@ from onnx import ModelProto, numpy_helper
 from torch import Tensor, nn
 
 from pacsmooth.nets import composed
-from pacsmooth.nets.devices import CPU, global_randomness, inference
-from pacsmooth.nets.modules import Forward, agree
+from pacsmooth.nets.devices import CPU, inference, seeded_global_generators
+from pacsmooth.nets.modules import Forward, are_close
 from pacsmooth.nets.onnx.files import may_saturate
 from pacsmooth.nets.onnx.network import OnnxNetwork
 from pacsmooth.nets.onnx.voting_graph import LOGITS, NOISY, OPSET
 from pacsmooth.nets.purity.aliases import writes_through_aliases
-from pacsmooth.nets.purity.graph import quietly
+from pacsmooth.nets.purity.graph import silenced_output
 from pacsmooth.nets.purity.pure import PureNetwork, Weights
 from pacsmooth.runtime.streams import Stream
 
@@ -48,13 +48,17 @@ def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -
     """
     problem = ""
     for export in (_legacy_export, _dynamo_export):
-        with global_randomness(Stream(("onnx",))), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with (
+            seeded_global_generators(Stream(("onnx",))),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+        ):
             try:
                 inputs = (torch.rand(_TRACED_BATCH, *noisy.shape[1:]), *_perturbed(drawn).values())
                 if export is _legacy_export and writes_through_aliases(function.copy_with({}), inputs[0][:2]):
                     continue
                 names = [NOISY, *map(_input_name, drawn)]
-                with quietly():
+                with silenced_output():
                     model = export(_WeightsAsInputs(function, list(drawn)).eval(), inputs, names)
                 if may_saturate(model):
                     problem = "it quantises its weights to int8, whose sums depend on the processor"
@@ -68,7 +72,7 @@ def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -
     raise Unconvertible(problem)
 
 
-def with_weights(model: ModelProto, weights: Weights) -> OnnxNetwork:
+def with_drawn_weights(model: ModelProto, weights: Weights) -> OnnxNetwork:
     """Return a graph from `to_onnx` as a module that runs under one draw of its weights.
 
     The weights become constants, which ONNX Runtime folds and lays out for speed. That does not repay for a
@@ -97,7 +101,7 @@ class _WeightsAsInputs(nn.Module):
         self._bind: Callable[[Weights], Forward] = function.bind
         if not function.graph:
             copy = function.copy_with({})
-            self._bind = partial(function.place, copy)
+            self._bind = partial(function.insert_weights, copy)
             # The exporters name weights and nodes by their path from here, so only the bare network is on it.
             self.network = composed.bare_network(copy)
 
@@ -179,10 +183,10 @@ def _dynamo_export(module: nn.Module, inputs: tuple[Tensor, ...], names: list[st
 
 def _gives_same_logits(model: ModelProto, function: PureNetwork, images: Tensor, weights: Weights) -> bool:
     """Return whether the graph takes any batch, and agrees with torch on these images and drawn weights."""
-    converted = with_weights(model, weights)
+    converted = with_drawn_weights(model, weights)
     with inference(CPU, "float32"):
         expected = function.copy_with(weights)(images.clone())
-    return converted.fixed_batch is None and agree(expected, converted(images))
+    return converted.fixed_batch is None and are_close(expected, converted(images))
 
 
 def _input_name(weight: str) -> str:

@@ -18,7 +18,7 @@ from onnx.checker import ValidationError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
 
 from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.onnx.voting_graph import is_wrapped, unwrap
+from pacsmooth.nets.onnx.voting_graph import has_voting, strip_voting
 from pacsmooth.runtime.errors import InputError
 
 _M = TypeVar("_M", bound=Message)
@@ -79,7 +79,7 @@ def read_onnx(path: Path, *, alone: bool = False) -> ModelProto:
 def read_network(path: Path, *, alone: bool = False) -> ModelProto:
     """Return the model as `read_onnx` does, but of a file of `pacsmooth export` only the network inside."""
     model = read_onnx(path, alone=alone)
-    return unwrap(model, path)[0] if is_wrapped(model) else model
+    return strip_voting(model, path)[0] if has_voting(model) else model
 
 
 def joined_with_external_weights(path: Path) -> bytes | None:

@@ -11,7 +11,7 @@ from onnx import ModelProto
 from onnxruntime import quantization
 
 from pacsmooth.nets.onnx.voting_graph import NOISY
-from pacsmooth.nets.purity.graph import quietly
+from pacsmooth.nets.purity.graph import silenced_output
 
 
 def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelProto:
@@ -19,7 +19,7 @@ def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelP
 
     The batches must hold no example that is certified on.
     """
-    with TemporaryDirectory(prefix="pacsmooth-") as scratch, quietly():
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch, silenced_output():
         before, after = Path(scratch, "float32.onnx"), Path(scratch, "int8.onnx")
         onnx.save(_with_unshared_weights(network), before)
         quantization.quantize_static(

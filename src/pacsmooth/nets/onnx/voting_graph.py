@@ -18,7 +18,7 @@ _VOTING_PREFIX, _FORMAT_KEY = "vote/", "pacsmooth_format"
 
 
 @dataclass(frozen=True)
-class Voting:
+class VotingSpec:
     """How a shipped file votes, and what it takes and answers: all that the file holds beside the network."""
 
     sigma: float
@@ -40,12 +40,12 @@ class Voting:
         return cls(float(values["sigma"]), int(values["votes"]), values["classes"], preprocessing)
 
 
-def is_wrapped(model: ModelProto) -> bool:
+def has_voting(model: ModelProto) -> bool:
     """Return whether the model's metadata mark it as a file that `pacsmooth export` wrote."""
     return any(entry.key == _FORMAT_KEY for entry in model.metadata_props)
 
 
-def wrap(network: ModelProto, voting: Voting) -> ModelProto:
+def add_voting(network: ModelProto, voting: VotingSpec) -> ModelProto:
     """Return the model that ships: the network with nodes that add its noise and count its votes.
 
     The model takes an "image" of bytes and standard normal "noise", and gives the "label" and the "counts".
@@ -67,14 +67,14 @@ def wrap(network: ModelProto, voting: Voting) -> ModelProto:
     return model
 
 
-def unwrap(model: ModelProto, name: object) -> tuple[ModelProto, Voting]:
+def strip_voting(model: ModelProto, name: object) -> tuple[ModelProto, VotingSpec]:
     """Return (the network inside a shipped model, how the model votes).
 
-    Raise InputError about the file `name` unless all around the network is just what `wrap` puts there.
+    Raise InputError about the file `name` unless all around the network is just what `add_voting` puts there.
     """
     info = helper.make_tensor_value_info
     try:
-        voting = Voting.from_metadata(model)
+        voting = VotingSpec.from_metadata(model)
         graph = helper.make_graph(
             [node for node in model.graph.node if not node.name.startswith(_VOTING_PREFIX)],
             "network",
@@ -83,7 +83,7 @@ def unwrap(model: ModelProto, name: object) -> tuple[ModelProto, Voting]:
             [tensor for tensor in model.graph.initializer if not tensor.name.startswith(_VOTING_PREFIX)],
         )
         network = _model_like(model, graph)
-        if wrap(network, voting) == model:
+        if add_voting(network, voting) == model:
             return network, voting
     except (KeyError, TypeError, ValueError, OverflowError):
         pass
@@ -124,7 +124,7 @@ class _GraphBuilder:
         return output or name
 
 
-def _noise_graph(voting: Voting) -> GraphProto:
+def _noise_graph(voting: VotingSpec) -> GraphProto:
     """Return the nodes that make the network's input: image / 255 + σ · noise, with a row for each vote."""
     node = _GraphBuilder("noise")
     clean = node("Div", node("Cast", "image", to=TensorProto.FLOAT), node.constant(255, np.float32))
@@ -134,7 +134,7 @@ def _noise_graph(voting: Voting) -> GraphProto:
     return node.graph
 
 
-def _counting_graph(voting: Voting) -> GraphProto:
+def _counting_graph(voting: VotingSpec) -> GraphProto:
     """Return the nodes that turn logits into each image's "counts" of votes and its winning "label".
 
     A vote with a NaN among its logits goes to no class, as in the trials.

@@ -29,7 +29,7 @@ class TracedGraph:
         """
         self._names = list(weights)
         batch = {0: torch.export.Dim("batch", min=2, max=_LARGEST_BATCH)}
-        with quietly():
+        with silenced_output():
             program = torch.export.export(
                 _WeightsAsInputs(network, self._names),
                 (images, list(weights.values())),
@@ -78,7 +78,7 @@ class _WeightsAsInputs(nn.Module):
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def silenced_output() -> Iterator[None]:
     """Silence logging, warnings and stderr within the block.
 
     A trace that fails is no error, but torch prints pages about it, as do the ONNX tools.

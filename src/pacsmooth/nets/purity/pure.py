@@ -18,8 +18,8 @@ from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_h
 
 from pacsmooth.data.names import quoted
 from pacsmooth.nets.composed import ComposedNetwork, bare_network
-from pacsmooth.nets.devices import global_randomness
-from pacsmooth.nets.modules import Forward, agree, parameter_paths
+from pacsmooth.nets.devices import seeded_global_generators
+from pacsmooth.nets.modules import Forward, are_close, parameter_paths
 from pacsmooth.nets.purity.graph import TracedGraph
 from pacsmooth.nets.purity.places import Snapshot, temporarily_restored
 from pacsmooth.nets.purity.reads import ReadTracker
@@ -64,7 +64,7 @@ class PureNetwork:
         """
         pure = cls(copy.deepcopy(network))
         with (
-            global_randomness(Stream(("trace",)), like.device),
+            seeded_global_generators(Stream(("trace",)), like.device),
             torch.inference_mode(False),
             torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False),
         ):
@@ -88,9 +88,11 @@ class PureNetwork:
         """Return a fresh copy of the network, with these very tensors in place of the weights so named."""
         memo = {id(self._own_weights[name]): weight for name, weight in weights.items()}
         network = copy.deepcopy(self._pristine, memo)
-        return self.place(network, weights)  # A layer with its own way of copying still lacks the weights.
+        return self.insert_weights(
+            network, weights
+        )  # A layer with its own way of copying still lacks the weights.
 
-    def place(self, network: nn.Module, weights: Weights) -> nn.Module:
+    def insert_weights(self, network: nn.Module, weights: Weights) -> nn.Module:
         """Put these weights into a copy of the network, in place, and return that copy.
 
         A copy that has run before may remember its earlier weights.
@@ -117,7 +119,7 @@ class PureNetwork:
         if self.is_plain:
             reads, _ = self._track_reads(weights, images)
         else:
-            check = CacheCheck(self.copy_with({}), self._pristine, self.place, weights, images[:2])
+            check = CacheCheck(self.copy_with({}), self._pristine, self.insert_weights, weights, images[:2])
             self._shared_state = check.shared_state
             reads = self._repeatable_reads(weights, images)
             check.refuse_filling_caches()
@@ -144,7 +146,7 @@ class PureNetwork:
         with suppress(Exception):  # The network may refuse such weights.
             self._track_reads({name: -weight for name, weight in weights.items()}, images)
         again, after = self._track_reads(weights, images)
-        if first.counts != again.counts or not agree(before, after):
+        if first.counts != again.counts or not are_close(before, after):
             raise InputError(
                 "The model does not repeat itself under the same weights. It keeps values between calls, "
                 "and would ignore the posterior's draws, or it draws random numbers. Turn that cache off, "
@@ -180,7 +182,7 @@ class PureNetwork:
                     weights = draw()
                     traced = _logits_and_gradients(partial(graph, weights), weights, batch)
                     fresh = _logits_and_gradients(self.bind(weights), weights, batch)
-                    if not all(map(agree, traced, fresh)):
+                    if not all(map(are_close, traced, fresh)):
                         return None
         except Exception as error:  # torch.export raises many kinds.
             log.debug(f"The model cannot be traced, so each draw gets a copy of it: {error!r:.200}")

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from pacsmooth.data.names import quoted
 from pacsmooth.nets.devices import generator
-from pacsmooth.nets.modules import agree
-from pacsmooth.nets.purity.graph import quietly
+from pacsmooth.nets.modules import are_close
+from pacsmooth.nets.purity.graph import silenced_output
 from pacsmooth.nets.purity.places import (
     Place,
     Snapshot,
@@ -152,7 +152,7 @@ class CacheCheck:
             with temporarily_restored(self._state | state):
                 answers.append(self._run(1))
         given = [each for each in answers if each is not None]
-        if not all(agree(given[0], each) for each in given[1:]):
+        if not all(are_close(given[0], each) for each in given[1:]):
             labels = dict.fromkeys(place.label for state in states for place in state)
             raise InputError(
                 f"The model keeps values computed from its weights between calls, in {quoted(list(labels))}, "
@@ -182,7 +182,7 @@ class CacheCheck:
         weights = self._scaled_weights(scale)
         reads = ReadTracker(self._insert_weights(self._network, weights), weights)
         logits = None
-        with suppress(Exception), quietly(), same_randomness(self._images.device):
+        with suppress(Exception), silenced_output(), same_randomness(self._images.device):
             logits = reads.call(self._images)
         self._reads_shared_parameter |= any(
             isinstance(self._shared_objects.get(key), nn.Parameter) for key in reads.foreign_tensors

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pacsmooth.planning.cost.inspection import counted_flops, estimated_flops, has_official_name, source_size
-from pacsmooth.planning.cost.rates import Measured
+from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.cost.work import (
     NOISE_FLOPS_PER_PIXEL,
     DataSize,
@@ -60,20 +60,20 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Costs:
+class CostEstimator:
     """An estimator of stages' costs, from the stored data's real size and measured rates where they exist."""
 
     store: Store
-    measured: Measured
+    measured: MeasuredRates
     # This allows inspecting a user's data and network now, which can take seconds.
-    look: bool = False
+    may_inspect: bool = False
 
     def of(self, stage: AnyStage) -> Cost:
         """Return the estimated cost of one stage's job. A light stage counts as one second on a core."""
         if not stage.kind_info.is_heavy and not stage.is_a(OnnxTrialSettings):
             return Cost(core_seconds=1)
         size = self._data_size(stage)
-        flops = estimated_flops(stage, size.shape, self.look)
+        flops = estimated_flops(stage, size.shape, self.may_inspect)
         passes = forward_passes(stage, size, flops)
         if (budget := budget_of(stage)) and budget.minutes:  # Such a budget takes as long on any device.
             budgeted = 60 * budget.minutes / budget_divisor(stage)
@@ -120,7 +120,7 @@ class Costs:
     def _data_size(self, stage: AnyStage) -> DataSize:
         """Return the size of the stage's data: the real size once they are stored, and else an estimate."""
         if not (self.store.is_done(stage.data) and self.store.is_recorded(stage.data)):
-            return source_size(stage.data, self.look)
+            return source_size(stage.data, self.may_inspect)
         record = self.store.record(stage.data)
         return DataSize(record["train"], record["test"], tuple(record["shape"]))
 

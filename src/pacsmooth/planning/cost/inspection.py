@@ -23,8 +23,8 @@ from pacsmooth.data.sources import locate_source
 from pacsmooth.data.tables.table import ColumnRoles
 from pacsmooth.fingerprints.digests import CACHE_FOLDER
 from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.loading.form import FileForm
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
+from pacsmooth.nets.loading.model_form import FileForm
 from pacsmooth.planning.cost.work import DataSize, assumed_flops, known_flops
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
@@ -145,7 +145,7 @@ def _network_facts(stage: AnyStage, shape: Shape, may_inspect: bool) -> Json:
         "config": settings.start.config if settings.start else None,
         "dropout": settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0,
     }
-    file = prior.context.get("start") if isinstance(form_named(settings.model), FileForm) else None
+    file = prior.context.get("start") if isinstance(form_of_stored_name(settings.model), FileForm) else None
     content = settings.start.content if file and settings.start else None
     key = [request, content, settings.source, prior.code.get(f"model {settings.model}")]
     return _cached_answer(key, lambda: _inspect_in_subprocess(request | {"file": file}), may_inspect)

@@ -20,7 +20,7 @@ def environment_key(where: Json) -> str:
     return hash_json([versions(), os.environ.get("PACSMOOTH_DEVICE", "auto"), where])[:12]
 
 
-def network_of(stage: AnyStage) -> str:
+def network_key(stage: AnyStage) -> str:
     """Return a name that stages share if they run the same network on the same data."""
     prior = stage.prior
     model, start = prior.settings.model, prior.settings.start
@@ -53,12 +53,12 @@ def activity_of(stage: AnyStage) -> str:
     return f"training the {weights}"
 
 
-def entry(stage: AnyStage, device: str) -> str:
+def rate_key(stage: AnyStage, device: str) -> str:
     """Return the key of a stage's rate in a report, which names its network, its activity and the device."""
-    return f"{network_of(stage)}, {activity_of(stage)}, {device}"
+    return f"{network_key(stage)}, {activity_of(stage)}, {device}"
 
 
-class Measured:
+class MeasuredRates:
     """The seconds for a forward pass that preflights have measured in one environment.
 
     If no environment is named, the reports of all environments are read, and the latest report wins.
@@ -76,11 +76,11 @@ class Measured:
 
     def seconds_a_pass(self, stage: AnyStage, device: str) -> float | None:
         """Return the measured seconds for one pass of the stage on "cpu" (one core) or "gpu", or None."""
-        return self.seconds.get(entry(stage, device))
+        return self.seconds.get(rate_key(stage, device))
 
     def covers(self, stages: Iterable[AnyStage], device: str = "cpu") -> bool:
         """Return whether every one of the stages has a measured rate on this device."""
-        return all(entry(stage, device) in self.seconds for stage in stages)
+        return all(rate_key(stage, device) in self.seconds for stage in stages)
 
     def add(self, seconds: dict[str, float]) -> None:
         """Write the environment's report to disk, with these rates added to those that were read."""

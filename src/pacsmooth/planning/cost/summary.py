@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pacsmooth.planning.cost.estimates import Costs
+from pacsmooth.planning.cost.estimates import CostEstimator
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
@@ -21,8 +21,12 @@ _SLOW_PRESETS = ("paper", "paper-text")
 _LONGEST_LOCAL_SECONDS = 24 * 3600
 
 
-def summary(
-    config: Mapping[str, Any], completion: Completion, costs: Costs, stages: list[AnyStage], cores: int | None
+def describe_cost(
+    config: Mapping[str, Any],
+    completion: Completion,
+    costs: CostEstimator,
+    stages: list[AnyStage],
+    cores: int | None,
 ) -> str:
     """Return a few lines on the jobs, forward passes and time that the unfinished `stages` will take.
 
@@ -30,7 +34,7 @@ def summary(
     """
     lines = [f"In all: {_describe_work(costs, stages, cores)}"]
     if config.get("preset", "paper") in _SLOW_PRESETS:
-        plan, named = Plan(Study({**config, "preset": "paper-fast"})), filter(outputs.is_named, stages)
+        plan, named = Plan(Study({**config, "preset": "paper-fast"})), filter(outputs.is_named_output, stages)
         fast = completion.still_to_run([plan.named(stage.kind, outputs.name_of(stage)) for stage in named])
         if fast and costs.total(fast).passes < costs.total(stages).passes:
             lines.append(f"With preset=paper-fast: {_describe_work(costs, fast, cores)}")
@@ -42,7 +46,7 @@ def summary(
     return "\n".join(lines)
 
 
-def refuse_days_on_cpu(costs: Costs, stages: list[AnyStage], cores: int) -> None:
+def refuse_days_on_cpu(costs: CostEstimator, stages: list[AnyStage], cores: int) -> None:
     """Raise InputError if the stages would take over a day on this machine's CPU, and no GPU can help."""
     cores = min(cores, os.cpu_count() or 1)
     in_onnx = [stage for stage in stages if stage.kind_info.is_heavy and not runs_on_gpu(stage)]
@@ -78,7 +82,7 @@ def _has_usable_gpu() -> bool:
     return has_gpu_driver() and not subprocess.run(command, capture_output=True).returncode
 
 
-def _describe_work(costs: Costs, stages: list[AnyStage], cores: int | None) -> str:
+def _describe_work(costs: CostEstimator, stages: list[AnyStage], cores: int | None) -> str:
     """Return one sentence with the stages' jobs, forward passes, and time on any `cores` and on a GPU."""
     total = costs.total(stages)
     on_cpu = f"{_format_cpu_time(costs.cpu_wall_seconds(stages, cores), cores)}, or " if cores else ""

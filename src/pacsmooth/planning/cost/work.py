@@ -6,7 +6,7 @@ from typing import Self
 
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.loading.forms import form_named
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.settings.sections import Budget, Train
 from pacsmooth.settings.stages import (
     AttackSettings,
@@ -16,7 +16,7 @@ from pacsmooth.settings.stages import (
     PosteriorSettings,
     TrialSettings,
 )
-from pacsmooth.steps.design import certifier_class, own_settings
+from pacsmooth.steps.design import certifier_class, certifier_settings
 from pacsmooth.store.stage import AnyStage, Stage
 
 # A user's network is taken to be a ResNet-18, until its operations are counted.
@@ -45,7 +45,7 @@ class DataSize:
 
 def runs_on_gpu(stage: AnyStage) -> bool:
     """Return whether the stage takes a GPU where there is one."""
-    return stage.kind_info.is_heavy and form_named(stage.prior.settings.model).runs_on_gpu
+    return stage.kind_info.is_heavy and form_of_stored_name(stage.prior.settings.model).runs_on_gpu
 
 
 def gpu_count(stage: AnyStage) -> int:
@@ -56,7 +56,7 @@ def gpu_count(stage: AnyStage) -> int:
 def known_flops(stage: AnyStage, shape: Shape) -> int | None:
     """Return the operations in one forward pass, or None if only building the stage's network can tell."""
     model = stage.prior.settings.model
-    return form_named(model).flops(model, shape)
+    return form_of_stored_name(model).flops(model, shape)
 
 
 def assumed_flops(stage: AnyStage, shape: Shape) -> int:
@@ -64,7 +64,7 @@ def assumed_flops(stage: AnyStage, shape: Shape) -> int:
     return known_flops(stage, shape) or _UNKNOWN_FLOPS_PER_PIXEL * math.prod(shape)
 
 
-def passes_an_image(train: Train) -> int:
+def training_passes_per_image(train: Train) -> int:
     """Return how many forward passes one image costs in a training step, with its noise and its attack.
 
     A backward pass counts as one forward pass to the input, and one more to the weights.
@@ -85,7 +85,7 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int) -> float:
         share, sample = size.train, size.test or size.train
     if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
         examples = sample if isinstance(settings, PosteriorSettings) else share
-        return float(examples * settings.descent.epochs * passes_an_image(settings.train))
+        return float(examples * settings.descent.epochs * training_passes_per_image(settings.train))
     if budget := budget_of(stage):
         vote_flops = flops + NOISE_FLOPS_PER_PIXEL * math.prod(size.shape)
         passes = budget.passes or (budget.minutes or 0) * _BUDGET_FLOPS_PER_MINUTE / vote_flops
@@ -97,7 +97,7 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int) -> float:
         # An image that has fallen at one radius is not attacked at the larger ones.
         return min(n, settings.examples or n) * len(settings.radii) * per_radius / 2 / settings.shards
     certifier = certifier_class(settings.method)
-    return certifier.expected_passes(own_settings(certifier, settings, n), n) / settings.shards
+    return certifier.expected_passes(certifier_settings(certifier, settings, n), n) / settings.shards
 
 
 def budget_of(stage: AnyStage) -> Budget | None:

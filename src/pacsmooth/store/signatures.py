@@ -32,7 +32,7 @@ _DISTANCES_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class Signatures:
     """The signatures of a set of images: a digest and a sketch of each, by which their copies are found."""
 
     digests: np.ndarray
@@ -157,7 +157,7 @@ def _nearest_neighbours(points: np.ndarray, others: np.ndarray) -> tuple[np.ndar
     return indices, squared + (points**2).sum(1, keepdims=True)
 
 
-def _expected_equal_images(fewer: Marks, more: Marks) -> float:
+def _expected_equal_images(fewer: Signatures, more: Signatures) -> float:
     """Return how many images of `fewer` would have an exact copy in `more` by chance alone.
 
     The chance is estimated as the share of the images in `more` that are repeated within that set.

@@ -35,7 +35,7 @@ from pacsmooth.steps.networks import read_prior
 from pacsmooth.store import artifacts, samples
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.run import Run
-from pacsmooth.store.seen import inheritance, is_ours, starting_record
+from pacsmooth.store.seen import is_written_by_pacsmooth, seen_by_starting_weights, starting_record
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
@@ -91,7 +91,7 @@ class TrainedModelPlanner:
         certify, prior = self.settings["certify"], plan.prior_of(plan.study.runs[NAME])
         self._check_training_record(prior)
         build_stages(store, [prior.data])
-        data = artifacts.description(store, prior)
+        data = artifacts.read_description(store, prior)
         part = "the test part" if data.test else "all"
         self.title = f"{part} of {self.title} ({data.test or data.train:,} images)"
         self.notes += [
@@ -141,7 +141,7 @@ class TrainedModelPlanner:
     def _check_training_record(self, prior: Stage[PriorSettings]) -> None:
         """Raise InputError for weights that pacsmooth trained on unknown images, unless the user vouches."""
         file = Path(prior.context["start"])
-        if not self.user_vouches and is_ours(file) and not starting_record(prior):
+        if not self.user_vouches and is_written_by_pacsmooth(file) and not starting_record(prior):
             raise InputError(
                 f"pacsmooth wrote {file}, but the record of the images that it was trained on is not here. "
                 "Work in its study's folder, or give the file where its export or run has it. If it never "
@@ -162,10 +162,13 @@ class TrainedModelPlanner:
 
         The ledger then keeps those examples out of later certificates too.
         """
-        asked, indices = self._new_plan().study.runs[NAME].certify, artifacts.split(store, sample)["spared"]
+        asked, indices = (
+            self._new_plan().study.runs[NAME].certify,
+            artifacts.read_split(store, sample)["spared"],
+        )
         reserve_examples(store, sample, indices, ledger)
-        ids = samples.membership(store, sample)["ids"]
-        reserved = select_examples(artifacts.dataset(store, sample), first_of_each_group(ids, indices))
+        ids = samples.read_membership(store, sample)["ids"]
+        reserved = select_examples(artifacts.open_dataset(store, sample), first_of_each_group(ids, indices))
         radii = l2_radii(asked.radii, asked.norm, reserved.images[0].size)
         network = read_prior(store, sample.prior)
 
@@ -184,12 +187,12 @@ class TrainedModelPlanner:
         )
 
 
-def state_cost(store: Store, run: Run) -> None:
+def log_estimated_cost(store: Store, run: Run) -> None:
     """Log an estimate of the forward passes and the time that a planned run's trials will take.
 
     The network is timed on random pixels, so the estimate reveals nothing about the examples.
     """
-    data, asked = artifacts.dataset(store, run.data), run.labels.settings["certify"]
+    data, asked = artifacts.open_dataset(store, run.data), run.labels.settings["certify"]
     certifiers: list[ScheduledCertifier[Any]] = []
     repeats = []  # A trial runs twice where the readings by group and by image differ.
     for shard in run.all_trials:
@@ -217,9 +220,9 @@ def state_cost(store: Store, run: Run) -> None:
 
 def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
     """Return the number of groups that could be certified if no example were reserved."""
-    data, settings = artifacts.dataset(store, prior), prior.settings.split
-    groups = samples.data_groups(store, prior) or Groups.singletons(len(data.labels))
-    split = inheritance(store, prior, data) | split_by_group(
+    data, settings = artifacts.open_dataset(store, prior), prior.settings.split
+    groups = samples.read_data_groups(store, prior) or Groups.singletons(len(data.labels))
+    split = seen_by_starting_weights(store, prior, data) | split_by_group(
         len(data.train), len(data.test), settings, groups.ids
     )
     return len(select_sample(groups, data.labels, len(data.train), settings, split).examples)

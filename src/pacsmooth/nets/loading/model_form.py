@@ -24,7 +24,7 @@ _file_hashes = FileHashCache()
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedModel:
     """What planning learns of a model without making it: its stored name, its weights and its input."""
 
     name: str
@@ -76,14 +76,14 @@ class ModelForm(ABC):
     def make(self, blueprint: Blueprint) -> "nn.Module":
         """Return the bare network that the blueprint describes, for `prepare_network` to compose."""
 
-    def check(self, given: str) -> None:  # noqa: B027
+    def check_name(self, given: str) -> None:  # noqa: B027
         """Raise InputError if the given name cannot be right, without loading the model."""
 
-    def locate(self, given: str) -> Located:
+    def locate(self, given: str) -> LocatedModel:
         """Find the model with the given name. By default it has no file, and is stored under that name."""
-        return Located(given)
+        return LocatedModel(given)
 
-    def content(self, weights: Path) -> str:
+    def content_hash(self, weights: Path) -> str:
         """Return the hash of a file of trained weights."""
         return _file_hashes(weights)
 
@@ -104,16 +104,16 @@ class FileForm(ModelForm):
 
     brings_weights = True
 
-    def locate(self, given: str) -> Located:
+    def locate(self, given: str) -> LocatedModel:
         """Return the file at the given path under the form's stored name, or raise InputError if absent."""
-        return Located(self.names[0], existing(given))
+        return LocatedModel(self.names[0], existing_file(given))
 
     def copy(self, file: Path, target: Path) -> None:
         """Copy the model's file to `target`, its place in the store."""
         shutil.copyfile(file, target)
 
 
-def existing(given: str) -> Path:
+def existing_file(given: str) -> Path:
     """Return the path of a model's or a checkpoint's file with ~ expanded, or raise InputError if absent."""
     path = Path(given).expanduser()
     if not path.is_file():
