@@ -26,7 +26,7 @@ from pacsmooth.settings.choices import INEQUALITIES, WORKING_FOLDER
 from pacsmooth.settings.sections import Bound
 from pacsmooth.stats.bounds import Bounds
 from pacsmooth.stats.claim import Claim
-from pacsmooth.stats.inequalities import Inequality, built_in_inequality
+from pacsmooth.stats.inequalities import KL_INEQUALITY, Inequality, built_in_inequality
 
 
 @dataclass(frozen=True)
@@ -168,11 +168,21 @@ def _single_certificate(
         readings = TwoBounds(by_group=by_group, by_image=by_image, losses_by_image=trials.by_image.losses)
         certificate = certificate.but(readings=readings)
     caveats = (
-        None if cost is None else notes.inequality_note(inequality),
+        None if cost is None else _inequality_note(inequality),
         notes.unreachable_note(certifier),
         Note.of("fresh_noise") if certifier.classifier_votes else None,
     )
     return with_notes(certificate, caveats)
+
+
+def _inequality_note(inequality: Inequality) -> Note | None:
+    """Return the note that names an inequality other than the usual PAC-Bayes-kl."""
+    constants = inequality.constants
+    if len(constants) > 1:
+        return Note.of("catoni.grid", count=len(constants), lowest=min(constants), highest=max(constants))
+    if constants:
+        return Note.of("catoni.fixed", constant=constants[0])
+    return None if inequality is KL_INEQUALITY else Note.of("own_inequality", name=inequality.name)
 
 
 def _bounds(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> Bounds:

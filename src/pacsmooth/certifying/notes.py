@@ -9,7 +9,6 @@ from pacsmooth.certifying.protocol import Certifier
 from pacsmooth.certifying.records import ClassBound, Note
 from pacsmooth.data.names import quoted
 from pacsmooth.stats.design import FARTHEST_Z
-from pacsmooth.stats.inequalities import KL_INEQUALITY, Inequality
 from pacsmooth.stats.intervals import clopper_pearson_lower, round_up
 
 MOST_FAILING_CLASSES = 5
@@ -40,16 +39,6 @@ def unreachable_note(certifier: Certifier[Any]) -> Note | None:
         least=round_up(farthest / FARTHEST_Z, 3),
         useful=farthest / 2,
     )
-
-
-def inequality_note(inequality: Inequality) -> Note | None:
-    """Return the note that names an inequality other than the usual PAC-Bayes-kl."""
-    constants = inequality.constants
-    if len(constants) > 1:
-        return Note.of("catoni.grid", count=len(constants), lowest=min(constants), highest=max(constants))
-    if constants:
-        return Note.of("catoni.fixed", constant=constants[0])
-    return None if inequality is KL_INEQUALITY else Note.of("own_inequality", name=inequality.name)
 
 
 def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequence[float]) -> list[Note]:
