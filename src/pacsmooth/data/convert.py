@@ -63,9 +63,10 @@ _GRAIN_SIDE = 16
 
 
 def convert_data(settings: DataSettings, path: str, folder: Path) -> Dataset:
-    """Convert a data set into `folder` and return it, in the shape and class order that `settings` ask for.
+    """Convert a data set to arrays in `folder`, in the shape and class order of `settings`, and open it.
 
-    `path` is the user's source, or for a named data set the data_dir in which its files are sought.
+    `path` is the user's folder, archive or file of examples. For a named data set, such as MNIST, it is the
+    folder in which that set's files are sought.
     """
     limits.check_pixels("`resize`", *(settings.resize or (1, 1)))
     network_input = NetworkInput(settings.resize, settings.channels, settings.own_pixels)
@@ -92,7 +93,11 @@ def convert_data(settings: DataSettings, path: str, folder: Path) -> Dataset:
 
 
 def _convert_source(settings: DataSettings, path: str, folder: Path, network_input: NetworkInput) -> Dataset:
-    """Read a user's source, group its images, hold back a test part if it has none, and store it all."""
+    """Convert the user's data at `path` to a data set in `folder`, with its groups of related images.
+
+    If the data have no test set, random groups are held back as one. `network_input` gives the size and
+    channels that the network takes.
+    """
     roles, by_evidence = ColumnRoles.of(settings), settings.by_evidence
     examples, labels = read_source(path, settings, folder)
     named_test = named_test_mask(path, examples)
@@ -150,9 +155,10 @@ def read_source(path: str, settings: DataSettings, scratch: Path) -> tuple[Sourc
 
 
 def named_test_mask(path: str, examples: SourceExamples) -> NDArray[np.bool_] | None:
-    """Return a mask of the examples in the source's own test part, or None if it names fewer than two parts.
+    """Return a mask of the test examples in the data's own split, or None if the data bring no split.
 
-    The test part is the last of `PARTS` that the source has. A class with no training examples is refused.
+    The test set is the last of train, val, eval and test that the data have. A class with no training
+    examples raises InputError, which names the data by `path`.
     """
     present = [part for part in PARTS if part in examples.parts]
     if len(present) < 2:
@@ -173,9 +179,10 @@ def named_test_mask(path: str, examples: SourceExamples) -> NDArray[np.bool_] | 
 
 
 def held_back_mask(path: str, group_ids: np.ndarray, share: float) -> NDArray[np.bool_]:
-    """Choose a random `share` of whole groups as the test part, and return a mask of their examples.
+    """Choose a random fraction `share` of the groups as the test set, and return a mask of their examples.
 
-    The choice ignores the labels, since otherwise the remaining examples would not be independent.
+    `group_ids` gives each example's group, and `path` names the data in the log. The choice ignores the
+    labels, since otherwise the remaining examples would not be independent.
     """
     # RandomState, unlike Generator, gives the same stream in every version of NumPy.
     ranks = group_ranks(group_ids, np.random.RandomState(HOLD_BACK_SEED).permutation(len(group_ids)))
@@ -220,9 +227,11 @@ def _read_any_form(source: Path, settings: DataSettings, scratch: Path) -> Sourc
 def _unused_columns_note(
     examples: SourceExamples, roles: ColumnRoles, relations: Sequence[Relation]
 ) -> str | None:
-    """Return a note that lists the columns which got no role, or None if there are none.
+    """Return a sentence that lists the data's unused columns, or None if there are none.
 
-    A column with few values is listed with them, so that the user can spot a split in other words.
+    A column is used if it gives the images, labels or split, if the user names it in `roles`, or if it groups
+    images by one of `relations`. A column with few values is listed with them, so that the user can spot a
+    split in other words.
     """
     used_kinds = {relation.key.kind for relation in relations}
     columns = {column.name: column.values for column in examples.columns}
@@ -249,7 +258,11 @@ class _SpooledImages:
     def __init__(
         self, file: IO[bytes], path: str, examples: SourceExamples, network_input: NetworkInput, folder: Path
     ) -> None:
-        """Decode all images of the source `path` into `file`. `folder` is checked for free space."""
+        """Decode the images of all `examples` into the temporary `file`, from which they are read later.
+
+        `network_input` gives the size and channels that the network takes. `path` names the data in messages,
+        and `folder` is checked for free space.
+        """
         self._file, self._network_input, count = file, network_input, len(examples.labels)
         # An image's span is its offset in the file, followed by its shape there.
         self._spans = np.zeros((count, 4), np.int64)
@@ -328,7 +341,8 @@ class _SpooledImages:
     def _write(self, position: int, name: str, image: Pixels) -> tuple[tuple[int, ...], int]:
         """Append an image to the file, and return ((offset, C, H, W), the hash of the image as given).
 
-        To save disk space, an image that will be shrunk or made grey is written in that form already.
+        To save disk space, an image that will be shrunk or made grey is written in that form already. At a
+        resize or a change of channels, a grid of its original pixels is kept under its index, `position`.
         """
         wanted, digest = self._network_input, image_digest(image)
         if wanted.size or wanted.channels:
@@ -344,7 +358,10 @@ class _SpooledImages:
 
 
 def _check_room(path: str, size: int, free: int, folder: Path) -> None:
-    """Raise InputError if `size` converted bytes pass the limit, or do not fit twice into `free` bytes."""
+    """Raise InputError if the converted data's `size` in bytes is past the limit, or over half of `free`.
+
+    `free` is the free space in `folder`, and `path` names the data in the message.
+    """
     cure = "Make the images smaller with `resize`."
     limits.check_bytes(f"{path} would convert to", size, limits.MAX_CONVERTED_BYTES, cure)
     if 2 * size > free:

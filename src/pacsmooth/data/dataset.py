@@ -50,7 +50,7 @@ class Preprocessing:
 
     @property
     def shape(self) -> Shape:
-        """The (channels, height, width) in which an image gets its noise."""
+        """The (channels, height, width) of a prepared image, to which the Gaussian noise is added."""
         return self.channels, self.height, self.width
 
     @property
@@ -108,7 +108,7 @@ class Notes:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Read the notes in a data set's folder. They are empty if the folder has no notes.json."""
+        """Read the remarks on how a data set was converted from `folder`'s notes.json, if it has one."""
         if not (path := folder / NOTES_FILE).exists():
             return cls()
         match read_json(path):

@@ -25,10 +25,11 @@ _MOST_SUBSETS = 32
 
 
 def source_fingerprints(path: str, roles: ColumnRoles, cache: Path | None = None) -> list[str]:
-    """Return SHA-256 hashes of a source's content, which do not depend on where the source lies.
+    """Return SHA-256 hashes of the content of the user's data at `path`, which stay the same if it is moved.
 
-    The first hash covers all of a folder's tables. Any later ones cover only subsets of the tables, as the
-    hashes that earlier releases stored do. `cache` is a folder in which results are remembered.
+    The first hash covers the images and all table files. Any later ones leave out some of the tables, as the
+    hashes that earlier releases stored do. `roles`, the user's choice of columns, helps to find the images
+    that a table lists. `cache` is a folder in which results are remembered.
     """
     try:
         files = fingerprinted_files(locate_source(path), roles)
@@ -60,7 +61,10 @@ def fingerprinted_files(path: Path, roles: ColumnRoles) -> dict[str, Path]:
 
 
 def _images_listed_in(path: Path, roles: ColumnRoles) -> dict[str, Path]:
-    """Return the image files that a table lists, by row index, or by path if they had to be searched for."""
+    """Return the paths of the image files that the table file at `path` lists, or {} if it embeds its images.
+
+    The keys are the rows' indices as text, or the files' relative paths if the table gives less than those.
+    """
     table, finder, part = open_table_file(path, roles)
     if table.image_columns:
         return {}

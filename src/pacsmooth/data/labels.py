@@ -26,8 +26,9 @@ def index_labels(
 ) -> tuple[tuple[str, ...], Labels]:
     """Return the class names in the order of their indices, and the class index of each label.
 
-    Without a `given_order`, the classes are sorted, by value if all are integers. With
-    `integers_are_indices`, such labels are their own indices where that is plausible.
+    `given_order` lists the class names in order. Without it they are sorted, by value if all are integers.
+    With `integers_are_indices`, such labels are their own indices where that is plausible. `source` names the
+    data in messages.
     """
     classes = sorted(set(labels))
     values = {name: value for name in classes if (value := _as_integer(name)) is not None}

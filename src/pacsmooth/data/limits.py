@@ -22,6 +22,9 @@ def check_pixels(name: str, height: int, width: int) -> None:
 
 
 def check_bytes(what: str, size: int, limit: int, cure: str) -> None:
-    """Raise InputError if `size` exceeds `limit`, with a message that runs from `what` to `cure`."""
+    """Raise InputError if `size` exceeds `limit`, both in bytes.
+
+    The message starts with `what`, such as "data.zip unpacks to", and ends with the advice `cure`.
+    """
     if size > limit:
         raise InputError(f"{what} {size / GIB:,.1f} GiB, past the limit of {limit / GIB:,.0f} GiB. {cure}")

@@ -129,9 +129,9 @@ def quoted(names: Sequence[str], shown: int = 3) -> str:
 
 @lru_cache(maxsize=4096)
 def part_of(name: str) -> Part | None:
-    """Return the part that a name such as `train`, `x_test` or `Validation set` mentions.
+    """Return "train", "val", "eval" or "test", whichever a name like `x_test` or `Validation set` mentions.
 
-    The result is None if the name mentions no part, several parts, or a negation.
+    The result is None if the name mentions none or several of them, or a negation.
     """
     name_words = _words_joining_holdout(name)
     parts = {_PART_WORDS[match[1]] for word in name_words if (match := _PART_WORD.fullmatch(word))}
@@ -139,7 +139,7 @@ def part_of(name: str) -> Part | None:
 
 
 def is_part_name(name: str) -> bool:
-    """Return whether a name says nothing but a part: `test_images` does, and `test_positive` does not."""
+    """Return whether a name means just train, val, eval or test, as `test_set` but not `test_cat` does."""
     return part_of(name) is not None and all(
         _PART_WORD.fullmatch(word) or word in _FILLERS or word.isdigit()
         for word in _words_joining_holdout(name)
@@ -147,7 +147,7 @@ def is_part_name(name: str) -> bool:
 
 
 def mentions_part(name: str) -> bool:
-    """Return whether any word of a name is a part's, as in `train`, `train_or_test` or `not_train`."""
+    """Return whether any word of a name means train, val, eval or test, even in `not_train`."""
     return any(map(_PART_WORD.fullmatch, _words_joining_holdout(name)))
 
 
@@ -157,7 +157,7 @@ def mentions_split(name: str) -> bool:
 
 
 def part_in_path(path: str) -> Part | None:
-    """Return the first part that a component of the path mentions, from the outside in, or None."""
+    """Return "train", "val", "eval" or "test" for the outermost path component that mentions one, or None."""
     return next(filter(None, map(part_of, path.split("/"))), None)
 
 

@@ -68,23 +68,24 @@ class Readings:
 
     @classmethod
     def identical(cls, examples: np.ndarray) -> Self:
-        """Return readings in which the sample by group and the sample by image are both `examples`."""
+        """Return a bound's two samples, one drawn by group and one by image, with `examples` as both."""
         return cls(examples, examples, np.zeros(len(examples), bool))
 
     @property
     def differs(self) -> np.ndarray:
-        """A mask of the positions at which the two samples hold different images."""
+        """A mask of the positions at which the example indices in `by_group` and `by_image` differ."""
         return np.asarray(self.by_group != self.by_image)
 
     @property
     def concatenated(self) -> np.ndarray:
-        """The sample by group, followed by the sample by image unless the two are equal."""
+        """The example indices in `by_group`, followed by those in `by_image` unless the two are equal."""
         return np.concatenate([self.by_group, self.by_image]) if self.differs.any() else self.by_group
 
     def needs_own_trial(self, positions: np.ndarray) -> np.ndarray:
-        """Return for each position whether the reading by image must cast votes of its own there.
+        """Return for each of `positions` whether the network must also run on its example in `by_image`.
 
-        It need not where it shares the image with the reading by group, or counts a loss in any case.
+        It need not be where `by_group` holds the same example, whose result is reused, or where the weights
+        were trained on the example, which then counts as an error in any case.
         """
         return np.asarray((self.differs & ~self.is_forfeited)[positions])
 
@@ -111,18 +112,19 @@ class Sample:
 
     @property
     def examples(self) -> np.ndarray:
-        """The indices of the sample by group, which has one image of each certified group."""
+        """The indices of the examples that the bound is computed on, one per group of related images."""
         return self.overall.by_group
 
     @property
     def left_out_counts(self) -> dict[str, int]:
-        """The number of images that were left out, for each reason."""
+        """The number of images that were excluded from the bound, by the text of the reason."""
         return dict(Counter(each.reason for each in self.left_out))
 
     def check(self, groups: Groups, if_small: str = "Add data.", if_leaky: str = SPLIT_BY_GROUP_CURE) -> None:
-        """Raise InputError if the sample is too small, or if its groups would not stand for new ones.
+        """Raise InputError if too few examples are left for a bound, or their groups are unrepresentative.
 
-        The message gives the cure `if_small` for a lack of data, and `if_leaky` for a split that cuts groups.
+        `groups` are the data's groups of related images. The message gives the advice `if_small` for a lack
+        of data, and `if_leaky` for a train/test split that cuts through groups.
         """
         counts = self.left_out_counts
         reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in counts.items())
@@ -155,10 +157,13 @@ def select_sample(
     split: Arrays,
     also_reserved: Sequence[int] = (),
 ) -> Sample:
-    """Choose the examples to certify from a split's S: one of each group that is neither seen nor reserved.
+    """Choose the examples to compute a bound on: one random image of each eligible group of related images.
 
-    `split` holds a prior's arrays of indices, with the reserved examples under the key "spared".
-    `also_reserved` lists further examples that chose σ or the number of trials.
+    `split` holds arrays of example indices, and the candidates are its "sample". A group is excluded if it
+    has an image that trained the weights ("share" or "inherited"), or that is set aside to choose the noise
+    level or the number of trials ("spared" or `also_reserved`). If `split` has "by_image", a second sample,
+    which ignores groups, is drawn from that. `labels` covers all examples, the `train_size` training examples
+    first.
     """
     ids, empty = groups.ids, np.zeros(0, np.int64)
     inherited = split.get("inherited", empty)
@@ -208,13 +213,13 @@ def select_sample(
 def first_of_each_group(ids: np.ndarray, examples: np.ndarray) -> np.ndarray:
     """Return, sorted, the first of `examples` from each group. `ids` gives every example's group.
 
-    Of the reserved examples, only these may choose σ or the number of trials.
+    Of the examples set aside to choose the noise level or the number of trials, only these may be used.
     """
     return np.sort(examples[np.unique(ids[examples], return_index=True)[1]])
 
 
 def left_out_csv(sample: Sample, groups: Groups) -> str:
-    """Return CSV text that lists each left-out image, the reason, and the image that caused it."""
+    """Return CSV text that lists each image excluded from the bound, why, and the image that caused it."""
     import pandas as pd
 
     from pacsmooth.runtime.files import to_csv
@@ -233,10 +238,11 @@ def left_out_csv(sample: Sample, groups: Groups) -> str:
 def _shuffled_without_reserved(
     ids: np.ndarray, pool: np.ndarray, reserved: np.ndarray, stream: Stream
 ) -> np.ndarray:
-    """Return the pool in random order, without the images that chose σ or the number of trials.
+    """Return the example indices `pool` in random order, without the first of `reserved` from each group.
 
-    Only the first image of a reserved group makes those choices. Leaving out just those would give large
-    groups more weight, so the same share of the images that are not first in their groups is left out too.
+    `ids` gives every example's group. Those first images chose the noise level or the number of trials.
+    Leaving out just them would give large groups more weight, so the same fraction of the images that are not
+    first in their groups is left out too.
     """
     firsts, choosers = first_of_each_group(ids, pool), first_of_each_group(ids, reserved)
     later = np.setdiff1d(pool, firsts)
@@ -249,11 +255,12 @@ def _shuffled_without_reserved(
 def _align(
     by_group: np.ndarray, shuffled: np.ndarray, is_single: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return (sample by group, sample by image) at one length, with many positions holding the same image.
+    """Return `by_group` and a sample from `shuffled`, cut to one length and equal at many positions.
 
-    Such positions share their trials. The sample by image is the start of `shuffled`, in which only those
-    images trade places that are in both samples and are alone in their group (`is_single`). Both orders
-    treat all such images alike, so the sample by image stays uniformly random.
+    Both hold example indices: `by_group` one per group of related images, and `shuffled` a random order that
+    ignores groups. Equal positions need to be evaluated only once. The second sample is the start of
+    `shuffled`, in which only those images trade places that are in both arrays and are alone in their group
+    (`is_single`). Both orders treat all such images alike, so that sample stays uniformly random.
     """
     count, by_image = min(len(by_group), len(shuffled)), shuffled.copy()
     common = by_group[is_single[by_group] & np.isin(by_group, shuffled)]
@@ -268,9 +275,10 @@ def _align(
 def _align_by_class(
     by_group: np.ndarray, shuffled: np.ndarray, is_single: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return (sample by group, sample by image) at one length, with the same class at each position.
+    """Return `by_group` and a sample from `shuffled`, as example indices of the same class at each position.
 
-    `_align` pairs each class on its own. A position is dropped if `shuffled` has run out of its class.
+    Within each class, `_align` makes many positions equal, by moving images that are alone in their group
+    (`is_single`). A position is dropped if `shuffled` has run out of its class.
     """
     by_image = np.full(len(by_group), -1)
     for label in np.unique(labels[by_group]):
@@ -281,12 +289,12 @@ def _align_by_class(
 
 
 def _is_lopsided(ids: np.ndarray, in_seen_groups: np.ndarray, in_unseen_groups: np.ndarray) -> bool:
-    """Return whether the groups that the network has seen differ significantly in size from the unseen ones.
+    """Return whether the groups of related images that training touched differ in size from the other groups.
 
-    Both arguments after `ids` list untrained images. The sizes must differ both in all the data and among
-    those images. A split by image does that to groups of unequal size, and size may go with difficulty.
-    Images that leaked from a split by group change only the first size, and a split of equal groups only
-    the second.
+    `ids` gives every example's group. The other arguments index images that were not trained on, in each kind
+    of group. A Kolmogorov–Smirnov test must find that the sizes differ, both in all the data and among those
+    images. A split by image does that to groups of unequal size, and size may go with difficulty. Images that
+    leaked from a split by group change only the first size, and a split of equal groups only the second.
     """
     seen, unseen = np.unique(ids[in_seen_groups]), np.unique(ids[in_unseen_groups])
     if not 0 < _HARMLESS_SHARE * len(unseen) < len(seen):
@@ -298,7 +306,7 @@ def _is_lopsided(ids: np.ndarray, in_seen_groups: np.ndarray, in_unseen_groups: 
 
 
 def _argmin_by_group(groups: np.ndarray, lots: np.ndarray) -> np.ndarray:
-    """Return for each distinct value of `groups`, in rising order, the position that has its lowest lot."""
+    """Return for each distinct value of `groups`, in rising order, its index at which `lots` is lowest."""
     order = np.lexsort((lots, groups))
     return np.asarray(order[np.unique(groups[order], return_index=True)[1]])
 
@@ -306,9 +314,10 @@ def _argmin_by_group(groups: np.ndarray, lots: np.ndarray) -> np.ndarray:
 def _left_out_relatives(
     groups: Groups, examples: np.ndarray, causes: np.ndarray, if_copy: str, if_related: str
 ) -> list[LeftOut]:
-    """Return a `LeftOut` for each of `examples`, which names one of `causes` that is in the same group.
+    """Return for each of `examples` a record that it is excluded because of one of `causes` in its group.
 
-    The reason is `if_copy` where the example is a copy of one of `causes`, and otherwise `if_related`.
+    Both arrays hold example indices. The recorded reason is the text `if_copy` where the example is a copy of
+    one of `causes`, and otherwise `if_related`.
     """
     by_copy, by_group = (
         dict(zip(each[causes].tolist(), causes.tolist(), strict=True)) for each in (groups.copies, groups.ids)
@@ -322,7 +331,7 @@ def _left_out_relatives(
 
 
 def _left_out_copies(groups: Groups, examples: np.ndarray) -> list[LeftOut]:
-    """Return a `LeftOut` for each of `examples` that is a copy of an earlier one in that array."""
+    """Return a record of exclusion for each of the indices `examples` whose image copies an earlier one's."""
     originals = examples[first_occurrences(groups.copies[examples])]
     pairs = zip(examples.tolist(), originals.tolist(), strict=True)
     return [LeftOut(each, _COPY_OF_CERTIFIED, original) for each, original in pairs if each != original]

@@ -30,9 +30,10 @@ _WORKSPACES = ("dev", "development")
 
 
 def seen_part_note(parts: Iterable[Part | None]) -> str | None:
-    """Return the note for a source that names parts but no test part, and None for any other source.
+    """Return a warning sentence if the examples are marked as training or validation data, and none as test.
 
-    Trained weights would be certified on the last part of such a source, which they have probably seen.
+    `parts` gives each example's split, or None. The result is None if any is "test", or if none has a split.
+    A bound on such data would be computed on examples that trained weights have probably seen.
     """
     present = set(parts)
     if "test" in present or present == {None}:
@@ -43,7 +44,10 @@ def seen_part_note(parts: Iterable[Part | None]) -> str | None:
 
 
 def with_wrapper_part(parts: Sequence[Part | None], files: Sequence[str]) -> Sequence[Part | None]:
-    """Return each file's part. If none has one, a folder around all files may name it, as set/val/ does."""
+    """Return `parts`, each file's split such as "train", filled in if all are None and a folder names one.
+
+    That folder must hold all `files`, as set/val/ may.
+    """
     if any(parts) or not files:
         return parts
     wrappers = posixpath.commonpath([posixpath.dirname(file) for file in files]).split("/")
@@ -51,21 +55,30 @@ def with_wrapper_part(parts: Sequence[Part | None], files: Sequence[str]) -> Seq
 
 
 def with_unseen_as_test(parts: Sequence[Part | None], unseen: Collection[str]) -> list[Part | None]:
-    """Return each example's part, with "test" in place of the parts that the user declares `unseen`."""
+    """Return `parts`, each example's split, with "test" for those that the user says the model never saw.
+
+    Those are in `unseen`. There "val" means "eval" instead, if any example is in that split.
+    """
     # Of val/ and eval/, only the one that would be certified is meant. The other has surely been seen.
     meant = {*unseen} - {"val"} | {"eval"} if "val" in unseen and "eval" in parts else unseen
     return ["test" if part in meant else part for part in parts]
 
 
 def check_notes_are_unseen(notes: Iterable[str], unseen: Collection[str]) -> None:
-    """Raise InputError if the data's notes mark them as a training or validation part not in `unseen`."""
+    """Raise InputError if a data set's `notes` say that a bound would use its training or validation images.
+
+    `unseen` lists the splits, "train" or "val", that the user says the model never saw. Those pass.
+    """
     for part in (SEEN_PART_NOTES[note] for note in notes if note in SEEN_PART_NOTES):
         if part not in unseen:
             raise _seen_part_error("The images that would be certified are marked", part)
 
 
 def check_path_is_unseen(path: str, unseen: Collection[str]) -> None:
-    """Raise InputError if a source's path, like set/train or val.zip, names a seen part not in `unseen`."""
+    """Raise InputError if a path, like set/train or val.zip, names its data as training or validation data.
+
+    `unseen` lists the splits, "train" or "val", that the user says the model never saw. Those pass.
+    """
     part = _part_of_source(Path(path).expanduser())
     if part == "eval":  # What is called `eval` is as often the validation set as the test set.
         part = "val"
@@ -74,7 +87,7 @@ def check_path_is_unseen(path: str, unseen: Collection[str]) -> None:
 
 
 def _part_of_source(path: Path) -> Part | None:
-    """Return the part that a source's own name mentions, or else the part that a folder above it names.
+    """Return the split, such as "train", that a path's own name or a folder above it mentions, or None.
 
     The nearest three folders count, except those that also hold the working folder.
     """
@@ -92,12 +105,15 @@ def _part_of_source(path: Path) -> Part | None:
 
 
 def _part_of_folder(name: str) -> Part | None:
-    """Return the part that a folder's name says and nothing else, or None. A folder `dev` names no part."""
+    """Return the split, such as "train", if a folder's name says only that, or None. `dev` gives None."""
     return part_of(name) if is_part_name(name) and name.lower() not in _WORKSPACES else None
 
 
 def _seen_part_error(subject: str, part: Part) -> InputError:
-    """Return the error that refuses a training or validation part. Its message starts with `subject`."""
+    """Return the error that refuses data of the split `part`, "train" or "val", which the model probably saw.
+
+    Its message starts with `subject`.
+    """
     title, use = ("training", "trained") if part == "train" else ("validation", "chosen")
     return InputError(
         f"{subject} as {title} data, so the weights were probably {use} on them. Give images that the model "

@@ -78,16 +78,20 @@ class SourceExamples:
         return replace(self, read=lambda _: ((row, name, image) for row, (name, image) in enumerate(images)))
 
     def with_columns(self, pieces: Sequence[ColumnPiece], unreadable: dict[str, str]) -> Self:
-        """Return a copy of the table with further columns, and with the reasons why others are unreadable."""
+        """Return a copy of the table with further columns, each as (title, pairs of row index and cell).
+
+        `unreadable` gives by title the reason why any other column could not be read.
+        """
         present = [(column.name, enumerate(column.cells)) for column in self.columns]
         columns = merge_columns([*present, *pieces], len(self.names))
         titles = [*self.titles, *(title for title, _ in pieces), *unreadable]
         return replace(self, columns=columns, titles=titles, unreadable=unreadable)
 
     def with_split(self, roles: ColumnRoles, where: Callable[[int], str]) -> Self:
-        """Return the table with `parts` taken from its split columns, or unchanged if it has none.
+        """Return the table with each row's split, such as "train", read from its columns if any give one.
 
-        The split columns leave `columns`. `where` names a row for error messages.
+        Those columns leave `columns`. `roles` may hold the user's choice of one, and `where` turns a row's
+        index into words for error messages.
         """
         split_columns, parts = read_split(self.columns, roles, where)
         if not split_columns:

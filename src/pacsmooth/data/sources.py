@@ -180,6 +180,7 @@ def _mlxtend_digits_path() -> Path:
 
 
 def _has_images_in_subfolders(names: Collection[str]) -> bool:
+    """Return whether any of these relative paths is an image file inside a folder."""
     return any(is_image(name) and "/" in name for name in names)
 
 
@@ -238,6 +239,7 @@ def _zip_members(path: Path) -> Iterator[_RawMember]:
     with zipfile.ZipFile(path) as archive:
 
         def read_content(info: zipfile.ZipInfo) -> bytes:
+            """Return the unpacked bytes of one member of the zip file."""
             with archive.open(info) as file:
                 # Reading with a size never unpacks in full a member that understates its own size.
                 return file.read(info.file_size + 1)
@@ -261,6 +263,7 @@ def _tar_members(path: Path) -> Iterator[_RawMember]:
     with tarfile.open(path) as archive:
 
         def read_content(info: tarfile.TarInfo) -> bytes:
+            """Return the bytes of one member of the tar file, which are empty for a folder."""
             file = archive.extractfile(info)
             return file.read() if file else b""
 

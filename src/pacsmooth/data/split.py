@@ -20,11 +20,13 @@ _MOST_FORFEITED = 0.1
 def split_by_group(
     train_size: int, test_size: int, settings: Split, ids: np.ndarray | None = None, inherited: ArrayLike = ()
 ) -> Arrays:
-    """Return the indices of the prior's "share" and of the "sample" S, split at random by whole groups.
+    """Split the examples by random groups, into indices to train on ("share") and to bound on ("sample").
 
+    "share" trains the mean of the PAC-Bayes prior. Test examples are numbered after the training examples.
     `ids` gives each example's group, and without it each example is a group. The starting weights have seen
-    the `inherited` examples, so their groups go into the share. Under `settings.unseen`, the share is all
-    that precedes the pool, and "spared" lists the examples reserved to choose σ or the number of trials.
+    the `inherited` examples, so their groups go into "share". Under `settings.unseen` the weights are already
+    trained: "sample" comes from the test set, or all the data if there is none, "share" is all before that,
+    and "spared" lists the examples set aside to choose the noise level or the number of trials.
     """
     ids = np.arange(train_size + test_size) if ids is None else ids
     pool, ranks = pool_and_ranks(train_size, test_size, settings)
@@ -42,10 +44,12 @@ def split_by_group(
 def split_for_both_readings(
     train_size: int, test_size: int, settings: Split, groups: Groups, inheritance: Arrays
 ) -> Arrays:
-    """Return the indices of the prior's "share", of the "sample" S and, if needed, of a sample "by_image".
+    """Return the example indices to train the prior on ("share"), and to bound on ("sample", "by_image").
 
-    The first two are split by group. A prior that is trained here gets none of the sample by image in its
-    share. `inheritance` is what the record of the starting weights says of these examples.
+    The first two are split by whole groups of related images. "by_image" is a second sample that ignores the
+    groups, and is absent where "sample" serves as one. A prior that is trained here gets none of it in
+    "share". `inheritance` indexes the examples that the starting weights saw ("inherited"), and those that a
+    sample by image must omit ("biased").
     """
     inherited = inheritance.get("inherited", ())
     split = split_by_group(train_size, test_size, settings, groups.ids, inherited)
@@ -68,11 +72,12 @@ def split_for_both_readings(
 def order_by_image(
     train_size: int, test_size: int, settings: Split, groups: Groups, inheritance: Arrays
 ) -> np.ndarray | None:
-    """Return the examples in the order in which a sample by image takes them, or None if S is such a sample.
+    """Return example indices in the order in which to take them for a random sample that ignores `groups`.
 
-    The order goes by position alone, since a split by group may give the share a whole hard cluster. For the
-    same reason it includes a test part that was held back by group. It omits the "biased" examples of
-    `inheritance`: those that the starting weights saw, and those that their split kept unseen by group.
+    The result is None if the sample that is split by group is already such a sample. The order goes by
+    position alone, since a split by group may give training a whole hard cluster. For the same reason it
+    includes a test set that was held back by group. It omits the "biased" examples of `inheritance`: those
+    that the starting weights saw, and those that their split kept unseen by group.
     """
     biased, has_groups = inheritance.get("biased", ()), len(np.unique(groups.ids)) < len(groups.ids)
     if not has_groups and np.array_equal(biased, inheritance.get("inherited", ())):
@@ -88,18 +93,23 @@ def order_by_image(
 
 
 def divided_by_group(train_size: int, test_size: int, settings: Split, groups: Groups) -> np.ndarray:
-    """Return the examples that pacsmooth divides by group: the pool of S, and any held-back test part."""
+    """Return the indices of the examples that pacsmooth itself splits by whole groups of related images.
+
+    Those are the training set, and the test set if it was held back from the same data. Under
+    `settings.unseen`, for weights that are already trained, they are just the test set if there is one.
+    """
     if settings.unseen:
         return pool_and_ranks(train_size, test_size, settings)[0]
     return np.arange(train_size + test_size if groups.held_back else train_size)
 
 
 def sample_by_image_after_training(ids: np.ndarray, pool: np.ndarray, is_seen: np.ndarray) -> np.ndarray:
-    """Return a sample by image from `pool`, for weights that were trained with no such sample kept from them.
+    """Return a sample of the example indices `pool` that ignores groups, for weights already trained.
 
-    Images that are alone in their group were split by position, so the sample takes the unseen ones. It adds
-    the same share of the other images, of which the seen ones count as losses. If those are many, the sample
-    is empty. `ids` and `is_seen` have an entry for every example.
+    `ids` gives every example's group, and `is_seen` whether the weights saw it. Images that are alone in
+    their group were split by position, so the sample takes the unseen ones. It adds the same fraction of the
+    other images, of which the seen ones count as errors. If those are over a tenth of the sample, it is
+    empty.
     """
     is_single = np.bincount(ids)[ids[pool]] == 1
     singles, related = pool[is_single & ~is_seen[pool]], pool[~is_single]
@@ -109,9 +119,10 @@ def sample_by_image_after_training(ids: np.ndarray, pool: np.ndarray, is_seen: n
 
 
 def pool_and_ranks(train_size: int, test_size: int, settings: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Return the examples that S is taken from, and each one's rank in the random order that splits them.
+    """Return the indices of the examples that a bound may be computed on, and their ranks in a random order.
 
-    The order depends only on the seed and the number of examples, so that ablations are paired.
+    They are the training set, or under `settings.unseen` any test set, which is numbered after it. The order
+    depends only on the seed and the number of examples, so that ablations are paired.
     """
     takes_test_part = settings.unseen and test_size
     pool = np.arange(train_size, train_size + test_size) if takes_test_part else np.arange(train_size)
@@ -119,10 +130,12 @@ def pool_and_ranks(train_size: int, test_size: int, settings: Split) -> tuple[np
 
 
 def _split_training_part(ranks: np.ndarray, is_inherited: np.ndarray, settings: Split) -> Arrays:
-    """Return the indices of the prior's "share" and of the "sample" S, given each example's group's rank.
+    """Return the indices of the examples to train the prior on ("share"), and to bound on ("sample").
 
-    The share takes the early ranks, which start with the inherited groups, and S takes the rest. A tuning
-    run takes its S from the ranks just after the inherited ones, so that it never sees the S of a real run.
+    `ranks` gives the random rank of each example's group, starting with the groups that the starting weights
+    saw (`is_inherited`). "share" takes the early ranks, and "sample" the rest. With
+    `settings.tuning_examples`, "sample" is instead that many groups just after the inherited ones, so that
+    tuning never sees the examples of a real bound.
     """
     start = len(np.unique(ranks[is_inherited]))
     edge = max(start, round(settings.share * (ranks.max() + 1)))

@@ -60,7 +60,11 @@ def read_mlxtend(path: Path) -> SourceExamples:
 def read_idx_examples(
     source: Path, files: dict[str, Path], channels: int | None, scratch: Path
 ) -> SourceExamples:
-    """Read the examples in the pairs of IDX files, of images and of labels, among a source's `files`."""
+    """Read the examples in the pairs of IDX files, of images and of labels, among a source's `files`.
+
+    `files` gives the paths by name, and `source` names the data in messages. `channels`, if given, tells
+    which axis has that many channels. The arrays are unpacked into the folder `scratch`.
+    """
     # torchvision leaves each file both gzipped and unpacked.
     names = [name for name in files if not name.endswith("/") and f"{name}.gz" not in files]
     pairs = _pair_up(source, {name: name.rpartition("/")[2] if is_idx(name) else "" for name in names})
@@ -76,7 +80,11 @@ def read_idx_examples(
 
 
 def read_npz_examples(path: Path, channels: int | None, scratch: Path, roles: ColumnRoles) -> SourceExamples:
-    """Read the examples in an .npz file. Its other arrays give columns, a split, or the classes' names."""
+    """Read the examples in an .npz file. Its other arrays give columns, a split, or the classes' names.
+
+    `roles` names the arrays that the user chose as labels, split or group ids, or to ignore. `channels`, if
+    given, tells which axis has that many channels. The arrays are unpacked into the folder `scratch`.
+    """
     keys = npz_keys(path)
     roles.check_columns_exist(str(path), keys)
     names_key = next((key for key in _CLASS_NAME_KEYS if key in keys and not roles.declares(key)), None)
@@ -171,10 +179,11 @@ def read_npz(path: Path, key: str, scratch: Path | None) -> Array:
 
 
 def _effective_title(key: str, roles: ColumnRoles) -> str:
-    """Return the title from which an array's role and part are read, after the user's declarations.
+    """Return the name by which the .npz array `key` is judged to hold images or labels, for train or test.
 
-    The declared labels get a title of labels. An array with another declared role, or displaced by the
-    declared labels, gets an empty title. Any other array keeps its name.
+    The array that the user chose as labels in `roles` is renamed, as in "labels test". Any other that `roles`
+    names, or whose labels that choice displaces, gets "". `arr_0` and `arr_1` become "images" and "labels",
+    and the rest keep their names.
     """
     if roles.label and title_matches(key, roles.label):
         return f"labels {part_of(key) or ''}"
@@ -183,9 +192,10 @@ def _effective_title(key: str, roles: ColumnRoles) -> str:
 
 
 def _pair_up(source: Path, titles: dict[str, str]) -> list[tuple[Part | None, str, str]]:
-    """Return (part, name of the images, name of the labels) for each part, given each array's title by name.
+    """Pair arrays of images with arrays of labels, as (split such as "train", images' name, labels' name).
 
-    The part is None if no title names one. InputError is raised unless all images and labels pair up.
+    `titles` maps each array's name to the text, such as `x_train`, that tells what it holds. The split is
+    None if no text names one. Unless all images and labels pair up, InputError is raised about `source`.
     """
     by_role: dict[tuple[Part, str], list[str]] = {}
     for name, title in titles.items():
@@ -209,9 +219,10 @@ def _pair_up(source: Path, titles: dict[str, str]) -> list[tuple[Part | None, st
 def _read_as_columns(
     path: Path, keys: list[str], arrays: list[_LabelledArray], scratch: Path
 ) -> tuple[list[ColumnPiece], dict[str, str]]:
-    """Read further arrays of an .npz as pieces of columns, with one value for each image of a part.
+    """Read the arrays `keys` of an .npz file as metadata, with one value for each image of one of `arrays`.
 
-    This returns the pieces, and by key the reason why any other of these arrays is no column.
+    This returns a list of (key, pairs of an image's index and its value as text), and by key the reason why
+    an array could not be read so. Images are counted through all `arrays`.
     """
     counts = {each.part or "train": len(each.images) for each in arrays if each.images.size}
     ends = dict(zip(counts, accumulate(counts.values()), strict=True))

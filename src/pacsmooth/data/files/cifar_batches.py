@@ -168,9 +168,11 @@ class _RecordedCall:
     state: object = None
 
     def __init__(self, *arguments: object) -> None:
+        """Keep the arguments of a call that a pickle asks for, without making that call."""
         self.arguments = arguments
 
     def __setstate__(self, state: object) -> None:
+        """Keep the state that a pickle gives the call's result, such as an array's shape and bytes."""
         self.state = state
 
 

@@ -50,10 +50,11 @@ _MOST_REGIONS = 8
 
 
 def read_class_folders(source: Path, names: list[str], level: int | None) -> SourceExamples:
-    """Return the image files among `names` as examples, with the class and the part that their folders give.
+    """Return the image files among the paths `names` in `source` as examples, labelled by their folders.
 
-    An image's class is its outermost folder below wrappers and parts, or its folder at the `level` that the
-    user declares. Where the outermost folders are ids, such as patients, the classes are the folders in them.
+    Folders such as train/ and test/ give the split. Below those, and below folders that hold all the images,
+    the outermost folder is the class, or else the one at the user's `level`, counted from 1. Where the
+    outermost folders are ids, such as patients, the classes are the folders in them.
     """
     examples = _read_outermost_as_classes(source, names, is_declared=bool(level))
     below = list(map(_folders_below_class, examples.names, examples.labels, examples.parts))
@@ -122,15 +123,19 @@ def without_companions(tree: FileTree, examples: SourceExamples) -> SourceExampl
 
 
 def _folders_below_class(file: str, label: str, part: Part | None) -> list[str]:
-    """Return the folders of a file's path that lie inside its class folder, less any that name its part."""
+    """Return the folders of the path `file` that lie inside its class folder, which is named `label`.
+
+    If the file belongs to a `part` of a train/test split, folders such as train/ are left out.
+    """
     folders = file.split("/")[:-1]
     return [name for name in folders[folders.index(label) + 1 :] if not (part and is_part_name(name))]
 
 
 def _read_outermost_as_classes(source: Path, names: list[str], is_declared: bool) -> SourceExamples:
-    """Return the image files as examples whose class is their outermost folder below wrappers and parts.
+    """Return the image files among the paths `names` in `source` as examples, labelled by outermost folder.
 
-    `is_declared` says that the user named the level of the classes.
+    Folders that hold all the images are skipped, and those such as train/ and test/ give the split.
+    `is_declared` says that the user named the level of the classes, so that fold1/ and fold2/ may be classes.
     """
     images = [tuple(name.split("/")) for name in names if is_image(name)]
     if not images:
@@ -175,12 +180,15 @@ def _depth_below_wrappers(images: list[_Components], minimum: int) -> int:
 
 
 def _subfolders(images: list[_Components], top: int) -> set[str]:
-    """Return the names of the folders that the images' paths have directly below the depth `top`."""
+    """Return the folder names at index `top + 1` in these image paths, each a tuple of its components."""
     return {image[top + 1] for image in images if len(image) > top + 2}
 
 
 def _are_parts(by_folder: _ByTopFolder, top: int) -> bool:
-    """Return whether the top folders are parts such as train/ and test/, rather than classes."""
+    """Return whether the folders that key `by_folder` are a split, such as train/ and test/, and not classes.
+
+    Each folder maps to its images' paths, as tuples of components in which it has the index `top`.
+    """
     mentioned = {part_of(name) for name in by_folder}
     named = {part_of(name) for name in by_folder if is_part_name(name)}
     inner = [_subfolders(images, top) for name, images in by_folder.items() if part_of(name)]
@@ -191,12 +199,16 @@ def _are_parts(by_folder: _ByTopFolder, top: int) -> bool:
 
 
 def _unlabelled_folders(by_folder: _ByTopFolder, top: int) -> list[str]:
-    """Return the top folders that hold images to predict on, with no class folder or only a placeholder."""
+    """Return the keys of `by_folder`, such as `test` or `predict`, whose images lie in no real class folder.
+
+    Each folder maps to its images' paths, as tuples of components in which it has the index `top`. The list
+    is empty if there is no training folder.
+    """
     training = [image for name, images in by_folder.items() if part_of(name) == "train" for image in images]
     known = {name for image in training for name in image[top + 1 :]}
 
     def has_no_classes(images: list[_Components]) -> bool:
-        """Return whether the images lie directly in their top folder, or in one placeholder inside it."""
+        """Return whether the images all lie in one folder that is no class, as test/ or test/unknown/ is."""
         folders = {image[top + 1 : -1] for image in images}
         names = [name for folder in folders for name in folder[-1:]]
         return len(folders) == 1 and all(name not in known and _is_placeholder(name) for name in names)
@@ -221,9 +233,10 @@ def _is_placeholder(name: str) -> bool:
 def _examples_at_depth(
     source: Path, images: list[_Components], depth: int, part: Part | None, folders: set[_Components]
 ) -> SourceExamples:
-    """Return the images as examples of one `part`, each labelled with its folder at `depth`.
+    """Return these image paths as examples of the split `part`, labelled by their component at index `depth`.
 
-    An image in no class folder raises InputError, and so does an empty class folder among all `folders`.
+    An image in no class folder raises InputError, and so does an empty class folder among `folders`, which
+    are all the folders in `source`.
     """
     if loose := ["/".join(image) for image in images if len(image) <= depth + 1]:
         raise InputError(
@@ -244,6 +257,7 @@ def _with_inner_parts(
     """Return the examples with any split that their paths give inside the classes, as cat/train/1.png does.
 
     Folders such as fold1/ and fold2/ raise InputError, unless the user declared the level of the classes.
+    `by_folder` maps each class folder to its images' paths, in which it is the component at index `top`.
     """
     cure = "Put every image under train/ or test/, as in train/cat/1.png."
     shared = sorted(set.intersection(*(_subfolders(images, top) for images in by_folder.values())))

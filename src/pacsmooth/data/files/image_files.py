@@ -52,9 +52,10 @@ _FileReader = Callable[[Sequence[str]], Iterable[tuple[str, bytes]]]
 
 
 def read_tree_examples(tree: FileTree, roles: ColumnRoles, seeks_companions: bool) -> SourceExamples:
-    """Read the examples of a folder or archive, from its class folders or else from its tables.
+    """Read the examples of a folder or archive, labelled by its class folders or else by its table files.
 
-    Any further tables add columns. With `seeks_companions`, masks and the like in class folders are left out.
+    Any further tables add columns of metadata. `roles` holds the user's choice of columns for the labels,
+    split and groups. With `seeks_companions`, segmentation masks and the like in class folders are left out.
     """
     layout, tables = _class_folders_or_tables(tree, roles), candidate_tables(tree)
     if others := [name for name in tree.names if not (is_image(name) or name[-1] == "/" or name in tables)]:
@@ -79,7 +80,10 @@ def read_tree_examples(tree: FileTree, roles: ColumnRoles, seeks_companions: boo
 
 
 def read_table_examples(path: Path, roles: ColumnRoles) -> SourceExamples:
-    """Read the examples of a source that is one table file. Their names start at the table's folder."""
+    """Read the examples that one CSV, JSON Lines or Parquet file lists, with paths relative to its folder.
+
+    `roles` holds the user's choice of columns for the labels, split and groups.
+    """
 
     def read_files(names: Sequence[str]) -> Iterator[tuple[str, bytes]]:
         """Yield the name and the bytes of each of these image files."""
@@ -148,9 +152,10 @@ def _conflict_with_folders(
     roles: ColumnRoles,
     is_unsplit: bool,
 ) -> str | None:
-    """Return a phrase that says how a table contradicts the class folders, with the cure, or else None.
+    """Return a phrase on how the table file `name` contradicts the class folders and what to do, or None.
 
-    The table may hold a split where the folders are unsplit, or labels that cut across the folders' classes.
+    `folders` are the examples as the folders label them. The table may hold labels that cut across those
+    classes, or a train/test split where `is_unsplit` says that there is none so far.
     """
     with suppress(InputError):  # Any other table may lie beside class folders.
         table = open_table(name, content, ImageFinder.in_tree(tree, name), roles)
@@ -204,7 +209,10 @@ def _folder_and_stem(path: str) -> tuple[str, str]:
 
 
 def _examples_of_manifests(manifests: list[Manifest], root: Path, read_files: _FileReader) -> SourceExamples:
-    """Join the examples of several tables, and give them a reader of their image files or embedded images."""
+    """Join the examples that several table files list, and give them a function that decodes their images.
+
+    The images lie in the tables themselves, or `read_files` yields (path, bytes) for paths below `root`.
+    """
     for table in (manifest.table for manifest in manifests if manifest.table.heading_lines):
         level = logging.WARNING if len(table.heading_lines) > 1 else logging.INFO
         log.log(

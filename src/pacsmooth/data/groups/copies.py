@@ -59,7 +59,10 @@ def find_copies(images: Any, seeks_turns: bool = True) -> np.ndarray:
 
 
 def without_mixed_clusters(images: Any, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return the groups of copies, with each group that holds several classes cut down to exact copies."""
+    """Return `groups`, with each group that mixes classes broken up into sets of pixel-identical images.
+
+    `groups` and the result give for each image the index of one image that stands for all its near-copies.
+    """
     members = np.flatnonzero(np.isin(groups, groups[labels != labels[groups]]))
     groups = groups.copy()
     if len(members):
@@ -69,10 +72,11 @@ def without_mixed_clusters(images: Any, groups: np.ndarray, labels: np.ndarray) 
 
 
 def split_large_groups(groups: np.ndarray, grains: np.ndarray, seeks_turns: bool) -> np.ndarray:
-    """Return the groups of copies among shrunk images, with each large group searched again on its `grains`.
+    """Return `groups` of near-copies, with each large one divided by a new search for copies in `grains`.
 
-    A grain is a grid of single pixels from before the shrinking. Shrinking smooths away what tells plain
-    images apart, and so can turn a whole class into one group.
+    `groups` gives each image's group as an image's index, and `grains` a grid of its single pixels from
+    before it was shrunk. Shrinking smooths away what tells plain images apart, and so can turn a whole class
+    into one group. With `seeks_turns`, a copy may be mirrored or rotated.
     """
     groups = groups.copy()
     for group in np.flatnonzero(np.bincount(groups) > _LARGE_GROUP):
@@ -88,13 +92,14 @@ class _CanonicallyOriented:
     """
 
     def __init__(self, images: Any) -> None:
+        """Wrap images of shape (n, C, H, W), to be read with any mirroring and rotation undone."""
         self._images, self.shape = images, images.shape
 
     def __len__(self) -> int:
         return len(self._images)
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
-        """Return the images at `positions` as uint16, each mirrored and turned to the one orientation."""
+        """Return the images at `positions` as uint16, mirrored and turned to brighten right and down."""
         pixels = read_uint16(self._images, positions)
         height, width = pixels.shape[2:]
         shades = pixels.sum(1, dtype=np.int64)
@@ -206,9 +211,10 @@ def _is_before_gap(distances: np.ndarray) -> np.ndarray:
 
 
 def _is_on_island(images: Any, positions: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """Return a mask of the images at `positions` that lie in a large cluster of copies, an *island*.
+    """Return a mask of the images at `positions` that lie in a large, isolated cluster of near-copies.
 
-    An island's images have only each other as `neighbours`, and most of a few probed pairs of them are alike.
+    `neighbours` has a row of each one's nearest neighbours, as indices into `positions`. Such a cluster's
+    images have only each other as neighbours, and most of a few probed pairs of them are alike.
     """
     total, count = neighbours.shape
     component = _components(total, np.arange(total).repeat(count), neighbours.ravel(), "strong")
@@ -272,7 +278,8 @@ def _are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _may_be_jpeg_loss(change: np.ndarray, blocks: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     """Return for each pair whether its difference `change`, with block means `blocks`, could come from JPEG.
 
-    JPEG can change fine detail and fine colour a lot, but it leaves the brightness of blocks.
+    JPEG can change fine detail and fine colour a lot, but it leaves the brightness of blocks. `contrast` is
+    the lower of each pair's standard deviations of pixels.
     """
     limit = _MOST_BLOCK_NOISE * (1 - 2 / np.sqrt(blocks[0, 0].size))  # A few blocks may agree by chance.
     has_jpeg_channels = change.shape[1] in (1, 3)

@@ -59,12 +59,19 @@ class Evidence:
     parts: np.ndarray
 
     def test_key(self, key: Key) -> Finding | None:
-        """Return the stronger finding, from pixels or from labels, that a key relates images, or None."""
+        """Test whether images with the same value of `key`, a possible id such as a column, are dependent.
+
+        One test asks if nearest neighbours share a value, and one if a value keeps to one class. This returns
+        the strength and a description of the more significant result, or None if neither is significant.
+        """
         findings = filter(None, [self._test_neighbours(key), self._test_labels(key)])
         return max(findings, key=lambda finding: finding.strength, default=None)
 
     def test_order(self) -> Finding | None:
-        """Return a finding if an image's nearest neighbour tends to be within two files of it, or None."""
+        """Test whether an image's nearest neighbour in its class tends to lie within two files of it.
+
+        This returns the strength and a description of a significant result, and otherwise None.
+        """
         by_class = self._neighbours
         hits = sum(int((abs(nearest - queries) <= _NEARBY_FILES).sum()) for _, queries, nearest in by_class)
         expected = sum(
@@ -90,7 +97,10 @@ class Evidence:
         return runs
 
     def _test_neighbours(self, key: Key) -> Finding | None:
-        """Return a finding if an image's nearest neighbour in its class tends to share its value, or None."""
+        """Test whether an image's nearest neighbour in its class tends to share its value of the id `key`.
+
+        This returns the strength and a description of a significant result, and otherwise None.
+        """
         if key.group_count <= _EXCESS:
             return None
         hits, expected = 0, 0.0
@@ -101,10 +111,11 @@ class Evidence:
         return self._test_excess(hits, expected, "shares it")
 
     def _test_excess(self, hits: int, expected: float, outcome: str) -> Finding | None:
-        """Return a finding if `hits` is significant, and over three times the `expected` count, or None.
+        """Test whether `hits` is significantly above, and over three times, the count `expected` by chance.
 
-        Neighbours come in pairs, so half the count is taken to follow Poisson's law. `outcome` says in words
-        what a hit is.
+        This returns the result's strength and description if so, and otherwise None. A hit is an image whose
+        nearest neighbour does what the words `outcome` say. Neighbours come in pairs, so half the count is
+        taken to follow Poisson's law.
         """
         if hits <= _EXCESS * expected or gammainc(hits / 2, expected / 2) > _SIGNIFICANCE:
             return None
@@ -116,9 +127,10 @@ class Evidence:
         )
 
     def _test_labels(self, key: Key) -> Finding | None:
-        """Return a finding if each of a key's values keeps to one class, far beyond chance, or else None.
+        """Test whether images with the same value of the id `key` have one class, far beyond chance.
 
-        That must also hold without the words that a whole class shares, since those merely name the class.
+        This returns the result's strength and description if so, and otherwise None. It must also hold
+        without the words that a whole class's values share, since those merely name the class.
         """
         if not self._test_purity(key.group_ids[self.examples]):
             return None
@@ -135,9 +147,11 @@ class Evidence:
         return self._test_purity(replace(key, values=without_shared).group_ids)
 
     def _test_purity(self, group_ids: np.ndarray) -> Finding | None:
-        """Return a finding if the examples in each of these groups nearly all have one class, or else None.
+        """Test whether examples with equal `group_ids` nearly always have one class, far beyond chance.
 
-        Each label is compared with the first of its group in its own part, as a part may number files anew.
+        This returns the result's strength and description if so, and otherwise None. Each label is compared
+        with the first of its group on its own side of the train/test split, as each side may number files
+        anew.
         """
         labels, parts = self.labels[self.examples], self.parts[self.examples]
         firsts = first_occurrences(group_ids * (parts.max() + 1) + parts)

@@ -54,18 +54,23 @@ class Grouping:
 
     @classmethod
     def of(cls, examples: SourceExamples, labels: np.ndarray, roles: ColumnRoles) -> Self:
-        """Start a grouping with a source's keys, taking those that are declared or titled as a group's id."""
+        """Start a search for related images, among the possible ids in the examples' columns and paths.
+
+        The id that the user chose in `roles`, and those named like `patient_id`, relate images at once. The
+        others are kept for statistical tests. `labels` are the examples' class indices.
+        """
         keys = [key for key in candidate_keys(examples) if not roles.ignores(key.name)]
         relations = [] if roles.group == GROUP_NONE else _untested_relations(examples, keys, roles)
         files = examples.names if examples.are_files else ()
         return cls(labels, roles, relations, keys, examples.parts, files)
 
     def with_evidence(self, images: Any, copies: np.ndarray) -> Self:
-        """Return the grouping with further relations: the keys, and the files' order, that pass their tests.
+        """Return a copy that also relates images by each possible id, or by file order, that passes a test.
 
-        `copies` gives each image's group of copies. The strongest key is taken first, and the others are
-        tested again on one image of each group that it leaves. So several weak keys cannot chain all images
-        into one group.
+        The tests ask whether images that share an id, such as a column's value, look alike or share a class.
+        `copies` gives each image's group of copies. The most significant id is taken first, and the others
+        are tested again on one image per class of each group so far. So several weak ids cannot chain all
+        images into one group.
         """
         if self.roles.group == GROUP_NONE:
             return self
@@ -91,10 +96,11 @@ class Grouping:
     def groups(
         self, images: Any, copies: np.ndarray, may_dissolve: bool = True, if_unrelated: str = ""
     ) -> Groups:
-        """Return the groups that chains of `copies` and of the relations form, with a summary for the user.
+        """Return the groups of images that chains of copies and of accepted ids join, with a summary.
 
-        Under `group: none` and with `may_dissolve`, near-copies that hold several classes are kept apart.
-        `if_unrelated` replaces the summary's advice on how to undo a grouping, which names a command's flag.
+        `copies` gives each image's group of near-copies. With `may_dissolve`, and if the user set `group:
+        none`, such a group that mixes classes is cut down to identical `images`. `if_unrelated` replaces the
+        summary's advice on how to undo a grouping, which names a command's flag.
         """
         if may_dissolve and self.roles.group == GROUP_NONE:
             copies = without_mixed_clusters(images, copies, self.labels)
@@ -117,9 +123,10 @@ class Grouping:
         return Groups(ids, join_groups([copies]), (), title, is_tested, summary)
 
     def hashed_ids(self) -> Arrays:
-        """Return the hashes of each image's values: of all "keys", and of the "ids" that relate images.
+        """Return 64-bit hashes of each image's ids, such as its patient, in arrays of shape (images, ids).
 
-        Both arrays have a row for each image and a column for each key.
+        "keys" covers every possible id in the columns and paths, and "ids" only those accepted as relating
+        images.
         """
         ids = [each.key for each in self.relations if each.key.name != ORDER]
         return {
@@ -129,10 +136,11 @@ class Grouping:
 
 
 def _untested_relations(examples: SourceExamples, keys: Sequence[Key], roles: ColumnRoles) -> list[Relation]:
-    """Return the relations that need no test: the declared key, and the keys titled as a group's id.
+    """Return those of the possible ids `keys` that count as relating images without a test, and why.
 
-    If the declared key is one of the titled keys, it is taken alone. An id that cannot be read, or that a
-    whole part lacks, raises InputError.
+    They are the one that the user chose in `roles`, and those named like `patient_id`. If the user's is one
+    of the latter, it is taken alone. An id that cannot be read, or that a whole side of the train/test split
+    lacks, raises InputError.
     """
     for title, reason in examples.unreadable.items():
         is_read_elsewhere = any(key.noun == group_noun(title) and all(key.values) for key in keys)
@@ -157,9 +165,10 @@ def _untested_relations(examples: SourceExamples, keys: Sequence[Key], roles: Co
 
 
 def _declared_key(keys: Sequence[Key], choice: str) -> Key:
-    """Return the key that the user's --group `choice` names, or raise InputError if there is none.
+    """Return the one of `keys`, the ways to group images, that --group `choice` names, or raise InputError.
 
-    Of several, such as levels of folders, an id goes first, and then the coarsest that leaves enough groups.
+    Of several, such as levels of folders, one named like `patient12` goes first, and then the coarsest that
+    leaves enough groups.
     """
     named = [key for key in keys if title_matches(key.name, choice)]
     named = named or [key for key in keys if key.noun == choice]
@@ -175,7 +184,7 @@ def _declared_key(keys: Sequence[Key], choice: str) -> Key:
 
 
 def _repeats_labels(key: Key, labels: Sequence[str]) -> bool:
-    """Return whether a key only repeats the labels, as `lesion` does where it holds benign and malignant."""
+    """Return whether the id `key` only restates the labels, as a `lesion` of benign or malignant does."""
     pairs = set(zip(labels, key.values, strict=True))
     are_words = all(
         as_id(label).strip().endswith(value.strip()) or not re.search(r"\d", value) for label, value in pairs
@@ -184,7 +193,7 @@ def _repeats_labels(key: Key, labels: Sequence[str]) -> bool:
 
 
 def _counts_within(key: Key, other: Key) -> bool:
-    """Return whether a key only counts within another, as a `study` of 1, 2, 3 for every patient does."""
+    """Return whether the id `key` restarts within each value of `other`, like study 1, 2, 3 per patient."""
     if key.noun in PERSON_NOUNS or key.group_count >= other.group_count:
         return False
     together = len(np.unique(join_groups([key.group_ids, other.group_ids])))

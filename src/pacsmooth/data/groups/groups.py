@@ -55,9 +55,10 @@ class Groups:
         return cls(np.array(record.pop("ids")), np.array(record.pop("copies")), **record)
 
     def write(self, path: Path, with_evidence: bool) -> None:
-        """Write the groups as JSON, in the current format if they were sought `with_evidence`.
+        """Write the groups as JSON, in the current format if statistical tests took part (`with_evidence`).
 
-        Other groups are written in format 1, since the priors of such data hold that file's hash.
+        Otherwise the older format 1 is written, since stored networks trained on such data hold that file's
+        hash.
         """
         record: Json = {
             "format": _FORMAT if with_evidence else 1,

@@ -50,7 +50,7 @@ class Key:
 
     @cached_property
     def hashes(self) -> list[int]:
-        """For each image, a 64-bit hash of its value and the key's kind, or 0 if it has no value."""
+        """For each image, a 64-bit hash of its id and the id's kind, such as "patient", or 0 for no id."""
         stream = Stream((self.kind,))
         hashed = {value: stream.child(value).seed() - 2**63 for value in set(self.values) if value}
         return [hashed.get(value, 0) for value in self.values]
@@ -62,7 +62,10 @@ class Key:
 
 
 def candidate_keys(examples: SourceExamples) -> list[Key]:
-    """Return every key that a source holds: its columns, its levels of folders, and its names' prefixes."""
+    """Return every possible id, with a value per image, that could mark related images such as one patient's.
+
+    The ids come from the examples' columns, their levels of folders, and their file names.
+    """
     keys = [column_key(column.name, column.cells) for column in examples.columns]
     # A table that holds the images may still give their names.
     listed = (column.cells for column in examples.columns if all(map(is_image, column.values)))
@@ -72,12 +75,12 @@ def candidate_keys(examples: SourceExamples) -> list[Key]:
 
 
 def column_key(title: str, cells: Sequence[str]) -> Key:
-    """Return the key whose values are a column's cells, each in the one spelling of its id."""
+    """Return a table's column as a possible id of related images, with `012` and `12.0` spelt alike."""
     return Key(title, f"'{title}'", list(map(cache(as_id), cells)), group_noun(title))
 
 
 def _merge_complementary(keys: Sequence[Key]) -> list[Key]:
-    """Return the keys, with those of one kind merged if they give values to different images.
+    """Return the ids `keys`, with those merged that name the same thing and give values to different images.
 
     For example, `subject` in test.csv continues `patient_id` in train.csv.
     """
@@ -94,14 +97,15 @@ def _merge_complementary(keys: Sequence[Key]) -> list[Key]:
 
 
 def _folder_keys(files: Sequence[str], labels: Sequence[str]) -> Iterator[Key]:
-    """Yield a key for each kind of id in the folders' names, and keys for each level of folders.
+    """Yield possible ids of related images from the folders in their paths `files`, with a value per image.
 
-    A level counts alone, and also together with the levels above it. Classes and parts are no levels.
+    There is one for each noun in names such as `patient12`, and one for each level of folders, both alone and
+    together with the levels above it. Class folders, named by `labels`, and those such as train/ are skipped.
     """
 
     @cache
     def levels(folder: str, label: str) -> list[str]:
-        """Return the components of an image's folder, without the wrapper, its class and its part."""
+        """Return a folder's components, less those all images share, its class and any like train/."""
         names = folder.removeprefix(wrapper).split("/")
         if has_class_folders and label in names:
             names.remove(label)
@@ -121,9 +125,11 @@ def _folder_keys(files: Sequence[str], labels: Sequence[str]) -> Iterator[Key]:
 
 
 def _name_keys(stems: Sequence[str], labels: Sequence[str]) -> Iterator[Key]:
-    """Yield a key for each kind of id in the file names, and one for each prefix of whole words.
+    """Yield possible ids of related images from their file names `stems`, each with a value per image.
 
-    Names differ in length, so a prefix's words are counted from either end.
+    There is one for each noun in names such as `patient12`, and one for each length of prefix in whole words.
+    Names differ in length, so those words are counted from either end. A class name in `labels` is no such
+    noun.
     """
     # person_17.png in the class `person` holds no id.
     nouns = {label for label in set(labels) if group_noun(label)}
@@ -139,7 +145,11 @@ def _name_keys(stems: Sequence[str], labels: Sequence[str]) -> Iterator[Key]:
 
 
 def _noun_keys(name: str, title_template: str, texts: Sequence[str]) -> Iterator[Key]:
-    """Yield a key for each noun that the images' `texts` give an id for, as `patient12_img3` does."""
+    """Yield an id with a value per image for each noun in the images' `texts`, as "patient" in `patient12_a`.
+
+    `name` is what flags call these ids. `title_template`, with the noun filled in, is what messages call
+    them.
+    """
     by_image = list(map(ids_in_name, texts))
     for noun in sorted({noun for ids in by_image for noun in ids}):
         values = [as_id(ids[noun]) if noun in ids else "" for ids in by_image]

@@ -53,7 +53,8 @@ def read_unlabelled(
 ) -> tuple[list[str], Pixels, list[OriginalImage]]:
     """Read the images in image files, folders, and .npy or .npz files, and prepare them for a classifier.
 
-    This returns their names, their prepared uint8 pixels of shape (n, C, H, W), and each one's original form.
+    This returns their names, their uint8 pixels in the (n, C, H, W) of `preprocessing`, and a record of each
+    one's shape and rounding beforehand, by which a robust radius is converted to its own pixels.
     """
     if not paths:
         raise InputError("No images were given. Name image files, folders of them, or .npy or .npz files.")
@@ -83,7 +84,11 @@ def prepare_image(name: str, image: Pixels, preprocessing: Preprocessing) -> Pix
 
 
 def _read_path(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, Array, OriginalImage]]:
-    """Yield (name, pixels not yet resized, original form) for each image in a file, folder or array file."""
+    """Yield (name, pixels not yet resized, record of shape and rounding) for each image at `path`.
+
+    `path` is an image file, a folder, or a .npy or .npz file. `preprocessing` tells which value is white, and
+    which axis of an array holds the channels.
+    """
     if path.is_dir():
         for file in _image_files_in(path):
             yield _read_file(file, preprocessing.white)
@@ -99,7 +104,7 @@ def _read_path(path: Path, preprocessing: Preprocessing) -> Iterator[tuple[str, 
 
 
 def _read_file(path: Path, white: int | None) -> tuple[str, Array, OriginalImage]:
-    """Return an image file's name, its decoded pixels, and its original form.
+    """Return an image file's path as text, its decoded pixels, and a record of their shape and rounding.
 
     Pixels of 16 bits stay uint16, unless the training data told which value is `white`.
     """

@@ -40,9 +40,10 @@ class NetworkInput:
         )
 
     def preprocessing(self, shapes: Collection[Shape]) -> Preprocessing:
-        """Return the preprocessing for a source whose images have these (C, H, W) shapes.
+        """Return the shape to store images of these (C, H, W) `shapes` in, and the one the network takes.
 
-        Under `own_pixels` the images keep their own size and channels wherever they can.
+        The two are equal unless `self.own_pixels` is set. Then the images are stored in their own size and
+        channels wherever they can be, and the network enlarges them.
         """
         any_shape, sizes = next(iter(shapes)), {shape[1:] for shape in shapes}
         channels = {shape[0] for shape in shapes}
@@ -72,6 +73,7 @@ class WhiteLevel:
     """
 
     def __init__(self) -> None:
+        """Start with no images observed, to decide later whether 255 or 65,535 is white in uint16 images."""
         self._peaks: list[int] = []
 
     def observe(self, image: Array) -> bool:
@@ -124,25 +126,26 @@ class OriginalImage:
 
     @classmethod
     def of(cls, image: Array) -> Self:
-        """Describe an image of shape (C, H, W). Floats and uint16 count as rounded to 8 bits."""
+        """Record a (C, H, W) image's shape, and whether it gets rounded to 8 bits (floats and uint16 do)."""
         return cls(image.shape, is_rounded=image.dtype.kind == "f" or image.dtype.type is np.uint16)
 
     @classmethod
     def of_unknown_white(cls, image: Array) -> Self:
-        """Describe a uint16 image, capping its radius at the change that would leave no value above 255.
+        """Record the shape of a uint16 image whose white may be 255 or 65,535, and cap its robust radius.
 
-        After such a change, the image would be read with 255 for white.
+        The cap is the L2 norm, with 65,535 as 1, of the least change that leaves no value above 255. After
+        such a change, the image would be read with 255 for white. An image with no such value has no cap.
         """
         excess = float(np.linalg.norm(image.clip(min=255) - 255)) / 65535
         return cls(image.shape, is_rounded=True, max_radius=excess or math.inf)
 
     def radius(self, prepared: float, preprocessing: Preprocessing) -> float:
-        """Convert an L2 radius around the prepared image to a safe radius in the image's own pixels.
+        """Convert the L2 radius `prepared`, valid after `preprocessing`, to one in the original's pixels.
 
-        No image of this shape and type within the returned radius is prepared further than `prepared` away.
-        Preparing is a linear map, whose operator norm is `gain`, and roundings. Each rounding moves the
-        clean and the changed image by half a level, and later steps only average what it left. So each
-        prepared value ends up at most `levels` further apart than the linear map alone would put it.
+        No image of this shape and type within the returned radius ends up further than `prepared` away.
+        Preprocessing is a linear map, whose operator norm is `gain`, and roundings. Each rounding moves the
+        clean and the changed image by half a level, and later steps only average what it left. So each value
+        ends up at most `levels` further apart than the linear map alone would put it.
         """
         # Colour of 16 bits is cut to its high byte, which divides by 256 where 257 is due.
         gain, levels = (257 / 256, 1.0) if self.is_rounded else (1.0, 0.0)

@@ -69,6 +69,7 @@ class _PartialFiles:
     """The partial downloads of one target, whichever process wrote them."""
 
     def __init__(self, target: Path) -> None:
+        """Track the hidden files beside `target` that hold unfinished downloads of it, by any process."""
         self.target, self._own, self._discarded = target, set[Path](), set[Path]()
 
     def sizes(self) -> dict[Path, int]:
@@ -108,6 +109,10 @@ class _Transfer:
     """The attempts to download one file from one mirror."""
 
     def __init__(self, url: str, partials: _PartialFiles, is_intact: Callable[[Path], bool]) -> None:
+        """Prepare to download `url` to `partials.target`, resuming any unfinished download in `partials`.
+
+        `is_intact` tells whether the file at a path has the right checksum.
+        """
         self.url, self.partials, self.target, self.is_intact = url, partials, partials.target, is_intact
         self._most_kept, self._retry_after = resumable_bytes(self.target), 0.0
         self._reached = self._restarted = False
@@ -123,9 +128,10 @@ class _Transfer:
         )(self._attempt)
 
     def _after_failure(self, state: tenacity.RetryCallState) -> None:
-        """Log a failed attempt, or raise DownloadError after too many that got no further than the best.
+        """Log a failed attempt, or raise DownloadError after too many in a row that gained no new bytes.
 
-        Only a new best counts as progress, since a server may send the same bytes for ever.
+        Only a longer partial download than ever before counts as progress, since a server may send the same
+        bytes for ever.
         """
         kept, cause = resumable_bytes(self.target), state.outcome and state.outcome.exception()
         if kept > self._most_kept:

@@ -30,7 +30,10 @@ _CIFAR_FORMS = (
 
 
 def fetch(name: str, data_dir: Path, folder: Path) -> Dataset:
-    """Convert a named data set into `folder` and return it, from files in `data_dir` or else its mirrors."""
+    """Convert the standard data set `name`, such as "cifar10", to arrays in `folder`, and return it opened.
+
+    Its files are sought in `data_dir`, and are downloaded if they are missing.
+    """
     if name not in CATALOG:
         raise InputError(f"There is no data set named '{name}'. {did_you_mean(name, CATALOG)}")
     official = CATALOG[name]
@@ -127,7 +130,7 @@ class _OfficialFiles:
         return target
 
     def _download_folder(self) -> Path:
-        """Return `home` if it can be created and written to, and otherwise the scratch folder."""
+        """Return `<data_dir>/<name>` if it can be created and written to, or else a temporary folder."""
         try:
             self.home.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self.home).close()

@@ -61,9 +61,10 @@ def other_files(tree: FileTree) -> list[str]:
 def read_tables(
     tree: FileTree, tables: dict[str, Table], roles: ColumnRoles
 ) -> tuple[dict[str, Manifest], list[str]]:
-    """Return by name the manifest of each table that gives labels, and notes on what was left out.
+    """Read the labelled examples of each of a folder's opened `tables`, and return them by the table's name.
 
-    An image that several tables list stays only in the first. Tables that do not fit together are refused.
+    The second result has sentences on what was left out. An image that several tables list stays only in the
+    first. Tables that do not fit together raise InputError. `roles` holds the user's choice of columns.
     """
     # A wrapper folder's name says nothing about the tables in it.
     wrapper = posixpath.commonpath([posixpath.dirname(name) for name in tree.names if name[-1] != "/"])
@@ -130,9 +131,10 @@ def _may_list_examples(name: str) -> bool:
 
 
 def _lacks_label_column(table: Table, others: dict[str, Manifest]) -> bool:
-    """Return whether a table's header has neither the other tables' label titles nor any title of labels.
+    """Return whether a table's header has no title that suggests labels, nor one that holds them in `others`.
 
-    Without this test, the one other column of a competition's test.csv would be taken for its labels.
+    `others` are the tables read so far. The result is False if they or this table lack titles. Without this
+    test, the one other column of a competition's test.csv would be taken for its labels.
     """
     titles = {column.title for manifest in others.values() for column in manifest.labelling.columns} - {""}
     are_titled = bool(titles) and any(table.header)
@@ -140,9 +142,10 @@ def _lacks_label_column(table: Table, others: dict[str, Manifest]) -> bool:
 
 
 def _placed_in_tree(examples: SourceExamples, table: str, part: Part | None) -> SourceExamples:
-    """Return a table's examples with names that start at the tree's root, and with missing parts filled in.
+    """Return the examples of the table file at the path `table`, with paths from the data's root folder.
 
-    A row without a part takes the table's `part`, or else the one part that its images' folders name.
+    A row with no split, such as "train", takes the table's split `part`, or else the one split that all the
+    images' folders name. The "test" rows of a training table become "eval".
     """
     folder_parts = {part_in_path(posixpath.dirname(name)) for name in examples.names if examples.are_files}
     part = part or (folder_parts.pop() if len(folder_parts) == 1 else None)
@@ -160,7 +163,7 @@ def _placed_in_tree(examples: SourceExamples, table: str, part: Part | None) -> 
 
 
 def _check_tables_fit(tree: FileTree, manifests: dict[str, Manifest]) -> None:
-    """Raise InputError if the tables cannot be the parts or the shards of one data set."""
+    """Raise InputError if the tables read into `manifests` cannot be the splits or shards of one data set."""
     (first_name, first), *_ = manifests.items()
     first_of_part: dict[Part | None, str] = {}
     for name, manifest in manifests.items():
@@ -188,7 +191,7 @@ def _check_tables_fit(tree: FileTree, manifests: dict[str, Manifest]) -> None:
 
 
 def _without_repeats(tree: FileTree, manifests: dict[str, Manifest]) -> dict[str, Manifest]:
-    """Return the manifests with each image left only in the first table that lists it.
+    """Return the examples of each table file, by its name, with each image left only in the first to list it.
 
     The same table in two formats is harmless. Tables that disagree about an image raise InputError.
     """
@@ -209,9 +212,10 @@ def _without_repeats(tree: FileTree, manifests: dict[str, Manifest]) -> dict[str
 
 
 def _effective_location(tree: FileTree, table: str) -> str:
-    """Return a side table's name if its folder holds images, and otherwise "" for the tree's root.
+    """Return `table`, a table file's path in `tree`, if there are images in or below its folder, and else "".
 
-    The table's paths start at that location, so a table in a folder such as meta/ counts as at the top.
+    The image paths in the table are taken to start at the result's folder, so a table in a folder such as
+    meta/ counts as lying at the root.
     """
     folder = table.removesuffix(posixpath.basename(table))
     return table if any(name.startswith(folder) and is_image(name) for name in tree.names) else ""
@@ -220,10 +224,10 @@ def _effective_location(tree: FileTree, table: str) -> str:
 def _side_columns(
     tree: FileTree, name: str, table: Table, positions: dict[str, int]
 ) -> Iterator[ColumnPiece]:
-    """Yield each column of a side table but its paths, as (title, [(position of an example, cell), …]).
+    """Yield the metadata in the table file at the path `name`, as (title, [(example's index, cell), …]).
 
-    `positions` gives each example's position by its file. Rows may be missing, come twice, or name images
-    that are gone.
+    Every column but that of the image paths is yielded. `positions` gives each example's index by its path in
+    `tree`. Rows may be missing, come twice, or name images that are gone.
     """
     location = _effective_location(tree, name)
     finder, folder = ImageFinder.in_tree(tree, location), posixpath.dirname(location)
@@ -250,7 +254,11 @@ def _bare_name(path: str) -> str:
 
 
 def _likeliest_files(files: list[str], cells: set[str], table: str) -> list[str]:
-    """Return those same-named files whose folders best match a row's cells and its table's part."""
+    """Return those of the same-named `files` that a table's row most likely means.
+
+    A file scores for each of the row's `cells` that is a component of its path, and for naming the same
+    split, such as train, as the table's path `table`.
+    """
     part = part_in_path(table)
     scores = [len(cells.intersection(file.split("/"))) + (part_in_path(file) == part) for file in files]
     best = max(scores)

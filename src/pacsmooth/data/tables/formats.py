@@ -48,7 +48,11 @@ _LineReader = Callable[[], Iterator[Line]]
 
 
 def open_table(name: str, content: Path | bytes, finder: ImageFinder, roles: ColumnRoles) -> Table:
-    """Open a table file from its path or its bytes: as Parquet or JSON Lines if so named, and else as CSV."""
+    """Open a table file from its path or its bytes: as Parquet or JSON Lines if so named, and else as CSV.
+
+    `finder` looks up image files, by which a CSV file's delimiter and header are recognised. `roles` names
+    the columns that the user wants ignored.
+    """
     if name.lower().endswith(".parquet"):
         return _open_parquet(name, content, roles)
     if isinstance(content, Path):
@@ -61,7 +65,10 @@ def open_table(name: str, content: Path | bytes, finder: ImageFinder, roles: Col
 
 
 def open_table_file(path: Path, roles: ColumnRoles) -> tuple[Table, ImageFinder, Part | None]:
-    """Open a table file that is the whole source. Return (table, finder of its images, part in its name)."""
+    """Open a table file, and return (table, finder of the images in its folder, split in its name or None).
+
+    The split is "train" for train.csv, for example. `roles` names the columns that the user wants ignored.
+    """
     finder = ImageFinder.on_disk(path.parent)
     return open_table(str(path), path, finder, roles), finder, part_of(path.stem)
 
@@ -286,9 +293,10 @@ def _as_table_of_files(
     read_lines: _LineReader,
     head: list[Line],
 ) -> Table | None:
-    """Return a CSV file as a table that lists image files, or None if its `head` shows no such rows.
+    """Return the CSV file `name` as a table that lists image files, or None if its first lines list none.
 
-    `names_image` tells whether a cell names an image. The lines above the first example are its heading.
+    `head` holds those lines, and `read_lines` reads all. `names_image` tells whether a cell names an image,
+    and `finder` looks up paths. The lines above the first example are the table's heading.
     """
     rows = [cells for _, cells in head]
     examples = [i for i, cells in enumerate(rows) if len(cells) > 1 and any(map(names_image, cells))]
@@ -315,7 +323,10 @@ def _as_table_of_files(
 
 
 def _as_table_of_pixels(name: str, read_lines: _LineReader, head: list[Line]) -> Table | None:
-    """Return a CSV file as a table with an image's pixels in each row, or None if its `head` shows none."""
+    """Return the CSV file `name` as a table with an image's pixels in each row, or None if it is not one.
+
+    That is judged by its first lines, `head`. `read_lines` reads all its lines.
+    """
     for start, (_, cells) in enumerate(head):
         if len(cells) > 1 and (columns := _pixel_columns(cells)):
             return replace(_csv_table(name, read_lines, head, start + 1), image_columns=columns)

@@ -38,7 +38,11 @@ class ImageFinder:
     """Finds the image files that a table's cells name. All its paths start at the table's folder."""
 
     def __init__(self, look_up: Callable[[str], str | None], list_files: Callable[[], Iterable[str]]) -> None:
-        """`look_up` gives the file at a path or None, and `list_files` gives the files to search among."""
+        """Set up a search for the image files that a table's cells name, by paths from the table's folder.
+
+        `look_up` returns a path as it is really spelt, or None if no file is there. `list_files` returns the
+        paths to search among when a cell gives less than a whole path.
+        """
         self._look_up, self._list_files = look_up, list_files
 
     @classmethod
@@ -81,8 +85,9 @@ class ImageFinder:
     ) -> list[str | None]:
         """Return the path of the one image that each cell names, or None where no image matches.
 
-        Among several matches the row's part decides, and then the folder that has a match for every row.
-        If several are still left, an InputError names the row by `where`.
+        Among several matches, a folder that names the row's split in `parts`, such as train/, decides, and
+        then the folder that has a match for every row. If several are still left, InputError is raised, with
+        `where(row index)` to locate the row.
         """
         found = [self.search(cell) for cell in cells]
         in_part = [
@@ -186,6 +191,7 @@ def _without_foreign_root(column: Column, finder: ImageFinder) -> Column:
         return column
 
     def without_first_folders(path: str, count: int) -> str:
+        """Return a path without its first `count` components, of which a leading slash ends the first."""
         return re.split(r"[/\\]+", path, maxsplit=count)[-1]
 
     for depth in range(1, len(re.findall(r"[/\\]+", absolute[0])) + 1):

@@ -48,10 +48,11 @@ class Labelling:
 def read_labels(
     table: Table, columns: list[Column], roles: ColumnRoles, where: Callable[[int], str]
 ) -> Labelling:
-    """Return the labels in the declared column, or else in those that the titles and the values point to.
+    """Find the labels among a table's `columns`, and return each row's label with the columns that gave it.
 
-    docs/data.md gives the order of preference, under "Tables". NoLabelsError is raised if no column fits, and
-    InputError if several do. `where` names a row for those messages.
+    The column that the user chose in `roles` is taken, or else titles and values decide, in the order under
+    "Tables" in docs/data.md. NoLabelsError is raised if no column fits, and InputError if several do. `where`
+    turns a row's index into words for those messages.
     """
     if roles.label:
         if chosen := next((column for column in columns if title_matches(column.name, roles.label)), None):
@@ -176,7 +177,8 @@ def _check_no_stray_cells(columns: list[Column], where: Callable[[int], str]) ->
 def _check_one_class_each(flags: list[Column], titled: list[Column], where: Callable[[int], str]) -> None:
     """Raise InputError if a row is true in none or several of the boolean columns `flags`.
 
-    Such rows are allowed if exactly one column is `titled` as labels, unless the flags are all but one-hot.
+    Such rows are allowed if `titled`, the columns with a title like `label`, is exactly one column, unless
+    three or more flags are one-hot in over three quarters of the rows. `where` locates a row for the message.
     """
     counts = _true_counts(flags)
     faulty = [row for row, count in enumerate(counts) if count != 1]
@@ -203,7 +205,11 @@ def _labels_from_one_hot(table: Table, columns: list[Column]) -> Labelling:
 def _labels_from_column(
     table: Table, column: Column, where: Callable[[int], str], *, is_explicit: bool
 ) -> Labelling:
-    """Return the labelling that one column gives, with any class names that the file has for its integers."""
+    """Return the labels in one column, with any class names that the file has in place of its integers.
+
+    `is_explicit` records that the user or the title, and no guess, chose the column. A cell with several
+    labels raises InputError, which locates its row by `where`.
+    """
     labels = [normalise_unicode(cell) for cell in column.cells]
     for row, label in enumerate(labels):
         if label.startswith("{") or (label.startswith("[") and ("," in label or label == "[]")):

@@ -30,7 +30,8 @@ class Manifest:
 def read_manifest(table: Table, finder: ImageFinder, table_part: Part | None, roles: ColumnRoles) -> Manifest:
     """Find a table's columns of images, labels and split, and return its labelled rows as examples.
 
-    `table_part` is the part that the table's name mentions. It only helps to find the image files.
+    `finder` looks up the image files, and `roles` holds the user's choice of columns. `table_part` is the
+    split, such as "train", that the table's name mentions. It only helps to find the image files.
     """
     numbers, columns = table.read_columns()
 
@@ -85,7 +86,7 @@ def read_manifest(table: Table, finder: ImageFinder, table_part: Part | None, ro
 
 
 def _labelled_rows(table: Table, examples: SourceExamples, where: Callable[[int], str]) -> list[int]:
-    """Return the indices of all rows, less those of a test part that has no labels at all.
+    """Return the indices of all rows, less the test rows if none of those has a label.
 
     Any other row that lacks its label or its image raises InputError.
     """

@@ -44,10 +44,11 @@ SPLIT_BY_PATHS_NOTE = "The split is the one that the images' paths name."
 def read_split(
     columns: Sequence[Column], roles: ColumnRoles, where: Callable[[int], str]
 ) -> tuple[list[Column], list[Part]]:
-    """Return the columns that give the split, and each row's part. Both lists are empty if there is no split.
+    """Return the columns that give a train/test split, and each row's "train", "val", "eval" or "test".
 
-    The declared column is taken, or else those that hold or name parts. A column that only might be a split
-    raises InputError, which names a row by `where`.
+    Both lists are empty if there is no split. The column that the user chose in `roles` is taken, or else
+    those whose values or titles name splits. A column that only might be a split raises InputError, with
+    `where(row index)` to locate a row.
     """
     if roles.split:
         declared = [column for column in columns if title_matches(column.name, roles.split_title)][:1]
@@ -75,10 +76,11 @@ def read_split(
 def parts_from_paths(
     source: str, paths: Sequence[str], labels: Sequence[str], cure: str
 ) -> list[Part] | None:
-    """Return each image's part as its path names it, or None if the paths give no split.
+    """Return each image's split, such as "train", as its path names it, or None if the paths give no split.
 
-    The folders count first, as in images/train/1.png, and then the file names, as in train_1.png. If only
-    some paths name a part, InputError is raised with the `cure`.
+    The folders count first, as in images/train/1.png, and then the file names, as in train_1.png. Names that
+    merely follow the classes in `labels` do not count. If only some paths name a split, InputError is raised
+    about `source`, with the advice `cure`.
     """
     for parts, is_clear in (_parts_by_folder(paths, labels), _parts_by_file_name(paths)):
         if not is_clear or set(parts) == {parts[0]} or _parts_are_classes(parts, labels):
@@ -95,7 +97,7 @@ def parts_from_paths(
 
 
 def is_split_column(column: Column) -> bool:
-    """Return whether every value of a column names a part, or its title does and every value is a boolean."""
+    """Return whether a column's values all name splits like `train`, or are booleans under such a title."""
     if is_part_name(column.title) and column.booleans is not None:
         return True
     if is_split_title(column.title):
@@ -120,7 +122,11 @@ def is_split_title(title: str) -> bool:
 
 
 def _parts_in_columns(columns: list[Column], where: Callable[[int], str]) -> list[Part]:
-    """Return for each row the part that all these split columns allow, or raise InputError if they clash."""
+    """Return each row's split, such as "train", on which all these columns agree, or raise InputError.
+
+    Where they allow several, as `is_valid` = 0 does, the first of train, test, eval and val is taken. `where`
+    locates a row for the message.
+    """
     parts = []
     for row, by_column in enumerate(zip(*map(_possible_parts, columns), strict=True)):
         if not (possible := frozenset.intersection(*by_column)):
@@ -133,9 +139,9 @@ def _parts_in_columns(columns: list[Column], where: Callable[[int], str]) -> lis
 
 
 def _declared_parts(column: Column, test_value: str, where: Callable[[int], str]) -> list[Part]:
-    """Return each row's part by the declared split column: "test" where it holds `test_value`, else "train".
+    """Return each row's split by the user's chosen column: "test" where it holds `test_value`, else "train".
 
-    If `test_value` is empty, the column itself must name each row's part.
+    If `test_value` is empty, the column itself must name each row's split, or InputError is raised.
     """
     if not test_value:
         if is_split_column(column) or all(map(_part_of_value, column.values)):
@@ -150,19 +156,19 @@ def _declared_parts(column: Column, test_value: str, where: Callable[[int], str]
 
 
 def _part_of_value(value: str) -> Part | None:
-    """Return the part that a cell mentions, also in a short form such as `tr`, or None."""
+    """Return "train", "val", "eval" or "test" if a cell mentions one, even as briefly as `tr`, or None."""
     return _SHORT_VALUES.get(value.lower()) or part_of(value)
 
 
 def _values_mention_parts(column: Column) -> bool:
-    """Return whether every value mentions a part, and they differ, as `cars_train` and `cars_test` do."""
+    """Return whether every value mentions a split, and they differ, as `cars_train` and `cars_test` do."""
     return all(map(part_of, column.values)) and len(set(map(part_of, column.values))) > 1
 
 
 def _possible_parts(column: Column) -> list[frozenset[Part | None]]:
-    """Return for each row the set of parts that a split column allows it to be in.
+    """Return for each row the set of splits, of "train", "val", "eval" and "test", that this column allows.
 
-    A boolean column allows the part in its title where it is true, and every other part where it is false.
+    A boolean column allows the split in its title where it is true, and every other where it is false.
     """
     if column.booleans is None:
         by_value = {value: frozenset([_part_of_value(value)]) for value in column.values}
@@ -187,7 +193,7 @@ def _is_doubtful(column: Column) -> bool:
 
 
 def _unclear_split_error(column: Column, where: Callable[[int], str]) -> InputError:
-    """Return the error for a column that seems to hold the split, but has a value that names no part."""
+    """Return the error for a column that seems to hold the split, but has a value that names no split."""
     row = next((i for i, cell in enumerate(column.cells) if not _part_of_value(cell)), 0)
     return InputError(
         f"{where(row)}: the split seems to be in '{column.name}', which holds {quoted(column.values, 5)}, "
@@ -198,14 +204,18 @@ def _unclear_split_error(column: Column, where: Callable[[int], str]) -> InputEr
 
 
 def _parts_are_classes(parts: Sequence[Part | None], labels: Sequence[str]) -> bool:
-    """Return whether each part goes with exactly one class and back, as when a class is called `train`."""
+    """Return whether the rows' splits `parts` match classes one to one, as when a class is called `train`."""
     pairs = set(zip(parts, labels, strict=True))
     per_part, per_label = Counter(part for part, _ in pairs), Counter(label for _, label in pairs)
     return all(per_part[part] == per_label[label] == 1 for part, label in pairs if part)
 
 
 def _parts_by_folder(paths: Sequence[str], labels: Sequence[str]) -> tuple[list[Part | None], bool]:
-    """Return the part that each path's folders mention, and whether those mentions clearly are a split."""
+    """Return the split, such as "train", or None that each path's folders mention, and whether that is clear.
+
+    It is clear if a folder's name says only a split, or if several splits occur. A folder such as `test_tube`
+    that holds just one class of `labels` does not count.
+    """
     folders = [path.split("/")[:-1] for path in paths]
     shared = len(os.path.commonprefix(folders))  # noqa: RUF071 (these are lists of components)
     classes_in: dict[str, set[str]] = {}
@@ -219,6 +229,9 @@ def _parts_by_folder(paths: Sequence[str], labels: Sequence[str]) -> tuple[list[
 
 
 def _parts_by_file_name(paths: Sequence[str]) -> tuple[list[Part | None], bool]:
-    """Return the part that each file's name mentions, and whether most names mention one of several parts."""
+    """Return the split, such as "train", or None that each file's name mentions, and whether that is clear.
+
+    It is clear if most names mention a split, and several splits occur.
+    """
     parts = [part_of(stem(path)) for path in paths]
     return parts, len(set(parts) - {None}) > 1 and 2 * parts.count(None) < len(parts)

@@ -143,7 +143,7 @@ class ColumnRoles:
 
     @classmethod
     def of(cls, source: Any) -> Self:
-        """Return the roles that a source's settings or a command's flags declare."""
+        """Return the user's choice of columns: the `label`, `split`, `group` and `ignore` of `source`."""
         return cls(source.label, source.split, source.group, tuple(source.ignore))
 
     @property
@@ -158,7 +158,7 @@ class ColumnRoles:
 
     @property
     def label_level(self) -> int | None:
-        """The level of folders that `label` names: 1 for "folders", 2 for "folder2", or else None."""
+        """The user's depth of class folders: 1 for `--label folders`, N for `folderN`, or else None."""
         match = re.fullmatch(r"folders? ?([1-9]?)", self.label or "")
         return match and int(match[1] or 1)
 
@@ -182,7 +182,10 @@ class ColumnRoles:
 
 
 def flag_advice(role: str, *columns: str) -> str:
-    """Return the words of a message that name the flag and the config key for a column's role."""
+    """Return advice for a message, such as "--label breed (in a config, the source's `label`)".
+
+    `role` is the flag's name, and `columns` are its values, or else the placeholder COLUMN.
+    """
     return f"--{role} {shlex.join(columns) or 'COLUMN'} (in a config, the source's `{role}`)"
 
 
@@ -192,12 +195,15 @@ def quoted_columns(columns: Sequence[Column]) -> str:
 
 
 def canonical_title(title: str) -> str:
-    """Return a title in lower case, without spacing or a part's name, so `Groups_train` gives `groups`."""
+    """Return a title in lower case, without spacing or words like `train`: `Groups_train` gives `groups`."""
     return "".join(word for word in words(title) if not part_of(word)) or unspaced(title)
 
 
 def title_matches(title: str, typed: str) -> bool:
-    """Return whether a name that the user typed means this title, whatever its case, spacing and part."""
+    """Return whether a name that the user typed means a column's title, ignoring case and spacing.
+
+    Words such as `train` may be left off, so `groups` means `Groups_train`.
+    """
     return unspaced(typed) in (unspaced(title), canonical_title(title))
 
 
@@ -270,7 +276,10 @@ def as_id(cell: str) -> str:
 
 
 def merge_columns(pieces: Iterable[ColumnPiece], count: int) -> list[Column]:
-    """Return one column of `count` cells for each title, from the pieces that several tables hold of it."""
+    """Return one column of `count` cells for each title, from pieces of (title, pairs of row index and cell).
+
+    Titles match whatever their case and spacing, and a row that no piece covers gets "".
+    """
     titles: dict[str, str] = {}
     by_title: dict[str, list[tuple[int, str]]] = {}
     for title, cells in pieces:
@@ -287,7 +296,7 @@ def _merge_cells(cells: list[tuple[int, str]], count: int) -> list[str]:
     aliases: dict[str, str] = {}
 
     def resolve_alias(cell: str) -> str:
-        """Return the cell at the end of this cell's chain of aliases, and shorten that chain."""
+        """Return the id that stands for all ids merged with `cell`, by union-find with path compression."""
         chain = []
         while as_id(cell) in aliases:
             chain.append(as_id(cell))
