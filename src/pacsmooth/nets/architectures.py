@@ -44,7 +44,7 @@ class Architecture:
     silu: bool = False
 
     def flops(self, shape: Shape) -> int:
-        """Return the floating-point operations of one image's forward pass, less the small last layer's."""
+        """Return the floating-point operations of one (C, H, W) image's forward pass, bar the last layer."""
         products = 0
         for conv in self.convs:
             positions = conv.output_side(shape[1]) * conv.output_side(shape[2])
@@ -99,7 +99,7 @@ def mnist_silu(shape: Shape) -> Architecture:
 
 
 def _patch_conv(channels: int, shape: Shape) -> Conv:
-    """Return a first convolution that fits any image, which it cuts into about 8 × 8 patches."""
+    """Return a convolution to `channels` channels that cuts a (C, H, W) image into a grid of about 8 × 8."""
     patch = max(1, min(round((shape[1] * shape[2]) ** 0.5 / 8), *shape[1:]))
     return Conv(channels, patch, patch, 0)
 

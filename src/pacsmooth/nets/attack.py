@@ -23,7 +23,7 @@ def noisy_log_probs(forward: Forward, images: Tensor, noise: Tensor) -> Tensor:
 
 
 def of_label(log_probs: Tensor, labels: Tensor) -> Tensor:
-    """Pick each image's true class from log-probabilities of (images, draws, classes): (images, draws)."""
+    """Return the (images, draws) log-probabilities of each image's label, out of (images, draws, classes)."""
     return log_probs.gather(2, labels[:, None, None].expand(-1, log_probs.shape[1], 1)).squeeze(2)
 
 
@@ -75,23 +75,33 @@ class _AttackSettings(Protocol):
     """These are the settings that an attack which estimates a risk reads."""
 
     @property
-    def radii(self) -> tuple[float, ...]: ...
+    def radii(self) -> tuple[float, ...]:
+        """The L2 radii to attack at, in increasing order, for pixels in [0, 1]."""
+
     @property
-    def sigma(self) -> float: ...
+    def sigma(self) -> float:
+        """The standard deviation of the Gaussian noise on each pixel."""
+
     @property
-    def steps(self) -> int: ...
+    def steps(self) -> int:
+        """The number of PGD steps in one attack."""
+
     @property
-    def noise_draws(self) -> int: ...
+    def noise_draws(self) -> int:
+        """The number of noisy copies of an image over which the attack averages the softmax."""
+
     @property
-    def votes(self) -> int: ...
+    def votes(self) -> int:
+        """The number of noisy copies of an attacked image whose predictions vote on its class."""
 
 
 def count_radii_withstood(
     forward: Forward, images: Tensor, labels: Tensor, settings: _AttackSettings, source: torch.Generator
 ) -> Tensor:
-    """Return, for each image, the number of the increasing radii at which it stays right under attack.
+    """Return, for each image, at how many of the increasing `settings.radii` its class survives PGD.
 
-    An image that is misclassified at one radius is not attacked at the larger ones.
+    The class is the most frequent prediction on noisy copies, with noise from `source`. An image that is
+    misclassified at one radius is not attacked at the larger ones.
     """
     withstood = torch.zeros_like(labels)
     unbroken = torch.arange(len(labels), device=labels.device)
@@ -113,9 +123,10 @@ def withstands_attack(
     settings: _AttackSettings,
     source: torch.Generator,
 ) -> Tensor:
-    """Attack each image with PGD at this radius, and return whether its label still gets the most votes.
+    """Attack each image with PGD at this L2 radius, and return whether its label still gets the most votes.
 
-    The votes take fresh noise from `source`. Nothing here waits for the device.
+    A vote is the prediction on one copy of the attacked image, with fresh Gaussian noise from `source`.
+    Nothing here waits for the device.
     """
 
     def noise(draws: int) -> Tensor:

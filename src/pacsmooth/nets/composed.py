@@ -33,11 +33,21 @@ class ComposedNetwork(nn.Module):
         interface: Interface | None = None,
         inner_shape: Sequence[int] = (),
     ) -> None:
+        """Wrap `network`, uncopied, behind `steps`: functions that preprocess the images, in order.
+
+        `interface` says in which shape and type the network takes images, and which output to read. Without
+        one, it must take (n, C, H, W) floats and return its logits first. `inner_shape` is the (C, H, W)
+        after the steps, by which batches are sized to fit in memory.
+        """
         super().__init__()
         self.steps, self.network, self.interface = tuple(steps), network, interface
         self.inner_shape, self.training = inner_shape, network.training
 
     def forward(self, images: Tensor) -> Tensor:
+        """Preprocess a batch of (n, C, H, W) pixels, run the network, and return (n, classes) logits.
+
+        If the network's one output is a probability p, each row is (1 - p, p) instead.
+        """
         images, interface = self.apply_steps(images), self.interface
         if interface and interface.pairs_lone_images and images.shape[0] == 1:
             logits = self._read_logits(torch.cat([images, images]))[:1]
@@ -48,13 +58,13 @@ class ComposedNetwork(nn.Module):
         return logits
 
     def apply_steps(self, images: Tensor) -> Tensor:
-        """Return the images after all the steps that come before the network."""
+        """Return the images after the preprocessing steps, such as enlarging and normalising, in order."""
         for step in self.steps:
             images = step(images)
         return images
 
     def values_per_image(self, shape: Sequence[int]) -> int:
-        """Return the most values that an image of this shape has, before the steps or after them."""
+        """Return the larger of a (C, H, W) image's numbers of values before and after preprocessing."""
         return max(math.prod(shape), math.prod(self.inner_shape))
 
     @property
@@ -64,7 +74,7 @@ class ComposedNetwork(nn.Module):
 
     @property
     def has_usual_interface(self) -> bool:
-        """Whether the network gets its batch just as the steps leave it, and its first output is read."""
+        """Whether the network takes any preprocessed (n, C, H, W) batch as it is, and gives logits first."""
         return not self.interface or self.interface.is_usual
 
     def eval(self) -> Self:
@@ -79,7 +89,7 @@ class ComposedNetwork(nn.Module):
         return self
 
     def _read_logits(self, images: Tensor) -> Tensor:
-        """Run the network on images that have been through the steps, and return its logits."""
+        """Run the network on images that are preprocessed already, and return its logits."""
         if self.interface and not self.interface.is_usual:
             return self.interface.logits(self.network, images)
         logits: Tensor = _first_output_as_logits(self.network(images), images)
@@ -98,6 +108,7 @@ class Enlargement:
     """A step that brings images of the shape `small` to the size and the channels of the shape `large`."""
 
     def __init__(self, small: Sequence[int], large: Sequence[int]) -> None:
+        """Prepare to bring images of the (C, H, W) `small` to the (C, H, W) `large`."""
         self.size = None if small[1:] == large[1:] else tuple(large[1:])
         self.repeats = large[0] // small[0]
 
@@ -111,6 +122,7 @@ class Normalisation:
     """A step that subtracts `mean` and divides by `std`. Each has one number, or one for each channel."""
 
     def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        """Keep the `mean` to subtract and the `std` to divide by: one number, or one for each channel."""
         self.mean, self.std = (torch.tensor(each).float().view(-1, 1, 1) for each in (mean, std))
         self._numbers = tuple(mean), tuple(std)
 

@@ -20,6 +20,7 @@ class Normalize(nn.Module):
     shift: Tensor
 
     def __init__(self, channels: int) -> None:
+        """Start as the identity, with a `scale` of 1 and a `shift` of 0 for each channel, until `fit`."""
         super().__init__()
         self.register_buffer("scale", torch.ones(channels))
         self.register_buffer("shift", torch.zeros(channels))
@@ -73,7 +74,7 @@ class ImageConv(nn.Conv2d):
     """This Conv2d is a network's first layer. It gives an attack on a CPU the images' gradient faster."""
 
     def forward(self, input: Tensor) -> Tensor:
-        """Convolve the input, with the fast gradient if on a CPU the input needs one and the weight none."""
+        """Convolve as Conv2d does, with a faster backward pass on a CPU if the weight needs no gradient."""
         if input.is_cpu and input.requires_grad and not self.weight.requires_grad:
             convolve: Any = _ConvWithFastImageGradient.apply
             output: Tensor = convolve(input, self.weight, self.bias, self.stride[0], self.padding[0])

@@ -42,7 +42,7 @@ def gpu_problem() -> str | None:
 
 
 def has_bad_card() -> bool:
-    """Return whether the GPU fails for a cause other than torch's build, an old driver or a missing GPU."""
+    """Return whether the GPU fails for a cause other than the installed torch, an old driver or no GPU."""
     return _UNEXPLAINED in (gpu_problem() or "")
 
 

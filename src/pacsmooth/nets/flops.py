@@ -25,8 +25,8 @@ class ProductCounts:
 def count_products(network: nn.Module, shape: Shape) -> ProductCounts:
     """Count the weights of a network, and the multiplications of its Conv2d and Linear layers on one image.
 
-    torch's `FlopCounterMode` knows more layers. We keep this counter of our own for the choice of an engine,
-    because torch's costs 1.2 s of imports in each process.
+    torch's `FlopCounterMode` knows more layers, but costs 1.2 s of imports in each process. This rough count
+    is enough to choose how to run the network.
     """
     counts, network = ProductCounts(), copy.deepcopy(network).cpu()
 

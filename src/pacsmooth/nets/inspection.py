@@ -17,9 +17,10 @@ _CLASSES = 10
 
 
 def _drawn_weight_names(network: nn.Module) -> list[str] | None:
-    """Return the names of the weights that a posterior over this bare network draws.
+    """Return the names of the parameters that require gradients, which are those that a posterior samples.
 
-    The result is None for a traced network, whose names depend on steps that only its job knows.
+    The result is None for a network with its own way of being called or copied, such as a traced one. Its
+    names may get a prefix, depending on preprocessing that is not known here.
     """
     if has_own_call_or_copy(network):
         return None
@@ -27,10 +28,11 @@ def _drawn_weight_names(network: nn.Module) -> list[str] | None:
 
 
 def inspect(request: Json) -> Json:
-    """Build the network that the request describes, and return its `flops` and its drawn `weights`' names.
+    """Make a network, and return its "flops" for one image and the names of its trainable "weights".
 
-    An entry that cannot be found is left out. If this machine lacks a package, a file or memory, the result
-    holds only `obstacle`, the error's message.
+    `request` holds the "model" (its name), the images' "shape", the "dropout", the "config" and the weights'
+    "file". An entry of the result that cannot be found is left out. If this machine lacks a package, a file
+    or memory, the result holds only "obstacle", the error's message.
     """
     shape, file, found = tuple(request["shape"]), request["file"] and Path(request["file"]), Json()
     blueprint = Blueprint(
@@ -60,6 +62,6 @@ def _depends_on_machine(error: BaseException) -> bool:
 
 
 def main() -> None:
-    """Read a request from the JSON file that the last argument names, and overwrite it with the answer."""
+    """Run `inspect` on the JSON file that the last argument names, and overwrite the file with the result."""
     file = Path(sys.argv[-1])
     write_json(file, inspect(read_json(file)))

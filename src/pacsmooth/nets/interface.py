@@ -74,10 +74,10 @@ class Feed:
         return images.to(self.dtype)
 
     def split_into_calls(self, converted: Tensor) -> Tensor:
-        """Return converted images as a stack with the input of each call, for a network with a fixed batch.
+        """Split the output of `convert` into batches of the network's fixed size, stacked along a new axis.
 
-        The last call is filled up with repeats. That is sound, since a network whose logits depend on the
-        rest of the batch is refused.
+        The last batch is filled up with repeats. That is sound, since a network whose logits depend on the
+        rest of the batch is refused. For a network that takes one image with no batch axis, no axis is added.
         """
         assert self.batch
         count = len(converted)
@@ -104,14 +104,14 @@ class Reading:
 
     @property
     def logit_count(self) -> int:
-        """The number of logits that this reading gives for one image."""
+        """The number of logits that `logits` makes of the network's output for one image."""
         return self.classes if self.is_label else max(2, self.width)
 
     def logits(self, rows: Tensor) -> Tensor:
-        """Return logits in float32 or better, given the output with one row for each image.
+        """Turn the network's output, with one row for each image, into logits in float32 or better.
 
-        A single score speaks for the second of two classes. A label becomes a one-hot row, or a row of NaN,
-        which votes for no class, if it lies beyond the classes.
+        A single score s becomes (0, s). A class's index becomes a one-hot row, or a row of NaN, which
+        predicts no class, if it lies beyond the classes.
         """
         rows = rows.to(torch.promote_types(rows.dtype, torch.float32))
         if self.is_label:
@@ -185,9 +185,11 @@ def row_width(output: Tensor, image_count: int) -> int | None:
 
 
 def best_reading(outputs: Sequence[Tensor], widths: Sequence[int | None], classes: int) -> Reading | None:
-    """Choose the output to read: the first with a score for each class, or else with more, or else a label.
+    """Choose which of a network's outputs to take logits from, and return its index, width and type.
 
-    `widths` holds each output's `row_width`. The result is None if no output has a row for each image.
+    The first with a score for each class is preferred, then one with more scores, then a predicted label.
+    `widths` holds each output's number of values for one image, or None if it has no row for each image. The
+    result is None if all are None.
     """
     readings = [
         Reading(index, len(outputs), width, output.dtype, classes)
@@ -207,9 +209,10 @@ def best_reading(outputs: Sequence[Tensor], widths: Sequence[int | None], classe
 
 
 def possible_feeds(declared: DeclaredInput, shape: Shape, is_normalised: bool) -> list[Feed]:
-    """List the feeds for images of this shape that agree with the declared input, the most usual first.
+    """List the ways to pass (C, H, W) images that fit the model's declared input, the most usual first.
 
-    A network that takes whole numbers gets a byte's levels, unless the images come normalised already.
+    Each way is a layout, a batch size and a dtype. For an integer dtype, [0, 1] is scaled to a byte's 256
+    levels, unless `is_normalised` says that a mean or a std is applied to the images before.
     """
     feeds = (
         Feed(*layout, batch, has_batch_axis, dtype, not (dtype.is_floating_point or is_normalised))
@@ -220,12 +223,19 @@ def possible_feeds(declared: DeclaredInput, shape: Shape, is_normalised: bool) -
 
 
 def is_flat_colour(feed: Feed, shape: Shape) -> bool:
-    """Return whether the feed makes one row of a colour image, which leaves the order of its values open."""
+    """Return whether images of this (C, H, W) have several channels, and `feed` flattens each to a vector.
+
+    Such a vector could go channel by channel, or pixel by pixel.
+    """
     return 1 < shape[0] < prod(shape) == max(feed.shape)
 
 
 def is_guessed(feed: Feed, declared: DeclaredInput, shape: Shape) -> bool:
-    """Return whether neither the declared input nor torch's custom of (C, H, W) settles the feed's shape."""
+    """Return whether the layout in which `feed` passes images of this (C, H, W) to a model is only a guess.
+
+    It is if the model declares no sizes and the layout is not torch's (C, H, W), or if its sizes fit several
+    channels both first and last, and it does not say which.
+    """
     if declared.sizes is None:
         return feed.shape != shape
     fits_both = all(_fits(layout, declared.sizes[1:]) for layout in (shape, (*shape[1:], shape[0])))
@@ -254,7 +264,11 @@ def sizes_as_text(sizes: Sequence[int | None]) -> str:
 
 
 def _layouts_and_batches(declared: DeclaredInput, shape: Shape) -> Iterator[tuple[_Layout, int | None, bool]]:
-    """Yield what is worth trying: a layout, the images in a call (None for any), and if they have an axis."""
+    """Yield each way worth trying to pass images of this (C, H, W) to a model with the declared input.
+
+    A way is ((one image's shape, whether channels come last), the batch size or None for any, whether the
+    input has a batch axis).
+    """
     sizes, layouts = declared.sizes, _possible_layouts(declared, shape)
     fixed_batch = sizes[0] if sizes else None
     batched = _fitting_layouts(layouts, sizes and sizes[1:]) if (fixed_batch or 1) <= _LARGEST_BATCH else []
@@ -283,7 +297,10 @@ def _possible_layouts(declared: DeclaredInput, shape: Shape) -> list[_Layout]:
 
 
 def _fitting_layouts(layouts: list[_Layout], sizes: Sizes | None) -> list[_Layout]:
-    """List the layouts that fit the sizes as they are, then those that fit up to axes of length one."""
+    """List the (image shape, channels last) pairs whose shape fits `sizes`, where None allows anything.
+
+    Exact fits come first. Then come those that fit up to axes of length one, with those axes as in `sizes`.
+    """
     if sizes is None:
         return layouts
     fitting = [(shape, last) for shape, last in layouts if _fits(shape, sizes)]
@@ -312,7 +329,10 @@ def _image_shape_of_input(sizes: Sizes) -> Sizes | None:
 
 
 def _shape_of_one_image(sizes: Sizes) -> Sizes | None:
-    """Return the (C, H, W) of the grey or colour image with these sizes, or None. A flat image is square."""
+    """Return the (C, H, W) of the grey or colour image with these axis lengths, or None if there is none.
+
+    A single axis is taken for a flattened square image.
+    """
     match _without_ones(sizes):
         case (3, height, width) | (height, width, 3):
             return 3, height, width

@@ -29,7 +29,10 @@ class PosteriorBase(nn.Module):
 
 
 def check_has_no_posterior(model: nn.Module) -> None:
-    """Raise InputError if the model is or holds a Posterior, since no KL would pay for what that learned."""
+    """Raise InputError if the model is or holds a Posterior, a learned distribution over weights.
+
+    What that has learned would be missing from the KL term of a PAC-Bayes bound.
+    """
     if isinstance(model, nn.Module) and any(isinstance(part, PosteriorBase) for part in model.modules()):
         raise InputError(
             "The model is a Posterior, or holds one. Build one Posterior over all layers of the plain "
@@ -70,6 +73,7 @@ class Uncompiled(nn.Module):
     """This wrapper replaces that of `torch.compile`. It compiles nothing, and keeps the weights' names."""
 
     def __init__(self, network: nn.Module) -> None:
+        """Hold the network as `_orig_mod`, so that its weights keep their names from `torch.compile`."""
         super().__init__()
         self._orig_mod = network
 
@@ -123,7 +127,7 @@ def is_onnx(module: nn.Module) -> "TypeGuard[OnnxNetwork]":
 
 
 def device_for(module: nn.Module) -> torch.device:
-    """Return the device that the module votes on: the CPU for an ONNX graph, and else the chosen device."""
+    """Return the device to run the module on: the CPU for an ONNX graph, and else that of `choose_device`."""
     return CPU if is_onnx(bare_network(module)) else choose_device()
 
 
@@ -140,9 +144,9 @@ def hash_state(module: nn.Module) -> str:
 
 
 def load_state(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
-    """Load a state dict that is in the layout of the installed layers.
+    """Load `tensors` into the network, as a state dict that the installed versions of its layers saved.
 
-    A plain dictionary lacks the layers' versions. A layer such as MNASNet would take it for an old layout.
+    A plain dictionary lacks the layers' versions. A layer such as MNASNet would take it for an old format.
     """
     network, state = bare_network(network), OrderedDict(tensors)
     vars(state)["_metadata"] = getattr(network.state_dict(), "_metadata", None)
@@ -150,9 +154,9 @@ def load_state(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 def parameter_paths(network: nn.Module) -> dict[str, str]:
-    """Map each path in the module that holds a parameter to that parameter's name in the bare network.
+    """Map each dotted path at which the module holds a parameter to that one's name in `named_parameters`.
 
-    A tied weight has several paths.
+    A tied weight has several paths. For a ComposedNetwork, the names are those in the network that it wraps.
     """
     names = {id(weight): name for name, weight in bare_network(network).named_parameters()}
     return {

@@ -23,6 +23,7 @@ class _Functions:
     """This cache holds a posterior's PureNetwork for each image shape, type and device, or a refusal."""
 
     def __init__(self, refusal: str = "") -> None:
+        """Start an empty cache of checked networks. `refusal` is the message of any earlier failed check."""
         self.made: dict[object, PureNetwork] = {}
         self.refusal = refusal
 
@@ -81,7 +82,12 @@ class Posterior(PosteriorBase):
         layer_std: Mapping[str, float] | None = None,
         fan_in: bool = False,
     ) -> None:
-        """Copy and freeze the model, and start at the prior. Raise InputError for an unfit model or width."""
+        """Make a diagonal Gaussian over the model's trainable weights, equal to its prior N(weights, std²).
+
+        The model is copied and frozen. `layer_std` sets other standard deviations by a layer's name or a
+        pattern, as in {"head*": 0.05}. `fan_in` divides `std` by the square root of each layer's number of
+        inputs. Raise InputError for an unfit model or standard deviation.
+        """
         super().__init__()
         for width in (std, *(layer_std or {}).values()):
             if not 1e-8 <= width <= 100:
@@ -116,11 +122,11 @@ class Posterior(PosteriorBase):
 
     @property
     def std(self) -> Tensor:
-        """The standard deviation of each drawn weight as a flat vector: softplus(rho), or the stored one."""
+        """Each weight's standard deviation, as a flat vector: softplus(rho), or that from `set_stored`."""
         return F.softplus(self.rho) if self._stored_std is None else self._stored_std
 
     def set_stored(self, mean: Tensor, std: Tensor) -> None:
-        """Set the flat `mean` and `std` to stored values, and turn gradients off.
+        """Set the flat `mean` and `std` to those of a saved posterior, and turn gradients off.
 
         `std` is kept as it is, since a round trip through rho would not be exact.
         """
@@ -129,7 +135,7 @@ class Posterior(PosteriorBase):
         self._stored_std = std
 
     def _prepend_steps(self, steps: Sequence[Step]) -> None:
-        """Make the posterior run these steps on its images, before any steps that it has already."""
+        """Make the posterior apply these preprocessing functions to its images, before its present ones."""
         self._steps = (*steps, *self._steps)
         self._functions = _Functions(self._functions.refusal)
 
@@ -142,14 +148,18 @@ class Posterior(PosteriorBase):
         return self.bind(self.sample() if weights is None else weights, images)(images)
 
     def bind(self, weights: Tensor, like: Tensor) -> Forward:
-        """Return a function from images to logits under these flat weights, for batches such as `like`."""
+        """Return a function from images to logits under this flat vector of weights.
+
+        It serves images of the same shape, type and device as those in the batch `like`.
+        """
         return self.function(like).bind(self.split_by_name(weights))
 
     def function(self, like: Tensor) -> PureNetwork:
-        """Return the cached PureNetwork for images of `like`'s shape, type and device, making it at need.
+        """Return the network as a stateless function of weights and images, cached for batches like `like`.
 
-        Training, voting and predicting all call that, and `network` itself never runs. Raises InputError, now
-        and ever after, if the network could remember a draw.
+        Only `like`'s image shape, type and device count. Every forward pass goes through the result, and
+        `network` itself never runs. Raises InputError, now and ever after, if the network could carry values
+        from one sample of the weights to the next.
         """
         functions, key = self._functions, (like.shape[1:], like.dtype, like.device)
         if key not in functions.made and not functions.refusal:
@@ -183,7 +193,7 @@ class Posterior(PosteriorBase):
         )
 
     def layers(self) -> dict[str, Layer]:
-        """Return each drawn weight as a `Layer`, by its name in the model, such as "head.weight"."""
+        """Return each random weight's mean, std and prior as a `Layer`, by name, such as "head.weight"."""
         means, stds, prior_means = map(self.split_by_name, (self.mean, self.std, self.prior_mean))
         widths = self._widths or dict.fromkeys(self.shapes, self.prior_std)
         return {name: Layer(means[name], stds[name], prior_means[name], widths[name]) for name in self.shapes}
@@ -207,7 +217,8 @@ class Posterior(PosteriorBase):
     def train(self, mode: bool = True) -> Self:
         """Set only this module's `training` flag, and return the posterior.
 
-        The network stays in eval mode, since BatchNorm would otherwise learn from S outside the KL.
+        The network stays in eval mode, since BatchNorm would otherwise learn from the training examples in a
+        way that the KL does not count.
         """
         self.training = mode
         return self
@@ -226,8 +237,10 @@ def composed_network(model: nn.Module) -> ComposedNetwork:
 
 
 def _inverse_softplus(value: float) -> float:
+    """Return the x for which log(1 + exp(x)) is this positive value."""
     return value + math.log(-math.expm1(-value))
 
 
 def _flat_array(tensor: Tensor) -> np.ndarray:
+    """Return the tensor's values as a 1D NumPy array, which may share its memory."""
     return tensor.detach().cpu().numpy().ravel()

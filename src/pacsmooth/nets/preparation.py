@@ -62,7 +62,7 @@ class DataSpec:
 
     @property
     def is_normalised(self) -> bool:
-        """Whether a mean or a standard deviation is given."""
+        """Whether a mean or a standard deviation is given, to normalise the images by before the network."""
         return bool(self.mean or self.std)
 
 
@@ -76,12 +76,13 @@ def prepare_network(
     check_on: Examples | None = None,
     device: torch.device = CPU,
 ) -> tuple[ComposedNetwork, list[str]]:
-    """Return the network as a function from raw pixels to logits, and a certificate's notes on the network.
+    """Return (the network as a module from pixels in [0, 1] to logits, notes to print beside its risk bound).
 
     The result holds `network` itself, so a caller whose module must stay as it is passes a `frozen_copy`.
 
-    - `is_fixed`: the network is in eval mode and will not be trained, so its interface is searched for.
-      Any other network must take any batch of (n, C, H, W) floats, and return its logits first.
+    - `spec`: the images' shape, the number of classes, and any enlarging and normalising to do first.
+    - `is_fixed`: the network is in eval mode and will not be trained, so its input layout and its output are
+      found by trying. Any other network must take any batch of (n, C, H, W) floats, and return logits first.
     - `load_weights`: puts trained weights into the module that it is given, and returns notes on them.
     - `is_probability`: whether a single output is a probability, if that is known. Otherwise it is tested.
     - `check_on`: examples on which `check_network` runs, after the network is moved to `device`.
@@ -106,7 +107,7 @@ def prepare_network(
 
 
 def steps_before_network(spec: DataSpec) -> list[Step]:
-    """List what happens to an image between its noise and the network: enlarging, and then normalising.
+    """List the functions that a noisy image passes before the network: any enlarging, then any normalising.
 
     Raises InputError if the mean or the standard deviation does not fit the images' channels.
     """
@@ -134,8 +135,9 @@ def has_own_call_or_copy(network: nn.Module) -> bool:
 def _under_stored_names(network: nn.Module, interface: Interface | None, has_steps: bool) -> nn.Module:
     """Return the network, or in two rare cases a container of it that puts a prefix on its weights' names.
 
-    The prefixes are part of the stored format, and the names enter a certificate's hash and the random stream
-    of a shipped draw. A network with an unusual interface has "network.", and a traced one with steps "0.".
+    The prefix is "network." if `interface` is not the usual one of (n, C, H, W) floats in and logits out. It
+    is "0." for a traced network whose images are preprocessed (`has_steps`). Saved files have these names,
+    and they enter the network's hash and the seed of its exported weights.
     """
     if is_onnx(network):
         return network
@@ -150,10 +152,10 @@ def _under_stored_names(network: nn.Module, interface: Interface | None, has_ste
 
 
 def _find_interface(network: nn.Module, spec: DataSpec) -> Interface | None:
-    """Return the first interface under which the network classifies made-up images.
+    """Return how the network takes images and gives logits: the first way that works on blank images.
 
-    Where none works, a model from a file is refused. A torch module gets None, and `check_network`
-    later says why it fails.
+    Where none works, a model from an ONNX or .pt2 file raises InputError. A torch module gets None, and
+    `check_network` later says why it fails.
     """
     shape, declared_by_file = spec.network_shape, _input_declared_by_file(network)
     dtypes = [torch.float32, *(weight.dtype for weight in network.parameters() if weight.is_floating_point())]
@@ -198,7 +200,11 @@ def _input_declared_by_file(network: nn.Module) -> DeclaredInput | None:
 
 
 def _find_reading(network: nn.Module, feed: Feed, shape: Shape, classes: int) -> Reading:
-    """Return how to read the network's outputs under this feed, or raise an error if there is no way."""
+    """Run the network on blank (C, H, W) images, and return which output to take logits from, and how.
+
+    `feed` sets the layout, type and batch size of the input. Raise an error if the network fails on that
+    input, or has no output that serves.
+    """
     # With two lengths of batch, a baked one shows, and so does which axis counts the images.
     found = []
     for count in [feed.batch] if feed.batch else [2, 3]:
@@ -215,7 +221,10 @@ def _find_reading(network: nn.Module, feed: Feed, shape: Shape, classes: int) ->
 
 
 def _unusable_file_error(declared: DeclaredInput, shape: Shape, problems: list[str]) -> InputError:
-    """Return the error for a model's file that no feed suits. `problems` says why each feed failed."""
+    """Return the error for a model's file that cannot classify images of this (C, H, W) in any layout.
+
+    `problems` holds the error message of each way of passing them that was tried.
+    """
     if declared.sizes is not None and (not problems or implies_another_shape(declared.sizes, shape)):
         return InputError(
             f"{declared.name} takes an input of {sizes_as_text(declared.sizes)}, but the images are "
@@ -229,7 +238,10 @@ def _unusable_file_error(declared: DeclaredInput, shape: Shape, problems: list[s
 
 
 def _gives_probability(network: ComposedNetwork, reading: Reading, shape: Shape) -> bool:
-    """Return whether a trained network has a single output, which stays in [0, 1] on all kinds of noise."""
+    """Return whether a trained network has a single output, which stays in [0, 1] on all kinds of noise.
+
+    `reading` describes that output, and `shape` is the (C, H, W) of the images of noise.
+    """
     if reading.width > 1 or reading.is_label:
         return False
     source = generator(Stream(("probability",)), CPU)
@@ -242,7 +254,7 @@ def _gives_probability(network: ComposedNetwork, reading: Reading, shape: Shape)
 
 
 def _interface_notes(interface: Interface, spec: DataSpec) -> list[str]:
-    """Return a note for each unusual thing in how the network is fed and read."""
+    """Return a note for the user on each unusual thing in how the network takes images and gives scores."""
     feed, reading = interface.feed, interface.reading
     notes = [_input_type_note(feed), _single_output_note(interface)]
     if interface.shape_was_guessed:

@@ -106,7 +106,7 @@ def runs_on_batch(network: nn.Module, shape: Shape, count: int) -> bool:
 
 
 def probe_batch_size(network: ComposedNetwork, shape: Sequence[int]) -> int:
-    """Return how many images of this shape a probe runs at once, so that large images fit in memory."""
+    """Return how many images of this (C, H, W), from 1 to 32, a check can run at once and fit in memory."""
     return max(1, min(32, 2**20 // network.values_per_image(shape)))
 
 
@@ -121,9 +121,11 @@ def are_probabilities(values: Tensor) -> bool:
 def check_posterior(
     posterior: Posterior, images: np.ndarray, classes: int, device: torch.device
 ) -> list[str]:
-    """Raise InputError if a posterior's network is unsound, and else list the drawn weights it never reads.
+    """Check a posterior's network, and return the names of its random weights that the network never reads.
 
-    This also makes the posterior's PureNetwork, before any other call can fill a cache.
+    Raise InputError if `check_network` refuses it on these images, or if it could carry values from one
+    sample of the weights to the next. The posterior's PureNetwork is made first, before any other call can
+    fill a cache.
     """
     batch = to_unit_range(to_device(images[:1], device))
     with suppress(Exception):  # check_network explains a crash, and a refusal is repeated below.
@@ -133,7 +135,10 @@ def check_posterior(
 
 
 def check_architecture(network: nn.Module, shape: Shape, classes: int) -> None:
-    """Raise InputError if a posterior over this untrained network would be refused, to spare its training."""
+    """Raise InputError if `check_posterior` would refuse a Gaussian over this untrained network's weights.
+
+    That spares its training. `shape` is the images' (C, H, W), and `classes` the number of classes.
+    """
     check_posterior(Posterior(network), np.full((2, *shape), 128, np.uint8), classes, CPU)
 
 
@@ -187,7 +192,7 @@ def _check_output(network: ComposedNetwork, batch: Tensor, classes: int) -> None
     """Raise InputError if the network's output on this batch would be misread as logits.
 
     That is so for one output that may or may not be a probability, and for several of which a later one fits
-    the classes. A network with an interface is spared most of this, since its reading was searched for.
+    the classes. Most of this is skipped if `network.interface` already says which output to read.
     """
     if network.reads_probability and not are_probabilities(_checked_logits(network, batch).nan_to_num()):
         raise InputError(
@@ -239,7 +244,7 @@ def _refusing_foreign_layers(network: nn.Module) -> Iterator[None]:
     own, thread = {id(layer) for layer in network.modules()}, threading.get_ident()
 
     def refuse_foreign(layer: nn.Module, _: object) -> None:
-        """Raise InputError if this thread is about to run a foreign layer that has weights or buffers."""
+        """Raise InputError if this thread is to run a layer with weights or buffers outside the network."""
         foreign = id(layer) not in own and threading.get_ident() == thread
         if foreign and next(chain(layer.parameters(), layer.buffers()), None) is not None:
             raise InputError(

@@ -115,7 +115,10 @@ def _unpickle_with_stubs(path: Path) -> tuple[object, list[str]]:
 
 
 def _nested_tensors(content: object, prefix: str, depth: int) -> Iterator[tuple[str, Tensor]]:
-    """Yield (dotted name, tensor) for each tensor in mappings, lists and tuples, down to `depth` levels."""
+    """Yield (dotted name, tensor) for each tensor in mappings, lists and tuples, down to `depth` levels.
+
+    Each name is `prefix`, followed by the keys or indices that lead to the tensor.
+    """
     if isinstance(content, Tensor) and prefix:
         yield prefix.removesuffix("."), content
     elif isinstance(content, Mapping | list | tuple) and depth:

@@ -30,6 +30,7 @@ class BuiltIn(ModelForm):
     names = tuple(MODELS)
 
     def recognises(self, given: str) -> bool:
+        """Return whether the model's name, as the user gave it, is that of a built-in architecture."""
         return given in MODELS
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
@@ -50,7 +51,7 @@ class Factory(ModelForm):
     runs_users_code = True
 
     def recognises(self, given: str) -> bool:
-        """Return True: a name that is of no other form is taken for a factory's."""
+        """Return True: any name that no other kind of model claims is taken for a `module:function`."""
         return True
 
     def check_name(self, given: str) -> None:
@@ -59,7 +60,7 @@ class Factory(ModelForm):
             MODELS.check(given)
 
     def locate(self, given: str) -> LocatedModel:
-        """Check the `module:factory` reference, and return a model with that stored name and no file."""
+        """Check the user's `module:factory` reference, and return a record that holds only that name."""
         MODELS.check(given)
         return LocatedModel(given)
 
@@ -98,7 +99,11 @@ class Hub(ModelForm):
         return ":" not in given and ("/" in given or Path(given).expanduser().is_dir())
 
     def locate(self, given: str) -> LocatedModel:
-        """Find the model's folder, downloading it if need be, and return what its config declares."""
+        """Find a timm or transformers model by its folder or hub name, downloading it if need be.
+
+        The result holds its weights' path, its config, and the normalisation, size and classes that it
+        declares.
+        """
         return find_hub_model(given)
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
@@ -119,7 +124,10 @@ class OnnxFile(FileForm):
         return _names_file(given, ".onnx")
 
     def locate(self, given: str) -> LocatedModel:
-        """Return the file, with any classes that its ZipMap names, and a config if its sums can saturate."""
+        """Return a record of the ONNX file at the path `given`, with any class names that its ZipMap has.
+
+        If the file's int8 sums can saturate on some CPUs, the record's `config` asks for exact sums.
+        """
         file = existing_file(given)
         classes, saturates = _classes_and_saturation(file, super().content_hash(file))
         # The config enters the prior's hash, so a stored prior always sums as it did in its trials.
@@ -148,15 +156,17 @@ class OnnxFile(FileForm):
         return hash_json([file_hash, hashlib.sha256(joined).hexdigest()]) if joined else file_hash
 
     def copy(self, file: Path, target: Path) -> None:
-        """Copy the ONNX file to `target` byte for byte, or else with its external weights taken in."""
+        """Copy the ONNX file to `target`: byte for byte, or with any external weights embedded."""
         from pacsmooth.nets.onnx.files import joined_with_external_weights
 
         write_bytes(target, joined_with_external_weights(file) or file.read_bytes())
 
     def notes(self, weights: Path, classes: Sequence[str], is_normalised: bool) -> list[str]:
-        """Return notes on the pixels and the classes that the file declares, and on saturating int8 sums.
+        """Return warnings on the pixels and classes that the ONNX file declares, and on int8 overflow.
 
-        For a file of `pacsmooth export`, a note on its own σ and votes replaces those on pixels.
+        `weights` is that file, `classes` are the data's class names, and `is_normalised` says whether the
+        user gave a mean or a std. For a file of `pacsmooth export`, a note on its own σ and number of noisy
+        copies replaces those on pixels.
         """
         from pacsmooth.nets.onnx.declarations import class_notes, pixel_notes
         from pacsmooth.nets.onnx.files import SATURATION_NOTE, may_saturate, read_onnx
@@ -219,12 +229,15 @@ STORED_MODEL_NAMES = [name for form in FORMS for name in form.names]
 
 
 def form_of_given_name(given: str) -> ModelForm:
-    """Return the form of a model by the name that the user gave, such as a path or `module:factory`."""
+    """Return the loader for the kind of model that the user named, such as by a path or `module:factory`."""
     return next(form for form in FORMS if form.recognises(given))
 
 
 def form_of_stored_name(name: str) -> ModelForm:
-    """Return the form of a model by the name that a stage stores, such as "model.onnx" or "timm"."""
+    """Return the loader for a model by the name in its saved settings, such as "model.onnx" or "timm".
+
+    Any unknown name is taken for a `module:factory`.
+    """
     return next((form for form in FORMS if name in form.names), FORMS[-1])
 
 

@@ -35,7 +35,10 @@ _MeanAndStd = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 def find_hub_model(name: str) -> LocatedModel:
-    """Return what the config of a timm or transformers model declares, given its folder or hub name."""
+    """Find a timm or transformers model by its folder or hub name, downloading it if need be.
+
+    The result holds its weights' path, its config, and the normalisation, size and classes that it declares.
+    """
     folder = Path(name).absolute() if Path(name).is_dir() else _download(name)
     weights = next((folder / each for each in _WEIGHTS_FILES if (folder / each).is_file()), None)
     if not (weights and (folder / CONFIG).is_file()):
@@ -136,8 +139,8 @@ def _processor_settings(folder: Path) -> Json | None:
 def _processor_normalisation(folder: Path, settings: Json, model_type: str, channels: int) -> _MeanAndStd:
     """Return the (mean, std) that transformers' image processor really applies to pixels in [0, 1].
 
-    Where the settings state nearly the same values, their exact digits are returned. Raise InputError if the
-    processor fails, or does more than normalise.
+    Where the `settings` state nearly the same values, their exact digits are returned. Raise InputError,
+    naming the model's `folder`, if the processor fails or does more than normalise.
     """
     found = _probe_processor({"settings": settings, "model_type": model_type, "channels": channels})
     if "error" in found:

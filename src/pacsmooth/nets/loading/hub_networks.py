@@ -119,7 +119,8 @@ def _make_transformers(transformers: Any, config: Json, classes: int, weights: P
 def _check_all_loaded(network: Any, report: Json, weights: Path, classes: int) -> None:
     """Raise InputError if transformers' loading `report` shows a layer drawn at random, or one dropped.
 
-    Only the head may be new, and only for another number of classes, which planning allows only in training.
+    Only the head may be new, and only if `classes` differs from the number in the config beside the file
+    `weights`. Earlier checks allow that only for a network that will be trained.
     """
     missing = sorted(key for key in report["missing_keys"] if "num_batches_tracked" not in key)
     if missing:
@@ -175,5 +176,5 @@ def _processed_colours(colours: np.ndarray, settings: Json, model_type: str) -> 
 
 
 def _rounded(values: np.ndarray) -> list[float]:
-    """Return the values to six significant digits, so that float32's last bits stay out of a stage's hash."""
+    """Return the values to six significant digits, so that float32's last bits cannot change a cache key."""
     return [float(f"{value:.{_DIGITS}g}") + 0.0 for value in values]

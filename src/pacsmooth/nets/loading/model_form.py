@@ -70,17 +70,23 @@ class ModelForm(ABC):
 
     @abstractmethod
     def recognises(self, given: str) -> bool:
-        """Return whether the given name is of this form, provided that no form earlier in `FORMS` has it."""
+        """Return whether the name or path that the user gave is that of a model which this class loads.
+
+        The classes in `FORMS` are asked in order, so the answer may assume that the earlier ones said no.
+        """
 
     @abstractmethod
     def make(self, blueprint: Blueprint) -> "nn.Module":
-        """Return the bare network that the blueprint describes, for `prepare_network` to compose."""
+        """Return the network that the blueprint describes, without any resizing or normalising around it."""
 
     def check_name(self, given: str) -> None:  # noqa: B027
-        """Raise InputError if the given name cannot be right, without loading the model."""
+        """Raise InputError if the model name or path that the user gave cannot be right. Load nothing."""
 
     def locate(self, given: str) -> LocatedModel:
-        """Find the model with the given name. By default it has no file, and is stored under that name."""
+        """Return what is known of the model that the user named, such as its file, without making it.
+
+        By default the result holds only the name.
+        """
         return LocatedModel(given)
 
     def content_hash(self, weights: Path) -> str:
@@ -88,14 +94,17 @@ class ModelForm(ABC):
         return _file_hashes(weights)
 
     def notes(self, weights: Path, classes: Sequence[str], is_normalised: bool) -> list[str]:
-        """Return the certificate's notes on the model's own weights file. By default there are none.
+        """Return warnings about the model's file `weights`, to print beside its bound: by default, none.
 
-        `classes` are those of the data, and `is_normalised` says whether a mean or a std was given.
+        `classes` are the data's class names, and `is_normalised` says whether the user gave a mean or a std.
         """
         return []
 
     def flops(self, name: str, shape: Shape) -> int | None:
-        """Return the operations in a forward pass on one image, or None if only making the network tells."""
+        """Return the floating-point operations of the model `name` on one image of this (C, H, W).
+
+        The result is None if they cannot be known without making the network.
+        """
         return None
 
 
@@ -105,11 +114,14 @@ class FileForm(ModelForm):
     brings_weights = True
 
     def locate(self, given: str) -> LocatedModel:
-        """Return the file at the given path under the form's stored name, or raise InputError if absent."""
+        """Return a record of the file at the path `given`, or raise InputError if there is no such file.
+
+        The record names the model by its format alone, as in "model.onnx".
+        """
         return LocatedModel(self.names[0], existing_file(given))
 
     def copy(self, file: Path, target: Path) -> None:
-        """Copy the model's file to `target`, its place in the store."""
+        """Copy the model's file to the path `target`."""
         shutil.copyfile(file, target)
 
 

@@ -135,7 +135,7 @@ class Pt2Network(nn.Module):
         self._mark_last_uses({self.input, _DEVICE, *stored})
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        """Run the graph on an input just as it is `declared`, and return all its outputs."""
+        """Run the graph on an input of the shape and type that it was exported for. Return all outputs."""
         # The views in a graph with a fixed batch were traced on contiguous images.
         if self.declared.sizes and self.declared.sizes[0]:
             images = images.contiguous()

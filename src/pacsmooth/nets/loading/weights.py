@@ -32,7 +32,8 @@ _MAX_PARTS = 3
 def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list[str]:
     """Load a checkpoint into the network, and return notes on weights that were chosen, absent or unused.
 
-    `key` chooses among several sets of weights in the file. Raise InputError if the file does not fit.
+    `key` chooses among several sets of weights in the file, by the dotted prefix of their names, such as
+    "state_dict". Raise InputError if the file does not fit.
     """
     state, tensors = network.state_dict(keep_vars=True), read_tensors(path)
     saved = {_without_wrappers(name): tensor for name, tensor in tensors.items()}
@@ -81,7 +82,10 @@ class _PrefixMatch:
     network_prefix: str
 
     def saved_name(self, name: str) -> str:
-        """Return the file's name for a weight of the network, or "" if that is outside `network_prefix`."""
+        """Return a weight's name in the checkpoint: `name` with the file's prefix in place of the network's.
+
+        The result is "" if `name` does not start with `network_prefix`.
+        """
         name = _without_wrappers(name)
         if not name.startswith(self.network_prefix):
             return ""
@@ -115,10 +119,11 @@ def _cure_for_shapes(state: Mapping[str, Tensor], loaded: Mapping[str, Tensor]) 
 def _best_matches(
     state: Mapping[str, Tensor], needed: list[str], saved: Mapping[str, Tensor]
 ) -> list[_PrefixMatch]:
-    """Return the pairings of prefixes that find most of the `needed` weights among the `saved` tensors.
+    """Return the pairs of name prefixes (file's, network's) that find most `needed` weights in `saved`.
 
-    A tie goes to more fitting shapes, and then to the shorter network prefix. If no weight is found, the
-    result is the one pairing of two empty prefixes.
+    `state` is the network's state dict, and `saved` is the checkpoint's. A tie goes to more fitting shapes,
+    and then to the shorter network prefix. If no weight is found, the result is the one pair of empty
+    prefixes.
     """
     names = [_without_wrappers(name) for name in needed]
     columns = zip(*(name.split(".")[:-1] for name in names), strict=False)
@@ -152,10 +157,11 @@ def _choose_match(
     state: Mapping[str, Tensor],
     key: str | None,
 ) -> tuple[_PrefixMatch, list[str]]:
-    """Return (the match to load, notes on that choice): the one that `key` names, or else one not averaged.
+    """Choose among the sets of weights in the checkpoint `path`, and return (the choice, notes for the user).
 
-    Averaged weights are taken if there are no others. Raise InputError if `key` names no match, or if several
-    with different tensors remain.
+    Each match is a name prefix under which the file's `saved` tensors fit the network's `state`. The one that
+    `key` names is chosen, or else one that is no moving average, if there is such a one. Raise InputError if
+    `key` names no match, or if several with different tensors remain.
     """
 
     def are_equal(first: _PrefixMatch, second: _PrefixMatch) -> bool:

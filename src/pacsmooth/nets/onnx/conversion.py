@@ -38,10 +38,11 @@ class Unconvertible(Exception):
 
 
 def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -> ModelProto:
-    """Return the network as an ONNX graph for batches of any length, or raise Unconvertible.
+    """Return the network `function` as an ONNX graph for batches of any length, or raise Unconvertible.
 
-    The weights named in `drawn` become further inputs of the graph. The network is traced on random pixels,
-    and the graph is checked on `noisy`, which should be more than five real images.
+    The weights named in `drawn` become further inputs of the graph, so that sampled values can replace them.
+    The network is traced on random pixels, and the graph is checked on `noisy`, which should be more than
+    five real images with their noise.
 
     torch's legacy exporter is the first choice, because the new one takes over 3 s more for each conversion.
     The new exporter serves where the legacy one fails, or would give other logits.
@@ -73,7 +74,7 @@ def to_onnx(function: PureNetwork, noisy: Tensor, drawn: Mapping[str, Tensor]) -
 
 
 def with_drawn_weights(model: ModelProto, weights: Weights) -> OnnxNetwork:
-    """Return a graph from `to_onnx` as a module that runs under one draw of its weights.
+    """Return a graph from `to_onnx` as a module from images to logits, with `weights` filled in.
 
     The weights become constants, which ONNX Runtime folds and lays out for speed. That does not repay for a
     large matrix, which is fed in each call instead.
@@ -190,10 +191,10 @@ def _gives_same_logits(model: ModelProto, function: PureNetwork, images: Tensor,
 
 
 def _input_name(weight: str) -> str:
-    """Return the name of the graph's input that takes the drawn weight of this name."""
+    """Return the name of the ONNX graph's input that takes the values of the weight with this name."""
     return f"drawn/{weight}"
 
 
 def _perturbed(weights: Weights) -> dict[str, Tensor]:
-    """Return the weights with a little fresh Gaussian noise added, as a stand-in for a draw."""
+    """Return the weights with a little fresh Gaussian noise added, as a stand-in for a posterior sample."""
     return {name: weight.detach() + 0.02 * torch.randn_like(weight) for name, weight in weights.items()}

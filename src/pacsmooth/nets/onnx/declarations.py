@@ -47,7 +47,7 @@ def zipmap_classes(model: ModelProto) -> tuple[str, ...] | None:
 
 
 def declares_channels_last(model: ModelProto, image: str, axes: Sequence[object]) -> bool | None:
-    """Return whether the input named `image` goes pixel by pixel, or None if the file does not tell.
+    """Return whether the input named `image` has its channels last, or None if the file does not tell.
 
     The names of the input's `axes` decide, or else a first Reshape, or else the metadata's "layout".
     """

@@ -77,7 +77,10 @@ def read_onnx(path: Path, *, alone: bool = False) -> ModelProto:
 
 
 def read_network(path: Path, *, alone: bool = False) -> ModelProto:
-    """Return the model as `read_onnx` does, but of a file of `pacsmooth export` only the network inside."""
+    """Return the model as `read_onnx` does, less any nodes that `pacsmooth export` put around the network.
+
+    Those nodes add noise and count predictions. With `alone`, weights in other files are refused.
+    """
     model = read_onnx(path, alone=alone)
     return strip_voting(model, path)[0] if has_voting(model) else model
 
@@ -226,7 +229,10 @@ def _nested_messages(message: Message, kind: type[_M]) -> Iterator[_M]:
 
 
 def _multiplications(node: NodeProto, shapes: dict[str, list[int]]) -> int:
-    """Return the multiplications in a convolution or a matrix product, or 0 for any other node."""
+    """Return the multiplications in a convolution or a matrix product, or 0 for any other node.
+
+    `shapes` maps the names of the graph's values to their shapes.
+    """
     outputs = prod(shapes.get(node.output[0], ()))
     if node.op_type in _KERNEL_INPUTS:
         return outputs * prod(shapes.get(node.input[_KERNEL_INPUTS[node.op_type]], [])[1:])

@@ -57,7 +57,7 @@ class OnnxNetwork(nn.Module):
 
     @property
     def nbytes(self) -> int:
-        """The size in bytes of the serialised graph and of the weights that are fed to it."""
+        """The size in bytes of the serialised graph, plus that of the weights that it gets as inputs."""
         return len(self._content) + sum(weight.nbytes for weight in self._fed_weights.values())
 
     @property
@@ -66,13 +66,13 @@ class OnnxNetwork(nn.Module):
         return self.declared.sizes[0] if self.declared.sizes else None
 
     def digest(self) -> str:
-        """Return the SHA-256 of the serialised graph in hex. The fed weights do not enter."""
+        """Return the SHA-256 of the serialised graph in hex. Weights that it gets as inputs do not enter."""
         return hashlib.sha256(self._content).hexdigest()
 
     def forward(self, batch: Tensor) -> Tensor | list[Tensor]:
-        """Run the graph on an input just as it is declared, and return the output that holds the answer.
+        """Run the graph on a batch in its own input shape and type, and return the output named "logits".
 
-        Where several outputs may hold the answer, return a list of them. Our own graphs have only logits.
+        Without such an output, return the one numeric output, or a list if there are several.
         """
         inputs = {self._input: np.ascontiguousarray(batch.detach().cpu().numpy()), **self._fed_weights}
         try:
@@ -99,7 +99,10 @@ class OnnxNetwork(nn.Module):
         return inputs[0]
 
     def _answer_output_names(self) -> list[str]:
-        """Return ["logits"] if there is such an output, or else all numeric ones, with features last."""
+        """Return ["logits"] if there is such an output, or else the names of all numeric outputs.
+
+        Names that suggest a side output, such as "features" or "aux", come last.
+        """
         names = [str(each.name) for each in self._session.get_outputs() if each.type in _DTYPES]
         if not names:
             raise InputError(f"{self.name} returns no numbers. Export it with a score for each class.")

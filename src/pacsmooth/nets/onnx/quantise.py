@@ -17,7 +17,7 @@ from pacsmooth.nets.purity.graph import silenced_output
 def quantise(network: ModelProto, noisy_batches: Iterable[np.ndarray]) -> ModelProto:
     """Return the network statically quantised to 8 bits, with ranges that are calibrated on the batches.
 
-    The batches must hold no example that is certified on.
+    The batches are noisy images, and must hold none of the examples that a risk bound is computed on.
     """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch, silenced_output():
         before, after = Path(scratch, "float32.onnx"), Path(scratch, "int8.onnx")
@@ -38,6 +38,7 @@ class _CalibrationBatches(quantization.CalibrationDataReader):  # type: ignore[m
     """The batches of noisy images, in the form in which ONNX Runtime's quantiser reads them."""
 
     def __init__(self, batches: Iterable[np.ndarray]) -> None:
+        """Prepare to hand out these batches of noisy images, once each, as the graph's input."""
         self._inputs = ({NOISY: batch} for batch in batches)
 
     def get_next(self) -> dict[str, np.ndarray] | None:

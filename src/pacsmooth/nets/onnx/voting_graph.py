@@ -27,14 +27,14 @@ class VotingSpec:
     preprocessing: Preprocessing
 
     def to_metadata(self) -> dict[str, str]:
-        """Return the ONNX metadata of a shipped file: the format's version and these fields, each as JSON."""
+        """Return the ONNX metadata for `pacsmooth export`: the format's version and these fields, as JSON."""
         values = {_FORMAT_KEY: _FORMAT, "sigma": self.sigma, "votes": self.votes, "classes": self.classes}
         values["preprocessing"] = self.preprocessing.to_json()
         return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
 
     @classmethod
     def from_metadata(cls, model: ModelProto) -> Self:
-        """Read the fields from the metadata of a shipped file."""
+        """Return the fields that `to_metadata` wrote into the metadata of this exported model."""
         values = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
         preprocessing = Preprocessing.from_json(values["preprocessing"])
         return cls(float(values["sigma"]), int(values["votes"]), values["classes"], preprocessing)
@@ -46,9 +46,10 @@ def has_voting(model: ModelProto) -> bool:
 
 
 def add_voting(network: ModelProto, voting: VotingSpec) -> ModelProto:
-    """Return the model that ships: the network with nodes that add its noise and count its votes.
+    """Return an ONNX model that runs the network on noisy copies of each image, and counts its predictions.
 
-    The model takes an "image" of bytes and standard normal "noise", and gives the "label" and the "counts".
+    The model takes an "image" of bytes and standard normal "noise" for `voting.votes` copies. It gives the
+    "counts" of each class, and the most frequent as the "label".
     """
     shape, classes, info = voting.preprocessing.shape, len(voting.classes), helper.make_tensor_value_info
     before, after = _noise_graph(voting), _counting_graph(voting)
@@ -68,7 +69,7 @@ def add_voting(network: ModelProto, voting: VotingSpec) -> ModelProto:
 
 
 def strip_voting(model: ModelProto, name: object) -> tuple[ModelProto, VotingSpec]:
-    """Return (the network inside a shipped model, how the model votes).
+    """Undo `add_voting`: return (the network inside the model, the settings of its noise and its voting).
 
     Raise InputError about the file `name` unless all around the network is just what `add_voting` puts there.
     """
@@ -108,7 +109,7 @@ class _GraphBuilder:
     """A builder of a graph, which numbers its nodes and constants under the prefix `vote/<part>/`."""
 
     def __init__(self, part: str) -> None:
-        """Start an empty graph for this part of the voting."""
+        """Start an empty ONNX graph, whose nodes and constants get names that begin with `vote/<part>/`."""
         self.prefix, self.graph = f"{_VOTING_PREFIX}{part}/", GraphProto()
 
     def constant(self, value: object, dtype: type[np.generic] = np.int64) -> str:
@@ -125,7 +126,7 @@ class _GraphBuilder:
 
 
 def _noise_graph(voting: VotingSpec) -> GraphProto:
-    """Return the nodes that make the network's input: image / 255 + σ · noise, with a row for each vote."""
+    """Return the nodes that make the network's input: image / 255 + σ · noise, a row for each noisy copy."""
     node = _GraphBuilder("noise")
     clean = node("Div", node("Cast", "image", to=TensorProto.FLOAT), node.constant(255, np.float32))
     noise = node("Mul", "noise", node.constant(voting.sigma, np.float32))
@@ -135,9 +136,9 @@ def _noise_graph(voting: VotingSpec) -> GraphProto:
 
 
 def _counting_graph(voting: VotingSpec) -> GraphProto:
-    """Return the nodes that turn logits into each image's "counts" of votes and its winning "label".
+    """Return the nodes that turn the logits of an image's noisy copies into class "counts" and a top "label".
 
-    A vote with a NaN among its logits goes to no class, as in the trials.
+    A copy with a NaN among its logits counts for no class, just as when the bound is computed.
     """
     node, classes = _GraphBuilder("count"), len(voting.classes)
     second_axis = node.constant([1])

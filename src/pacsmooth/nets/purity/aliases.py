@@ -21,6 +21,7 @@ class _AliasTracker(TorchFunctionMode):
     """While active, this mode records the tensors that share memory with others, to show later writes."""
 
     def __init__(self) -> None:
+        """Start with no record of tensors that share memory, or of any use of `.data`."""
         super().__init__()
         # Each view and its base, with their version counters when the view was made.
         self.versions: list[tuple[Tensor, int]] = []
@@ -44,4 +45,5 @@ class _AliasTracker(TorchFunctionMode):
 
 
 def _storage_address(tensor: Tensor) -> int:
+    """Return the address of the tensor's storage, which all its views have in common."""
     return tensor.untyped_storage().data_ptr()

@@ -23,9 +23,10 @@ class TracedGraph:
     """
 
     def __init__(self, network: nn.Module, weights: Mapping[str, Tensor], images: Tensor) -> None:
-        """Trace the network on these sample weights and images, for any batch size.
+        """Trace the network into a graph whose inputs are a batch of any size and the named `weights`.
 
-        Raises whatever `torch.export` does for a network that it cannot trace so.
+        `weights` and `images` serve as example inputs. Raises whatever `torch.export` does for a network that
+        it cannot trace so.
         """
         self._names = list(weights)
         batch = {0: torch.export.Dim("batch", min=2, max=_LARGEST_BATCH)}
@@ -49,7 +50,7 @@ class TracedGraph:
         self.unread = [name for name, node in zip(self._names, inputs, strict=True) if not node.users]
 
     def __call__(self, weights: Mapping[str, Tensor], images: Tensor) -> Tensor:
-        """Return the logits of the images under these drawn weights."""
+        """Return the logits of the images, with these values for the weights that are the graph's inputs."""
         # A trace holds for two images or more.
         batch = torch.cat([images, images]) if len(images) == 1 else images
         logits: Tensor = self._module.forward(batch, [weights[name] for name in self._names])
@@ -67,6 +68,7 @@ class _WeightsAsInputs(nn.Module):
     """This module wraps a network, and takes the weights in `names` as an input, for `torch.export`."""
 
     def __init__(self, network: nn.Module, names: list[str]) -> None:
+        """Wrap the network, so that `forward` takes the parameters with these names as an argument."""
         super().__init__()
         self.network, self.names, self.paths = network, names, parameter_paths(network)
 

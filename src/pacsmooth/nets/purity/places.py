@@ -30,6 +30,10 @@ class Place:
     """
 
     def __init__(self, label: str, holder: Any, name: str = "") -> None:
+        """Refer to a spot where code can keep a value: the variable `name` in `holder`, or else its contents.
+
+        `label` is what messages call the spot, such as "MyLayer.cache".
+        """
         self.label, self.holder, self.name = label, holder, name
 
     def read(self) -> Any:
@@ -91,6 +95,10 @@ class Container(Place):
     """A Container is the items of a dict, list, deque or set. The code may assign to `assigned_keys`."""
 
     def __init__(self, label: str, holder: Any, assigned_keys: Collection[object]) -> None:
+        """Refer to the items of the dict, list, deque or set `holder`, which messages call `label`.
+
+        `assigned_keys` are the keys or indices that the network's code may assign to.
+        """
         super().__init__(label, holder)
         self._assigned_keys = assigned_keys
         # The methods of a subclass may do more, or refuse.
@@ -154,33 +162,33 @@ class Array(Place):
                 self.holder.data.copy_(content)
 
     def initial_guesses(self) -> list[Any]:
-        """Return a list with zeros of the array's shape if it could be a flag or counter, or else nothing."""
+        """Return [zeros] as a guess at the array's first content, or [] if it is too large to be a flag."""
         if math.prod(self.holder.shape) > _LARGEST_FLAG:
             return []
         return [(torch if isinstance(self.holder, Tensor) else np).zeros_like(self.holder)]
 
 
 def snapshot(places: Iterable[Place]) -> Snapshot:
-    """Read each of the places, and return their contents by place."""
+    """Return a dict from each place (a variable, container or array) to what it holds now, for `restore`."""
     return {place: place.read() for place in places}
 
 
 def changed_since(state: Snapshot) -> list[Place]:
-    """List the places that no longer hold what the snapshot has for them."""
+    """List the variables, containers and arrays that no longer hold what the snapshot has for them."""
     return [place for place, content in state.items() if not place.holds(content)]
 
 
 def restore(state: Snapshot) -> None:
-    """Write the snapshot's contents back into each place that has changed."""
+    """Write the snapshot's contents back into those of its variables, containers and arrays that changed."""
     for place in changed_since(state):
         place.write(state[place])
 
 
 @contextmanager
 def temporarily_restored(state: Snapshot) -> Iterator[None]:
-    """Put the snapshot's contents into its places for the block, and afterwards what they held before.
+    """Set the snapshot's variables, containers and arrays to its contents, and undo that after the block.
 
-    A lock keeps other threads out meanwhile.
+    What the block itself writes to them is undone too. A lock keeps other threads out meanwhile.
     """
     with _LOCK:
         before = state | snapshot(changed_since(state))
@@ -213,7 +221,7 @@ def is_lru_cache(value: object) -> bool:
 
 
 def _empty_cache(cached: Any) -> Any:
-    """Return the cached function wrapped in a new, empty cache. What `cache_clear` drops cannot return."""
+    """Return a new `lru_cache` of the same function. Unlike `cache_clear`, this leaves the old one intact."""
     if isinstance(cached, staticmethod | classmethod):
         return type(cached)(_empty_cache(cached.__func__))
     return lru_cache(**cached.cache_parameters())(cached.__wrapped__)
@@ -222,7 +230,8 @@ def _empty_cache(cached: Any) -> Any:
 def _initial_guesses_for(value: object) -> list[Any]:
     """List values that a variable may have started from, given its value now: None, and resets by type.
 
-    A counter that starts from 0 or -1 is due for whatever happens on every k-th call.
+    The resets are the opposite for a bool, 0 and -1 for an int, and 0.0 and NaN for a float. A counter that
+    starts from 0 or -1 sets off whatever happens on every k-th call.
     """
     if isinstance(value, bool):
         return [None, not value]

@@ -39,7 +39,10 @@ class PureNetwork:
     """A PureNetwork runs a network under any drawn weights, such that no call can remember another draw."""
 
     def __init__(self, network: nn.Module) -> None:
-        """Wrap a network in eval mode, which is only ever copied. Only `for_draws` checks and traces it."""
+        """Wrap a network in eval mode, so that copies of it can run under other weights. It never runs.
+
+        Nothing checks here that it keeps no state between calls: `for_draws` does that.
+        """
         self._pristine, self._paths = network, parameter_paths(network)
         self._own_weights = dict(bare_network(network).named_parameters())
         # A network from `copy_with` holds plain tensors, and `torch.export` refuses those as a module's own
@@ -57,10 +60,10 @@ class PureNetwork:
 
     @classmethod
     def for_draws(cls, network: nn.Module, drawn: Collection[str], like: Tensor) -> Self:
-        """Return a checked PureNetwork over a copy of the network, for draws of the weights named in `drawn`.
+        """Return a copy of the network as a stateless function of images and of the weights named in `drawn`.
 
-        Only the shape, type and device of the batch `like` count. Raises InputError if the network could
-        remember a draw.
+        Only the image shape, type and device of the batch `like` count. Raises InputError if the network
+        could carry values from one sample of those weights to the next.
         """
         pure = cls(copy.deepcopy(network))
         with (
@@ -104,15 +107,21 @@ class PureNetwork:
         return network
 
     def _call_from_shared_state(self, network: nn.Module, images: Tensor) -> Tensor:
-        """Return a copy's logits, with the state that all copies share reset for the length of the call."""
+        """Return the logits of `network`, with the globals and class attributes that it uses reset first.
+
+        They are set to the values in `_shared_state`, and put back afterwards, so the call leaves no trace
+        there.
+        """
         with temporarily_restored(self._shared_state):
             logits: Tensor = network(images)
             return logits.clone()  # The logits may lie in a buffer that is about to be put back.
 
     def _check_and_trace(self, drawn: Collection[str], images: Tensor) -> None:
-        """Raise InputError if the network keeps values between draws, and else trace it where that serves.
+        """Raise InputError if the network keeps values between samples of the weights named in `drawn`.
 
-        This sets `graph`, `unread` and the shared state that each call starts from.
+        Otherwise set `graph` (a trace, if one is needed and works), `unread` (the names in `drawn` that are
+        never used) and `_shared_state` (the globals and the like that each call starts from). `images` are
+        test inputs.
         """
         weights = {name: self._own_weights[name] for name in drawn}
         # Tracing takes seconds in every job, and would lose the built-in network's faster gradient.
@@ -138,9 +147,10 @@ class PureNetwork:
             )
 
     def _repeatable_reads(self, weights: Weights, images: Tensor) -> ReadTracker:
-        """Return the reads of a call under these weights. Raise InputError if a later such call differs.
+        """Return a record of the tensors that a call under these weights reads, if it repeats itself.
 
-        All state that the network's code names is put back, so a call that differs has memory elsewhere.
+        Raise InputError if the call reads or returns something else after one under other weights. All state
+        that the network's code names is put back, so such a difference shows memory elsewhere.
         """
         first, before = self._track_reads(weights, images)
         with suppress(Exception):  # The network may refuse such weights.
@@ -155,7 +165,7 @@ class PureNetwork:
         return first
 
     def _track_reads(self, weights: Weights, images: Tensor) -> tuple[ReadTracker, Tensor]:
-        """Run a fresh copy under these weights, and return the record of its reads and its flat outputs."""
+        """Run a fresh copy under these weights, and return (a record of tensors read, its flat outputs)."""
         weights = {name: weight.clone() for name, weight in weights.items()}
         reads = ReadTracker(self.copy_with(weights), weights)
         with torch.no_grad(), temporarily_restored(self._shared_state), same_randomness(images.device):
@@ -164,8 +174,9 @@ class PureNetwork:
     def _faithful_graph(self, drawn: Collection[str], images: Tensor) -> TracedGraph | None:
         """Trace the network, and return the graph, or None if tracing fails or the graph is not faithful.
 
-        A faithful graph changes none of its tensors, and gives the logits and gradients of fresh copies on
-        random draws.
+        The weights named in `drawn` become inputs of the graph. A faithful graph changes none of its tensors,
+        and gives the same logits and gradients as the network on `images`, under random values of those
+        weights.
         """
 
         def draw() -> Weights:
@@ -193,7 +204,8 @@ class PureNetwork:
     def _in_voting_layout(self, images: Tensor) -> Tensor:
         """Return the images with channels last in memory if the network takes that, and else unchanged.
 
-        Votes come so, and a trace drops the calls that only change the layout.
+        Noisy images come so when a bound is computed, and a trace drops the calls that only change the
+        layout.
         """
         try:
             batch = images.movedim(1, -1).contiguous().movedim(-1, 1)

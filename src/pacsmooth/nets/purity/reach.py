@@ -43,7 +43,10 @@ class ReachableState:
     """
 
     def __init__(self, network: nn.Module) -> None:
-        """Search from the network's layers and torch's global hooks, until no new name turns up."""
+        """Collect in `places` each variable, container and array where the network's code could keep a value.
+
+        The search starts from the layers and torch's global hooks, and follows the names in their code.
+        """
         layers = list(network.modules())
         self._packages = {type(layer).__module__.partition(".")[0] for layer in layers}
         self._attributes: set[object] = set(_IMPLIED_NAMES)
@@ -60,7 +63,10 @@ class ReachableState:
                 self._visit(*self._queue.popleft())
 
     def _visit(self, label: str, value: Any) -> None:
-        """Record an object that is new to the search, with its places, and queue what it refers to."""
+        """Record a new object and where values can be kept in it, and queue what it refers to for the search.
+
+        `label` is the name by which the code reaches the object, for messages.
+        """
         if id(value) in self.objects or isinstance(value, int | float | str | bytes | None):
             return
         self.objects[id(value)] = value
@@ -80,7 +86,11 @@ class ReachableState:
             self._visit_object(label, value)
 
     def _visit_items(self, label: str, value: object) -> None:
-        """Record a mutable container as a place, and queue the items of a dict, list, deque or tuple."""
+        """Add a mutable container to `places`, and queue a dict's, list's, deque's or tuple's items.
+
+        The queue holds the objects that are still to be searched for state. `label` names `value` in
+        messages.
+        """
         if isinstance(value, CONTAINERS):
             self._add_place(Container(label, value, self._assigned))
         if isinstance(value, dict):
@@ -90,7 +100,10 @@ class ReachableState:
             self._enqueue(f"{label}[...]", value)
 
     def _visit_object(self, label: str, value: Any) -> None:
-        """Queue an instance's class, hooks and wrapped callables, and visit its attributes in use."""
+        """Queue an instance's class, hooks and wrapped callables, and search its attributes for state.
+
+        Only attributes that the network's code names are searched. `label` names `value` in messages.
+        """
         kind = type(value)
         self._enqueue(label, [kind, *(getattr(value, name) for name in _WRAPPED_ATTRIBUTES.get(kind, ()))])
         namespaces = [getattr(value, "__dict__", None)]
@@ -107,7 +120,10 @@ class ReachableState:
                 self._visit_variable(Variable(f"{kind.__name__}.{name}", value, name), name)
 
     def _visit_function(self, function: FunctionType) -> None:
-        """Visit a function's attributes, and for a user's also its names, globals, closure and defaults."""
+        """Search a function's attributes for state, and in a user's code its globals, closure and defaults.
+
+        The names that such code mentions or assigns are added to those that the search follows.
+        """
         self._visit_namespace(function.__name__, vars(function), self._attributes)
         if not self._is_users_code(function.__globals__):
             return
@@ -122,13 +138,16 @@ class ReachableState:
         self._queue += [*defaults, *(function.__kwdefaults__ or {}).items()]
 
     def _visit_namespace(self, owner: str, holder: dict[str, Any] | type, names: set[object]) -> None:
-        """Visit each of `names` that the namespace or class `holder` has, or that the code may assign."""
+        """Search the variables in `names` that the dict or class `holder` has, or that the code may assign.
+
+        `owner` is the holder's name, with which the variables' labels begin.
+        """
         present = holder if isinstance(holder, dict) else vars(holder)
         for name in sorted(each for each in names & {*present, *self._assigned} if isinstance(each, str)):
             self._visit_variable(Variable(f"{owner}.{name}" if owner else name, holder, name), name)
 
     def _visit_variable(self, variable: Variable, name: str) -> None:
-        """Record a variable as a place if the code may assign it or it is a cache, and queue its value."""
+        """Add a variable to `places` if code may assign `name` or it is an lru_cache, and queue its value."""
         value = variable.read()
         if name in self._assigned or is_lru_cache(value):
             self._add_place(variable)
@@ -136,11 +155,11 @@ class ReachableState:
             self._enqueue(variable.label, [value])
 
     def _add_place(self, place: Place) -> None:
-        """Record a place, unless one with the same holder and name is recorded already."""
+        """Add a variable, container or array to `places`, unless its holder and name are there already."""
         self.places.setdefault((id(place.holder), place.name), place)
 
     def _enqueue(self, label: str, values: Iterable[object]) -> None:
-        """Queue the values to be visited later, under this label."""
+        """Queue the values to be searched for state later. `label` is the name by which code reaches them."""
         self._queue += [(label, value) for value in values]
 
     def _is_users_code(self, module: Mapping[str, Any]) -> bool:

@@ -24,7 +24,7 @@ class ReadTracker(TorchFunctionMode):
     """
 
     def __init__(self, network: nn.Module, weights: Mapping[str, Tensor]) -> None:
-        """Prepare to watch the network, which already holds the drawn `weights` as these very tensors."""
+        """Prepare to count the network's reads of each of `weights`, which it holds as these very tensors."""
         super().__init__()
         self.counts: Counter[str] = Counter()
         self.foreign_tensors: set[int] = set()
@@ -35,7 +35,10 @@ class ReadTracker(TorchFunctionMode):
         self._running = [network]
 
     def call(self, images: Tensor) -> Tensor:
-        """Run the network and record its reads. Return a 0 and all its outputs as one flat tensor."""
+        """Run the network, record which tensors it reads, and return its outputs flattened into one vector.
+
+        The vector starts with an extra 0, so that it is never empty.
+        """
         images = images.clone()
         self._known[id(images)] = images
         with (
@@ -59,7 +62,11 @@ class ReadTracker(TorchFunctionMode):
         return result
 
     def _record_read(self, tensor: Tensor) -> None:
-        """Count a read of a drawn weight, or record a foreign tensor with the running layer's weights."""
+        """Count a read of a watched weight, or record a float tensor that comes from outside the network.
+
+        Such a tensor is no parameter or buffer, and was not made in this call, so it may be a stale cache.
+        The running layer's watched weights are then added to `weights_beside_foreign`.
+        """
         if id(tensor) in self._names:
             self.counts[self._names[id(tensor)]] += 1
         elif id(tensor) not in self._known and tensor.is_floating_point():

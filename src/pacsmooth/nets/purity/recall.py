@@ -48,10 +48,11 @@ class CacheCheck:
         weights: Mapping[str, Tensor],
         images: Tensor,
     ) -> None:
-        """Make one test draw near `weights`, and find the state that the network's code can reach.
+        """Prepare to test, on `images`, whether a network caches values computed from its `weights`.
 
-        `network` is the copy that runs. `twin` is another copy, which never runs and shows what copies share.
-        `insert_weights` puts weights into a copy.
+        The tests use multiples of `weights` plus a little noise. `network` is the copy that runs. `twin` is
+        another copy, which never runs and shows what state copies share. `insert_weights` puts weights into a
+        copy.
         """
         self._network, self._twin, self._images = network, twin, images
         self._insert_weights = insert_weights
@@ -72,7 +73,11 @@ class CacheCheck:
                 )
 
     def keep_constants(self) -> None:
-        """Keep in the shared state what a call leaves there alike under every draw, such as a table."""
+        """Leave in the globals and other shared state what a call writes there alike under all test weights.
+
+        That is a constant, such as a lookup table. `shared_state` is then read anew, so that it includes
+        these.
+        """
         left = []
         for scale in _SCALES if self.shared_state else ():
             with temporarily_restored(self._state), torch.no_grad():
@@ -111,7 +116,10 @@ class CacheCheck:
             )
 
     def _find_state(self) -> None:
-        """Take a snapshot of all that the network can reach, and note which of it the twin shares."""
+        """Save in `_state` the content of each variable, container and array that the network can write.
+
+        `shared_state` gets those that a second copy of the network reaches too, such as globals.
+        """
         ours, theirs = ReachableState(self._network), ReachableState(self._twin)
         self._state = snapshot(ours.places.values())
         self.shared_state = {
@@ -120,7 +128,10 @@ class CacheCheck:
         self._shared_objects = {key: each for key, each in theirs.objects.items() if key in ours.objects}
 
     def _initial_guesses(self) -> Iterator[Snapshot]:
-        """Yield snapshots that each make one variable look as if never used, in all layers that have it."""
+        """Yield guesses at a variable's value before the network first ran, as {place: content} dicts.
+
+        Each dict resets one variable, container or array, in all the layers that have it.
+        """
         groups = defaultdict(list)
         for place in self._state:
             groups[place.label, type(place), type(place.holder)].append(place)
@@ -134,10 +145,10 @@ class CacheCheck:
     def _refuse_if_remembered(
         self, guess: Snapshot, earlier: Callable[[float], object], ignored: Collection[Place]
     ) -> None:
-        """Raise InputError if what the action `earlier` leaves under other draws changes a later answer.
+        """Raise InputError if the state that `earlier` leaves makes later outputs depend on earlier weights.
 
-        `earlier` takes a scale for the test draw, and starts with the places in `guess` reset. What it leaves
-        in the `ignored` places is dropped.
+        `earlier(scale)` acts on the network under the test weights times `scale`, after the variables in
+        `guess` are set to its values. What it leaves in the `ignored` variables is dropped.
         """
         states = []
         for scale in _SCALES:
@@ -160,9 +171,10 @@ class CacheCheck:
             )
 
     def _changes_left_by(self, action: Callable[[float], object], scale: float, guess: Snapshot) -> Snapshot:
-        """Run `action(scale)` with the places in `guess` reset, and return a snapshot of what it changed.
+        """Set the variables in `guess` to its values, run `action(scale)`, and return what that changed.
 
-        The changes are undone afterwards. The result is empty if the action fails.
+        The result maps each changed variable, container or array to its new content, and is empty if the
+        action fails. The changes are undone afterwards.
         """
         caches = {
             place: place.initial_guesses()[0] for place, content in guess.items() if is_lru_cache(content)
@@ -175,7 +187,7 @@ class CacheCheck:
         return {}
 
     def _run(self, scale: float) -> Tensor | None:
-        """Return the network's flat outputs under the test draw times `scale`, or None if the network fails.
+        """Return the network's flat outputs under the test weights times `scale`, or None if it fails.
 
         It may fail on a reset variable, or on such weights. A read of a parameter that copies share is noted.
         """
@@ -190,12 +202,12 @@ class CacheCheck:
         return logits
 
     def _switch_modes(self, scale: float) -> None:
-        """Call `train()` and `eval()` under the test draw times `scale`. Some layers fill a cache there."""
+        """Call `train()` and `eval()`, which may fill a cache, under the test weights times `scale`."""
         self._insert_weights(self._network, self._scaled_weights(scale)).train()
         self._network.eval()
 
     def _scaled_weights(self, scale: float) -> dict[str, Tensor]:
-        """Return the test draw times `scale`, as new tensors that require gradients if those are on."""
+        """Return the test weights times `scale`, as new tensors that require gradients if those are on."""
         wanted = torch.is_grad_enabled()
         return {name: (scale * weight).detach().requires_grad_(wanted) for name, weight in self._draw.items()}
 
