@@ -204,9 +204,11 @@ def _make_claim(arguments: Arguments, is_holdout: bool, given: str | Formula) ->
 def _sample_and_reserved(
     groups: Groups, labels: np.ndarray, arguments: Arguments, is_holdout: bool
 ) -> tuple[Sample, np.ndarray]:
-    """Return (the sample to certify, the indices of the images that are reserved for a budget's pilot).
+    """Return (the examples that the bound is computed on, the indices of images set aside for pilot trials).
 
-    The command would take the same sample. Only a hold-out certificate under a budget reserves any images.
+    `groups` says which images are related, and so count as one example. The command line would select the
+    same examples. Only a hold-out certificate with a budget of minutes or forward passes sets any images
+    aside.
     """
     reserved_count = 0
     if is_holdout and (arguments.minutes or arguments.passes):
@@ -222,7 +224,11 @@ def _sample_and_reserved(
 def _trial_settings(
     arguments: Arguments, is_holdout: bool, count: int, by_class: bool = False
 ) -> TrialSettings:
-    """Return the settings of `count` trials as the arguments ask for them, designed as in the workflow."""
+    """Return the settings for `count` trials, each a test of one example, from the arguments of `certify`.
+
+    With `by_class`, they are for the trials behind the bounds by class, which go to each class in turn. The
+    workflow derives its settings in the same way.
+    """
     schedule: Json = {"alpha": arguments.alpha, "max_votes": arguments.max_votes, "trials": count}
     own: Section = SequentialSettings(**schedule)
     if arguments.votes:
@@ -241,7 +247,10 @@ def _trial_settings(
 def _make_certifier(
     examples: Examples, sample: Sample, seed: int, settings: TrialSettings
 ) -> ScheduledCertifier[Any]:
-    """Return the certifier of these trials on the sample, or on its sample by class if they go by class."""
+    """Return the certifier, which plans and judges the trials, for the examples that `sample` selects.
+
+    If `settings.by_class`, it takes the selection for the bounds by class. `seed` seeds the trials.
+    """
     labels = examples.labels[(sample.by_class if settings.by_class else sample.overall).by_group]
     stream, shape = trial_stream(seed, settings.by_class), examples.images.shape[1:]
     certifier = planned_certifier(settings, stream, len(labels), shape, labels, shuffled=True)
@@ -275,13 +284,14 @@ def _checked_copy(
 def _run_all_trials(
     certifier: ScheduledCertifier[Any], voter: Voter, readings: Readings, labels: np.ndarray
 ) -> TrialCounts:
-    """Run every trial of a certifier, by group and by image, and return the counts.
+    """Run every trial of a certifier on both samples in `readings`, and return their counts and failures.
 
-    `labels` are those of all the images.
+    One sample takes groups of related images as independent, and the other takes single images so. `voter`
+    classifies the noisy images, and `labels` are the classes of all its images.
     """
 
     def cast_votes(trials: np.ndarray, images: np.ndarray) -> np.ndarray:
-        """Run the trials on these indices into both samples, and return a row of counts for each trial."""
+        """Run the trials on these indices into `readings.concatenated`, and return their vote counts."""
         both, stream = readings.concatenated, certifier.task.stream
         return run_trials(
             certifier, trials, voter.restricted_to(both), labels[both], stream, Checkpoint(), examples=images

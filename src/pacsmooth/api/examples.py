@@ -22,9 +22,11 @@ _IMAGE_KEYS, _LABEL_KEYS = ("pixel_values", "image", "images", "img"), ("label",
 
 
 def read_examples(images: Any, labels: Any, groups: Any) -> tuple[np.ndarray, Grouping]:
-    """Return (the pixels, a `Grouping` with the labels and the declared relations) for `certify`'s input.
+    """Return (the pixels, a `Grouping` with the labels and which images are related) for `certify`'s input.
 
-    The relations come from `groups`, or else from the keys of a Dataset's items that name a group.
+    `images` is an array, a tensor, a Dataset or a DataLoader. `groups` has a value for each image, such as
+    its patient, or is "none". If it is None, any keys of a Dataset's items that name such a group take its
+    place.
     """
     are_unrelated = isinstance(groups, str) and groups == GROUP_NONE
     title, groups = "entry of `groups`", None if are_unrelated else groups
@@ -118,9 +120,10 @@ def _image_and_label(item: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _as_relations(title: str, values: Any, count: int) -> list[Relation]:
-    """Return a declared relation for each column of `values`, which has a row for each of `count` images.
+    """Return a Relation, which links images with equal values such as a patient, for each column of `values`.
 
-    With several columns, a shared value in any of them relates two images.
+    `values` has a row for each of `count` images, and `title` is what messages call them. With several
+    columns, a shared value in any of them relates two images.
     """
     table = np.asarray(tensor_to_numpy(values), object)
     if table.ndim not in (1, 2) or len(table) != count:

@@ -32,7 +32,7 @@ class Algorithm1Settings(Section):
     """Chance that the bound from those votes fails, which allows a false pass (α)."""
 
     def pairs_taken(self, n: float) -> float:
-        """Return how many pairs are certified, out of the grid of all weight draws and `n` examples."""
+        """Return how many (weight draw, example) pairs are certified, out of all `weight_draws` × `n`."""
         grid = self.weight_draws * n
         return grid if self.pairs == "all" else min(grid, self.pairs)
 
@@ -48,7 +48,7 @@ class Algorithm1(Certifier[Algorithm1Settings]):
 
     @property
     def trials(self) -> list[int]:
-        """Return the number of certified pairs once for each radius, as every pair counts for all radii."""
+        """Return, for each radius, the same number: how many (weight draw, example) pairs are tested."""
         return [int(self.settings.pairs_taken(self.task.n))] * len(self.task.radii)
 
     @property
@@ -58,12 +58,12 @@ class Algorithm1(Certifier[Algorithm1Settings]):
 
     @property
     def is_sampled(self) -> bool:
-        """Return whether the trials are a random sample of the grid's pairs, and not every pair once."""
+        """Return whether the (weight draw, example) pairs are sampled at random, and not each tested once."""
         return self.total < self.grid_size
 
     @property
     def alpha(self) -> list[float]:
-        """Return CERTIFY's level, which limits the chance of a false pass, once for each radius."""
+        """Return, for each radius, the same limit α on the chance that Cohen's CERTIFY passes it falsely."""
         return [self.settings.vote_alpha] * len(self.task.radii)
 
     @property
@@ -97,7 +97,11 @@ class Algorithm1(Certifier[Algorithm1Settings]):
 
     @classmethod
     def expected_passes(cls, settings: Algorithm1Settings, n: float) -> float:
-        """Return the forward passes that all pairs take on `n` examples, if each selects the right class."""
+        """Return the most forward passes that Cohen's CERTIFY takes on all the planned pairs.
+
+        A pair is a weight draw and one of `n` examples. It takes fewer if its first votes select a wrong
+        class.
+        """
         return float(settings.pairs_taken(n) * (settings.selection_votes + settings.votes))
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
@@ -146,7 +150,7 @@ class Algorithm1(Certifier[Algorithm1Settings]):
         return rows
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return, for each radius, how many of these trials CERTIFY fails."""
+        """Return, for each radius, how many of these trials Cohen's CERTIFY fails, given `run`'s `rows`."""
         task, settings = self.task, self.settings
         return algorithm1_losses(rows[:, 1], settings.votes, task.sigma, task.radii, settings.vote_alpha)
 
@@ -155,7 +159,7 @@ class Algorithm1(Certifier[Algorithm1Settings]):
         return np.asarray(rows[:, 1:] < self._thresholds)
 
     def forward_passes(self, rows: np.ndarray) -> int:
-        """Return the total votes behind these rows: N₀ for each selection, and N for each estimate."""
+        """Return how many noisy images were classified to get these `rows`, which `run` returned."""
         selections, estimates = np.count_nonzero(rows >= 0, axis=0).tolist()
         return int(selections * self.settings.selection_votes + estimates * self.settings.votes)
 
@@ -184,6 +188,9 @@ class Algorithm1(Certifier[Algorithm1Settings]):
         )
 
     def summary(self, losses: list[int]) -> Json:
-        """Return the certificate's `counts`, with the weight draws, and the grid's size if it is sampled."""
+        """Return as JSON each radius's failed trials (`losses`), trials and α, and the weight draws' number.
+
+        If the (weight draw, example) pairs were sampled, "grid" is the number of pairs that they came from.
+        """
         sampled = {"grid": self.grid_size} if self.is_sampled else {}
         return super().summary(losses) | {"weight_draws": self.settings.weight_draws} | sampled

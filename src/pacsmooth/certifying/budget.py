@@ -45,10 +45,12 @@ _ASSUMED_PASSES_PER_MINUTE = 1e6
 def fit_trials_to_budget(
     budget: Budget, planned: ScheduledCertifier[Any], voter: Voter, labels: np.ndarray
 ) -> Json:
-    """Run a pilot, and return the `trials` and `vote_scale` with which `planned` uses the rest of the budget.
+    """Run a few pilot trials, and return the settings with which the certifier `planned` fills the budget.
 
-    The pilot takes about a tenth of the budget, and its votes are discarded. It runs on the voter's images,
-    whose classes are `labels`. For a hold-out certificate, these must not be the certified images.
+    The settings are `trials` and `vote_scale`, a factor on the most noisy images that one trial classifies.
+    The budget is in minutes or forward passes. The pilot takes about a tenth of it, and enters no bound. It
+    runs on the voter's images, whose classes are `labels`. For a hold-out certificate, these must not be the
+    certified images.
     """
     allowed = budget.passes or _ASSUMED_PASSES_PER_MINUTE * (budget.minutes or 0)
     effort = _affordable_effort(planned, TYPICAL_VOTE_PROBABILITIES, allowed)
@@ -84,7 +86,7 @@ def estimate_speed_and_passes(
 def estimate_losses(
     network: nn.Module, examples: Examples, sigma: float, radii: Sequence[float]
 ) -> list[float]:
-    """Return, for each radius, the fraction of the `examples` that fail a trial with few votes at `sigma`.
+    """Return, for each radius, the fraction of `examples` that a quick test cannot certify at noise `sigma`.
 
     The estimates serve to choose σ for a trained network, so its certificate must leave these examples out.
     """
@@ -98,10 +100,10 @@ def estimate_losses(
 
 
 def _time_passes_per_second(planned: Task, voter: Voter) -> float:
-    """Time the voter on its own images, and return its forward passes a second.
+    """Time the voter on its own images, and return how many noisy images it classifies a second.
 
-    Each core gets a group of trials, and the votes double each round. Only the last round counts, and the
-    earlier ones warm up.
+    `planned` gives σ, the radii and the random stream. Each core gets a group of trials, and the noisy images
+    double each round. Only the last round counts, and the earlier ones warm up.
     """
     task = replace(planned, n=len(voter.images), holdout=False, labels=None)
     groups = torch.get_num_threads() if voter.device.type == "cpu" else 1
@@ -127,8 +129,8 @@ class _FixedVotes(Algorithm1):
 def _settings_for_effort(planned: ScheduledCertifier[Any], effort: int) -> Json:
     """Return the settings `trials` and `vote_scale` with which `planned` does the work of `effort` trials.
 
-    Once each example of a hold-out certificate has its trial, more effort buys more votes. A `vote_scale`
-    that the user has set is kept.
+    A hold-out certificate has at most one trial for each example. Effort beyond that raises `vote_scale`, the
+    factor on the most noisy images that one trial classifies. A `vote_scale` that the user has set is kept.
     """
     trials = capped_trials(effort, planned.task.n, planned.task.holdout)
     scale = min(_MAX_VOTE_SCALE, round((effort / trials) ** CAP_GROWTH, 2))
@@ -138,8 +140,9 @@ def _settings_for_effort(planned: ScheduledCertifier[Any], effort: int) -> Json:
 def _affordable_effort(planned: ScheduledCertifier[Any], probabilities: np.ndarray, allowed: float) -> int:
     """Return about the most trials' worth of work that fits into `allowed` forward passes, and at least 10.
 
-    The cost is simulated on examples with these vote `probabilities`. It grows faster than the trials, since
-    each trial's votes grow with their number, so the answer is found by bisection, to within about 5%.
+    The cost is simulated for the certifier `planned`, on examples whose noisy copies are classified rightly
+    with these `probabilities`. It grows faster than the trials, since each trial's copies grow with their
+    number, so the answer is found by bisection, to within about 5%.
     """
     low, high = _MIN_EFFORT, max(_MIN_EFFORT, min(_MAX_EFFORT, int(allowed / 16)))
     while high > 1.05 * low + 1:

@@ -153,16 +153,26 @@ class Certificate(Record):
 
     @property
     def linf_radii(self) -> list[str]:
-        """The L∞ radius that each L2 radius covers, as text. Empty if the images' size was not recorded."""
+        """For each L2 radius, the largest L∞ radius whose ball lies within it, as text such as "2.3/255".
+
+        The list is empty if the images' size was not recorded.
+        """
         return [format_linf_radius(radius, self.dimension) for radius in self.radii] if self.dimension else []
 
     @property
     def training_cost(self) -> float | None:
-        """What the bound pays for training on its examples: the KL, or a single draw's log ratio."""
+        """The KL term of the PAC-Bayes bound, or None for a hold-out bound or a KL that is not finite.
+
+        It is KL(posterior‖prior), or for one draw of the weights their log density ratio, raised to 0 if
+        negative.
+        """
         return self.kl if self.log_ratio is None else draw_cost(self.log_ratio)
 
     def meaning(self) -> str:
-        """Return the claim in plain words, about the radius nearest to σ."""
+        """Return a sentence that states the bound at the radius nearest to σ, or why no bound is given.
+
+        Radii whose bound is below 1 are preferred.
+        """
         if self.withheld:
             return say(self, "headline.withheld", reason=self.withheld)
         at = _headline_index(self)
@@ -178,27 +188,30 @@ class Certificate(Record):
         )
 
     def __str__(self) -> str:
+        """Return tables of the bounds by radius and by class, then the main bound in words, and the notes."""
         sentences = [textwrap.fill(text, 100) for text in (self.meaning(), *self.notes)]
         return "\n".join([_radius_table(self), *_class_lines(self), *sentences])
 
 
 def draw_cost(log_ratio: float) -> float:
-    """Return what the single-draw bound pays: the log density ratio, or 0 if that is negative.
+    """Return max(0, `log_ratio`), which replaces the KL in the PAC-Bayes bound for one draw of the weights.
 
-    A NaN stays a NaN, and so gives no bound.
+    `log_ratio` is ln(posterior density / prior density) at that draw. A NaN stays a NaN, and so gives no
+    bound.
     """
     return 0.0 if log_ratio < 0 else log_ratio
 
 
 def say(certificate: Certificate, code: str, /, **values: object) -> str:
-    """Return the sentence of a code, in the version of the wording that the certificate is written in."""
+    """Return the sentence template named `code`, in the certificate's version, with `values` filled in."""
     return wording.sentence(code, certificate.wording, **values)
 
 
 def with_notes(certificate: Certificate, notes: Iterable[Note | str | None]) -> Certificate:
-    """Return the certificate with these notes in place of its own, each once.
+    """Return a copy of the certificate with these notes (caveats) in place of its own, without repeats.
 
-    A plain string is a sentence that a job recorded, and has no code. None stands for no note.
+    A `Note` is stored both as text and as its template's name and values, a string only as text. None is
+    skipped.
     """
     by_text = {
         note if isinstance(note, str) else note.text(certificate.wording): note for note in notes if note
@@ -208,6 +221,7 @@ def with_notes(certificate: Certificate, notes: Iterable[Note | str | None]) -> 
 
 
 def has_note(certificate: Certificate, code: str) -> bool:
+    """Return whether one of the certificate's notes was made from the sentence template named `code`."""
     return any(note.code == code for note in certificate.note_codes)
 
 
@@ -239,7 +253,10 @@ def attempts_phrase(certificate: Certificate, count: int) -> str:
 
 
 def _codes_in(sentences: Iterable[str]) -> list[Note]:
-    """Recognise the notes without values in a certificate that stored only their sentences."""
+    """Return a Note for each of the sentences that equals a template with no placeholders, and skip the rest.
+
+    This serves older certificates, which stored their notes only as text.
+    """
     return [Note(code=code) for code in map(wording.code_of, sentences) if code]
 
 
@@ -250,7 +267,7 @@ def _headline_index(certificate: Certificate) -> int:
 
 
 def _counting_phrase(certificate: Certificate) -> str:
-    """Return the headline's words for which images count once. They are empty if none were grouped."""
+    """Return a phrase such as " (copies of an image count once)", or "" if the images were not grouped."""
     if not certificate.counting:
         return ""
     title = certificate.counting.related_by
@@ -258,7 +275,7 @@ def _counting_phrase(certificate: Certificate) -> str:
 
 
 def _change_phrase(certificate: Certificate, at: int) -> str:
-    """Return the headline's words for the radius with index `at`, its norm and its pixels."""
+    """Return a phrase for the attacker's limit `radii[at]`, such as "0.5 in L2 norm", and the image size."""
     if certificate.norm == "linf":
         change = say(certificate, "change.linf", radius=certificate.linf_radii[at])
     else:
@@ -270,7 +287,7 @@ def _change_phrase(certificate: Certificate, at: int) -> str:
 
 
 def _classifier_phrase(certificate: Certificate) -> str:
-    """Return the headline's words for the certified classifier: its network, its noise and its votes."""
+    """Return a phrase for the certified classifier, such as "this network, smoothed with noise of σ=0.5"."""
     if certificate.kind == PAC_BAYES:
         network = say(certificate, "network.drawn")
     elif certificate.file:
@@ -282,9 +299,13 @@ def _classifier_phrase(certificate: Certificate) -> str:
 
 
 def _risk_phrase(certificate: Certificate, at: int) -> str:
-    """Return the headline's words for the bounds at the radius with index `at`, with their attempts."""
+    """Return the bound at `radii[at]` as a phrase, such as "12.3%" or "12.3% for one attempt".
+
+    If there is a bound for a second number of the attacker's attempts, the phrase gives both.
+    """
 
     def risk(bound: list[float], attempts: int | None) -> str:
+        """Return `bound[at]` as a percentage, rounded up, with the attacker's `attempts` if given."""
         percentage = f"{round_up(bound[at], 3):.1%}"
         if not attempts:
             return percentage
@@ -311,7 +332,7 @@ def _radius_table(certificate: Certificate) -> str:
 
 
 def _class_lines(certificate: Certificate) -> list[str]:
-    """Return the lines of a table of the worst classes' bounds, at the first radius and at the headline's."""
+    """Return the lines of a table of the highest bounds by class, at the first radius and one near σ."""
     if not certificate.per_class:
         return []
     indices = sorted({0, _headline_index(certificate)})

@@ -61,16 +61,21 @@ class Subject:
 
 
 def inequality_named(name: str, catoni_c: float | None = None, folder: Path = WORKING_FOLDER) -> Inequality:
-    """Return a built-in PAC-Bayes inequality, or a user's `module:function`, imported from `folder`."""
+    """Return a built-in PAC-Bayes inequality, or a user's `module:function`, imported from `folder`.
+
+    `catoni_c` is the constant of Catoni's inequality. None takes the best of a fixed grid.
+    """
     if name in INEQUALITIES:
         return built_in_inequality(name, catoni_c)
     return Inequality(name, INEQUALITIES.load(name, folder))
 
 
 def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certificate:
-    """Return the certificate with every bound that the evidence gives, within the claim's one confidence.
+    """Turn finished trials (`evidence`) into a certificate that bounds the adversarial risk at each radius.
 
-    By a union bound, the main bound, any second column and the classes each get a share of the deltas.
+    `claim` gives the chances of failure δ, and `subject` describes the network and the images. By a union
+    bound, the main bound, the bounds by class, and any for the prior or for more attempts by the attacker
+    each get a share of the δs.
     """
     main, cost = evidence.main, evidence.cost
     other_attempts = _judged_for_other_attempts(main)
@@ -101,7 +106,10 @@ def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certif
 
 
 def unless_contradicted(certificate: Certificate, test: TrialCounts | None, subject: Subject) -> Certificate:
-    """Return the certificate, with every bound raised to 1 if the test part shows one of them to be false."""
+    """Return the certificate, with every bound raised to 1 if the trials on the test set refute its main one.
+
+    `test` holds those trials, or is None. `subject` serves to restate the certificate's assumptions.
+    """
     reason = test and contradiction(test, certificate.radii, certificate.bound)
     if not reason:
         return certificate
@@ -118,15 +126,20 @@ def unless_contradicted(certificate: Certificate, test: TrialCounts | None, subj
 
 
 def _with_premises(certificate: Certificate, test: TrialCounts | None, subject: Subject) -> Certificate:
+    """Return a copy of the certificate that lists its assumptions, and whether each was established.
+
+    `test` holds any trials on the test set, and `subject` says where the weights came from.
+    """
     return certificate.but(premises=premises_of(certificate, subject.origin, test, subject.open_premises))
 
 
 def _single_certificate(
     trials: TrialCounts, cost: float | None, claim: Claim, share: float, subject: Subject
 ) -> Certificate:
-    """Return the certificate of one set of trials alone, which may spend `share` of the claim's deltas.
+    """Return the certificate of one set of trials alone, using the fraction `share` of the claim's δs.
 
-    `cost` is as in `Evidence`. An infinite cost gives a bound of 1, and is stored as None.
+    `cost` is the PAC-Bayes KL term, or None for a hold-out bound. An infinite cost gives a bound of 1, and is
+    stored as None. `subject` describes the network and the images.
     """
     certifier, task, inequality = trials.certifier, trials.certifier.task, claim.inequality
     bounds = _bounds(trials, cost, claim, share)
@@ -186,9 +199,11 @@ def _inequality_note(inequality: Inequality) -> Note | None:
 
 
 def _bounds(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> Bounds:
-    """Return the larger of the bounds by group and by image, at each radius.
+    """Return, at each radius, the larger of the bounds for independent groups and for independent images.
 
-    The larger is true if either is, so each may spend the whole `share` of the deltas.
+    A group holds related images, such as one patient's. The larger bound is true if either is, so each may
+    use the whole fraction `share` of the claim's chances of failure. `cost` is the PAC-Bayes KL term, or None
+    for a hold-out bound.
     """
     bounds = _bounds_of_reading(trials, cost, claim, share)
     if not trials.by_image:
@@ -203,12 +218,17 @@ def _bounds(trials: TrialCounts, cost: float | None, claim: Claim, share: float)
 
 
 def _bounds_of_reading(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> Bounds:
-    """Return the certifier's bounds from one sample, by group or by image, within `share` of the deltas."""
+    """Return the risk bounds at each radius from `trials.losses` alone, ignoring `trials.by_image`.
+
+    They use the fraction `share` of the claim's chances of failure. `cost` is the PAC-Bayes KL term, or None
+    for a hold-out bound.
+    """
     certifier, task = trials.certifier, trials.certifier.task
     if (cost is None) != task.holdout:
         raise InputError("Hold-out bounds take distinct examples, and PAC-Bayes bounds do not.")
 
     def compute(deltas: dict[str, float], simultaneous: bool) -> Bounds:
+        """Return the risk bounds for the chances of failure `deltas`, split among radii if `simultaneous`."""
         return certifier.bounds(trials.losses, cost or 0.0, deltas, simultaneous)
 
     return claim.bounds(
@@ -217,13 +237,20 @@ def _bounds_of_reading(trials: TrialCounts, cost: float | None, claim: Claim, sh
 
 
 def _judged_for_other_attempts(trials: TrialCounts) -> TrialCounts | None:
-    """Return the same trials with their losses counted for the second number of attempts, if there is one."""
+    """Return the trials with their failures recounted for a second number of attacker's attempts, or None.
+
+    Only a classifier that takes finitely many noisy votes can have such a second bound.
+    """
     other = trials.certifier.for_other_attempts() if isinstance(trials.certifier, Majority) else None
     return trials.judged_by(other) if other else None
 
 
 def _attempts_bound(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> AttemptsBound:
-    """Return the bound for the number of attempts that these trials were judged for."""
+    """Return the risk bounds against an attacker who gets `trials.certifier.attempts` attempts on an image.
+
+    They use the fraction `share` of the claim's chances of failure. `cost` is the PAC-Bayes KL term, or None
+    for a hold-out bound.
+    """
     assert isinstance(trials.certifier, Majority)
     bounds = _bounds(trials, cost, claim, share)
     return AttemptsBound(
@@ -235,7 +262,11 @@ def _attempts_bound(trials: TrialCounts, cost: float | None, claim: Claim, share
 
 
 def _test_estimates(test: TrialCounts, claim: Claim, cost: float | None) -> Estimates:
-    """Return the loss that was measured on the test part, at each radius."""
+    """Return the estimated adversarial risk at each radius, and its counts, from the trials on the test set.
+
+    `claim` and `cost` (the KL term, or None) only pick the δs that the certifier needs, and change no
+    estimate.
+    """
     certifier = test.certifier
     # Test trials draw with replacement, so their certifier expects the deltas of a PAC-Bayes bound.
     deltas = certifier.deltas(Bound()) if cost is None else claim.deltas

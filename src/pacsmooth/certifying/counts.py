@@ -36,17 +36,24 @@ class TrialCounts:
 
     @classmethod
     def of(cls, method: str, certifier: Certifier[Any], rows: np.ndarray, labels: np.ndarray | None) -> Self:
-        """Count the losses in these rows. Raise InputError unless they hold each planned trial once."""
+        """Return the trials in `rows`, with the number that the `certifier` judges failed at each radius.
+
+        A row holds a trial's number, its example's index and its vote counts. `method` is the certifier's
+        name, and `labels` are the classes of all the examples that trials draw from, if known. Raise
+        InputError unless the rows hold each planned trial once.
+        """
         # Only losses are counted, so a trial that is absent would count as a pass.
         if not np.array_equal(np.sort(rows[:, 0]), np.arange(certifier.total)):
             raise InputError("A trial is missing or repeated.")
         return cls(method, certifier, rows, labels, list(map(int, certifier.losses(rows[:, 0], rows[:, 2:]))))
 
     def with_reading_by_image(self, readings: Readings, own_rows: np.ndarray, labels: np.ndarray) -> Self:
-        """Return these counts with `by_image` set, if the sample by image differs from the sample by group.
+        """Return a copy whose `by_image` holds these trials on the sample that takes images as independent.
 
-        The trials by image take `own_rows` where the two samples differ, and the same rows elsewhere.
-        `labels` are those of all the data. A forfeited trial has no votes, and so is a loss.
+        These trials ran on a sample with one image from each group of related images. `readings` holds both
+        samples, and `self` is returned if they are equal. Where they differ, a trial takes its row from
+        `own_rows`, or counts as failed if `readings` allows it no trial of its own. `labels` are the classes
+        of all the data.
         """
         if not readings.differs.any():
             return self
@@ -62,13 +69,13 @@ class TrialCounts:
         )
 
     def judged_by(self, certifier: Certifier[Any]) -> Self:
-        """Return the same rows with their losses counted by another certifier."""
+        """Return the same trials, with their failures at each radius recounted by another certifier."""
         judged = self.of(self.method, certifier, self.rows, self.labels)
         return replace(judged, by_image=self.by_image and self.by_image.judged_by(certifier))
 
     @property
     def forward_passes(self) -> int:
-        """The number of votes that all these trials cast, by group and by image."""
+        """The number of noisy images that were classified for these trials, and for those in `by_image`."""
         return self.certifier.forward_passes(self.rows[:, 2:]) + self.passes_by_image
 
     @property
@@ -77,7 +84,11 @@ class TrialCounts:
         return 0 if self.labels is None else len(np.unique(self.labels))
 
     def outcomes(self) -> Outcomes:
-        """Pack which of the first trials were losses, so that two runs can be compared trial by trial."""
+        """Return, for each radius, packed bits that say which of the first 4,096 trials failed to certify it.
+
+        A hash that identifies their examples comes with them, so that two runs can be compared trial by
+        trial.
+        """
         rows = self.rows[np.argsort(self.rows[:, 0])[:MOST_KEPT]]
         task, labels = self.certifier.task, [] if self.labels is None else self.labels.tolist()
         lost = self.certifier.lost(rows[:, 0], rows[:, 2:])
@@ -93,6 +104,9 @@ class TrialCounts:
 
 
 def losses_at(outcomes: Outcomes, index: int, trials: int) -> np.ndarray:
-    """Unpack whether each of the first of `trials` trials was a loss, at the radius with this index."""
+    """Return whether each trial kept in `outcomes` failed to certify the radius at this `index`.
+
+    `trials` is that radius's number of trials, of which at most the first 4,096 were kept.
+    """
     bits = np.unpackbits(np.frombuffer(b64decode(outcomes.lost[index]), np.uint8))
     return bits[: min(trials, MOST_KEPT)].astype(bool)

@@ -40,7 +40,10 @@ class Majority(ScheduledCertifier[MajoritySettings]):
     Settings = MajoritySettings
 
     def __init__(self, settings: MajoritySettings, task: Task) -> None:
-        """Find the range of levels that trials can draw. Raise InputError without `classifier_votes`."""
+        """Plan the `task`'s trials for a classifier that answers with the commonest of N noisy votes.
+
+        N is `settings.classifier_votes`. Raise InputError if that is unset.
+        """
         super().__init__(settings, task)
         if settings.classifier_votes is None:
             raise InputError("The certifier 'majority' needs certify.classifier_votes, such as 15.")
@@ -54,9 +57,10 @@ class Majority(ScheduledCertifier[MajoritySettings]):
         self._steps = range(min(ends.min(), HIGHEST_STEP), min(ends.max(), HIGHEST_STEP) + 1)
 
     def for_other_attempts(self) -> Self | None:
-        """Return a copy that judges the same trials for their other number of attempts, if they have one.
+        """Return a copy that judges the same trials for a second number of attacker's attempts, or None.
 
-        The trials serve one attempt and many, unless the settings ask for just one.
+        If the settings ask for several attempts, the second number is 1. If they name none, it is 1,000. If
+        they ask for one, there is no second.
         """
         others = [each for each in self._all_attempts if each != self.attempts]
         if not others:
@@ -67,25 +71,28 @@ class Majority(ScheduledCertifier[MajoritySettings]):
 
     @cached_property
     def schedule(self) -> Schedule:
-        """Return a schedule with a test for each level that a trial can draw, in place of each radius."""
+        """Return the sequential tests of "a vote is right with chance above Φ(z)", one for each possible z.
+
+        Each trial draws such a level z at random for each radius, in place of radius/σ.
+        """
         levels, settings = [step * LEVEL_STEP for step in self._steps], self.settings
         return design_levels(levels, settings.trials, settings.alpha, settings.max_votes, self.vote_scale)
 
     @property
     def trials(self) -> tuple[int, ...]:
-        """Return the trials for each radius: fewer for large ones, unless `alpha` or `max_votes` is set."""
+        """Return each radius's number of trials: fewer if large, unless `alpha` or `max_votes` is set."""
         is_tuned = self.settings.alpha is None and self.settings.max_votes is None
         trials = self.settings.trials
         return tuple(trials_by_radius(self._zs, trials)) if is_tuned else (trials,) * len(self._zs)
 
     @property
     def alpha(self) -> tuple[float, ...]:
-        """Return the limit on the chance of a false pass, which all levels share, once for each radius."""
+        """Return, for each radius, the same limit on the chance that a trial passes its test falsely."""
         return (max(self.schedule.alpha),) * len(self._zs)
 
     @property
     def reachable(self) -> tuple[bool, ...]:
-        """Say, for each radius, whether a trial can draw any level that some count of votes can pass."""
+        """Say, for each radius, whether a trial that draws the easiest test passes if all votes are right."""
         lowest = level_steps(self._zs, self._votes, [1 / _CELLS], self.attempts)[0] - self._steps.start
         return tuple(any(self.schedule.reachable[index:]) for index in lowest)
 
@@ -94,10 +101,12 @@ class Majority(ScheduledCertifier[MajoritySettings]):
         return super().design() | {"votes": self._votes, "trials": list(self.trials)}
 
     def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
-        """Take a group of trials through the schedule, and return each one's cumulative count at each look.
+        """Run the sequential tests of the trials with these numbers, and return their running right votes.
 
-        Each trial tries to pass its own level for every radius that it counts for, under both numbers of
-        attempts. `count_right` casts a look's votes and says how many were right.
+        The result has a row for each trial and a column for each interim check, with −1 after the trial
+        stopped. A trial votes until it has decided its test for each of its radii, under both numbers of
+        attacker's attempts. `count_right(positions, votes)` casts new votes for `trials[positions]`, and says
+        how many were right.
         """
         # The extra last column takes the levels that are out of reach.
         wanted = np.zeros((len(trials), len(self._steps) + 1), bool)
@@ -107,24 +116,30 @@ class Majority(ScheduledCertifier[MajoritySettings]):
         return self.schedule.run_for_radii(wanted[:, :-1], count_right)
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return, for each radius, how many of the trials count for it and did not pass their own level."""
+        """Return, for each radius, how many of its trials among these failed to certify it.
+
+        `trials` are trial numbers, and `rows` are their vote counts from `run`.
+        """
         return self._count_by_radius(trials, self.lost(trials, rows))
 
     def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return whether each trial (row) failed to pass its own level for each radius (column)."""
+        """Return whether each trial (row) failed to certify each radius (column), given `run`'s `rows`."""
         return ~self._at_own_levels(trials, self.schedule.passed(rows))
 
     def clear_losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return, for each radius, the number of losses in which under Φ(level) of the votes were right.
+        """Return, for each radius, how many trials failed with a lower share of right votes than they test.
 
-        The other losses may only have run out of votes, or have drawn a level that is out of reach.
+        That share is Φ(z), for the level z that the trial drew. Other failed trials may only have run out of
+        votes, or have drawn a z that is out of reach. `trials` are trial numbers, and `rows` are their counts
+        from `run`.
         """
         return self._count_by_radius(trials, self._at_own_levels(trials, self.schedule.clearly_lost(rows)))
 
     def _at_own_levels(self, trials: np.ndarray, by_level: np.ndarray) -> np.ndarray:
         """Turn flags by trial and level into flags by trial (row) and radius (column).
 
-        Each trial takes the flag of the level that it drew for the radius, or False if the schedule lacks it.
+        A level is a z at which "a vote is right with chance above Φ(z)" is tested. Each of the numbered
+        `trials` takes the flag of the level that it drew for the radius, or False if the schedule lacks it.
         """
         padded = np.pad(by_level, ((0, 0), (0, 1)))
         return np.take_along_axis(padded, self._level_indices(trials, self.attempts), axis=1)
@@ -132,7 +147,8 @@ class Majority(ScheduledCertifier[MajoritySettings]):
     def _level_indices(self, trials: np.ndarray, attempts: int) -> np.ndarray:
         """Return the schedule's index of the level that each trial (row) draws for each radius (column).
 
-        The levels are those for this number of `attempts`. An index one past the last is out of reach.
+        A level is a z at which "a vote is right with chance above Φ(z)" is tested, and it rises with the
+        attacker's number of `attempts`. An index one past the last is out of reach.
         """
         uniforms = [(self.task.stream.child("level", i).below(_CELLS) + 1) / _CELLS for i in trials.tolist()]
         steps = level_steps(self._zs, self._votes, uniforms, attempts)

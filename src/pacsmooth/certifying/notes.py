@@ -42,9 +42,10 @@ def unreachable_note(certifier: Certifier[Any]) -> Note | None:
 
 
 def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequence[float]) -> list[Note]:
-    """Return notes on what the overall bound hides at the smallest radius.
+    """Return warnings on what the overall risk `bound`, one for each radius, hides at the smallest radius.
 
-    They name classes that fail or got no trial, and a bound that always answering one class would beat.
+    They name classes whose trials mostly fail or that got none, and say if always answering the commonest
+    class would beat the bound.
     """
     if not classes:
         return []

@@ -20,11 +20,12 @@ def class_bounds(
 ) -> list[ClassBound]:
     """Return a bound at each radius for each class that has examples, from the trials that fell on it.
 
-    Each is the larger of the bounds by group and by image. A class that the sample by image lacks gets 1.
+    If `counted` holds trials on two samples, one that takes groups of related images as independent and one
+    that takes single images so, the larger bound is given. A class that the second sample lacks gets 1.
 
     - `names`: the classes' names, by label.
     - `cost`: the KL divergence, or one draw's log density ratio. None gives hold-out bounds.
-    - `share`: the fraction of the claim's δs that each class gets.
+    - `share`: the fraction of the claim's chances of failure δ that each class gets.
     """
     by_group = _class_bounds_of_reading(counted, names, cost, claim, share)
     if not (by_group and counted.by_image):
@@ -40,9 +41,10 @@ def class_bounds(
 def _class_bounds_of_reading(
     counted: TrialCounts, names: Sequence[str], cost: float | None, claim: Claim, share: float
 ) -> list[ClassBound]:
-    """Return the bounds for each class from the trials on one sample, or none if it has no stored labels.
+    """Return each class's risk bounds from `counted.rows` alone, or [] if the examples' labels are unknown.
 
-    The arguments are as in `class_bounds`.
+    `names` are the classes' names, by label. `cost` is the PAC-Bayes KL term, or None for hold-out bounds.
+    Each class gets the fraction `share` of the claim's chances of failure.
     """
     certifier, rows, labels = counted.certifier, counted.rows, counted.labels
     if labels is None:
@@ -71,7 +73,7 @@ def _holdout_or_pac_bayes_bounds(
     """Return the hold-out bounds if `cost` is None, and else the PAC-Bayes bounds with `cost` as the KL.
 
     `counts` holds one class's losses, trials, α and radii, and `n` is the class's number of examples.
-    `deltas` and `simultaneous` are as in `sequential_bounds`.
+    `deltas` are the chances of failure by name, which are divided among the radii if `simultaneous`.
     """
     if cost is None:
         return holdout_bounds(**counts, **deltas, simultaneous=simultaneous)

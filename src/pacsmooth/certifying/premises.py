@@ -25,10 +25,11 @@ _WEAKEST_FIRST = (NOT_CHECKED, ON_WORD, ESTABLISHED)
 def premises_of(
     certificate: Certificate, origin: Origin, test: TrialCounts | None, inherited: Mapping[str, str]
 ) -> list[Premise]:
-    """Return each premise that applies to a certificate, with its standing.
+    """Return the certificate's assumptions, each marked as established, on the user's word, or not checked.
 
-    `test` are the trials on the test part. No standing is better than the one that `inherited` has under the
-    premise's code, as when an export inherits the doubts about its run.
+    `origin` says where the weights came from, and `test` holds any trials on the test set. `inherited` maps
+    an assumption's code to the best mark that it may get, as when an exported network keeps the doubts about
+    its run.
     """
     findings: list[Finding | None] = [
         _copies_finding(certificate),
@@ -50,7 +51,10 @@ def premises_of(
 
 
 def stated_premise(certificate: Certificate, finding: Finding) -> Premise:
-    """Return the premise that a finding is about, with its sentences in the certificate's wording."""
+    """Return a Premise, one assumption of the bound, written out in the certificate's version of the text.
+
+    `finding` is (how far the assumption was established, a note that says why and whose code names it).
+    """
     standing, note = finding
     code = note.code.partition(".")[0]
     detail = note.text(certificate.wording)
@@ -58,7 +62,10 @@ def stated_premise(certificate: Certificate, finding: Finding) -> Premise:
 
 
 def contradiction(test: TrialCounts, radii: Sequence[float], bound: Sequence[float]) -> Note | None:
-    """Return the reason to withhold a bound, if the test part's loss exceeds it beyond sampling error."""
+    """Return a note that says where the test set's failure rate significantly exceeds `bound`, or else None.
+
+    `test` holds the trials on the test set, and `bound` has a bound on the risk for each of the `radii`.
+    """
     certifier = test.certifier
     trials = certifier.summary(test.losses)["trials"]
     losses = test.losses
@@ -73,24 +80,34 @@ def contradiction(test: TrialCounts, radii: Sequence[float], bound: Sequence[flo
 
 
 def _could_contradict(test: TrialCounts, bound: Sequence[float]) -> bool:
-    """Return whether the test part is large enough to expose a loss halfway between some bound and 1."""
+    """Return whether the test set's trials could refute some bound, were the risk halfway from it to 1."""
     pairs = zip(bound, _effective_sizes(test), strict=True)
     return any(_exceeds_significantly((1 + each) / 2, size, each, len(bound)) for each, size in pairs)
 
 
 def _effective_sizes(test: TrialCounts) -> list[int]:
-    """Return the effective number of trials at each radius, given that the test part is itself a sample."""
+    """Return, for each radius, the effective sample size 1/(1/T + 1/n) of T independent trials on n examples.
+
+    It allows for the test set's n examples being a random sample themselves.
+    """
     independent = independent_trials(test.certifier.summary(test.losses))
     return [max(1, int(1 / (1 / each + 1 / test.certifier.task.n))) for each in independent]
 
 
 def _exceeds_significantly(loss: float, size: int, bound: float, radius_count: int) -> bool:
-    """Return whether the Clopper–Pearson lower limit of a loss over `size` trials is above a bound."""
+    """Return whether the Clopper–Pearson lower limit of the rate `loss` in `size` trials is > `bound`.
+
+    The limit's chance of failure is FALSE_ALARM, divided among `radius_count` radii.
+    """
     return clopper_pearson_lower(int(loss * size), size, FALSE_ALARM / radius_count) > bound
 
 
 def _no_better_than(certificate: Certificate, premise: Premise, inherited: str | None) -> Premise:
-    """Return the premise with the inherited standing, if that is weaker than its own."""
+    """Return the assumption `premise` with its status lowered to `inherited`, if that is the weaker one.
+
+    From the weakest, they are "not checked", "on the user's word" and "established". `certificate` gives the
+    version of the sentence that explains the change.
+    """
     weakest = next(each for each in _WEAKEST_FIRST if each in (inherited, premise.standing))
     if weakest == premise.standing:
         return premise
@@ -99,14 +116,14 @@ def _no_better_than(certificate: Certificate, premise: Premise, inherited: str |
 
 
 def _copies_finding(certificate: Certificate) -> Finding:
-    """Judge the premise that copies of an image count once."""
+    """Return (status, reason) for the assumption that copies of an image count as one example."""
     if not certificate.counting:
         return NOT_CHECKED, Note.of("copies.not_sought")
     return ESTABLISHED, Note.of("copies.grouped", n=certificate.n, images=certificate.counting.images)
 
 
 def _relations_finding(certificate: Certificate) -> Finding:
-    """Judge the premise that related images, such as one patient's, count once."""
+    """Return (status, reason) for the assumption that related images, such as one patient's, count as one."""
     if not certificate.counting:
         return NOT_CHECKED, Note.of("related.not_sought")
     title = certificate.counting.related_by
@@ -118,7 +135,10 @@ def _relations_finding(certificate: Certificate) -> Finding:
 
 
 def _readings_finding(certificate: Certificate) -> Finding | None:
-    """Judge the premise that grouping lowers no bound. It applies where there is also a bound by image."""
+    """Return (status, reason) for the assumption that counting related images as one lowers no bound.
+
+    The result is None unless the certificate also has a bound that takes single images as independent.
+    """
     if not (readings := certificate.readings):
         return None
     by_group, by_image = (round_up(each[0], 4) for each in (readings.by_group, readings.by_image))
@@ -127,7 +147,11 @@ def _readings_finding(certificate: Certificate) -> Finding | None:
 
 
 def _typicality_finding(certificate: Certificate) -> Finding | None:
-    """Judge the premise that the remaining groups are typical. It applies if seen groups were left out."""
+    """Return (status, reason) for the assumption that leaving out images did not bias the rest.
+
+    The result is None unless some were left out because the network had seen them, or their copies or
+    relatives.
+    """
     reasons = certificate.counting.left_out if certificate.counting else {}
     if not {COPY_OF_SEEN, RELATED_TO_SEEN, INHERITED} & reasons.keys():
         return None
@@ -135,7 +159,10 @@ def _typicality_finding(certificate: Certificate) -> Finding | None:
 
 
 def _test_part_finding(certificate: Certificate, test: TrialCounts | None) -> Finding | None:
-    """Judge the premise that the test part agrees with the bound. It applies if there are test trials."""
+    """Return (status, reason) for the assumption that the test set agrees with the bound.
+
+    `test` holds the trials on the test set. Without any, the result is None.
+    """
     if not test:
         return None
     if certificate.withheld:
@@ -146,7 +173,7 @@ def _test_part_finding(certificate: Certificate, test: TrialCounts | None) -> Fi
 
 
 def _pixels_finding(certificate: Certificate) -> Finding | None:
-    """Judge the premise that the radii are measured in the pixels that the certificate states."""
+    """Return (status, reason) for the assumption that radii are in the stated pixels, or None if none are."""
     if not (pixels := certificate.pixels):
         return None
     if pixels.changed == ENLARGED:
@@ -157,28 +184,31 @@ def _pixels_finding(certificate: Certificate) -> Finding | None:
 
 
 def _scope_finding(certificate: Certificate) -> Finding:
-    """Judge the premise that all of a certificate's bounds hold together."""
+    """Return (status, reason) for the assumption that all of the certificate's bounds hold simultaneously."""
     if certificate.simultaneous:
         return ESTABLISHED, Note.of("together.all")
     return NOT_CHECKED, Note.of("together.each")
 
 
 def _tries_finding(certificate: Certificate) -> Finding:
-    """Judge the premise that the confidence pays for other tries on the same examples."""
+    """Return (status, reason) for the assumption that δ allows for other certificates on these examples."""
     if not (number := certificate.try_number):
         return ON_WORD, Note.of("tries.uncounted")
     return ESTABLISHED, Note.of("tries.counted", number=number, divisor=number * (number + 1))
 
 
 def _certifier_finding(certificate: Certificate) -> Finding | None:
-    """Judge the premise that the certifier is proven. It applies only to a user's own certifier."""
+    """Return (status, reason) for the assumption that a user's certifier is sound, or None if built in."""
     if certificate.certifier in CERTIFIERS:
         return None
     return ON_WORD, Note.of("certifier.own", name=certificate.certifier)
 
 
 def _inequality_finding(certificate: Certificate) -> Finding | None:
-    """Judge the premise that the inequality is proven. It applies to a user's own, or to a fixed constant."""
+    """Return (status, reason) for the assumption that the PAC-Bayes inequality is valid.
+
+    The result is None unless the user gave their own inequality, or fixed Catoni's constant.
+    """
     inequality = certificate.inequality
     if inequality and inequality.name not in INEQUALITIES:
         return ON_WORD, Note.of("inequality.own", name=inequality.name)

@@ -66,12 +66,12 @@ class Certifier(ABC, Generic[S]):
     @property
     @abstractmethod
     def trials(self) -> Sequence[int]:
-        """Return, for each radius, the number of trials that count for it."""
+        """Return, for each radius, how many trials (tests of one example each) its bound is computed from."""
 
     @property
     @abstractmethod
     def alpha(self) -> Sequence[float]:
-        """Return, for each radius, the upper limit on a trial's chance of a false pass."""
+        """Return, for each radius, the limit on the chance that a trial certifies a non-robust example."""
 
     @property
     @abstractmethod
@@ -129,19 +129,26 @@ class Certifier(ABC, Generic[S]):
 
     @abstractmethod
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
-        """Run a group of trials, and return a row of counts for each.
+        """Run the trials with these numbers, and return a row of vote counts for each, named by `columns`.
 
-        `labels` are the true classes of the trials' examples, and `count` casts new votes for them.
+        `labels` are the true classes of the trials' examples. `count(positions, votes)` classifies `votes`
+        new noisy copies for each of `trials[positions]`, and returns a row of counts by class for each.
         """
 
     # The following methods turn counts into a bound. An edit to them reruns no trial.
 
     @abstractmethod
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return, for each radius, how many of these trials count for the radius and did not pass it."""
+        """Return, for each radius, how many of its trials among these failed to certify it.
+
+        `trials` are trial numbers, and `rows` are their vote counts from `run`.
+        """
 
     def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return whether each of these trials (row) is a loss at each radius (column) that it counts for."""
+        """Return whether each trial (row) is used for each radius (column) and failed to certify it.
+
+        `trials` are trial numbers, and `rows` are their vote counts from `run`.
+        """
         return np.array([self.losses(trials[[at]], rows[[at]]) for at in range(len(trials))], bool)
 
     @abstractmethod
@@ -157,7 +164,7 @@ class Certifier(ABC, Generic[S]):
         return {"delta": bound.delta, "delta_sampling": bound.delta_sampling or 0.02}
 
     def bounds(self, losses: list[int], kl: float, deltas: dict[str, float], simultaneous: bool) -> Bounds:
-        """Return the PAC-Bayes bounds for these `losses` at each radius, by the theorem of `sequential`.
+        """Return the PAC-Bayes bounds on the risk, given `losses`, each radius's number of failed trials.
 
         `kl` is the posterior's KL divergence from the prior, and `deltas` are the chances of failure by name.
         If `simultaneous`, each δ is divided among the radii, so that the bounds hold together.
@@ -174,11 +181,14 @@ class Certifier(ABC, Generic[S]):
         )
 
     def summary(self, losses: list[int]) -> Json:
-        """Return the certificate's `counts`: the losses, the number of trials and α for each radius."""
+        """Return as JSON each radius's failed trials (`losses`), total trials, and false-pass limit α."""
         return {"losses": losses, "trials": list(self.trials), "alpha": list(self.alpha)}
 
     def replay(self, trial: int, row: np.ndarray, label: int, count: CountVotes) -> np.ndarray:
-        """Run one trial again, casting every vote that its stored `row` claims, and return the new row."""
+        """Run one trial again, casting every vote that its stored `row` claims, and return the new row.
+
+        `label` is the true class of its example, and `count` casts the votes, as in `run`.
+        """
         return np.asarray(self.run(np.array([trial]), np.array([label]), count)[0])
 
 

@@ -30,10 +30,11 @@ class Note(Record):
 
     @classmethod
     def of(cls, code: str, /, **values: object) -> "Note":
+        """Return the note made of the sentence template named `code`, and `values` for its placeholders."""
         return cls(code=code, values=values)
 
     def text(self, wording: int | None = None) -> str:
-        """Return the note's sentence, in this version of the wording or else in today's."""
+        """Return the note's sentence, from version `wording` of the templates, or else from the latest."""
         return sentence(self.code, wording, **self.values)
 
 

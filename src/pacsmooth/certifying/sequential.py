@@ -59,7 +59,7 @@ class ScheduledCertifier(Certifier[S]):
 
     @cached_property
     def schedule(self) -> Schedule:
-        """Return the trials, looks and thresholds that the design rule gives for the task and settings."""
+        """Return the sequential tests for the task's radii: their trials, interim checks and thresholds."""
         task, settings = self.task, self.settings
         return design(
             task.sigma, task.radii, settings.trials, settings.alpha, settings.max_votes, self.vote_scale
@@ -67,23 +67,26 @@ class ScheduledCertifier(Certifier[S]):
 
     @property
     def vote_scale(self) -> float:
-        """Return the factor on the automatic vote caps: the setting, or else a default from 1 to 5."""
+        """Return the factor on the automatic limit on one trial's votes (noisy images classified).
+
+        It is the setting, or else 1, or up to 5 for a hold-out certificate with few trials.
+        """
         usual = holdout_vote_scale(self.settings.trials) if self.task.holdout else 1
         return self.settings.vote_scale or usual
 
     @property
     def trials(self) -> tuple[int, ...]:
-        """Return, for each radius, the number of trials that count for it."""
+        """Return, for each radius, how many trials (tests of one example each) its bound is computed from."""
         return self.schedule.trials
 
     @property
     def alpha(self) -> tuple[float, ...]:
-        """Return, for each radius, the upper limit on a trial's chance of a false pass."""
+        """Return, for each radius, the limit on the chance that a trial certifies a non-robust example."""
         return self.schedule.alpha
 
     @property
     def columns(self) -> list[str]:
-        """Return the names of a row's columns, one for each look, such as "right_of_32"."""
+        """Return a name for each running count that a trial records, such as "right_of_32" after 32 votes."""
         return [f"right_of_{votes}" for votes in self.schedule.looks]
 
     @property
@@ -99,13 +102,14 @@ class ScheduledCertifier(Certifier[S]):
     def expected_passes(cls, settings: S, n: float) -> float:
         """Return an estimate of the forward passes that all the trials take, good to a factor of about two.
 
-        The formula is a fit to the tuned design on a typical classifier. A change to the formula would cut
-        stored trials into other shards.
+        The formula is a fit to the default schedule on a typical classifier, and ignores the number of
+        examples `n`. It decides how the trials are divided among jobs, so a change would divide stored trials
+        differently.
         """
         return settings.trials * settings.max_votes / 3 if settings.max_votes else 2500.0 * settings.trials
 
     def typical_votes(self) -> float:
-        """Return roughly how many votes one trial casts: an eighth of the cap, but at least one look."""
+        """Return roughly how many votes a trial casts: an eighth of the most, or its first round if more."""
         return max(self.schedule.looks[0], self.schedule.looks[-1] / 8)
 
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
@@ -123,25 +127,36 @@ class ScheduledCertifier(Certifier[S]):
         return _examples_by_class(task.labels, order, trials, task.holdout, stream)
 
     def run(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> np.ndarray:
-        """Run a group of trials by the schedule, and return each one's cumulative count at each look.
+        """Run the sequential tests of the trials with these numbers, and return their running vote counts.
 
-        `labels` are the true classes of the trials' examples, and `count` casts new votes for them.
+        The result has a row for each trial and a column for each interim check, with −1 after the trial
+        stopped. `labels` are the true classes of the trials' examples. `count(positions, votes)` classifies
+        `votes` new noisy copies for each of `trials[positions]`, and returns their counts by class.
         """
         return self.play(trials, self.vote_counter(trials, labels, count))
 
     def vote_counter(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
-        """Return a function that casts a look's votes with `count`, and gives each trial's right votes."""
+        """Return a function of (positions, votes) that casts new votes, and gives each trial's right ones.
+
+        The positions index `trials` and their true `labels`. `count` takes the same arguments, and counts by
+        class.
+        """
         return lambda positions, votes: count(positions, votes)[np.arange(len(positions)), labels[positions]]
 
     def play(self, trials: np.ndarray, count_right: CountRight) -> np.ndarray:
-        """Take a group of trials through the schedule, and return each one's cumulative count at each look.
+        """Run the sequential tests of the trials with these numbers, and return their running vote counts.
 
-        `count_right` casts a look's votes and says how many were right, so it may also simulate them.
+        The result has a row for each trial and a column for each interim check, with −1 after the trial
+        stopped. `count_right(positions, votes)` casts or simulates new votes for `trials[positions]`, and
+        says how many were right for each.
         """
         return self.schedule.run(trials, count_right)
 
     def losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return, for each radius, how many of these trials count for the radius and did not pass it."""
+        """Return, for each radius, how many of its trials among these failed to certify it.
+
+        `trials` are trial numbers, and `rows` are their vote counts from `run`.
+        """
         return self.schedule.losses(trials, rows)
 
     def lost(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -149,9 +164,10 @@ class ScheduledCertifier(Certifier[S]):
         return ~self.schedule.passed(rows)
 
     def clear_losses(self, trials: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return, for each radius, the number of losses in which under Φ(R/σ) of the votes were right.
+        """Return, for each radius R, how many trials failed with a share of right votes below Φ(R/σ).
 
-        The other losses may only have run out of votes.
+        Other failed trials may only have run out of votes. `trials` are trial numbers, and `rows` are their
+        vote counts from `run`.
         """
         return self._count_by_radius(trials, self.schedule.clearly_lost(rows))
 
@@ -185,7 +201,8 @@ class ScheduledCertifier(Certifier[S]):
     def replay(self, trial: int, row: np.ndarray, label: int, count: CountVotes) -> np.ndarray:
         """Cast a stored trial's votes again, and return its new row of cumulative counts.
 
-        The replay takes every look that `row` claims, wherever the trial would have stopped by itself.
+        It casts as many votes as the stored `row` claims, wherever the trial would have stopped by itself.
+        `label` is the true class of its example, and `count` casts the votes, as in `run`.
         """
         new, taken = row.copy(), np.count_nonzero(row >= 0)
         steps = np.diff(self.schedule.looks, prepend=0)[:taken].tolist()
@@ -208,24 +225,31 @@ class Sequential(ScheduledCertifier[SequentialSettings]):
 
     @property
     def columns(self) -> list[str]:
-        """Return the names of a row's columns, one for each look, such as "lead_of_32" or "right_of_32"."""
+        """Return a name for each running count that a trial records, such as "right_of_32" after 32 votes.
+
+        They read "lead_of_32" if the trial counts the true class's lead over the runner-up.
+        """
         if not self.settings.lead:
             return super().columns
         return [f"lead_of_{votes}" for votes in self.schedule.looks]
 
     def design(self) -> Json:
-        """Return the plan that is stored beside the counts, marked with "lead" if the lead is counted."""
+        """Return the trials' plan as JSON, with "lead": True if they test the lead over the runner-up."""
         return super().design() | self._lead_mark()
 
     def summary(self, losses: list[int]) -> Json:
-        """Return the certificate's `counts`, marked with "lead" if the lead is counted."""
+        """Return as JSON each radius's failed trials (`losses`), total trials, and false-pass limit α.
+
+        It also has "lead": True if the trials test the true class against the runner-up.
+        """
         return super().summary(losses) | self._lead_mark()
 
     def vote_counter(self, trials: np.ndarray, labels: np.ndarray, count: CountVotes) -> CountRight:
-        """Return a function that casts a look's votes with `count`, and gives what each trial's count gains.
+        """Return a function of (positions, votes) that casts new votes, and gives each trial's gain in score.
 
-        Under the setting `lead`, the count is that of "The lead over the runner-up". Otherwise it is the
-        number of right votes.
+        The positions index `trials` and their true `labels`. `count` takes the same arguments, and counts by
+        class. The score is the number of right votes. Under the setting `lead`, it also gains about half of
+        the wrong votes that miss the runner-up class: see "The lead over the runner-up".
         """
         if not self.settings.lead:
             return super().vote_counter(trials, labels, count)
@@ -239,7 +263,7 @@ class Sequential(ScheduledCertifier[SequentialSettings]):
         return gains
 
     def _lead_mark(self) -> Json:
-        """Return {"lead": True} if the lead is counted, and otherwise an empty dict."""
+        """Return {"lead": True} if trials test the true class against the runner-up, and otherwise {}."""
         return {"lead": True} if self.settings.lead else {}
 
 
@@ -254,7 +278,7 @@ def trials_for_classes(trials: int, labels: np.ndarray) -> int:
 
 
 def pilot_group_count(groups: int) -> int:
-    """Return how many of a hold-out certificate's `groups` are set aside for a pilot: a tenth, up to 100."""
+    """Return how many of `groups` groups of related images to keep for pilot trials: a tenth, up to 100."""
     return min(100, groups // 10)
 
 

@@ -83,13 +83,14 @@ def run_both_readings(
     cast: Callable[[np.ndarray, np.ndarray], np.ndarray],
     known: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Run the trials on the samples by group and by image, and return (rows by group, rows by image).
+    """Run the numbered trials on both samples in `readings`, and return (rows by group, rows by image).
 
-    A row holds a trial's number, its place in the samples, and its counts. Only a trial that needs votes of
-    its own by image, because that sample has another image at its place, gets a row by image.
+    The sample by group takes groups of related images as independent, and the one by image takes single
+    images so. A row holds a trial's number, its index into the samples, and its vote counts. A trial gets a
+    row by image only if that sample has another image to test at its index.
 
-    `cast` takes trial numbers and their images' indices into `readings.concatenated`, and returns
-    their counts. If the rows by group are `known` already, they are returned as they are, and not run again.
+    `cast` takes trial numbers and their images' indices into `readings.concatenated`, and returns their
+    counts. If the rows by group are `known` already, they are returned as they are, and not run again.
     """
     placed = np.column_stack([trials, certifier.examples(trials, certifier.task.stream)])
     by_group = placed if known is None else placed[:0]

@@ -237,12 +237,12 @@ SENTENCES = _HEADLINE | _NOTES | _PREMISES | _REPORT
 
 
 def sentence(code: str, wording: int | None = None, /, **values: Any) -> str:
-    """Return the sentence of a code with its values filled in, in this version of the wording or today's."""
+    """Return the sentence template `code` with `values` filled in, in version `wording` or the latest."""
     return template(code, wording or WORDING).format(**values)
 
 
 def code_of(text: str) -> str | None:
-    """Return the code of a sentence without values that an earlier release stored as text, or None."""
+    """Return the name of the sentence template whose first version equals `text`, or else None."""
     return next((code for code in SENTENCES if template(code, 1) == text), None)
 
 
@@ -252,6 +252,6 @@ def percent(confidence: float) -> str:
 
 
 def template(code: str, wording: int) -> str:
-    """Return the sentence of a code in one version of the wording, with its values still open."""
+    """Return the format string named `code`, as it read in version `wording` of the certificates' text."""
     since = (EARLIER[version] for version in sorted(EARLIER) if version >= wording)
     return next((sentences[code] for sentences in since if code in sentences), SENTENCES[code])

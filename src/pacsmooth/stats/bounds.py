@@ -51,9 +51,10 @@ def sequential_bounds(
 
     - `losses`, `trials`, `alpha`: for each of the `radii`, the trials that did not pass, all the trials that
       count for the radius, and the limit on a trial's chance of a false pass.
-    - `kl`, `n`: the posterior's KL divergence from the prior, and the number of examples in S.
+    - `kl`, `n`: the posterior's KL divergence from the prior, and the number of examples that trials draw
+      from.
     - `delta`, `delta_sampling`: the chances that the PAC-Bayes step fails (δ), and that the bound on the loss
-      over S fails (δ′).
+      over those examples fails (δ′).
     - `simultaneous`: divide each δ among the radii, so that all the bounds hold together.
     """
     confidence, split = confidence_of(delta=delta, delta_sampling=delta_sampling), _split(radii, simultaneous)
@@ -74,8 +75,10 @@ def holdout_bounds(
 ) -> Bounds:
     """Return the bounds on a fixed network's risk, from trials on distinct examples that it never saw.
 
-    This is "The hold-out certificate": CP(losses, trials, δ) / (1 − α), with no PAC-Bayes term. `delta` is
-    the chance that a bound fails. The other arguments are as in `sequential_bounds`.
+    This is "The hold-out certificate": at each of the `radii`, the Clopper–Pearson upper limit for `losses`
+    failures in `trials`, divided by 1 − `alpha`, the limit on a trial's chance of a false pass. `delta` is
+    the chance that a bound fails. If `simultaneous`, it is divided among the radii, so that all hold
+    together.
     """
     confidence, split = confidence_of(delta=delta), _split(radii, simultaneous)
     empirical, bound = _from_trials(losses, trials, alpha, delta / split, radii)
@@ -160,8 +163,8 @@ def algorithm1_thresholds(votes: int, sigma: float, radii: Sequence[float], alph
 def pac_bayes_bound(loss: float, kl: float, n: int, delta: float) -> float:
     """Return the PAC-Bayes-kl theorem's upper bound on the risk: kl⁻¹(loss, (kl + ln(2√n/δ)) / n).
 
-    `loss` is an upper bound on the posterior's mean loss over the `n` examples of S, and `kl` is its KL
-    divergence from the prior. The bound fails with a chance of at most `delta`.
+    `loss` is an upper bound on the posterior's mean loss over the `n` examples that it may be trained on, and
+    `kl` is its KL divergence from the prior. The bound fails with a chance of at most `delta`.
     """
     check_count("n", n, 1)
     check_level("delta", delta)
@@ -177,9 +180,9 @@ def _from_trials(
 ) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """Return (estimates, upper limits) of the robust loss at each radius, from independent trials.
 
-    With k `losses` in T `trials`, the estimate is k/T/(1 − α), and the limit is CP(k, T, δ)/(1 − α), by the
-    theorem of "The certifier `sequential`". The division makes up for false passes, whose chance is at most
-    `alpha`. Each limit fails with a chance of at most `delta`.
+    With k failures (`losses`) in T `trials`, the estimate is k/T/(1 − α), and the limit is Clopper–Pearson's
+    divided by 1 − α, by the theorem of "The certifier `sequential`". The division makes up for false passes,
+    whose chance is at most `alpha`. Each limit fails with a chance of at most `delta`.
     """
     check_per_radius(radii, losses=losses, trials=trials, alpha=alpha)
     estimates, limits = [], []
@@ -192,10 +195,11 @@ def _from_trials(
 
 
 def _from_whole_grid(losses: Counts, pairs: int, alpha: float, delta: float) -> tuple[float, ...]:
-    """Return, for each radius, the paper's upper limit A⁺ on the robust loss over the whole grid of pairs.
+    """Return, for each radius, an upper limit on the robust loss over all (weight draw, example) pairs.
 
-    A⁺ is the share of `losses` among the `pairs`, plus Bernstein's bound on the share of false passes, each
-    of which has a chance of at most `alpha`. Each limit fails with a chance of at most `delta` (δ″).
+    This is A⁺ of Mustafa et al. (2024): the share of failures (`losses`) among the `pairs`, plus Bernstein's
+    bound on the share of false passes, each of which has a chance of at most `alpha`. Each limit fails with a
+    chance of at most `delta` (δ″).
     """
     for count in losses:
         check_count("A count of losses", count, 0, pairs)

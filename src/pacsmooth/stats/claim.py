@@ -59,9 +59,10 @@ class Claim:
         return confidence_of(**self.deltas)
 
     def delta_shares(self, other_columns: int, classes: int) -> DeltaShares:
-        """Return the fractions of the δs for the main column, for each other column and for each class.
+        """Return the fractions of the δs for the main list of bounds, each other list, and each class.
 
-        `other_columns` and `classes` say how many of those the certificate prints.
+        The δs are the chances of failure. `other_columns` and `classes` say how many other lists and classes
+        the certificate prints.
         """
         # The k-th try gets 1/(k(k+1)). These shares sum to at most 1, however many tries follow.
         whole = 1 / (self.try_number * (self.try_number + 1)) if self.try_number else 1.0
@@ -82,10 +83,11 @@ class Claim:
         return replace(self, deltas=divide_delta(sum(self.deltas.values()), is_holdout=True))
 
     def share_of_radius(self, share: float, reachable: Sequence[bool]) -> float:
-        """Return the fraction of the δs that one radius gets, in a column that gets the fraction `share`.
+        """Return one radius's fraction of the failure chances δ, if its list of bounds gets `share` of them.
 
-        `reachable` says which radii any trial can pass. The others have the bound 1, which is always true, so
-        under the scope "all" they take no part.
+        `reachable` says which radii any trial can certify. Under the scope "all", only those divide the
+        share, as the others have the bound 1, which is always true. Under "radii" all divide it, and under
+        "each" none do.
         """
         divisors = {"all": max(1, sum(reachable)), "radii": len(reachable), "each": 1}
         return share / divisors[self.scope]
@@ -110,10 +112,11 @@ class Claim:
     def bounds(
         self, compute: ComputeBounds, share: float, radii: Sequence[float], reachable: Sequence[bool]
     ) -> Bounds:
-        """Return one column of bounds, by calling `compute` with the fraction `share` of the δs.
+        """Return risk bounds for the `radii`, using the fraction `share` of the claim's chances of failure δ.
 
-        The δs are divided among the `radii` here, for every certifier. `reachable` says which radii any trial
-        can pass.
+        `compute(deltas, simultaneous)` gives the bounds for δs by name, and divides those among the radii if
+        `simultaneous`. The claim's scope decides whether the bounds hold together. `reachable` says which
+        radii any trial can certify.
         """
         if self.scope != "all":
             return compute(self._scaled_deltas(share), self.scope == "radii")

@@ -31,10 +31,11 @@ def design(
     max_votes: int | Sequence[int] | None = None,
     vote_scale: float = 1,
 ) -> Schedule:
-    """Return the schedule that certifies these radii, under noise of standard deviation `sigma`.
+    """Return the sequential tests that certify these radii, under noise of standard deviation `sigma`.
 
-    `trials`, `alpha` (the limit on a trial's chance of a false pass) and `max_votes` (the vote cap) are each
-    one number, or one for each radius. `vote_scale` multiplies the automatic vote caps.
+    A trial tests one example by classifying noisy copies of it (votes). `trials`, `alpha` (the limit on a
+    trial's chance of a false pass) and `max_votes` (its most votes) are each one number, or one for each
+    radius. `vote_scale` multiplies an automatic `max_votes`.
 
     Given only one number of trials, the design is tuned: the smallest radius gets them all, and radii whose
     trials cost more get fewer. In every other case the trials are as given, and an `alpha` or `max_votes` of
@@ -68,10 +69,12 @@ def design(
 def design_levels(
     levels: Sequence[float], trials: int, alpha: float | None, max_votes: int | None, vote_scale: float
 ) -> Schedule:
-    """Return a schedule with σ = 1 whose radii are the `levels`, for a classifier that takes N votes.
+    """Return sequential tests of "a vote is right with chance above Φ(z)", one for each z in `levels`.
 
-    A trial may meet any level at any radius, so all levels get the same `trials` and the same `alpha`. An
-    `alpha` or `max_votes` of None is chosen as in `design`, and `vote_scale` multiplies the automatic caps.
+    They form a schedule with σ = 1 and the levels as radii, for a classifier that takes finitely many votes.
+    A trial may meet any level at any radius, so all get the same number of `trials` and the same false-pass
+    limit `alpha`. An `alpha` or `max_votes` (a trial's most votes) of None is chosen automatically, and
+    `vote_scale` multiplies an automatic `max_votes`.
     """
     alpha = alpha or _automatic_alpha(trials)
     # A level below 0 is easy to pass, and far from most trials, so it gets no more votes than 0 does.
@@ -93,7 +96,7 @@ def trials_by_radius(zs: Sequence[float], max_trials: int) -> list[int]:
 
 
 def give_up_thresholds(looks: Sequence[int], final_pass_at: int) -> list[int]:
-    """Return, for each look, the count of right votes below which a trial gives up on a radius.
+    """Return, for each check of a sequential test, the count of right votes below which it stops as failed.
 
     `looks` are cumulative numbers of votes, and `final_pass_at` is the count that passes at the last look.
     Below a threshold, reaching that count has become too unlikely to be worth more votes.
@@ -113,7 +116,10 @@ def give_up_thresholds(looks: Sequence[int], final_pass_at: int) -> list[int]:
 def _build_schedule(
     sigma: float, radii: Sequence[float], trial_counts: list[int], alphas: list[float], caps: list[int]
 ) -> Schedule:
-    """Build the schedule from each radius's number of trials, α and vote cap, with all the radii's looks."""
+    """Return the sequential tests for the radii, from each one's trials, false-pass limit α and most votes.
+
+    A trial checks its running count wherever any of the radii's tests does.
+    """
     tests = list(map(_thresholds_by_look, [float(radius) / float(sigma) for radius in radii], alphas, caps))
     looks = sorted({look for test in tests for look in test}) or [_LOOKS[0]]
     # Between its own looks a radius neither passes nor gives up; after the last it gives up at once.
@@ -150,8 +156,9 @@ def _automatic_alpha(trials: int) -> float:
 def _vote_cap(z: float, trials: int, alpha: float, scale: float) -> int:
     """Return the most votes that one trial casts for the radius z·σ, or 0 if that radius is out of reach.
 
-    At this cap, near misses loosen the bound about as much as the sampling error of the `trials` does.
-    `scale` multiplies that target, and the cap is the nearest look that can pass at the level `alpha`.
+    At this cap, robust examples that run out of votes loosen the bound about as much as the sampling error of
+    the `trials` does. `scale` multiplies that target. The cap is the nearest of the standard vote totals that
+    can pass with a false-pass chance of `alpha`.
     """
     if round(z, 9) > FARTHEST_Z:
         return 0
@@ -163,9 +170,10 @@ def _vote_cap(z: float, trials: int, alpha: float, scale: float) -> int:
 
 
 def _thresholds_by_look(z: float, alpha: float, cap: int) -> dict[int, tuple[int, int]]:
-    """Map each look for the radius z·σ, up to `cap` votes, to (count to pass at, count to give up below).
+    """Map each vote total at which a test checks, up to `cap`, to (right votes to pass, to give up below).
 
-    The chance of a false pass is at most `alpha`. The result is empty if no count can pass.
+    The test is for the radius z·σ, and its chance of a false pass is at most `alpha`. The result is empty if
+    no count can pass.
     """
     if cap == 0:
         return {}

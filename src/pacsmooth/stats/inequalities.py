@@ -33,8 +33,8 @@ class Inequality:
     def __call__(self, loss: float, kl: float, n: int, delta: float) -> float:
         """Return the formula's bound on the risk, capped at 1. Raise InputError unless it is at least `loss`.
 
-        `loss` is an upper bound on the loss over the `n` examples of S, `kl` is the posterior's KL divergence
-        from the prior, and `delta` is the chance that the bound fails.
+        `loss` is an upper bound on the loss over the `n` examples that the posterior may be trained on, `kl`
+        is the posterior's KL divergence from the prior, and `delta` is the chance that the bound fails.
         """
         if loss >= 1 or kl == math.inf:
             return 1.0
@@ -70,8 +70,9 @@ def catoni_bound(
 ) -> float:
     """Return the upper bound on the risk from Catoni's theorem (2007), under the best of the `constants`.
 
-    `loss` is an upper bound on the loss over the `n` examples of S, and `kl` is the posterior's KL divergence
-    from the prior. Each constant gets an equal part of `delta`, the chance that the bound fails.
+    `loss` is an upper bound on the loss over the `n` examples that the posterior may be trained on, and `kl`
+    is the posterior's KL divergence from the prior. Each constant gets an equal part of `delta`, the chance
+    that the bound fails.
     """
     complexity = (kl + math.log(len(constants) / delta)) / n
     lowest = min(math.expm1(-c * loss - complexity) / math.expm1(-c) for c in constants)

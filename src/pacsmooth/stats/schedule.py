@@ -75,20 +75,22 @@ class Schedule:
         return tuple(bool((row <= self.looks).any()) for row in self._pass_at)
 
     def run(self, trial_ids: ArrayLike, count_right: CountRight) -> NDArray[np.int32]:
-        """Run a group of trials look by look, and return their cumulative right votes: a row for each trial.
+        """Run the numbered trials' sequential tests, and return each one's right votes at each check.
 
-        A trial stops once it has passed or given up on each radius that it counts for, and has −1 at the
-        later looks.
+        The counts are cumulative. A trial stops once it has passed or given up on each radius that uses it,
+        and has −1 at the later checks.
 
-        `count_right(positions, votes)` casts `votes` new votes for each trial at those positions in the group
-        and returns how many were right. A trial keeps one example and one weight draw through all its looks.
+        `count_right(positions, votes)` casts `votes` new votes for each of `trial_ids[positions]`, and
+        returns how many were right. A trial keeps one example and one weight draw through all its checks.
         """
         return self.run_for_radii(self._counted_radii(trial_ids), count_right)
 
     def run_for_radii(self, wanted: NDArray[np.bool_], count_right: CountRight) -> NDArray[np.int32]:
-        """Run trials as `run` does, and return their cumulative right votes at each look, or −1 if not taken.
+        """Run trials' sequential tests, and return a row for each: its cumulative right votes at each check.
 
-        `wanted` marks the radii (columns) that each trial (row) tries to pass.
+        `wanted` marks the radii (columns) that each trial (row) tries to pass. Once those are decided, its
+        row holds −1. `count_right(positions, votes)` casts new votes for those rows, and says how many were
+        right for each.
         """
         undecided = wanted & self.reachable
         counts = np.full((len(undecided), len(self.looks)), NOT_TAKEN, dtype=np.int32)
@@ -119,7 +121,7 @@ class Schedule:
         return np.asarray((counted & ~passed).sum(axis=0), dtype=np.int64)
 
     def passed(self, counts: ArrayLike) -> NDArray[np.bool_]:
-        """Return whether each trial (row) reached the threshold of each radius (column) at some look."""
+        """Return whether each trial (row) passed each radius (column), given its running right votes."""
         by_look = np.ascontiguousarray(self._checked_counts(counts).T)
         return np.array([(by_look >= row[:, None]).any(axis=0) for row in self._pass_at]).T
 
@@ -154,16 +156,16 @@ class Schedule:
 
     @cached_property
     def _pass_at(self) -> NDArray[np.int32]:
-        """Return `pass_at` as an array, with a row for each radius and a column for each look."""
+        """Return the right votes that pass a test, by radius (row) and by interim check (column)."""
         return np.array(self.pass_at, dtype=np.int32)
 
     @cached_property
     def _give_up_below(self) -> NDArray[np.int32]:
-        """Return `give_up_below` as an array, with a row for each radius and a column for each look."""
+        """Return the right votes below which a test gives up, by radius (row) and interim check (column)."""
         return np.array(self.give_up_below, dtype=np.int32)
 
     def _counted_radii(self, trial_ids: ArrayLike) -> NDArray[np.bool_]:
-        """Return whether each trial (row) counts for each radius (column)."""
+        """Return whether each trial (row) enters the bound at each radius (column)."""
         ids = np.asarray(trial_ids)
         if ids.ndim != 1 or not _are_integers_within(ids, 0, self.total_trials - 1):
             raise InputError(
@@ -172,7 +174,10 @@ class Schedule:
         return np.asarray(ids[:, None] < self.trials)
 
     def _checked_counts(self, counts: ArrayLike) -> Ints:
-        """Return the counts as an array. Raise InputError if no trials with these looks could give them."""
+        """Return `counts` as an array. Raise InputError unless this schedule could have given them.
+
+        Each row holds one trial's cumulative right votes at each interim check, and −1 after it stopped.
+        """
         rows = np.asarray(counts)
         if rows.shape[1:] != (len(self.looks),) or not _are_integers_within(rows, NOT_TAKEN, self.looks[-1]):
             raise InputError(

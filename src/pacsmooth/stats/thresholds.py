@@ -45,11 +45,11 @@ def false_pass_chance(z: float, looks: Sequence[int], thresholds: Sequence[int])
 
 
 def pass_thresholds(z: float, looks: Sequence[int], spent: Sequence[float]) -> list[int]:
-    """Return, for each look, the fewest right votes with which a trial may pass the level `z` there.
+    """Return the fewest right votes that pass the test "votes are right with chance above Φ(z)" at each look.
 
     `looks` are cumulative numbers of votes. This is α-spending: each threshold in turn is the lowest that
-    keeps the chance of a false pass up to look j within `spent[j]`. Where no count suffices, the threshold
-    is one more than the votes.
+    keeps the chance of a false pass up to look j within `spent[j]`. Where no count suffices, the threshold is
+    one more than the votes.
     """
     counts, chance, thresholds = _CountDistribution(z), 0.0, []
     for look, allowed in zip(looks, spent, strict=True):
@@ -74,9 +74,10 @@ def largest_radius(sigma: float, votes: int, alpha: float) -> float:
 def level_steps(zs: ArrayLike, votes: int, uniforms: ArrayLike, attempts: int = 1) -> NDArray[np.int64]:
     """Return the level that each trial (row) must pass for each radius (column), in units of LEVEL_STEP.
 
-    This is the lemma of "A classifier that takes N votes". Under attack, that classifier errs with chance at
-    most P[p ≤ Φ(z + Φ⁻¹(B))], where B is the median of N uniform numbers. So each trial draws its own B, and
-    tests p at the level z + Φ⁻¹(B), rounded up. A result of HIGHEST_STEP + 1 is out of reach.
+    At the level z, a trial tests whether p, the chance that a vote is right, is above Φ(z). This is the lemma
+    of "A classifier that takes N votes". Under attack, that classifier errs with chance at most P[p ≤ Φ(z +
+    Φ⁻¹(B))], where B is the median of N uniform numbers. So each trial draws its own B, and tests p at the
+    level z + Φ⁻¹(B), rounded up. A result of HIGHEST_STEP + 1 is out of reach.
 
     - `zs`: each radius divided by σ.
     - `votes`: the odd number N of votes that the classifier takes.
@@ -102,7 +103,7 @@ class _CountDistribution:
     """The distribution of the running count of right votes at p = Φ(z), over the trials yet to pass."""
 
     def __init__(self, z: float) -> None:
-        """Start before the first vote, where the count is certain to be 0."""
+        """Start before any vote, with a count of 0 right votes. Each will be right with chance Φ(z)."""
         # Beyond 30, τ is 1 to 197 digits; the cap keeps the logarithms finite.
         self.z = min(z, 30.0)
         self.votes = 0

@@ -14,7 +14,7 @@ from pacsmooth.settings.sections import Train
 
 
 def frozen_norms(module: nn.Module) -> Iterator[nn.Module]:
-    """Yield the BatchNorm layers in each part of the module that has weights, all of them frozen.
+    """Yield the BatchNorm layers inside each submodule that has parameters, none of which requires gradients.
 
     Training leaves the statistics of these layers as they are.
     """

@@ -32,7 +32,8 @@ class Learner(Protocol):
         """The module whose parameters the optimiser updates."""
 
     @property
-    def weight_decay(self) -> float: ...
+    def weight_decay(self) -> float:
+        """The weight decay that SGD or AdamW applies to the module's parameters."""
 
     def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Prepare the step's weights, and return the images that it trains on."""
@@ -44,7 +45,10 @@ class Learner(Protocol):
         """Return the logits of noisy images, with gradients by the weights that are trained."""
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
-        """Return one loss for each image, given log-probabilities of (images, draws, classes)."""
+        """Return one loss for each image, given log-probabilities shaped (images, noise draws, classes).
+
+        `train` holds the training settings, including those of the loss.
+        """
 
     def end_step(self, loss: Tensor) -> tuple[Tensor, Tensor]:
         """Complete the gradients, given the batch's mean loss, and return the objective and the KL."""
@@ -54,6 +58,10 @@ class PriorLearner:
     """A PriorLearner trains an ordinary network, the prior's mean, on its loss alone."""
 
     def __init__(self, network: nn.Module, settings: Prior, loss: Loss) -> None:
+        """Prepare to train `network`, which becomes the mean of the PAC-Bayes prior, on a per-image `loss`.
+
+        `settings` give the augmentation, the weight decay and the handling of BatchNorm.
+        """
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
         self._paths, self._loss = parameter_paths(network), loss
         self._frozen_norms = list(frozen_norms(network))
@@ -83,7 +91,10 @@ class PriorLearner:
         return logits
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
-        """Return the chosen loss of each image, with no floor on the probabilities."""
+        """Return each image's training loss, from log-probabilities shaped (images, noise draws, classes).
+
+        The probabilities get no floor. `train` holds the loss's settings.
+        """
         return self._loss(log_probs, labels, train, 0, **train.loss_settings)
 
     def end_step(self, loss: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,6 +113,11 @@ class PosteriorLearner:
     def __init__(
         self, posterior: Posterior, settings: PosteriorTraining, n: int, loss: Loss, objective: Objective
     ) -> None:
+        """Prepare to train a distribution over weights on a PAC-Bayes `objective`, for a set of `n` examples.
+
+        `loss` gives a loss for each image, and `objective` takes (mean loss, weighted KL from the prior, n,
+        δ).
+        """
         self.module, self.settings, self.n = posterior, settings, n
         self._loss, self._objective = loss, objective
         self._reads_layers = "layers" in inspect.signature(objective).parameters
@@ -114,11 +130,14 @@ class PosteriorLearner:
         return images
 
     def forward_for_attack(self, noisy: Tensor) -> Forward:
-        """Return the network as a function under the step's draw, detached, for the attack to aim at."""
+        """Return the network as a function under this step's sampled weights, detached, for the attack.
+
+        `noisy` is only an example of the images that the function will get.
+        """
         return self.module.bind(self._weights.detach(), noisy)
 
     def trained_forward(self, images: Tensor) -> Tensor:
-        """Return the logits under the step's draw, with gradients by that draw."""
+        """Return the logits under the weights that `begin_step` sampled, with gradients by those weights."""
         return self.module.forward(images, self._weights)
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:
@@ -130,7 +149,10 @@ class PosteriorLearner:
         return self._loss(log_probs, labels, train, p_min, **train.loss_settings) / math.log(1 / p_min)
 
     def end_step(self, loss: Tensor) -> tuple[Tensor, Tensor]:
-        """Backpropagate the PAC-Bayes objective of this mean loss to mean and rho. Return it and the KL."""
+        """Backpropagate the PAC-Bayes objective of the batch's mean `loss`, and return (objective, KL).
+
+        The gradients reach the parameters of the posterior's means and standard deviations.
+        """
         assert self._weights.grad is not None
         # The added term is 0, and gives the loss the gradient by the draw that the parts have summed.
         loss = loss + ((self._draw - self._draw.detach()) * self._weights.grad).sum()

@@ -21,6 +21,7 @@ class Muon(torch.optim.Optimizer):
     """
 
     def __init__(self, matrices: Iterable[Tensor]) -> None:
+        """Optimise these weight matrices or kernels, at a learning rate of 0 until the caller sets one."""
         super().__init__(matrices, {"lr": 0.0})
 
     @torch.no_grad()

@@ -18,7 +18,8 @@ def quadratic(loss: Tensor, kl: Tensor, n: int, delta: float) -> Tensor:
     """Return the paper's objective, (√(loss + c) + √c)² with c = (kl + ln(2√n/δ)) / 2n.
 
     This closed form lies above the bound of the PAC-Bayes-kl theorem. `loss` is a batch's mean loss, `kl` the
-    weighted KL from the prior, `n` the size of S, and `delta` the chance that the bound fails.
+    weighted KL from the prior, `n` the number of training examples, and `delta` the chance that the bound
+    fails.
     """
     complexity = (kl + math.log(2 * math.sqrt(n) / delta)) / (2 * n)
     return ((loss + complexity).sqrt() + complexity.sqrt()).square()
@@ -28,7 +29,8 @@ def inverse_kl(loss: Tensor, kl: Tensor, n: int, delta: float) -> Tensor:
     """Return the bound of the PAC-Bayes-kl theorem, kl⁻¹(loss, (kl + ln(2√n/δ)) / n), with its gradient.
 
     kl⁻¹(q, c) is the p above q at which the Bernoulli kl(q‖p) equals c. `loss` is a batch's mean loss, `kl`
-    the weighted KL from the prior, `n` the size of S, and `delta` the chance that the bound fails.
+    the weighted KL from the prior, `n` the number of training examples, and `delta` the chance that the bound
+    fails.
     """
     complexity = (kl.double() + math.log(2 * math.sqrt(n) / delta)) / n
     # The loss is clamped in value only, so that one above 1 is still pushed down.

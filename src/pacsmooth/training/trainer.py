@@ -50,7 +50,7 @@ def learning_rate(descent: Descent, epoch: float) -> float:
 
 
 def _make_optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
-    """Return the learner's optimisers by their names in a checkpoint, each with its multiple of the rate.
+    """Return {name in a checkpoint: (optimiser, its factor on the learning rate)} for the learner's weights.
 
     Muon takes a prior's hidden matrices if `muon_rate` is set. SGD or AdamW takes all other weights.
     """
@@ -82,6 +82,12 @@ class Trainer:
     def __init__(
         self, learner: Learner, images: Any, labels: Tensor, train: Train, descent: Descent, stream: Stream
     ) -> None:
+        """Prepare to train the `learner`'s module on `images` and `labels`, on the device of the labels.
+
+        `images` is a tensor there, or on a CPU may be a memory map. `train` sets the noise, the attack, the
+        loss and the batch size, and `descent` the optimiser, the epochs and the learning rate. `stream` seeds
+        all randomness.
+        """
         self.learner, self.images, self.labels = learner, images, labels
         self.train, self.descent, self.stream = train, descent, stream
         self.device = labels.device
@@ -93,9 +99,10 @@ class Trainer:
         self.optimizers = _make_optimizers(learner, descent)
 
     def run(self, label: str, checkpoint: Checkpoint) -> np.ndarray:
-        """Train all epochs, resuming from the checkpoint, and return an array with each epoch's METRICS.
+        """Train all epochs, resuming from the checkpoint, and return (objective, loss, error, KL) for each.
 
-        If training diverges, the array ends early, on a row that is not finite. `label` names the progress.
+        If training diverges, the array ends early, on a row that is not finite. `label` names the progress
+        lines.
         """
         if saved := checkpoint.load():
             self._restore(saved)
@@ -116,7 +123,7 @@ class Trainer:
         return self.history.cpu().numpy()
 
     def step(self, batch: Tensor) -> Tensor:
-        """Take one optimiser step on the examples with these indices, and return the step's METRICS.
+        """Take an optimiser step on the examples with these indices, and return (objective, loss, error, KL).
 
         Nothing waits for the device. If memory runs out, this batch and later ones are taken in smaller
         parts.
@@ -132,9 +139,10 @@ class Trainer:
         return metrics
 
     def _try_gradients(self, batch: Tensor) -> Tensor | None:
-        """Compute a batch's gradients under the step's random streams, and return the METRICS.
+        """Compute the gradients on the examples with these indices, and return (objective, loss, error, KL).
 
-        The result is None if memory runs out while the batch can still be taken in smaller parts.
+        The step's number seeds the randomness. The result is None if memory runs out while the batch can
+        still be taken in smaller parts.
         """
         stream = self.stream.child("step", self.steps_done)
         try:
@@ -146,9 +154,10 @@ class Trainer:
             return None
 
     def _compute_gradients(self, batch: Tensor, source: torch.Generator) -> Tensor:
-        """Attack the batch, backpropagate the objective on its noisy copies, and return the METRICS.
+        """Attack the examples with these indices, backpropagate on noisy copies, and return the metrics.
 
-        As in SmoothAdv (Salman et al., 2019), the attack and the update use the same noise.
+        The metrics are (objective, loss, error, KL). As in SmoothAdv (Salman et al., 2019), the attack and
+        the update use the same noise, which comes from `source`.
         """
         self.learner.module.zero_grad()
         images, labels = (

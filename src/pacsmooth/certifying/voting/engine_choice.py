@@ -48,7 +48,11 @@ def fastest_voter(
     precision: Precision,
     certifier: Certifier[Any],
 ) -> Voter:
-    """Return a Voter for this certifier's trials with the likely fastest engine, and tuned if on a GPU."""
+    """Return a Voter, which classifies noisy copies of `images`, set up to run the certifier's trials fast.
+
+    It gets the likely faster of torch and ONNX Runtime, and on a GPU the fastest batch size and memory
+    layout.
+    """
     engine = choose_engine(model, images.shape[1:], device, precision, certifier)
     voter = Voter(model, images, certifier.task.sigma, device, precision, engine)
     if device.type == "cuda":
@@ -61,7 +65,8 @@ def choose_engine(
 ) -> str:
     """Return ONNX_RUNTIME if the model is ONNX, or if on a CPU the votes repay converting it. Else TORCH.
 
-    The rule looks at all of the certifier's trials, so that each shard makes the same choice.
+    `shape` is that of one image. The rule looks at all of the certifier's trials, so that all the jobs that
+    share them make the same choice.
     """
     network = composed_network(model)
     if is_onnx(network.network):

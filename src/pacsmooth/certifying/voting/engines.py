@@ -34,10 +34,11 @@ class Engine:
 def start_engine(
     name: str, model: nn.Module, function: PureNetwork, noisy: Tensor, channels_last: bool
 ) -> Engine:
-    """Return the engine of this name for the model, or torch's with a note if the model does not convert.
+    """Return an Engine that runs the model in `name`, "torch" or "onnxruntime", or in torch if that fails.
 
-    An ONNX model always gets ONNX Runtime. `function` is the model's PureNetwork. `noisy` holds a few images
-    such as the engine will get, and `channels_last` says in which memory layout they will come.
+    An ONNX model always gets ONNX Runtime, and a model that does not convert gets torch with a note.
+    `function` is the model as a function of its weights and images. `noisy` holds a few images such as the
+    engine will get, and `channels_last` says in which memory layout they will come.
     """
     composed = composed_network(model)
     values = composed.values_per_image(noisy.shape[1:])
@@ -68,7 +69,8 @@ def _onnx_binder(
 ) -> Callable[[Weights], Forward]:
     """Convert the model to ONNX, and return a function that turns drawn weights into a forward function.
 
-    The graph is checked on `noisy`. `values` counts the values in one image. Raises Unconvertible on failure.
+    `function` is the model as a function of its weights and images. The graph is checked on `noisy`. `values`
+    counts the values in one image. Raises Unconvertible on failure.
     """
     from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx, with_drawn_weights
     from pacsmooth.nets.onnx.network import OnnxNetwork
@@ -99,6 +101,7 @@ def _in_parts(network: Forward, size: int) -> Forward:
     """Return a function that runs the network on a batch of any length, at most `size` images at a time."""
 
     def forward(images: Tensor) -> Tensor:
+        """Return the network's outputs for all the images, running at most `size` of them at a time."""
         if len(images) <= size:
             return network(images)
         return torch.cat([network(part) for part in images.split(size)])

@@ -69,10 +69,10 @@ class Voter:
         precision: Precision = "float32",
         engine: str = TORCH,
     ) -> None:
-        """Move the model, a Posterior or a fixed network in eval mode, to the device, and start its engine.
+        """Prepare to classify noisy copies of `images`, with a Posterior or a fixed network in eval mode.
 
-        `images` are all that ballots may name. `sigma` is the noise's standard deviation, for pixels in [0,
-        1].
+        The model is moved to the device. `sigma` is the noise's standard deviation, for pixels in [0, 1].
+        `engine` says what runs the network: "torch" or "onnxruntime".
         """
         keep_freed_memory()
         self.model, self.sigma, self.device = model.to(device), sigma, device
@@ -132,9 +132,10 @@ class Voter:
         return twin
 
     def open(self, ballots: Sequence[Ballot]) -> None:
-        """Make these ballots the ones that `count` votes on: load their images, and draw their weights.
+        """Load the images and draw the weights for the trials that later calls of `count` will vote on.
 
-        Ballots with one stream of weights share one draw, with each other and with the group before.
+        Each ballot holds one trial's image index, and the random streams of its weights and noise. Ballots
+        with the same stream of weights share one draw, with each other and with those of the call before.
         """
         self._clean = [self._clean_image(ballot.example) for ballot in ballots]
         self._noise = [generator(ballot.noise, self.device) for ballot in ballots]
@@ -150,10 +151,11 @@ class Voter:
                     self._draws[stream] = draw.mul_(std).add_(mean)
 
     def count(self, positions: np.ndarray, votes: int) -> np.ndarray:
-        """Cast `votes` new votes for each open ballot at these positions. Return (ballots, classes) counts.
+        """Cast `votes` new votes for each chosen trial, and return counts of the shape (trials, classes).
 
-        A vote is the network's top class on the image plus fresh N(0, σ²I) noise, as in Cohen et al. (2019).
-        A vote with NaN logits goes to no class. This method alone waits for the device.
+        `positions` index the trials last given to `open`. A vote is the network's top class on the image plus
+        fresh N(0, σ²I) noise, as in Cohen et al. (2019). A vote with NaN logits goes to no class. This method
+        alone waits for the device.
         """
         if self.engine.name == ONNX_RUNTIME:
             return self._count_in_numpy(positions.tolist(), votes)
@@ -161,9 +163,10 @@ class Voter:
         return counts
 
     def _count_in_numpy(self, positions: list[int], votes: int) -> np.ndarray:
-        """Cast votes as `count` does, and tally them in NumPy, for ONNX Runtime.
+        """Return (trials, classes) counts of top classes on `votes` noisy copies each, tallied in NumPy.
 
-        torch's modes and small operations would take as long as a small network's short look.
+        `positions` index the trials last given to `open`. This serves ONNX Runtime, where torch's modes and
+        small operations would take as long as a small network's few votes.
         """
         counts = np.zeros((len(positions), self.classes + 1), np.int64)
         shares = votes % _SHORTEST_LOOK == 0
@@ -179,7 +182,10 @@ class Voter:
         return counts[:, :-1]
 
     def count_on_device(self, positions: list[int], votes: int) -> Tensor:
-        """Cast votes as `count` does, but return the counts as a tensor on the device, without waiting."""
+        """Return (trials, classes) counts of top classes on `votes` noisy copies each, left on the device.
+
+        `positions` index the trials last given to `open`. Nothing waits for the device.
+        """
         # The extra column takes the votes with NaN logits, which go to no class.
         counts = torch.zeros(len(positions), self.classes + 1, dtype=torch.int64, device=self.device)
         with inference(self.device, self.precision):
@@ -191,7 +197,7 @@ class Voter:
         return counts[:, :-1]
 
     def use_less_memory(self) -> bool:
-        """Halve the batch size and the group size, and return False if both were 1 already."""
+        """Halve the batch size and the number of trials run at once, or return False if both are 1."""
         if self.batch_size == self.group_size == 1:
             return False
         self._draws, self._bound = {}, {}
@@ -200,9 +206,10 @@ class Voter:
         return True
 
     def _shared_batches(self, positions: list[int], room: int) -> Iterator[slice]:
-        """Yield slices of `positions`, each with up to `room` ballots that go through the network together.
+        """Yield slices of `positions`, each with up to `room` trials that go through the network together.
 
-        A slice has ballots that share one draw of the weights, or else ballots whose lone draws are stacked.
+        `positions` index the trials last given to `open`. A slice's trials share one draw of the weights, or
+        else each has a draw of its own, and these are stacked for `vmap`.
         """
         streams, start = [self._streams[position] for position in positions], 0
         room, uses = max(1, room) if self.group_size > 1 else 1, Counter(streams)
@@ -229,7 +236,10 @@ class Voter:
         return image.permute(1, 2, 0).contiguous() if self.takes_channels_last else image
 
     def _noisy_logits(self, positions: list[int], votes: int) -> Tensor:
-        """Return logits of (ballots, votes, classes) on fresh noisy copies of these open ballots' images."""
+        """Return logits of the shape (trials, `votes`, classes), on fresh noisy copies of the trials' images.
+
+        `positions` index the trials last given to `open`.
+        """
         noisy, streams = (
             self._noisy_copies(positions, votes),
             [self._streams[position] for position in positions],
@@ -247,9 +257,10 @@ class Voter:
         return torch.reshape(logits, (len(positions), votes, -1))
 
     def _noisy_copies(self, positions: list[int], votes: int) -> Tensor:
-        """Return one batch with `votes` fresh noisy copies of each of these open ballots' images in turn.
+        """Return one batch with `votes` fresh noisy copies of each chosen trial's image in turn.
 
-        The batch may lie in the voter's buffer, which the next call overwrites.
+        `positions` index the trials last given to `open`. The batch may lie in the voter's buffer, which the
+        next call overwrites.
         """
         shape = (len(positions), votes, *self._clean[0].shape)
         noisy = self._buffer[: len(positions) * votes * self._clean[0].numel()].view(shape)
@@ -264,7 +275,7 @@ class Voter:
         return noisy if noisy.is_cpu else devices.channels_last(noisy)
 
     def _forward(self, stream: Stream, batch: Tensor) -> Tensor:
-        """Return the batch's logits under the weights drawn from this stream, which are bound only once."""
+        """Return the batch's logits under the weights drawn from this stream, and cache that network."""
         if stream not in self._bound:
             self._bound[stream] = self._bind(self._draws.get(stream))
         if self.device.type == "cpu" or len(batch) < self.batch_size:
@@ -274,7 +285,7 @@ class Voter:
             return self._bound[stream](batch)
 
     def _bind(self, draw: Tensor | None) -> Forward:
-        """Return the engine's function from images to logits under a flat draw, or a fixed network's."""
+        """Return a function from images to logits under the flat weights `draw`, or fixed ones if None."""
         weights = (
             self.model.split_by_name(draw) if isinstance(self.model, Posterior) and draw is not None else {}
         )
@@ -312,10 +323,10 @@ class Voter:
         return np.array_equal(forward(look).expand(2, -1, -1), together[1::2], equal_nan=True)
 
     def _probe_network(self) -> None:
-        """Run the network to set `classes`, and to find whether one call can serve several stacked draws."""
+        """Run the network to set the number of `classes`, and find whether `vmap` over weight draws works."""
 
         def classes(ballots: int) -> int:
-            """Run this many ballots in one call, each with its own draw, and return the logits' width."""
+            """Run `ballots` dummy trials at once, each with its own weights, and return the logits' width."""
             self.open([Ballot(0, PROBE.child(number), PROBE) for number in range(ballots)])
             with inference(self.device, self.precision):
                 return self._noisy_logits(list(range(ballots)), 2).shape[2]
