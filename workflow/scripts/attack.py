@@ -19,10 +19,10 @@ from pacsmooth.store.store import Store
 
 
 def attack(store: Store, stage: Stage[AttackSettings], checkpoint: Checkpoint) -> Json:
-    """Attack a shard's examples with PGD, write how many radii each withstood to falls.csv, and return {}.
+    """Attack this job's examples with PGD, write how many radii each withstood to falls.csv, and return {}.
 
-    Examples are dealt among the weight draws, and the draws among the shards. After a training that diverged,
-    no example withstands any radius.
+    Each example gets one draw of the weights, and the draws are divided among the parallel jobs. After a
+    training that diverged, no example withstands any radius.
     """
     settings, device = artifacts.attack_settings_in_l2(store, stage), job_device(checkpoint)
     examples = select_examples(

@@ -24,9 +24,10 @@ from pacsmooth.store.store import Store
 
 
 def certify(store: Store, stage: Stage[TrialSettings], checkpoint: Checkpoint) -> Json:
-    """Run one shard of trials, and write their design and their raw counts into the stage's folder.
+    """Run this job's trials, which each classify noisy copies of an image, and write the vote counts.
 
-    Return the facts for the stage's record, such as the precision and the engine that really ran.
+    The trials' plan is written beside them in the stage's folder. Return entries for the stage's record.json,
+    such as the precision and the inference engine that really ran.
     """
     settings, folder = stage.settings, store.folder(stage)
     device = job_device(checkpoint, wants_gpu=votes_on_gpu(stage))

@@ -27,9 +27,10 @@ CALIBRATION_IMAGES, CALIBRATION_PIXELS, CALIBRATION_BATCH = 512, 2**23, 8
 
 
 def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint) -> Json:
-    """Write model.onnx, which adds noise and votes with a prior's mean or a posterior's one draw. Return {}.
+    """Write the smoothed classifier, with its noise and its voting, as model.onnx, and return {}.
 
-    Raise InputError if training diverged, the data were stored enlarged, or the network does not convert.
+    Its weights are a prior's mean or one draw of a posterior. Raise InputError if training diverged, an
+    earlier release enlarged the images before storing them, or the network does not convert.
     """
     if artifacts.ancestor_diverged(store, stage):
         raise InputError("Training diverged, so there is no network to export. Lower the learning rate.")
@@ -66,9 +67,10 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
 
 
 def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> torch.Tensor:
-    """Return a batch of images with the file's Gaussian noise, for converting and calibrating the network.
+    """Return images plus the smoothing noise, for tracing the network to ONNX and calibrating int8.
 
-    They are reserved examples or come from the prior's share. Where there are neither, random pixels serve.
+    None is an example that the bound is computed on: they were reserved for tuning, or are the prior's
+    training examples. Where there are neither, random pixels serve.
     """
     data, indices = artifacts.open_dataset(store, stage), artifacts.steering_indices(store, stage)
     shape, source = data.preprocessing.shape, generator(stage.prior.stream.child("calibration"), CPU)

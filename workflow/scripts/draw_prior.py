@@ -12,7 +12,10 @@ from pacsmooth.store.store import Store
 
 
 def draw_prior(store: Store, stage: Stage[RandomPriorSettings], checkpoint: Checkpoint) -> Json:
-    """Store a random prior's split and its untrained weights, and return the facts for its record."""
+    """Store the data split and a randomly initialised network as a prior's mean, without training it.
+
+    Return entries for the stage's record.json, such as the number of weights.
+    """
     data = artifacts.open_dataset(store, stage)
     _, facts = write_split(store, stage, data)
     network, _ = network_for_posterior(store, stage, data)

@@ -13,7 +13,10 @@ from pacsmooth.store.store import Store
 
 
 def export(store: Store, stage: Stage[ExportSettings]) -> None:
-    """Write an export's folder, with its ONNX file. Raise InputError if its bound is withheld."""
+    """Write a model's ONNX file, certificate and report into its folder in results/exports/.
+
+    Raise InputError if the certificate withholds its bound, as it does if the test set contradicts it.
+    """
     run = Run.of(stage)
     check_not_withheld(read_run_certificate(store, run), "the exported file")
     with exclusive_use(file := outputs.paths(stage)[0]):

@@ -23,9 +23,10 @@ log = logging.getLogger("pacsmooth")
 
 
 def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[str, float]:
-    """Check the file system and the device, and return the seconds that a pass takes, by the rate's name.
+    """Check the file system and device, and return seconds per forward pass by "network, activity, device".
 
     `stages` has one stage for each network and activity, such as training or voting, that is to be timed.
+    With `on_cluster`, a GPU that does not work is an error, unless the work is short enough for the CPU.
     """
     check_file_system(store.root)
     for stage in stages if on_cluster else ():
@@ -38,7 +39,7 @@ def preflight(store: Store, stages: list[AnyStage], on_cluster: bool) -> dict[st
 
 
 def _time_one_network(store: Store, stages: list[AnyStage]) -> dict[str, float]:
-    """Return the seconds that a pass takes in each of these stages of one network, by the rate's name.
+    """Time these stages of one network, and return seconds per forward pass by "network, activity, device".
 
     The network is timed only on the device that the stages will use. A GPU must first agree with the CPU.
     """

@@ -21,9 +21,10 @@ TRAINED_BY_IMAGE = (
 
 
 def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -> Json:
-    """Check that a prior's S leaves a sample to certify, and store the examples' groups and left_out.csv.
+    """Select and check the examples that the bound is computed on, and list those left out in left_out.csv.
 
-    Return the facts for the stage's record: what relates the images, and whether they were stored enlarged.
+    Each example's group of related images is stored too. Return entries for the stage's record.json, such as
+    what relates the images, and whether they were stored enlarged.
     """
     prior, data, folder = stage.prior.settings, artifacts.open_dataset(store, stage), store.folder(stage)
     path, recheck = stage.context["path"], stage.settings.recheck
@@ -51,9 +52,10 @@ def sample(store: Store, stage: Stage[SampleSettings], checkpoint: Checkpoint) -
 def _additions_to_older_split(
     store: Store, stage: Stage[SampleSettings], data: Dataset, groups: Groups, membership: Arrays
 ) -> Arrays:
-    """Return the arrays that the split of an earlier release's prior lacks, which may be none.
+    """Return the arrays that the data split of an earlier release's prior lacks, which may be none.
 
-    They say what the prior's starting weights have seen, and give a sample "by_image" where one is needed.
+    They say which examples the prior's starting weights have seen and, if needed, which ones a bound that
+    counts single images uses ("by_image"). `membership` has each example's group, duplicates and label.
     """
     stored, split = artifacts.read_split(store, stage), stage.prior.settings.split
     found = {} if "inherited" in stored else seen_by_starting_weights(store, stage.prior, data)

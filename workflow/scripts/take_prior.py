@@ -17,7 +17,10 @@ from pacsmooth.store.store import Store
 
 
 def take_prior(store: Store, stage: Stage[GivenPriorSettings], checkpoint: Checkpoint) -> Json:
-    """Check a trained model, store it unchanged as a prior with its split, and return the facts to record."""
+    """Check a user's trained model, and store it unchanged as a prior's mean, together with the data split.
+
+    Return entries for the stage's record.json, such as warnings about the model.
+    """
     model, data = stage.settings.model, artifacts.open_dataset(store, stage)
     split, facts = write_split(store, stage, data)
     network, notes = starting_network(store, stage, data, check_on=select_examples(data, split["sample"]))

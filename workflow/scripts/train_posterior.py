@@ -19,9 +19,10 @@ from pacsmooth.training.learners import PosteriorLearner
 
 
 def train_posterior(store: Store, stage: Stage[PosteriorSettings], checkpoint: Checkpoint) -> Json:
-    """Train a posterior on S and store it. Return the facts to record, such as whether it diverged.
+    """Train a Gaussian over the weights on the examples that the bound is computed on, and store it.
 
-    If the prior diverged, nothing is trained or stored.
+    Return entries for the stage's record.json, such as "diverged". If the prior diverged, nothing is trained
+    or stored.
     """
     if artifacts.ancestor_diverged(store, stage):
         return {"diverged": True}

@@ -19,7 +19,10 @@ from pacsmooth.training.learners import PriorLearner
 
 
 def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Checkpoint) -> Json:
-    """Split the data, train the prior's mean on its share, store both, and return the facts to record."""
+    """Split the data, train the prior's mean on the part that the bound does not use, and store both.
+
+    Return entries for the stage's record.json, such as whether training "diverged".
+    """
     settings, data = stage.settings, artifacts.open_dataset(store, stage)
     split, facts = write_split(store, stage, data)
     examples = select_examples(data, split["share"])

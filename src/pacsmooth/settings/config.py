@@ -158,7 +158,7 @@ class Schema:
 
 @cache
 def schema_with_certifiers(*certifier_settings: type[Section]) -> Schema:
-    """Return the config's models, with a `certify` section that also takes these certifiers' settings."""
+    """Return the pydantic models for config.yaml, with these classes' fields added to `certify`."""
     bases: tuple[type[Section], ...] = (Certify, *certifier_settings)
     certify = create_model("Certify", __base__=bases, __doc__=Certify.__doc__)
 

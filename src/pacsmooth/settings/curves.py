@@ -32,10 +32,10 @@ class Curve:
 
 
 def independent_trials(counts: Json) -> list[int]:
-    """Return, for each radius, how many independent trials a certificate's `counts` are worth.
+    """Return the effective sample size at each radius of the trials that a certificate's `counts` describe.
 
-    Where trials share their weights, only the weight draws count. Sampling the grid of draws and examples
-    adds its own error to that of the draws.
+    That is the number of trials, or of weight draws where trials share them. If the trials are a random
+    sample of all (draw, example) pairs, the two variances add, which gives 1 / (1/draws + 1/trials).
     """
     if "grid" in counts:
         return [max(1, int(1 / (1 / counts["weight_draws"] + 1 / trials))) for trials in counts["trials"]]
@@ -43,14 +43,14 @@ def independent_trials(counts: Json) -> list[int]:
 
 
 def _sizes_on_sample(certificate: Json) -> list[int]:
-    """Return the effective sample size of the empirical loss on S, at each radius."""
+    """Return the effective sample size of the empirical loss on the bound's own examples, at each radius."""
     return independent_trials(certificate["counts"])
 
 
 def _sizes_on_test_set(certificate: Json) -> list[int]:
     """Return the effective sample size of the loss on the test set, at each radius.
 
-    The test set is itself a sample, and its error adds to that of the trials.
+    The variance from sampling its n examples adds to that of the trials, which gives 1 / (1/trials + 1/n).
     """
     test = certificate["test"]
     return [max(1, int(1 / (1 / trials + 1 / test["n"]))) for trials in independent_trials(test["counts"])]
@@ -72,7 +72,10 @@ def _accuracy(certificate: Json) -> list[float]:
 
 
 def _average_radius(certificate: Json) -> list[float] | None:
-    """Return [the lower limit on the average certified radius], or None unless the bounds hold together."""
+    """Return a list of one lower bound on the average certified radius.
+
+    Return None unless the certificate's bounds hold for all radii simultaneously.
+    """
     if not certificate["simultaneous"]:
         return None
     return [average_radius(certificate["radii"], certificate["bound"])]

@@ -281,7 +281,7 @@ class DisplaySettings(StageSettings):
 
     @property
     def repeats(self) -> list[Repeat]:
-        """The run under each seed of every line, including those of its baseline."""
+        """An entry for each seed of each shown curve's run, and of any baseline run subtracted from it."""
         return [repeat for line in self.lines for repeat in (*line.seeds, *line.baseline)]
 
     @property

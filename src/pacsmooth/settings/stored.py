@@ -36,7 +36,10 @@ _EARLIER_VALUES: dict[str, Json] = {
 
 
 def implied_values(model: type[Section]) -> Json:
-    """Return the values that missing keys stand for in stored settings, where they are not the defaults."""
+    """Return, by key, the value to assume if stored settings lack that key, where it is not the default.
+
+    These settings were added later, and the values give the behaviour from before.
+    """
     return {
         key: value for base in model.__mro__ for key, value in _EARLIER_VALUES.get(base.__name__, {}).items()
     }
@@ -45,8 +48,8 @@ def implied_values(model: type[Section]) -> Json:
 def stored_form(section: Section, *, complete: bool = False) -> Json:
     """Return a section of settings as the JSON that is stored and hashed.
 
-    Unless `complete`, only keys that the section was given are kept. In any case, a setting that format 1
-    lacked is left out while it has the value that its absence implies.
+    Unless `complete`, only explicitly given keys are kept. In any case, a setting that was added after the
+    first storage format is left out while it has the value that its absence implies, so older hashes stay.
     """
     model, plain = type(section), section.model_dump(mode="json")
     always_stored = {key for base in model.__mro__ for key in _FIRST_KEYS.get(base.__name__, "").split()}

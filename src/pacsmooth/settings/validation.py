@@ -129,7 +129,10 @@ def _setting_paths(model: type[BaseModel], prefix: _KeyPath, section: _KeyPath) 
 
 
 def _paths_in_holders(paths: list[_KeyPath], section: _KeyPath) -> list[_KeyPath]:
-    """Return the key paths of a run's settings under the section's `sweep` or `settings`, if it has one."""
+    """Return each run setting's key path, moved under any `sweep` or `settings` key of `section`.
+
+    `paths` are the key paths of all valid settings, and `section` is the path of a figure, say.
+    """
     of_a_run = [path[2:] for path in paths if path[:2] == ("runs", _ANY_ENTRY)]
     holders = [(*section, name) for name in _RUN_SETTING_HOLDERS if (*section, name) in paths]
     return [(*holder, *setting) for holder in holders for setting in of_a_run]

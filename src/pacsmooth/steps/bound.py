@@ -36,9 +36,10 @@ class CodeFolders:
 def compute_certificate(
     store: Store, run: Certification, code: CodeFolders | None = None, wording: int | None = None
 ) -> Certificate:
-    """Compute the certificate of a bound from its stored weights and raw counts, under the run's rules.
+    """Compute a stored run's certificate from its weights and vote counts, with the safeguards `run.rules`.
 
-    `wording` is the version to write its sentences in, which is today's by default.
+    `code` has the folders from which a user's own certifier and inequality are imported. `wording` is the
+    version of the certificate's sentences, by default the latest.
     """
     code = code or CodeFolders()
     sample = samples.read_sample(store, run.sample) if run.sample else None
@@ -56,7 +57,7 @@ def compute_certificate(
 
 
 def edited_parts(stage: AnyStage) -> list[str]:
-    """Return the parts of the library's code behind a stage's results that no release lists."""
+    """Return the names of the parts of pacsmooth's code behind a stage that match no release."""
     computed = (each for each in stage.with_ancestors() if not outputs.is_named_output(each))
     # The label of a user's own part holds `module:name`.
     return list(dict.fromkeys(label for each in computed for label in each.code if ":" not in label))
@@ -65,8 +66,8 @@ def edited_parts(stage: AnyStage) -> list[str]:
 def joint_bounds(display: DisplaySettings, runs: Sequence[Run]) -> dict[str, Stage[BoundSettings]]:
     """Return the bounds that a figure or a table shows in place of its runs' own, by the id of each run.
 
-    To pick the best run, all runs and seeds share the deltas. For the average radius, all radii share them.
-    Otherwise the runs' own bounds serve, and the result is empty.
+    If it picks the best run, the failure probabilities δ are divided among all runs, seeds and radii. If it
+    only shows the average certified radius, they are divided among the radii. Otherwise the result is empty.
     """
     if not (display.picks_the_best or "acr" in display.curves):
         return {}
@@ -76,13 +77,20 @@ def joint_bounds(display: DisplaySettings, runs: Sequence[Run]) -> dict[str, Sta
 
 
 def shared_among(bound: Stage[BoundSettings], claims: int) -> Stage[BoundSettings]:
-    """Return a bound from the same trials that holds for all radii at once, with 1/`claims` of each delta."""
+    """Return a copy of a bound's stage that holds for all radii at once, as one of `claims` joint claims.
+
+    Each of its failure probabilities δ is divided by `claims`, for a union bound.
+    """
     deltas = {name: delta / claims for name, delta in bound.settings.deltas.items()}
     return replace(bound, stored=bound.stored | {"deltas": deltas, "simultaneous": True})
 
 
 def _claim(run: Certification, sample: Sample | None, inequality_folder: Path) -> Claim:
-    """Return the deltas that a bound may spend, what must hold together, and which try it is."""
+    """Return the terms of a bound: its failure probabilities δ, what must hold jointly, and its inequality.
+
+    They also number this attempt to certify on the same images, counting the earlier ones that `sample`
+    knows. A user's own inequality is imported from `inequality_folder`.
+    """
     settings = run.bound.settings
     inequality = inequality_named(settings.inequality, settings.catoni_c, inequality_folder)
     earlier = sample.earlier_tries if sample else 0
@@ -92,12 +100,14 @@ def _claim(run: Certification, sample: Sample | None, inequality_folder: Path) -
 
 
 def _evidence(store: Store, run: Certification, code: Path, log_ratio: float | None) -> Evidence:
-    """Read every set of a bound's trials, and compute what training on S costs.
+    """Return the vote counts of all a bound's trials, with any posterior's complexity term, usually its KL.
 
-    `code` is the folder of a user's own certifier, and `log_ratio` that of a draw in the shipped file.
+    For one exported weight draw, `log_ratio` is ln(posterior density / prior density) at it, and replaces the
+    KL, but is at least 0. `code` is the folder of a user's own certifier.
     """
 
     def counts_if_any(shards: Shards) -> TrialCounts | None:
+        """Read the vote counts that these jobs stored, or return None if there are no jobs or no examples."""
         if not shards or not len(samples.indices_for(store, shards[0], shards[0].settings)):
             return None
         return StoredTrials.open(store, shards, code).counts()
@@ -116,7 +126,11 @@ def _evidence(store: Store, run: Certification, code: Path, log_ratio: float | N
 
 
 def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject:
-    """Collect what a certificate is about, from the run's settings and from what its jobs recorded."""
+    """Return what a certificate is about: weights' origin, classes, pixels, grouping, precision and norm.
+
+    It includes any assumptions that are left unproven. `sample` is the certified examples, if a stage
+    selected them.
+    """
     data, source = artifacts.read_description(store, run.data), run.data.settings
     sample_facts = store.record(run.sample) if run.sample else {}
     changed, counting = data.preprocessing.changed, None
@@ -139,7 +153,10 @@ def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject
 
 
 def _origin(run: Certification) -> Origin:
-    """Return where the certified weights come from: outside, a user's factory or a built-in network."""
+    """Return "outside" for weights that start from a user's trained ones, or else who defined the network.
+
+    That is "factory" for a user's own code, and "built-in" for pacsmooth's.
+    """
     if run.prior.settings.start:
         return "outside"
     return "factory" if form_of_stored_name(run.prior.settings.model).runs_users_code else "built-in"
@@ -148,7 +165,11 @@ def _origin(run: Certification) -> Origin:
 def _with_stored_facts(
     store: Store, run: Certification, certificate: Certificate, log_ratio: float | None
 ) -> Certificate:
-    """Return the certificate with what only a stored run has: classes, an attack, and its files' hashes."""
+    """Return a copy of the certificate with class names, any attack's errors, and the hashes of model files.
+
+    A `log_ratio`, ln(posterior density / prior density) at one exported weight draw, marks it as a
+    certificate for that draw, and replaces its KL.
+    """
     data, prior = artifacts.read_description(store, run.data), run.prior.settings
     certificate = certificate.but(
         classes=data.classes, attack=attack_errors(store, run.attacks) if run.attacks else None
@@ -171,7 +192,10 @@ def _with_stored_facts(
 def _notes(
     store: Store, run: Certification, certificate: Certificate, sample: Sample | None
 ) -> list[Note | str | None]:
-    """Return all the notes of a stored run's certificate, the gravest first, as `with_notes` takes them."""
+    """Return all the caveats to print on a run's certificate, the gravest first. A None stands for no caveat.
+
+    `sample` is the certified examples, if a stage selected them.
+    """
     prior, edited = run.prior.settings, edited_parts(run.bound)
     records = [store.record(stage) for stage in run.steps if stage is not run.bound]
     exact_copies = {} if certificate.counting else store.record(run.prior)
@@ -202,7 +226,7 @@ def _notes(
 
 
 def _notes_on_trained_model(run: Certification, certificate: Certificate) -> list[Note]:
-    """Return notes on what was assumed about a model that came trained, and on how much of S was tested."""
+    """Return notes on a pretrained model's assumed class order and normalisation, and any hold-out's size."""
     classes, prior = certificate.classes, run.prior.settings
     order = ", ".join(f"{index} {name}" for index, name in enumerate(classes[:MOST_CLASSES_NAMED]))
     found = [

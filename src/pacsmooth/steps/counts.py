@@ -33,9 +33,10 @@ def stored_certifier(
     code: Path = WORKING_FOLDER,
     piloted: bool = True,
 ) -> Certifier[Any]:
-    """Return the certifier that a shard's settings give for `n` examples with these labels.
+    """Return the certifier, which plans and scores the trials, for a job's settings and `n` examples.
 
-    If `piloted`, it takes what any pilot chose. A user's own certifier is imported from the folder `code`.
+    If `piloted`, it takes the numbers of trials and votes that any pilot run fitted to a budget. Only trials
+    by class need the examples' `labels`. A user's own certifier is imported from the folder `code`.
     """
     settings = artifacts.piloted_settings(store, shard) if piloted else shard.settings
     shape = artifacts.read_description(store, shard).preprocessing.shape
@@ -55,9 +56,11 @@ class StoredTrials:
 
     @classmethod
     def open(cls, store: Store, shards: Shards, code: Path = WORKING_FOLDER) -> Self:
-        """Open a set of shards. Raise InputError unless it is whole and has the design of its settings.
+        """Return a reader of the vote counts in `shards`, the finished jobs that split one set of trials.
 
-        The design must follow from the settings, so that it cannot have been picked to suit the counts.
+        Raise InputError if a job is missing, or its stored plan, such as its thresholds, is not what the
+        settings give, since it could then have been picked to suit the counts. `code` is the folder of a
+        user's certifier.
         """
         _check_all_shards(store, shards)
         first = shards[0]
@@ -76,9 +79,9 @@ class StoredTrials:
         return cls(store, shards, certifier, labels, readings)
 
     def rows(self, shard: Stage[TrialSettings]) -> np.ndarray:
-        """Read a shard's rows: each has a trial's number, its example, and the certifier's columns.
+        """Read one job's counts.csv, with rows of (trial's number, its example's position, vote counts).
 
-        Raise InputError unless they are exactly the shard's trials, each on the example drawn for it.
+        Raise InputError unless they are exactly that job's trials, each on the example drawn for it.
         """
         path = self.store.file(shard, artifacts.COUNTS)
         rows = artifacts.read_integer_csv(path)
@@ -90,11 +93,18 @@ class StoredTrials:
         return rows
 
     def rows_by_image(self, shard: Stage[TrialSettings]) -> np.ndarray:
-        """Read a shard's rows for the trials in which the sample by image has an image of its own."""
+        """Read one job's extra rows (trial, position, vote counts) for the bound that counts single images.
+
+        Only trials that test another image there than in the bound that counts groups of related images have
+        one.
+        """
         return artifacts.read_integer_csv(self.store.file(shard, artifacts.COUNTS_BY_IMAGE))
 
     def counts(self) -> TrialCounts:
-        """Return the counts of all the shards' trials, with those by image where the two samples differ."""
+        """Return the checked vote counts of all the jobs' trials, which take one image per related group.
+
+        If the bound that counts single images tests other images, its counts are attached.
+        """
         first, rows = self.shards[0], np.concatenate([self.rows(shard) for shard in self.shards])
         with locating_errors(f"the shards of {self.store.folder(first)}"):
             counts = TrialCounts.of(first.settings.method, self.certifier, rows, self.labels)
@@ -127,9 +137,10 @@ def joined_precisions(precisions: Iterable[str]) -> str:
 
 
 def precision_of(store: Store, shards: Shards) -> str:
-    """Return the precision that these shards really ran in, or `MIXED_PRECISION`.
+    """Return the floating-point precision that these jobs really ran in, such as "float32 and tf32".
 
-    Where tf32 is asked for, each shard's device decides. A shard that records none ran as its settings say.
+    Where tf32 is asked for, each job's device decides. If no job recorded one, the settings' is returned.
+    Raise InputError if a record contradicts the settings.
     """
     found: list[str] = []
     for shard in shards:

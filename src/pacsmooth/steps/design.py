@@ -61,9 +61,10 @@ def number_of_trials(asked: int | None, n: int, is_holdout: bool) -> int:
 
 
 def design_trials(kind: type[T], own: Section, side_trials: int | None = None, **fields: Any) -> T:
-    """Return the settings of a set of trials, from their certifier's `own` settings and their other fields.
+    """Return settings of the class `kind` for a set of trials, merging `fields` with the certifier's `own`.
 
-    `side_trials` is the number of trials in a set beside the main one: by class, or on another subset.
+    Give `side_trials` only for an auxiliary set, such as trials by class or on the test set. It replaces the
+    number of trials in `own`, if that has one.
     """
     if side_trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
         own = explicit_copy(own, attempts=own.attempts or 1)
@@ -92,10 +93,10 @@ def planned_certifier(
     folder: Path = WORKING_FOLDER,
     shuffled: bool = False,
 ) -> Certifier[Any]:
-    """Build the certifier that these settings give for `n` images of this shape.
+    """Return the certifier, which plans and scores the trials, for these settings and `n` images of `shape`.
 
-    Only trials by class need the `labels`. A user's certifier is imported from `folder`. `shuffled` says that
-    the examples already come in the split's random order.
+    `stream` seeds its random choices. Only trials by class need the `labels`. A user's certifier is imported
+    from `folder`. `shuffled` says that the examples already come in random order.
     """
     kind = certifier_class(settings.method, folder)
     radii = l2_radii(settings.radii, settings.norm, math.prod(shape))

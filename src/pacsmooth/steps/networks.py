@@ -70,9 +70,11 @@ def new_bare_network(
     weights: Path | None = None,
     is_stored: bool = False,
 ) -> nn.Module:
-    """Make a prior's network as its form builds it, with seeded initial weights and no steps before it.
+    """Construct a prior's network with seeded initial weights, without any resizing or normalisation.
 
-    The last three arguments are as in `Blueprint`. A network that is taken as it is comes in eval mode.
+    `code` is the folder of a user's module. `weights` is the trained file, for models that are built from
+    one, such as ONNX. `is_stored` says that this is the store's copy, which may refer to no other file. A
+    model that will not be trained comes in eval mode.
     """
     settings, data = prior.settings, read_description(store, prior)
     form, shape = form_of_stored_name(settings.model), data.preprocessing.network_shape
@@ -105,9 +107,10 @@ def data_spec(store: Store, prior: Stage[PriorSettings]) -> DataSpec:
 
 
 def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
-    """Store the weights with the record of what they saw, and return the facts for the stage's record.
+    """Save the network as the prior's weights.safetensors, and return {"weights": its number of parameters}.
 
-    The file also names a built-in network, so that a run which starts from the weights takes that network.
+    The file's metadata hold hashes of the images that trained it. They also name a built-in architecture, so
+    that a run which starts from the weights takes that one.
     """
     folder, model = store.folder(prior), prior.prior.settings.model
     record = TrainingRecord.from_arrays(read_arrays(folder / PRIOR_RECORD_FILE)).to_text()
@@ -121,10 +124,13 @@ def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
 
 
 def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = WORKING_FOLDER) -> ComposedNetwork:
-    """Return a stored prior's mean as a function from raw pixels to logits, in eval mode."""
+    """Return the network with a stored prior's mean weights, from raw pixels to logits, in eval mode.
+
+    A user's module is looked for in the folder `code`.
+    """
 
     def load_stored_weights(network: nn.Module) -> list[str]:
-        """Load the prior's stored weights into the network. They give rise to no notes."""
+        """Load the prior's stored weights into the network, and return an empty list of warnings."""
         weights = read_arrays(store.file(prior, WEIGHTS))
         load_state(network, {name: torch.from_numpy(array) for name, array in weights.items()})
         return []
@@ -142,9 +148,9 @@ def read_prior(store: Store, prior: Stage[PriorSettings], code: Path = WORKING_F
 
 
 def write_posterior(folder: Path, posterior: Posterior) -> None:
-    """Store the posterior's mean and std in the folder.
+    """Write the posterior's mean and std to posterior.safetensors in the folder.
 
-    All else comes from the prior's file, and so cannot learn from S.
+    All else, such as buffers, comes from the prior's file, and so cannot learn from the bound's examples.
     """
     arrays = {
         f"{part}/{name}": value.numpy()
@@ -173,7 +179,10 @@ def untrained_posterior(network: nn.Module, settings: PosteriorSettings) -> Post
 
 
 def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = WORKING_FOLDER) -> Posterior:
-    """Return a stage's trained posterior: its stored mean and std, over its prior's network."""
+    """Return a stage's trained posterior: its stored mean and std, over its prior's network.
+
+    A user's module is looked for in the folder `code`.
+    """
     posterior = untrained_posterior(read_prior(store, stage.prior, code), stage.settings)
     arrays = read_arrays(store.file(stage, POSTERIOR))
     mean, std = (

@@ -20,9 +20,10 @@ from pacsmooth.settings.stages import DataSettings
 
 
 def find_groups_again(data: Dataset, earlier: Groups | None, path: str, settings: DataSettings) -> Groups:
-    """Return the groups that today's `settings` find in stored `data`, by reading their source at `path`.
+    """Return the groups of related images in `data`, found anew under `settings` from its source at `path`.
 
-    Any `earlier` groups stay whole. Raise InputError if the source has another number of examples.
+    This is for data that an earlier release stored. The `earlier` groups that it found may be merged, but
+    never split. Raise InputError if the source has another number of examples.
     """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         examples, labels = read_source(path, settings, Path(scratch))

@@ -33,10 +33,11 @@ log = logging.getLogger(__name__)
 
 
 def write_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tuple[Arrays, Json]:
-    """Split a prior's data, and store the split and the training records of the prior and its posteriors.
+    """Split the data into the prior's training examples and the bound's, and store the split.
 
-    Return (the split, facts for the stage's record). The facts count the exact copies in S, and are empty for
-    grouped data. Raise InputError if the split leaves no sample that can be certified.
+    Hashes of the images that train the prior, and any posterior, are stored too. Return (index arrays by
+    name, counts of exact copies among the bound's examples). The counts are {} where related images are
+    grouped. Raise InputError if too little is left to certify.
     """
     settings, found_groups = prior.settings, samples.read_data_groups(store, prior)
     samples.check_unseen(store, prior, prior.data.context.get("path", ""), prior.data.settings.unseen)
@@ -63,9 +64,10 @@ def write_split(store: Store, prior: Stage[PriorSettings], data: Dataset) -> tup
 
 
 def _count_exact_copies(data: Dataset, split: Arrays) -> Json:
-    """Count the images of S that copy one in the share ("duplicates") or another in S ("repeats").
+    """Count the certified images that copy one of the prior's ("duplicates") or each other ("repeats").
 
-    Return both counts under those keys, and log a warning if either is not 0.
+    `split` lists the certified ones under "sample", and the prior's under "share". Return both counts by
+    those names, and log a warning if either is not 0.
     """
     images = [*data.train.images, *data.test.images]
     share, sample = ([image_digest(images[index]) for index in split[part]] for part in ("share", "sample"))
@@ -81,9 +83,10 @@ def _count_exact_copies(data: Dataset, split: Arrays) -> Json:
 def starting_network(
     store: Store, prior: Stage[PriorSettings], data: Dataset, check_on: Examples | None = None
 ) -> tuple[ComposedNetwork, list[str]]:
-    """Return a prior's network with any trained weights that it starts from, and the notes on those weights.
+    """Return a prior's network before training, with any pretrained weights loaded, and warnings about those.
 
-    The notes are also logged. With `check_on`, a network that is no fixed classifier is refused.
+    The warnings are also logged. If examples `check_on` are given, the network is probed on them, and
+    InputError is raised unless it acts as one fixed classifier.
     """
     start, spec = prior.settings.start, data_spec(store, prior)
     is_fixed = isinstance(prior.settings, GivenPriorSettings)
@@ -120,7 +123,10 @@ def starting_network(
 def network_for_posterior(
     store: Store, prior: Stage[PriorSettings], data: Dataset
 ) -> tuple[ComposedNetwork, list[str]]:
-    """Return the `starting_network` and its notes, or raise InputError if it cannot carry a posterior."""
+    """Return a prior's network before training, and warnings about any pretrained weights in it.
+
+    Raise InputError if its architecture does not allow a Gaussian posterior over its weights.
+    """
     network, notes = starting_network(store, prior, data)
     check_architecture(network, data.preprocessing.shape, len(data.classes))
     return network, notes

@@ -44,17 +44,19 @@ def read_description(store: Store, stage: AnyStage) -> DatasetDescription:
 
 
 def read_split(store: Store, stage: AnyStage) -> Arrays:
-    """Read the split that a stage's prior stored: named arrays of example indices.
+    """Read how the data were split for a stage's prior, as named arrays of example indices.
 
-    "share" lists the prior's share, and "sample" lists S. Other keys are there only where they apply.
+    "share" lists the examples set aside to train the prior, and "sample" those that the bound is computed on.
+    Other keys are there only where they apply.
     """
     return read_arrays(store.file(stage.prior, SPLIT))
 
 
 def steering_indices(store: Store, stage: AnyStage) -> np.ndarray:
-    """Return the indices of uncertified examples that may steer a run, as in a pilot or a calibration.
+    """Return the indices of examples outside the bound, which may choose a run's trial count or calibrate it.
 
-    Those are the reserved examples, which are more typical, or the prior's share if none are reserved.
+    Those are the examples reserved for such choices, which are more typical, or else the prior's training
+    examples.
     """
     stored = read_split(store, stage)
     reserved = stored.get("steering", stored.get("spared", np.zeros(0, np.int64)))
@@ -62,20 +64,26 @@ def steering_indices(store: Store, stage: AnyStage) -> np.ndarray:
 
 
 def write_pilot(store: Store, pilot: Stage[PilotSettings], chosen: Json) -> Json:
-    """Store the settings that a pilot chose, and return {} as the facts for the stage's record."""
+    """Write to pilot.json the settings, such as the number of trials, that a short pilot run chose.
+
+    Return {}, since the stage's record.json needs no further entries.
+    """
     write_json(store.folder(pilot) / _PILOT, {"format": _PILOT_FORMAT, "chosen": chosen})
     return {}
 
 
 def read_pilot(store: Store, pilot: Stage[PilotSettings]) -> Json:
-    """Return the settings that a finished pilot chose for its trials."""
+    """Return the settings that a finished pilot run chose to fit a budget: "trials", and any "vote_scale"."""
     record = read_json(path := store.file(pilot, _PILOT))
     check_format(path, record.get("format"), _PILOT_FORMAT)
     return dict(record["chosen"])
 
 
 def piloted_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings:
-    """Return the settings of these trials, with the `trials` and `vote_scale` that any pilot chose."""
+    """Return the stage's settings, with the `trials` and `vote_scale` that any pilot run chose.
+
+    A pilot is a short run that fits the number of trials, and a factor on their votes, to a compute budget.
+    """
     if not stage.pilot:
         return stage.settings
     chosen = read_pilot(store, stage.pilot)
@@ -110,9 +118,9 @@ def stored_kl(store: Store, posterior: Stage[PosteriorSettings]) -> float:
 
 
 def shipped_draw(store: Store, posterior: Stage[PosteriorSettings]) -> tuple[Arrays, float]:
-    """Return (float32 weights by name, log density ratio) of the one draw that a posterior can ship.
+    """Return (float32 weights by name, ln(posterior density / prior density) at them) of one posterior draw.
 
-    The draw comes from the posterior's own stream, so no option of an export changes it.
+    This is the draw that gets exported. The posterior's stage alone seeds it, so no export option changes it.
     """
     weights, ratios = {}, []
     for name, (mean, std, prior_mean, prior_std) in _posterior_and_prior(store, posterior).items():

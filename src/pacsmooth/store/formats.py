@@ -42,24 +42,33 @@ TODAYS_RULES = Rules()
 
 
 def rules_of(bound: Stage[BoundSettings]) -> Rules:
-    """Return the rules that a bound was stored under, which follow from the revision of its stage."""
+    """Return flags for the safeguards that the release which stored this bound applied, by its revision.
+
+    One such safeguard is that related images were grouped.
+    """
     if bound.revision < 3:
         return Rules(shares_deltas=False, checks_premises=False, bounds_by_image=False, repeats_outputs=False)
     return Rules(bounds_by_image=False) if bound.revision == 3 else TODAYS_RULES
 
 
 def open_premises_of(bound: Stage[BoundSettings]) -> dict[str, str]:
-    """Return the standings that a bound inherits, by the premise's code. Format 3 stored them by its name."""
+    """Return the status, such as "not checked", of each unproven assumption that a bound inherits from a run.
+
+    The keys are the assumptions' short codes. Format 3 stored their names, which are translated here.
+    """
     return {code_of(key) or key: standing for key, standing in bound.settings.open_premises.items()}
 
 
 def checked_for_caches(record: Json) -> bool:
-    """Return whether the trials with this record made sure that their network kept no value between draws."""
+    """Return whether the job with this record.json checked that its network caches nothing across draws.
+
+    Those are draws of the weights. Every job checked this whose record has a format above 1.
+    """
     return bool(record["format"] > 1)
 
 
 def read_settings(path: Path) -> Json:
-    """Read and check a stage's settings.json. A file without fingerprints gets an empty "code"."""
+    """Read and check a stage's settings.json. A missing "code" (hashes of source code) becomes {}."""
     return {"code": {}} | _read_checked(path, "revision", "settings", "parents", "context")
 
 
@@ -79,9 +88,10 @@ def recorded_inputs(stage: AnyStage, record: Json) -> tuple[tuple[AnyStage, ...]
 
 
 def prior_as_stored(prior: AnyStage, store: Path, contents: Sequence[str]) -> AnyStage:
-    """Return the planned prior in the form in which some release stored it, or unchanged if none did.
+    """Return the prior's stage as this or an earlier release saved it in `store`, or unchanged if none did.
 
-    An upgrade therefore trains nothing. `contents` are the hashes that the data's source can have had.
+    Releases give the same prior different ids, so this saves training it again after an upgrade. `contents`
+    are the hashes that the releases may have computed for the data's source files.
     """
     candidates = _prior_under_each_release(prior, store, contents)
     return next((each for each in candidates if (store / each.id / RECORD_FILE).exists()), prior)

@@ -57,12 +57,13 @@ class Ledger:
     """The ledger in the working folder. Each use reads and checks its files afresh."""
 
     def __init__(self) -> None:
+        """Point at ./pacsmooth-ledger/, which lists the attempts to certify. Nothing is read or made yet."""
         self.folder = LEDGER.absolute()
 
     def enter_try(self, name: str, examples: Signatures) -> Json:
-        """Return the entry of the try with this name, after adding it to the ledger if it is new.
+        """Record a named attempt to certify on these examples, unless it is known, and return its entry.
 
-        The entry's "number" is the try's place, from 1, among the tries whose examples overlap its own.
+        The entry's "number" is the attempt's place, from 1, among those whose examples overlap its own.
         """
         with self._updating() as entries:
             if name not in entries["tries"]:
@@ -74,7 +75,10 @@ class Ledger:
             return dict(entries["tries"][name])
 
     def keep_first_choice(self, name: str, chosen: Json) -> Json:
-        """Store `chosen` as what the named try's pilot chose, unless it has a choice. Return the one kept."""
+        """Save the trial settings `chosen` for the named attempt to certify, unless it already has some.
+
+        Return the settings that are kept, so that a repeat of the attempt uses those of its first pilot run.
+        """
         with self._updating() as entries:
             return dict(entries["tries"][name].setdefault("chosen", chosen))
 
@@ -122,7 +126,7 @@ class Ledger:
     def _read_entries(self) -> Json:
         """Return the content of ledger.json, or empty entries if there is no ledger yet.
 
-        Raise InputError if the list, or any file of signatures that it names, is missing or damaged.
+        Raise InputError if ledger.json, or any file of image hashes that it names, is missing or damaged.
         """
         path = self.folder / ENTRIES
         # Another command writes its list before its signatures, so the signatures are looked for first.

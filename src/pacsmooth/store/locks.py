@@ -19,7 +19,7 @@ LEASE_SECONDS = 150.0
 
 @contextmanager
 def holding_lease(path: Path) -> Iterator[Callable[[], None]]:
-    """Wait for the lease at `path`, hold it during the block, and yield a function that checks it.
+    """Wait for the expiring lock file at `path`, hold it during the block, and yield a function to check it.
 
     The check raises InterruptedError if another job has taken over, as can happen to a suspended job.
     """
@@ -32,6 +32,7 @@ def holding_lease(path: Path) -> Iterator[Callable[[], None]]:
         lease.acquire(poll_interval=0.5)
 
     def check_held() -> None:
+        """Raise InterruptedError if another job has taken over the lock."""
         if lease.compromise:
             raise InterruptedError(0, "another job has taken over this lock", str(path))
 

@@ -47,9 +47,10 @@ class Receipt:
         return self.path.with_suffix(".lease")
 
     def unchanged_files(self, store: Store) -> list[Path]:
-        """Return the output's files that still match their hashes, followed by its companion files.
+        """Return the output's files that still match the receipt's hashes, followed by its `companions`.
 
-        The list is empty for a run or an export whose folder another command has written over.
+        Those are the other files written into a run's or an export's folder, such as its report, and are not
+        checked. The list is empty if another command has written over such a folder.
         """
         unchanged = [
             path for path, digest in self.files.items() if path.is_file() and store.digest(path) == digest
@@ -69,7 +70,10 @@ class Receipt:
 
 
 def read_receipts(store: Store) -> Iterator[Receipt]:
-    """Yield the store's receipts, and skip those that are damaged or of another format."""
+    """Yield the store's receipts, which each say what was last written for one output, such as a figure.
+
+    Those that are damaged or of another format are skipped.
+    """
     for path in sorted(store.root.glob("receipts/*-*.json")):
         kind, _, name = path.stem.partition("-")
         with suppress(InputError, KeyError, AttributeError):  # Such an output is simply made again.
@@ -94,12 +98,18 @@ def name_of(stage: AnyStage) -> str:
 
 
 def paths(stage: AnyStage) -> list[Path]:
-    """Return the paths of a named output's files, relative to the study. The first stands for them all."""
+    """Return the paths of the files of an output, such as a figure, relative to the working folder.
+
+    The first is the main file, which stands for the whole output.
+    """
     return _paths(stage.kind, name_of(stage))
 
 
 def is_current(store: Store, stage: AnyStage) -> bool:
-    """Return whether a named output's receipt matches its stage and its files. No timestamp counts."""
+    """Return whether an output, such as a figure, was written from this very stage and is unchanged since.
+
+    The hashes of its inputs and files are compared with those saved at the time. No timestamp counts.
+    """
     try:
         return read_json(_receipt_path(store, stage)) == _current_receipt(store, stage)
     except (InputError, FileNotFoundError):
@@ -121,7 +131,10 @@ def check_replaceable(store: Store, stage: AnyStage) -> None:
 
 
 def publish(store: Store, stage: Stage[S], write: Write[S]) -> None:
-    """Write a named output by calling `write`, and then its receipt, while holding the output's lease."""
+    """Call `write(store, stage)` to make an output, such as a figure, and then save its files' hashes.
+
+    The output's lock is held throughout.
+    """
     receipt = _receipt_path(store, stage)
     with holding_lease(receipt.with_suffix(".lease")):
         write(store, stage)
@@ -146,14 +159,15 @@ def _companion_files(folder: Path) -> list[Path]:
 
 
 def _receipt_path(store: Store, stage: AnyStage) -> Path:
-    """Return the path of a named output's receipt in the store."""
+    """Return the path of the JSON file that records what was last written for an output, such as a figure."""
     return store.root / "receipts" / f"{stage.kind}-{name_of(stage)}.json"
 
 
 def _current_receipt(store: Store, stage: AnyStage) -> Json:
-    """Return the content of a receipt for a named output's stage, inputs and files as they are on disk.
+    """Return what to record of an output, such as a figure: its stage's id, and hashes of inputs and files.
 
-    A stored receipt of another format never equals this, so its output is simply made again.
+    The files are hashed as they are now. A stored receipt of another format never equals this, so its output
+    is simply made again.
     """
     companions = _companion_files(paths(stage)[0].parent) if stage.is_a(RunSettings) else []
     return {

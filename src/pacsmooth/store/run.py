@@ -61,7 +61,7 @@ class Certification:
 
     @property
     def weights(self) -> AnyStage:
-        """What the bound certifies: the shipped file, or else the posterior, or else the prior's mean."""
+        """The stage that is certified: the exported ONNX file, or else the posterior, or else the prior."""
         return self.shipped_file or self.posterior or self.prior
 
     @property
@@ -71,12 +71,12 @@ class Certification:
 
     @property
     def all_trials(self) -> Shards:
-        """Every shard of every set of trials, in the order that the bound stores them."""
+        """The stages of all jobs of trials: for the bound, by class, on the test set and on the prior."""
         return self.bound.parents_with(TrialSettings)
 
     @property
     def pilots(self) -> list[Stage[PilotSettings]]:
-        """The pilots that choose numbers of trials. Only a run under a budget has one."""
+        """The stages of the short pilot runs that fit the number of trials to any compute budget."""
         return [stage for stage in self.steps if stage.is_a(PilotSettings)]
 
     @property
@@ -85,7 +85,11 @@ class Certification:
         return tuple(self.bound.with_ancestors())
 
     def under_todays_rules(self) -> Self:
-        """Return the same stages with today's rules for their bound, in place of their release's."""
+        """Return a copy whose bound is to be computed with all the safeguards of the current release.
+
+        The stages stay the same. An older release may have lacked some, such as dividing δ among all the
+        claims.
+        """
         return replace(self, rules=TODAYS_RULES, scope=self.scope if self.rules.shares_deltas else "all")
 
 
@@ -97,7 +101,10 @@ class Run(Certification):
 
     @classmethod
     def of(cls, stage: Stage[RunSettings]) -> Self:
-        """Build the view of a run's or an export's stage. Raise InputError if its stages do not fit."""
+        """Return the stages behind a run or an export, sorted by role: data, prior, trials and so on.
+
+        Nothing is computed. Raise InputError if those stages do not belong together.
+        """
         if [parent.kind for parent in stage.parents] != [BoundSettings.kind]:
             raise InputError(f"{stage.id} does not stem from one bound.")
         certification = certification_of(stage.parents[0])
@@ -111,17 +118,21 @@ class Run(Certification):
         return self.stage.settings
 
     def with_bound(self, bound: Stage[BoundSettings]) -> Self:
-        """Return a run with the same labels over another bound."""
+        """Return a run with this one's name and displayed settings, but with `bound` and its ancestors."""
         return self.of(replace(self.stage, parents=(bound,)))
 
 
 def certification_of(bound: Stage[BoundSettings]) -> Certification:
-    """Build the view of a bound. Raise InputError unless all its trials ran on one network and one sample."""
+    """Sort the stages behind a bound by their roles, such as data, prior, posterior and trials.
+
+    Raise InputError unless all its trials stem from one chain of weights and one selection of examples.
+    """
     all_trials, rules = bound.parents_with(TrialSettings), rules_of(bound)
     if not all_trials:
         raise InputError(f"{bound.id} has no trials.")
 
     def shards(subset: Subset, by_class: bool = False) -> Shards:
+        """Return the stages of the bound's trials that have this `subset` of the data and this `by_class`."""
         return [
             each
             for each in all_trials
@@ -173,7 +184,11 @@ def figures_of(report: AnyStage) -> list[Stage[FigureSettings]]:
 
 
 def _only_sample(bound: Stage[BoundSettings]) -> Stage[SampleSettings] | None:
-    """Return the bound's one sample, if it has one. Where images are grouped, every trial must use it."""
+    """Return the ancestor stage that selected the examples for the bound, or None if there is none.
+
+    Raise InputError if there are several, if it stems from another prior, or if related images are grouped
+    and some trials do not use it.
+    """
     found = [stage for stage in bound.ancestors if stage.is_a(SampleSettings)]
     is_sound = all([parent.id for parent in each.parents] == [bound.prior.id] for each in found)
     if bound.data.settings.group or any(each.settings.group for each in found):
@@ -184,9 +199,10 @@ def _only_sample(bound: Stage[BoundSettings]) -> Stage[SampleSettings] | None:
 
 
 def _check_weights(run: Certification) -> None:
-    """Raise InputError unless each parent of the bound has a role, and ran on the weights of that role.
+    """Raise InputError unless every trial and attack behind the bound ran on the weights that it should.
 
-    The bound pays for one posterior's KL, so that very posterior must have voted.
+    Those are the certified weights, or the prior's for the prior's own hold-out bound. The bound pays for one
+    posterior's KL, so that very posterior must have been tested.
     """
     chain = [stage.id for stage in (run.data, run.prior, run.posterior, run.shipped_file) if stage]
     is_one_chain = [stage.id for stage in run.weights.with_ancestors()] == chain

@@ -19,14 +19,15 @@ MEMBERSHIP = "groups.safetensors"
 
 
 def read_data_groups(store: Store, stage: AnyStage) -> Groups | None:
-    """Read the groups that were found when a stage's data were converted, or None if none were sought."""
+    """Read which images of a stage's data belong together, such as a patient's, or None if not sought."""
     return Groups.read(store.file(stage.data, GROUPS_FILE)) if stage.data.settings.group else None
 
 
 def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[str]) -> None:
-    """Raise InputError if trained weights would be certified on a part named for training or validation.
+    """Raise InputError if pretrained weights would be certified on data named as training or validation data.
 
-    `path` is the data's source, and `unseen` names the parts that the user vouches for.
+    `path` is the data's file or folder. `unseen` names the parts, such as "val", that the user declares the
+    weights never saw, and which are therefore allowed.
     """
     prior = stage.prior.settings
     if prior.start and prior.split.unseen:
@@ -36,29 +37,36 @@ def check_unseen(store: Store, stage: AnyStage, path: str, unseen: Collection[st
 
 
 def read_membership(store: Store, sample: Stage[SampleSettings]) -> Arrays:
-    """Read a sample stage's arrays, which give each example's group ("ids"), "copies" and "labels".
+    """Read the per-example arrays that were stored by the stage which selects the examples to certify.
 
-    Under a prior of an earlier release, the arrays also hold what that prior's split lacks.
+    "ids" numbers its group of related images, "copies" its cluster of duplicates, and "labels" its class.
+    Under a prior of an earlier release, there are also the arrays that this prior's data split lacks.
     """
     return read_arrays(store.file(sample, MEMBERSHIP))
 
 
 def read_sample(store: Store, sample: Stage[SampleSettings]) -> Sample:
-    """Return which examples a finished sample stage certifies, drawn again from its groups and the split."""
+    """Return which examples the bound is computed on, by repeating the finished stage's seeded selection."""
     return draw_sample(store, sample, read_membership(store, sample))
 
 
 def draw_sample(store: Store, sample: Stage[SampleSettings], arrays: Arrays) -> Sample:
-    """Select the examples to certify from the prior's split, given `arrays` of their groups and labels."""
+    """Select the examples that the bound is computed on, from those that the prior's split keeps for it.
+
+    `arrays` gives each example's group of related images ("ids"), cluster of duplicates ("copies") and class
+    ("labels"). Any other arrays in it override those of the stored split.
+    """
     train, split = artifacts.read_description(store, sample).train, checked_split(store, sample)
     groups, settings = Groups(arrays["ids"], arrays["copies"]), sample.prior.settings.split
     return select_sample(groups, arrays["labels"], train, settings, split | arrays, sample.settings.spared)
 
 
 def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Readings:
-    """Return the samples by group and by image that a stage's trials or attacks with these settings draw on.
+    """Return the indices of the examples that a stage's trials or attacks with these settings draw from.
 
-    A stage that has no sample among its parents draws on all of S, or on the whole test part.
+    There are two lists: `by_group` has one image of each group of related images, and `by_image` is drawn
+    regardless of groups. If no parent stage selected examples, both are all the examples that the split keeps
+    for the bound, or the whole test set.
     """
     on_test, by_class = settings.subset == "test", dict(settings).get("by_class")
     if stage.sample:
@@ -73,12 +81,15 @@ def readings_for(store: Store, stage: AnyStage, settings: ShardSettings) -> Read
 
 
 def indices_for(store: Store, stage: AnyStage, settings: ShardSettings) -> np.ndarray:
-    """Return the indices of the sample by group that a stage's trials with these settings draw on."""
+    """Return the indices of the examples that a stage's trials draw from, one per group of related images."""
     return readings_for(store, stage, settings).by_group
 
 
 def checked_split(store: Store, stage: AnyStage) -> Arrays:
-    """Read the split of a stage's prior. Raise InputError if S overlaps the share or repeats an example."""
+    """Read the data split of a stage's prior: the indices that train it ("share") and the bound's ("sample").
+
+    Raise InputError if the two overlap, or if "sample" repeats an example.
+    """
     stored, path = artifacts.read_split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
     if shared := len(np.intersect1d(stored["share"], stored["sample"])):
         raise InputError(

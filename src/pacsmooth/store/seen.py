@@ -31,18 +31,19 @@ _NO_EXAMPLES = np.zeros(0, np.int64)
 
 
 def seen_by_starting_weights(store: Store, prior: Stage[PriorSettings], data: Dataset) -> Arrays:
-    """Return which examples of `data` the prior's starting weights have seen, or {} if they have no record.
+    """Return which examples of `data` trained the weights that a prior starts from, or {} if that is unknown.
 
-    The arrays are those of `TrainingRecord.recognise`: "seen", "inherited", "biased" and "tries".
+    "seen" lists the indices that did, "inherited" those whose group of related images did, and "biased" those
+    that a bound which counts single images must omit. "tries" counts each example's earlier certificates.
     """
     earlier = starting_record(prior)
     return earlier.recognise(_identified(store, prior, data)) if earlier else {}
 
 
 def starting_record(prior: Stage[PriorSettings]) -> TrainingRecord | None:
-    """Return the training record of the weights that a prior starts from, or None if none is found.
+    """Return the hashes of the images that trained the weights which a prior starts from, or None if unknown.
 
-    The record comes from the stage that made the file of weights, or else from that file's metadata.
+    They come from the stage that made the file of weights, or else from that file's metadata.
     """
     if not prior.settings.start:
         return None
@@ -66,9 +67,10 @@ def starting_record(prior: Stage[PriorSettings]) -> TrainingRecord | None:
 def new_training_records(
     store: Store, prior: Stage[PriorSettings], data: Dataset, split: Arrays
 ) -> dict[str, TrainingRecord]:
-    """Return, by file name, the training records of a prior with this split and of any posterior over it.
+    """Return, by file name, two records of which images trained the weights: the prior's and any posterior's.
 
-    Both records extend that of the prior's starting weights.
+    `split` has the indices that train the prior ("share"), and the further ones that train a posterior
+    ("sample"). Both records include what any pretrained starting weights saw. Nothing is written.
     """
     identified, earlier = _identified(store, prior, data), starting_record(prior) or TrainingRecord()
     divided = divided_by_group(len(data.train), len(data.test), prior.settings.split, identified.groups)
@@ -96,11 +98,12 @@ def is_written_by_pacsmooth(path: Path) -> bool:
 def _record_of_training(
     data: IdentifiedData, split: Arrays, trained: np.ndarray, divided: np.ndarray, by_image: np.ndarray | None
 ) -> TrainingRecord:
-    """Return the training record of weights that are trained on the examples with the indices `trained`.
+    """Return the record of which images and groups weights have seen after training on the indices `trained`.
 
-    `split` also says what the starting weights saw. `divided` lists the examples that were split by group,
-    which are biased unless they are in the sample by image. `by_image` is that sample if it was kept from
-    this training. If it is None, a sample by image is drawn afterwards.
+    `split` also says what the starting weights saw. `divided` lists the examples that were split with related
+    images kept together. They are marked as biased for a later bound that counts single images, unless they
+    are in `by_image`: the examples kept from this training for such a bound. If that is None, it is drawn
+    now.
     """
     ids, examples = data.groups.ids, np.arange(len(data.groups.ids))
     is_seen = np.isin(examples, np.union1d(trained, split.get("seen", _NO_EXAMPLES)))
@@ -137,10 +140,10 @@ def _stages_that_made(digest: str, path: Path | None) -> Iterator[tuple[Store, A
 
 
 def _stored_record(store: Store, prior: Stage[PriorSettings], name: str) -> TrainingRecord:
-    """Return the prior's training record with this file name, and attach the prior's data if they remain.
+    """Read from the prior's file `name` the record of which images trained it, or a posterior over it.
 
-    A prior of an earlier release stored no record, so one is rebuilt from its split and its data. That raises
-    InputError if the data are gone.
+    The prior's data are attached if they remain. A prior of an earlier release stored no record, so one is
+    rebuilt from its split and its data. That raises InputError if the data are gone.
     """
     data_store = next((each for each in (store, Store(STORE)) if each.is_intact(prior.data)), None)
     source = _identified(data_store, prior, artifacts.open_dataset(data_store, prior)) if data_store else None
@@ -155,9 +158,10 @@ def _stored_record(store: Store, prior: Stage[PriorSettings], name: str) -> Trai
 
 
 def _identified(store: Store, stage: AnyStage, data: Dataset) -> IdentifiedData:
-    """Return a stage's `data` together with their groups and the hashes that identify their images.
+    """Return a stage's `data` with their groups of related images and the hashes that identify each image.
 
-    Named data sets and older data stored no hashes, so their images are hashed here, and have no ids.
+    Built-in data sets and older data stored no hashes, so their pixels are hashed here, and they have no ids
+    such as a patient's.
     """
     groups = samples.read_data_groups(store, stage) or Groups.singletons(len(data.labels))
     if stage.data.settings.by_evidence:

@@ -42,7 +42,7 @@ class Signatures:
 
     @classmethod
     def of(cls, images: Any) -> Self:
-        """Compute the signatures of images of shape (n, C, H, W), in uint8 or [0, 1], a chunk at a time."""
+        """Compute an exact and a perceptual hash of each image of an (n, C, H, W) uint8 or [0, 1] array."""
         digests = np.empty(len(images), np.int64)
         sketches = np.empty((len(images), len(_FREQUENCIES)), np.int16)
         for chunk in in_chunks(images, np.arange(len(images))):
@@ -63,6 +63,7 @@ class Signatures:
         return {"digests": self.digests, "sketches": self.sketches, "shape": self.shape}
 
     def __len__(self) -> int:
+        """Return the number of images."""
         return len(self.digests)
 
     def found_in(self, other: Self) -> np.ndarray:
@@ -128,9 +129,10 @@ def _cosine_basis(side: int) -> np.ndarray:
 
 
 def _clear_matches(sketches: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Return for each sketch the index of its match among the distinct sketches `others`, or −1.
+    """Return for each row of `sketches`, a perceptual hash, the index of its match in `others`, or −1.
 
-    The nearest of `others` is a match only if it is close, and far closer than the second nearest.
+    The rows of `others` are distinct. The nearest is a match only if it is close, and far closer than the
+    second nearest.
     """
     if not len(sketches) or len(others) < _NEIGHBOURS:
         return np.full(len(sketches), -1)

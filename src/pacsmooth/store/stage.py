@@ -47,7 +47,7 @@ class Stage(Generic[S_co]):
 
     @property
     def kind_info(self) -> Kind:
-        """The row of the table of kinds for this stage, with its class of settings and its script."""
+        """What all stages of this kind share, such as their class of settings and their job's script."""
         return KINDS[self.kind]
 
     @cached_property
@@ -59,7 +59,8 @@ class Stage(Generic[S_co]):
     def id(self) -> str:
         """The stage's id "<kind>/<prefix>-<hash>", which is also its folder in the store.
 
-        The hash covers the kind, the revision, the settings, the parents' ids and any unlisted code.
+        The hash covers the kind, its revision, the settings, the parents' ids, and the hashes of any code
+        that differs from the released code, such as a user's own.
         """
         identity = [self.kind, self.revision, self.stored, [parent.id for parent in self.parents]]
         digest = hash_json([*identity, self.code] if self.code else identity)
@@ -107,7 +108,10 @@ class Stage(Generic[S_co]):
         return issubclass(self.kind_info.settings, model)
 
     def parents_with(self, model: type[S]) -> list["Stage[S]"]:
-        """Return the stage's parents that have this class of settings. Only the store and the planner ask."""
+        """Return the stage's direct parents whose class of settings is `model` or a subclass.
+
+        Only the store and the planner should call this.
+        """
         return [stage for stage in self.parents if stage.is_a(model)]
 
     @property
@@ -122,22 +126,28 @@ class Stage(Generic[S_co]):
 
     @property
     def weights(self) -> "AnyStage":
-        """For trials, a pilot, an attack or a conversion: the prior, posterior or ONNX file that it runs."""
+        """The parent stage whose network this stage runs: a prior, a posterior or an exported ONNX file.
+
+        This applies only to trials, a pilot run, an attack or a conversion to ONNX.
+        """
         return self.parents[0]
 
     @property
     def sample(self) -> "Stage[SampleSettings] | None":
-        """For trials or a pilot: the sample that they draw from, or None if they draw from all of S."""
+        """The parent stage that selected the examples for these trials, or None if there is none.
+
+        Without one, the trials draw from all the examples that the data split gives them.
+        """
         return next(iter(self.parents_with(SampleSettings)), None)
 
     @property
     def pilot(self) -> "Stage[PilotSettings] | None":
-        """For trials under a budget: the pilot that chose their number."""
+        """The parent stage whose pilot run fitted the number of these trials to a compute budget, or None."""
         return next(iter(self.parents_with(PilotSettings)), None)
 
     @property
     def work_id(self) -> str:
-        """A hash of the stage without its shard number, which just the shards of one piece of work share."""
+        """A hash of the stage without its shard number, shared only by the parallel jobs of one task."""
         parents = [parent.id for parent in self.parents]
         return hash_json([self.kind, self.revision, self.stored | {"shard": 0}, parents, self.code])
 

@@ -44,6 +44,7 @@ class Store:
         self._checked: set[Path] = set()
 
     def folder(self, stage: AnyStage) -> Path:
+        """Return the path of the stage's folder in the store, which need not exist yet."""
         return self.root / stage.id
 
     def write_settings(self, stage: AnyStage) -> None:
@@ -137,9 +138,11 @@ class Store:
             (self.folder(stage) / _REDO).unlink(missing_ok=True)
 
     def build(self, stage: Stage[S], work: Work[S], code: Json | None = None) -> None:
-        """Run `work` for a stage and write its record, unless the stage is intact and not marked for redoing.
+        """Compute a stage by calling `work(store, stage, checkpoint)`, and then write its record.json.
 
-        `code` holds the fingerprints to record. Another workflow that wants the same stage waits here.
+        The record takes the dict that `work` returns, and `code`, the hashes of the source code. Nothing is
+        computed if the stage's files are intact and not marked for redoing. Another process that wants the
+        same stage waits here.
         """
         folder = self.folder(stage)
         with holding_lease(folder / LOCK) as check_held:
@@ -175,7 +178,7 @@ class Store:
         self._records.pop(stage.id, None)
 
     def _write_record(self, stage: AnyStage, facts: Json, checkpoint: Checkpoint) -> None:
-        """Write a stage's record.json: its files' hashes, the `facts`, and how and where the job ran."""
+        """Write a stage's record.json: its files' hashes, the items of `facts`, and the time and devices."""
         files = {path.name: hash_file(path) for path in _result_files(self.folder(stage))}
         record = {"format": FORMAT, "stage": stage.id, "files": files, **facts}
         if checkpoint.devices:

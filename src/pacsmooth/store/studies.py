@@ -29,7 +29,10 @@ class _Registration:
 
 
 def register_study() -> None:
-    """Register the working folder's study in its store, in place of that study's earlier registrations."""
+    """Leave a file in results/store which says that the working folder uses it, replacing its earlier ones.
+
+    Several folders may share a store, and this keeps one from cleaning away what another needs.
+    """
     study = {"folder": str(Path.cwd()), "link": _link_stamp()}
     path = STORE / _REGISTRATIONS / f"{hash_json(study)[:12]}.json"
     if not path.exists():
@@ -40,9 +43,9 @@ def register_study() -> None:
 
 
 def check_store_is_unshared() -> None:
-    """Raise InputError if another study may use the working folder's store.
+    """Raise InputError if another project folder may use the working folder's results/store.
 
-    A registered study that is no longer in its place still counts, since it may have moved.
+    A folder that once used it and is no longer in its place still counts, since it may have moved.
     """
     for holder in STORE.resolve().parents[1:2]:  # This is the folder above the real results/, if any.
         if holder != Path.cwd() and (holder / CONFIG).exists():
@@ -63,9 +66,10 @@ def check_store_is_unshared() -> None:
 
 
 def find_study(start: Path) -> Path:
-    """Return the folder of the study at or above `start`, or raise InputError if there is none.
+    """Return the nearest folder at or above `start` with a config.yaml or results/store, or raise InputError.
 
-    This also works from inside a results/ folder elsewhere, to which just one study links.
+    From inside a results/ folder that lies elsewhere, return the project folder that links to it, if just one
+    does.
     """
     start = start.expanduser().absolute()
     if not start.exists():
@@ -79,11 +83,11 @@ def find_study(start: Path) -> Path:
 
 
 def _own_registrations(records: list[_Registration]) -> list[_Registration]:
-    """Return those registrations that the working folder's study made, at this path or before a move."""
+    """Return those records of a store's users that the working folder left, here or before it moved."""
     here, link = Path.cwd(), _link_stamp()
 
     def is_own(record: _Registration) -> bool:
-        """Return whether the working folder's study made this registration."""
+        """Return whether the working folder left this record of using the store, here or before it moved."""
         if record.link:
             return record.link == link
         if record.folder.resolve() == here:
@@ -125,7 +129,7 @@ def _current_users(store: Path) -> set[Path]:
 
 
 def _registrations(store: Path) -> list[_Registration]:
-    """Read the registrations of all the studies that have used this store."""
+    """Read the records in `store`, one for each project folder that has used it."""
     found = []
     for path in sorted((store / _REGISTRATIONS).glob("[!.]*.json")):
         with suppress(MissingFile):  # Its study has just replaced it.

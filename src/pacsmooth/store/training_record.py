@@ -57,7 +57,7 @@ class TrainingRecord:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, source: IdentifiedData | None = None) -> Self:
-        """Rebuild a record from the arrays of `to_arrays`, with the weights' own data if they are at hand."""
+        """Rebuild a record from the arrays of `to_arrays`. `source` is the data it describes, if at hand."""
         return cls(**arrays, source=source)
 
     def to_arrays(self) -> Arrays:
@@ -70,10 +70,11 @@ class TrainingRecord:
         return cls.from_arrays(load(b64decode(text)))
 
     def to_text(self) -> str:
-        """Return as base64 the part of the record that a file of weights carries, or "" if that is empty.
+        """Return as base64 the part of the record that goes into a weights file's metadata, or "" if empty.
 
-        The part has the seen ids and the rows of biased images and of seen groups, with all tries set to 0.
-        For data without groups, it therefore does not depend on S.
+        The part has the hashed ids, such as patients, that the weights saw, and the rows of images that are
+        in a seen group or marked as biased. Counts of earlier certificates are set to 0. For data without
+        groups, it therefore does not depend on the examples that the bound is computed on.
         """
         rows = np.flatnonzero(self.in_seen_group | self.is_biased)
         arrays = self.to_arrays() | {name: getattr(self, name)[rows] for name in _PER_IMAGE}
@@ -81,7 +82,11 @@ class TrainingRecord:
         return b64encode(save(arrays)).decode() if len(rows) else ""
 
     def extended_by(self, earlier: Self) -> Self:
-        """Return this record plus the seen ids of `earlier`, and its rows for images that this one lacks."""
+        """Return a new record that adds what `earlier`, the record of the weights' previous training, knows.
+
+        That is its hashed ids of seen groups, such as patients, and its rows for images that this record
+        lacks.
+        """
         absent = np.setdiff1d(np.arange(len(earlier.digests)), earlier._match_rows(self.digests))
         arrays = {name: np.append(getattr(self, name), getattr(earlier, name)[absent]) for name in _PER_IMAGE}
         return self.from_arrays(arrays | {"seen_ids": np.union1d(self.seen_ids, earlier.seen_ids)})
@@ -90,8 +95,8 @@ class TrainingRecord:
         """Find the recorded images among the examples of `data`, and return what the record says of them.
 
         Three arrays list indices of examples: "seen" ones trained the weights, "inherited" ones belong to a
-        group that did, and "biased" ones must stay out of a sample by image. "tries" has for each example the
-        number of runs that certified on it.
+        group of related images that did, and "biased" ones must stay out of a bound that counts single
+        images. "tries" has for each example the number of runs that certified on it.
         """
         digests = self._original_digests(data)
         rows = self._match_rows(digests)
