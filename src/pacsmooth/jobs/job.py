@@ -32,19 +32,27 @@ log = logging.getLogger("pacsmooth")
 
 
 def build_stage(model: type[S], work: Work[S]) -> None:
-    """Run a script as a job: build the stage whose folder is on the command line, by calling `work`."""
+    """Act as a script's main: compute and store the stage whose folder is on the command line.
+
+    `model` is the class of that stage's settings. `work(store, stage, checkpoint)` writes the stage's files,
+    and returns facts to record about them.
+    """
     with _stage_from_command_line(model.kind) as (store, stage):
         build_as_planned(store, stage, work)
 
 
 def publish_output(model: type[S], write: Write[S]) -> None:
-    """Run a script as a job: `write` the named output whose stage's folder is on the command line."""
+    """Act as a script's main: call `write(store, stage)` to write a final output, such as a figure.
+
+    The stage's folder is on the command line, and `model` is the class of its settings. The written files are
+    then recorded as up to date.
+    """
     with _stage_from_command_line(model.kind) as (store, stage):
         publish(store, stage, write)
 
 
 def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
-    """Build the stage in the store by calling `work`. Raise InputError if its code is not what was planned.
+    """Compute and store a stage by calling `work`. Raise InputError if its code changed after planning.
 
     The code may have been edited while the job was queued, and must not then pass for the planned code.
     """
@@ -66,7 +74,7 @@ def build_as_planned(store: Store, stage: Stage[S], work: Work[S]) -> None:
 
 
 def build_stages(store: Store, stages: Iterable[AnyStage]) -> None:
-    """Build the stages in this process, in the given order, and keep any that are stored and intact."""
+    """Compute and store the stages in this process, in order, and skip any that are stored and intact."""
     for stage in stages:
         store.write_settings(stage)
         if not store.is_intact(stage):
@@ -85,9 +93,10 @@ def _script_function(script: str) -> Any:
 
 
 def run_preflight(measure: Callable[[Store, list[AnyStage], bool], dict[str, float]]) -> None:
-    """Run the preflight job for the request on the command line, store its rates, and mark it as passed.
+    """Act as the main of the preflight, a short job that checks and times a device before the long jobs.
 
-    `measure(store, stages, on_cluster)` returns the seconds for a pass, by the key of each rate.
+    The command line names a JSON file of stages to try. `measure(store, stages, on_cluster)` returns their
+    seconds per forward pass, by `rate_key`. Those are stored, and a marker file then says that it passed.
     """
     # This import brings the estimates, and with them every reader of data, which other jobs do without.
     from pacsmooth.jobs.preflight.request import PASSED_MARKER
@@ -104,6 +113,7 @@ def _with_gpu_check(work: Work[S]) -> Work[S]:
     """Return `work`, wrapped so that it first checks that any GPU given to the job can be used."""
 
     def check_gpu_and_work(store: Store, stage: Stage[S], checkpoint: Checkpoint) -> Json:
+        """Call `work` and return its result, but first raise InputError if the job needs a broken GPU."""
         if runs_on_gpu(stage):
             # These import torch, which the light steps do without.
             from pacsmooth.jobs.device import refuse_unusable_gpu
@@ -135,7 +145,8 @@ def _stage_from_command_line(kind: str) -> Iterator[tuple[Store, AnyStage]]:
 def _running_as_script(metavar: str, meaning: str) -> Iterator[Path]:
     """Parse the script's command line, start its log, and yield its one path argument.
 
-    An error in the block ends the process. It is first reported as a bad GPU, or marked if no retry can help.
+    `metavar` and `meaning` are that argument's name and help text. An error in the block ends the process. It
+    is first reported if it shows a failed GPU, or marked by a file beside the log if no retry can help.
     """
     gc.freeze()  # What the script imported stays alive, so no collection need walk it, even at exit.
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)

@@ -82,30 +82,35 @@ class Code:
     """The code that is on disk: the library, and the user's files in `folder`. It computes fingerprints."""
 
     def __init__(self, folder: Path = WORKING_FOLDER) -> None:
+        """Prepare to hash the source code of the library, and of the user's own modules in `folder`."""
         self.folder = folder
         self.fingerprint = cache(self._fingerprint)
 
     def fingerprints_of(self, stage: AnyStage) -> dict[str, str]:
-        """Return the present fingerprint of every part of the stage's code, by the part's label."""
+        """Return the present source hash of each part of the stage's code, by a label such as "loss X"."""
         return {part.label: self.fingerprint(part) for part in parts_of_stage(stage)}
 
     def unlisted_fingerprints(
         self, settings: stages.StageSettings, parents: Sequence[AnyStage]
     ) -> dict[str, str]:
-        """Return, by part label, the fingerprints of a new stage's code that known_code.json does not list.
+        """Return, by label, the source hashes of those parts of a stage's code that known_code.json lacks.
 
-        These come from edited or user's code, and go into the stage's id.
+        The stage has these `settings` and `parents`, and that file lists the hashes of released code. The
+        others come from edited or user's code, and go into the stage's id.
         """
         found = ((part.label, self.fingerprint(part)) for part in _parts(settings, parents))
         return {label: digest for label, digest in found if _unless_listed(label, digest)}
 
     def is_as_planned(self, stage: AnyStage, part: Part) -> bool:
-        """Return whether the part is as it was when the stage was planned, or is listed as equivalent."""
+        """Return whether this part of the stage's code has the source hash that it had at planning.
+
+        The hashes that known_code.json lists for a part all count as equal, since they give equal results.
+        """
         planned = _unless_listed(part.label, stage.code.get(part.label))
         return planned == _unless_listed(part.label, self.fingerprint(part))
 
     def has_network_of(self, stage: AnyStage) -> bool:
-        """Return whether this code builds the same network as the one that the stage's prior was made in."""
+        """Return whether the source code of the stage's network is as it was for the stage's prior."""
         settings = stage.prior.settings
         if settings.source:
             return UserCode(settings.model, self.folder).byte_hash == settings.source
@@ -117,7 +122,7 @@ class Code:
         return _LibrarySnapshot()
 
     def _fingerprint(self, part: Part) -> str:
-        """Return the part's fingerprint, from the cache if the part lies wholly in the library."""
+        """Return a hash of the source of this part of the code, from the cache unless it is a user's code."""
         if part.reference:
             return self._compute_fingerprint(part)
         key = hash_json([self._library.digest, repr(part)])
@@ -126,7 +131,10 @@ class Code:
         return _cached_fingerprints[key]
 
     def _compute_fingerprint(self, part: Part) -> str:
-        """Return a hash of the syntax of all that the part's roots reach, outside the inert modules."""
+        """Return a hash of the syntax of the definitions `part.roots`, and of all the code that they use.
+
+        Modules that cannot change a result are left out.
+        """
         files, roots = {}, part.roots
         if part.reference:
             users = UserCode(part.reference, self.folder)
@@ -154,32 +162,39 @@ def save_fingerprints() -> None:
 
 @cache
 def known_code() -> Json:
-    """Return the content of known_code.json: `revisions` by kind, and released `fingerprints` by label."""
+    """Return known_code.json: each kind of stage's revision number, and each code part's released hashes.
+
+    These are under the keys `revisions` and `fingerprints`.
+    """
     return read_json(KNOWN_CODE_FILE)
 
 
 def revision(kind: str) -> int:
     """Return a kind of stage's revision number, which maintainers raise when the kind's results change.
 
-    A named output's is always 1: such outputs are cheap, so any change to their code makes them again.
+    It is always 1 for a final output, such as a figure: those are cheap, so any change to their code makes
+    them again.
     """
     return int(known_code()["revisions"].get(KINDS[kind].revised_with or kind, 1))
 
 
 def parts_of_stage(stage: AnyStage) -> list[Part]:
-    """Return the parts of a planned stage's code: its step, and each part that its settings choose."""
+    """Return the separately hashed parts of a stage's code: its script, its model, its loss and so on."""
     return list(_parts(stage.settings, stage.parents))
 
 
 def step_part(kind: str, *roots: Definition) -> Part:
-    """Return the part of the code that is the workflow's script for a kind of stage, with further `roots`."""
+    """Return the `Part`, a unit of code to hash, for the script that runs this kind of stage.
+
+    `roots` are further definitions to include, each as (module, name).
+    """
     row = KINDS[kind]
     optional_methods = _METHODS_UNUSED_IN_TRIALS if "trials" in row.roles else _COST_METHODS
     return Part(f"step {row.script}", ((_SCRIPT_MODULE, "*"), *roots), optional_methods, script=row.script)
 
 
 def model_part(name: str) -> Part:
-    """Return the part of the code that builds the named model's network, or loads it if it has weights."""
+    """Return the `Part`, a unit of code to hash, that builds the named model, or loads a trained one."""
     form = form_of_stored_name(name)
     if form.brings_weights:
         return Part(f"model {name}", (("pacsmooth.steps.networks", "read_prior"),))
@@ -187,27 +202,33 @@ def model_part(name: str) -> Part:
 
 
 def loss_part(name: str) -> Part:
-    """Return the part of the code that is the named training loss, with the `train` settings it reads."""
+    """Return the `Part`, a unit of code to hash, for the named training loss and its settings class."""
     return _choice_part("loss", LOSSES, name, ("pacsmooth.settings.sections", "Train"))
 
 
 def objective_part(name: str) -> Part:
-    """Return the part of the code that is the named objective of the posterior's training."""
+    """Return the `Part`, a unit of code to hash, for the named objective of the posterior's training."""
     return _choice_part("objective", OBJECTIVES, name)
 
 
 def inequality_part(name: str) -> Part:
-    """Return the part of the code that is the named PAC-Bayes inequality."""
+    """Return the `Part`, a unit of code to hash, for the named PAC-Bayes inequality."""
     return _choice_part("inequality", INEQUALITIES, name)
 
 
 def trials_part(method: str) -> Part:
-    """Return the part of a certifier's code that runs trials, without its turning of counts into bounds."""
+    """Return the `Part`, a unit of code to hash, with which a certification method runs Monte Carlo trials.
+
+    The method's code that turns counts into bounds is left out.
+    """
     return _choice_part("trials", CERTIFIERS, method, optional_methods=_METHODS_UNUSED_IN_TRIALS)
 
 
 def bounds_part(method: str) -> Part:
-    """Return the part of a certifier's code that turns counts into bounds, without its running of trials."""
+    """Return the `Part`, a unit of code to hash, with which a certification method turns counts into bounds.
+
+    The method's code that runs the Monte Carlo trials is left out.
+    """
     return _choice_part("bounds", CERTIFIERS, method, optional_methods=(*_COST_METHODS, "run", "replay"))
 
 
@@ -255,6 +276,7 @@ class _LibrarySnapshot:
     """
 
     def __init__(self) -> None:
+        """Read the source files of all the library's modules and workflow scripts, and hash them together."""
         self.modules = {}
         for path in PACKAGE.rglob("[!.]*.py"):
             packages = path.parts[len(PACKAGE.parts) : -1]
@@ -267,7 +289,10 @@ class _LibrarySnapshot:
 
 
 def _parts(settings: stages.StageSettings, parents: Sequence[AnyStage]) -> Iterator[Part]:
-    """Yield the parts of the code of a stage with these settings and parents, starting with its step."""
+    """Yield the separately hashed parts of the code of a stage with these settings and parents.
+
+    Its script comes first, and then the model, loss and so on that its settings choose.
+    """
     if isinstance(settings, stages.ReportSettings):  # A report's notebook imports its subject's module.
         yield step_part(settings.kind, (f"pacsmooth.reports.{settings.subject}", "*"))
         return
@@ -283,7 +308,11 @@ def _choice_part(
     *roots: Definition,
     optional_methods: tuple[str, ...] = _COST_METHODS,
 ) -> Part:
-    """Return the part of the code for `name`, which is one of `choices` or a user's `module:name`."""
+    """Return the `Part`, a unit of code to hash, for `name`: one of `choices`, or a user's `module:name`.
+
+    `role`, such as "loss", starts its label. `roots` are further (module, name) definitions to include. The
+    `optional_methods` count in the hash only if the included code mentions them.
+    """
     root = split_reference(choices.built_in.get(name, name))
     return Part(
         f"{role} {name}", (root, *roots), optional_methods, reference=None if name in choices else name

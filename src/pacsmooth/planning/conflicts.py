@@ -46,7 +46,10 @@ def check_settings(settings: Settings) -> None:
 
 
 def _check_inequality(settings: Settings) -> None:
-    """Raise InputError if the inequality is unknown, or is not `kl` under a user's own `bounds` method."""
+    """Raise InputError if the PAC-Bayes inequality is unknown, or would be ignored.
+
+    Any but the default, `kl`, would be ignored by a user's certifier that has its own `bounds` method.
+    """
     bound = settings.bound
     INEQUALITIES.check(bound.inequality)
     method = settings.certify.method
@@ -59,9 +62,10 @@ def _check_inequality(settings: Settings) -> None:
 
 
 def _check_model_and_unseen_data(settings: Settings) -> None:
-    """Raise InputError if the model, its trained weights, the prior and `unseen` do not go together.
+    """Raise InputError if the settings of the model, its trained weights and the prior do not go together.
 
-    A user's model is not looked for here, but only when a target needs it.
+    That includes `unseen`, which names the data that those weights never saw. A user's model is not looked
+    for here, but only when an output needs it.
     """
     form = form_of_given_name(settings.model)
     form.check_name(settings.model)

@@ -18,7 +18,10 @@ Locate = Callable[[str, str], stages.Repeat]
 
 
 def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> stages.FigureSettings:
-    """Return the settings of a figure's stage. Raise InputError if the figure's options do not agree."""
+    """Check the config's entry `figure`, and return the settings of the stage that draws it as `name`.
+
+    `locate(run, curve)` says which stages hold a curve's data. Raise InputError if the options do not agree.
+    """
     panels = _panels(study, figure, locate)
     lines = [line for panel in panels for line in panel.series]
     _check_axes(figure, lines)
@@ -46,7 +49,10 @@ def figure_settings(study: Study, name: str, figure: Figure, locate: Locate) -> 
 
 
 def table_settings(study: Study, name: str, table: Table, locate: Locate) -> stages.TableSettings:
-    """Return the settings of a table's stage. Raise InputError if the table's options do not agree."""
+    """Check the config's entry `table`, and return the settings of the stage that writes it as `name`.
+
+    `locate(run, curve)` says which stages hold a curve's data. Raise InputError if the options do not agree.
+    """
     (panel,) = _panels(study, table, locate)
     if table.best_of and table.columns:
         raise InputError("`columns` describe one run, and under `best_of` a row has several. Leave one out.")
@@ -70,7 +76,8 @@ def table_settings(study: Study, name: str, table: Table, locate: Locate) -> sta
 def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]:
     """Return the panels of a figure or a table, each with a line for every swept run and curve.
 
-    Raise InputError if a run lacks a radius that is to be shown, or if two runs would share a label.
+    `locate(run, curve)` says which stages hold a curve's data. Raise InputError if a run lacks a radius that
+    is to be shown, or if two runs would share a label.
     """
     drawn = []
     for panel in display.all_panels:
@@ -139,9 +146,10 @@ def _check_baseline(study: Study, figure: Figure, lines: list[stages.Line]) -> N
 
 
 def _best_of_keys(display: Display, lines: Sequence[stages.Line], *axes: str | None) -> tuple[str, ...]:
-    """Return the swept keys over which a display picks the best run, with `all` spelled out.
+    """Return the swept settings over which a figure or table shows only the best run, from `best_of`.
 
-    The settings on `axes` keep all their values. Raise InputError if `best_of` names an unfit key.
+    `axes` name the settings on the x axis and across the panels, which keep all their values. `all` stands
+    for every other swept setting. Raise InputError if `best_of` names one that is not swept, or is in `axes`.
     """
     if not display.best_of:
         return ()
@@ -186,7 +194,10 @@ def _published_rows(
 
 
 def _check_swept(key: str, setting: str | None, lines: list[stages.Line]) -> None:
-    """Raise InputError unless `setting`, the figure's `key`, is None, the radius, or swept in every line."""
+    """Raise InputError unless `setting` is None, "radius", or a setting that is swept in every line.
+
+    `key` is the figure's option that names the setting, `x` or `panels_by`, for the message.
+    """
     shared = [each for each in lines[0].swept if all(each in line.swept for line in lines)]
     if setting not in (None, RADIUS, *shared):
         raise InputError(f"`{key}` must be in the `sweep`. {did_you_mean(str(setting), [*shared, RADIUS])}")

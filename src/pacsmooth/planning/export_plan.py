@@ -36,9 +36,10 @@ def exported_weights(run: Run, options: Export) -> AnyStage:
 def plan_export(
     stager: Stager, run: Run, sample: Stage[stages.SampleSettings], options: Export, shards: int | None
 ) -> Run:
-    """Return the planned export of a run: its ONNX file, the trials of that file on `sample`, and a bound.
+    """Return the stages, not yet run, that write a run's network as an ONNX file and bound that file's risk.
 
-    Settings alone decide the plan, so no result can steer it.
+    `sample` is the stage that chooses the examples for the bound. `shards` is the number of jobs for each set
+    of Monte Carlo trials, or None to choose it. Settings alone decide the plan, so no result can steer it.
     """
     certify, run_trials = run.labels.settings["certify"], run.trial_settings
     weights = exported_weights(run, options)
@@ -64,7 +65,11 @@ def plan_export(
     def plan_trials(
         subset: stages.Subset, side_trials: int | None = None, by_class: bool = False
     ) -> list[Stage[stages.OnnxTrialSettings]]:
-        """Plan the shards of one set of trials on the file. `side_trials` is as in `design_trials`."""
+        """Return the stages, one for each parallel job, of Monte Carlo trials of the ONNX file on `subset`.
+
+        `side_trials` is None for the main bound's trials, and else the number of trials in an extra set.
+        `by_class` marks the set for the bounds of each class.
+        """
         whole = design_trials(
             stages.OnnxTrialSettings,
             majority,

@@ -47,9 +47,10 @@ CONFIG_YAML_ALONE = Invocation([str(CONFIG)], {})
 
 
 def known_invocations() -> list[Invocation]:
-    """Return the workflow's recorded invocations in this folder, with the latest first.
+    """Return each set of config files and `--config` values that the workflow ran with here, latest first.
 
-    config.yaml alone is added at the end if it is not among them, unless the workflow only ran as a module.
+    config.yaml alone is added at the end if it is not among them, unless the workflow only ran as a Snakemake
+    module.
     """
     found = _recorded_invocations()
     if (
@@ -76,7 +77,10 @@ def record_invocation(invocation: Invocation) -> None:
 
 
 def forget_all_but(kept: list[Invocation]) -> None:
-    """Rewrite the record on disk so that it holds only these invocations, and the texts of their files."""
+    """Rewrite results/calls.json, the history of the workflow's configs, to hold only the `kept` invocations.
+
+    The saved texts of config files that none of them reads are dropped too.
+    """
     files = config_files_of(kept)
     write_invocations(kept, texts={file: text for file, text in _recorded_texts().items() if file in files})
 
@@ -142,15 +146,17 @@ def _is_cut_short(before: str, now: str) -> bool:
 
 
 def _parse_yaml(text: str) -> Json:
+    """Return the parsed YAML text, or {} if it is empty."""
     return yaml.safe_load(text) or {}
 
 
 def _read_text(file: str) -> str:
+    """Return the decoded text of the file at this path."""
     return decode_text(Path(file).read_bytes())
 
 
 def _recorded_invocations() -> list[Invocation]:
-    """Return the invocations in the record on disk, with the latest first."""
+    """Return the config files and `--config` values of each call in results/calls.json, the latest first."""
     return [Invocation(**each) for each in _read_record().get("calls", [])]
 
 
@@ -161,7 +167,7 @@ def _recorded_texts() -> dict[str, str]:
 
 
 def _read_record() -> Json:
-    """Return the study's stored record of invocations, or an empty dict if there is none."""
+    """Return results/calls.json, the history of the workflow's configs, or {} if it is missing."""
     if not CALLS.exists():
         return {}
     record = read_json(CALLS)

@@ -17,7 +17,11 @@ _REVISED_KINDS = [name for name, kind in KINDS.items() if not (kind.outputs or k
 
 
 def main() -> None:
-    """Raise the revisions of the `--changed` kinds, then rewrite known_code.json and shipped_runs.json."""
+    """Add the library's present source hashes to known_code.json, and rewrite shipped_runs.json.
+
+    Each kind of stage that `--changed` names first gets a higher revision number, so that its stored results
+    are computed again. shipped_runs.json holds the hashes of the shipped runs' settings.
+    """
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--changed", nargs="+", default=[], choices=_REVISED_KINDS, metavar="KIND")
     known = code.known_code()
@@ -33,7 +37,7 @@ def main() -> None:
 
 
 def unlisted_fingerprints() -> dict[str, str]:
-    """Return the fingerprints of the library's parts that known_code.json does not list, by part label."""
+    """Return the source hashes of the library's parts that known_code.json lacks, by labels like "loss X"."""
     library, listed = code.Code(), code.known_code()["fingerprints"]
     parts = (part for kind in _REVISED_KINDS for part in _built_in_parts(kind))
     found = {part.label: library.fingerprint(part) for part in parts}
@@ -41,7 +45,7 @@ def unlisted_fingerprints() -> dict[str, str]:
 
 
 def shipped_runs() -> dict[str, str]:
-    """Return, by preset, the signatures of the shipped config's runs, joined by spaces."""
+    """Return, by preset, a hash of the name and settings of each shipped run, joined by spaces."""
     studies = {preset: Study({"preset": preset}) for preset in get_args(Preset)}
     found: dict[str, set[str]] = {preset: set() for preset in studies}
     for study in studies.values():
@@ -51,9 +55,10 @@ def shipped_runs() -> dict[str, str]:
 
 
 def _built_in_parts(kind: str, with_permanent: bool = True) -> list[code.Part]:
-    """Return the part for a kind of stage's step, and every built-in part that its settings can choose.
+    """Return the separately hashed parts of a kind of stage's code: its script and each built-in alternative.
 
-    Without `with_permanent`, leave out the parts that must never change their meaning: models and voting.
+    The alternatives are the models, losses and so on that its settings can choose. Without `with_permanent`,
+    leave out the parts that must never change their meaning: models and voting.
     """
     choosers = [code.CHOOSERS[role] for role in KINDS[kind].roles]
     wanted = [each for each in choosers if with_permanent or not each.is_permanent]

@@ -67,6 +67,11 @@ class Plan(Stager):
     """
 
     def __init__(self, study: Study, code: Code | None = None, command: CommandInputs | None = None) -> None:
+        """Prepare to work out which stages the outputs of `study`, a validated config, need. Nothing is run.
+
+        `code` hashes the source code, by default that in the working folder. `command` holds the inputs of
+        `pacsmooth certify` for which a config has no keys, and is None in the workflow.
+        """
         super().__init__(code)
         self.study = study
         self._command = command or CommandInputs(cache(partial(source_fingerprints, cache=CACHE_FOLDER)))
@@ -139,7 +144,10 @@ class Plan(Stager):
     def _plan_display(
         self, kind: str, name: str, known: Mapping[str, C], settings_of: Callable[[Study, str, C, Locate], S]
     ) -> Stage[S]:
-        """Return the stage of the figure or table `known[name]`. Its parents hold its curves."""
+        """Return the stage of the figure or table `known[name]`, whose parents compute what it shows.
+
+        `kind` is "figure" or "table". `settings_of` turns the config's entry into the stage's settings.
+        """
         if name not in known:
             raise InputError(f"There is no {kind} '{name}'. {did_you_mean(name, known)}")
         parents: dict[str, AnyStage] = {}
@@ -164,7 +172,7 @@ class Plan(Stager):
         return self.stage(name, own, *parents.values())
 
     def _plan_run(self, name: str) -> Stage[stages.RunSettings]:
-        """Return the stage of the named run, which puts the run's labels on its bound."""
+        """Return the last stage of the named run, which publishes its bound with its titles and settings."""
         if (settings := self.study.runs.get(name)) is None:
             raise InputError(f"There is no run '{name}'. {did_you_mean(name, self.study.runs)}")
         preset, data = self.study.preset_title(name), self.study.data_title(settings)
@@ -172,7 +180,10 @@ class Plan(Stager):
         return self.stage(name, own, self._plan_bound(settings))
 
     def _plan_bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
-        """Return the stage of a run's bound, whose parents are all its trials and any smoothed attack."""
+        """Return the stage that computes a run's risk bound.
+
+        Its parents are all the run's Monte Carlo trials, and any attack on the smoothed classifier.
+        """
         weights, certify, attack = self._certified_weights(settings), settings.certify, settings.attack
         is_holdout = certify.route == "holdout"
         parents: list[AnyStage] = [
@@ -211,7 +222,10 @@ class Plan(Stager):
         return self.stage(_without_module(certify.method), own, *parents)
 
     def _plan_pgd(self, settings: Settings) -> list[Stage[stages.AttackSettings]]:
-        """Return the shards of a PGD attack on the run's network, on S and without smoothing noise."""
+        """Return the stages, one for each parallel job, of a PGD attack on the run's network without noise.
+
+        The attacked examples come from those that the bound is computed on.
+        """
         unsmoothed = stages.AttackSettings(
             subset="sample",
             sigma=0,
@@ -233,9 +247,13 @@ class Plan(Stager):
         side_trials: int | None = None,
         by_class: bool = False,
     ) -> list[Stage[stages.TrialSettings]]:
-        """Return the shards of one set of trials of `weights` on `subset`. Under a budget they have a pilot.
+        """Return the stages, one for each parallel job, of Monte Carlo trials of a network on `subset`.
 
-        `side_trials` is None for the main trials. For any other set, it is the number of trials.
+        `weights` is the stage of its prior or posterior. `subset` is "test", or else the examples that the
+        bound is computed on: "sample" for a PAC-Bayes bound, and "holdout" for a hold-out bound.
+        `side_trials` is None for the main bound's trials, and else the number of trials in an extra set.
+        `by_class` marks the set for the bounds of each class. Under a budget of minutes or passes, the main
+        trials get a further parent, which chooses their number.
         """
         certify = settings.certify
         method = (
@@ -270,7 +288,7 @@ class Plan(Stager):
         return self.sharded(prefix, whole, None if side_trials and not by_class else certify.shards, *parents)
 
     def sample_of(self, settings: Settings) -> Stage[stages.SampleSettings]:
-        """Return the stage that chooses which examples of S a run certifies."""
+        """Return the stage that chooses the examples for a run's bound, among those its prior never saw."""
         prior, group, recheck = self.prior_of(settings), self._group_setting(settings), None
         source = None if self._official_name(settings) else self.study.source(settings)
         if group and source and not prior.data.settings.by_evidence:
@@ -284,7 +302,7 @@ class Plan(Stager):
         return self.sample(own, prior, source.path if source else "")
 
     def _certified_weights(self, settings: Settings) -> AnyStage:
-        """Return the stage that a run certifies: its prior on the route holdout, or else its posterior."""
+        """Return the stage whose weights a run certifies: its posterior, or for a hold-out its prior."""
         if settings.certify.route == "holdout":
             return self.prior_of(settings)
         prior, posterior = settings.prior, settings.posterior
@@ -341,7 +359,10 @@ class Plan(Stager):
         return formats.prior_as_stored(wanted, outputs.STORE, self._source_hashes(settings))
 
     def _source_hashes(self, settings: Settings) -> list[str]:
-        """Return the content hashes of a run's source: today's, then older forms. Official data have none."""
+        """Return the content hashes of a run's own data files, or [] for a built-in data set.
+
+        The first is this release's hash. Any others are as earlier releases computed it.
+        """
         source = None if self._official_name(settings) else self.study.source(settings)
         return self._command.hash_source(source.path, ColumnRoles.of(source)) if source else []
 
@@ -352,7 +373,8 @@ class Plan(Stager):
     def _group_setting(self, settings: Settings) -> str | None:
         """Return the `group` setting that says which images are related, or None if each counts alone.
 
-        By default, each image of an official set or of its stand-in counts alone, as in the paper.
+        Related images, such as one patient's, count once in a bound. As in the paper, each image counts alone
+        in a built-in data set, and by default in other data that go under such a set's name.
         """
         source = self.study.source(settings)
         if not source or self._official_name(settings):
@@ -360,7 +382,7 @@ class Plan(Stager):
         return source.group or (None if settings.data in CATALOG else GROUP_AUTO)
 
     def _official_name(self, settings: Settings) -> str | None:
-        """Return the name of the official data set that a run uses, or None if the run has a source."""
+        """Return the name of the built-in data set that a run uses, or None for the user's own data."""
         return self._command.official if self.study.source(settings) else settings.data
 
     def _plan_data(self, settings: Settings, model: LocatedModel) -> Stage[stages.DataSettings]:
@@ -400,7 +422,7 @@ def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
 
 
 def _split_settings(settings: Settings) -> Split:
-    """Return the settings that divide a run's examples into the prior's share and S."""
+    """Return the settings that divide a run's examples between training the prior and computing the bound."""
     is_given = not settings.prior.epochs and settings.unseen
     parts: Json = {"test": "test", "all": "all", "val": "test" if settings.prior.epochs else "all"}
     unseen = parts.get(settings.unseen or "")
@@ -419,7 +441,10 @@ def _without_module(choice: str) -> str:
 
 
 def _effective_train(settings: Settings) -> Train:
-    """Return the `train` settings for a stage: σ and the noise draws settled, and unused keys left out."""
+    """Return a run's `train` settings, with the noise's σ and number of draws as training will use them.
+
+    Keys that have no effect are left out, so that they do not change a stage's id.
+    """
     train = settings.train
     sigma = settings.sigma if train.sigma is None else train.sigma
     draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
@@ -428,7 +453,10 @@ def _effective_train(settings: Settings) -> Train:
 
 
 def _effective_descent(descent: D, settings: Settings, *without: str) -> D:
-    """Return an optimiser's settings for a stage, less the keys in `without` and those with no effect."""
+    """Return the optimiser settings `descent`, less the keys in `without` and those that have no effect.
+
+    `settings` are the whole run's. They say whether training has an attack, which `warmup_epochs` needs.
+    """
     unused = [] if descent.schedule == "steps" else ["decay_epochs", "decay_factor"]
     if not settings.train.radius:
         unused.append("warmup_epochs")

@@ -24,9 +24,10 @@ Cells = dict[str, str]
 
 
 def read_published(path: str) -> tuple[PublishedRow, ...]:
-    """Return a CSV file's rows, each with a name, a citation key, an accuracy by radius and perhaps `acr`.
+    """Return a CSV file's published results, each a name, a citation key and certified accuracies by radius.
 
-    Accuracies are returned as fractions. Raise InputError if the file cannot be read or is ambiguous.
+    Accuracies are returned as fractions. A row may also have `acr`, its average certified radius. Raise
+    InputError if the file cannot be read or is ambiguous.
     """
     try:
         content = Path(path).expanduser().read_bytes()
@@ -98,7 +99,10 @@ def _is_in_percent(line: Cells) -> bool:
 
 
 def _parse_row(line: Cells, file_has_percent: bool) -> PublishedRow:
-    """Return a line as a row whose accuracies are fractions. Raise InputError if the line is ambiguous."""
+    """Return a CSV line's published result, with its accuracies as fractions, or raise InputError.
+
+    `file_has_percent` says that some line is in percent. A line that looks like fractions is then refused.
+    """
     name, key = line.get("name"), _CITE_KEY.fullmatch(line.get("cite", ""))
     if not (name and key):
         raise InputError(

@@ -17,6 +17,7 @@ class Stager:
     """A stager plans single stages from their settings, for the code that is on disk. It runs nothing."""
 
     def __init__(self, code: Code | None = None) -> None:
+        """Prepare to plan stages. `code` hashes their source code, by default that in the working folder."""
         self.code = code or Code()
 
     def stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
@@ -37,15 +38,19 @@ class Stager:
         )
 
     def sample(self, settings: SampleSettings, prior: AnyStage, source: str) -> Stage[SampleSettings]:
-        """Return the stage that chooses the certified examples. `source` is the path of a user's data."""
+        """Return the stage that chooses the examples for the bound, among those that `prior` never saw.
+
+        `source` is the path of the user's data, or "" for a built-in data set.
+        """
         return self.stage("groups" if settings.group else "images", settings, prior, context={"path": source})
 
     def sharded(
         self, prefix: str, whole: Shard, shards: int | None, *parents: AnyStage
     ) -> list[Stage[Shard]]:
-        """Return one stage for each shard of the trials or the attack that `whole` describes.
+        """Return `shards` stages, which divide the Monte Carlo trials or the attack that `whole` sets out.
 
-        If `shards` is None, the number of shards follows from the amount of work.
+        Each has these `parents`, and a name that starts with `prefix`. If `shards` is None, their number
+        follows from the amount of work.
         """
 
         def shard(number: int, count: int) -> Stage[Shard]:
@@ -58,9 +63,10 @@ class Stager:
 
 
 def sample_parents(subset: Subset, sample: Stage[SampleSettings]) -> list[AnyStage]:
-    """Return `[sample]` if trials on `subset` need the sample as a parent, and otherwise an empty list.
+    """Return `[sample]` if trials on `subset` need that stage, which chooses the bound's examples, else [].
 
-    Trials do without the sample if they draw with replacement from all of an ungrouped S.
+    Hold-out trials always need it. Others need it only if related images are grouped, some examples are
+    reserved, or an older prior's data must be checked again.
     """
     settings = sample.settings
     return [sample] if subset == "holdout" or settings.group or settings.spared or settings.recheck else []

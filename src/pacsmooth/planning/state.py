@@ -46,7 +46,10 @@ def running_stage_ids(store: Store) -> list[str]:
 
 
 def files_of_stage(store: Store, stage_id: str) -> Iterator[Path]:
-    """Yield the files in a stage's folder, and its logs and benchmarks unless it is a named output."""
+    """Yield the files in a stage's folder, and its logs and benchmarks unless it is a final output.
+
+    The final outputs are those with a name of the user's, such as a run, a figure or a table.
+    """
     yield from files_in(store.root / stage_id)
     if _kind_of(stage_id) not in outputs.PATTERNS:
         for folder in _LOG_AND_BENCHMARK_FOLDERS:
@@ -89,6 +92,7 @@ class Completion:
     """A check of which stages in the working folder are finished. Content decides, and never a timestamp."""
 
     def __init__(self) -> None:
+        """Open results/store and the cache of its files' hashes, to check which stages are finished."""
         self.digests = FileHashCache(CACHE_FOLDER / "digests.json")
         self.store = Store(outputs.STORE, self.digests)
         self._finished: dict[str, bool] = {}
@@ -122,6 +126,11 @@ class CurrentResults:
     """
 
     def __init__(self, invocations: list[Invocation] | None = None) -> None:
+        """Plan the stages under each config, to tell which results in the working folder are up to date.
+
+        Each of `invocations` is a set of config files and `--config` values, the latest first. The default is
+        those that the workflow has run with here, and config.yaml alone.
+        """
         self.invocations = known_invocations() if invocations is None else invocations
         self.store, code = Completion().store, Code()
         self.plans = [(each, Plan(study, code)) for each, study in _readable_studies(self.invocations)]
@@ -133,17 +142,24 @@ class CurrentResults:
         return sorted(path.parent.name for path in outputs.RUNS.glob(f"*/{outputs.CERTIFICATE}"))
 
     def finished_runs(self) -> list[Run]:
-        """Return the current runs in results/runs. A bare name is left out if its seed has its own folder."""
+        """Return the runs in results/runs that are up to date with the config.
+
+        A run NAME is left out if the same run is also there as NAME-seed-N.
+        """
         runs = {name: run for name in self.run_folder_names if (run := self.run(name))}
         return [run for name, run in runs.items() if f"{name}-seed-{run.prior.settings.seed}" not in runs]
 
     def outdated_runs(self) -> list[str]:
-        """Return the names of the runs in results/runs that the config no longer gives."""
+        """Return the names of the runs in results/runs that the config lacks or would now compute anew."""
         return [name for name in self.run_folder_names if not self.run(name)]
 
     @cached_property
     def plans_in_use(self) -> list[tuple[Invocation, Plan]]:
-        """The (invocation, plan) pairs that matter: the latest, config.yaml alone, and any behind a run."""
+        """The (config files and values, their plan) pairs that are still needed, the latest first.
+
+        Those are the latest pair, that of config.yaml alone, and the latest that yields each run in
+        results/runs.
+        """
         behind_runs = [self._plan_behind(name) for name in self.run_folder_names]
         return [
             (invocation, plan)
@@ -152,7 +168,10 @@ class CurrentResults:
         ]
 
     def output(self, kind: str, name: str) -> AnyStage | None:
-        """Return the stage behind a named output such as a figure, or None if its files are not current."""
+        """Return the stage of the output with this kind, such as "figure", and name, if it is up to date.
+
+        Return None if they are missing or outdated, or if no config defines that output.
+        """
         stages = (plan.named(kind, name) for _, plan in self.plans if plan.study.has_output(kind, name))
         return next((stage for stage in stages if outputs.is_current(self.store, stage)), None)
 
@@ -161,9 +180,10 @@ class CurrentResults:
         return Run.of(plan.run(name)) if (plan := self._plan_behind(name)) else None
 
     def _plan_behind(self, name: str) -> Plan | None:
-        """Return the latest plan whose bound for the named run lies in that run's folder, or None.
+        """Return the plan of the latest config that yields the bound stored in results/runs/`name`, or None.
 
-        The bound decides, since the labels around a bound can change with an upgrade.
+        Only the bound's id is compared, since the run's titles and listed settings can change with an
+        upgrade.
         """
         for _, plan in self.plans:
             if name in plan.study.runs and (outputs.RUNS / name / Run.of(plan.run(name)).bound.id).is_dir():
@@ -172,9 +192,9 @@ class CurrentResults:
 
 
 def why_outdated(name: str, settings: Json) -> str | None:
-    """Return a sentence on why the config no longer gives the stored run with these settings, or None.
+    """Return a sentence on how the config has changed since the run `name` was stored with these `settings`.
 
-    Only settings are compared, and none of the user's code is run. None also means that this cannot tell.
+    Return None if it has not, or if this cannot tell. Only settings are compared, and no user's code is run.
     """
     usable = [each for each in known_invocations() if all(Path(file).exists() for file in each.files)]
     if not usable or any(has_own_certifier(each.config()) for each in usable):
@@ -188,9 +208,10 @@ def why_outdated(name: str, settings: Json) -> str | None:
 
 
 def count_other_runs_on_same_data(name: str) -> int:
-    """Return how many other runs, wanted or built, the working folder's config has on the named run's data.
+    """Return how many other runs, asked for or already computed, the config has on the named run's data.
 
-    Runs with equal settings count once. Tuning runs do not count, since they leave S unseen.
+    Runs with equal settings count once. Runs with `tuning_examples` do not count, since they never see the
+    examples that the bound is computed on.
     """
     found: set[str] = set()
     for _, study in _readable_studies(invocations) if (invocations := known_invocations()) else ():
@@ -214,9 +235,10 @@ def _data_location(study: Study, settings: Settings) -> Path | str:
 
 
 def _readable_studies(invocations: list[Invocation]) -> list[tuple[Invocation, Study]]:
-    """Return (invocation, its study) for each invocation whose config can be read, and warn of the others.
+    """Return (invocation, its validated config) for each one whose config can be read, and warn of the rest.
 
-    The latest invocation that has its files must still work, or its error is raised.
+    An invocation is a set of config files and `--config` values, and the latest comes first. The latest that
+    still has its files must work, or its error is raised.
     """
     if not invocations:
         raise InputError(
@@ -245,7 +267,10 @@ class Leftovers:
 
 
 def find_leftovers(current: CurrentResults) -> Leftovers:
-    """Return the named outputs and stored stages that no plan reaches, and that no running job needs."""
+    """Return the outputs, such as figures, and the stored stages that no config in `current` needs any more.
+
+    Stages that a running job needs are not among them. Nothing is deleted.
+    """
     store, plans = current.store, [plan for _, plan in current.plans]
     targets = (target for plan in plans for target in _all_targets(plan, store))
     reached = {stage.id for target in targets for stage in target.with_ancestors()}
@@ -284,9 +309,11 @@ def _ids_with_ancestors(store: Store, stage_id: str) -> set[str]:
 
 
 def _kept_from_earlier_releases(store: Store, plans: list[Plan]) -> set[str]:
-    """Return the ids of the stages that an earlier release finished, for runs that are not yet made anew.
+    """Return the ids of the stages of runs that an earlier release finished, and that must be kept for now.
 
-    An upgrade may change a default, so that the config stops reaching stages that are still wanted.
+    Such a run is kept while its certificate is the published one, or while a run of `plans` on the same
+    weights has no bound yet. An upgrade may change a default, so that the config stops reaching wanted
+    stages.
     """
     runs = [Run.of(plan.run(name)) for plan in plans for name in plan.study.runs]
     awaiting_bounds = {run.weights.id for run in runs if not store.is_recorded(run.bound)}

@@ -49,6 +49,10 @@ class Study:
     """
 
     def __init__(self, values: Mapping[str, Any]) -> None:
+        """Validate the raw config `values`, and find the full settings of each run that it names or sweeps.
+
+        A config without `figures` is laid over the shipped config.yaml. Raise InputError if it is invalid.
+        """
         values = _normalise(values)
         self._has_own_figures = "figures" in values
         # With runs of its own and no figures, a config means those runs.
@@ -75,7 +79,7 @@ class Study:
             )
 
     def source(self, settings: Settings) -> Source | None:
-        """Return the source of a run's data, from the config or the preset, or None for an official set."""
+        """Return the path and reading options of a run's data files, or None for a built-in data set."""
         standing_in = _read_preset(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
 
@@ -102,7 +106,8 @@ class Study:
     def wanted_runs(self) -> list[str]:
         """Return the names of the runs that the config asks for, with one name for each seed.
 
-        These are the runs that the default outputs show, and each listed run that is not the base of those.
+        These are the runs that the default figures and tables show, and the other runs under `runs`, less
+        those that serve only as the starting point of a shown sweep.
         """
         by_kind: Json = {"figure": self.config.figures, "table": self.tables}
         displays = [by_kind[kind][name] for kind, name in self.default_outputs() if kind in by_kind]
@@ -119,7 +124,10 @@ class Study:
         return list(dict.fromkeys([*names, *(name for variant in others for name in variant.names)]))
 
     def variants(self, display: Display, series: Series) -> list[Variant]:
-        """Return a series' run under each combination of the display's sweep, and add them all to `runs`."""
+        """Return the run that `series` names, under each combination of a figure's or table's swept values.
+
+        Settings that the series fixes are not swept. Each resulting run is also added to `self.runs`.
+        """
         if series.run not in self._origins:
             raise InputError(f"there is no run '{series.run}'. {did_you_mean(series.run, self.runs)}")
         base, fixed = self._origins[series.run]
@@ -131,7 +139,10 @@ class Study:
         return [self._variant(base, *((key, each[key]) for key in order)) for each in swept]
 
     def baseline(self, display: Display, variant: Variant) -> tuple[str, ...]:
-        """Return the names, one for each seed, of the run that a figure subtracts from `variant`, if any."""
+        """Return the names, one for each seed, of the run that a figure subtracts from `variant`.
+
+        `variant` is one swept run of the figure. Return () if `display` is a table or has no `baseline`.
+        """
         if not (isinstance(display, Figure) and display.baseline):
             return ()
         if isinstance(display.baseline, str):
@@ -154,13 +165,19 @@ class Study:
         return f"{settings.preset} (modified)" if stems_from_shipped else CUSTOM_PRESET
 
     def signature(self, name: str) -> str:
-        """Return a hash of a run's name and settings, less those that a faithful reproduction may change."""
+        """Return a hash of a run's name and settings, less those that a faithful reproduction may change.
+
+        Those are the two seeds, the number of parallel jobs, and whether the smoothed classifier is attacked.
+        """
         free = {"seed": 0, "split_seed": 0, "certify": {"shards": None}, "attack": {"smoothed": False}}
         settings = merge_settings(certificate_settings(self.runs[name]), free)
         return hash_json([name.partition("-seed-")[0], settings])[:10]
 
     def data_title(self, settings: Settings) -> str:
-        """Return what a run's data are called in outputs. A stand-in never gets the official set's title."""
+        """Return what a run's data are called in outputs, such as "MNIST".
+
+        Other data that go under a built-in set's name never get just that set's title.
+        """
         source, official = self.source(settings), CATALOG.get(settings.data)
         if source is None:
             return CATALOG[settings.data].title
@@ -181,9 +198,10 @@ class Study:
         return table.model_copy(update={k: v for k, v in taken.items() if k not in table.model_fields_set})
 
     def _add_runs_of_displays(self) -> None:
-        """Add every run that a figure or a table sweeps over, or takes as a baseline, to `runs`.
+        """Add to `self.runs` every run that a figure or a table sweeps over, or takes as a baseline.
 
-        Warn if the runs of one display start from different parts of the tuned recipe.
+        Warn if the runs of one figure or table get different tuned defaults, since they then differ in more
+        than the config says.
         """
         displays: dict[str, Display] = {
             f"figure '{name}'": each for name, each in self.config.figures.items()
@@ -212,7 +230,10 @@ class Study:
             )
 
     def _check_run_count(self, display: Display, series: list[Series]) -> None:
-        """Raise InputError if a display has no runs, has both `runs` and `panels`, or sweeps too many."""
+        """Raise InputError if a figure or table has no runs, too many, or both `runs` and `panels`.
+
+        `series` holds its entries for runs, from all its panels.
+        """
         if not series or (isinstance(display, Figure) and display.runs and display.panels):
             raise InputError(
                 f"give either `runs` or `{'panels' if isinstance(display, Figure) else 'figure'}`."
@@ -224,9 +245,10 @@ class Study:
             )
 
     def _add_variant(self, base: str, *changes: tuple[str, Any]) -> Variant:
-        """Add the run `base` with these (dotted key, value) changes to `runs`, once for each of its seeds.
+        """Add the run `base` with these (dotted key, value) changes to `self.runs`, once for each seed.
 
-        Return the variant that holds the added names. The bare name stands for the first seed.
+        Each is called NAME-seed-N. NAME itself is added too, and stands for the first seed. Return a
+        `Variant` with the names for the seeds, or with just NAME if the run lists no seeds.
         """
         swept = dict(changes)
         name = swept_name(base, swept)
@@ -243,7 +265,7 @@ class Study:
         return Variant(base, swept, tuple(repeats) or (name,))
 
     def _ancestry(self, name: str) -> list[str]:
-        """Return the names of a run's bases, the most remote first, and then the run's own name."""
+        """Return the names of the runs that a run inherits from by `base`, remotest first, then its own."""
         names = [name]
         while base := self.config.runs[names[0]].base:
             if base not in self.config.runs:
@@ -262,7 +284,11 @@ class Study:
         return reduce(merge_settings, given, {"data": names[0]})
 
     def _resolve_settings(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
-        """Return a run's complete, checked settings: its preset, under the top level, under `overrides`."""
+        """Return a run's full, checked settings: `overrides`, over the config's top level, over the preset.
+
+        `ancestry` names the runs that it inherits from and then itself, since a preset may have settings for
+        each.
+        """
         where = f"In run '{name}': "
         top_level = self.config.model_dump(exclude_unset=True, include=set(Shared.model_fields))
         preset = _read_preset(overrides.get("preset", self.config.preset))
@@ -295,7 +321,10 @@ class Study:
 
 
 def config_schema(*methods: str) -> Schema:
-    """Return the config's pydantic models, with the keys of the built-in certifiers and of `methods`."""
+    """Return the pydantic models that validate a config, including the keys of each certification method.
+
+    Those are the built-in methods and `methods`, which may name a user's own as `module:name`.
+    """
     models = list(dict.fromkeys(certifier_class(method).Settings for method in (*CERTIFIERS, *methods)))
     return schema_with_certifiers(
         *(a for a in models if not any(b is not a and issubclass(b, a) for b in models))
@@ -336,9 +365,10 @@ def _read_preset(name: str) -> Json:
 
 
 def _own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
-    """Return the layers of defaults for a user's own data: the plain recipe, then any tuned parts.
+    """Return the dicts of default settings for a user's own data, to be merged in order.
 
-    A part of the tuned recipe is left out if `given`, the config's own settings, has a key that it upsets.
+    The plain defaults come first. If `is_tuned`, groups of tuned defaults follow, less any group that clashes
+    with a key in `given`, the settings that the user wrote.
     """
     other, keys = _read_preset("other"), flatten_settings(given).keys()
     parts = other["tuned"] if is_tuned else []
@@ -347,7 +377,7 @@ def _own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
 
 @cache
 def _shipped_signatures() -> Json:
-    """Return, by preset, the signatures of the shipped runs, joined by spaces.
+    """Return, by preset, a hash of the name and settings of each shipped run, joined by spaces.
 
     They have a file of their own, since in a clone users edit the shipped config and presets themselves.
     """
@@ -369,9 +399,11 @@ def _model_setting_from(checkpoint: str) -> Json:
 
 
 def _with_route_settled(values: Json, given: Json) -> Json:
-    """Return a run's raw settings, with the route `auto` replaced by `holdout` or `pac-bayes`.
+    """Return a run's raw `values`, with a `certify.route` of `auto` replaced by the kind of bound to compute.
 
-    The settings alone decide the route. `given` holds the settings that the config itself has.
+    That is `holdout` if the prior and the method allow it and `given`, the settings that the user wrote, say
+    nothing about a posterior. Otherwise it is `pac-bayes`. Under `holdout`, a preset's number of trials is
+    dropped.
     """
     certify, own = dict(values.get("certify", {})), given.get("certify", {})
     if certify.get("route") == "auto":

@@ -41,7 +41,7 @@ def nest_dotted_keys(swept: Json) -> Json:
 
 
 def coerce_swept_values(model: type[Run], swept: Json) -> Json:
-    """Return the swept values as the schema reads them, so that `1e-3` and 0.001 name one run.
+    """Return `swept`, values by dotted key, as the pydantic `model` parses them, so that "1e-3" equals 0.001.
 
     Raise InputError if a value is invalid, or if its setting cannot be swept.
     """

@@ -64,11 +64,19 @@ class CpuAgreementCheck:
     """
 
     def __init__(self, network: nn.Module, image: np.ndarray) -> None:
+        """Keep a copy of the network and one uint8 image, on which to compare a device with the CPU.
+
+        The copy's last bias is shifted so that its logits under noise have mean zero.
+        """
         self.network, self.images = copy.deepcopy(network).eval(), image[None]
         self._centre_logits()
 
     def check(self, device: torch.device) -> None:
-        """Raise InputError if the device's logits differ from the CPU's, or its votes from those logits."""
+        """Raise InputError if the device computes the network's outputs on noisy copies of the image wrongly.
+
+        Its logits must match the CPU's. The class counts from the library's voting code must match those
+        logits' predictions, within sampling error.
+        """
         reference, logits = self._noisy_logits(CPU, _BATCH), self._noisy_logits(device, _BALLOTS * _VOTES)
         tolerance = _LOGIT_TOLERANCE * self._logit_scale
         gap = float((logits[:_BATCH] - reference).abs().max())
@@ -109,7 +117,11 @@ class CpuAgreementCheck:
         return torch.cat(logits)
 
     def _vote_counts(self, device: torch.device, sigma: float = _SIGMA) -> np.ndarray:
-        """Return the votes for each class that a `Voter` casts on the device, with noise that it draws."""
+        """Return how often each class is predicted on the device, over noisy copies of the image.
+
+        The library's `Voter` does the counting, and draws its own Gaussian noise of standard deviation
+        `sigma`.
+        """
         voter = Voter(copy.deepcopy(self.network), self.images, sigma, device)
         voter.open([Ballot(0, _STREAM, _STREAM.child("noise", i)) for i in range(_BALLOTS)])
         return np.asarray(voter.count(np.arange(_BALLOTS), _VOTES).sum(0))

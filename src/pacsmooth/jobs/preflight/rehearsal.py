@@ -45,7 +45,10 @@ class Rehearsal:
     """A rehearsal times a network's training, voting or attack on one device, with random images."""
 
     def __init__(self, network: nn.Module, shape: Shape, examples: int, device: torch.device) -> None:
-        """Make random images of `shape`. `examples` is the data's size, on which a design may depend."""
+        """Prepare to time the network on `device`, with random images of `shape`.
+
+        `examples` is the number of images in the real data, on which batch sizes and trials may depend.
+        """
         self.network, self.examples, self.device = network.eval(), examples, device
         self.images = np.random.default_rng(0).integers(256, size=(_IMAGE_COUNT, *shape), dtype=np.uint8)
 
@@ -61,13 +64,16 @@ class Rehearsal:
         return time_one_pass(self._training_work(model, stage))
 
     def _voting_work(self, model: nn.Module, settings: TrialSettings) -> _Work:
-        """Return a function that casts so many votes as these trials would, and returns how many it cast."""
+        """Return a function of n that classifies about n noisy images as trials with these settings would.
+
+        The function returns how many it classified.
+        """
         certifier = planned_certifier(settings, _STREAM, self.examples, self.images.shape[1:])
         voter = fastest_voter(model, self.images, self.device, settings.precision, certifier)
         return lambda votes: _RehearsedTrials(certifier, voter, votes).cast()
 
     def _attack_work(self, model: nn.Module, settings: AttackSettings) -> _Work:
-        """Return a function that takes one PGD step on so many images, and returns the forward passes."""
+        """Return a function of n that takes one PGD step on about n images and returns the forward passes."""
         model = model.to(self.device).requires_grad_(False)
         forward = partial(model, weights=model.sample()) if isinstance(model, Posterior) else model
         images = to_unit_range(to_device(self.images, self.device))
@@ -83,7 +89,10 @@ class Rehearsal:
         return self._in_batches(step, max(1, min(PASSES_AT_ONCE, examples_per_draw)))
 
     def _training_work(self, model: nn.Module, stage: AnyStage) -> _Work:
-        """Return a function that trains on so many images as the stage would, and returns the passes."""
+        """Return a function of n that trains on about n images as the stage would.
+
+        The function returns the forward passes taken.
+        """
         # Random labels at the real learning rate might diverge.
         train, descent = stage.settings.train, explicit_copy(stage.settings.descent, learning_rate=1e-9)
         if self.device == CPU:  # One attack step keeps the least work small, and a pass costs the same.
@@ -112,9 +121,11 @@ class Rehearsal:
         return self._in_batches(step, train.batch_size)
 
     def _in_batches(self, step: Callable[[torch.Tensor], float], batch_size: int) -> _Work:
-        """Return a function that runs `step` in batches on so many images, and returns the forward passes.
+        """Return a function of n that runs `step` in batches on about n images.
 
-        A GPU always gets the real batch size, which also shows that the batch fits. A CPU works up to it.
+        The function returns the forward passes taken. `step` takes a batch's image indices and returns its
+        forward passes. A GPU always gets `batch_size`, which also shows that the batch fits. A CPU gets at
+        most n images in a batch.
         """
 
         def work(images: int) -> float:
@@ -127,9 +138,9 @@ class Rehearsal:
 
 
 def time_one_pass(work: _Work, clock: Callable[[], float] = time.perf_counter) -> float:
-    """Return the seconds that one forward pass of `work` takes.
+    """Return the seconds per forward pass of `work(n)`, which handles n images and returns its passes.
 
-    The amount of work doubles until it takes a second. So no network takes long, unless its least work does.
+    n doubles until a call takes a second. So no network takes long, unless its least work does.
     """
 
     def timed(amount: int) -> tuple[float, float]:
@@ -158,11 +169,15 @@ class _RehearsedTrials:
     """
 
     def __init__(self, certifier: Certifier[Any], voter: Voter, votes: int) -> None:
+        """Prepare to time the certifier's trials, until `voter` has classified `votes` noisy images."""
         self.certifier, self.voter, self.wanted, self.done = certifier, voter, votes, 0
         self.random = np.random.default_rng(0)
 
     def cast(self) -> int:
-        """Run trials until the wanted votes are cast, and return how many were cast."""
+        """Run trials until the wanted number of noisy images is classified, and return how many were.
+
+        If the certifier asks for none, return the wanted number.
+        """
         size = self.voter.group_size
         with suppress(_EnoughVotes):
             for start in range(0, self.wanted, size):
@@ -176,9 +191,10 @@ class _RehearsedTrials:
         return self.done or self.wanted
 
     def _count_votes(self, shares: np.ndarray, positions: np.ndarray, votes: int) -> np.ndarray:
-        """Cast `votes` real votes in each trial at `positions`, but return simulated counts for each class.
+        """Classify `votes` noisy images in each trial at `positions`, but return simulated class counts.
 
-        `shares` holds each trial's simulated chance of a right vote. Raise _EnoughVotes at the wanted total.
+        `positions` index the open trials, and `shares` holds each one's simulated chance of the right class,
+        0. Raise _EnoughVotes once the wanted total of images is reached.
         """
         left = self.wanted - self.done
         cast = min(votes, left)

@@ -23,6 +23,12 @@ class PreflightRequest:
     """
 
     def __init__(self, costs: CostEstimator, heavy: list[AnyStage], on_cluster: bool) -> None:
+        """Choose the `stages` for a short job to try and time before the long jobs, and whether it `is_due`.
+
+        Of `heavy`, the stages that train, certify or attack, it takes the longest for each network and kind
+        of work. It is due if `costs` lacks a timing for one. If `on_cluster`, work that needs a GPU needs a
+        GPU's timing.
+        """
         by_length = sorted(heavy, key=lambda stage: costs.of(stage).passes)
         self.stages = list({(network_key(stage), activity_of(stage)): stage for stage in by_length}.values())
         self._environment, self._on_cluster = costs.measured.environment, on_cluster
@@ -30,7 +36,7 @@ class PreflightRequest:
         wants_gpu = on_cluster and os.environ.get("PACSMOOTH_DEVICE") != "cpu"
 
         def is_measured(stage: AnyStage) -> bool:
-            """Return whether the stage has a rate: on a GPU if it needs one, and else on any device."""
+            """Return whether the stage has been timed: on a GPU if it needs one, and else on any device."""
             needs_gpu = wants_gpu and runs_on_gpu(stage) and costs.needs_gpu(stage)
             devices = ["gpu"] if needs_gpu else ["gpu", "cpu"]
             return any(costs.measured.covers([stage], device) for device in devices)
@@ -38,7 +44,7 @@ class PreflightRequest:
         self.is_due = not all(map(is_measured, self.stages))
 
     def write(self) -> None:
-        """Write the request to the file that the preflight job reads."""
+        """Write the JSON file that tells a short job, which checks and times a device, what stages to try."""
         stages = [stage.id for stage in self.stages]
         write_json(
             REQUEST_FILE, {"environment": self._environment, "on_cluster": self._on_cluster, "stages": stages}

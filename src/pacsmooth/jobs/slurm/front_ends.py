@@ -55,8 +55,9 @@ exit 0
 def main(book_folder: str, snakemake_pid: str, latency_seconds: str, command: str, *given: str) -> int:
     """Act as the SLURM command `command` with the `given` arguments, and return the exit status.
 
-    The first three arguments describe the JobBook. The plugin's submissions and its queries for job states
-    are handled here. For any other call, the real command replaces this process.
+    `book_folder` holds the record of the jobs of the Snakemake process `snakemake_pid`. `latency_seconds` is
+    how long a node's file may take to appear here. Submissions and queries for job states by Snakemake's
+    SLURM plugin are handled here. For any other call, the real command replaces this process.
     """
     book, arguments = JobBook(Path(book_folder), int(snakemake_pid), float(latency_seconds)), list(given)
     search_path = (folder for folder in os.get_exec_path() if folder != str(book.front_end_folder))
@@ -126,8 +127,9 @@ def _sbatch_with_retries(
 ) -> subprocess.CompletedProcess[str]:
     """Run sbatch, retry while a submit limit or an unavailable controller refuses, and return the last call.
 
-    The job avoids nodes with a failed GPU. The retries end if a limit on the user's own jobs refuses a user
-    who has no jobs. The process exits if Snakemake is stopping.
+    `script_argument` is `--wrap=SCRIPT`, or /dev/stdin with the script in `stdin`. The job avoids nodes on
+    which `book` records a failed GPU. The retries end if a limit on the user's own jobs refuses a user who
+    has no jobs. The process exits if Snakemake is stopping.
     """
     cluster = _option_value(options, "--clusters") or ""
     pause_seconds, refusals_without_jobs = 1, 0

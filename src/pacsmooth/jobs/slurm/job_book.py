@@ -57,7 +57,7 @@ class JobBook:
         return {job: node for job, _, node in names}
 
     def record(self, table: str, job: str, value: str) -> None:
-        """Append a job's id and a value to the named table."""
+        """Append a SLURM job's id and a value to the text file named `table`, such as "submitted"."""
         self._append(table, f"{job}|{value}")
 
     def read_table(self, table: str) -> dict[str, str]:

@@ -133,6 +133,7 @@ def _record_interrupts(book: JobBook) -> None:
     if callable(previous_handler) and threading.current_thread() is threading.main_thread():
 
         def record_and_pass_on(number: int, frame: FrameType | None) -> None:
+            """Record the Ctrl-C for the wrapper of sbatch, and then call the previous SIGINT handler."""
             book.record_interrupt()
             previous_handler(number, frame)
 

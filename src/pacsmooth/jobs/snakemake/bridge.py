@@ -65,7 +65,10 @@ class Bridge:
     """
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
-        """Unless this is a cluster job, read the config files into `config`, and make the study's plan."""
+        """Prepare to give the rules of Snakemake's `workflow` their inputs, resources and commands.
+
+        Unless this process is a job on a cluster node, merge the config files into `config`, and validate it.
+        """
         self._workflow, self._is_module = workflow, bool(workflow.modifier.skip_configfile)
         self._config, self.store = config, Store(outputs.STORE)
         self._plan: Plan | None = None
@@ -91,7 +94,7 @@ class Bridge:
     # The rules' directives take the next methods, or the functions of a job's wildcards that they return.
 
     def parents(self, kind: str) -> Callable[[Any], list[str]]:
-        """Return a rule's input function, which lists the output files of the parents of the job's stage."""
+        """Return the input function of the rule for a `kind` of stage, which lists a file of each parent."""
         return lambda wildcards: self._job_inputs(self._stage(kind, wildcards.name))
 
     def from_stage(self, kind: str, compute: Callable[[AnyStage], object]) -> Callable[[Any], object]:
@@ -103,9 +106,10 @@ class Bridge:
         return lambda wildcards, attempt: self._costs().minutes(self._stage(kind, wildcards.name), attempt)
 
     def command(self, kind: str) -> Callable[[Any, Any], str]:
-        """Return a function of a job's wildcards that gives the shell command for the job's stage.
+        """Return a rule's param function, which gives the shell command of a job for this `kind` of stage.
 
-        Snakemake does not track a param that takes `output`, so a moved folder reruns nothing.
+        The function takes `output` besides the wildcards, since Snakemake does not track such a param. So
+        moving the folder, which changes the command, reruns nothing.
         """
         script = KINDS[kind].script
         return lambda wildcards, output: self._shell_command(
@@ -113,9 +117,10 @@ class Bridge:
         )
 
     def preflight_inputs(self, wildcards: Any) -> list[str]:
-        """Return the preflight's input files: those of the data stages, whose shape the networks need.
+        """Return the input files of the preflight, a short job that checks and times a device.
 
-        This also writes the preflight's request, and forces the preflight's job if one is due again.
+        They are the outputs of the data stages, whose image shape the networks need. This also writes the
+        file of stages to try, and forces the preflight to run again if a timing is missing.
         """
         if not self._plan:
             return []
@@ -136,7 +141,10 @@ class Bridge:
         return [path if is_to_run else ancient(path) for path, is_to_run in paths.items()]
 
     def preflight_resource(self, resource: str) -> Callable[[Any, int], int]:
-        """Return a function of the wildcards and attempt that gives one resource of the preflight's job."""
+        """Return a function of wildcards and attempt that gives a resource of the job that tests the device.
+
+        `resource` is "gpu", "mem_mb" or "runtime".
+        """
         return lambda wildcards, attempt: request.resources(self._preflight_stages(), attempt)[resource]
 
     def preflight_command(self, wildcards: Any, output: Any) -> str:
@@ -157,7 +165,11 @@ class Bridge:
         return "|".join(map(re.escape, self._plan.study.tables)) or "(?!)"
 
     def before_start(self) -> None:
-        """State the cost, refuse work that would take days here, and prepare the jobs."""
+        """Print the estimated cost, exit if the work would take days on this CPU, and prepare the jobs.
+
+        Preparing turns off retries after errors that no retry can cure. Under SLURM it also wraps SLURM's
+        commands, and keeps jobs that need no GPU from asking for one.
+        """
         with _exiting_on_input_error():
             self._refuse_unfit_submissions()
         jobs = list(self._workflow.dag.needrun_jobs())
@@ -200,7 +212,10 @@ class Bridge:
             )
 
     def _stage(self, kind: str, name: str) -> AnyStage:
-        """Return a job's stage, and note it as planned. `name` is a named output's, or a stage folder's."""
+        """Return the stage of this `kind` for a job's `name` wildcard, and remember it and its ancestors.
+
+        `name` is that of a final output, such as a figure, or else that of the stage's folder in the store.
+        """
         with _exiting_on_input_error():
             if self._plan and kind in outputs.PATTERNS:
                 self._register(stage := self._plan.named(kind, name))
@@ -272,9 +287,10 @@ class Bridge:
         return Invocation(list(dict.fromkeys(map(str, files))), dict(given.config))
 
     def _invocation_to_record(self) -> Invocation:
-        """Return the given invocation if it explains the config, or else one with all the config's values.
+        """Return the config files and `--config` values that Snakemake got, if they yield the config in use.
 
-        A Snakefile that includes this one may have changed the config in code.
+        Otherwise return an invocation with no files and all the config's values. A Snakefile that includes
+        this one may have changed the config in code.
         """
         is_as_given = not self._is_module and self._given_invocation.config() == self._config
         return self._given_invocation if is_as_given else Invocation([], dict(self._config))
@@ -368,7 +384,7 @@ class Bridge:
 
     @cached_property
     def _heavy_stages(self) -> list[AnyStage]:
-        """The heavy stages behind all the targets, even the targets that Snakemake has not asked about."""
+        """The stages that train, certify or attack for all requested outputs, even ones not yet planned."""
         assert self._plan
         dag, stages = self._workflow.dag, dict(self._planned)
         for target in [*dag.targetfiles, *(self.default_targets() if dag.targetrules else ())]:
@@ -378,7 +394,11 @@ class Bridge:
 
     @cached_property
     def _preflight_request(self) -> PreflightRequest:
-        """The preflight's request for the heavy stages that are to run, or for all of them if none is."""
+        """What the short job that checks and times the device should try, and whether that job is needed.
+
+        It covers the stages that train, certify or attack and are to run, or all such stages if none is to
+        run.
+        """
         to_run = list(filter(self._is_to_run, self._heavy_stages))
         return PreflightRequest(self._costs(), to_run or self._heavy_stages, self._on_cluster)
 
@@ -389,9 +409,10 @@ class Bridge:
 
     @cached_property
     def _waits_for_preflight(self) -> bool:
-        """Whether heavy jobs wait for a preflight: one is due, on a cluster or on a machine with a GPU.
+        """Whether long jobs must wait for the preflight, a short job that checks and times the device.
 
-        They never wait in a module, where an input that comes and goes would rerun jobs.
+        They wait if the config allows it and a timing is missing, on a cluster or on a machine with a GPU.
+        They never wait in a Snakemake module, where an input that comes and goes would rerun jobs.
         """
         assert self._plan
         wanted = self._plan.study.config.preflight and self._will_run and not self._is_module
@@ -462,6 +483,7 @@ def _unless_no_gpu(gpu_count: Any, gpu_type: Any) -> Callable[..., object]:
     """Return a resource function that gives a job's `gpu_type`, or None if its `gpu_count` is 0."""
 
     def gpu_type_or_none(wildcards: Any, **job: Any) -> object:
+        """Return the job's value of the resource `gpu_type`, or None if the job asks for no GPU."""
         needs_gpu = gpu_count.evaluate(wildcards, **job).value
         return gpu_type.evaluate(wildcards, **job).value if needs_gpu else None
 

@@ -63,6 +63,10 @@ class JobAttempt:
     """
 
     def __init__(self, name: str, outputs: Sequence[str], logs: Sequence[str]) -> None:
+        """Note the start of one attempt at a job: its name to display, and the paths of its outputs and logs.
+
+        What the logs hold now is taken to be an earlier attempt's.
+        """
         self.name, self.logs, self.status = name, list(map(Path, logs)), ""
         self.named_outputs = [path for path in outputs if not Path(path).is_relative_to(STORE)]
         self._earlier_attempts_entries = self._read_logs()
@@ -98,6 +102,7 @@ class ProgressDisplay:
         self._lock, self._has_ended = threading.RLock(), threading.Event()
 
     def __enter__(self) -> Self:
+        """Return this display, which shows no progress until `begin` is called."""
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -200,6 +205,7 @@ class _DisplayHandler(logging.Handler):
     """A logging handler that passes Snakemake's events to the progress display."""
 
     def __init__(self, display: ProgressDisplay) -> None:
+        """Make a logging handler that passes Snakemake's log records to `display`."""
         super().__init__()
         self._display = display
 

@@ -52,6 +52,7 @@ class Cost:
     gpu_seconds: float = 0
 
     def __add__(self, other: "Cost") -> "Cost":
+        """Return the cost of both pieces of work, with the passes and each kind of seconds added up."""
         return Cost(
             self.passes + other.passes,
             self.core_seconds + other.core_seconds,
@@ -69,7 +70,10 @@ class CostEstimator:
     may_inspect: bool = False
 
     def of(self, stage: AnyStage) -> Cost:
-        """Return the estimated cost of one stage's job. A light stage counts as one second on a core."""
+        """Return the estimated forward passes, seconds on one CPU core and seconds on a GPU of a stage's job.
+
+        A stage that does no training, Monte Carlo trials or attack counts as one second on a core.
+        """
         if not stage.kind_info.is_heavy and not stage.is_a(OnnxTrialSettings):
             return Cost(core_seconds=1)
         size = self._data_size(stage)
@@ -109,7 +113,10 @@ class CostEstimator:
         return self.of(stage).core_seconds / threads(stage) > _LONGEST_CPU_FALLBACK_SECONDS
 
     def cpu_wall_seconds(self, stages: list[AnyStage], cores: int) -> float:
-        """Return the wall time of the stages on `cores` cores: their shared work, or their longest chain."""
+        """Return the estimated seconds until all the stages are done, on `cores` CPU cores.
+
+        That is the larger of their total work divided by `cores`, and their longest chain of dependent jobs.
+        """
         work, finish = {stage.id: self.of(stage).core_seconds for stage in stages}, dict[str, float]()
         parents_first = {each.id: each for stage in stages for each in stage.with_ancestors()}
         for stage in parents_first.values():
@@ -142,7 +149,7 @@ def megabytes(stage: AnyStage) -> int:
 
 
 def shard_count(whole: Stage[ShardSettings]) -> int:
-    """Return into how many shards to cut the trials or the attack `whole`, which is planned as one shard.
+    """Return among how many jobs to divide `whole`, a stage that holds all of some trials or an attack.
 
     There are up to 8 that are each worth starting on a core, and more where each keeps a GPU busy for hours.
     """
@@ -156,13 +163,13 @@ def shard_count(whole: Stage[ShardSettings]) -> int:
 
 
 def _surely_fits_one_shard(whole: Stage[ShardSettings], size: DataSize) -> bool:
-    """Return whether one shard would do for this work, even if a user's network is very large."""
+    """Return whether the stage `whole` fits in one job, even if a user's network is very large."""
     most_flops = known_flops(whole, size.shape) or _MOST_FLOPS_PER_PIXEL * math.prod(size.shape)
     return _shard_count_at(whole, size, most_flops) == 1
 
 
 def _shard_count_at(whole: Stage[ShardSettings], size: DataSize, flops: int) -> int:
-    """Return the number of shards for this work, if one forward pass takes `flops` operations."""
+    """Return among how many jobs to divide the stage `whole`, if a forward pass takes `flops` operations."""
     passes = forward_passes(whole, size, flops)
     on_cores = passes * (flops + NOISE_FLOPS_PER_PIXEL * math.prod(size.shape)) / _CORE_SHARD_FLOPS
     for_cores = min(_MOST_SHARDS_FOR_CORES, 2 ** int(math.log2(max(1, on_cores))))

@@ -42,14 +42,15 @@ _answers_in_this_process: dict[str, Json] = {}
 
 
 def has_official_name(data: Stage[DataSettings]) -> bool:
-    """Return whether the data are an official set, such as MNIST, or stand in for one."""
+    """Return whether the data have the name of a built-in set, such as MNIST, even if they are other data."""
     return data.context["name"] in CATALOG
 
 
 def source_size(data: Stage[DataSettings], may_inspect: bool) -> DataSize:
-    """Return the size of data that are not stored yet: as an inspection finds it, or else as assumed.
+    """Return the numbers of training and test images, and the image shape, of data that are not stored yet.
 
-    Without `may_inspect`, only an earlier inspection counts. Official data need none.
+    A built-in set's are looked up. A user's files are read if `may_inspect`, and the answer is cached.
+    Without such an answer, the result is a guess.
     """
     key = [data.id, has_official_name(data)]
     found = {} if data.settings.official else _cached_answer(key, lambda: _inspect_source(data), may_inspect)
@@ -57,26 +58,38 @@ def source_size(data: Stage[DataSettings], may_inspect: bool) -> DataSize:
 
 
 def estimated_flops(stage: AnyStage, shape: Shape, may_inspect: bool) -> int:
-    """Return the operations in one forward pass: known, or found by inspection, or else assumed."""
+    """Return the floating-point operations of the stage's network on one image of `shape`, or a guess.
+
+    If no formula gives them, a cached count is used. `may_inspect` allows building the network to count them.
+    """
     known = known_flops(stage, shape)
     return known or _network_facts(stage, shape, may_inspect).get("flops") or assumed_flops(stage, shape)
 
 
 def counted_flops(stage: AnyStage, shape: Shape) -> int:
-    """Return the operations in one forward pass. Each machine finds the same number, or raises InputError."""
+    """Return the floating-point operations of the stage's network on one image of `shape`.
+
+    Every machine finds the same number. A network that no machine can count is taken for a ResNet-18. Raise
+    InputError if the fault is this machine's, such as a missing package.
+    """
     known = known_flops(stage, shape)
     return known or _required_network_facts(stage, shape).get("flops") or assumed_flops(stage, shape)
 
 
 def weight_names(stage: AnyStage, shape: Shape) -> list[str] | None:
-    """Return the names of the weights that a posterior would draw, or None if only its job can tell."""
+    """Return the names of the parameters of the stage's network that a posterior would make random.
+
+    The network is built for images of `shape`. Return None if that fails or gives no names, and raise
+    InputError if the fault is this machine's.
+    """
     return _required_network_facts(stage, shape).get("weights")
 
 
 def _cached_answer(key: object, inspect: Callable[[], Json], may_inspect: bool) -> Json:
-    """Return the answer of `inspect`, cached under `key`. Without `may_inspect`, an uncached answer is {}.
+    """Return the dict that `inspect()` gives, cached on disk under `key`, which must decide that dict.
 
-    `key` must decide the answer. One that names an `obstacle` is not stored, so the next command tries again.
+    Without `may_inspect`, `inspect` is not called, and an uncached answer is {}. An answer with the key
+    `obstacle` is a failure and is not written, so the next command tries again.
     """
     path = CACHE_FOLDER.absolute() / "looks" / f"{hash_json(key)[:16]}.json"
     with suppress(InputError, OSError):
@@ -127,7 +140,10 @@ def _size_by_converting(path: str, settings: DataSettings) -> Json:
 
 
 def _required_network_facts(stage: AnyStage, shape: Shape) -> Json:
-    """Return a network's `flops` and `weights`. Raise InputError if this machine cannot inspect it."""
+    """Return the `flops` on one image of `shape`, and the random `weights`' names, of the stage's network.
+
+    An entry that cannot be found is left out. Raise InputError if this machine cannot build the network.
+    """
     facts = _network_facts(stage, shape, may_inspect=True)
     if "obstacle" in facts:
         model = stage.prior.settings.model
@@ -136,7 +152,11 @@ def _required_network_facts(stage: AnyStage, shape: Shape) -> Json:
 
 
 def _network_facts(stage: AnyStage, shape: Shape, may_inspect: bool) -> Json:
-    """Return what a cached inspection finds of the stage's network: `flops`, `weights` or an `obstacle`."""
+    """Return the `flops` on one image of `shape`, and the random `weights`' names, of the stage's network.
+
+    An entry that cannot be found is left out, and `obstacle` holds a message if the fault is this machine's.
+    The answer is cached. Without `may_inspect`, the network is not built, and an uncached answer is {}.
+    """
     prior = stage.prior
     settings = prior.settings
     request = {
@@ -152,7 +172,10 @@ def _network_facts(stage: AnyStage, shape: Shape, may_inspect: bool) -> Json:
 
 
 def _inspect_in_subprocess(request: Json) -> Json:
-    """Return the answer of nets/inspection.py to the request, or an `obstacle` if its process fails."""
+    """Build the network of `request` in a subprocess, and return its `flops` and `weights`' names.
+
+    If this machine cannot do that, return {"obstacle": a message}.
+    """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         file = Path(scratch, "request.json")
         write_json(file, request)

@@ -29,18 +29,21 @@ def network_key(stage: AnyStage) -> str:
 
 
 def trial_settings_of(stage: AnyStage) -> TrialSettings | None:
-    """Return the settings under which a stage of trials or a pilot votes, or None for any other stage."""
+    """Return the settings of the Monte Carlo trials that a stage runs, or None if it runs none.
+
+    A pilot stage, which chooses how many trials fit a budget, gives the settings of those trials.
+    """
     settings = stage.settings.trials if stage.is_a(PilotSettings) else stage.settings
     return settings if isinstance(settings, TrialSettings) else None
 
 
 def posterior_used_by(stage: AnyStage) -> Stage[PosteriorSettings] | None:
-    """Return the posterior that a heavy stage trains or runs, or None if it works with the prior's mean."""
+    """Return the posterior's stage that this stage is or evaluates, or None if it uses only the prior."""
     return next((each for each in (stage, stage.weights) if each.is_a(PosteriorSettings)), None)
 
 
 def activity_of(stage: AnyStage) -> str:
-    """Return a phrase for a heavy stage's kind of work, such as "training the prior".
+    """Return a phrase for the stage's kind of training, trials or attack, such as "training the prior".
 
     Stages of one network that share this phrase take about as long for a forward pass.
     """
@@ -54,7 +57,10 @@ def activity_of(stage: AnyStage) -> str:
 
 
 def rate_key(stage: AnyStage, device: str) -> str:
-    """Return the key of a stage's rate in a report, which names its network, its activity and the device."""
+    """Return the key under which a stage's measured seconds per forward pass on "cpu" or "gpu" are stored.
+
+    The key names the network, the data, the kind of work and the device.
+    """
     return f"{network_key(stage)}, {activity_of(stage)}, {device}"
 
 
@@ -65,6 +71,11 @@ class MeasuredRates:
     """
 
     def __init__(self, environment: str = "*") -> None:
+        """Read from disk the seconds per forward pass that earlier timing jobs measured in one environment.
+
+        `environment` is a hash of the libraries' versions and of where jobs run. With "*", all environments
+        are read, and the latest file wins.
+        """
         self.environment = environment
         self.seconds: dict[str, float] = {}
         for path in sorted(
@@ -79,10 +90,13 @@ class MeasuredRates:
         return self.seconds.get(rate_key(stage, device))
 
     def covers(self, stages: Iterable[AnyStage], device: str = "cpu") -> bool:
-        """Return whether every one of the stages has a measured rate on this device."""
+        """Return whether every stage's seconds per forward pass are measured on `device`, "cpu" or "gpu"."""
         return all(rate_key(stage, device) in self.seconds for stage in stages)
 
     def add(self, seconds: dict[str, float]) -> None:
-        """Write the environment's report to disk, with these rates added to those that were read."""
+        """Write this environment's file of timings, with `seconds` added to those that were read from disk.
+
+        `seconds` maps each `rate_key` to the seconds per forward pass. This object is not changed.
+        """
         report = {"format": _FORMAT, "versions": versions(), "seconds": self.seconds | seconds}
         write_json(_REPORTS_FOLDER / f"{self.environment}.json", report)

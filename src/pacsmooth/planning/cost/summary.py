@@ -30,7 +30,8 @@ def describe_cost(
 ) -> str:
     """Return a few lines on the jobs, forward passes and time that the unfinished `stages` will take.
 
-    `cores` is None on a cluster. Under a slow preset, one line says what paper-fast would take.
+    `cores` is the number of CPU cores, or None on a cluster. If `config` has a slow preset, one line says
+    what the preset paper-fast would take, less the stages that `completion` finds finished.
     """
     lines = [f"In all: {_describe_work(costs, stages, cores)}"]
     if config.get("preset", "paper") in _SLOW_PRESETS:

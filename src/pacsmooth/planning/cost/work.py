@@ -54,13 +54,19 @@ def gpu_count(stage: AnyStage) -> int:
 
 
 def known_flops(stage: AnyStage, shape: Shape) -> int | None:
-    """Return the operations in one forward pass, or None if only building the stage's network can tell."""
+    """Return the floating-point operations of the stage's network on one image of `shape`, by a formula.
+
+    Return None if only building the network can tell.
+    """
     model = stage.prior.settings.model
     return form_of_stored_name(model).flops(model, shape)
 
 
 def assumed_flops(stage: AnyStage, shape: Shape) -> int:
-    """Return the operations in one forward pass, taking an unknown network for a ResNet-18."""
+    """Return the floating-point operations of the stage's network on one image of `shape`.
+
+    The network is not built. One that has no formula for them is taken for a ResNet-18.
+    """
     return known_flops(stage, shape) or _UNKNOWN_FLOPS_PER_PIXEL * math.prod(shape)
 
 
@@ -101,11 +107,17 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int) -> float:
 
 
 def budget_of(stage: AnyStage) -> Budget | None:
-    """Return the budget of minutes or passes that a pilot or its trials run under, or None."""
+    """Return the user's limit on minutes or forward passes for the stage's Monte Carlo trials, or None.
+
+    The limit covers all the parallel jobs of those trials. Their pilot stage, which sizes them, gives it too.
+    """
     pilot = stage if stage.is_a(PilotSettings) else stage.pilot
     return pilot.settings.budget if pilot else None
 
 
 def budget_divisor(stage: AnyStage) -> int:
-    """Return n such that the stage takes 1/n of its budget: 10 for a pilot, or the number of shards."""
+    """Return n such that the stage counts for 1/n of the minutes or passes allowed for a set of trials.
+
+    That is the number of jobs that share the trials, or 10 for the pilot stage that sizes them.
+    """
     return 10 if stage.is_a(PilotSettings) else int(stage.settings.shards)
