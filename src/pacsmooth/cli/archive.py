@@ -14,6 +14,7 @@ from pacsmooth.runtime.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flag of `pacsmooth archive` to its parser."""
     parser.add_argument(
         "--out", type=Path, default=Path(f"archive{SUFFIX}"), metavar="FILE", help="a new file (%(default)s)"
     )

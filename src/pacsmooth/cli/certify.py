@@ -43,6 +43,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `pacsmooth certify` to its parser."""
     add = parser.add_argument_group("the model").add_argument
     add(
         "--model",
@@ -122,7 +123,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | None:
-    """Plan and build the run, write its result to `out`, and return the certificate, or None in a dry run."""
+    """Certify the model, write the certificate to the file `out`, and return it, or None under `--dry-run`.
+
+    `settings` are the validated flags of the model, the claim and the budget.
+    """
     with gc_frozen_after_imports():
         from pacsmooth.runs.trained_model import TrainedModelPlanner, log_estimated_cost
         from pacsmooth.runs.tries import build_as_try
@@ -167,7 +171,7 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
 
 
 def _run_settings(arguments: Namespace) -> Json:
-    """Validate the flags of the model, the claim and the work, and return them as a config's run has them."""
+    """Validate the flags of the model, the claim and the budget, and return them as a run's config entry."""
     is_factory = not form_of_given_name(arguments.model).brings_weights
     if is_factory and not arguments.weights:
         raise InputError(f"--model {arguments.model} needs its trained weights. Add --weights FILE.")
@@ -243,7 +247,7 @@ def _check_replaceable(
 
 
 def _is_earlier_result(path: Path) -> bool:
-    """Return whether `path` is a certificate that `pacsmooth certify` wrote, with its evidence beside it."""
+    """Return whether `path` is a certificate that `pacsmooth certify` wrote, beside its .evidence folder."""
     try:
         provenance = Certificate.read(path).provenance
     except InputError:

@@ -25,6 +25,7 @@ WORKFLOW_LOCKS = Path(".snakemake/locks")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flags of `pacsmooth clean` to its parser."""
     parser.add_argument("--delete", action="store_true", help="remove what it lists; this cannot be undone")
     parser.add_argument(
         "--forget", action="store_true", help="also let go of what only an earlier --config reaches"
@@ -32,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    """List what the config no longer reaches, with its size, and remove it under `--delete`."""
+    """List the stored results that no config needs any more, with sizes, and remove them under `--delete`."""
     calls = invocations.known_invocations()
     check_store_is_unshared()
     if arguments.delete:
@@ -67,9 +68,9 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_configs_exist(calls: list[invocations.Invocation]) -> None:
-    """Raise InputError if config.yaml, or a config file of the workflow's latest call, is missing.
+    """Raise InputError if config.yaml, or a config file of the workflow's latest invocation, is missing.
 
-    Not even `--forget` lets go of what those files reach.
+    `calls` are the recorded invocations, latest first. Not even `--forget` deletes what those files need.
     """
     if str(CONFIG) in invocations.config_files_of(calls) and not CONFIG.exists():
         raise InputError(
@@ -105,7 +106,7 @@ def _check_may_delete(current: CurrentResults) -> None:
 
 
 def _remove_unreached(store: Store, unreached: Leftovers) -> None:
-    """Delete the unreached outputs and stages, except any whose lock a job holds."""
+    """Delete `unreached`, the results and stored steps that no config needs, except any that a job locks."""
     for receipt in unreached.receipts:
         with lease_if_free(receipt.lock) as free:
             if free:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of `pacsmooth export` to its parser."""
     add = parser.add_argument
     add("run_dir", type=Path, help="a run's folder, such as results/runs/mnist")
     add("--out", type=Path, metavar="DIR", help="a new folder (default: results/exports/RUN)")
@@ -91,7 +92,8 @@ def _check_replaceable(out: Path) -> None:
 def _check_model_unchanged(out: Path, earlier: Certificate) -> None:
     """Raise InputError if the model.onnx in `out` is not the file that an export put there.
 
-    An export that was stopped as it wrote its results may have put its new file beside `earlier`.
+    `earlier` is the certificate in `out`. The file may have the hash that it states, or be that of a later
+    export which was stopped as it wrote its results.
     """
     model, hashes = out / outputs.MODEL, [earlier.file and earlier.file.sha256]
     hashes += map(hash_file, out.glob(f"{UNFINISHED}/network/*/{outputs.MODEL}"))

@@ -16,6 +16,7 @@ STARTER = Path(__file__).with_name("starter.yaml")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of `pacsmooth init` to its parser."""
     parser.add_argument("folder", metavar="DIR", type=Path, help="a new folder, or one without a config.yaml")
     parser.add_argument("--paper", action="store_true", help="write the paper's study: its runs and figures")
 

@@ -31,7 +31,11 @@ def check_writable(path: Path) -> None:
 
 
 def add_premise_flags(add: Callable[..., object]) -> None:
-    """Add the flags that declare the columns' roles and the unseen parts. `add` is an `add_argument`."""
+    """Add --label, --split, --group, --ignore and --unseen, which describe the user's data.
+
+    They say what a table's columns mean, and which splits the weights never saw. `add` is a parser's or a
+    group's `add_argument`.
+    """
     add("--label", metavar="COLUMN", help="the labels: a column, folders, or a deeper level such as folder2")
     add(
         "--split",
@@ -61,7 +65,7 @@ def add_premise_flags(add: Callable[..., object]) -> None:
 
 
 def unseen_parts(arguments: Namespace) -> tuple[str, ...]:
-    """Return the parts that `--unseen` names, sorted, without the test part, which is unseen anyway."""
+    """Return the data splits that `--unseen` says the weights never saw, sorted, and without "test"."""
     return tuple(sorted(set(arguments.unseen or ()) - {"test"}))
 
 

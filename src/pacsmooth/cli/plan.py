@@ -20,6 +20,7 @@ from pacsmooth.store.studies import CONFIG
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of `pacsmooth plan` to its parser."""
     parser.add_argument("targets", nargs="*", help="as for Snakemake, or bare names; all figures if none")
     parser.add_argument("--config", "-C", nargs="+", action="extend", default=[], metavar="KEY=VALUE")
     parser.add_argument("--configfile", nargs="+", action="extend", default=[], type=Path)
@@ -27,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    """Print the stages that the targets still need, with their estimated cost. Nothing is built."""
+    """Print the steps that the requested outputs still need, with their estimated cost, and run none."""
     if arguments.cores != "all" and not (arguments.cores.isdigit() and int(arguments.cores)):
         raise InputError(f"--cores takes a positive number or 'all', not '{arguments.cores}'.")
     cores = (os.cpu_count() or 1) if arguments.cores == "all" else int(arguments.cores)

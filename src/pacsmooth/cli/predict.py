@@ -15,6 +15,7 @@ HEADER = "image,label,name,radius\n"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of `pacsmooth predict` to its parser."""
     add = parser.add_argument
     add("run_dir", type=Path, help="the folder of a run or an export, such as results/runs/mnist")
     add("images", type=Path, nargs="+", help="image files, folders of them, or .npy or .npz files")

@@ -59,6 +59,7 @@ class _NamedRun:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the argument of `pacsmooth show` to its parser."""
     parser.add_argument(
         "runs",
         metavar="RUN",

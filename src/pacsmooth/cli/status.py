@@ -23,6 +23,7 @@ from pacsmooth.store.store import CHECKPOINT, Store
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the flag of `pacsmooth status` to its parser."""
     parser.add_argument("--all", action="store_true", help="also list the runs that have not been asked for")
 
 
@@ -66,7 +67,10 @@ def run(arguments: Namespace) -> None:
 
 
 def _state_of_run(current: CurrentResults, name: str, stages: list[AnyStage], busy_ids: list[str]) -> str:
-    """Return "running", "finished", "out of date", "unfinished" or "not started" for the run `name`."""
+    """Return "running", "finished", "out of date", "unfinished" or "not started" for the run `name`.
+
+    `stages` are the run's steps, and `busy_ids` the ids of all steps that a job is working on now.
+    """
     store = current.store
     if any(stage.id in busy_ids for stage in stages):
         return "running"

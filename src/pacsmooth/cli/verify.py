@@ -45,6 +45,7 @@ WITHOUT_REPLAY = "Verified, taking the raw counts as given (--replay reruns tria
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of `pacsmooth verify` to its parser."""
     parser.add_argument(
         "run_dir",
         type=Path,
@@ -90,7 +91,7 @@ def run(arguments: Namespace) -> None:
 def _verify_run(
     folder: Path, arguments: Namespace, on_pass: Callable[[str], object]
 ) -> tuple[Certificate, str]:
-    """Run every check on one result, and return its certificate under today's rules, and the verdict.
+    """Check the certificate in `folder`, and return it as this release computes it, with a closing sentence.
 
     `on_pass` gets a line for each check that passes. The first check that fails raises InputError.
     """
@@ -123,9 +124,10 @@ def _verify_run(
 def _under_todays_rules(
     store: Store, run: Run, certificate: Certificate, arguments: Namespace
 ) -> Certificate:
-    """Return an earlier release's certificate, with the premises marked that were not checked.
+    """Return an earlier release's certificate, with the assumptions marked which that release did not check.
 
-    Under `--max-bound`, the premises that can be checked on the images are checked first.
+    Under `--max-bound`, those that can be checked on the images are checked first, which may change the
+    bounds.
     """
     if arguments.max_bound:
         access = Access(arguments.data, arguments.trust, ColumnRoles.of(arguments), unseen_parts(arguments))
@@ -165,7 +167,7 @@ def _verify_archive(folder: Path, arguments: Namespace) -> None:
 
 
 def _check_certifier_trusted(run: Run, trust: list[str]) -> None:
-    """Raise InputError unless a run's certifier is built in, or named by `--trust`.
+    """Raise InputError unless a run's certifying method is built in, or its `module:name` is in `trust`.
 
     An archive brings its own code, and so must not decide that this code runs.
     """
@@ -186,7 +188,11 @@ def _caveats(certificate: Certificate) -> list[str]:
 
 
 def _replay(store: Store, run: Run, arguments: Namespace, on_pass: Callable[[str], object]) -> str:
-    """Rerun `--replay` trials on the run's images, name any shards left out, and return the verdict."""
+    """Redo the noisy votes of `--replay` random trials of a run, and return the "Verified" sentence.
+
+    Raise InputError unless they give the stored counts. `on_pass` gets a line if they do. Jobs that this
+    machine cannot reproduce are printed.
+    """
     from pacsmooth.runs.replay import replay_trials
 
     with certified_images(store, run, arguments.data, arguments.label) as images:

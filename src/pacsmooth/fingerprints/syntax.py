@@ -161,7 +161,7 @@ class _ReachableCode:
     user_computes_names: bool = False
 
     def load(self, module: str, name: str = "") -> str:
-        """Split into pieces every module that `from module import name` would run, without running any.
+        """Parse, without running, every module that `from module import name` would run, into `self.pieces`.
 
         Return "module.name", which may be a submodule, or just `module` if `name` is empty or "*".
         """
@@ -177,13 +177,16 @@ class _ReachableCode:
         return dotted
 
     def reach_all(self) -> None:
-        """Keep every piece that is reached, then every piece that those reach, until no more are found."""
+        """Add to `kept` every piece of code that the names mentioned so far lead to, even indirectly."""
         while reached := [piece for module in self.waiting for piece in self._newly_reached(module)]:
             for piece in reached:
                 self._keep(piece)
 
     def digest(self, of_library: bool) -> str:
-        """Return a short hash of the library's kept pieces, or of the user's. With none kept, return ""."""
+        """Return a short hash of the reached code: pacsmooth's if `of_library`, or else the user's.
+
+        Return "" if no such code was reached.
+        """
         texts = {
             module: kept
             for module, pieces in self.pieces.items()
@@ -193,12 +196,12 @@ class _ReachableCode:
         return hash_json(texts)[:12] if texts else ""
 
     def _unskipped_pieces(self, module: str) -> list[_Piece]:
-        """Return the module's pieces, except those that only define names which are in `skip`."""
+        """Return the module's statements and class members, except those that only define names in `skip`."""
         skipped = {name for home, name in self.skip if home == module}
         return [piece for piece in self.pieces[module] if not (piece.defines and piece.defines <= skipped)]
 
     def _newly_reached(self, module: str) -> Iterator[_Piece]:
-        """Yield the module's waiting pieces that the kept code mentions, or that may act on import."""
+        """Yield the module's unreached statements that reached code mentions, or that may act on import."""
         names = self.mentioned_names[module]
         counts_whole = "*" in names or (self.user_computes_names and not _in_library(module))
         if not self.held_modules.isdisjoint(with_parent_packages(module)):
@@ -211,7 +214,7 @@ class _ReachableCode:
                 yield piece
 
     def _keep(self, piece: _Piece) -> None:
-        """Count the piece in the fingerprint, record what it mentions, and load what it imports."""
+        """Mark a piece of code for hashing, record the names that it uses, and parse what it imports."""
         names, attributes = piece.mentions
         self.kept.add(piece)
         self.waiting[piece.module].remove(piece)
@@ -237,7 +240,10 @@ def _split_module(module: str, file: SourceFile) -> list[_Piece]:
     piece = partial(_Piece, module, file)
 
     def split(statements: list[ast.stmt], runs_imports: bool = True) -> Iterator[_Piece]:
-        """Yield the pieces of these top-level statements. `runs_imports` is False under TYPE_CHECKING."""
+        """Yield these top-level statements as pieces to hash: one each, or one per imported name or member.
+
+        `runs_imports` is False under TYPE_CHECKING, where imports do not run.
+        """
         for node in filter(_does_something, statements):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for alias in node.names:

@@ -78,7 +78,11 @@ class UserCode:
     """
 
     def __init__(self, reference: str, folder: Path) -> None:
-        """Find and read the files, looking in `folder` first. Raise InputError if the module is not found."""
+        """Read, without running, the module of a `module:name` and the user's modules that it imports.
+
+        `folder` is searched before `sys.path`. Raise InputError if the module is not found. Modules of
+        pacsmooth, torch and torchvision are not read.
+        """
         self.reference, self.folder = reference, folder.resolve()
         self.module, self.name = split_reference(reference)
         self.files: dict[str, SourceFile] = {}
@@ -126,14 +130,17 @@ class UserCode:
         return [file.path for file in files if not _is_installed(file.path)]
 
     def is_defined_in_folder(self) -> bool:
-        """Return whether a file of the user's own in `folder` defines the name, rather than importing it."""
+        """Return whether this `module:name` is a `def` or `class` in a user's own file in `self.folder`."""
         file = self.files.get(self.module)
         if file is None or _is_installed(file.path) or not file.path.is_relative_to(self.folder):
             return False
         return self._definition() is not None
 
     def check_name(self) -> None:
-        """Raise InputError if the module's text shows that it cannot have the name. Nothing is run."""
+        """Raise InputError if, for this `module:name`, the module's text shows that it lacks `name`.
+
+        Nothing is run.
+        """
         if self.files:
             text = self.files[self.module].content.decode(errors="replace")
             if not re.search(rf"\b{self.name}\b|import \*|__getattr__|globals\(", text):

@@ -50,7 +50,11 @@ The images are not here. With them, `pacsmooth verify results/runs/NAME --replay
 
 
 def write_archive(out: Path, write_run: WriteRun) -> Json:
-    """Pack the study in the working folder into the new .tar.gz file `out`, and return its manifest."""
+    """Pack the working folder's config, code and results into the new .tar.gz `out`, and return its manifest.
+
+    No images go in. `write_run(store, run, file)` writes a run's certificate to `file`, with its report and
+    its stored steps beside it.
+    """
     current = CurrentResults()
     named_outputs = _current_outputs(current)
     stages = list({stage.id: stage for output in named_outputs for stage in output.with_ancestors()}.values())
@@ -112,10 +116,12 @@ def check_all_listed(folder: Path, named_outputs: list[AnyStage]) -> None:
 def check_joint_bounds(
     store: Store, run: Run, named_outputs: list[AnyStage], run_folder: Path, trust: Collection[str]
 ) -> None:
-    """Raise InputError unless the joint bounds that an archive shows for a run follow from the run's counts.
+    """Raise InputError unless the joint bounds that an archive shows for a run follow from its vote counts.
 
-    A figure or a table shows a joint bound in place of the run's own where runs or radii share their δ.
-    A user's own code is sought starting from `run_folder`.
+    A joint bound gets only a part of the failure probability δ, so that it holds together with those of other
+    runs or radii. They are sought in the figures and tables among `named_outputs`, the archive's results. A
+    user's own code is sought starting from `run_folder`, and `trust` lists the `module:name`s that the user
+    allows to run.
     """
     displays = [stage for stage in named_outputs if stage.is_a(DisplaySettings)]
     shown = (joint_bounds(each.settings, runs_of(each)).get(run.stage.id) for each in displays)
@@ -138,7 +144,7 @@ def _check_shows_own_runs(display: Stage[DisplaySettings]) -> None:
 
 
 def _current_outputs(current: CurrentResults) -> list[AnyStage]:
-    """Return the stages of the study's up-to-date runs and other named outputs, and warn of outdated ones.
+    """Return the working folder's up-to-date runs, figures, tables and reports, and warn of outdated ones.
 
     Raise InputError if no run has finished.
     """
@@ -164,7 +170,10 @@ def _current_outputs(current: CurrentResults) -> list[AnyStage]:
 
 
 def _add_outputs(store: Store, named_outputs: list[AnyStage], top: Path, write_run: WriteRun) -> None:
-    """Put each run's folder, and the files of the other named outputs, into the archive's folder `top`."""
+    """Put the files of these runs, figures, tables and reports into `top`, the folder that will be packed.
+
+    `write_run(store, run, file)` writes a run's certificate to `file`, and the rest of its folder beside it.
+    """
     for stage in named_outputs:
         if stage.is_a(RunSettings):
             write_run(store, Run.of(stage), top / outputs.paths(stage)[0])
@@ -176,9 +185,11 @@ def _add_outputs(store: Store, named_outputs: list[AnyStage], top: Path, write_r
 def _add_user_files(
     current: CurrentResults, named_outputs: list[AnyStage], stages: list[AnyStage], top: Path
 ) -> None:
-    """Copy the user's configs, code, styles and published numbers into the archive's folder `top`.
+    """Copy the user's configs, code, plot styles and files of published numbers into the archive's `top`.
 
-    The record of the workflow's calls goes with them. Files from outside the study go into outside/.
+    `named_outputs` are the archived runs, figures and tables, and `stages` all the steps behind them. The
+    record of the configs that the workflow was run with goes too. Files from outside the working folder go
+    into outside/.
     """
 
     def add(path: Path) -> str:

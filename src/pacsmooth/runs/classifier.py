@@ -143,19 +143,20 @@ class Classifier:
         )
 
     def _majority_answers(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
-        """Yield for each image that the voter has open its commonest class, with the radius 0.
+        """Yield (the class with the most votes, the radius 0) for each image of the voter's current batch.
 
-        The class is None if no vote was counted. Only the number of `streams` is used.
+        A vote is the network's answer on one noisy copy. The class is None if no vote was counted. `streams`
+        has an entry for each image, and only its length is used.
         """
         for counts in voter.count(np.arange(len(streams)), options.votes):
             yield int(counts.argmax()) if counts.any() else None, 0.0
 
     def _certified_answers(self, voter: Voter, streams: list[Stream], options: _Options) -> Iterator[Answer]:
-        """Yield a class and a certified radius, or (None, 0) to abstain, for each image open in the voter.
+        """Yield (class, certified radius), or (None, 0) to abstain, for each image in the voter's batch.
 
-        As in CERTIFY of Cohen et al., a few votes pick the class. Fresh votes give a Clopper-Pearson lower
-        limit p from the class's lead, and the radius is σ·Φ⁻¹(p). `streams` are each image's coins for the
-        `LeadCounter`.
+        As in CERTIFY of Cohen et al., a few noisy votes pick the class. Fresh votes give a Clopper-Pearson
+        lower limit p from the class's lead over the other classes, and the radius is σ·Φ⁻¹(p). `streams` has,
+        for each image, the random stream for the coin tosses that `LeadCounter` needs to count that lead.
         """
         positions = np.arange(len(streams))
         labels = voter.count(positions, SELECTION_VOTES).argmax(1).tolist()
@@ -164,7 +165,10 @@ class Classifier:
             yield (label, self.sigma * float(ndtri(lower))) if lower > 0.5 else (None, 0.0)
 
     def _prepare_images(self, images: Any) -> tuple[list[str], Array, list[OriginalImage]]:
-        """Return the names, the preprocessed pixels and the original forms of image files or of an array."""
+        """Return (names, preprocessed pixels, each image's shape before that) for image files or an array.
+
+        An array's images are named by their indices.
+        """
         files = [images] if isinstance(images, str | os.PathLike) else images
         if isinstance(files, Sequence) and all(isinstance(file, str | os.PathLike) for file in files):
             return read_unlabelled([Path(file) for file in files], self.preprocessing)
@@ -178,11 +182,13 @@ class Classifier:
 
 
 def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) -> Classifier:
-    """Return the classifier that the certificate of a run, of an export or of `pacsmooth certify` covers.
+    """Return the classifier that the certificate in the folder `run_dir` covers.
 
-    With `prior`, the classifier is the prior's mean instead, and its `certificate` is the hold-out one.
-    A network of your own is imported from the working folder, or from the study folder that holds results/,
-    if its code is as it was in training. An installed factory runs only if `trust` names it.
+    The folder is that of a run, of `pacsmooth export` or of `pacsmooth certify`. With `prior`, the classifier
+    has the prior's mean as its weights instead, and its `certificate` is that network's hold-out one. A
+    network of your own is imported from the working folder, or from the folder that holds results/, if its
+    code is as it was in training. A function of an installed package may build the network only if `trust` is
+    its `module:name`.
     """
     path = Path(run_dir).expanduser()
     store, run, _ = open_run(path)

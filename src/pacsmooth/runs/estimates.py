@@ -48,13 +48,14 @@ class Estimate:
         return self.value + self.above
 
     def minus(self, other: "Estimate", correlation: float = 0) -> "Estimate":
-        """Return this estimate less `other`, with an interval by Newcombe's method.
+        """Return this estimate less `other`, with a 95% interval by Newcombe's method.
 
-        The errors on each side combine as standard deviations with this `correlation` do.
+        The distances from the values to their intervals' ends combine as standard deviations do, given the
+        `correlation` between the two estimates.
         """
 
         def combined(first: float, second: float) -> float:
-            """Return the error of a difference of two values that have these errors."""
+            """Return √(first² + second² − 2·correlation·first·second), the margin of a difference."""
             return math.sqrt((first - second) ** 2 + 2 * (1 - correlation) * first * second)
 
         return Estimate(
@@ -67,9 +68,9 @@ class Estimate:
 
 
 def estimate_share(share: float, trials: int) -> Estimate:
-    """Return an observed share of `trials` with its 95% Clopper-Pearson interval.
+    """Return the proportion `share`, as observed in `trials` trials, with its 95% Clopper-Pearson interval.
 
-    The interval is rounded outward where the share is no whole number of trials.
+    The interval is rounded outward where `share` × `trials` is no whole number.
     """
     count = round(share * trials, 6)
     low = clopper_pearson_lower(math.floor(count), trials, TAIL)
@@ -77,9 +78,9 @@ def estimate_share(share: float, trials: int) -> Estimate:
 
 
 def estimate_bound(certificate: Certificate, index: int) -> Estimate:
-    """Return the bound at the radius with this index, with a 95% interval for the luck of the trials.
+    """Return the risk bound at `certificate.radii[index]`, with a 95% interval for its Monte Carlo error.
 
-    The interval says where other trials on the same weights might have put the bound.
+    The interval says where certifying the same weights with other random draws might have put the bound.
     """
     bound = certificate.bound[index]
     diverged = certificate.kind == PAC_BAYES and certificate.kl is None
@@ -96,9 +97,10 @@ def estimate_bound(certificate: Certificate, index: int) -> Estimate:
 
 
 def estimate_pac_bayes_gap(certificate: Certificate, index: int) -> Estimate:
-    """Return what the PAC-Bayes step adds to the bound on S at one radius, with a 95% interval.
+    """Return the bound on the true risk less the bound on the empirical risk, with a 95% interval.
 
-    The interval is narrow, since other trials would move the two bounds together.
+    Both are at `certificate.radii[index]`. The interval is narrow, since other Monte Carlo draws would move
+    the two bounds together.
     """
     bound, (low, middle, high) = estimate_bound(certificate, index), _sample_bound_range(certificate, index)
     gap = bound.value - middle
@@ -107,7 +109,10 @@ def estimate_pac_bayes_gap(certificate: Certificate, index: int) -> Estimate:
 
 
 def curve_mean(seeds: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimate:
-    """Return the mean of a run's curve over these radii and over the run's seeds, with a 95% interval."""
+    """Return the mean of a run's risk bound, or other `curve`, over radii and seeds, with a 95% interval.
+
+    `seeds` holds the run's certificate for each random seed. `curve` is a key of `CURVES`, such as "test".
+    """
     means = [
         mean_over_radii([_curve_point(each, radius, curve).estimate for radius in radii]) for each in seeds
     ]
@@ -115,9 +120,11 @@ def curve_mean(seeds: Seeds, radii: Sequence[float], curve: str = "bound") -> Es
 
 
 def curve_difference(run: Seeds, baseline: Seeds, radii: Sequence[float], curve: str = "bound") -> Estimate:
-    """Return the run's curve less the baseline's, averaged over radii and seeds, with a 95% interval.
+    """Return the run's `curve` less the baseline's, averaged over radii and seeds, with a 95% interval.
 
-    Where the two are paired, the interval allows for the correlation of their trials.
+    `run` and `baseline` hold a certificate for each random seed. `curve` is a key of `CURVES`, by default the
+    risk bound. Where the two used the same examples and random numbers, the interval allows for the
+    correlation.
     """
     pairs = _paired_seeds(run, baseline, curve)
     if not pairs:
@@ -133,12 +140,19 @@ def curve_difference(run: Seeds, baseline: Seeds, radii: Sequence[float], curve:
 
 
 def are_paired(run: Seeds, baseline: Seeds, curve: str = "bound") -> bool:
-    """Return whether each seed of the run had the same trials for this curve as a seed of the baseline."""
+    """Return whether two runs measured `curve` on the same examples and random numbers, seed for seed.
+
+    `run` and `baseline` hold a certificate for each random seed. `curve` is a key of `CURVES`, such as
+    "test".
+    """
     return bool(_paired_seeds(run, baseline, curve))
 
 
 def mean_over_radii(estimates: Sequence[Estimate]) -> Estimate:
-    """Return the mean of estimates at several radii. Their errors are averaged, since radii share trials."""
+    """Return the mean of estimates at several radii, with an interval whose ends are the means of theirs.
+
+    The interval does not shrink, since all the radii are measured on the same random draws.
+    """
     return Estimate(
         fmean(each.value for each in estimates),
         fmean(each.below for each in estimates),
@@ -147,16 +161,20 @@ def mean_over_radii(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def mean_over_seeds(estimates: Sequence[Estimate], share_examples: bool = False) -> Estimate:
-    """Return the mean of the seeds' estimates, with the wider of their pooled interval and Student's.
+    """Return the mean of one estimate for each random seed, with a 95% interval.
 
-    Student's interval also sees the luck of training. With `share_examples`, as in hold-out trials, the
-    pooled sampling error does not shrink with more seeds.
+    Each side is the wider of the seeds' own intervals, pooled, and Student's t interval of their values,
+    which also sees the luck of training. `share_examples` says that all seeds were measured on the same
+    examples, so that the pooled interval does not shrink with more seeds.
     """
     values, count = [each.value for each in estimates], len(estimates)
     spread = float(stdtrit(count - 1, 1 - TAIL)) * stdev(values) / math.sqrt(count) if count > 1 else 0
 
     def pooled(errors: list[float]) -> float:
-        """Return the mean's error on one side, from the seeds' errors on that side."""
+        """Return how far the mean's interval reaches on one side, given how far each seed's does.
+
+        The result is at least `spread`, the half-width of Student's t interval.
+        """
         return max(spread, fmean(errors) if share_examples else math.hypot(*errors) / count)
 
     below, above = pooled([each.below for each in estimates]), pooled([each.above for each in estimates])
@@ -164,7 +182,10 @@ def mean_over_seeds(estimates: Sequence[Estimate], share_examples: bool = False)
 
 
 def _sample_bound_range(certificate: Certificate, index: int) -> list[float]:
-    """Return [low, value, high] for the bound on S at one radius, where low and high end its 95% interval."""
+    """Return [low, value, high]: the bound on the empirical risk, between the ends of its 95% interval.
+
+    The bound is that at `certificate.radii[index]`, and the interval is for its Monte Carlo error.
+    """
     counts, sampled = certificate.counts, certificate.sample_bound[index]
     loss = estimate_share(
         counts["losses"][index] / counts["trials"][index], independent_trials(counts)[index]
@@ -193,7 +214,10 @@ class _CurvePoint:
 
 
 def _curve_point(certificate: Certificate, radius: float, curve: str) -> _CurvePoint:
-    """Return a certificate's curve at one radius. Raise InputError for a curve without an interval."""
+    """Return the value and 95% interval of `curve` at one radius, with which trials were losses, if known.
+
+    `curve` is a key of `CURVES`, such as "bound" or "test". Raise InputError if it has no interval.
+    """
     if curve == "holdout" and certificate.holdout:
         return _curve_point(certificate.holdout, radius, "bound")
     index, as_json = certificate.radii.index(radius), certificate.to_json()
@@ -212,19 +236,25 @@ def _curve_point(certificate: Certificate, radius: float, curve: str) -> _CurveP
 
 
 def _trial_outcomes(certificate: Certificate, curve: str) -> Outcomes | None:
-    """Return the record of which trials behind a curve were losses, or None if the certificate has none."""
+    """Return the record of which Monte Carlo trials behind `curve` were losses, or None if there is none.
+
+    `curve` is "bound", "empirical", "test" or "holdout". Any other gives None.
+    """
     parts = {"bound": certificate, "empirical": certificate, "test": certificate.test}
     part = certificate.holdout if curve == "holdout" else parts.get(curve)
     return part.outcomes if part else None
 
 
 def _seeds_share_trials(seeds: Seeds, curve: str) -> bool:
-    """Return whether all the seeds of one run had the same examples in their trials for this curve."""
+    """Return whether a run's certificates, one for each seed, all measured `curve` on the same examples."""
     return all(are_paired([seeds[0]], [each], curve) for each in seeds)
 
 
 def _paired_seeds(run: Seeds, baseline: Seeds, curve: str) -> list[tuple[Certificate, Certificate]]:
-    """Return the two runs' certificates paired by seed, or [] unless each pair shares its trials."""
+    """Return two runs' certificates as (run's, baseline's) pairs in order of seed, or [] if they do not pair.
+
+    They pair only if each pair measured `curve`, such as "bound", on the same examples and random numbers.
+    """
     if len(run) != len(baseline):
         return []
     in_order = (sorted(seeds, key=lambda each: each.settings.get("seed", 0)) for seeds in (run, baseline))

@@ -28,7 +28,11 @@ UNFINISHED = ".unfinished"
 
 
 def build_export(run_dir: Path, options: Export, access: Access, work: Store) -> Run:
-    """Build the export of the run in `run_dir`, with all its stages in the store `work`, and return it."""
+    """Convert a network of the run in `run_dir` to ONNX, certify that file, and return this as a new run.
+
+    Every step is stored in `work`. `access` holds the user's flags that locate the run's images and allow its
+    code to run.
+    """
     store, run, _ = open_run(run_dir)
     if run.shipped_file:
         raise InputError(f"{run_dir} is an export already. Give a run's folder, such as results/runs/mnist.")
@@ -55,7 +59,10 @@ def build_export(run_dir: Path, options: Export, access: Access, work: Store) ->
 
 
 def check_not_withheld(certificate: Certificate, name: str) -> None:
-    """Raise InputError if the test part contradicts the certificate of `name`, which must then not ship."""
+    """Raise InputError if a certificate's bound is withheld, as when the test set's results contradict it.
+
+    Such a model must not be exported. `name` is what the message calls it.
+    """
     if certificate.withheld or has_note(certificate, "contradicted"):
         reason = certificate.withheld or sentence("contradicted")
         raise InputError(f"The bound of {name} is withheld, so nothing is exported. {reason}")
@@ -71,9 +78,10 @@ def _count_other_runs(store: Store, run: Run) -> int:
 
 
 def _open_premises(certificate: Certificate) -> dict[str, str]:
-    """Return by code the standing of each premise that a run did not establish, which its export inherits.
+    """Return {identifier: status, such as "not checked"} for a certificate's unestablished assumptions.
 
-    An export's bounds hold together even if those of its run do not.
+    An export of the run inherits them. The assumption that the bounds at all radii hold together is left out,
+    since an export's do so even if its run's do not.
     """
     standings = {each.code or each.name: each.standing for each in certificate.premises}
     return {

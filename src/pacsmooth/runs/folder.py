@@ -43,7 +43,7 @@ def open_run(path: Path) -> tuple[Store, Run, Certificate]:
 
 
 def with_run_details(store: Store, run: Run, certificate: Certificate) -> Certificate:
-    """Return a bound's certificate with the run's name, settings, remarks and provenance added."""
+    """Return a copy of `certificate` with the run's name, settings, remarks and provenance added."""
     records = {stage.id: store.record(stage) for stage in run.steps}
     provenance: Json = {
         "stage": run.stage.id,
@@ -65,12 +65,15 @@ def with_run_details(store: Store, run: Run, certificate: Certificate) -> Certif
 
 
 def read_run_certificate(store: Store, run: Run) -> Certificate:
-    """Read the certificate that a run's bound stored, and add the run's name, settings and provenance."""
+    """Read a run's certificate from the store, and add the run's name, settings and provenance."""
     return with_run_details(store, run, Certificate.read(store.file(run.bound, artifacts.BOUNDS)))
 
 
 def write_run_folder(store: Store, run: Run, folder: Path, file: Path) -> None:
-    """Write a run's certificate to `file`, and make `folder` a store of the run's stages and of no others."""
+    """Write a run's certificate to `file`, and link or copy the run's stored steps into `folder`.
+
+    Any other stored steps in `folder` are deleted. An export's model.onnx goes there too.
+    """
     certificate, stages = read_run_certificate(store, run), run.stage.with_ancestors()
     copy_stages(store, stages, folder)
     current = {folder / stage.id for stage in stages}
@@ -97,15 +100,15 @@ def copy_stages(store: Store, stages: list[AnyStage], folder: Path) -> None:
 
 
 def shareable_files(store: Store, stage: AnyStage) -> list[Path]:
-    """Return the files of a stage that a run's folder holds, each checked against its hash.
+    """Return the paths of a stored step's files that may be passed on, each checked against its hash.
 
-    The folder is made to be passed on, so of a data set it holds only the description.
+    That is all of them, except that of a data set only the description is passed on, and no images.
     """
     return [store.file(stage, DESCRIPTION_FILE)] if stage.is_a(DataSettings) else store.files(stage)
 
 
 def evidence_folder(certificate: Path) -> Path:
-    """Return the folder, beside a certificate's file, in which `pacsmooth certify` keeps the stages."""
+    """Return the folder X.evidence, beside the certificate X.json, that holds the files to verify it with."""
     return certificate.with_suffix(EVIDENCE_SUFFIX)
 
 

@@ -37,9 +37,9 @@ class Access:
 
 
 def find_source(store: Store, run: Run, given: str | None) -> str | None:
-    """Return the path of a run's source of images: `given`, or else where it still lies unchanged.
+    """Return the path of the user's image files that a run read: `given`, or else where they lie unchanged.
 
-    Return None for a named data set, or if no source is found.
+    Return None for a built-in data set, such as MNIST, or if the files are not found.
     """
     if run.data.settings.official:
         return None
@@ -54,10 +54,10 @@ def find_source(store: Store, run: Run, given: str | None) -> str | None:
 
 
 def conversion_settings(store: Store, run: Run, label: str | None = None) -> DataSettings:
-    """Return the data settings under which a run's source converts to the very data that were certified.
+    """Return the settings under which a run's original files convert to the very arrays that were certified.
 
-    An earlier release may have picked the label and group columns by titles that today's reader does not
-    know, so the settings declare those columns. `label` is the user's word on the label column.
+    An earlier release may have picked a table's label and group columns by titles that this release does not
+    know, so the settings name those columns. `label` names the label column if the run's settings do not.
     """
     settings, sample = run.data.settings, run.sample
     if settings.by_evidence or settings.official:
@@ -71,10 +71,10 @@ def conversion_settings(store: Store, run: Run, label: str | None = None) -> Dat
 
 @contextmanager
 def certified_images(store: Store, run: Run, source: str | None, label: str | None = None) -> Iterator[Path]:
-    """Provide a folder of the run's converted data. Raise InputError unless it has the certified hashes.
+    """Yield a folder of the run's images as arrays. Raise InputError unless it has the certified hashes.
 
-    The data are converted from `source` into a temporary folder. Without `source` a study's stored data
-    serve, or else the run's source is sought.
+    The original files at the path `source` are converted into a temporary folder. Without `source` the
+    workflow's stored arrays serve, or else the originals are sought. `label` names a table's label column.
     """
     with TemporaryDirectory(prefix="pacsmooth-") as scratch:
         stored = [each / run.data.id for each in _stores_with_data(store, run)]
@@ -95,9 +95,11 @@ def certified_images(store: Store, run: Run, source: str | None, label: str | No
 def ready_for_trials(
     store: Store, run: Run, access: Access, work: Store, weights: AnyStage, sample: AnyStage
 ) -> Iterator[None]:
-    """Fill the store `work` with `weights`, `sample` and links to the run's images, for new trials.
+    """Fill the store `work` with what certifying a run again needs: weights, examples and links to images.
 
-    The sample is built if need be. The links to the images may last only as long as the `with` block.
+    The step `weights` is copied from `store`. So is `sample`, the step that picks the examples to certify on,
+    or else it is run. `access` holds the user's flags that locate the images. The links may last only as long
+    as the `with` block.
     """
     with certified_images(store, run, access.data, access.roles.label) as images:
         copy_stages(store, [*weights.with_ancestors(), *filter(store.is_recorded, [sample])], work.root)
@@ -110,7 +112,7 @@ def ready_for_trials(
 
 
 def _likely_sources(store: Store, run: Run) -> Iterator[Path]:
-    """Yield the paths at which a run's source may lie, as its study or its certificate recorded them."""
+    """Yield the recorded paths of the original image files that a run read. They may no longer exist."""
     for each in _stores_with_data(store, run):
         yield each.parents[1] / Path(Store(each).stage(run.data.id).context.get("path", "")).expanduser()
     # `pacsmooth certify` names its data by the path that it was given.
@@ -119,6 +121,9 @@ def _likely_sources(store: Store, run: Run) -> Iterator[Path]:
 
 
 def _stores_with_data(store: Store, run: Run) -> list[Path]:
-    """Return which of two stores hold the run's converted data: its study's, and the working folder's."""
+    """Return the paths of the results/store folders that hold the run's images as arrays.
+
+    Two are tried: that of the results/ in which `store` lies, and that of the working folder.
+    """
     stores = (store.root.absolute().parent.parent / STORE.name, STORE.absolute())
     return [each for each in stores if (each / run.data.id).is_dir()]

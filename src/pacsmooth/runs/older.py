@@ -37,10 +37,10 @@ _ALWAYS_STATED = ("votes", "file", "log_ratio")
 
 
 def as_released(recomputed: Json, claimed: Json, stored: Json, rules: Rules) -> Json:
-    """Return a recomputed certificate as the release with these rules would have written it.
+    """Return a recomputed certificate as the pacsmooth release that followed `rules` would have written it.
 
-    `claimed` is the certificate that is being verified, and `stored` the one that its bound's job wrote.
-    Sentences that cannot be written again are taken from `stored`.
+    `claimed` is the certificate that is being verified, and `stored` the copy that was kept with the run's
+    raw counts. Sentences that cannot be written again are taken from `stored`.
     """
     if not rules.checks_premises:
         return _in_first_formats(recomputed, claimed, stored)
@@ -53,9 +53,9 @@ def as_released(recomputed: Json, claimed: Json, stored: Json, rules: Rules) -> 
 
 
 def with_older_premises(certificate: Certificate, run: Run, is_rechecked: bool) -> Certificate:
-    """Return an earlier release's certificate with the premises marked that its release did not check.
+    """Return an earlier release's certificate, with the assumptions marked which that release did not check.
 
-    `is_rechecked` says that `recheck_certificate` has since looked at the images.
+    `is_rechecked` says that this release has since searched the images for copies and related ones.
     """
     findings: list[Finding] = []
     if not run.rules.checks_premises:
@@ -80,7 +80,12 @@ def cache_warning(store: Store, run: Run) -> str | None:
 
 
 def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSettings]:
-    """Return the run's own sample if today's rules made it, or else plan one that applies them."""
+    """Return the step that picks a run's examples to certify on, with this release's checks of independence.
+
+    That is the run's own step if it needs no new check. Otherwise it is a new one, not yet run, which looks
+    again for related images and for those that the starting weights saw. `access` holds the user's flags that
+    locate and describe the data. Raise InputError if the original files are needed but not found.
+    """
     own, data, roles = run.sample, run.data.settings, access.roles
     ignored_record = "inherited" not in artifacts.read_split(store, run.prior) and starting_record(run.prior)
     if own and (data.by_evidence or own.settings.recheck or not (_is_on_own_data(run) or ignored_record)):
@@ -104,10 +109,11 @@ def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSetting
 
 
 def recheck_certificate(store: Store, run: Run, certificate: Certificate, access: Access) -> Certificate:
-    """Return an earlier release's certificate as it comes out on today's sample of the run's images.
+    """Return an earlier release's certificate, redone if this release would pick other examples for it.
 
-    Trials that the new sample lacks are cast, and nothing is stored. Raise InputError if today's rules
-    refuse the run.
+    This release looks again for related images and for those that the weights saw. The network is run where
+    no stored vote counts apply, and nothing is stored. `access` holds the user's flags that locate the images
+    and allow the run's code. Raise InputError if this release would refuse to certify the run.
     """
     sample = todays_sample(store, run, access)
     if not run.rules.checks_premises:
@@ -143,7 +149,10 @@ def _is_on_own_data(run: Run) -> bool:
 
 
 def _findings_on_groups(rules: Rules, is_rechecked: bool) -> list[Finding]:
-    """Return the findings on copies and related images in a user's data, under a release's rules."""
+    """Return (status, note) pairs that say how well copies and related images in a user's data were sought.
+
+    `rules` are those of the release that made the run. `is_rechecked` says that this release searched again.
+    """
     if rules.checks_premises:
         unchecked = ("copies.only_upright", "related.untested")
         return [] if is_rechecked else [(NOT_CHECKED, Note.of(code)) for code in unchecked]
@@ -155,7 +164,11 @@ def _findings_on_groups(rules: Rules, is_rechecked: bool) -> list[Finding]:
 def _certificate_on_sample(
     store: Store, run: Run, access: Access, work: Store, sample: Stage[SampleSettings]
 ) -> Certificate:
-    """Repeat a run's trials on another sample in the store `work`, reusing the counts that still apply."""
+    """Certify a run's weights again on the examples that `sample` picks, and return the new certificate.
+
+    Vote counts in `store` are reused where they still apply, and new ones go into `work`. `access.trust`
+    lists the `module:name`s that the user allows to run.
+    """
     store = Store(store.root.absolute())
     if problem := why_classifier_differs(run):
         raise InputError(problem)
@@ -178,7 +191,11 @@ def _certificate_on_sample(
 
 
 def _in_first_formats(recomputed: Json, claimed: Json, stored: Json) -> Json:
-    """Return a certificate with only the keys that it had in format 1 or 2, and with its stored notes."""
+    """Return the `recomputed` certificate as format 1 or 2 had it, to compare with the `claimed` one.
+
+    It keeps the keys that `claimed` has, and any that change its meaning. The notes come from `stored`, the
+    copy that was kept with the run's raw counts.
+    """
     kept = {
         key: value for key, value in recomputed.items() if key in claimed or (value and key in _ALWAYS_STATED)
     }
@@ -190,7 +207,7 @@ def _in_first_formats(recomputed: Json, claimed: Json, stored: Json) -> Json:
 
 
 def _without_codes(certificate: Json) -> Json:
-    """Return a certificate as it was stored before notes and premises had codes."""
+    """Return a certificate's JSON as older releases wrote it, without the ids of notes and assumptions."""
     kept = _without(certificate, "wording", "note_codes")
     if "premises" in kept:
         kept["premises"] = [_without(each, "code", "finding") for each in kept["premises"]]

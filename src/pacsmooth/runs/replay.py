@@ -38,11 +38,13 @@ Hardware = tuple[torch.device, Precision]
 def replay_trials(
     store: Store, run: Run, images: Path, count: int, trust: Collection[str]
 ) -> tuple[int, list[str]]:
-    """Rerun some of a run's trials, and raise InputError unless they give their stored counts.
+    """Rerun some of a run's trials, and raise InputError unless they give their stored vote counts.
 
-    Return how many trials ran, and phrases that name the shards which this machine cannot replay.
-    `count` trials each of the bound, of the bounds by class and of the prior's hold-out bound are picked
-    with fresh randomness, for each reading. `images` is a folder of converted data.
+    A trial is the noisy votes on one example. Return how many ran, and phrases that name the jobs whose
+    trials this machine cannot rerun. Up to `count` are picked with fresh randomness for each of the main
+    bound, the bounds by class and the prior's hold-out bound, and again where related images are also counted
+    singly. `images` is a folder of the run's data as arrays, and `trust` lists the `module:name`s that the
+    user allows to run.
     """
     if problem := why_classifier_differs(run):
         raise InputError(problem)
@@ -73,9 +75,9 @@ def replay_trials(
 
 
 def _hardware_for(store: Store, shard: Shard) -> Hardware | None:
-    """Return the device and precision that replay a shard here, or None if this machine lacks them.
+    """Return the (device, precision) that reproduce a stored job's votes here, or None if there are none.
 
-    Another kind of device would turn the shard's random streams into other weights and noise.
+    Another kind of device would turn the job's random seeds into other weights and noise.
     """
     name = store.record(shard)["device"]
     device = CPU if name.startswith("CPU") else choose_device()
@@ -87,7 +89,7 @@ def _hardware_for(store: Store, shard: Shard) -> Hardware | None:
 
 
 def _describe_shards(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
-    """Yield a phrase for each device and precision, saying which of one set's `shards` ran on it."""
+    """Yield a phrase for each device and precision, saying which of these jobs of one bound ran on it."""
     numbers = defaultdict(list)
     for shard in shards:
         numbers[store.record(shard)["device"], precision_of(store, [shard])].append(shard.settings.shard)
@@ -100,7 +102,10 @@ def _describe_shards(store: Store, shards: Sequence[Shard]) -> Iterator[str]:
 
 
 def _check_groups_and_labels(store: Store, run: Run, images: Path, data: Dataset) -> None:
-    """Raise InputError unless the groups and labels that the run's sample stored are those of the images."""
+    """Raise InputError unless the run's stored labels and groups of related images are those of the data.
+
+    `images` is the folder from which `data` was opened.
+    """
     sample = run.sample
     if not sample:
         return
@@ -126,9 +131,11 @@ def _replay_some(
     count: int,
     model_code: Path,
 ) -> int:
-    """Rerun up to `count` trials, picked at random from the shards in `hardware`, and return how many ran.
+    """Rerun up to `count` trials, each one example's noisy votes, picked at random. Return how many ran.
 
-    Raise InputError if a trial does not give its stored counts.
+    `hardware` gives each job to pick from its (device, precision), and `stored_rows` its rows of [trial,
+    index in `examples`, vote counts...]. The network's code is imported from the folder `model_code`. Raise
+    InputError if a trial does not give its stored counts.
     """
     store, certifier, first = trials.store, trials.certifier, trials.shards[0]
     if not hardware:
@@ -168,9 +175,10 @@ def _replay_some(
 def _counts_agree(
     certifier: Certifier[Any], trial: int, stored: np.ndarray, new: np.ndarray, precision: str
 ) -> bool:
-    """Return whether a trial's new counts match the stored ones, up to a few votes that rounding flipped.
+    """Return whether the `new` vote counts of trial number `trial` match the `stored` ones, up to rounding.
 
-    In float32, the stored counts must also not pass a radius at which the new ones are a loss.
+    Rounding may flip a few votes. In float32, the stored counts must also not certify a radius that the new
+    ones fail.
     """
     claimed, found = (certifier.losses(np.array([trial]), row[None]) for row in (stored, new))
     if precision == "float32" and (claimed < found).any():

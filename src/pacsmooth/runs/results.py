@@ -59,7 +59,7 @@ def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def summarise_run(store: Store, run: Run) -> Json:
-    """Return a run's kind, confidence, KL, n, forward passes, seconds, and whether its training diverged.
+    """Return a run's kind of bound, confidence, KL, n examples, forward passes, seconds, and if it diverged.
 
     `seconds` sums all the run's jobs but the data's, including jobs that other runs share.
     """

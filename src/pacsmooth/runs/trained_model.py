@@ -78,14 +78,15 @@ class TrainedModelPlanner:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        """Set up the caches of the source's and the code's fingerprints, which all the plans share."""
+        """Set up caches for the hashes of the data files and of the code, so each is computed only once."""
         self.fingerprints, self.code = cache(source_fingerprints), Code()
 
     def prepare(self, store: Store, sigmas: Sequence[float], ledger: Ledger) -> Run:
-        """Build the data, prior and sample, settle the settings that depend on them, and return the run.
+        """Put the data, weights and choice of examples in `store`, and return the run that certifies them.
 
-        The run's trials are planned but not built. Of several `sigmas`, the best is chosen on reserved
-        examples, which the certificate leaves out.
+        The run is only planned: its votes are not yet taken. Of several noise levels `sigmas`, the best is
+        chosen on examples that the certificate then leaves out. `ledger` remembers such examples between
+        commands.
         """
         plan = self._new_plan()
         certify, prior = self.settings["certify"], plan.prior_of(plan.study.runs[NAME])
@@ -139,7 +140,11 @@ class TrainedModelPlanner:
         return Run.of(plan.stage(NAME, labels, run.bound))
 
     def _check_training_record(self, prior: Stage[PriorSettings]) -> None:
-        """Raise InputError for weights that pacsmooth trained on unknown images, unless the user vouches."""
+        """Raise InputError if pacsmooth trained the given weights, but their training images are unknown.
+
+        `prior` is the step that loads the weights. The user may vouch with `--unseen` that they never saw the
+        data.
+        """
         file = Path(prior.context["start"])
         if not self.user_vouches and is_written_by_pacsmooth(file) and not starting_record(prior):
             raise InputError(
@@ -149,7 +154,7 @@ class TrainedModelPlanner:
             )
 
     def _build_sample(self, store: Store) -> Stage[SampleSettings]:
-        """Build the prior and the sample under the command's current settings, and return the sample."""
+        """Run the steps that load the weights and pick the examples to certify on. Return the latter."""
         plan = self._new_plan()
         sample = plan.sample_of(plan.study.runs[NAME])
         build_stages(store, [sample.prior, sample])
@@ -158,9 +163,10 @@ class TrainedModelPlanner:
     def _choose_sigma(
         self, store: Store, sample: Stage[SampleSettings], sigmas: Sequence[float], ledger: Ledger
     ) -> None:
-        """Set `sigma` to the one of `sigmas` with the lowest mean loss on the reserved examples.
+        """Set `settings["sigma"]` to the noise level in `sigmas` with the lowest mean loss over the radii.
 
-        The ledger then keeps those examples out of later certificates too.
+        The loss is estimated on the examples that the step `sample` set aside. They are recorded in `ledger`,
+        which keeps them out of later certificates too.
         """
         asked, indices = (
             self._new_plan().study.runs[NAME].certify,
@@ -219,7 +225,10 @@ def log_estimated_cost(store: Store, run: Run) -> None:
 
 
 def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
-    """Return the number of groups that could be certified if no example were reserved."""
+    """Return how many independent examples there are to certify on, before any are set aside for tuning.
+
+    A group of related images counts once. `prior` is the step whose settings give the data and their split.
+    """
     data, settings = artifacts.open_dataset(store, prior), prior.settings.split
     groups = samples.read_data_groups(store, prior) or Groups.singletons(len(data.labels))
     split = seen_by_starting_weights(store, prior, data) | split_by_group(

@@ -39,10 +39,12 @@ def build_as_try(
     other_tries: int = 0,
     open_premises: Mapping[str, str] | None = None,
 ) -> Run:
-    """Enter a run in the ledger, build its trials, and return the run with a bound that pays for that try.
+    """Certify a planned run, and return it with a bound that is corrected for repeated tries on its images.
 
-    The try is entered before any vote. The run's weights and sample must be built already. `other_tries`
-    were made outside the ledger. The bound inherits the standings in `open_premises`.
+    `ledger` counts the certificates made on these images, and this one is entered before any vote.
+    `other_tries` more were made outside it. The run's weights, and `sample`, the step that picks its
+    examples, must be stored already. `open_premises` gives the status of each unestablished assumption that
+    the certificate inherits, by its identifier.
     """
     drawn = samples.read_sample(store, sample)
     name = _try_name(store, run, drawn.examples)
@@ -61,13 +63,20 @@ def build_as_try(
 def reserve_examples(
     store: Store, sample: Stage[SampleSettings], examples: np.ndarray, ledger: Ledger
 ) -> None:
-    """Record in the ledger that these examples chose σ, so that all later certificates leave them out."""
+    """Record in `ledger` that these examples chose the noise σ, so that later certificates leave them out.
+
+    `examples` are indices into the data set of the step `sample`.
+    """
     marks = _image_marks(store, sample, _without_copies(store, sample, examples))
     ledger.reserve(marks, _example_keys(store, sample, examples))
 
 
 def reserved_examples(store: Store, sample: Stage[SampleSettings], ledger: Ledger) -> tuple[int, ...]:
-    """Return the indices of the examples of S that the ledger has reserved, since they once chose σ."""
+    """Return the data set indices of those examples to certify on that once helped to choose the noise σ.
+
+    `sample` is the step that picks the examples. `ledger` remembers the images that certificates must leave
+    out.
+    """
     if not ledger.has_reserved:
         return ()
     split = artifacts.read_split(store, sample) | samples.read_membership(store, sample)
@@ -90,19 +99,28 @@ def _without_copies(store: Store, sample: Stage[SampleSettings], examples: np.nd
 
 
 def _example_keys(store: Store, stage: AnyStage, examples: np.ndarray) -> list[str]:
-    """Return for each example a hash of its source and of its name there, which resizing does not change."""
+    """Return for each index into the stage's data set a hash of the data's origin and the example's name.
+
+    Resizing the images does not change it.
+    """
     source, groups = stage.data.settings, samples.read_data_groups(store, stage)
     names = [groups.names[each] if groups else each for each in examples.tolist()]
     return [hash_json([source.official or source.content, name])[:16] for name in names]
 
 
 def _image_marks(store: Store, stage: AnyStage, examples: np.ndarray) -> Signatures:
-    """Return the digests and sketches by which the ledger recognises these examples' images."""
+    """Return exact and approximate signatures of the images at these indices of the stage's data set.
+
+    By these, later commands recognise images that were used before.
+    """
     return Signatures.of(select_examples(artifacts.open_dataset(store, stage), examples).images)
 
 
 def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:
-    """Return a try's name in the ledger: a hash of all that decides its votes, but of no path or flag."""
+    """Return a hash that tells a new try at certifying from a repeat: of all that decides the run's votes.
+
+    `examples` are the indices that it is certified on. No path or flag counts.
+    """
     weights = [run.data, run.prior, *filter(None, [run.posterior])]
     files = [
         {name: digest for name, digest in store.record(each)["files"].items() if name not in _NOT_VOTED_WITH}
@@ -115,10 +133,10 @@ def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:
 
 
 def _build_pilot(store: Store, pilot: Stage[PilotSettings], ledger: Ledger, name: str, entry: Json) -> None:
-    """Build the pilot of the try `name`, holding it to the number of trials that the try first chose.
+    """Run `pilot`, the step that chooses the number of trials to fit a budget, or restore its first choice.
 
-    A pilot goes by the clock, so a repeat could otherwise get other trials without counting as a new try.
-    `entry` is the try's entry in the ledger.
+    A pilot goes by the clock, so a repeat could otherwise get other trials without counting as a new try at
+    certifying. `ledger` keeps the first choice under `name`, and `entry` is what it holds there so far.
     """
     if "chosen" not in entry:
         build_stages(store, [pilot])

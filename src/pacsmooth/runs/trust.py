@@ -33,7 +33,10 @@ def why_classifier_differs(run: Run) -> str | None:
 
 
 def model_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
-    """Return the folder to import a run's model from. Raise InputError if the model's code may not run."""
+    """Return the folder to import a run's network from. Raise InputError if its code is changed or untrusted.
+
+    `trust` lists the `module:name`s that the user allows to run although their own files do not define them.
+    """
     model = run.prior.settings.model
     if not form_of_stored_name(model).runs_users_code or run.shipped_file:
         return WORKING_FOLDER
@@ -44,12 +47,20 @@ def model_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
 
 
 def code_folders(store: Store, run: Run, trust: Collection[str]) -> CodeFolders:
-    """Return the folders to import a run's certifier and inequality from. Raise InputError if untrusted."""
+    """Return the folders to import a run's certifying method and PAC-Bayes inequality from.
+
+    Raise InputError if that code is changed or untrusted. `trust` lists the `module:name`s that the user
+    allows to run.
+    """
     return CodeFolders(certifier_folder(store, run, trust), _inequality_folder(store, run, trust))
 
 
 def certifier_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
-    """Return the folder to import a run's certifier from. Raise InputError if its code may not run."""
+    """Return the folder to import a run's certifier from, which is the rule that turns votes into a bound.
+
+    Raise InputError if its code is changed or untrusted. `trust` lists the `module:name`s that the user
+    allows to run although their own files do not define them.
+    """
     bound, method = run.bound, run.trial_settings.method
     others = {each.settings.method for each in run.all_trials} - {method, *CERTIFIERS}
     if others:
@@ -64,9 +75,10 @@ def certifier_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
 
 
 def _inequality_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
-    """Return the folder to import a run's inequality from. Raise InputError if its code may not run.
+    """Return the folder to import a run's PAC-Bayes inequality from. Raise InputError if it may not run.
 
-    A user's own inequality must always be named in `trust`, since it alone decides the bound.
+    A user's own inequality must be unchanged, and its `module:name` must always be in `trust`, since it alone
+    decides the bound.
     """
     bound, name = run.bound, run.bound.settings.inequality
     if name in INEQUALITIES:
@@ -82,7 +94,7 @@ def _inequality_folder(store: Store, run: Run, trust: Collection[str]) -> Path:
 
 
 def _is_unchanged(stage: AnyStage, part: Part, folder: Path) -> bool:
-    """Return whether the user's code for `part` in `folder` is the code that made the stage.
+    """Return whether the user's code in `folder` for `part`, such as an inequality, is as when `stage` ran.
 
     The library code that it calls is not compared, since that may have been upgraded.
     """

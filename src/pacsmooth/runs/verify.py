@@ -53,9 +53,10 @@ def check_shipped_file(store: Store, network: Stage[NetworkSettings], folder: Pa
 
 
 def check_no_uncertified_file(run: Run, folder: Path) -> None:
-    """Raise InputError if `folder` holds a model.onnx or serve.py that would wrongly look certified.
+    """Raise InputError if `folder` holds a model.onnx or serve.py that the run's certificate does not cover.
 
-    The run is no export. The one model.onnx that it covers is the file that it was given, without a server.
+    This is for runs that `pacsmooth export` did not make. Such a run covers a model.onnx only if that was its
+    input model, and never a serve.py beside it.
     """
     start, path = run.prior.settings.start, folder / MODEL
     if path.is_file() and not (start and OnnxFile().content_hash(path) == start.content):
@@ -65,7 +66,11 @@ def check_no_uncertified_file(run: Run, folder: Path) -> None:
 
 
 def check_split(store: Store, run: Run) -> str:
-    """Raise InputError unless the stored split is the one that the settings give. Return a line about it."""
+    """Raise InputError unless a run's stored split of the data follows from its settings.
+
+    The split keeps the prior's training images apart from those of the bound. Return a line that describes
+    it.
+    """
     stored, data = samples.checked_split(store, run.prior), artifacts.read_description(store, run.data)
     split, sample = run.prior.settings.split, run.sample
     members = samples.read_membership(store, sample) if sample and run.data.settings.group else {}
@@ -87,9 +92,10 @@ def check_split(store: Store, run: Run) -> str:
 
 
 def check_bounds(store: Store, run: Run, claimed: Certificate, trust: Collection[str]) -> Certificate:
-    """Raise InputError unless the claimed certificate follows from the stored files, under its own rules.
+    """Raise InputError unless the `claimed` certificate follows from the run's stored weights and counts.
 
-    Return the certificate that the same files give under today's rules.
+    It is recomputed as the release that made it did. Return the certificate that this release computes from
+    the same files. `trust` lists the `module:name`s that the user allows to run.
     """
     code = code_folders(store, run, trust)
     recomputed = with_run_details(store, run, compute_certificate(store, run, code, claimed.wording))
@@ -105,7 +111,8 @@ def describe_mismatch(
 ) -> str | None:
     """Return where a claimed certificate departs from the recomputed one, as the end of a sentence, or None.
 
-    `stored` is the certificate that the bound's job wrote, under these `rules`.
+    The sentence starts with "The certificate". `rules` are those of the release that made it, and `stored` is
+    the copy that was kept with the raw counts, which supplies wording that cannot be recomputed.
     """
     # A wrong KL also makes the bounds wrong, so the KL is compared first.
     found, stated = {"kl": recomputed.kl} | recomputed.to_json(), claimed.to_json()

@@ -73,10 +73,10 @@ class Checkpoint:
             raise Stopped
 
     def load(self) -> Arrays | None:
-        """Return the saved state, and take over the time and the devices of the earlier attempts.
+        """Return the saved state, and add the saved running time and device names to this object's.
 
-        Return None if there is no file. A file that is damaged, or stems from other inputs, gives None and
-        a warning.
+        Return None if there is no file. A file that is damaged, or was saved for other `inputs`, gives None
+        and a warning.
         """
         if not self.path or not self.path.exists():
             return None

@@ -44,8 +44,9 @@ class Stream:
 
 
 def trial_stream(seed: int, by_class: bool = False) -> Stream:
-    """Return the random stream for the trials on an already trained model, or for its trials `by_class`.
+    """Return the random stream from which certifying an already trained model draws its randomness.
 
-    The Python call and the commands both use this stream, so they give the same counts for the same `seed`.
+    `by_class` gives the separate stream for the bounds of single classes. The Python call and the commands
+    both use these streams, so they give the same vote counts for the same `seed`.
     """
     return Stream(("certify", seed, "classes") if by_class else ("certify", seed))
