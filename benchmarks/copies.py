@@ -34,7 +34,11 @@ ALTERATIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
 
 
 def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
-    """Yield the header and rows of the table on grouping each data set as it is, with copies and tenfold."""
+    """Yield the header and rows of the table on the time and memory of grouping near-duplicate images.
+
+    Each data set in `data_dir` is grouped as it is, with some images replaced by altered copies, and enlarged
+    tenfold.
+    """
     yield "Data", "Images", "Seconds", "Peak memory", "Joined to another", "Copies found"
     for name, source in SOURCES.items():
         with TemporaryDirectory() as folder:
@@ -52,13 +56,18 @@ class _TenfoldImages:
     """A lazy array of ten variants of each image: it and its negative, rolled by each fifth of its width."""
 
     def __init__(self, images: np.ndarray) -> None:
+        """Stand in for an array of ten shifted or negated variants of each NCHW image, computed on demand."""
         self._images, self.shape = images, (10 * len(images), *images.shape[1:])
 
     def __len__(self) -> int:
+        """Return the number of variants, which is ten times the number of original images."""
         return self.shape[0]
 
     def __getitem__(self, positions: np.ndarray) -> np.ndarray:
-        """Compute the images at these positions. Of n originals, position p is variant p // n of p % n."""
+        """Compute the images at these positions. Of n originals, position p is variant p // n of image p % n.
+
+        The variants are five horizontal rolls, and then their negatives.
+        """
         variants, originals = np.divmod(positions, len(self._images))
         images: np.ndarray = self._images[originals]
         for variant in np.unique(variants):
@@ -68,13 +77,16 @@ class _TenfoldImages:
 
 
 def _cells_for_originals(npz_path: Path) -> tuple[str, ...]:
-    """Time the grouping of the file's images as they are, and return the cells of the table's row."""
+    """Time the search for near-duplicates among the file's images, and return the cells of a table row."""
     _, cells = _time_grouping(**np.load(npz_path))
     return *cells, ""
 
 
 def _cells_for_tenfold(npz_path: Path) -> tuple[str, ...]:
-    """Time the grouping of ten rolled or negated variants of each image, and return the row's cells."""
+    """Time the search for near-duplicates among ten variants of each image, and return a table row's cells.
+
+    The variants are five horizontal rolls and their negatives.
+    """
     data = np.load(npz_path)
     _, cells = _time_grouping(_TenfoldImages(data["images"]), np.tile(data["labels"], 10))
     return *cells, ""
@@ -97,10 +109,11 @@ def _cells_with_copies(npz_path: Path) -> tuple[str, ...]:
 
 
 def _time_grouping(images: Any, labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Group the images, and return each image's group id, and cells for count, time, memory and share joined.
+    """Time the grouping of related images, such as near-duplicates, and return (group ids, table cells).
 
-    The images get a column, a level of folders and names with two prefixes, none of which relates them.
-    The memory is the whole process's, with torch and the 60,000 images.
+    The cells are the number of images, the seconds, the peak memory and 1 − groups / images. The images get
+    random metadata and file paths, which the grouping must examine but which relate none of them. The memory
+    is the whole process's, with torch and the 60,000 images.
     """
     batches, disks, days = (
         np.random.default_rng(1).integers([[20], [8], [365]], size=(3, len(labels))).tolist()

@@ -75,7 +75,11 @@ RECIPE_CHANGES: dict[str, dict[str, Json]] = {
 
 
 def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
-    """Yield the header and rows of the table of each recipe's epochs, seconds and certified losses."""
+    """Yield the header and rows of the table that compares training settings, given about a minute each.
+
+    A row has the epochs, the seconds and the share of held-out examples not certified at each radius.
+    `data_dir` has MNIST and CIFAR-10.
+    """
     sources = {"cifar10": str(data_dir / CIFAR10_ARCHIVE)}
     plan = Plan(Study({"preset": "laptop", "data_dir": str(data_dir), "sources": sources}))
     store = Store(outputs.STORE)
@@ -97,9 +101,11 @@ def rows(data_dir: Path) -> Iterator[tuple[str, ...]]:
 
 
 def _evaluate_recipe(data_folder: Path, prior_share: float, recipe: Json) -> tuple[float, float, list[float]]:
-    """Train a network by the recipe for about a minute on one thread, and certify it on held-out examples.
+    """Train a network for about a minute on one thread, and certify it on held-out examples.
 
-    Returns the epochs, the CPU seconds of training, and the certified loss at each radius of EVALUATIONS.
+    `recipe` has the settings `model`, `train` and `prior`, and `prior_share` is the fraction of the training
+    set that it may train on. Returns the epochs, the CPU seconds of training, and the empirical share of
+    examples that are not certified at each radius of EVALUATIONS.
     """
     torch.set_num_threads(1)
     keep_freed_memory()

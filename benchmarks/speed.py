@@ -144,7 +144,8 @@ def _plain_training_rate() -> float:
 def _certify_cost(trials: int, examples: int, fixed_votes: bool) -> tuple[float, float]:
     """Return the seconds and the peak megabytes of one call of `pacsmooth.certify` on a small posterior.
 
-    With `fixed_votes`, `alpha` and `max_votes` are given, and otherwise the tuned design chooses them.
+    It is given `examples` random images, and tests `trials` (image, weight draw) pairs. With `fixed_votes`,
+    `alpha` and `max_votes` are given, and otherwise `certify` chooses them.
     """
     network = ConvNet(architecture("mnist_small", MNIST_SHAPE), MNIST_SHAPE, 10)
     # Every vote goes to class 0, as nearly all votes go to the label on MNIST.

@@ -84,7 +84,10 @@ _Simulator = Callable[[int, int], Outcome]
 
 
 def saving_rows(models: dict[str, SimulatedPosterior]) -> Iterator[tuple[str, ...]]:
-    """Yield the header and rows of the table of how many times fewer passes beat Algorithm 1 by MARGIN."""
+    """Yield the header and rows of a table of the forward passes that sequential testing saves.
+
+    A cell says how many times fewer passes than the paper's Algorithm 1 give a bound that is lower by MARGIN.
+    """
     yield "Vote probabilities", "`algorithm1`, passes", "plain `sequential`", "tuned `sequential`"
     for name, model in models.items():
         passes = algorithm1_outcome(model).passes
@@ -98,7 +101,11 @@ def saving_rows(models: dict[str, SimulatedPosterior]) -> Iterator[tuple[str, ..
 
 
 def slack_rows(models: dict[str, SimulatedPosterior]) -> Iterator[tuple[str, ...]]:
-    """Yield the header and rows of the table of each design's slack at 1/1000 of Algorithm 1's passes."""
+    """Yield the header and rows of a table of how loose sequential testing's bound is on a small budget.
+
+    The budget is 1/1000 of the forward passes of the paper's Algorithm 1. A cell is the largest excess over
+    the bound that an exactly known empirical loss would give.
+    """
     yield "Vote probabilities", "Passes allowed", "plain `sequential`", "tuned `sequential`"
     for name, model in models.items():
         budget, exact_bound = algorithm1_outcome(model).passes / 1000, exact_loss_bound(model)
@@ -124,10 +131,11 @@ def read_vote_log(path: Path) -> Floats:
 
 
 def read_run(folder: Path) -> SimulatedPosterior:
-    """Estimate a finished run's vote probabilities from its stored trials, and return them with its n and KL.
+    """Return a model for simulation from a finished run's folder: its vote probabilities, sample size and KL.
 
-    Each trial that counted for all radii gives its share of right votes at its last look. The process exits
-    unless the run used the certifier `sequential` at σ = 0.5, and its training did not diverge.
+    A vote probability is the chance of a right answer on a noisy copy of an example. Each (example, weight
+    draw) that was tested at all radii gives its observed share. The process exits unless the run used the
+    certifier `sequential` at σ = 0.5, and its training did not diverge.
     """
     store, run, certificate = open_run(folder)
     trials = StoredTrials.open(store, run.trials)
@@ -141,7 +149,7 @@ def read_run(folder: Path) -> SimulatedPosterior:
 
 
 def exact_loss_bound(model: SimulatedPosterior) -> Floats:
-    """Return the PAC-Bayes bound at each of RADII if the robust loss on the sample were known exactly."""
+    """Return the PAC-Bayes bound at each of RADII if the empirical robust loss were known, not estimated."""
     losses = [float(np.mean(model.probabilities <= ndtr(radius / SIGMA))) for radius in RADII]
     return np.array([pac_bayes_bound(loss, model.kl, model.n, DELTA) for loss in losses])
 
@@ -177,35 +185,47 @@ def algorithm1_outcome(model: SimulatedPosterior, draws: int = PAPER_DRAWS) -> O
 
 
 def simulate_schedule(model: SimulatedPosterior, schedule: Schedule, simulated_trials: int) -> Outcome:
-    """Simulate a sequential schedule, and return its mean bound and cost over examples and votes."""
+    """Return the expected bound at each radius and the expected forward passes of a sequential test.
+
+    `schedule` has the test's numbers of trials and its stopping rules. A trial tests one example, with
+    binomial votes at one of `model.probabilities`. About `simulated_trials` are simulated to estimate the
+    means.
+    """
     return _expected_outcome(model, schedule, _simulate_rates(model, schedule, simulated_trials))
 
 
 def simulate_tuned(model: SimulatedPosterior, trials: int, simulated_trials: int) -> Outcome:
-    """Simulate the default sequential design for `trials` trials, and return its expected bound and cost."""
+    """Return the expected bound and forward passes of the default sequential test of `trials` examples.
+
+    About `simulated_trials` examples are simulated, with binomial votes, to estimate these means.
+    """
     return simulate_schedule(model, design(SIGMA, RADII, trials), simulated_trials)
 
 
 def _cheapest_designs(model: SimulatedPosterior) -> tuple[Outcome | None, Outcome | None]:
-    """Return the tuned and the best plain outcome at about the fewest passes that beat Algorithm 1 by MARGIN.
+    """Return the outcomes of two sequential tests at about the fewest passes that beat Algorithm 1 by MARGIN.
 
-    A design must beat it at every radius, by two standard errors, in a fresh and larger simulation than the
-    search's. None stands for a design that does not. The plain design's alpha and limit on votes are picked
-    for this very model, with hindsight. The tuned design varies only its trials.
+    The first is the default test, which varies only its number of trials. The second treats all radii alike,
+    and its alpha and limit on votes are picked for this very model, with hindsight. A test's bound must beat
+    that of the paper's Algorithm 1 at every radius, by two standard errors, in a fresh and larger simulation
+    than the search's. None stands for a test that does not.
     """
     goal = algorithm1_outcome(model).bound - MARGIN
 
     def fewest_trials(simulate: _Simulator) -> int:
-        """Return about the fewest trials, from 100 to 6,400, at which a small simulation meets the goal."""
+        """Return about the fewest trials, from 100 to 6,400, whose simulated bound never exceeds `goal`."""
         return _bisect(lambda trials: bool((simulate(trials, SEARCH_SIZE).bound <= goal).all()), 100, 6400)[1]
 
     def passes_if_goal_met(simulate: _Simulator, trials: int) -> float:
-        """Return a design's expected passes, or infinity if a small simulation of it misses the goal."""
+        """Return the forward passes of `trials` trials, or infinity if a simulated bound exceeds `goal`."""
         outcome = simulate(trials, SEARCH_SIZE)
         return outcome.passes if (outcome.bound <= goal).all() else math.inf
 
     def confirm(simulate: _Simulator, trials: int) -> Outcome | None:
-        """Raise the trials by 3% up to five times, and return the first outcome safely within the goal."""
+        """Return the first outcome whose bound is two standard errors below `goal` at all radii, or None.
+
+        It simulates `trials` trials, and then raises them by 3% up to five times.
+        """
         outcomes = (simulate(round(trials * 1.03**step), FINAL_SIZE) for step in range(6))
         return next((each for each in outcomes if (each.bound + 2 * each.standard_error <= goal).all()), None)
 
@@ -219,7 +239,11 @@ def _cheapest_designs(model: SimulatedPosterior) -> tuple[Outcome | None, Outcom
 
 
 def _tightest_designs(model: SimulatedPosterior, budget: float) -> tuple[Outcome, Outcome]:
-    """Return the tuned design's outcome, and the plain outcome with least slack, within `budget` passes."""
+    """Return the expected bounds and costs of two sequential tests that spend up to `budget` forward passes.
+
+    The first is the default test. The second treats all radii alike, with the alpha and limit on votes whose
+    bound exceeds least the one that an exactly known empirical loss would give.
+    """
     exact_bound = exact_loss_bound(model)
 
     def within_budget(simulate: _Simulator, trials: int) -> Outcome:
@@ -229,7 +253,7 @@ def _tightest_designs(model: SimulatedPosterior, budget: float) -> tuple[Outcome
         return outcome
 
     def affordable_trials(simulate: _Simulator) -> int:
-        """Return how many trials of a plain design the budget pays for, and at least one."""
+        """Return how many trials fit in `budget` forward passes by their simulated cost, but at least 1."""
         return max(1, int(budget / simulate(1, SEARCH_SIZE).passes))
 
     best_plain = min(
@@ -246,21 +270,30 @@ def _tightest_designs(model: SimulatedPosterior, budget: float) -> tuple[Outcome
 def _plain_simulators(
     model: SimulatedPosterior, alphas: tuple[float, ...], vote_limits: tuple[int, ...]
 ) -> Iterator[_Simulator]:
-    """Yield for each alpha and limit on votes a function from (trials, simulated trials) to an Outcome.
+    """Yield a simulator of a sequential test that treats all radii alike, for each alpha and limit on votes.
 
-    A plain design's rates do not depend on its number of trials, so they are simulated once and kept.
+    It maps (the test's trials, trials to simulate) to the expected bound and forward passes. A trial's chance
+    of a loss and its cost do not depend on the number of trials, so they are simulated once and kept.
     """
 
     @cache
     def schedule_and_rates(
         alpha: float, max_votes: int, simulated_trials: int
     ) -> tuple[Schedule, _TrialRates]:
-        """Return a plain schedule of one trial, and its simulated rates of losses and votes."""
+        """Return the baseline's stopping rules for one example, and their simulated loss rates and votes.
+
+        `alpha` is the chance of wrongly certifying the example, and `max_votes` the most noisy copies to
+        classify.
+        """
         schedule = _plain_schedule(alpha, max_votes)
         return schedule, _simulate_rates(model, schedule, simulated_trials)
 
     def simulate(alpha: float, max_votes: int, trials: int, simulated_trials: int) -> Outcome:
-        """Return the expected bound and cost of the plain design with this alpha, vote limit and trials."""
+        """Return the expected bound and forward passes of the baseline sequential test of `trials` examples.
+
+        Each gets up to `max_votes` noisy copies, and is wrongly certified with chance at most `alpha`. About
+        `simulated_trials` examples are simulated to estimate the means.
+        """
         schedule, rates = schedule_and_rates(alpha, max_votes, simulated_trials)
         outcome = _expected_outcome(model, replace(schedule, trials=(trials,) * len(RADII)), rates)
         return replace(outcome, settings=f"T={trials}, α={alpha}, N={max_votes}")
@@ -269,9 +302,10 @@ def _plain_simulators(
 
 
 def _plain_schedule(alpha: float, max_votes: int) -> Schedule:
-    """Return the baseline schedule of one trial, whose looks double from 32 votes and share alpha evenly.
+    """Return the stopping rules of a baseline sequential test of one example, for each of RADII.
 
-    The schedule borrows the tuned design's rule for giving up.
+    The test counts the right answers after 32, 64, … up to `max_votes` noisy copies, and spends an equal part
+    of `alpha`, the chance of wrongly certifying, each time. It gives up by the default test's rule.
     """
     looks = [32 << power for power in range((max_votes // 32).bit_length())]
     alpha_spent = [alpha * (j + 1) / len(looks) for j in range(len(looks))]
@@ -281,9 +315,11 @@ def _plain_schedule(alpha: float, max_votes: int) -> Schedule:
 
 
 def _simulate_rates(model: SimulatedPosterior, schedule: Schedule, simulated_trials: int) -> _TrialRates:
-    """Estimate a schedule's chance of a loss at each radius, and the mean votes, with binomial votes.
+    """Estimate a sequential test's chance of not certifying an example at each radius, and its mean votes.
 
-    A tier is the trials that count for the same radii. Each tier runs on whole copies of the probabilities.
+    Votes are binomial at `model.probabilities`. Radii may have different numbers of trials, so each tier of
+    trials that count for the same radii is simulated apart, on about `simulated_trials` trials that are whole
+    copies of the probabilities.
     """
     rng, trials = np.random.default_rng(simulated_trials), np.array(schedule.trials)
     batches = 10 if simulated_trials >= 10 * len(model.probabilities) else 2
@@ -311,9 +347,10 @@ def _expected_outcome(model: SimulatedPosterior, schedule: Schedule, rates: _Tri
 
 
 def _expected_bound(model: SimulatedPosterior, trials: int, alpha: float, loss_rate: float) -> float:
-    """Return the mean of one radius's sequential bound over a Binomial(trials, loss_rate) count of losses.
+    """Return the expected risk bound at one radius, if Binomial(trials, loss_rate) examples go uncertified.
 
-    The bound is computed at a few of the counts, and a spline gives the others.
+    `alpha` is the chance of wrongly certifying one, and `model` gives the KL and the sample size. The bound
+    is computed at a few of the counts, and a spline gives the others.
     """
     mean, spread = trials * loss_rate, 3 + 5 * math.sqrt(trials * loss_rate * (1 - loss_rate))
     counts = np.arange(max(0, int(mean - spread)), min(trials, int(mean + spread)) + 1)

@@ -68,7 +68,10 @@ CASES = (
 
 
 def rows() -> Iterator[tuple[str, ...]]:
-    """Yield the header and rows of the table of votes a second, with a row for each network and form."""
+    """Yield the header and rows of the table of ART's and our noisy forward passes (votes) a second.
+
+    Each network has a row for each form that we certify it in: float32, as a posterior, or as an int8 export.
+    """
     yield "Network", "ART (batch)", "As", "pacsmooth", "Ratio", "Seconds", "Peak memory"
     for case in CASES:
         art, batch = in_new_process(_best_art_rate, case)
@@ -115,7 +118,10 @@ def _time_certify(case: Case, as_posterior: bool) -> Timing:
 
 
 def _build_run(case: Case, folder: Path) -> None:
-    """Build results/runs/own in the folder: a run to export, whose prior is the case's untrained network."""
+    """Run the pipeline in `folder` on random images with no training, to make results/runs/own for export.
+
+    The run's prior is the case's untrained network.
+    """
     shutil.copy(networks.__file__, folder / "nets.py")
     images, labels = random_examples(2 * case.trials, case.shape)
     labels[0] = 1

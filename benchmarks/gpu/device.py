@@ -57,7 +57,10 @@ def describe_machine(findings: Findings, size: Size) -> None:
 
 
 def compare_with_cpu(findings: Findings, size: Size) -> None:
-    """Record how far each network's logits, gradients and votes are from the CPU's. A large gap fails."""
+    """Add to `findings` how far the device's logits, gradients and noisy predictions are from the CPU's.
+
+    `size` names the networks and the number of noisy copies. A gap above its limit is recorded as a failure.
+    """
     for data in DATA_SETS:
         name = size.networks[data]
         with findings.catching_errors(f"Comparing {name}"):
@@ -73,10 +76,11 @@ def compare_with_cpu(findings: Findings, size: Size) -> None:
 
 
 def gaps_from_cpu(network: nn.Module, image: np.ndarray, votes: int, device: torch.device) -> Iterator[Gap]:
-    """Yield the device's gaps from the CPU in logits, gradients and votes, on noisy copies of one image.
+    """Yield how far the device is from the CPU in logits, gradients and class counts, in each precision.
 
-    Logits and gradients give a relative error against float64, and votes the largest gap of a class in
-    standard errors. `image` is a batch of one. The network's last bias is changed in place.
+    The inputs are `votes` noisy copies of `image`, which is a uint8 batch of one. Logits and gradients give a
+    relative error against float64, and the counts the largest difference of a class in standard errors. The
+    network's last bias is changed in place.
     """
     noise = np.random.default_rng(1).normal(0, SIGMA, (votes, *image.shape[1:]))
     noisy = torch.from_numpy(image / 255 + noise).float()
@@ -134,9 +138,10 @@ def _gradients(network: nn.Module, batch: Tensor) -> dict[str, Tensor]:
 def _count_votes(
     network: nn.Module, image: np.ndarray, votes: int, device: torch.device, precision: Precision
 ) -> np.ndarray:
-    """Cast votes on the image with the library's Voter on the device, and return the count for each class.
+    """Classify about `votes` noisy copies of the image as certifying does, and return each class's count.
 
-    The Voter gets a posterior of no width, which is the same network whatever weights the device draws.
+    The network is wrapped as a posterior of zero variance, so that it is the same whatever weights the device
+    draws.
     """
     posterior = Posterior(network)
     posterior.set_stored(posterior.prior_mean, torch.zeros_like(posterior.prior_mean))

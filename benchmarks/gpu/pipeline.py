@@ -32,10 +32,11 @@ LOG = Path("jobs.log")
 
 
 def check_pipeline(findings: Findings, size: Size, data: str) -> None:
-    """Build brief runs on a data set's stand-in images, check that killed jobs resume, and verify each run.
+    """Train and certify briefly on generated images, check that killed jobs resume, and verify the results.
 
-    The posterior's training gets SIGTERM, and the trials get SIGKILL. A forked process cannot use a GPU that
-    its parent has used, so this process leaves the GPU alone until its jobs are over.
+    `data` names the data set whose shape the images have, `size` sets the amounts of work, and the outcomes
+    go into `findings`. The posterior's training gets SIGTERM, and the trials get SIGKILL. A forked process
+    cannot use a GPU that its parent has used, so this process leaves the GPU alone until its jobs are over.
     """
     run_settings = {
         f"{method}-{precision}": {"certify": {"method": method, "precision": precision}}
@@ -73,9 +74,10 @@ def _run_in_fork(job: Callable[..., None], *arguments: object) -> int | None:
 
 
 def _build_until_signal(stage: AnyStage, number: signal.Signals) -> None:
-    """Build a stage's ancestors, start on the stage, and send this process the signal in mid-work.
+    """Run the pipeline steps that `stage` needs, start `stage`, and send this process the signal in mid-work.
 
-    The signal comes after the stage's second step or group of trials, however fast the device is.
+    The signal comes after the second training step or batch of certified examples, however fast the device
+    is.
     """
     store, steps = Store(outputs.STORE), itertools.count(1)
     build_stages(store, stage.with_ancestors()[:-1])
@@ -92,7 +94,7 @@ def _build_until_signal(stage: AnyStage, number: signal.Signals) -> None:
 
 
 def _build_runs(findings: Findings, runs: list[Run]) -> None:
-    """Build the runs' remaining stages and their folders, and record any errors and the peak GPU memory."""
+    """Finish each run and write its result folder, and add any errors and the GPU memory to `findings`."""
     store = Store(outputs.STORE)
     for run in runs:
         with findings.catching_errors(f"Building {run.labels.run}"):
@@ -105,7 +107,8 @@ def _build_runs(findings: Findings, runs: list[Run]) -> None:
 def _verify_run(run: Run, replayed_trials: int) -> Json:
     """Run `pacsmooth verify --replay` on a finished run, and return the run's row for the report.
 
-    Raises an error if a stage diverged or ran on another device, or if the run does not verify.
+    `replayed_trials` of the run's tests of single examples are repeated and compared with the stored ones.
+    Raises an error if a step diverged or ran on another device, or if the run does not verify.
     """
     store, trials = Store(outputs.STORE), run.trials[0]
     for stage in (run.prior, posterior_of(run), trials):

@@ -60,8 +60,9 @@ class Part:
 
 
 def run_parts(parts: Sequence[Part], size_name: str, report_path: Path) -> bool:
-    """Run the parts in turn, write the report, print the failures, and return whether nothing failed.
+    """Run each check or timing of `make gpu` in turn, write a Markdown report, and return whether all passed.
 
+    `size_name` is a key of SIZES, which sets the device and the amounts of work. Failures are also printed.
     No part runs if a library is missing. The report is also written before each part, so even a command that
     is killed leaves one.
     """
@@ -97,9 +98,10 @@ def run_parts(parts: Sequence[Part], size_name: str, report_path: Path) -> bool:
 
 
 def _run_part(part: Part, size_name: str, findings: Findings, deadline: float) -> str:
-    """Run a part in a new process and folder, and record and return "passed", "failed" or "timed out".
+    """Run one check or timing in a new process and folder, and return "passed", "failed" or "timed out".
 
-    `deadline` is the `time.monotonic()` at which the process is killed.
+    The outcome is also added to `findings`. `size_name` is a key of SIZES, which sets the device and the
+    amounts of work. `deadline` is the `time.monotonic()` at which the process is killed.
     """
     start, folder = time.monotonic(), Path(mkdtemp(dir=findings.path.parent))
     log = folder / "log"
@@ -144,7 +146,7 @@ def _wait_and_kill_group(process: subprocess.Popen[bytes], deadline: float) -> i
 
 
 def _part_environment(size_name: str) -> dict[str, str]:
-    """Return the environment variables under which a part runs this checkout's code on the size's device."""
+    """Return the environment in which a process runs this checkout's code on `SIZES[size_name].device`."""
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     folders = [CHECKOUT / "src", CHECKOUT, *(Path(folder).absolute() for folder in inherited)]
     changes = {"PYTHONPATH": os.pathsep.join(map(str, folders)), "PACSMOOTH_DEVICE": SIZES[size_name].device}
@@ -177,7 +179,11 @@ def _version_numbers(version: str) -> list[int]:
 
 
 def _call_part(findings_path: str, part_name: str, size_name: str, function: str, *arguments: str) -> None:
-    """In a part's own process, call its `module:function`, and then record the peak host memory."""
+    """Call `function`, given as `module:function`, with (Findings, `SIZES[size_name]`, *arguments).
+
+    This is the entry point of a check's own process. Its results, and then its peak host memory, are appended
+    to the file `findings_path` under `part_name`.
+    """
     findings = Findings(Path(findings_path), part_name)
     pkgutil.resolve_name(function)(findings, SIZES[size_name], *arguments)
     kibibytes = max(

@@ -37,16 +37,18 @@ def stand_in_images(data: str, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def untrained_network(size: Size, data: str, dropout: float = 0) -> ConvNet:
-    """Return the size's network for the named data set, in eval mode and with seeded random weights."""
+    """Return the network named by `size.networks[data]`, in eval mode and with seeded random weights."""
     shape = CATALOG[data].shape
     with seeded_global_generators(STREAM):
         return ConvNet(architecture(size.networks[data], shape), shape, CLASSES, dropout).eval()
 
 
 def paper_plan(size: Size, data: str, runs: dict[str, Json], *overrides: Json) -> Plan:
-    """Write generated images to stand-in.npz, and return a Plan for runs of the preset `paper` on them.
+    """Write generated images to stand-in.npz, and return a Plan of runs on them with the paper's settings.
 
-    `runs` maps each run's name to its own settings. The size's overrides and then `overrides` apply to all.
+    Nothing is run. The images have the shape of the data set named `data`, and `size` gives their number and
+    the network. `runs` maps each run's name to its own settings. `size.overrides` and then `overrides` apply
+    to all.
     """
     images, labels = stand_in_images(data, size.images)
     np.savez("stand-in.npz", x_train=images, y_train=labels)
@@ -61,6 +63,6 @@ def paper_plan(size: Size, data: str, runs: dict[str, Json], *overrides: Json) -
 
 
 def posterior_of(run: Run) -> Stage[PosteriorSettings]:
-    """Return the posterior of one of the paper's runs, each of which has one."""
+    """Return the pipeline step that trains the run's posterior. The run must have one."""
     assert run.posterior
     return run.posterior

@@ -62,7 +62,11 @@ MAX_GROWTH = 16
 
 
 def time_network(findings: Findings, size: Size, data: str) -> None:
-    """Record the rates of a data set's network in the plain loop, training, PGD and each certifier."""
+    """Time the network `size.networks[data]` on the device, and add its passes a second to `findings`.
+
+    It is timed in a plain PyTorch loop of Cohen et al.'s CERTIFY, in training, in PGD and in each of our
+    certifiers.
+    """
     runs: dict[str, Json] = {method: {"certify": {"method": method}} for method in CERTIFIER_PRESETS}
     plan = paper_plan(size, data, runs | {"unattacked": {"train": {"radius": 0}}})
     paper, unattacked = Run.of(plan.run("algorithm1")), Run.of(plan.run("unattacked"))
@@ -96,7 +100,10 @@ def time_network(findings: Findings, size: Size, data: str) -> None:
 
 
 def forecast_figures(findings: Findings, size: Size) -> None:
-    """Record the hours that each of the paper's figures needs: the planner's passes at the timed rates."""
+    """Add to `findings` the GPU hours that reproducing each of the paper's figures would take.
+
+    The hours are the estimated forward passes divided by the rates that earlier timings put in `findings`.
+    """
     costs = CostEstimator(Store(STORE), MeasuredRates())
     paper_study = read_shipped_yaml(CHECKOUT / "config.yaml")
     plans = {
@@ -108,7 +115,10 @@ def forecast_figures(findings: Findings, size: Size) -> None:
     }
 
     def hours(stages: Iterable[AnyStage], precision: str = "default") -> float | None:
-        """Return the stages' hours at the timed rates, with votes in `precision`, or None without a rate."""
+        """Return the hours that these pipeline steps need at the timed rates, or None if one is missing.
+
+        `precision` applies only to the steps that certify.
+        """
         total = 0.0
         for stage in stages:
             network, is_voting = size.networks[stage.data.context["name"]], stage.is_a(TrialSettings)
@@ -134,12 +144,20 @@ class _Bench:
     """A timer for one data set's network on stand-in images. Its timings return the columns of a row."""
 
     def __init__(self, size: Size, data: str) -> None:
+        """Choose the device, and generate `size.images` images in the shape of the data set named `data`.
+
+        The network to be timed is the one named by `size.networks[data]`.
+        """
         self.size, self.data, self.network_name = size, data, size.networks[data]
         self.device = choose_device()
         self.images, self.labels = stand_in_images(data, size.images)
 
     def time_plain_loop(self, run: Run, batch: int) -> Json:
-        """Return {"votes a second": …} for a plain CERTIFY loop with the run's votes, at this batch size."""
+        """Return {"votes a second": …} for Cohen et al.'s CERTIFY in plain PyTorch, at this batch size.
+
+        A vote is a forward pass on a noisy copy of an image. The run's settings give σ and the numbers of
+        votes.
+        """
         shape, settings = self.images.shape[1:], dict(run.trial_settings)
         network = plain_network(architecture(self.network_name, shape), shape, CLASSES).to(self.device)
         image = to_unit_range(to_device(self.images[0], self.device))
@@ -154,10 +172,11 @@ class _Bench:
         return {"votes a second": passes_per_second(certify, self.size.seconds_per_timing)}
 
     def time_certifier(self, run: Run, precision: Precision, plain_rate: float) -> Json:
-        """Time the run's certifier, and return its votes a second and their ratio to `plain_rate`.
+        """Time the run's certifier, and return a row with its votes a second and their ratio to `plain_rate`.
 
-        Further columns describe the voter's start-up and batches, and the trials that were timed.
-        Every vote is right, so no trial ends early for being lost.
+        A vote is a forward pass on a noisy image, and `plain_rate` is a plain PyTorch loop's votes a second.
+        Further columns describe the start-up, the batches and the examples that were timed. Every vote is
+        right, so no example's test ends early for being lost.
         """
         network, labels = untrained_network(self.size, self.data), np.zeros_like(self.labels)
         list(network.parameters())[-1].data[0] = 1000
@@ -170,7 +189,7 @@ class _Bench:
         row["channels"] = "last" if voter.channels_last else "first"
 
         def run_some_trials(count: int) -> float:
-            """Run `count` typical trials of the certifier, describe them in `row`, and return the votes."""
+            """Test `count` typical (example, weight draw) pairs, fill in `row`, and return their passes."""
             # Trials that share a weight draw stay together. Otherwise the trials are spread over all the
             # ids, since later trials are shorter.
             share_weights = certifier.weight_draw(certifier.total - 1) < certifier.total - 1
@@ -186,7 +205,11 @@ class _Bench:
         return {"votes a second": rate, "× plain": rate / plain_rate, "aim": aim, **row}
 
     def time_training(self, stage: AnyStage, precision: Precision | None = None) -> Json:
-        """Return {"passes a second": …} for training a stage, in `precision` or under torch's defaults."""
+        """Return {"passes a second": …} for training with the settings of a prior's or posterior's `stage`.
+
+        The passes are the work counted in forward passes of one image. `precision` None means torch's
+        defaults.
+        """
         train, descent = stage.settings.train, stage.settings.descent
         learner = self._make_learner(stage)
         learner.module.to(self.device)
@@ -291,7 +314,7 @@ def _plain_votes(network: nn.Module, image: Tensor, sigma: float, votes: int, ba
 
 
 def _heavy_stages(plan: Plan, figures: Iterable[str]) -> list[AnyStage]:
-    """Return the stages that these figures need and that would be GPU jobs, each stage once."""
+    """Return the pipeline steps that the named figures need and that would be GPU jobs, each step once."""
     stages = {stage.id: stage for figure in figures for stage in plan.figure(figure).with_ancestors()}
     return [stage for stage in stages.values() if stage.kind_info.is_heavy]
 

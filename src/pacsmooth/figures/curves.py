@@ -34,20 +34,30 @@ class CurveReader:
     """
 
     def __init__(self, store: Store, display: Stage[DisplaySettings]) -> None:
-        """Find the joint bounds that are shown in place of the runs' own, and cache the certificates."""
+        """Prepare to read the curves of the figure or table `display`, from the finished results in `store`.
+
+        If it picks the best of several runs, or shows an average radius, it reads looser bounds that all hold
+        at once, in place of each run's own. `self.certificate(run_id)` reads a run's certificate and caches
+        it.
+        """
         self.store, self.display = store, display
         self._joint_bounds = joint_bounds(display.settings, runs_of(display))
         self.certificate = cache(self._read_certificate)
 
     def joint_claim(self) -> tuple[int, float]:
-        """Return the number of distinct bounds that the best is picked from, and their joint confidence."""
+        """Return how many distinct bounds the best is picked from, and the confidence that all hold at once.
+
+        The confidence is 1 minus the sum of their failure probabilities.
+        """
         bounds = {bound.id: bound.settings.deltas for bound in self._joint_bounds.values()}
         return len(bounds), confidence_of(delta=math.fsum(sum(each.values()) for each in bounds.values()))
 
     def run_points(self, repeat: Repeat, curve: str, radii: tuple[float, ...]) -> list[Json]:
-        """Return the points of one curve of a run under one seed, each with the run's name and seed.
+        """Return a dict for each radius of the named curve of `repeat`, which is one run under one seed.
 
-        If the run lacks the curve, as without a test set, warn and return no points.
+        Each has `radius` (in L2), `value`, the interval `low` to `high`, `curve`, `run`, `seed` and
+        `diverged`. `radii` selects radii in the config's norm, and () selects all. If the run lacks the
+        curve, as without a test set, warn and return no points.
         """
         stages = [self.store.stage(each) for each in repeat.stages]
         if curve == "pgd":
@@ -63,9 +73,10 @@ class CurveReader:
         return [shared | point for point in points if not radii or point["radius"] in chosen]
 
     def difference_points(self, line: Line, radii: tuple[float, ...]) -> list[Json]:
-        """Return the points of the line minus its baseline, at each radius that both have.
+        """Return a dict for each radius with the line's curve minus that of the run in `line.baseline`.
 
-        Each point is the mean over all seeds, with a 95% interval.
+        `value` is the mean over all seeds, and `low` to `high` its 95% interval. Only radii that both runs
+        have count. `radii` selects among them in the config's norm, and () selects all.
         """
         run_radii, baseline_radii = (
             {point["radius"] for point in self.run_points(seeds[0], line.curve, radii)}
@@ -92,9 +103,10 @@ class CurveReader:
         return points
 
     def published_points(self, row: PublishedRow) -> list[Json]:
-        """Return the points of a published row. Each also holds its value as text, under `given`.
+        """Return a dict for each number in `row`, a result from another paper that is shown for comparison.
 
-        The file's radii are taken to be in the norm of the first run's radii.
+        Each has `curve`, `radius` (in L2), `value`, and the value's original text under `given`. The row's
+        radii are taken to be in the norm that the first shown run's config uses.
         """
         radii = self._l2_radii(self.display.settings.repeats[0], tuple(radius for radius, _ in row.accuracy))
         values: list[tuple[str, float | None, str]] = [("acr", None, row.acr)] if row.acr else []
@@ -106,9 +118,10 @@ class CurveReader:
         ]
 
     def _read_certificate(self, run_id: str) -> Certificate:
-        """Return the certificate to show for a run: its joint bound if it has one, or else its own.
+        """Return a run's certificate, with a looser bound if the figure needs several bounds to hold at once.
 
-        A withheld run stays withheld, even if the test part does not contradict its higher joint bound.
+        If the run's own bound is withheld because the test set contradicts it, it stays withheld, even if the
+        test set does not contradict the looser one.
         """
         run = Run.of(self.store.stage(run_id))
         own = read_run_certificate(self.store, run)
@@ -120,7 +133,7 @@ class CurveReader:
         return with_run_details(self.store, run, joint)
 
     def _bound_ids(self, seeds: Iterable[Repeat]) -> set[str]:
-        """Return the ids of the bound stages of these runs."""
+        """Return the ids of the stored steps that compute these runs' bounds. Equal ids mean one bound."""
         return {Run.of(self.store.stage(repeat.stages[0])).bound.id for repeat in seeds}
 
     def _l2_radii(self, repeat: Repeat, radii: tuple[float, ...]) -> tuple[float, ...]:
@@ -132,9 +145,10 @@ class CurveReader:
 
 
 def curve_points(certificate: Json, curve: str) -> list[Json]:
-    """Return the points of one of a certificate's curves, or none if the certificate lacks the curve.
+    """Return {radius, value, low, high} for each radius of a certificate's named curve, or [] if it lacks it.
 
-    `low` and `high` are an estimate's 95% interval. A proof has no interval, so they equal its value.
+    `low` and `high` are an estimate's 95% interval. For a proven bound they equal its value. A curve that is
+    one average radius has one point, whose `radius` is None.
     """
     values, samples = CURVES[curve].read(certificate), CURVES[curve].samples
     if not values:
@@ -146,9 +160,10 @@ def curve_points(certificate: Json, curve: str) -> list[Json]:
 def _make_points(
     radii: Iterable[float | None], values: Iterable[float], sample_sizes: list[int] | None
 ) -> list[Json]:
-    """Return a point for each radius, with a 95% Clopper-Pearson interval from its sample size.
+    """Return {radius, value, low, high} for each radius, with a 95% Clopper-Pearson interval for the value.
 
-    Without `sample_sizes`, `low` and `high` equal the value.
+    `values[i]` is a share among `sample_sizes[i]` observations. Without `sample_sizes`, `low` and `high`
+    equal the value.
     """
     points = []
     for index, (radius, value) in enumerate(zip(radii, values, strict=True)):

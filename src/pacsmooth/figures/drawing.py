@@ -42,12 +42,13 @@ def draw_curves(
     look: Appearance | None = None,
     sheet: str = "",
 ) -> Drawing:
-    """Return a figure with a panel for each title, from rows like those of `display_points`.
+    """Return a figure with a panel for each of `text.titles` and a line for each (series, curve) in `points`.
 
-    `x` names the column on the x axis, which is the radius by default. `sheet` is the content of a style
-    file. Rows that differ only in their seed are drawn as their mean, in a band from the lowest to the
-    highest. Against the radius a proof is drawn as steps, since between two radii only that of the larger one
-    holds.
+    `points` has a row for each point under each seed, with columns such as `panel` (from 1), `value`, `low`
+    and `high`. `x` names the column on the x axis, which is the radius by default. `sheet` is the content of
+    a matplotlib style file. Seeds are drawn as their mean, in a band from the lowest `low` to the highest
+    `high`. Against the radius a proven bound is drawn as steps, since between two radii only that of the
+    larger one holds.
     """
     look, formulas = look or Appearance(), text.formulas
     positions, is_difference = _x_positions(points[x or "radius"]), "baseline" in points
@@ -88,7 +89,10 @@ def _x_positions(values: "pd.Series[Any]") -> "pd.Series[Any]":
 def _axis_labels(
     points: pd.DataFrame, x: str | None, look: Appearance, labels: dict[str, str]
 ) -> tuple[str, str]:
-    """Return the labels of the (x, y) axes: the user's, or else ones that follow from the points."""
+    """Return the labels of the (x, y) axes: those in `look`, or else ones that follow from the points.
+
+    `x` names the setting on the x axis, or is None for the radius. `labels` maps names to printed names.
+    """
     curves = [each for each in points["curve"].unique() if each in CURVES]
     radii = points["radius"].dropna().unique()
     y_label = label_for(curves[0], labels) if len(curves) == 1 else "0-1 loss"
@@ -121,9 +125,10 @@ def _new_figure(count: int, size: Sequence[float | None] | None) -> tuple[Drawin
 def _draw_panel(
     panel: Axes, rows: pd.DataFrame, pens: dict[LineId, Pen], has_steps: bool, clip: bool
 ) -> None:
-    """Draw each line of one panel as the mean over its seeds, with its band and its winners' letters.
+    """Draw a line for each (series, curve) in `rows`: the mean over seeds, in a band from `low` to `high`.
 
-    With `has_steps` a proof is drawn as steps. With `clip` the lines are cut off at the panel's edges.
+    `pens` has each line's style. With `has_steps` a proven bound is drawn as steps, and with `clip` lines are
+    cut off at the panel's edges. Letters in the column `mark` are written beside a bound's points.
     """
     panel.xaxis.update_units(rows["x"].to_numpy())  # type: ignore[no-untyped-call]
     rows = rows.assign(x=panel.convert_xunits(rows["x"].to_numpy()))  # type: ignore[no-untyped-call]
@@ -147,7 +152,10 @@ def _draw_panel(
 
 
 def _mark_winners(panel: Axes, line: pd.DataFrame, pen: Pen, is_loss: bool) -> None:
-    """Write the winner's letter beside each point of a line, on the side that the next step leaves free."""
+    """Write beside each point of a line the letter in its column `mark`, which names the best run there.
+
+    The letter goes below a curve of losses and above any other, where the next step leaves room.
+    """
     offset, edge = ((2, -2), "top") if is_loss else ((2, 2), "bottom")
     options: Any = {"textcoords": "offset points", "va": edge, "color": pen.color, "size": "small"}
     for position, value, mark in line[["value", "mark"]].dropna().itertuples():
@@ -155,7 +163,10 @@ def _mark_winners(panel: Axes, line: pd.DataFrame, pen: Pen, is_loss: bool) -> N
 
 
 def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: Appearance) -> None:
-    """Set the scale, the ticks and the limits of a panel's x axis."""
+    """Set the scale, the ticks and the limits of a panel's x axis.
+
+    `positions` are all the points' x values. `x` names the setting on the axis, or is None for the radius.
+    """
     places, is_number = positions.unique(), pd.api.types.is_numeric_dtype(positions)
     if is_number and look.xscale == "log":
         if 0 in places:  # A plain logarithmic axis has no place for 0.
@@ -177,8 +188,8 @@ def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: A
 def _set_y_axis(panels: list[Axes], points: pd.DataFrame, x: str | None, look: Appearance) -> None:
     """Set the ticks and the limits of the panels' shared y axis, and draw a line at 0 under differences.
 
-    Against the radius the axis runs from 0 to 1 by default. Along a setting the values differ little, so
-    there the axis follows them.
+    `x` names the setting on the x axis, or is None for the radius. Against the radius the axis runs from 0 to
+    1 by default. Along a setting the values differ little, so there the axis follows them.
     """
     panels[0].locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     if "baseline" in points:

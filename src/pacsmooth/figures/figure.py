@@ -55,7 +55,10 @@ def panel_titles(figure: FigureSettings, points: pd.DataFrame) -> list[str]:
 
 
 def _figure_footer(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
-    """Return a figure's footer, which also says what its bands mean, and its baseline or its winners."""
+    """Return the small print under a figure: its runs' data and confidence, and what its shaded bands mean.
+
+    It also names any run that was subtracted as a baseline, or the runs that were picked as the best.
+    """
     settings = figure.settings
     if settings.baseline:
         differences = f"from {_describe_baseline(settings)}, and no certificate"
@@ -76,9 +79,10 @@ def _describe_baseline(figure: FigureSettings) -> str:
 
 
 def _describe_intervals(figure: FigureSettings, points: pd.DataFrame) -> str:
-    """Return the text on the bands of a figure of differences, and on whether its trials are paired.
+    """Return footer text on the 95% bands of a figure that shows runs minus a baseline run.
 
-    A run that is its own baseline has no band, and so does not count.
+    It says whether the runs were paired with the baseline: tested on the same examples and random numbers. A
+    run that is its own baseline has no band, and so does not count.
     """
     paired = set(points.get("paired", pd.Series()).dropna())
     if len(paired) == 1:

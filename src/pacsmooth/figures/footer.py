@@ -17,10 +17,10 @@ from pacsmooth.store.store import Store
 
 
 def footer_text(store: Store, display: Stage[DisplaySettings], **extra_parts: str) -> str:
-    """Return the footer of a figure or a table: "name: value" parts on its preset, data and confidence.
+    """Return the small print under a figure or a table, as "name: value" parts on its runs and confidence.
 
-    The footer keeps a small run from passing for the paper's. `extra_parts` adds parts or replaces them, and
-    an empty part is left out.
+    It names the runs' preset of settings, data and certifier, so that a small run cannot pass for the
+    paper's. `extra_parts` adds parts or replaces them, and an empty part is left out.
     """
     settings, reader = display.settings, CurveReader(store, display)
     certificates = [reader.certificate(run.stage.id) for run in runs_of(display)]
@@ -41,7 +41,11 @@ def footer_text(store: Store, display: Stage[DisplaySettings], **extra_parts: st
 
 
 def describe_winners(display: DisplaySettings, points: pd.DataFrame) -> str:
-    """Return the text on what the best was picked over, and each winner's letter. Empty without `best_of`."""
+    """Return footer text such as "over σ, won by (a) σ = 0.25; (b) σ = 0.5", where the best run is shown.
+
+    It names the settings in `display.best_of`, and each run that has the best bound at some radius with the
+    letter that marks its points. Without `best_of` it is empty.
+    """
     if not display.best_of:
         return ""
     over = " and ".join(label_for(key, display.labels) for key in display.best_of)
@@ -56,11 +60,15 @@ def append_footer(caption: str, footer: str) -> str:
 
 
 def has_several_seeds(display: DisplaySettings) -> bool:
+    """Return whether any line of the figure or table is of a run that was repeated under several seeds."""
     return any(len(line.seeds) > 1 for line in display.lines)
 
 
 def _describe_certifier(certificate: Certificate) -> str:
-    """Return the certifier's name, with the number of pairs if it sampled the paper's grid."""
+    """Return the name of the method that computed a certificate's bound, for a figure's footer.
+
+    If the method tested only a sample of the paper's (weight draw, example) pairs, their number is added.
+    """
     if "grid" not in certificate.counts:
         return certificate.certifier
     pairs = certificate.counts["trials"][0]
@@ -68,7 +76,7 @@ def _describe_certifier(certificate: Certificate) -> str:
 
 
 def _describe_confidence(reader: CurveReader, certificates: list[Certificate]) -> str:
-    """Return the text on the confidence, and on which runs and radii hold together with it."""
+    """Return footer text such as "97% for all radii at once, run by run" for these certificates' bounds."""
     if reader.display.settings.picks_the_best:
         runs, confidence = reader.joint_claim()
         return f"{percent(confidence)} for {f'all {runs} runs and ' if runs > 1 else ''}all radii at once"
@@ -80,7 +88,10 @@ def _describe_confidence(reader: CurveReader, certificates: list[Certificate]) -
 
 
 def _describe_warnings(display: Stage[DisplaySettings], certificates: list[Certificate]) -> str:
-    """Return the footer's warnings: of tuning runs, contradicted or withheld bounds, and edited code."""
+    """Return the reasons to distrust a figure's or table's bounds, joined by commas, or "" if there are none.
+
+    They are: a run is only for tuning settings, the test set contradicts a bound, or the code was edited.
+    """
     warnings = {"tuning_run": "tuning run", "contradicted": "contradicted by the test set"}
     found = [warnings[code] for each in certificates for code in warnings if has_note(each, code)]
     if any(each.withheld for each in certificates):

@@ -45,10 +45,11 @@ class Pen:
 
 
 def pens_for(points: pd.DataFrame) -> dict[LineId, Pen]:
-    """Return the pen of each line, by its (series, curve).
+    """Return the colour, dashes and marker of each line, by the values in the columns (series, curve).
 
-    Colours tell the series apart and dashes the curves. With only one series, colours tell the curves apart.
-    Published rows are grey and dotted.
+    A series is a run, and a curve is a quantity such as the bound. Colours tell the series apart and dashes
+    the curves. With only one series, colours tell the curves apart. Other papers' results are grey and
+    dotted.
     """
     is_published = points["curve"].str.startswith(PUBLISHED_PREFIX)
     own = points[~is_published]
@@ -98,6 +99,7 @@ def add_legend_and_footer(
     """Add the legend and the footer to a figure, and make room for them.
 
     A width or a height that the user gave is kept exactly. Any other grows by the room that they take.
+    `formulas` are the pieces of the text to typeset as maths.
     """
     width, height = figure.get_size_inches()
     sheet_size = tuple(mpl.rcParams["figure.figsize"])

@@ -37,7 +37,8 @@ class ShownLine:
 def display_points(store: Store, display: Stage[DisplaySettings]) -> pd.DataFrame:
     """Return the numbers of a figure or a table, with a row for each point under each seed.
 
-    Each swept setting has a column, and `panel` counts from 1.
+    The columns include `panel` (from 1), `series` (the legend's text), `curve`, `run`, `seed`, `radius`,
+    `value`, its interval `low` to `high`, and each setting that a sweep varies.
     """
     settings, reader, rows = display.settings, CurveReader(store, display), list[Json]()
     claim = {"confidence": reader.joint_claim()[1]} if settings.picks_the_best else {}
@@ -60,7 +61,11 @@ def display_points(store: Store, display: Stage[DisplaySettings]) -> pd.DataFram
 
 
 def shown_lines(reader: CurveReader, panel: Axes) -> list[ShownLine]:
-    """Return a panel's lines with their points. Under `best_of`, each set of rivals becomes one line."""
+    """Return each line that a panel of a figure, or a table's body, shows, together with its points.
+
+    Lines that differ only in the settings listed in the display's `best_of` merge into one line, which has
+    the best one's points at each radius.
+    """
     best_of = reader.display.settings.best_of
     if not best_of:
         return [ShownLine(line, _line_points(reader, line, line.curve, panel.radii)) for line in panel.series]
@@ -75,20 +80,30 @@ def shown_lines(reader: CurveReader, panel: Axes) -> list[ShownLine]:
 
 
 def best_proof(values: Sequence[float], curve: str) -> float | None:
-    """Return the lowest loss, or the highest accuracy or radius. Return None if even that is vacuous."""
+    """Return the best of these bounds of the named curve: the lowest loss, or highest accuracy or radius.
+
+    Return None if even that is vacuous: a loss of 1, or an accuracy or radius of 0.
+    """
     best, vacuous = (min(values), 1) if CURVES[curve].quantity == "loss" else (max(values), 0)
     return None if best == vacuous else best
 
 
 def winner_letters(display: DisplaySettings, points: pd.DataFrame) -> dict[str, str]:
-    """Return a letter for the name of each run that wins at some point, in the sweep's order."""
+    """Map the name of each run in the points' column `winner` to "a", "b" and so on, in the display's order.
+
+    A winner is the run with the best bound at some radius. The letters mark its points in a figure or table.
+    """
     winners = set(points.get("winner", ()))
     names = dict.fromkeys(_winner_name(display, line) for line in display.lines)
     return dict(zip((name for name in names if name in winners), _LETTERS, strict=False))
 
 
 def _line_points(reader: CurveReader, line: Line, curve: str, radii: tuple[float, ...]) -> list[Json]:
-    """Return the points of a line under all its seeds, or those of its difference from its baseline."""
+    """Return a dict for each radius and seed of the named curve of a line's run, with its swept settings.
+
+    If the line has a baseline run, the dicts hold the difference from it, averaged over the seeds. `radii`
+    selects radii, and () selects all.
+    """
     if line.baseline:
         return [line.swept | point for point in reader.difference_points(line, radii)]
     return [line.swept | point for repeat in line.seeds for point in reader.run_points(repeat, curve, radii)]
@@ -97,8 +112,8 @@ def _line_points(reader: CurveReader, line: Line, curve: str, radii: tuple[float
 def _best_points(reader: CurveReader, rivals: list[Line], radii: tuple[float, ...]) -> list[Json]:
     """Return, for each radius, the points of the rival line whose mean over its seeds is best there.
 
-    A curve that is an estimate follows the rival with the best bound. Each point names its `winner`, which is
-    None where no rival proves anything.
+    If the lines show an estimate, such as the test loss, the rival with the best bound is taken. Each point
+    names that rival under `winner`, which is None where every rival's bound is vacuous.
     """
     curve = rivals[0].curve
     judged_curve = curve if CURVES[curve].is_proven else "bound"
@@ -119,6 +134,7 @@ def _best_points(reader: CurveReader, rivals: list[Line], radii: tuple[float, ..
 
 
 def group_by_radius(points: list[Json]) -> dict[float | None, list[Json]]:
+    """Return lists of the points by their value under "radius", in their order."""
     found = dict[float | None, list[Json]]()
     for point in points:
         found.setdefault(point["radius"], []).append(point)
@@ -126,10 +142,10 @@ def group_by_radius(points: list[Json]) -> dict[float | None, list[Json]]:
 
 
 def _common_line(line: Line, best_of: tuple[str, ...], panel: Axes) -> Line:
-    """Return what a line shares with its rivals: a copy without seeds and without the `best_of` settings.
+    """Return a copy of `line` without its seeds and without the swept settings that `best_of` names.
 
-    Where runs compete, the copy is named "Best". Runs on different data are no rivals, and get different
-    names.
+    The best is picked among lines whose copies are equal. If `best_of` names the run itself, the copy is
+    renamed "Best", or "Best on <data>" if the panel has several data sets, which must not compete.
     """
     changes: Json = {
         "swept": {key: value for key, value in line.swept.items() if key not in best_of},
@@ -143,7 +159,11 @@ def _common_line(line: Line, best_of: tuple[str, ...], panel: Axes) -> Line:
 
 
 def _winner_name(display: DisplaySettings, line: Line) -> str:
-    """Return the text that tells a line from its rivals: its `best_of` settings, its run's name, or both."""
+    """Return the name under which a line is reported when it is the best of several, such as "σ = 0.5".
+
+    It has the line's values of the settings that the best is picked over (`display.best_of`), its run's name,
+    or both.
+    """
     settings = {key: value for key, value in line.swept.items() if key in display.best_of}
     run = line.base if RUN_KEY in display.best_of or not settings else None
     return describe_run(run, settings, display.labels)
@@ -152,7 +172,11 @@ def _winner_name(display: DisplaySettings, line: Line) -> str:
 def _series_name(
     display: DisplaySettings, panel: Axes, lines: list[Line], line: Line, radius: float | None
 ) -> str:
-    """Return a line's name in the legend: all that tells it from the panel's other lines of its curve."""
+    """Return the legend's text for `line`: the run's name and settings that tell it from the other `lines`.
+
+    Settings that the x axis or the panel's title shows are left out. `radius` is added if the x axis is a
+    setting and the panel shows several radii.
+    """
     # Runs need naming only where the curves do not tell them apart.
     runs = {(each.base, each.curve) for each in lines}
     is_named = line.is_labelled or len(runs) > len({curve for _, curve in runs})

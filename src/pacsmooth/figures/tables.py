@@ -117,9 +117,10 @@ def format_mean(values: list[float], curve: str, digits: int) -> str:
 
 
 def check_stored_csv(folder: Path, store: Store, stage: AnyStage) -> None:
-    """Raise InputError unless the stored CSV file of `stage` has the numbers that its runs give.
+    """Raise InputError unless the CSV file of a figure or a table matches numbers recomputed from its runs.
 
-    `stage` is a figure, a table or the table of all runs, of the study in `folder`.
+    `stage` is the figure, the table or the table of all runs. `folder` is the working folder that has the CSV
+    file, and `store` has the runs' results.
     """
     path = folder / next(path for path in outputs.paths(stage) if path.suffix == ".csv")
     is_display = stage.is_a(DisplaySettings)
@@ -165,9 +166,11 @@ def _points_by_column(run: list[ShownLine]) -> dict[CurveAtRadius, list[Json]]:
 def _number_column(
     rows: list[list[Json]], curve: str, table: TableSettings, letters: dict[str, str]
 ) -> list[Cell]:
-    """Return the cells of one column of numbers, from each row's points.
+    """Return a table's cells for the named curve at one radius. `rows` has each row's points, one a seed.
 
-    Under the table's `bold`, every cell that prints as the column's best proof is bold.
+    `letters` maps the name of a run that was picked as the best to its mark. If `table.bold` is set and the
+    curve is a proven bound, every cell that prints as the column's best value is bold, unless that is
+    vacuous.
     """
     cells = [_number_cell(points, curve, table.digits, letters) for points in rows]
     if not (table.bold and CURVES[curve].is_proven):
@@ -177,7 +180,10 @@ def _number_column(
 
 
 def _number_cell(points: list[Json], curve: str, digits: int, letters: dict[str, str]) -> Cell:
-    """Return the cell for a run's points under its seeds: their mean and spread, or a dash if none."""
+    """Return a table cell with the mean and standard deviation of the points, one a seed, or a dash if none.
+
+    The mean has `digits` decimals. `letters` maps the name of a run that was picked as the best to its mark.
+    """
     if not points:
         return Cell(_EMPTY)
     values = [point["value"] for point in points]
@@ -192,7 +198,11 @@ def _number_cell(points: list[Json], curve: str, digits: int, letters: dict[str,
 def _published_row(
     reader: CurveReader, row: PublishedRow, name_columns: int, keys: list[CurveAtRadius], fact_columns: int
 ) -> list[Cell]:
-    """Return the cells of a published row: its name and citation, then its values as they were given."""
+    """Return the table cells for another paper's result: its name and citation, then its values unrounded.
+
+    The name is padded to `name_columns` cells. A value or a dash follows for each (curve, radius) in `keys`,
+    and then `fact_columns` dashes, under the columns that only our own runs have, such as the KL.
+    """
     given = {
         (each["curve"].removeprefix(PUBLISHED_PREFIX), each["radius"]): each["given"]
         for each in reader.published_points(row)
@@ -203,9 +213,10 @@ def _published_row(
 
 
 def _format_fact(store: Store, lines: list[Line], fact: str) -> str:
-    """Return a fact about a row's run, such as its KL, as text: its mean over the seeds, or a dash.
+    """Return as text the mean over seeds of one number in a run's summary, such as its KL, named by `fact`.
 
-    The dash stands for a fact that the run lacks. A run that is only attacked has no facts.
+    `lines` are the run's curves in one row of a table. The text is a dash if the run lacks the number, as
+    does a run that is attacked but not certified.
     """
     stages = {each: store.stage(each) for line in lines for repeat in line.seeds for each in repeat.stages}
     values = [

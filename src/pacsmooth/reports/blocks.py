@@ -45,6 +45,7 @@ class Block:
     markup: str = field(default="", repr=False)
 
     def __add__(self, other: "Block") -> "Block":
+        """Return a block with this block's HTML, and then the other's on a new line."""
         return Block(f"{self.markup}\n{other.markup}")
 
     def _repr_html_(self) -> str:
@@ -53,6 +54,7 @@ class Block:
 
 
 def heading(text: str, level: int = 2) -> Block:
+    """Return an HTML heading of this level (2 gives <h2>) with the escaped text."""
     return Block(_element(f"h{level}", text))
 
 

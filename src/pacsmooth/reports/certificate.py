@@ -39,7 +39,7 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 500, 12, 280
 
 
 def write_report(certificate: Certificate, path: str | Path) -> None:
-    """Write one HTML page for an auditor: the claim, each premise and its standing, and the bounds."""
+    """Write an HTML page for an auditor: what a certificate claims, what it assumes, and its bounds."""
     write_bytes(Path(path), report_page(certificate).encode())
 
 
@@ -66,7 +66,10 @@ def report_page(certificate: Certificate) -> str:
 
 
 def curves_csv(certificate: Certificate) -> str:
-    """Return CSV text with a row for each radius: the bound, the empirical loss, and any second bound."""
+    """Return CSV text with a row for each radius, and the columns `radius`, `bound` and `empirical` (loss).
+
+    If the certificate also has a bound for another number of attempts by an attacker, that gets a column too.
+    """
     curves = {"radius": certificate.radii, "bound": certificate.bound, "empirical": certificate.empirical}
     if other := certificate.other_attempts:
         curves[f"bound_for_{other.attempts}_attempts"] = other.bound
@@ -74,12 +77,15 @@ def curves_csv(certificate: Certificate) -> str:
 
 
 def model_name(certificate: Certificate) -> str:
-    """Return the name of what was certified: the shipped file's, or the run's, or "a model in Python"."""
+    """Return the name of what was certified: the exported model file's, the run's, or "a model in Python"."""
     return certificate.file.name if certificate.file else certificate.run or "a model in Python"
 
 
 def premises_section(certificate: Certificate) -> Block:
-    """Return an HTML table of each premise with its standing, or a sentence if the certificate lists none."""
+    """Return an HTML table of the assumptions that a certificate's bound needs, and how far each is checked.
+
+    If the certificate lists none, a sentence says so instead.
+    """
     if not certificate.premises:
         return paragraphs(say(certificate, "report.no_premises"))
     rows = [(each.name, each.standing, each.detail) for each in certificate.premises]
@@ -225,7 +231,10 @@ def _svg_text(x: object, y: object, text: str, anchor: str) -> str:
 
 
 def _evidence_section(certificate: Certificate) -> Block:
-    """Return HTML on the trials behind the bound: their examples, forward passes and counts."""
+    """Return HTML on the tests of examples (trials) from which a certificate's bound was computed.
+
+    It gives their examples and forward passes, and for each radius how many there were and how many failed.
+    """
     titles = {"trials": "Trials", "losses": "Not passed", "alpha": "Chance of a false pass"}
     rows = {"R": [f"{radius:g}" for radius in certificate.radii]}
     for key, title in titles.items():
@@ -239,7 +248,10 @@ def _evidence_section(certificate: Certificate) -> Block:
 
 
 def _examples_sentence(certificate: Certificate) -> str:
-    """Return the sentences on which examples the trials took, and what training on them costs."""
+    """Return sentences on how many examples the bound was computed on, and whether training saw them.
+
+    If it did, they also give the KL divergence or the log density ratio by which the bound pays for that.
+    """
     if certificate.kind == HOLD_OUT:
         return say(certificate, "report.held_out", n=certificate.n)
     sentences = [say(certificate, "report.trained_on", n=certificate.n)]

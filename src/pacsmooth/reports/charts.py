@@ -19,7 +19,11 @@ _METRIC_TITLES = {"loss": "Loss", "error": "Error on noisy inputs", "objective":
 
 
 def risk_points(certificate: Certificate, curves: Iterable[str]) -> pd.DataFrame:
-    """Return a DataFrame with a row for each point of the named `curves` that the certificate has."""
+    """Return a DataFrame with a row for each point of the named `curves` that the certificate has.
+
+    `curves` are names such as "bound". The columns are `curve`, `radius`, `value`, and `low` and `high`,
+    which are an estimate's 95% interval.
+    """
     record = certificate.to_json()
     return pd.DataFrame({"curve": name, **point} for name in curves for point in curve_points(record, name))
 
@@ -50,7 +54,10 @@ def draw_history(history: pd.DataFrame, metrics: Sequence[str]) -> Drawing:
 
 
 def draw_bound_parts(radii: Sequence[float], parts: Mapping[str, Sequence[float]]) -> Drawing:
-    """Return a bar chart of the bound's three parts at each radius, stacked from the first upward."""
+    """Return a stacked bar chart of three terms that add up to a bound, with a bar for each radius.
+
+    `parts` maps each term's label to its value at each radius. The first is at the bottom.
+    """
     width = 0.7 * min(np.diff(radii), default=0.1)
     with mpl.rc_context(STYLE):
         figure = Drawing((5.2, 2.7), layout="constrained")

@@ -64,7 +64,10 @@ def bounds_are_not_vacuous(figures: ResultsByFigure) -> list[Check]:
 
 
 def bound_is_close_to_the_test_curve(figures: ResultsByFigure) -> list[Check]:
-    """Return checks that each bound in Figures 1 and 2 is near its test curve, at small and large radii."""
+    """Return checks that each bound in the paper's Figures 1 and 2 is near the loss on the test set.
+
+    Each run is checked on its mean over the small radii, and over the large ones.
+    """
     return [
         _check_close(figures, f"{name}, bound minus test curve", radii, run, run.with_curve("test"))
         for (name, run), radii in product(MAIN_RUNS.items(), (SMALL, LARGE))
@@ -78,7 +81,10 @@ def adversarial_training_helps(figures: ResultsByFigure) -> list[Check]:
 
 
 def adversarial_training_keeps_the_gap(figures: ResultsByFigure) -> list[Check]:
-    """Return checks that adversarial training hardly changes the gap (the KL slack), in Figures 1 and 2."""
+    """Return checks that adversarial training hardly changes the gap, in the paper's Figures 1 and 2.
+
+    The gap is what the PAC-Bayes bound adds, for the KL, to the loss on the examples that it is computed on.
+    """
     what = "Figure {}, the gap with minus without adversarial training"
     return [
         _check_close(
@@ -93,7 +99,10 @@ def adversarial_training_keeps_the_gap(figures: ResultsByFigure) -> list[Check]:
 
 
 def deeper_network_keeps_the_gap(figures: ResultsByFigure) -> list[Check]:
-    """Return checks that the gap (the KL slack) is about the same in Figure 2 as in Figure 1."""
+    """Return checks that the gap is about the same for the paper's Figure 2 (a deeper network) as Figure 1.
+
+    The gap is what the PAC-Bayes bound adds, for the KL, to the loss on the examples that it is computed on.
+    """
     what = "The gap in Figure 2 minus Figure 1, {} adversarial training"
     return [
         _check_close(
@@ -119,7 +128,10 @@ def learned_prior_helps(figures: ResultsByFigure) -> list[Check]:
 
 
 def learned_prior_lowers_gap_and_loss(figures: ResultsByFigure) -> list[Check]:
-    """Return checks that a learned prior lowers both the gap (the KL slack) and the empirical loss."""
+    """Return checks that a learned prior gives a lower gap and empirical loss than a random one, in Figure 4.
+
+    The gap is what the PAC-Bayes bound adds, for the KL, to the loss on the examples that it is computed on.
+    """
     what = "The {}, random minus learned prior"
     return [
         check_mean(figures, what.format("gap"), ALL, RANDOM.with_curve("gap"), LEARNED.with_curve("gap")),
@@ -190,7 +202,10 @@ def no_kl_lowers_the_loss(figures: ResultsByFigure) -> list[Check]:
 
 
 def no_kl_widens_the_gap(figures: ResultsByFigure) -> list[Check]:
-    """Return checks that training without the KL term drastically widens the gap (the KL slack)."""
+    """Return checks of the paper's claim that training without the KL term drastically widens the gap.
+
+    The gap is what the PAC-Bayes bound adds, for the KL, to the loss on the examples that it is computed on.
+    """
     what = "The gap without minus with KL {}"
     return [
         check_mean(
@@ -238,12 +253,12 @@ def dropout_near_a_fifth_is_best(figures: ResultsByFigure) -> list[Check]:
 
 
 def wide_prior_fails(figures: ResultsByFigure) -> list[Check]:
-    """Return checks that priors wider than s₀ = 0.01 raise the bound, and 0.03 drastically, in Figure 9."""
+    """Return checks that wider priors than std 0.01 raise the bound, and 0.03 drastically, in Figure 9."""
     return _check_against_best(figures, "fig9", "prior.std", "s₀ =", 0.01, {0.02: 0, 0.03: DRASTIC})
 
 
 def narrow_prior_changes_nothing(figures: ResultsByFigure) -> list[Check]:
-    """Return the check that the priors with s₀ = 0.005 and 0.01 give about the same bound, in Figure 9."""
+    """Return the check that prior stds of 0.005 and 0.01 give about the same bound, in Figure 9."""
     narrow, best = (RunCurve("fig9", {"prior.std": std}) for std in (0.005, 0.01))
     return [_check_close(figures, "s₀ = 0.005 minus 0.01", SMALL, narrow, best)]
 
@@ -251,7 +266,10 @@ def narrow_prior_changes_nothing(figures: ResultsByFigure) -> list[Check]:
 def _check_close(
     figures: ResultsByFigure, description: str, radii: RadiusRange, run: RunCurve, minus: RunCurve
 ) -> Check:
-    """Return the check that the means of two curves over `radii` differ by less than `ROUGHLY`."""
+    """Return the check that the means of the curves `run` and `minus` over `radii` differ by under `ROUGHLY`.
+
+    The curves are looked up in `figures`, and `description` labels the check in the report.
+    """
     return check_mean(figures, description, radii, run, minus, above=-ROUGHLY, below=ROUGHLY)
 
 
@@ -263,17 +281,17 @@ def _without_and_with_kl() -> Iterator[tuple[str, RunCurve, RunCurve]]:
 
 
 def _swept_run(figure: str, sigma: float, radius: float) -> RunCurve:
-    """Return the bound's curve of the figure's run with this σ and this training radius."""
+    """Return a reference to the bound of the figure's run with this σ and adversarial training radius."""
     return RunCurve(figure, {"sigma": sigma, "train.radius": radius})
 
 
 def _check_against_best(
     figures: ResultsByFigure, figure: str, key: str, label: str, best: float, margins: dict[float, float]
 ) -> list[Check]:
-    """Return checks that each value of the setting `key` gives a higher bound than the paper's `best` does.
+    """Return checks that other values of the setting `key` give a higher bound than its value `best` does.
 
-    `margins` maps each value to the excess that its mean bound over small radii must pass, which may be
-    negative.
+    `margins` maps each other value to the excess that its mean bound over small radii must pass, which may be
+    negative. The runs are those of `figures[figure]`, and `label` is the setting's printed name.
     """
     runs = {value: RunCurve(figure, {key: value}) for value in (best, *margins)}
     return [

@@ -33,17 +33,18 @@ def report_path(file: Path) -> Path:
 
 
 def left_out_path(file: Path) -> Path:
-    """Return the path of the CSV list of left-out images that belongs to this certificate file."""
+    """Return the path, beside this certificate file, of the CSV list of images that the bound left out."""
     return file.with_name(LEFT_OUT if file.name == CERTIFICATE else f"{file.stem}.{LEFT_OUT}")
 
 
 def write_certificate_files(
     store: Store, run: Run, file: Path, evidence: Path | None = None, curves: bool = False
 ) -> Certificate:
-    """Write a run's certificate to `file` with its companions beside it, and return the certificate.
+    """Write a finished run's certificate to `file`, with its HTML report beside it, and return it.
 
-    The run's stages go into the folder `evidence`, which is the file's own by default. `curves` adds a CSV
-    file and pictures of the curves.
+    Any list of left-out images and an exported model's serve.py go there too, and `curves` adds a CSV file
+    and pictures of the bound. The run's stored results, from which the certificate can be verified, go into
+    the folder `evidence`, which is the file's own by default.
     """
     evidence, certificate = evidence or file.parent, read_run_certificate(store, run)
     contents = _reproducible_companions(store, run, certificate, file, curves)
@@ -63,9 +64,10 @@ def write_certificate_files(
 
 
 def check_safe_to_overwrite(paths: list[Path], evidence: Path) -> None:
-    """Raise InputError if one of `paths` exists, unless it is an unedited companion of the earlier result.
+    """Raise InputError if one of `paths` exists, unless we wrote it beside a certificate and it is unedited.
 
-    `evidence` is the folder of that result's stages, which also lists the companions that it wrote.
+    `evidence` is the folder of that earlier certificate's stored results, which lists the hashes of such
+    files. A folder from before such lists were kept is trusted for its report and curves.
     """
     recorded = _recorded_hashes(evidence)
     for path in (each for each in paths if each.exists() or each.is_symlink()):
@@ -81,9 +83,10 @@ def check_safe_to_overwrite(paths: list[Path], evidence: Path) -> None:
 
 
 def check_companions(store: Store, run: Run, certificate: Certificate, file: Path) -> list[str]:
-    """Raise InputError unless each companion of a verified certificate agrees with it. Return their names.
+    """Raise InputError unless the files beside the certificate `file` agree with it. Return their names.
 
-    A companion is made again and compared where that is possible. Otherwise its recorded hash is checked.
+    These are any report, CSV files, pictures and serve.py. Each is made again and compared where possible,
+    and otherwise its recorded hash is checked. `certificate` must be verified already.
     """
     recorded = _recorded_hashes(store.root)
     if recorded is None and run.rules.repeats_outputs:
@@ -115,7 +118,11 @@ def check_companions(store: Store, run: Run, certificate: Certificate, file: Pat
 def _reproducible_companions(
     store: Store, run: Run, certificate: Certificate, file: Path, curves: bool
 ) -> dict[Path, bytes]:
-    """Return the content, by path, of each companion that comes out the same on every machine."""
+    """Return the bytes, by path, of the files beside the certificate `file` that are the same on any machine.
+
+    They are the HTML report, with `curves` the CSV file of the bounds, and any list of left-out images and
+    exported model's serve.py.
+    """
     found = {report_path(file): report_page(certificate).encode()}
     if curves:
         found[file.with_suffix(".csv")] = curves_csv(certificate).encode()
@@ -130,7 +137,7 @@ def _reproducible_companions(
 
 @gc_paused()
 def _picture_companions(certificate: Certificate, file: Path) -> dict[Path, bytes]:
-    """Return the content, by path, of the PDF and the PNG picture of the bound and the empirical loss."""
+    """Return the bytes, by path beside `file`, of PDF and PNG plots of the bound and the empirical loss."""
     from pacsmooth.figures.style import save_figure
     from pacsmooth.reports.charts import draw_risk
 
@@ -148,7 +155,11 @@ def _picture_companions(certificate: Certificate, file: Path) -> dict[Path, byte
 
 
 def _recorded_hashes(evidence: Path) -> Mapping[str, str] | None:
-    """Return the hash that each companion had when written, by file name, or None if there is no record."""
+    """Return the SHA-256 that each file beside a certificate, such as its report, had when written, by name.
+
+    The list is read from `evidence`, the folder of the certificate's stored results. Return None if it has
+    none.
+    """
     if not (path := evidence / CONTENTS).exists():
         return None
     record = read_json(path)

@@ -35,7 +35,7 @@ class FigureReport(Report[FigureSettings]):
 
     @cached_property
     def certificates(self) -> list[Certificate]:
-        """The own certificate of each run that the figure shows."""
+        """Each shown run's own certificate, without the loosening that makes several hold at once."""
         return [read_run_certificate(self.store, run) for run in runs_of(self.stage)]
 
     @cached_property
@@ -90,7 +90,10 @@ class FigureReport(Report[FigureSettings]):
         return shown
 
     def claims(self) -> Block:
-        """Show the checks of the paper's claims that this figure answers alone, unless a run is custom."""
+        """Return HTML with the checks of the paper's claims that this figure's runs suffice for.
+
+        It is empty if a run has the preset for a user's own study, whose figures are not the paper's.
+        """
         settings, shown = self.stage.settings, Block()
         if any(repeat.preset == CUSTOM_PRESET for repeat in settings.repeats):
             return shown  # A study of one's own has a fig1 too.
@@ -101,7 +104,10 @@ class FigureReport(Report[FigureSettings]):
         return title + shown if shown.markup else shown
 
     def runs(self) -> Block:
-        """Show a table of the figure's runs, with preset, data, seed, n, KL and passes, and their notes."""
+        """Return an HTML table of the figure's runs, followed by their certificates' notes.
+
+        A row has the preset of settings, data, seed, number of examples in the bound, KL and forward passes.
+        """
         certificates = {each.run: each for each in self.certificates}
         rows = []
         for repeat in self.stage.settings.repeats:
@@ -130,9 +136,10 @@ class FigureReport(Report[FigureSettings]):
 
 
 def _numbers_table(x_label: str, points: pd.DataFrame, columns: "pd.Series[str]") -> Block:
-    """Return an HTML table of the points, with a row for each `position` and a column for each name.
+    """Return an HTML table of the points, with a row for each x value in their column `position`.
 
-    `columns` names the column of each point, and `x_label` is the title of the first column.
+    `columns` gives, for each point, the title of the table's column that it goes in. `x_label` is the title
+    of the first column.
     """
     cells = points.assign(column=columns).groupby(["position", "column"]).apply(_format_points)
     wide = cells.unstack().loc[points["position"].unique(), columns.unique()].fillna("–")
@@ -141,9 +148,10 @@ def _numbers_table(x_label: str, points: pd.DataFrame, columns: "pd.Series[str]"
 
 
 def _format_points(points: pd.DataFrame) -> str:
-    """Return the text of one cell: the mean of its points over the seeds, with their range and any winner.
+    """Return a table cell's text for these points, one a seed: their mean value, and its range over seeds.
 
-    A difference is shown with its interval instead, and a published value alone.
+    A run that was picked as the best is named. A difference from a baseline is shown with its 95% interval
+    instead, and another paper's value alone.
     """
     first, values = points.iloc[0], points["value"].tolist()
     if "baseline" in points:

@@ -48,14 +48,16 @@ class Report(Generic[S]):
     """A report on one stage of a store. Each method that returns a `Block` is one cell of a notebook."""
 
     def __init__(self, store: Store, stage: Stage[S]) -> None:
+        """Make a report on `stage`, a finished run or figure whose results are in `store`."""
         self.store, self.stage = store, stage
 
     @classmethod
     def open(cls, root: str | Path, stage_id: str) -> Self:
-        """Open the report of the stage with this id, in the store at `root`.
+        """Return the report on the finished run or figure with this id, from the results folder `root`.
 
-        The stage is a report's own, or that of the run or the figure that the report is about. A `root` that
-        does not exist is sought in the study above, so that a notebook runs from where it lies.
+        The id may also be that of the step that writes the report. A `root` that does not exist is taken
+        relative to the study's working folder at or above the current one, so that a notebook runs from where
+        it lies.
         """
         store = Store(Path(root) if Path(root).exists() else find_study(Path()) / root)
         stage = store.stage(stage_id)
@@ -67,11 +69,12 @@ class RunReport(Report[RunSettings]):
 
     @cached_property
     def run(self) -> Run:
-        """The typed view of the run's stages."""
+        """The run as a `Run`, which gives its stored steps, such as its prior and its bound, by name."""
         return Run.of(self.stage)
 
     @cached_property
     def certificate(self) -> Certificate:
+        """The run's certificate, read from its stored results: its proven risk bound at each radius."""
         return read_run_certificate(self.store, self.run)
 
     def frame(self) -> pd.DataFrame:
@@ -143,7 +146,11 @@ class RunReport(Report[RunSettings]):
         return classes_section(self.certificate)
 
     def split(self) -> Block:
-        """Show the bound at each radius, split into empirical loss, sampling slack and KL slack."""
+        """Return HTML with a chart and table of the three terms that add up to the bound at each radius.
+
+        They are the empirical loss, the allowance for estimating it by sampling, and the allowance for
+        generalising to new data, which grows with the KL.
+        """
         certificate = self.certificate
         if certificate.withheld:
             return paragraphs("The bound is withheld, and so has no parts.")

@@ -68,6 +68,7 @@ class Condition:
     accepts: Callable[[float], bool]
 
     def __str__(self) -> str:
+        """Return the condition in words, such as "above 0"."""
         return self.description
 
 
@@ -80,6 +81,7 @@ class RunCurve:
     curve: CurveName = "bound"
 
     def with_curve(self, curve: CurveName) -> "RunCurve":
+        """Return a copy that refers to the named curve, such as "test", of the same run."""
         return replace(self, curve=curve)
 
     def __str__(self) -> str:
@@ -87,10 +89,11 @@ class RunCurve:
         return ", ".join(f"{key} {format_setting(value)}" for key, value in self.settings.items())
 
     def find_results(self, figures: ResultsByFigure) -> list[Result]:
-        """Return the result of the figure's one matching run under each of its seeds.
+        """Return each seed's result of the one run in `figures[self.figure]` that has `self.settings`.
 
-        Raise NoEvidence if the figure or the run is missing, if several different runs match, or if the run
-        diverged, is withheld, or lacks a PAC-Bayes bound or the curve.
+        A result is a certificate, or for the curve "pgd" an attack's errors. Raise NoEvidence if the figure
+        or the run is missing, if several different runs match, or if the run diverged, had its bound
+        withheld, or lacks a PAC-Bayes bound or the curve.
         """
         if self.figure not in figures:
             raise NoEvidence(f"there is no figure {self.figure}")
@@ -113,7 +116,10 @@ class RunCurve:
         return list({each.settings["seed"]: each for each in found}.values())
 
     def _matches(self, settings: Json) -> bool:
-        """Return whether a run's nested settings have every wanted value, or meet its Condition."""
+        """Return whether a run's nested `settings` match all of `self.settings`, whose keys are dotted paths.
+
+        A wanted value must be equal, or be a Condition that accepts the run's value.
+        """
         for key, wanted in self.settings.items():
             value: Any = settings
             for part in key.split("."):
@@ -138,7 +144,10 @@ class Check:
 
     @property
     def verdict(self) -> str:
-        """The verdict: holds if the interval is within the limits, fails if outside, else inconclusive."""
+        """The verdict: "holds" if the 95% interval is between the limits, and "fails" if wholly outside.
+
+        Otherwise, or without an estimate, it is "inconclusive".
+        """
         if self.estimate is None:
             return INCONCLUSIVE
         if self.above < self.estimate.low and self.estimate.high < self.below:
@@ -168,9 +177,11 @@ def check_mean(
     above: float = 0,
     below: float = math.inf,
 ) -> Check:
-    """Return the check that the mean of `run` over `radii`, less that of any `minus`, is within limits.
+    """Return the check that the mean of the curve `run`, less that of any `minus`, is in (`above`, `below`).
 
-    By default the mean must be positive. If the results lack what is needed, the check has no estimate.
+    The mean is over the seeds and `radii`, and has a 95% interval. The curves are looked up in `figures`,
+    which has each figure's results by its name. If they are missing, the check has no estimate. `description`
+    labels the check in the report.
     """
     description, curves = f"{description}, {radii}", [each for each in (run, minus) if each]
     try:
@@ -214,16 +225,24 @@ def _certificates(results: Sequence[Result]) -> list[Certificate]:
 
 
 def _has_diverged(result: Result) -> bool:
+    """Return whether the training behind an attack's result or a PAC-Bayes certificate diverged."""
     return result.diverged if isinstance(result, AttackResult) else result.kl is None
 
 
 def _mean_of_curve(seeds: Sequence[Result], radii: Sequence[float], curve: CurveName) -> Estimate:
-    """Return the mean of a run's curve over these radii and its seeds, with a 95% interval."""
+    """Return the mean of the named curve over these radii and over `seeds`, with a 95% interval.
+
+    `seeds` has one run's certificate, or its attack's result, under each seed.
+    """
     if curve not in ("gap", "pgd"):
         return curve_mean(_certificates(seeds), radii, curve)
 
     def estimate_at(radius: float, result: Result) -> Estimate:
-        """Return an attack's PGD error, or a certificate's gap (its KL slack), at one radius."""
+        """Return at one radius an attack's PGD error, or a certificate's gap, with a 95% interval.
+
+        The gap is what the PAC-Bayes bound adds, for the KL, to the loss on the examples that it is computed
+        on.
+        """
         index = result.radii.index(radius)
         if isinstance(result, AttackResult):
             return estimate_share(result.error[index], result.n)
