@@ -68,7 +68,7 @@ def clone(built, tmp_path):
     [
         (*OBJECTIVE, {"posterior", "trials", *AFTER_TRIALS}),
         (*ACTIVATION, {"prior", "posterior", "trials", *AFTER_TRIALS}),
-        ("RISE = 0.05", "RISE = 0.1", {"prior", "posterior", "trials", *AFTER_TRIALS}),
+        ("_WARMUP_SHARE = 0.05", "_WARMUP_SHARE = 0.1", {"prior", "posterior", "trials", *AFTER_TRIALS}),
         ("self.mean + self.std *", "self.mean - self.std *", {"posterior", "trials", *AFTER_TRIALS}),
         ("balanced = 2.2", "balanced = 3", {"trials", *AFTER_TRIALS}),
         ("(float(kl) + math.log(2", "(float(kl) + math.log(4", AFTER_TRIALS),

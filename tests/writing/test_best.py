@@ -157,7 +157,7 @@ def test_a_withheld_run_cannot_win_by_its_higher_joint_bound(sweep, configure, m
         own = read_run_certificate(store, run)
         return own.but(withheld="It is contradicted.", bound=[1.0] * 3) if own.run in winners else own
 
-    monkeypatch.setattr("pacsmooth.figures.curves.run_certificate", withheld_if_it_won)
+    monkeypatch.setattr("pacsmooth.figures.curves.read_run_certificate", withheld_if_it_won)
     assert not winners & set(display_points(store, table)["run"])
 
 

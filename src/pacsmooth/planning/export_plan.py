@@ -94,7 +94,8 @@ def plan_export(
         trials += plan_trials("test", min(trial_count, certify["test_trials"]))
     # The export has the run's confidence, and all its numbers hold together.
     spent = run.bound.settings.deltas
-    deltas = divide_delta(sum(spent.values()), is_prior, spent.get("delta"))
+    total = round(sum(spent.values()), 15)
+    deltas = divide_delta(total, is_prior, spent.get("delta", total / 3))
     bound = stager.stage("export", stages.BoundSettings(deltas=deltas, simultaneous=True), *trials)
     labels = dict(run.labels) | {"settings": run.labels.settings | {"export": chosen.model_dump()}}
     return Run.of(stager.stage(run.labels.run, stages.ExportSettings(**labels), bound))

@@ -24,7 +24,7 @@ from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings
 from pacsmooth.steps.bound import compute_certificate, joint_bounds
 from pacsmooth.store import artifacts, outputs
-from pacsmooth.store.run import Run, certification_of, runs_of
+from pacsmooth.store.run import Run, certification_of, curve_stages_of, runs_of
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import CALLS
@@ -136,9 +136,9 @@ def check_joint_bounds(
 
 def _check_shows_own_runs(display: Stage[DisplaySettings]) -> None:
     """Raise InputError unless each curve of a figure or a table comes from the run that labels it."""
-    ancestors = {stage.id: stage for stage in display.with_ancestors()}
+    stages = curve_stages_of(display)
     for repeat in display.settings.repeats:
-        for stage in map(ancestors.get, repeat.stages):
+        for stage in map(stages.get, repeat.stages):
             if stage is None or not (stage.is_a(AttackSettings) or outputs.name_of(stage) == repeat.run):
                 raise InputError(f"{display.id} shows as {repeat.run} what is not that run of the archive.")
 

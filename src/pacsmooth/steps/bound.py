@@ -18,8 +18,8 @@ from pacsmooth.settings.stages import BoundSettings, DisplaySettings
 from pacsmooth.stats.claim import Claim
 from pacsmooth.steps.counts import MIXED_PRECISION, StoredTrials, attack_errors, precision_of
 from pacsmooth.store import artifacts, outputs, samples
-from pacsmooth.store.run import Certification, Run, Shards
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.run import Certification, Run
+from pacsmooth.store.stage import AnyStage, Shards, Stage
 from pacsmooth.store.store import Store
 
 MOST_CLASSES_NAMED = 20

@@ -16,8 +16,7 @@ from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.stages import AttackSettings, ShardSettings, TrialSettings
 from pacsmooth.steps.design import design_record, planned_certifier
 from pacsmooth.store import artifacts, samples
-from pacsmooth.store.run import Shards
-from pacsmooth.store.stage import Stage
+from pacsmooth.store.stage import Shards, Stage
 from pacsmooth.store.store import Store
 
 _AND = " and "

@@ -28,10 +28,7 @@ from pacsmooth.settings.stages import (
 )
 from pacsmooth.stats.claim import Scope
 from pacsmooth.store.formats import TODAYS_RULES, Rules, open_premises_of, rules_of
-from pacsmooth.store.stage import AnyStage, Stage
-
-# The shards of one set of trials. A run that lacks the set has none.
-Shards = Sequence[Stage[TrialSettings]]
+from pacsmooth.store.stage import AnyStage, Shards, Stage
 
 
 @dataclass(frozen=True)
@@ -170,6 +167,11 @@ def certification_of(bound: Stage[BoundSettings]) -> Certification:
 def runs_of(output: AnyStage) -> list[Run]:
     """Return the runs that a figure, a table or a report shows, each once."""
     return [Run.of(stage) for stage in output.ancestors if stage.is_a(RunSettings)]
+
+
+def curve_stages_of(display: AnyStage) -> dict[str, AnyStage]:
+    """Return by id the runs, attacks and bounds that a figure or a table takes its curves from."""
+    return {stage.id: stage for stage in display.parents}
 
 
 def subject_of(stage: AnyStage) -> AnyStage:

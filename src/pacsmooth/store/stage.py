@@ -1,6 +1,7 @@
 """A stage: one step of the pipeline, named by a hash of all that decides its result."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
@@ -13,6 +14,7 @@ from pacsmooth.settings.stages import (
     PriorSettings,
     SampleSettings,
     StageSettings,
+    TrialSettings,
 )
 from pacsmooth.settings.validation import validate
 from pacsmooth.store.kinds import KINDS, Kind
@@ -157,3 +159,5 @@ class Stage(Generic[S_co]):
 
 
 AnyStage = Stage[Any]
+# The shards of one set of trials. A run that lacks the set has none.
+Shards = Sequence[Stage[TrialSettings]]
