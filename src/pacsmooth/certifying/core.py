@@ -239,7 +239,8 @@ def _bounds_of_reading(trials: TrialCounts, cost: float | None, claim: Claim, sh
 def _judged_for_other_attempts(trials: TrialCounts) -> TrialCounts | None:
     """Return the trials with their failures recounted for a second number of attacker's attempts, or None.
 
-    Only a classifier that takes finitely many noisy votes can have such a second bound.
+    An attempt is one query to a classifier that takes finitely many noisy votes. Unless the user names a
+    number, the main bound covers one attempt, and the same counts are judged again for 1,000.
     """
     other = trials.certifier.for_other_attempts() if isinstance(trials.certifier, Majority) else None
     return trials.judged_by(other) if other else None

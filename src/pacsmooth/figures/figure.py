@@ -43,7 +43,7 @@ def panel_titles(figure: FigureSettings, points: pd.DataFrame) -> list[str]:
     """Return each panel's title, with the value of the setting or radius that splits the panels."""
 
     def title(number: int, panel: Axes) -> str:
-        """Return the title of the panel with this number, which counts from 1."""
+        """Return a panel's title, with any value that it is split by. `number` finds its rows in `points`."""
         key = panel.split_by
         if key is None:
             return panel.title

@@ -52,7 +52,10 @@ def candidate_tables(tree: FileTree) -> list[str]:
 
 
 def other_files(tree: FileTree) -> list[str]:
-    """Return the files that are neither images nor named after one, as the very many annotations may be."""
+    """Return the files that are not images, less each annotation that shares its name with an image.
+
+    A file whose name is a plain word, such as labels.csv, stays even beside an image of that name.
+    """
     files = [name for name in tree.names if not is_image(name) and not name.endswith("/")]
     images = {stem(name) for name in tree.names if is_image(name)} if files else set()
     return [name for name in files if stem(name) not in images or stem(name).isalpha()]
