@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,11 @@ from studies import build, still_to_run
 
 import pacsmooth
 from pacsmooth.certifying.voting.voter import Voter
+from pacsmooth.runs.archive import check_joint_bounds
 from pacsmooth.settings.layers import merge_settings, read_yaml
+from pacsmooth.steps.bound import joint_bounds
+from pacsmooth.store.run import runs_of
+from pacsmooth.store.store import Store
 
 SOURCES = {
     "results/runs/patients": "patients/manifest.csv",
@@ -63,6 +68,17 @@ def test_the_archive_verifies(command):
         archive.extractall("referee", filter="data")
     said = command("verify", "referee/archive")
     assert all(f"ok: {output}:" in said for output in ("run patients", "run bayes", "table bounds"))
+
+
+def test_a_bound_that_its_table_shares_among_runs_verifies():
+    """A table that picks the best of one run shows that run's own stored bound as the joint one."""
+    store = Store(Path("results/store"))
+    table = store.stage(next(store.root.glob("table/*")).relative_to(store.root).as_posix())
+    for run in runs_of(table):
+        best = replace(table, stored=table.stored | {"bold": True}, parents=(run.stage,))
+        assert joint_bounds(best.settings, [run])[run.stage.id].id == run.bound.id
+        check_joint_bounds(store, run, [best], Path("results/runs", run.labels.run), ())
+    assert run.labels.run == "bayes"
 
 
 def test_nothing_is_trained_again_and_clean_keeps_it(study, command):
