@@ -37,10 +37,11 @@ from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.trainer import Trainer
 
 CIFAR10_ARCHIVE = "cifar10-jpeg.tar.xz"
-TRAINING_SECONDS, HELD_OUT_EXAMPLES = 60, 5000
+# Copies of an image serve only one trial, so more examples are held out than an evaluation has trials.
+TRAINING_SECONDS, HELD_OUT_EXAMPLES = 60, 5100
 # An evaluation has radii, trials and a limit on votes. A pass at radius 1.5 takes thousands of votes, so
 # fewer examples count there.
-EVALUATIONS = [([0, 0.5, 1], HELD_OUT_EXAMPLES, 512), ([1.5], 2000, 4096)]
+EVALUATIONS = [([0, 0.5, 1], 5000, 512), ([1.5], 2000, 4096)]
 # The tuned runs give the prior these shares, where they split the training part.
 PRIOR_SHARES = {"cifar10": 0.8, "mnist": 0.75}
 PLAIN_RECIPE: Json = {
@@ -141,6 +142,7 @@ def _evaluate_recipe(data_folder: Path, prior_share: float, recipe: Json) -> tup
                 network,
                 data.images[held_out],
                 data.labels[held_out],
+                groups="none",
                 sigma=SIGMA,
                 radii=radii,
                 trials=trials,
