@@ -17,7 +17,7 @@ from pacsmooth.runs.classifier import Classifier, Prediction
 from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS, OBJECTIVES
 from pacsmooth.settings.config import Config, Run, Shared, Source
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.displays import Figure, Panel, Series, Table
+from pacsmooth.settings.displays import Figure, Panel, Report, Series, Table
 from pacsmooth.steps.design import certifier_class
 
 SCHEMA = Path(__file__).parents[1] / "workflow/schemas/config.schema.json"
@@ -36,8 +36,10 @@ Settings come from `config.yaml`, from `--configfile`, or from `--config 'poster
 `--` between `--config` and the targets. All runs are validated before any job starts.
 
 A run's settings are layered, and later layers win: the defaults below (from the paper's text, for MNIST), the
-preset in `workflow/presets/`, the top level of the config, the run's `base`, the run itself, and a figure's
-sweep. Data other than MNIST and CIFAR-10 start from `workflow/presets/other.yaml` under every preset.
+preset in `workflow/presets/`, the top level of the config, what a run
+[takes from its `start_from`](extending.md#starting-from-another-run), its `base`, the run itself, and a
+figure's sweep. Data other than MNIST and CIFAR-10 start from `workflow/presets/other.yaml` under every
+preset.
 
 | Setting | Built-in choices |
 | --- | --- |
@@ -97,6 +99,7 @@ def reference() -> str:
             section("`sources.<name>`", Source),
             section("`figures.<name>`", Figure),
             section("`tables.<name>`", Table),
+            section("`reports.<name>`", Report),
             section("An item of `panels`", Panel),
             section("An item of `runs` in a figure, a panel or a table", Series),
         ]

@@ -89,11 +89,12 @@ def test_the_method_knows_nothing_of_the_store_the_configs_files_or_snakemake():
     assert not [module for module in reached if re.match(foreign, module)]
 
 
-def test_one_file_of_the_library_touches_snakemakes_workflow():
-    files = [
-        path.name for path in PACKAGE.rglob("*.py") if re.search(r"workflow\.[a-z]\w+[.(]", path.read_text())
-    ]
-    assert files == ["bridge.py"]
+def test_one_file_of_the_library_edits_snakemakes_objects():
+    edit = re.compile(
+        r"\b(workflow|dag|job|rule)\.[\w.]+(\[.*\])?( [|+-]?= |\.(add|append|update)\()|setattr\("
+    )
+    files = [path.name for path in (PACKAGE / "jobs").rglob("*.py") if edit.search(path.read_text())]
+    assert files == ["internals.py"]
 
 
 def test_only_the_store_and_the_planner_search_the_graph_of_stages():

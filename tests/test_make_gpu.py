@@ -16,7 +16,7 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.voting.voter import Voter
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.architectures import architecture
-from pacsmooth.planning.plan import PAPER_FIGURES
+from pacsmooth.planning.study import PAPER_FIGURES
 
 PLANTED_PARTS = """
 import os, signal, time

@@ -38,8 +38,8 @@ from pacsmooth.nets.posterior import Posterior
 from pacsmooth.planning.cost.estimates import CostEstimator
 from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.cost.work import training_passes_per_image
-from pacsmooth.planning.plan import PAPER_FIGURES, Plan
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import PAPER_FIGURES, Study
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
 from pacsmooth.settings.fields import Precision

@@ -10,8 +10,8 @@ from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.algorithm1 import Algorithm1, Algorithm1Settings
 from pacsmooth.certifying.protocol import Task
 from pacsmooth.figures.footer import footer_text
-from pacsmooth.planning.plan import PAPER_FIGURES, Plan
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import PAPER_FIGURES, Study
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.curves import independent_trials
 from pacsmooth.settings.layers import read_yaml

@@ -3,8 +3,8 @@
 from studies import assumed_costs
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.planning.plan import PAPER_FIGURES, Plan
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import PAPER_FIGURES, Study
 
 
 def stages_of(plan, figures):

@@ -56,7 +56,9 @@ def own_run(tmp_path_factory):
 
 def classifier_of(model, sigma=0.5, shape=(1, 12, 12), resize=False):
     """Return a `Classifier` around a bare model, with three classes and no certificate."""
-    return Classifier(["a", "b", "c"], sigma, Preprocessing(*shape, resize), None, model.eval(), "float32")
+    return Classifier(
+        ["a", "b", "c"], sigma, Preprocessing(*shape, resize), None, model.eval(), "float32", None
+    )
 
 
 def by_brightness(shape, threshold):

@@ -7,8 +7,8 @@ import pytest
 from studies import assumed_costs
 
 from pacsmooth.cli import main
-from pacsmooth.planning.plan import PAPER_FIGURES, Plan
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import PAPER_FIGURES, Study
 
 
 @pytest.fixture(autouse=True)

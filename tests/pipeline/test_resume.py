@@ -71,7 +71,9 @@ def test_a_stage_killed_three_times_ends_bit_for_bit_the_same(emptied, caplog):
 
 
 @pytest.mark.parametrize("kind", ["prior"])
-@pytest.mark.parametrize("damage", [lambda content: content[:-50], lambda content: content[:-1] + b"\x55"])
+@pytest.mark.parametrize(
+    "damage", [lambda content: content[:-50], lambda content: content[:-1] + bytes([content[-1] ^ 1])]
+)
 def test_a_damaged_checkpoint_is_named_and_ignored(emptied, damage, caplog):
     store, stage, expected = emptied
     kill(store, stage, signal.SIGTERM, after=2)

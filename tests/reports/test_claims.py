@@ -8,8 +8,8 @@ from scipy.stats import t as student
 
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.certifying.certificate import Certificate, Estimates
-from pacsmooth.planning.plan import PAPER_FIGURES, Plan
-from pacsmooth.planning.study import Study
+from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.study import PAPER_FIGURES, Study
 from pacsmooth.reports import claims
 from pacsmooth.reports.verdicts import (
     FAILS,

@@ -1,11 +1,13 @@
 rule sample:
     """Settle which examples are certified: one of each group that the prior never saw."""
     input:
-        bridge.parents("sample"),
+        prior=bridge.input("sample", "prior"),
     output:
         "results/store/sample/{name}/done",
     log:
         "results/logs/sample/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT
@@ -18,13 +20,17 @@ rule sample:
 rule pilot:
     """Choose the number of trials that a budget buys."""
     input:
-        bridge.parents("pilot"),
+        weights=bridge.input("pilot", "weights"),
+        sample=bridge.input("pilot", "sample"),
+        preflight=bridge.preflight_passed("pilot"),
     output:
         "results/store/pilot/{name}/done",
     log:
         "results/logs/pilot/{name}.log",
     benchmark:
         "results/benchmarks/pilot/{name}.tsv"
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     threads: bridge.from_stage("pilot", estimates.threads)
@@ -41,13 +47,18 @@ rule pilot:
 rule certify:
     """Count noisy votes for one shard of trials."""
     input:
-        bridge.parents("trials"),
+        weights=bridge.input("trials", "weights"),
+        sample=bridge.input("trials", "sample"),
+        pilot=bridge.input("trials", "pilot"),
+        preflight=bridge.preflight_passed("trials"),
     output:
         "results/store/trials/{name}/done",
     log:
         "results/logs/certify/{name}.log",
     benchmark:
         "results/benchmarks/certify/{name}.tsv"
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     threads: bridge.from_stage("trials", estimates.threads)
@@ -64,13 +75,16 @@ rule certify:
 rule attack:
     """Attack one shard of examples with PGD."""
     input:
-        bridge.parents("attack"),
+        weights=bridge.input("attack", "weights"),
+        preflight=bridge.preflight_passed("attack"),
     output:
         "results/store/attack/{name}/done",
     log:
         "results/logs/attack/{name}.log",
     benchmark:
         "results/benchmarks/attack/{name}.tsv"
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     threads: bridge.from_stage("attack", estimates.threads)
@@ -87,11 +101,14 @@ rule attack:
 rule bound:
     """Turn raw counts and the KL into bounds."""
     input:
-        bridge.parents("bound"),
+        trials=bridge.input("bound", "trials"),
+        attacks=bridge.input("bound", "attacks"),
     output:
         "results/store/bound/{name}/done",
     log:
         "results/logs/bound/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT

@@ -22,13 +22,5 @@ bridge = Bridge(workflow, config)
 ENVIRONMENT = "../../envs/environment.yaml"
 
 
-wildcard_constraints:
-    name=NAME_PATTERN,
-
-
 onstart:
-    bridge.before_start()
-
-
-onsuccess:
-    bridge.after_success()
+    bridge.start()

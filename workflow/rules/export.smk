@@ -4,11 +4,13 @@
 rule convert:
     """Write one network of a run as the ONNX file that ships."""
     input:
-        bridge.parents("network"),
+        weights=bridge.input("network", "weights"),
     output:
         "results/store/network/{name}/done",
     log:
         "results/logs/convert/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     resources:
@@ -25,11 +27,14 @@ rule convert:
 rule certify_onnx:
     """Count the noisy votes of the exported ONNX file, for one shard of trials."""
     input:
-        bridge.parents("onnx_trials"),
+        network=bridge.input("onnx_trials", "weights"),
+        sample=bridge.input("onnx_trials", "sample"),
     output:
         "results/store/onnx_trials/{name}/done",
     log:
         "results/logs/certify_onnx/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     resources:
@@ -46,11 +51,14 @@ rule certify_onnx:
 rule export:
     """Write model.onnx, its certificate and its report, beside all that is needed to check them."""
     input:
-        bridge.parents("export"),
+        bound=bridge.input("export", "bounds"),
+        made=bridge.made_files("export"),
     output:
         PATTERNS["export"],
     log:
         "results/logs/export/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT

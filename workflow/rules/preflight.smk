@@ -1,7 +1,7 @@
 rule preflight:
     """Check and time the GPU and the file system, before any heavy job."""
     input:
-        bridge.preflight_inputs,
+        data=bridge.preflight_data,
     output:
         str(PASSED_MARKER),
     log:

@@ -4,7 +4,8 @@ import html
 rule export_run:
     """Write a run's certificate, beside all that is needed to check and use it."""
     input:
-        bridge.parents("run"),
+        bound=bridge.input("run", "bounds"),
+        made=bridge.made_files("run"),
     output:
         report(
             PATTERNS["run"][0],
@@ -14,6 +15,8 @@ rule export_run:
         ),
     log:
         "results/logs/export_run/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT
@@ -26,7 +29,10 @@ rule export_run:
 rule plot:
     """Draw a figure as PDF and PNG, with its numbers as CSV and its caption."""
     input:
-        bridge.parents("figure"),
+        runs=bridge.input("figure", "runs"),
+        attacks=bridge.input("figure", "attacks"),
+        bounds=bridge.input("figure", "bounds"),
+        made=bridge.made_files("figure"),
     output:
         [
             report(
@@ -40,6 +46,8 @@ rule plot:
         PATTERNS["figure"][3:],
     log:
         "results/logs/plot/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT
@@ -56,13 +64,16 @@ rule plot:
 rule write_table:
     """Write a table as LaTeX and Markdown, with its numbers as CSV."""
     input:
-        bridge.parents("table"),
+        runs=bridge.input("table", "runs"),
+        attacks=bridge.input("table", "attacks"),
+        bounds=bridge.input("table", "bounds"),
+        made=bridge.made_files("table"),
     output:
         PATTERNS["table"],
     log:
         "results/logs/write_table/{name}.log",
     wildcard_constraints:
-        name=bridge.table_name_pattern(),
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT
@@ -75,7 +86,8 @@ rule write_table:
 rule collect_runs:
     """Write the config's runs as one table, with a row for each run at each radius."""
     input:
-        bridge.parents("results"),
+        runs=bridge.input("results", "runs"),
+        made=bridge.made_files("results"),
     output:
         PATTERNS["results"],
     log:

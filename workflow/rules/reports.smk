@@ -2,9 +2,11 @@ report: "../report/workflow.rst"
 
 
 rule write_report:
-    """Execute the notebook of a run, a figure or the paper, and render it as one HTML page."""
+    """Execute the notebook of a run, a figure or the paper, or your own, and render it as one HTML page."""
     input:
-        bridge.parents("report"),
+        runs=bridge.input("report", "runs"),
+        figures=bridge.input("report", "figures"),
+        made=bridge.made_files("report"),
     output:
         report(
             PATTERNS["report"][0],
@@ -15,6 +17,8 @@ rule write_report:
         PATTERNS["report"][1:],
     log:
         "results/logs/write_report/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT

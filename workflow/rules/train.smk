@@ -1,11 +1,13 @@
 rule download:
     """Find or download a data set, or convert your own."""
     input:
-        bridge.parents("data"),
+        source=bridge.made_files("data"),
     output:
         "results/store/data/{name}/done",
     log:
         "results/logs/download/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     retries: 0  # The script tries every mirror itself.
     localrule: True
     conda:
@@ -19,13 +21,18 @@ rule download:
 rule train_prior:
     """Split the training set, and learn the prior's mean from its share."""
     input:
-        bridge.parents("prior"),
+        data=bridge.input("prior", "data"),
+        start=bridge.input("prior", "prior"),
+        checkpoint=bridge.made_files("prior"),
+        preflight=bridge.preflight_passed("prior"),
     output:
         "results/store/prior/{name}/done",
     log:
         "results/logs/train_prior/{name}.log",
     benchmark:
         "results/benchmarks/train_prior/{name}.tsv"
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     threads: bridge.from_stage("prior", estimates.threads)
@@ -42,11 +49,13 @@ rule train_prior:
 rule draw_prior:
     """Draw the mean of a random prior."""
     input:
-        bridge.parents("random_prior"),
+        data=bridge.input("random_prior", "data"),
     output:
         "results/store/random_prior/{name}/done",
     log:
         "results/logs/draw_prior/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT
@@ -59,11 +68,15 @@ rule draw_prior:
 rule take_prior:
     """Take a trained model as it is, as the mean of a prior."""
     input:
-        bridge.parents("given_prior"),
+        data=bridge.input("given_prior", "data"),
+        start=bridge.input("given_prior", "prior"),
+        model=bridge.made_files("given_prior"),
     output:
         "results/store/given_prior/{name}/done",
     log:
         "results/logs/take_prior/{name}.log",
+    wildcard_constraints:
+        name=NAME_PATTERN,
     localrule: True
     conda:
         ENVIRONMENT
@@ -76,13 +89,16 @@ rule take_prior:
 rule train_posterior:
     """Train the posterior on S."""
     input:
-        bridge.parents("posterior"),
+        prior=bridge.input("posterior", "prior"),
+        preflight=bridge.preflight_passed("posterior"),
     output:
         "results/store/posterior/{name}/done",
     log:
         "results/logs/train_posterior/{name}.log",
     benchmark:
         "results/benchmarks/train_posterior/{name}.tsv"
+    wildcard_constraints:
+        name=NAME_PATTERN,
     conda:
         ENVIRONMENT
     threads: bridge.from_stage("posterior", estimates.threads)

@@ -8,6 +8,7 @@ from pathlib import Path
 from pacsmooth.planning.cost.estimates import CostEstimator
 from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.cost.summary import describe_cost
+from pacsmooth.planning.invocations import check_not_empty
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
 from pacsmooth.planning.study import Study
@@ -34,6 +35,7 @@ def run(arguments: Namespace) -> None:
     cores = (os.cpu_count() or 1) if arguments.cores == "all" else int(arguments.cores)
     targets = [*arguments.targets, *(item for item in arguments.config if "=" not in item)]
     files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
+    check_not_empty(files)
     config = reduce(merge_settings, [*map(read_yaml, files), _config_overrides(arguments.config)])
     plan, completion = Plan(Study(config)), Completion()
     stages = completion.still_to_run([plan.target(target) for target in targets or plan.default_targets()])

@@ -1,4 +1,4 @@
-"""Run Snakemake on the packaged workflow, in the current folder."""
+"""Run Snakemake in the current folder: on its Snakefile, or else on the packaged workflow."""
 
 import os
 import sys

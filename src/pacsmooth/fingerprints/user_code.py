@@ -172,7 +172,10 @@ class UserCode:
         required += [key for key, value in zip(keyword_only, signature.kw_defaults, strict=True) if not value]
         for key in required:
             if key not in (*keywords, *offered):
-                raise InputError(f"{must_take}, and nothing gives it '{key}'. Give that a default.")
+                start = (
+                    f"{must_take}, and nothing gives it" if arguments else f"Nothing gives {self.reference}"
+                )
+                raise InputError(f"{start} '{key}'. Give that a default.")
 
     @contextmanager
     def loaded(self) -> Iterator[Any]:

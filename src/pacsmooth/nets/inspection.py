@@ -30,13 +30,19 @@ def _drawn_weight_names(network: nn.Module) -> list[str] | None:
 def inspect(request: Json) -> Json:
     """Make a network, and return its "flops" for one image and the names of its trainable "weights".
 
-    `request` holds the "model" (its name), the images' "shape", the "dropout", the "config" and the weights'
-    "file". An entry of the result that cannot be found is left out. If this machine lacks a package, a file
-    or memory, the result holds only "obstacle", the error's message.
+    `request` holds the "model" (its name), the images' "shape", the "dropout", the "config", a factory's
+    "settings" and the weights' "file". An entry of the result that cannot be found is left out. If this
+    machine lacks a package, a file or memory, the result holds only "obstacle", the error's message.
     """
     shape, file, found = tuple(request["shape"]), request["file"] and Path(request["file"]), Json()
     blueprint = Blueprint(
-        request["model"], shape, _CLASSES, request["dropout"], request["config"], weights=file
+        request["model"],
+        shape,
+        _CLASSES,
+        request["dropout"],
+        request["config"],
+        weights=file,
+        settings=request["settings"],
     )
     form = form_of_stored_name(blueprint.name)
     try:

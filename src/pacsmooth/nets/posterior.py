@@ -9,14 +9,17 @@ from typing import Self
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from pacsmooth.nets.composed import ComposedNetwork, Step, bare_network
 from pacsmooth.nets.modules import Forward, PosteriorBase, check_has_no_posterior, frozen_copy, hash_state
 from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.settings.fields import Names, Section, Width
+from pacsmooth.settings.validation import validate
 from pacsmooth.stats.divergence import gaussian_kl
-from pacsmooth.stats.widths import prior_widths
+from pacsmooth.stats.widths import drawn_weights, prior_widths
 
 
 class _Functions:
@@ -34,6 +37,15 @@ class _Functions:
     def __reduce__(self) -> tuple[type[Self], tuple[str]]:
         """Pickle only the refusal's message, and drop the cached networks."""
         return type(self), (self.refusal,)
+
+
+class _Options(Section):
+    """The validated options of a `Posterior`."""
+
+    std: Width
+    layer_std: dict[str, Width] = Field(default_factory=dict)
+    fan_in: bool = False
+    layers: Names = ()
 
 
 @dataclass(frozen=True)
@@ -66,6 +78,7 @@ class Posterior(PosteriorBase):
 
     - `layer_std`: other widths of the prior, by a layer's name or a pattern, as in {"head*": 0.05}.
     - `fan_in`: divide `std` by the square root of each layer's number of inputs.
+    - `layers`: draw only the weights that match these names or patterns, as in ["head"]. The rest stay fixed.
     """
 
     prior_mean: Tensor
@@ -81,17 +94,18 @@ class Posterior(PosteriorBase):
         *,
         layer_std: Mapping[str, float] | None = None,
         fan_in: bool = False,
+        layers: str | Sequence[str] | None = None,
     ) -> None:
         """Make a diagonal Gaussian over the model's trainable weights, equal to its prior N(weights, std²).
 
         The model is copied and frozen. `layer_std` sets other standard deviations by a layer's name or a
         pattern, as in {"head*": 0.05}. `fan_in` divides `std` by the square root of each layer's number of
-        inputs. Raise InputError for an unfit model or standard deviation.
+        inputs. `layers` limits the Gaussian to the weights that match its patterns. Raise InputError for an
+        unfit model or option.
         """
         super().__init__()
-        for width in (std, *(layer_std or {}).values()):
-            if not 1e-8 <= width <= 100:
-                raise InputError(f"std must lie between 1e-8 and 100, not {width}.")
+        given = {"std": std, "layer_std": layer_std, "fan_in": fan_in, "layers": layers}
+        options = validate(_Options, {key: value for key, value in given.items() if value is not None})
         check_has_no_posterior(model)
         if isinstance(bare_network(model), torch.jit.ScriptModule):
             raise InputError("TorchScript cannot take drawn weights. Pass the plain nn.Module.")
@@ -105,13 +119,15 @@ class Posterior(PosteriorBase):
         weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         if not weights:
             raise InputError("No parameter of the model requires gradients. Call model.requires_grad_().")
+        weights = {name: weights[name] for name in drawn_weights(weights, options.layers)}
         self.shapes = {name: weight.shape for name, weight in weights.items()}
         self._functions = _Functions()
-        self.prior_std = float(std)
+        self.prior_std = options.std
         self.register_buffer("prior_mean", torch.cat([w.detach().flatten() for w in weights.values()]))
         self.mean = nn.Parameter(self.prior_mean.clone())
-        widths = prior_widths(self.shapes, std, layer_std or {}, fan_in)
-        self._widths = widths if layer_std or fan_in else None
+        undrawn = {name: each.shape for name, each in model.state_dict().items()} if options.layers else None
+        widths = prior_widths(self.shapes, options.std, options.layer_std, options.fan_in, undrawn)
+        self._widths = widths if options.layer_std or options.fan_in else None
         rho = [
             torch.full_like(weights[name], _inverse_softplus(width)).flatten()
             for name, width in widths.items()

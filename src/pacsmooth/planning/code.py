@@ -294,7 +294,8 @@ def _parts(settings: stages.StageSettings, parents: Sequence[AnyStage]) -> Itera
     Its script comes first, and then the model, loss and so on that its settings choose.
     """
     if isinstance(settings, stages.ReportSettings):  # A report's notebook imports its subject's module.
-        yield step_part(settings.kind, (f"pacsmooth.reports.{settings.subject}", "*"))
+        modules = [] if settings.path else [(f"pacsmooth.reports.{settings.subject}", "*")]
+        yield step_part(settings.kind, *modules)
         return
     yield step_part(settings.kind)
     for role in KINDS[settings.kind].roles:

@@ -1,11 +1,12 @@
 """Refuse a run's settings that are each valid alone, but name nothing or do not go together."""
 
 import itertools
+from collections.abc import Sequence
 
 from pacsmooth.nets.loading.forms import form_of_given_name
 from pacsmooth.nets.loading.model_form import FileForm
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, LOSSES, OBJECTIVES
+from pacsmooth.settings.choices import CERTIFIERS, INEQUALITIES, LOSSES, MODELS, OBJECTIVES
 from pacsmooth.settings.config import Settings
 from pacsmooth.steps.design import certifier_class
 
@@ -13,11 +14,17 @@ from pacsmooth.steps.design import certifier_class
 SCHEDULED_METHODS = ("sequential", "majority")
 
 
-def check_settings(settings: Settings) -> None:
-    """Raise InputError if a run's settings name something unknown, or contradict each other."""
+def check_settings(settings: Settings, earlier: Sequence[Settings]) -> None:
+    """Raise InputError if a run's settings name something unknown, or contradict each other.
+
+    `earlier` has the settings of the run that it starts from, of the run that that starts from, and so on.
+    """
     certify = settings.certify
     _check_model_and_unseen_data(settings)
-    LOSSES.check(settings.train.loss, settings.train.loss_settings)
+    if earlier:
+        _check_start(settings, earlier)
+    for train in filter(None, [settings.train, settings.posterior.train]):
+        LOSSES.check(train.loss, train.loss_settings)
     _check_inequality(settings)
     OBJECTIVES.check(settings.posterior.objective)
     if bool(dict(certify)["classifier_votes"]) != (certify.method == "majority"):
@@ -70,8 +77,12 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
     form = form_of_given_name(settings.model)
     form.check_name(settings.model)
     prior, brings_weights = settings.prior, form.brings_weights
-    is_trained = settings.checkpoint or brings_weights
+    is_trained = (settings.checkpoint or brings_weights) and not settings.start_from
     names_unseen_part = settings.unseen in ("val", "test", "all")
+    if settings.model_settings and not form.runs_users_code:
+        raise InputError(f"'model_settings' go with a factory of your own, and {settings.model} is none.")
+    if settings.model_settings:
+        MODELS.check(settings.model, settings.model_settings)
     if settings.checkpoint and brings_weights:
         raise InputError("'checkpoint' goes with a built-in model or a factory.")
     if is_trained and not settings.unseen:
@@ -79,7 +90,7 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
             "Say which data the trained weights never saw: `unseen: test` for the source's test part alone, "
             "or `unseen: train` if they saw none of it."
         )
-    if prior.kind == "random" and (is_trained or names_unseen_part):
+    if prior.kind == "random" and (is_trained or settings.start_from or names_unseen_part):
         raise InputError("A random prior takes no trained weights, and no `unseen: test`.")
     if settings.unseen == "all" and prior.epochs:
         raise InputError("`unseen: all` certifies a model as it is. Set prior.epochs to 0.")
@@ -89,3 +100,28 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
         raise InputError("'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.")
     if settings.spared_examples and not names_unseen_part:
         raise InputError("'spared_examples' needs `unseen: test`.")
+
+
+def _check_start(settings: Settings, earlier: Sequence[Settings]) -> None:
+    """Raise InputError unless a run can start from the prior of `earlier[0]`, which starts from the next.
+
+    No record shows what weights from outside have seen, so the user's word on those must carry over.
+    """
+    start, first, name = earlier[0], earlier[-1], settings.start_from
+    if settings.checkpoint:
+        raise InputError("Give 'checkpoint' or 'start_from', not both.")
+    if any(isinstance(form_of_given_name(each.model), FileForm) for each in (settings, start)):
+        raise InputError("'start_from' needs a network whose weights can be loaded, and no model file.")
+    if not (first.checkpoint or form_of_given_name(first.model).brings_weights):
+        return
+    if not settings.unseen:
+        raise InputError(
+            f"'{name}' rests on weights that were trained elsewhere. Say which of these data they never saw: "
+            "`unseen: test` for the source's test part alone, or `unseen: train` if they saw none of it."
+        )
+    claims_more = settings.unseen in ("train", "val") and start.unseen not in ("train", settings.unseen)
+    if settings.data == start.data and claims_more:
+        raise InputError(
+            f"'{name}' says `unseen: {start.unseen}`, so its weights may have seen the examples that "
+            f"`unseen: {settings.unseen}` would certify. Leave `unseen` out here."
+        )

@@ -4,6 +4,7 @@ The record keeps each config file's text too, to tell an edited file from one th
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
@@ -88,6 +89,16 @@ def forget_all_but(kept: list[Invocation]) -> None:
 def config_files_of(invocations: list[Invocation]) -> list[str]:
     """Return the paths of the config files that these invocations read, each once."""
     return list(dict.fromkeys(file for each in invocations for file in each.files))
+
+
+def check_not_empty(files: Iterable[str | Path]) -> None:
+    """Raise InputError if a config file has no settings, which would stand for all the paper's runs."""
+    for file in files:
+        if not read_yaml(Path(file)):
+            raise InputError(
+                f"{file} is empty. Restore it, or write your `runs` in it. For the paper's study, write "
+                "`preset: paper`."
+            )
 
 
 def check_undamaged(invocations: list[Invocation]) -> None:

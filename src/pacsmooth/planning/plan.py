@@ -14,8 +14,9 @@ from pacsmooth.data.fingerprint import source_fingerprints
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.data.tables.table import GROUP_AUTO, ColumnRoles
 from pacsmooth.fingerprints.digests import CACHE_FOLDER
-from pacsmooth.nets.loading.forms import form_of_given_name
-from pacsmooth.nets.loading.model_form import LocatedModel, existing_file
+from pacsmooth.fingerprints.notebooks import hash_files, hash_notebook
+from pacsmooth.nets.loading.forms import form_of_given_name, form_of_stored_name
+from pacsmooth.nets.loading.model_form import FileForm, LocatedModel, existing_file
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.cost.inspection import source_size, weight_names
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
@@ -36,11 +37,10 @@ from pacsmooth.stats.widths import check_layer_patterns
 from pacsmooth.steps.bound import joint_bounds
 from pacsmooth.steps.design import certifier_class, design_trials
 from pacsmooth.store import formats, outputs
+from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.run import Run
 from pacsmooth.store.seen import is_written_by_pacsmooth
 from pacsmooth.store.stage import AnyStage, Stage
-
-PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
 
 C = TypeVar("C", bound=Display)
 D = TypeVar("D", bound=Descent)
@@ -84,24 +84,25 @@ class Plan(Stager):
 
     def target(self, target: str) -> AnyStage:
         """Return the stage behind an output's path, or behind the bare name of a figure, run or table."""
-        path = Path(os.path.relpath(target)).as_posix().removesuffix("/")
-        for kind, patterns in outputs.PATTERNS.items():
-            for start, end in (pattern.split("{name}") for pattern in patterns):
-                if path.startswith(start) and path.endswith(end):
-                    return self.named(kind, path.removeprefix(start).removesuffix(end))
+        if output := outputs.output_at(Path(os.path.relpath(target)).as_posix()):
+            return self.named(*output)
         if target in self.study.config.figures:
             return self.figure(target)
         if target in self.study.runs:
             return self.run(target)
         if target in self.study.tables:
             return self.named("table", target)
+        if target in self.study.config.reports:
+            return self.report(target)
         names = [*self.study.config.figures, *self.study.tables, *self.study.runs]
         raise InputError(
             f"'{target}' is not a target, a figure or a run. {did_you_mean(Path(target).stem, names)}"
         )
 
     def named(self, kind: str, name: str) -> AnyStage:
-        """Return the stage of a named output: a run, figure, table, report, export or the `results` table."""
+        """Return the stage of a named output: a run or one of its files, a figure, a table and so on."""
+        if issubclass(KINDS[kind].settings, stages.RunFileSettings):
+            return self._plan_run_file(kind, name)
         if kind == "report":
             return self.report(name)
         if kind == "export":
@@ -121,21 +122,38 @@ class Plan(Stager):
         return self.run(name) if kind == "run" else self.figure(name)
 
     def report(self, name: str) -> Stage[stages.ReportSettings]:
-        """Return the stage of the report on the named run or figure, or on the whole paper."""
-        figures = self.study.config.figures
-        parents: list[AnyStage]
-        if name == PAPER_REPORT:
-            subject, parents = "paper", [self.figure(each) for each in PAPER_FIGURES if each in figures]
-        elif name in figures:
-            subject, parents = "figure", [self.figure(name)]
-        elif name in self.study.runs:
-            subject, parents = "run", [self.run(name)]
-        else:
-            names = [PAPER_REPORT, *figures, *self.study.runs]
+        """Return the stage of the report on a run, a figure or the paper, or of a user's own notebook."""
+        if name not in (names := self.study.output_names("report")):
             raise InputError(f"There is no run or figure '{name}' to report on. {did_you_mean(name, names)}")
-        templates = (BUNDLE / "notebooks" / f"{subject}.ipynb", PACKAGE / "reports" / "report.css")
-        fields = {"name": name, "kind": subject, "notebook": hash_json(list(map(hash_file, templates)))}
+        subjects, fields = self.study.subjects(name), Json(name=name)
+        if own := self.study.config.reports.get(name):
+            given = own.model_dump(mode="json", include={"run", "runs", "figure"}, exclude_defaults=True)
+            with locating_errors(f"report '{name}'"):
+                fields |= {"kind": "own", "path": own.notebook, "parameters": given | own.parameters}
+                fields |= {"notebook": hash_notebook(own.notebook), "files": hash_files(own.files)}
+                parents = [self.named(*each) for each in subjects]
+        else:
+            subject = "paper" if name == PAPER_REPORT else subjects[0][0]
+            templates = (BUNDLE / "notebooks" / f"{subject}.ipynb", PACKAGE / "reports" / "report.css")
+            fields |= {"kind": subject, "notebook": hash_json(list(map(hash_file, templates)))}
+            parents = [self.named(*each) for each in subjects]
         return self.stage(name, stages.ReportSettings.model_validate(fields), *parents)
+
+    def _plan_run_file(self, kind: str, name: str) -> AnyStage:
+        """Return the stage that writes the named run's table of trials, or copies its prior or its posterior.
+
+        Its parents are only what it needs, so asking for weights casts no vote.
+        """
+        run = Run.of(self.run(name))
+        if kind == stages.TrialTableSettings.kind:
+            return self.stage(name, stages.TrialTableSettings(name=name), *run.trials)
+        if isinstance(form_of_stored_name(run.prior.settings.model), FileForm):
+            raise InputError(f"The weights of '{name}' are those in its model's file. Take that file.")
+        if kind == stages.PriorFileSettings.kind:
+            return self.stage(name, stages.PriorFileSettings(name=name), run.prior)
+        if not run.posterior:
+            raise InputError(f"'{name}' takes the route holdout, so it has no posterior. Take its prior.")
+        return self.stage(name, stages.PosteriorFileSettings(name=name), run.posterior)
 
     def _plan_figure(self, name: str) -> Stage[stages.FigureSettings]:
         """Return the stage of the named figure."""
@@ -294,7 +312,7 @@ class Plan(Stager):
         if group and source and not prior.data.settings.by_evidence:
             roles = source.model_dump(include={"label", "split", "ignore"})
             recheck = stages.Recheck(content=self._source_hashes(settings)[0], **roles)
-        elif not group and prior.settings.start and is_written_by_pacsmooth(Path(prior.context["start"])):
+        elif not group and _starts_from_our_weights(prior):
             recheck = stages.Recheck()
         own = stages.SampleSettings(
             group=group, unseen=self._unseen_parts(settings), spared=self._command.reserved, recheck=recheck
@@ -306,12 +324,13 @@ class Plan(Stager):
         if settings.certify.route == "holdout":
             return self.prior_of(settings)
         prior, posterior = settings.prior, settings.posterior
+        train = _effective_train(posterior.train or settings.train, settings.sigma)
         own = stages.PosteriorSettings(
             std=prior.std,
             layer_std=prior.layer_std,
             fan_in=prior.fan_in,
-            train=_effective_train(settings),
-            descent=_effective_descent(posterior, settings),
+            train=train,
+            descent=_effective_descent(posterior, train, "train"),
         )
         name = f"std{format_setting(prior.std)}-kl{format_setting(posterior.kl_weight)}"
         stage = self.stage(name, own, self.prior_of(settings))
@@ -325,14 +344,18 @@ class Plan(Stager):
         """
         prior, form = settings.prior, form_of_given_name(settings.model)
         model = form.locate(settings.model)
+        earlier = [self.prior_of(start) for start in self.study.earlier_runs(settings)[:1]]
         weights = existing_file(settings.checkpoint) if settings.checkpoint else model.weights
         fields: Json = {
             "model": model.name,
+            "model_settings": settings.model_settings,
             "source": None,
             "seed": settings.seed,
             "split": _split_settings(settings),
         }
-        if weights:  # The file's content goes into the hash, and its path stays out.
+        if earlier:
+            weights, fields["start"] = None, stages.StartingWeights(config=model.config)
+        elif weights:  # The file's content goes into the hash, and its path stays out.
             key = settings.checkpoint_key if settings.checkpoint else None
             fields["start"] = stages.StartingWeights(
                 content=form.content_hash(weights), key=key, config=model.config
@@ -341,11 +364,13 @@ class Plan(Stager):
         fields |= {"mean": normalisation.mean, "std": normalisation.std}
         prefix = _without_module(model.name)
         own: stages.PriorSettings
-        if weights and not prior.epochs:
-            own = stages.GivenPriorSettings(**fields)
+        if "start" in fields and not prior.epochs:
+            trains_posterior = settings.certify.route != "holdout" and settings.posterior.epochs
+            is_loaded = earlier or settings.checkpoint
+            own = stages.GivenPriorSettings(**fields, may_lack_weights=bool(trains_posterior and is_loaded))
         elif prior.kind == "learned":
-            train = _effective_train(settings)
-            descent = _effective_descent(prior, settings, "kind", "share", "std", "layer_std", "fan_in")
+            train = _effective_train(settings.train, settings.sigma)
+            descent = _effective_descent(prior, train, "kind", "share", "std", "layer_std", "fan_in")
             own = stages.LearnedPriorSettings(**fields, train=train, descent=descent)
             prefix += f"-sigma{format_setting(train.sigma)}-radius{format_setting(train.radius)}"
         elif settings.tuning_examples:
@@ -353,7 +378,7 @@ class Plan(Stager):
         else:
             own = stages.RandomPriorSettings(**fields)
         context = {"start": str(weights)} if weights else None
-        wanted = self.stage(prefix, own, self._plan_data(settings, model), context=context)
+        wanted = self.stage(prefix, own, self._plan_data(settings, model), *earlier, context=context)
         if wanted.is_a(stages.GivenPriorSettings) and settings.certify.route == "holdout":
             return wanted  # No training rests on this prior, so an older id would save nothing.
         return formats.prior_as_stored(wanted, outputs.STORE, self._source_hashes(settings))
@@ -389,8 +414,9 @@ class Plan(Stager):
         """Return the stage of a run's data, fitted to the size, channels and classes that the model takes."""
         source, official = self.study.source(settings) or Source(path=""), self._official_name(settings)
         fitted: Json = {"resize": source.resize or model.size, "channels": source.channels or model.channels}
-        fitted["classes"] = source.classes or (None if settings.prior.epochs else model.classes)
-        if model.classes and not settings.prior.epochs and len(fitted["classes"]) != len(model.classes):
+        is_trained_here = any(each.prior.epochs for each in (settings, *self.study.earlier_runs(settings)))
+        fitted["classes"] = source.classes or (None if is_trained_here else model.classes)
+        if model.classes and not is_trained_here and len(fitted["classes"]) != len(model.classes):
             raise InputError(f"{settings.model} has {len(model.classes):,} classes. Name them all, in order.")
         group = self._group_setting(settings)
         fitted["own_pixels"] = bool(group or fitted["resize"] or fitted["channels"])
@@ -410,15 +436,22 @@ class Plan(Stager):
 
 
 def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
-    """Raise InputError if a pattern of the posterior's `layer_std` matches no weight of its network.
+    """Raise InputError if a pattern of the posterior's `layers` or `layer_std` matches no weight.
 
     The posterior's job checks this too, but only after the prior has trained.
     """
-    if not posterior.settings.layer_std:
+    layers, layer_std = posterior.settings.descent.layers, posterior.settings.layer_std
+    if not (layers or layer_std):
         return
-    names = weight_names(posterior, source_size(posterior.data, may_inspect=True).shape)
-    if names:
-        check_layer_patterns(posterior.settings.layer_std, names)
+    if names := weight_names(posterior, source_size(posterior.data, may_inspect=True).shape):
+        check_layer_patterns("posterior.layers", layers, names)
+        check_layer_patterns("layer_std", layer_std, names)
+
+
+def _starts_from_our_weights(prior: Stage[stages.PriorSettings]) -> bool:
+    """Return whether a prior starts from weights that pacsmooth trained, and so keeps a record of."""
+    file = prior.context.get("start")
+    return bool(prior.starting_prior or (file and is_written_by_pacsmooth(Path(file))))
 
 
 def _split_settings(settings: Settings) -> Split:
@@ -440,24 +473,23 @@ def _without_module(choice: str) -> str:
     return choice.rpartition(":")[2]
 
 
-def _effective_train(settings: Settings) -> Train:
-    """Return a run's `train` settings, with the noise's σ and number of draws as training will use them.
+def _effective_train(train: Train, run_sigma: float) -> Train:
+    """Return the `train` settings, with the noise's σ and number of draws as training will use them.
 
     Keys that have no effect are left out, so that they do not change a stage's id.
     """
-    train = settings.train
-    sigma = settings.sigma if train.sigma is None else train.sigma
+    sigma = run_sigma if train.sigma is None else train.sigma
     draws = max(2, train.noise_draws) if train.consistency else train.noise_draws
     unused = {"steps": not train.radius, "noise_draws": not sigma, "paired_noise": not sigma or draws < 2}
     return explicit_copy(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 
-def _effective_descent(descent: D, settings: Settings, *without: str) -> D:
+def _effective_descent(descent: D, train: Train, *without: str) -> D:
     """Return the optimiser settings `descent`, less the keys in `without` and those that have no effect.
 
-    `settings` are the whole run's. They say whether training has an attack, which `warmup_epochs` needs.
+    `train` says whether training has an attack, which `warmup_epochs` needs.
     """
     unused = [] if descent.schedule == "steps" else ["decay_epochs", "decay_factor"]
-    if not settings.train.radius:
+    if not train.radius:
         unused.append("warmup_epochs")
     return explicit_copy(descent, *without, *unused)

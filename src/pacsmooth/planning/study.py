@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,20 @@ from pacsmooth.settings.stages import CUSTOM_PRESET
 from pacsmooth.settings.stored import explicit_copy, stored_form
 from pacsmooth.settings.validation import validate
 from pacsmooth.steps.design import certifier_class
+from pacsmooth.store.outputs import ALL_RUNS
 
 log = logging.getLogger(__name__)
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
+PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
 # Beside swept settings, this key stands for the run that is swept.
 RUN_KEY = "run"
+# Under `start_from`, a run takes these settings from its start, unless it sets them itself.
+_TAKEN_FROM_START = {
+    *("preset", "data", "split_seed", "tuning_examples"),
+    *("model", "model_settings", "mean", "std", "sigma", "train"),
+}
 SHIPPED_RUNS_FILE = Path(__file__).with_name("shipped_runs.json")
 
 
@@ -53,7 +61,7 @@ class Study:
 
         A config without `figures` is laid over the shipped config.yaml. Raise InputError if it is invalid.
         """
-        values = _normalise(values)
+        values = _normalise({key: value for key, value in values.items() if key != "user"})
         self._has_own_figures = "figures" in values
         # With runs of its own and no figures, a config means those runs.
         self._own_runs = [] if self._has_own_figures else list(values.get("runs") or ())
@@ -66,16 +74,18 @@ class Study:
         self._origins: dict[str, tuple[str, Json]] = {}
         # For each run on the user's own data, this holds a hash of the recipe's layers that it got.
         self._recipes: dict[str, str] = {}
+        # These runs are being resolved, and each waits for the next, which it starts from.
+        self._waiting: list[str] = []
         self._variant = cache(self._add_variant)
         for name in self.config.runs:
             self._variant(name)
         self.tables = {name: self._complete_table(name, table) for name, table in self.config.tables.items()}
         self._add_runs_of_displays()
-        runs, figures = set(self.runs), set(self.config.figures)
-        if clashes := (runs & figures) | ((runs | figures) & {PAPER_REPORT}):
+        counts = Counter(self.output_names("report"))
+        if clashes := [name for name, count in counts.items() if count > 1]:
             raise InputError(
-                f"'{min(clashes)}' would name two reports. Give each run and figure a name of its own, "
-                f"other than '{PAPER_REPORT}'."
+                f"'{min(clashes)}' would name two reports. Give each run, figure and report a name of its "
+                f"own, other than '{PAPER_REPORT}'."
             )
 
     def source(self, settings: Settings) -> Source | None:
@@ -86,22 +96,67 @@ class Study:
     def default_outputs(self) -> list[tuple[str, str]]:
         """Return (kind, name) of each default output: every figure and table, or else every run.
 
-        The shipped figures do not count in a config that has runs or tables of its own, and no figures.
+        The user's own reports come last. The shipped figures do not count in a config that has runs, tables
+        or reports of its own, and no figures.
         """
-        means_figures = self._has_own_figures or not (self._own_runs or self.tables)
+        reports = [("report", name) for name in self.config.reports]
+        means_figures = self._has_own_figures or not (self._own_runs or self.tables or reports)
         displays = [("figure", name) for name in self.config.figures if means_figures]
         displays += [("table", name) for name in self.tables]
-        return displays or [("run", name) for name in self._own_runs or self.config.runs]
+        runs = self._own_runs if reports and not self._has_own_figures else self._own_runs or self.config.runs
+        return [*(displays or [("run", name) for name in runs]), *reports]
+
+    def output_names(self, kind: str) -> Collection[str]:
+        """Return the names that the config gives to outputs of this kind, such as "figure"."""
+        figures = self.config.figures
+        if kind == "report":
+            return [PAPER_REPORT, *figures, *self.runs, *self.config.reports]
+        names: dict[str, Collection[str]] = {"figure": figures, "table": self.tables, "results": [ALL_RUNS]}
+        return names.get(kind, self.runs)
 
     def has_output(self, kind: str, name: str) -> bool:
         """Return whether the config defines a named output of this kind and name, such as a figure."""
-        figures = self.config.figures
-        names: Json = {
-            "figure": figures,
-            "table": self.tables,
-            "report": [PAPER_REPORT, *figures, *self.runs],
-        }
-        return kind == "results" or name in names.get(kind, self.runs)
+        return name in self.output_names(kind)
+
+    def subjects(self, report: str) -> list[tuple[str, str]]:
+        """Return (kind, name) of each run and figure that the named report is about."""
+        if own := self.config.reports.get(report):
+            runs, figures = filter(None, [own.run, *own.runs]), filter(None, [own.figure])
+            return [*(("run", name) for name in dict.fromkeys(runs)), *(("figure", name) for name in figures)]
+        if report == PAPER_REPORT:
+            return [("figure", name) for name in PAPER_FIGURES if name in self.config.figures]
+        return [("figure" if report in self.config.figures else "run", report)]
+
+    def files_behind(self, kind: str, name: str) -> list[str]:
+        """Return the paths of the user's files whose content decides the stages of a named output.
+
+        Those are its runs' sources, checkpoints and models, and any notebook, style or published numbers.
+        """
+        if not self.has_output(kind, name):
+            return []
+        files: list[str | None] = []
+        if kind == "report":
+            own, parts = self.config.reports.get(name), self.subjects(name)
+            files += [own.notebook, *own.files] if own else []
+        elif kind == "results":
+            parts = [("run", run) for run in self.wanted_runs()]
+        elif kind in ("figure", "table"):
+            display = self._display(kind, name)
+            parts = [("run", run) for run in self._shown_runs(display)]
+            files += [display.published, display.style if isinstance(display, Figure) else None]
+        else:
+            settings = self.runs[name]
+            parts = [("run", settings.start_from)] if settings.start_from else []
+            source = self.source(settings)
+            files += [source.path if source else None, settings.checkpoint]
+            files += [settings.model] if form_of_given_name(settings.model).brings_weights else []
+        files += [file for part in parts for file in self.files_behind(*part)]
+        return list(dict.fromkeys(filter(None, files)))
+
+    def earlier_runs(self, settings: Settings) -> list[Settings]:
+        """Return the settings of the run that a run starts from, then those of its start, and so on."""
+        start = self.runs.get(settings.start_from or "")
+        return [start, *self.earlier_runs(start)] if start else []
 
     def wanted_runs(self) -> list[str]:
         """Return the names of the runs that the config asks for, with one name for each seed.
@@ -109,18 +164,10 @@ class Study:
         These are the runs that the default figures and tables show, and the other runs under `runs`, less
         those that serve only as the starting point of a shown sweep.
         """
-        by_kind: Json = {"figure": self.config.figures, "table": self.tables}
-        displays = [by_kind[kind][name] for kind, name in self.default_outputs() if kind in by_kind]
-        shown = [
-            (display, variant)
-            for display in displays
-            for panel in display.all_panels
-            for series in panel.runs
-            for variant in self.variants(display, series)
-        ]
-        bases = {variant.base for _, variant in shown}
+        displays = [self._display(*each) for each in self.default_outputs() if each[0] in ("figure", "table")]
+        bases = {variant.base for display in displays for variant in self._shown_variants(display)}
         others = [self._variant(name) for name in self._own_runs or self.config.runs if name not in bases]
-        names = [name for each, variant in shown for name in (*variant.names, *self.baseline(each, variant))]
+        names = [name for display in displays for name in self._shown_runs(display)]
         return list(dict.fromkeys([*names, *(name for variant in others for name in variant.names)]))
 
     def variants(self, display: Display, series: Series) -> list[Variant]:
@@ -185,6 +232,24 @@ class Study:
             return source.title
         name = Path(source.path).resolve().name
         return f"{name} (stand-in for {official.title})" if official else name
+
+    def _display(self, kind: str, name: str) -> Display:
+        """Return the named figure or table. `kind` is "figure" or "table"."""
+        return self.config.figures[name] if kind == "figure" else self.tables[name]
+
+    def _shown_variants(self, display: Display) -> list[Variant]:
+        """Return each swept run that a figure or a table shows."""
+        return [
+            each
+            for panel in display.all_panels
+            for series in panel.runs
+            for each in self.variants(display, series)
+        ]
+
+    def _shown_runs(self, display: Display) -> list[str]:
+        """Return the names of the runs that a figure or a table shows or subtracts, one for each seed."""
+        variants = self._shown_variants(display)
+        return [name for each in variants for name in (*each.names, *self.baseline(display, each))]
 
     def _complete_table(self, name: str, table: Table) -> Table:
         """Return the table, with any runs, sweep, radii and labels that it lacks taken from its `figure`."""
@@ -252,7 +317,7 @@ class Study:
         """
         swept = dict(changes)
         name = swept_name(base, swept)
-        overrides = merge_settings(self._overrides(base), nest_dotted_keys(swept))
+        overrides = _overridden(self._overrides(base), nest_dotted_keys(swept))
         seeds = overrides.pop("seeds", ())
         if len(seeds) > MOST_RUNS_IN_A_FIGURE:
             raise InputError(f"Run '{name}' has {len(seeds):,} seeds; the limit is {MOST_RUNS_IN_A_FIGURE}.")
@@ -281,7 +346,7 @@ class Study:
         """Return the settings that the config's `runs` give the named run, over those of its bases."""
         names = self._ancestry(name)
         given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in names)
-        return reduce(merge_settings, given, {"data": names[0]})
+        return reduce(_overridden, given, {})
 
     def _resolve_settings(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
         """Return a run's full, checked settings: `overrides`, over the config's top level, over the preset.
@@ -291,6 +356,9 @@ class Study:
         """
         where = f"In run '{name}': "
         top_level = self.config.model_dump(exclude_unset=True, include=set(Shared.model_fields))
+        if start := overrides.get("start_from"):
+            overrides = self._with_start(self._start_of(name, start), top_level, overrides)
+        overrides = {"data": ancestry[0]} | overrides
         preset = _read_preset(overrides.get("preset", self.config.preset))
         data = overrides["data"]
         if data not in (known := [*CATALOG, *self.config.sources]):
@@ -306,18 +374,50 @@ class Study:
             if given.get("checkpoint") and "model" not in given:
                 layers.append(_model_setting_from(given["checkpoint"]))
         layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
-        values = reduce(merge_settings, [*layers, top_level, overrides])
+        values = reduce(_overridden, [*layers, top_level, overrides])
         if (certify := values.get("certify", {})).get("method") == "sequential":
             values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
         if data in preset["data"] and values.get("certify", {}).get("method", "algorithm1") == "algorithm1":
             values = merge_settings(preset.get("algorithm1", {}), values)
         if overrides.get("train", {}).get("loss") in LOSSES:  # A built-in loss takes no `loss_settings`.
             values["train"] = values["train"] | {"loss_settings": {}}
+        if own_train := values.get("posterior", {}).get("train"):
+            shared = values.get("train", {}) | ({"loss_settings": {}} if "loss" in own_train else {})
+            values["posterior"] = values["posterior"] | {"train": merge_settings(shared, own_train)}
         settings = validate(self._schema.settings, _with_route_settled(values, given), where)
         with locating_errors(f"run '{name}'"):
             certifier_settings(settings.certify, settings.certify.method)
-            check_settings(settings)
+            check_settings(settings, self.earlier_runs(settings))
         return settings
+
+    def _start_of(self, name: str, start: str) -> Settings:
+        """Return the settings of the run `start`, which the run `name` starts from. Resolve it if need be."""
+        if name in self._waiting:
+            raise InputError(f"Run '{name}' is, through `start_from`, its own start. Break the circle.")
+        named = start if start in self.config.runs else start.partition("-seed-")[0]
+        if named in self.config.runs:
+            self._waiting.append(name)
+            self._variant(named)
+            self._waiting.pop()
+        if named not in self.config.runs or start not in self.runs:
+            nearest = did_you_mean(start, self.config.runs)
+            raise InputError(f"Run '{name}' starts from '{start}', which is not in `runs`. {nearest}")
+        return self.runs[start]
+
+    def _with_start(self, start: Settings, top_level: Json, overrides: Json) -> Json:
+        """Return a run's `overrides`, laid over the settings that it takes from its `start`."""
+        taken = start.model_dump(include=_TAKEN_FROM_START, exclude_none=True)
+        taken["prior"] = {"share": start.prior.share}
+        if overrides.get("model", start.model) != start.model:
+            del taken["model_settings"]
+        if overrides.get("data", start.data) == start.data:
+            taken |= {"unseen": start.unseen, "spared_examples": start.spared_examples}
+        first = [start, *self.earlier_runs(start)][-1]
+        if (top_level | overrides).get(
+            "checkpoint"
+        ) == first.checkpoint:  # The start has taken that in already.
+            overrides = overrides | {"checkpoint": None, "checkpoint_key": None}
+        return merge_settings(taken, overrides)
 
 
 def config_schema(*methods: str) -> Schema:
@@ -364,6 +464,11 @@ def _read_preset(name: str) -> Json:
     return merge_settings(_read_preset(preset["extends"]), preset) if "extends" in preset else preset
 
 
+def _overridden(under: Json, over: Json) -> Json:
+    """Return the settings `over` laid over `under`. A built-in network drops a factory's settings."""
+    return merge_settings(under | {"model_settings": {}} if over.get("model") in MODELS else under, over)
+
+
 def _own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
     """Return the dicts of default settings for a user's own data, to be merged in order.
 
@@ -386,7 +491,8 @@ def _shipped_signatures() -> Json:
 
 def _learns_from_scratch(given: Json) -> bool:
     """Return whether these raw settings train a prior that starts from no trained weights."""
-    is_trained = given.get("checkpoint") or form_of_given_name(given.get("model", "generic")).brings_weights
+    is_trained = given.get("checkpoint") or given.get("start_from")
+    is_trained = is_trained or form_of_given_name(given.get("model", "generic")).brings_weights
     return not is_trained and given.get("prior", {}).get("kind") != "random"
 
 
@@ -421,15 +527,17 @@ def _certifier_names_in(config: Json) -> Iterator[str]:
     """Yield the name of each certifier that a raw config mentions, before the config can be validated."""
 
     def names_within(value: Any, key: str = "") -> Iterator[str]:
-        """Yield the certifiers' names at any depth in `value`, which stands under `key`."""
+        """Yield the certifiers' names at any depth in `value`, which stands under the dotted `key`."""
         if isinstance(value, dict):
-            yield from (found for inner, each in value.items() for found in names_within(each, inner))
+            yield from (
+                found for inner, each in value.items() for found in names_within(each, f"{key}.{inner}")
+            )
         elif isinstance(value, list | tuple):
             yield from (found for each in value for found in names_within(each, key))
-        elif isinstance(value, str) and key in ("method", "certify.method"):
+        elif isinstance(value, str) and key.endswith(".certify.method"):
             yield value
 
-    return names_within({key: value for key, value in config.items() if key != "sources"})
+    return names_within({key: value for key, value in config.items() if key != "user"})
 
 
 def _normalise(value: Any) -> Any:

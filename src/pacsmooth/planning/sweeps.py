@@ -46,8 +46,10 @@ def coerce_swept_values(model: type[Run], swept: Json) -> Json:
     Raise InputError if a value is invalid, or if its setting cannot be swept.
     """
     run = validate(model, nest_dotted_keys(swept))
-    values = {key: reduce(_item_or_attribute, _split_key(key), run) for key in swept}
+    values: Json = {key: reduce(_item_or_attribute, _split_key(key), run) for key in swept}
     for key, value in values.items():
+        if key == "posterior.layers" and len(value) == 1:  # One pattern is one word.
+            values[key] = value = value[0]
         if key == "base" or not isinstance(value, str | int | float | None):
             raise InputError(f"'{key}' cannot be swept. Sweep settings that take one number or word.")
     return values

@@ -21,9 +21,17 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, check_format, create_new_file, hash_file, read_json, write_json
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.settings.choices import WORKING_FOLDER
-from pacsmooth.settings.stages import AttackSettings, DisplaySettings, FigureSettings, RunSettings
+from pacsmooth.settings.stages import (
+    AttackSettings,
+    DisplaySettings,
+    FigureSettings,
+    ReportSettings,
+    RunFileSettings,
+    RunSettings,
+)
 from pacsmooth.steps.bound import compute_certificate, joint_bounds
 from pacsmooth.store import artifacts, outputs
+from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.run import Run, certification_of, curve_stages_of, runs_of
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
@@ -158,7 +166,11 @@ def _current_outputs(current: CurrentResults) -> list[AnyStage]:
     runs = {run.id for run in named_outputs}
     outdated = [f"run {name}" for name in current.outdated_runs()]
     for receipt in outputs.read_receipts(current.store):
-        if receipt.kind != RunSettings.kind and any(map(Path.exists, receipt.files)):
+        # A run's folder has its weights and its trials already.
+        is_of_run = receipt.kind == RunSettings.kind or issubclass(
+            KINDS[receipt.kind].settings, RunFileSettings
+        )
+        if not is_of_run and any(map(Path.exists, receipt.files)):
             stage = current.output(receipt.kind, receipt.name)
             if stage and {run.stage.id for run in runs_of(stage)} <= runs:
                 named_outputs.append(stage)
@@ -185,7 +197,7 @@ def _add_outputs(store: Store, named_outputs: list[AnyStage], top: Path, write_r
 def _add_user_files(
     current: CurrentResults, named_outputs: list[AnyStage], stages: list[AnyStage], top: Path
 ) -> None:
-    """Copy the user's configs, code, plot styles and files of published numbers into the archive's `top`.
+    """Copy the user's configs, code, notebooks, plot styles and published numbers into the archive's `top`.
 
     `named_outputs` are the archived runs, figures and tables, and `stages` all the steps behind them. The
     record of the configs that the workflow was run with goes too. Files from outside the working folder go
@@ -209,7 +221,8 @@ def _add_user_files(
     write_invocations(calls, top / CALLS)
     styles = [stage.settings.look.style for stage in named_outputs if stage.is_a(FigureSettings)]
     published = [stage.settings.published_file for stage in named_outputs if stage.is_a(DisplaySettings)]
-    for path in {*_user_code_files(stages), *(Path(file) for file in (*styles, *published) if file)}:
+    notebooks = [stage.settings.path for stage in named_outputs if stage.is_a(ReportSettings)]
+    for path in {*_user_code_files(stages), *map(Path, filter(None, [*styles, *published, *notebooks]))}:
         add(path)
 
 

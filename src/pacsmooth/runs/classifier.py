@@ -5,8 +5,9 @@ import secrets
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from scipy.special import ndtri
@@ -21,9 +22,9 @@ from pacsmooth.data.images.original import OriginalImage
 from pacsmooth.data.images.pixels import quantise
 from pacsmooth.nets.devices import device_name
 from pacsmooth.nets.modules import device_for
-from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.runs.folder import certificate_file, open_run, read_run_certificate
-from pacsmooth.runs.trust import model_folder, why_classifier_differs
+from pacsmooth.runs.trust import certifier_folder, model_folder, why_classifier_differs
 from pacsmooth.runs.verify import check_shipped_file
 from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
@@ -35,6 +36,12 @@ from pacsmooth.stats.lead import LeadCounter
 from pacsmooth.steps.counts import MIXED_PRECISION
 from pacsmooth.steps.networks import read_model
 from pacsmooth.store import artifacts
+from pacsmooth.store.run import Run
+from pacsmooth.store.stage import AnyStage, Shards
+from pacsmooth.store.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The votes that pick a candidate class, and the default number of fresh votes that then bound its radius.
 SELECTION_VOTES, DEFAULT_VOTES = 100, 10_000
@@ -67,8 +74,35 @@ class _Options(Section):
 
 
 @dataclass(frozen=True)
+class _StoredRun:
+    """Where a classifier's `weights` and `trials` are stored, and which `module:name`s the user trusts."""
+
+    store: Store
+    run: Run
+    weights: AnyStage
+    trials: Shards
+    trust: Sequence[str]
+
+    def read(self, weights: AnyStage) -> nn.Module:
+        """Return a new module with the weights of this stage of the run."""
+        return read_model(self.store, weights, model_folder(self.store, self.run, self.trust))
+
+
+@dataclass(frozen=True)
 class Classifier:
-    """A run's certified classifier, with its `classes`, `sigma`, `preprocessing` and `certificate`."""
+    """A run's certified classifier, with its `classes`, `sigma`, `preprocessing` and `certificate`.
+
+    Three more attributes are for your own experiments. Changing them changes no prediction.
+
+    - `network`: a module from pixels in [0, 1] to logits, with no noise. Under a posterior it has the prior's
+      mean as its weights. It is your own module, unless images are enlarged or normalised first or the output
+      is converted. Your module is then `network.network`.
+    - `posterior`: the `Posterior`, or None if one fixed network is certified.
+    - `trials`: a DataFrame with a row for each trial at each radius that it counts for. Its columns are
+      `trial`, `example` (the index in the data, with the test part last), `label`, `votes` (those that the
+      trial cast), `radius` and `lost` (whether the trial failed to certify that radius). Where images are
+      related, these are the trials by group.
+    """
 
     classes: list[str]
     sigma: float
@@ -76,8 +110,34 @@ class Classifier:
     certificate: Certificate = field(repr=False)
     _model: nn.Module = field(repr=False)
     _precision: Precision = field(repr=False)
+    _stored: _StoredRun = field(repr=False)
     # The N of a certificate for N votes. None if the smoothed classifier is certified.
     votes: int | None = None
+
+    @cached_property
+    def network(self) -> nn.Module:
+        """The fixed network that is certified, or the mean of a posterior's prior."""
+        stored = self._stored
+        is_stochastic = isinstance(self._model, Posterior)
+        composed = composed_network(stored.read(stored.run.prior if is_stochastic else stored.weights))
+        is_bare = composed.has_usual_interface and not (composed.steps or composed.reads_probability)
+        return composed.network if is_bare else composed
+
+    @cached_property
+    def posterior(self) -> Posterior | None:
+        """The posterior that is certified, or None if one fixed network is."""
+        is_stochastic = isinstance(self._model, Posterior)
+        return cast(Posterior, self._stored.read(self._stored.weights)) if is_stochastic else None
+
+    @cached_property
+    def trials(self) -> "pd.DataFrame":
+        """The trials behind the certificate, with a row for each trial at each radius."""
+        from pacsmooth.runs.results import trials_table  # Predicting does without pandas and the planner.
+
+        stored = self._stored
+        return trials_table(
+            stored.store, stored.trials, certifier_folder(stored.store, stored.run, stored.trust)
+        )
 
     @property
     def gives_radii(self) -> bool:
@@ -206,15 +266,17 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
         certificate = certificate.holdout
     if problem := why_classifier_differs(run):
         raise InputError(problem)
-    model = read_model(store, weights, model_folder(store, run, [trust] if trust else []))
+    shards = run.prior_trials if prior and run.posterior else run.trials
+    stored = _StoredRun(Store(store.root.absolute()), run, weights, shards, [trust] if trust else [])
     data, trials = artifacts.read_description(store, run.data), run.trial_settings
     return Classifier(
         data.classes,
         trials.sigma,
         data.preprocessing,
         certificate,
-        model,
+        stored.read(weights),
         # Where tf32 was asked for but float32 ran, float32 is the certified network on any device.
         "float32" if certificate.precision == "float32" else trials.precision,
+        stored,
         certificate.votes,
     )

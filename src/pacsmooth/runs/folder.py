@@ -51,8 +51,8 @@ def with_run_details(store: Store, run: Run, certificate: Certificate) -> Certif
         "devices": sorted({record["device"] for record in records.values() if "device" in record}),
         "versions": records[run.trials[0].id]["versions"],
     }
-    if start := run.prior.settings.start:
-        provenance["hashes"]["file"] = start.content
+    if start := artifacts.starting_weights_hash(store, run.prior):
+        provenance["hashes"]["file"] = start
     engines = {record["engine"] for record in records.values() if "engine" in record}
     if engines:
         provenance["engines"] = sorted(engines)

@@ -87,7 +87,9 @@ def todays_sample(store: Store, run: Run, access: Access) -> Stage[SampleSetting
     locate and describe the data. Raise InputError if the original files are needed but not found.
     """
     own, data, roles = run.sample, run.data.settings, access.roles
-    ignored_record = "inherited" not in artifacts.read_split(store, run.prior) and starting_record(run.prior)
+    ignored_record = "inherited" not in artifacts.read_split(store, run.prior) and starting_record(
+        store, run.prior
+    )
     if own and (data.by_evidence or own.settings.recheck or not (_is_on_own_data(run) or ignored_record)):
         return own
     settings, source = own.settings if own else SampleSettings(group=None, unseen=access.unseen), ""

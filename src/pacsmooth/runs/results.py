@@ -1,4 +1,4 @@
-"""Runs as one tidy table: a row for each run at each radius."""
+"""Results as tidy tables: a row for each run at each radius, or for each of a run's trials at each radius."""
 
 import logging
 from collections.abc import Sequence
@@ -6,18 +6,22 @@ from contextlib import chdir
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from pacsmooth.planning.state import CurrentResults
 from pacsmooth.runs.folder import read_run_certificate
 from pacsmooth.runtime.files import Json
+from pacsmooth.settings.choices import WORKING_FOLDER
 from pacsmooth.settings.config import Shared
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.layers import flatten_settings, varying_keys
 from pacsmooth.settings.sections import Certify
 from pacsmooth.settings.stages import DataSettings
 from pacsmooth.settings.stored import implied_values
+from pacsmooth.steps.counts import StoredTrials
 from pacsmooth.store.run import Run
+from pacsmooth.store.stage import Shards
 from pacsmooth.store.store import Store
 from pacsmooth.store.studies import find_study
 
@@ -56,6 +60,35 @@ def runs_table(store: Store, runs: Sequence[Run]) -> pd.DataFrame:
             rows.append(cells | {"radius": radius} | {name: values[index] for name, values in curves.items()})
     table = pd.DataFrame(rows, columns=["run", *keys, "radius", *_CURVE_COLUMNS, *_SUMMARY_COLUMNS])
     return table.astype(dict.fromkeys([*_CURVE_COLUMNS, "kl"], float))
+
+
+def trials_table(store: Store, shards: Shards, code: Path = WORKING_FOLDER) -> pd.DataFrame:
+    """Return a table of the trials in these shards, with a row for each radius that a trial counts for.
+
+    A user's own certifier is imported from the folder `code`.
+    """
+    stored = StoredTrials.open(store, shards, code)
+    certifier, rows = stored.certifier, stored.counts().rows
+    rows = rows[np.argsort(rows[:, 0])]
+    trials, positions, counts = rows[:, 0], rows[:, 1], rows[:, 2:]
+    distinct, which = np.unique(counts, axis=0, return_inverse=True)
+    by_trial = pd.DataFrame(
+        {
+            "trial": trials,
+            "example": stored.readings.by_group[positions],
+            "label": None if stored.labels is None else stored.labels[positions],
+            "votes": np.array([certifier.forward_passes(row[None]) for row in distinct])[which.ravel()],
+        }
+    )
+    trial_at, radius_at = np.nonzero(trials[:, None] < np.array(certifier.trials))
+    return (
+        by_trial.iloc[trial_at]
+        .reset_index(drop=True)
+        .assign(
+            radius=np.array(certifier.task.radii, float)[radius_at],
+            lost=certifier.lost(trials, counts)[trial_at, radius_at],
+        )
+    )
 
 
 def summarise_run(store: Store, run: Run) -> Json:

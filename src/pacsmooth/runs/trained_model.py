@@ -90,7 +90,7 @@ class TrainedModelPlanner:
         """
         plan = self._new_plan()
         certify, prior = self.settings["certify"], plan.prior_of(plan.study.runs[NAME])
-        self._check_training_record(prior)
+        self._check_training_record(store, prior)
         build_stages(store, [prior.data])
         data = artifacts.read_description(store, prior)
         part = "the test part" if data.test else "all"
@@ -139,14 +139,14 @@ class TrainedModelPlanner:
         )
         return Run.of(plan.stage(NAME, labels, run.bound))
 
-    def _check_training_record(self, prior: Stage[PriorSettings]) -> None:
+    def _check_training_record(self, store: Store, prior: Stage[PriorSettings]) -> None:
         """Raise InputError if pacsmooth trained the given weights, but their training images are unknown.
 
         `prior` is the step that loads the weights. The user may vouch with `--unseen` that they never saw the
         data.
         """
         file = Path(prior.context["start"])
-        if not self.user_vouches and is_written_by_pacsmooth(file) and not starting_record(prior):
+        if not self.user_vouches and is_written_by_pacsmooth(file) and not starting_record(store, prior):
             raise InputError(
                 f"pacsmooth wrote {file}, but the record of the images that it was trained on is not here. "
                 "Work in its study's folder, or give the file where its export or run has it. If it never "

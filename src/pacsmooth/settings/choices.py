@@ -51,7 +51,7 @@ class Choices:
         if name not in self:
             code = self.code(name)
             code.check_name()
-            if self.arguments:
+            if self.arguments or keywords:
                 code.check_arguments(self.arguments, keywords, self.offered)
         elif keywords:
             raise InputError(
@@ -82,6 +82,7 @@ MODELS = Choices(
         "silu_small": "pacsmooth.nets.architectures:silu_small",
         "silu_medium": "pacsmooth.nets.architectures:silu_medium",
     },
+    offered=("num_classes", "in_channels", "image_size", "dropout"),
 )
 LOSSES = Choices(
     "loss",

@@ -7,8 +7,19 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from pacsmooth.settings.displays import Figure, Table
-from pacsmooth.settings.fields import Count, Fraction, Mean, Natural, Positive, Section, Std, shorthand_for
+from pacsmooth.settings.displays import Figure, Report, Table
+from pacsmooth.settings.fields import (
+    Arguments,
+    Count,
+    Fraction,
+    Mean,
+    Names,
+    Natural,
+    Positive,
+    Section,
+    Std,
+    shorthand_for,
+)
 from pacsmooth.settings.sections import Attack, Bound, Certify, Export, PosteriorTraining, Prior, Train
 
 NAME_PATTERN = r"\w[\w.+-]{0,149}"
@@ -24,11 +35,6 @@ def _check_name(name: str) -> str:
 def _height_and_width(size: Any) -> Any:
     """Return a single size as (size, size), and any other value unchanged."""
     return (size, size) if isinstance(size, int | str) else size
-
-
-def _name_list(names: Any) -> Any:
-    """Return a list or tuple of names as a list of strings, and a single name as a list of one."""
-    return [str(name) for name in names] if isinstance(names, list | tuple) else [names]
 
 
 Name = Annotated[str, AfterValidator(_check_name)]
@@ -48,6 +54,8 @@ class Shared(Section):
     """The seed of the split into the prior's share and S."""
     model: str = "mnist_paper"
     """A built-in network, `module:factory`, an .onnx or .pt2 file, or a timm or Hugging Face model."""
+    model_settings: Arguments = Field(default_factory=dict)
+    """Further keyword arguments for your own factory, as in `{rank: 4}`."""
     checkpoint: str | None = None
     """A file of trained weights for the prior to start from. With `prior.epochs: 0` they stay as they are."""
     checkpoint_key: str | None = None
@@ -84,6 +92,8 @@ class Settings(Shared):
 
     data: str
     """`mnist`, `cifar10`, `fashion_mnist`, or a name in `sources`."""
+    start_from: str | None = None
+    """The run whose trained prior this run's prior starts from."""
 
 
 class Run(Shared):
@@ -93,6 +103,8 @@ class Run(Shared):
     """`mnist`, `cifar10`, `fashion_mnist`, or a name in `sources`. Unset: the base's, or the run's name."""
     base: str | None = None
     """Another run, whose overrides this one starts from."""
+    start_from: str | None = None
+    """Another run, whose trained prior this run's prior starts from. What that prior saw stays out of S."""
     seeds: tuple[Natural, ...] = ()
     """Repeat the run with each of these seeds, as `<run>-seed-<n>`. Figures then show the spread."""
 
@@ -112,7 +124,7 @@ class Source(Section):
     """What figures and certificates call the data. Unset: the file name."""
     resize: Annotated[tuple[Count, Count], BeforeValidator(_height_and_width)] | None = None
     """Height and width to resize every image to, or one number for both."""
-    classes: Annotated[tuple[str, ...], BeforeValidator(_name_list)] | None = None
+    classes: Names | None = None
     """The classes in a trained model's order, or `imagefolder` for the order that torchvision gives them."""
     channels: Count | None = None
     """1 or 3, to force grey or colour."""
@@ -124,7 +136,7 @@ class Source(Section):
     """The column of the labels, `folders`, or a deeper level such as `folder2`. Unset: found by its title."""
     split: str | None = None
     """The column that says train, val or test, or `column=value` to name the test rows. Unset: detected."""
-    ignore: Annotated[tuple[str, ...], BeforeValidator(_name_list)] = ()
+    ignore: Names = ()
     """Columns to ignore. Listing the files' `folders`, `names` or `order` says that they relate no images."""
 
 
@@ -145,6 +157,10 @@ class Config(Shared):
     """Figures by name."""
     tables: dict[Name, Table] = Field(default_factory=dict)
     """Tables by name."""
+    reports: dict[Name, Report] = Field(default_factory=dict)
+    """Your own notebooks by name. Each is the target `results/reports/<name>.html`."""
+    user: Any = None
+    """Any keys for your own rules. pacsmooth never reads them."""
 
 
 @dataclass(frozen=True)

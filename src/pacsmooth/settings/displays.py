@@ -1,4 +1,4 @@
-"""The config's figures and tables, and the maths in their captions and labels.
+"""The config's figures, tables and reports, and the maths in their captions and labels.
 
 Figures and tables are both displays: they show curves of runs, perhaps over a sweep. Only a formula that the
 config itself holds is set as maths, so names that come from the data stay plain text.
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from pacsmooth.settings.curves import CURVES
-from pacsmooth.settings.fields import Number, Radius, Section, Whole, shorthand_for
+from pacsmooth.settings.fields import Arguments, Names, Number, Radius, Section, Whole, shorthand_for
 
 # This matches an escaped dollar sign, or a formula between two dollar signs. "$5 and $10" are prices.
 _MATH_SPAN = re.compile(r"\\\$|\$\d[^$]*\$\d|(\$(?:\\.|[^$\\])+\$)")
@@ -160,6 +160,23 @@ class Table(Display):
     """Print the best proven value in each column in bold, with δ divided among the runs."""
     size: Literal["column", "page"] = "column"
     """The width that the table must fit in LaTeX. A paper with one column takes `page`."""
+
+
+class Report(Section):
+    """A notebook of your own, which papermill executes. It runs again when it or what it reads changes."""
+
+    notebook: str
+    """The .ipynb file."""
+    run: str | None = None
+    """A run to build first. The notebook gets its name as the parameter `run`."""
+    runs: Names = ()
+    """Runs to build first. The notebook gets their names as the parameter `runs`."""
+    figure: str | None = None
+    """A figure to build first, with its runs. The notebook gets its name as the parameter `figure`."""
+    files: Names = ()
+    """Other files that the notebook reads or imports. A rule of your own may make them."""
+    parameters: Arguments = Field(default_factory=dict)
+    """Further parameters for the notebook."""
 
 
 def formulas_in(*texts: str) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 
 def _refuse_boolean(value: Any) -> Any:
@@ -54,6 +54,20 @@ def _parse_scalar(value: Any) -> Any:
     return {"true": True, "false": False}.get(value.lower(), value)
 
 
+def _parse_scalars(value: Any) -> Any:
+    """Return a value with each text in it, at any depth, converted to the number or bool that it spells."""
+    if isinstance(value, dict):
+        return {key: _parse_scalars(each) for key, each in value.items()}
+    return list(map(_parse_scalars, value)) if isinstance(value, list | tuple) else _parse_scalar(value)
+
+
+def _name_list(names: Any) -> Any:
+    """Return a list or tuple of names as a list of strings, and a single name as a list of one."""
+    if isinstance(names, list | tuple):
+        return [str(name) for name in names]
+    return [str(names) if type(names) is int else names]
+
+
 def _channel_validator(imagenet: tuple[float, ...]) -> BeforeValidator:
     """Return a validator for values by channel, which turns the word "imagenet" into the given values."""
 
@@ -86,6 +100,8 @@ Mean = Annotated[tuple[Number, ...], Field(min_length=1), _channel_validator((0.
 Std = Annotated[tuple[Positive, ...], Field(min_length=1), _channel_validator((0.229, 0.224, 0.225))]
 Width = Annotated[Number, Field(ge=1e-8, le=100)]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_parse_scalar)]
+Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_parse_scalars)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_name_list)]
 Precision = Literal["float32", "tf32", "bfloat16"]
 
 

@@ -8,6 +8,7 @@ from pacsmooth.settings.fields import (
     Chance,
     Count,
     Fraction,
+    Names,
     Natural,
     NonNegative,
     Norm,
@@ -111,6 +112,10 @@ class PosteriorTraining(Descent):
     """Predicted probabilities are raised to at least this value, which bounds the loss."""
     delta: Chance = 0.01
     """δ in the objective. The certificate's own is `bound.delta`."""
+    layers: Names = ()
+    """Draw only the weights whose names match these patterns, as in `[head]`. The others stay the prior's."""
+    train: Train | None = None
+    """Settings of `train` for the posterior alone, as in `{radius: 1}`."""
 
 
 class Budget(Section):

@@ -49,7 +49,8 @@ class DataSettings(StageSettings):
 class StartingWeights(Section):
     """A prior's starting weights: their file's hash, their key in that file, and a hub model's config."""
 
-    content: str
+    # This is None if the weights are those of another prior, which is then the second parent of the stage.
+    content: str | None = None
     key: str | None = None
     config: Json | None = None
 
@@ -62,6 +63,7 @@ class PriorSettings(StageSettings):
     source: str | None
     seed: int
     split: Split
+    model_settings: Json = Field(default_factory=dict)
     start: StartingWeights | None = None
     # These normalise each channel inside the network. They are not the prior's Gaussian.
     mean: tuple[float, ...] | None = None
@@ -72,6 +74,8 @@ class GivenPriorSettings(PriorSettings):
     """The settings of a prior whose mean is a trained model, taken as it is."""
 
     kind = "given_prior"
+    # If this is true, a posterior will train over the prior, so the starting weights may lack new layers.
+    may_lack_weights: bool = False
 
 
 class RandomPriorSettings(PriorSettings):
@@ -343,10 +347,38 @@ class ResultsSettings(StageSettings):
     name: str
 
 
+class RunFileSettings(StageSettings):
+    """The settings of a file that hands one part of the run `name` to the user's own rules."""
+
+    name: str
+
+
+class TrialTableSettings(RunFileSettings):
+    """The settings of the CSV table of a run's trials. Their shards are the parents of its stage."""
+
+    kind = "trial_table"
+
+
+class PriorFileSettings(RunFileSettings):
+    """The settings of the copy of a run's prior weights."""
+
+    kind = "prior_file"
+
+
+class PosteriorFileSettings(RunFileSettings):
+    """The settings of the copy of a run's posterior."""
+
+    kind = "posterior_file"
+
+
 class ReportSettings(StageSettings):
     """The settings of a report. `subject` names its notebook, and `notebook` is that file's hash."""
 
     kind = "report"
     name: str
-    subject: Literal["run", "figure", "paper"] = Field(alias="kind")
+    subject: Literal["run", "figure", "paper", "own"] = Field(alias="kind")
     notebook: str
+    # A user's own notebook has a path, its parameters, and the hashes of the other files that it reads.
+    path: str | None = None
+    parameters: Json = Field(default_factory=dict)
+    files: dict[str, str] = Field(default_factory=dict)

@@ -66,7 +66,9 @@ def _suggest_setting(root: type[BaseModel], location: Sequence[str]) -> str:
     paths = list(_setting_paths(root, (), section))
     meant = _best_matches(written, section, paths + _paths_in_holders(paths, section))
     if not meant:
-        return did_you_mean(written[-1], [path[-1] for path in paths if path[:-1] == section])
+        nearest = did_you_mean(written[-1], [path[-1] for path in paths if path[:-1] == section])
+        is_top_level = not section and "user" in root.model_fields
+        return nearest + (" Keys for your own rules go under `user`." if is_top_level else "")
     first, dotted = meant[0], repr(".".join(meant[0]))
     inside = first[len(section) :] if first[: len(section)] == section else ()
     if len(written) > 1 and len(inside) > 1 and inside[0] not in _RUN_SETTING_HOLDERS:

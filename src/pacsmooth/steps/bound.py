@@ -153,13 +153,16 @@ def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject
 
 
 def _origin(run: Certification) -> Origin:
-    """Return "outside" for weights that start from a user's trained ones, or else who defined the network.
+    """Return "outside" for weights trained elsewhere or on other data, or else who made the network.
 
-    That is "factory" for a user's own code, and "built-in" for pacsmooth's.
+    That is "factory" for a user's own code, and "built-in" for pacsmooth's. The priors that the run started
+    from count too. Only on the same data is it certain which examples they saw.
     """
-    if run.prior.settings.start:
+    priors = [run.prior, *run.prior.earlier_priors]
+    if priors[-1].settings.start or any(prior.data.id != run.data.id for prior in priors):
         return "outside"
-    return "factory" if form_of_stored_name(run.prior.settings.model).runs_users_code else "built-in"
+    is_users = any(form_of_stored_name(prior.settings.model).runs_users_code for prior in priors)
+    return "factory" if is_users else "built-in"
 
 
 def _with_stored_facts(
@@ -177,9 +180,9 @@ def _with_stored_facts(
     if certificate.holdout:
         precision = precision_of(store, run.prior_trials or run.trials)
         certificate = certificate.but(holdout=certificate.holdout.but(precision=precision))
-    if prior.start:
+    if start := artifacts.starting_weights_hash(store, run.prior):
         certificate = certificate.but(
-            model=prior.model, preprocessing=data.preprocessing.to_json(), weights_sha256=prior.start.content
+            model=prior.model, preprocessing=data.preprocessing.to_json(), weights_sha256=start
         )
     if run.shipped_file:
         digest = store.record(run.shipped_file)["files"][outputs.MODEL]
@@ -197,7 +200,8 @@ def _notes(
     `sample` is the certified examples, if a stage selected them.
     """
     prior, edited = run.prior.settings, edited_parts(run.bound)
-    records = [store.record(stage) for stage in run.steps if stage is not run.bound]
+    other_data = {each.data.id for each in run.prior.earlier_priors} - {run.data.id}
+    records = [store.record(stage) for stage in run.steps if stage.id not in {run.bound.id, *other_data}]
     exact_copies = {} if certificate.counting else store.record(run.prior)
     of_share, in_sample = exact_copies.get("duplicates"), exact_copies.get("repeats")
     forfeited = int(sample.overall.is_forfeited.sum()) if sample else 0
@@ -207,7 +211,7 @@ def _notes(
         (certificate.precision == MIXED_PRECISION, Note.of("mixed_precision")),
         (prior.split.tuning_examples, Note.of("tuning_run")),
         (_origin(run) == "factory", Note.of("unseen_by.initial_weights")),
-        (prior.start, Note.of("unseen_by.trained_model")),
+        (_origin(run) == "outside", Note.of("unseen_by.trained_model")),
         (certificate.certifier not in CERTIFIERS, Note.of("own_certifier", name=certificate.certifier)),
         (edited, Note.of("edited_code", parts=", ".join(edited))),
         (of_share, Note.of("copies_of_share", count=of_share)),
@@ -221,7 +225,7 @@ def _notes(
         *certificate.note_codes,
         notes.left_out_note(sample.left_out_counts if sample else {}, outputs.LEFT_OUT),
         *(note for record in records for note in record.get("notes", []) if note not in SEEN_PART_NOTES),
-        *(_notes_on_trained_model(run, certificate) if prior.start else ()),
+        *(_notes_on_trained_model(run, certificate) if _origin(run) == "outside" else ()),
     ]
 
 

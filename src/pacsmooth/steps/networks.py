@@ -93,6 +93,7 @@ def new_bare_network(
         weights,
         is_stored,
         assumes_usual_input,
+        settings.model_settings,
     )
     with seeded_global_generators(prior.stream.child("initial weights")):
         network = form.make(blueprint)
@@ -175,7 +176,13 @@ def read_model(store: Store, stage: AnyStage, code: Path = WORKING_FOLDER) -> nn
 
 def untrained_posterior(network: nn.Module, settings: PosteriorSettings) -> Posterior:
     """Return the untrained posterior over the network, which still equals its prior."""
-    return Posterior(network, settings.std, layer_std=settings.layer_std, fan_in=settings.fan_in)
+    return Posterior(
+        network,
+        settings.std,
+        layer_std=settings.layer_std,
+        fan_in=settings.fan_in,
+        layers=settings.descent.layers,
+    )
 
 
 def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = WORKING_FOLDER) -> Posterior:

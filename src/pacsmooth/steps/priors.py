@@ -88,28 +88,27 @@ def starting_network(
     The warnings are also logged. If examples `check_on` are given, the network is probed on them, and
     InputError is raised unless it acts as one fixed classifier.
     """
-    start, spec = prior.settings.start, data_spec(store, prior)
-    is_fixed = isinstance(prior.settings, GivenPriorSettings)
+    settings, spec = prior.settings, data_spec(store, prior)
+    start, is_fixed = settings.start, isinstance(settings, GivenPriorSettings)
     if not start:
         network, _ = prepare_network(
             new_bare_network(store, prior), spec, is_fixed=is_fixed, check_on=check_on
         )
         return network, []
-    form, path = form_of_stored_name(prior.settings.model), Path(prior.context["start"])
-    if form.content_hash(path) != start.content:
-        raise InputError(f"{path} has changed since the work was planned. Run it again.")
+    form, path = form_of_stored_name(settings.model), _starting_file(store, prior)
 
     def load_starting_weights(network: nn.Module) -> list[str]:
         """Load the checkpoint unless the model brings its own weights, and return notes on the weights."""
-        if form.brings_weights:
+        if form.brings_weights and not prior.starting_prior:
             return form.notes(path, data.classes, spec.is_normalised)
-        return load_weights(network, path, start.key)
+        may_lack = not isinstance(settings, GivenPriorSettings) or settings.may_lack_weights
+        return load_weights(network, path, start.key, may_lack)
 
     from_folders = Path(prior.data.context.get("path", os.devnull)).is_dir()
     if from_folders and not prior.data.settings.classes:
         spec = replace(spec, class_note=image_folder_note(data.classes))
     network, notes = prepare_network(
-        new_bare_network(store, prior, weights=path),
+        new_bare_network(store, prior, weights=None if prior.starting_prior else path),
         spec,
         is_fixed=is_fixed,
         load_weights=load_starting_weights,
@@ -118,6 +117,18 @@ def starting_network(
     for note in notes:
         log.warning(f"Warning: {note}")
     return network, notes
+
+
+def _starting_file(store: Store, prior: Stage[PriorSettings]) -> Path:
+    """Return the file of a prior's starting weights. Raise InputError if they have changed or diverged."""
+    if earlier := prior.starting_prior:
+        if store.record(earlier)["diverged"]:
+            raise InputError(f"{earlier.id} diverged, so no run can start from it. Lower its learning_rate.")
+        return store.file(earlier, artifacts.WEIGHTS)
+    path, form = Path(prior.context["start"]), form_of_stored_name(prior.settings.model)
+    if form.content_hash(path) != artifacts.starting_weights_hash(store, prior):
+        raise InputError(f"{path} has changed since the work was planned. Run it again.")
+    return path
 
 
 def network_for_posterior(

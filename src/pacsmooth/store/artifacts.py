@@ -19,7 +19,7 @@ from pacsmooth.settings.stages import (
 )
 from pacsmooth.stats.conversions import l2_radii
 from pacsmooth.stats.divergence import draw_weights, gaussian_kl, log_density_ratio
-from pacsmooth.stats.widths import prior_widths
+from pacsmooth.stats.widths import drawn_weights, prior_widths
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
 
@@ -50,6 +50,13 @@ def read_split(store: Store, stage: AnyStage) -> Arrays:
     Other keys are there only where they apply.
     """
     return read_arrays(store.file(stage.prior, SPLIT))
+
+
+def starting_weights_hash(store: Store, prior: Stage[PriorSettings]) -> str | None:
+    """Return the hash of the file of weights that a prior started from, or None if there is none."""
+    if prior.starting_prior:
+        return str(store.record(prior.starting_prior)["files"][WEIGHTS])
+    return prior.settings.start.content if prior.settings.start else None
 
 
 def steering_indices(store: Store, stage: AnyStage) -> np.ndarray:
@@ -135,7 +142,7 @@ def _posterior_and_prior(
 ) -> dict[str, tuple[np.ndarray, np.ndarray, np.ndarray, float]]:
     """Return (posterior mean, posterior std, prior mean, prior std) for each drawn weight, by its name.
 
-    Raise InputError if the stored posterior's names or shapes do not fit its prior.
+    Raise InputError if the stored posterior's names or shapes do not fit its prior, or its setting `layers`.
     """
     prior, path = read_arrays(store.file(posterior.prior, WEIGHTS)), store.file(posterior, POSTERIOR)
     gaussian, settings = read_arrays(path), posterior.settings
@@ -145,7 +152,11 @@ def _posterior_and_prior(
         stds = {name: gaussian[f"std/{name}"].reshape(shape) for name, shape in shapes.items()}
     except (KeyError, ValueError) as error:
         raise InputError(f"{path} does not fit its prior: {error}.") from None
-    widths = prior_widths(shapes, settings.std, settings.layer_std, settings.fan_in)
+    layers = settings.descent.layers
+    if unasked := shapes.keys() - set(drawn_weights(shapes, layers)):
+        raise InputError(f"{path} draws '{min(unasked)}', which its setting `layers` does not name.")
+    undrawn = {name: weight.shape for name, weight in prior.items()} if layers else None
+    widths = prior_widths(shapes, settings.std, settings.layer_std, settings.fan_in, undrawn)
     return {name: (means[name], stds[name], prior[name], widths[name]) for name in shapes}
 
 

@@ -6,7 +6,7 @@ Other modules never ask for a version. They ask a run's `Rules` what was establi
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 from pacsmooth.certifying.wording import code_of
@@ -93,7 +93,11 @@ def prior_as_stored(prior: AnyStage, store: Path, contents: Sequence[str]) -> An
     Releases give the same prior different ids, so this saves training it again after an upgrade. `contents`
     are the hashes that the releases may have computed for the data's source files.
     """
-    candidates = _prior_under_each_release(prior, store, contents)
+    if prior.starting_prior:
+        return prior
+    # Weights that were taken without leave to lack any are the same weights.
+    strict = replace(prior, stored={k: v for k, v in prior.stored.items() if k != "may_lack_weights"})
+    candidates = chain([prior], _prior_under_each_release(strict, store, contents))
     return next((each for each in candidates if (store / each.id / RECORD_FILE).exists()), prior)
 
 

@@ -86,6 +86,13 @@ _ROWS = (
         outputs=_with_endings("results/tables/{name}.", "tex", "md", "csv"),
     ),
     Kind(stages.ReportSettings, "report", outputs=_with_endings("results/reports/{name}.", "html", "ipynb")),
+    Kind(stages.TrialTableSettings, "list_trials", outputs=("results/trials/{name}.csv",)),
+    Kind(stages.PriorFileSettings, "copy_weights", outputs=("results/weights/{name}/prior.safetensors",)),
+    Kind(
+        stages.PosteriorFileSettings,
+        "copy_weights",
+        outputs=("results/weights/{name}/posterior.safetensors",),
+    ),
     Kind(stages.ResultsSettings, "collect_runs", outputs=("results/{name}.csv",)),
 )
 KINDS = {row.settings.kind: row for row in _ROWS}

@@ -105,13 +105,30 @@ def paths(stage: AnyStage) -> list[Path]:
     return _paths(stage.kind, name_of(stage))
 
 
+def output_at(path: str) -> tuple[str, str] | None:
+    """Return (kind, name) of the named output that would have a file at this relative path, or None."""
+    for kind, patterns in PATTERNS.items():
+        for start, end in (pattern.split("{name}") for pattern in patterns):
+            if path.startswith(start) and path.endswith(end):
+                return kind, path.removeprefix(start).removesuffix(end)
+    return None
+
+
+def last_written(store: Store, kind: str, name: str) -> str | None:
+    """Return the id of the stage that the named output was last made from, or None if it never was."""
+    try:
+        return read_json(_receipt_path(store, kind, name)).get("stage")
+    except InputError:
+        return None
+
+
 def is_current(store: Store, stage: AnyStage) -> bool:
     """Return whether an output, such as a figure, was written from this very stage and is unchanged since.
 
     The hashes of its inputs and files are compared with those saved at the time. No timestamp counts.
     """
     try:
-        return read_json(_receipt_path(store, stage)) == _current_receipt(store, stage)
+        return read_json(_receipt_path(store, stage.kind, name_of(stage))) == _current_receipt(store, stage)
     except (InputError, FileNotFoundError):
         return False
 
@@ -135,7 +152,7 @@ def publish(store: Store, stage: Stage[S], write: Write[S]) -> None:
 
     The output's lock is held throughout.
     """
-    receipt = _receipt_path(store, stage)
+    receipt = _receipt_path(store, stage.kind, name_of(stage))
     with holding_lease(receipt.with_suffix(".lease")):
         write(store, stage)
         write_json(receipt, _current_receipt(store, stage))
@@ -158,9 +175,9 @@ def _companion_files(folder: Path) -> list[Path]:
     return sorted([*of_stages, *(folder / name for name in names if (folder / name).is_file())])
 
 
-def _receipt_path(store: Store, stage: AnyStage) -> Path:
+def _receipt_path(store: Store, kind: str, name: str) -> Path:
     """Return the path of the JSON file that records what was last written for an output, such as a figure."""
-    return store.root / "receipts" / f"{stage.kind}-{name_of(stage)}.json"
+    return store.root / "receipts" / f"{kind}-{name}.json"
 
 
 def _current_receipt(store: Store, stage: AnyStage) -> Json:

@@ -25,6 +25,7 @@ from pacsmooth.settings.stages import (
     SampleSettings,
     Subset,
     TrialSettings,
+    TrialTableSettings,
 )
 from pacsmooth.stats.claim import Scope
 from pacsmooth.store.formats import TODAYS_RULES, Rules, open_premises_of, rules_of
@@ -176,8 +177,13 @@ def curve_stages_of(display: AnyStage) -> dict[str, AnyStage]:
 
 def subject_of(stage: AnyStage) -> AnyStage:
     """Return the one run or figure that a report is about. Any other stage is its own subject."""
-    is_about_one = stage.is_a(ReportSettings) and stage.settings.subject != "paper"
+    is_about_one = stage.is_a(ReportSettings) and stage.settings.subject in ("run", "figure")
     return stage.parents[0] if is_about_one else stage
+
+
+def shards_of(table: Stage[TrialTableSettings]) -> Shards:
+    """Return the shards of the trials that a table of trials lists."""
+    return table.parents_with(TrialSettings)
 
 
 def figures_of(report: AnyStage) -> list[Stage[FigureSettings]]:
@@ -206,8 +212,9 @@ def _check_weights(run: Certification) -> None:
     Those are the certified weights, or the prior's for the prior's own hold-out bound. The bound pays for one
     posterior's KL, so that very posterior must have been tested.
     """
-    chain = [stage.id for stage in (run.data, run.prior, run.posterior, run.shipped_file) if stage]
-    is_one_chain = [stage.id for stage in run.weights.with_ancestors()] == chain
+    priors = [run.prior, *run.prior.earlier_priors]
+    chain = [*priors, *(prior.data for prior in priors), run.posterior, run.shipped_file]
+    is_one_chain = {each.id for each in run.weights.with_ancestors()} == {each.id for each in chain if each}
     on_weights = (*run.trials, *run.class_trials, *run.test_trials, *run.attacks)
     expected = {each.id: run.weights.id for each in on_weights}
     expected |= {each.id: run.prior.id for each in run.prior_trials}

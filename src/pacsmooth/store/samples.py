@@ -9,7 +9,7 @@ from pacsmooth.data.sample import Readings, Sample, select_sample
 from pacsmooth.data.seen_parts import check_notes_are_unseen, check_path_is_unseen
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.settings.stages import SampleSettings, ShardSettings
+from pacsmooth.settings.stages import LearnedPriorSettings, SampleSettings, ShardSettings
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import AnyStage, Stage
 from pacsmooth.store.store import Store
@@ -88,7 +88,8 @@ def indices_for(store: Store, stage: AnyStage, settings: ShardSettings) -> np.nd
 def checked_split(store: Store, stage: AnyStage) -> Arrays:
     """Read the data split of a stage's prior: the indices that train it ("share") and the bound's ("sample").
 
-    Raise InputError if the two overlap, or if "sample" repeats an example.
+    Raise InputError if the two overlap, if "sample" repeats an example, or if the split does not set aside
+    all that trained the priors which this one started from on the same data.
     """
     stored, path = artifacts.read_split(store, stage), store.folder(stage.prior) / artifacts.SPLIT
     if shared := len(np.intersect1d(stored["share"], stored["sample"])):
@@ -97,4 +98,9 @@ def checked_split(store: Store, stage: AnyStage) -> Arrays:
         )
     if len(np.unique(stored["sample"])) != len(stored["sample"]):
         raise InputError(f"In {path}, S lists an example twice.")
+    for earlier in stage.earlier_priors:
+        is_trained_here = earlier.is_a(LearnedPriorSettings) and earlier.data.id == stage.data.id
+        trained = artifacts.read_split(store, earlier)["share"] if is_trained_here else ()
+        if not np.isin(trained, stored.get("inherited", ())).all():
+            raise InputError(f"{path} does not set aside all the examples that trained {earlier.id}.")
     return stored

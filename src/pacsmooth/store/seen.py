@@ -36,23 +36,25 @@ def seen_by_starting_weights(store: Store, prior: Stage[PriorSettings], data: Da
     "seen" lists the indices that did, "inherited" those whose group of related images did, and "biased" those
     that a bound which counts single images must omit. "tries" counts each example's earlier certificates.
     """
-    earlier = starting_record(prior)
+    earlier = starting_record(store, prior)
     return earlier.recognise(_identified(store, prior, data)) if earlier else {}
 
 
-def starting_record(prior: Stage[PriorSettings]) -> TrainingRecord | None:
+def starting_record(store: Store, prior: Stage[PriorSettings]) -> TrainingRecord | None:
     """Return the hashes of the images that trained the weights which a prior starts from, or None if unknown.
 
     They come from the stage that made the file of weights, or else from that file's metadata.
     """
-    if not prior.settings.start:
+    if prior.starting_prior:
+        return _stored_record(store, prior.starting_prior, PRIOR_RECORD_FILE)
+    if not (prior.settings.start and prior.settings.start.content):
         return None
     path = Path(prior.context["start"]) if prior.context.get("start") else None
-    for store, maker in _stages_that_made(prior.settings.start.content, path):
+    for holder, maker in _stages_that_made(prior.settings.start.content, path):
         with suppress(InputError):
             has_seen_s = any(each.is_a(PosteriorSettings) for each in maker.with_ancestors())
             return _stored_record(
-                store, maker.prior, POSTERIOR_RECORD_FILE if has_seen_s else PRIOR_RECORD_FILE
+                holder, maker.prior, POSTERIOR_RECORD_FILE if has_seen_s else PRIOR_RECORD_FILE
             )
     if path and (carried := read_metadata(path).get(METADATA_KEY)):
         try:
@@ -72,7 +74,7 @@ def new_training_records(
     `split` has the indices that train the prior ("share"), and the further ones that train a posterior
     ("sample"). Both records include what any pretrained starting weights saw. Nothing is written.
     """
-    identified, earlier = _identified(store, prior, data), starting_record(prior) or TrainingRecord()
+    identified, earlier = _identified(store, prior, data), starting_record(store, prior) or TrainingRecord()
     divided = divided_by_group(len(data.train), len(data.test), prior.settings.split, identified.groups)
     share = _NO_EXAMPLES if prior.is_a(GivenPriorSettings) else split["share"]
     # A share that the user names, or an empty one, tells nothing about the groups of the other images.
@@ -150,7 +152,7 @@ def _stored_record(store: Store, prior: Stage[PriorSettings], name: str) -> Trai
     if name in store.record(prior)["files"]:
         return TrainingRecord.from_arrays(read_arrays(store.file(prior, name)), source)
     if name == PRIOR_RECORD_FILE and prior.is_a(GivenPriorSettings):
-        return starting_record(prior) or TrainingRecord()
+        return starting_record(store, prior) or TrainingRecord()
     if not (data_store and source):
         raise InputError(f"The data of {prior.id} are gone.")
     split = artifacts.read_split(store, prior) | seen_by_starting_weights(data_store, prior, source.dataset)

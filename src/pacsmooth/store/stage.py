@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar, cast
 
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json
 from pacsmooth.runtime.streams import Stream, trial_stream
 from pacsmooth.settings.stages import (
@@ -87,8 +88,8 @@ class Stage(Generic[S_co]):
             shared = [self.stored.get(key) for key in ("paired_seed", "trial_seed", "subset", "by_class")]
             return Stream(("paired trials", hash_json([shared, self.prior.stored["split"]])))
         # Any other stage hashes its settings and its parents' streams. The sharding must not steer the
-        # trials, and nor must a sample's second look at older data.
-        ignored = ["shard", "shards", "recheck"]
+        # trials, and nor must a setting that only decides what is checked.
+        ignored = ["shard", "shards", "recheck", "may_lack_weights"]
         if self.stored.get("method") == "algorithm1":
             ignored.append("pairs")  # A sample of the grid then has the weight draws of the whole grid.
         settings = {key: value for key, value in self.stored.items() if key not in ignored}
@@ -127,10 +128,20 @@ class Stage(Generic[S_co]):
         return self._first_with(PriorSettings)
 
     @property
+    def starting_prior(self) -> "Stage[PriorSettings] | None":
+        """The prior of another run that this stage's prior started from under `start_from`, or None."""
+        return next(iter(self.prior.parents_with(PriorSettings)), None)
+
+    @property
+    def earlier_priors(self) -> list["Stage[PriorSettings]"]:
+        """The prior that this stage's prior started from, the one that that started from, and so on."""
+        return [self.starting_prior, *self.starting_prior.earlier_priors] if self.starting_prior else []
+
+    @property
     def weights(self) -> "AnyStage":
         """The parent stage whose network this stage runs: a prior, a posterior or an exported ONNX file.
 
-        This applies only to trials, a pilot run, an attack or a conversion to ONNX.
+        This applies only to trials, a pilot run, an attack, a conversion to ONNX or a copy of weights.
         """
         return self.parents[0]
 
@@ -154,8 +165,15 @@ class Stage(Generic[S_co]):
         return hash_json([self.kind, self.revision, self.stored | {"shard": 0}, parents, self.code])
 
     def _first_with(self, model: type[S]) -> "Stage[S]":
-        """Return the earliest stage with this class of settings, among the ancestors and the stage itself."""
-        return next(stage for stage in self.with_ancestors() if stage.is_a(model))
+        """Return the nearest stage with this class of settings: the stage itself, or along its first parents.
+
+        A prior's first parent is its own data, so this never leads to a prior that it started from.
+        """
+        if self.is_a(model):
+            return cast("Stage[S]", self)
+        if not self.parents:
+            raise InputError(f"{self.id} lacks a stage that it must stem from.")
+        return self.parents[0]._first_with(model)
 
 
 AnyStage = Stage[Any]

@@ -1,4 +1,7 @@
-"""The program behind `pacsmooth run`: Snakemake on the packaged workflow, with a short progress display."""
+"""The program behind `pacsmooth run`: Snakemake with a short progress display.
+
+It runs the working folder's Snakefile, or the packaged workflow if there is none.
+"""
 
 import sys
 from argparse import Namespace
@@ -6,13 +9,14 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from snakemake import cli
+from snakemake.api import resolve_snakefile
 from snakemake.exceptions import print_exception
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.jobs.snakemake.configs import WITHHELD_CONFIG_FILES, parse_config_entries
+from pacsmooth.jobs.snakemake.configs import parse_config_entries, withhold_config_files
 from pacsmooth.jobs.snakemake.display import progress_display
+from pacsmooth.planning.invocations import check_not_empty
 from pacsmooth.runtime.console import exiting_on_errors
-from pacsmooth.settings.layers import read_yaml
 
 _SNAKEFILE = BUNDLE / "Snakefile"
 
@@ -23,8 +27,9 @@ def main() -> None:
     This follows Snakemake's own `main`, but checks the config first, and shows our progress display.
     """
     try:
-        parser, arguments = cli.parse_args(["--snakefile", str(_SNAKEFILE), *sys.argv[1:]])
-        if Path(arguments.snakefile) == _SNAKEFILE:
+        parser, arguments = cli.parse_args(sys.argv[1:])
+        arguments.snakefile = arguments.snakefile or resolve_snakefile(None, allow_missing=True) or _SNAKEFILE
+        if Path(arguments.snakefile).resolve() == _SNAKEFILE.resolve():
             with exiting_on_errors():
                 _check_and_withhold_config(arguments)
         with nullcontext() if _wants_snakemakes_output(arguments) else progress_display():
@@ -41,9 +46,9 @@ def _check_and_withhold_config(arguments: Namespace) -> None:
     Snakemake reads only UTF-8, so the files are put on a list from which our workflow reads them itself.
     """
     parse_config_entries(arguments.config or ())
-    for file in map(Path, arguments.configfile or ()):
-        read_yaml(file)
-        WITHHELD_CONFIG_FILES.append(file.absolute())
+    files = list(map(Path, arguments.configfile or ()))
+    check_not_empty(files)
+    withhold_config_files(files)
     arguments.configfile = []
 
 

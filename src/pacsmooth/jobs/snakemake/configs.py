@@ -1,5 +1,7 @@
 """Read the config that is given on Snakemake's command line, with `--configfile` and `--config`."""
 
+import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +12,19 @@ from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.validation import validate
 
-# `pacsmooth run` keeps these config files from Snakemake, which reads only UTF-8. Our workflow reads them.
-WITHHELD_CONFIG_FILES: list[Path] = []
+# `pacsmooth run` keeps config files from Snakemake, which reads only UTF-8, and our workflow reads them. They
+# are named in the environment, which the jobs inherit.
+_WITHHELD_VARIABLE = "PACSMOOTH_CONFIG_FILES"
+
+
+def withhold_config_files(files: Sequence[Path]) -> None:
+    """Leave the paths of these config files for our workflow to read, here and in its jobs."""
+    os.environ[_WITHHELD_VARIABLE] = json.dumps([str(file.absolute()) for file in files])
+
+
+def withheld_config_files() -> list[Path]:
+    """Return the paths of the config files that `pacsmooth run` has kept from Snakemake."""
+    return list(map(Path, json.loads(os.environ.get(_WITHHELD_VARIABLE, "[]"))))
 
 
 def parse_config_entries(entries: Sequence[str]) -> Json:

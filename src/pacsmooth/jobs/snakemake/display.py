@@ -121,6 +121,12 @@ class ProgressDisplay:
             self._live.start()
         threading.Thread(target=self._poll_logs, daemon=True).start()
 
+    def set_total(self, total_jobs: int) -> None:
+        """Change the total number of jobs, which grows once a rule has made the data for a plan."""
+        with self._lock:
+            self._total_jobs = total_jobs
+            self._bar.update(self._bar.task_ids[0], total=total_jobs)
+
     def start(self, job_id: int, job: JobAttempt) -> None:
         """Add a job to the running jobs, under the id that Snakemake gave it."""
         with self._lock:
@@ -152,7 +158,10 @@ class ProgressDisplay:
             job = self._running.pop(job_id)
             self._update_from_log(job)
             errors = [_shorten_traceback(entry.text) for entry in job.log_entries() if entry.level == "ERROR"]
-            lines = [*(errors or [executor_message.strip()]), *(f"See {log}" for log in job.logs)]
+            lines = [
+                *(errors or [executor_message.strip()]),
+                *(f"See {log}" for log in job.logs or [Path(self._full_log)]),
+            ]
             self.print(f"Failed: {job.name}")
             for line in filter(None, lines):
                 self.print(f"  {line}")
@@ -207,7 +216,7 @@ class _DisplayHandler(logging.Handler):
     def __init__(self, display: ProgressDisplay) -> None:
         """Make a logging handler that passes Snakemake's log records to `display`."""
         super().__init__()
-        self._display = display
+        self._display, self._uncounted_jobs = display, 0
 
     def emit(self, record: logging.LogRecord) -> None:
         """Pass a log record to the display, and never raise: a lost terminal must not stop the work."""
@@ -221,9 +230,12 @@ class _DisplayHandler(logging.Handler):
         event, text = record.get("event"), str(record["msg"])
         if event == LogEvent.RUN_INFO:
             counts = record["stats"]
-            self._display.begin(counts["total"] - sum(counts.get(rule, 0) for rule in _TARGET_RULES))
+            self._uncounted_jobs = sum(counts.get(rule, 0) for rule in _TARGET_RULES)
+            self._display.begin(counts["total"] - self._uncounted_jobs)
+        elif event == LogEvent.PROGRESS:
+            self._display.set_total(record["total"] - self._uncounted_jobs)
         elif event == LogEvent.JOB_INFO and record["rule_name"] not in _TARGET_RULES:
-            name = f"{record['rule_name']} {record['wildcards'].get('name', '')}".strip()
+            name = " ".join([record["rule_name"], *record["wildcards"].values()])
             self._display.start(record["jobid"], JobAttempt(name, record["output"][:1], record["log"][:1]))
         elif event == LogEvent.JOB_FINISHED:
             self._display.finish(record["job_id"])

@@ -1,5 +1,6 @@
 """The forms in which a model can come. A new form is a subclass of `ModelForm`, and an entry in `FORMS`."""
 
+import copy
 import hashlib
 import inspect
 import re
@@ -71,11 +72,12 @@ class Factory(ModelForm):
         from pacsmooth.nets.modules import check_has_no_posterior
 
         name, shape = blueprint.name, blueprint.shape
-        offered: Json = {"num_classes": blueprint.classes, "in_channels": shape[0], "image_size": shape[1:]}
+        values = blueprint.classes, shape[0], shape[1:], blueprint.dropout
+        offered = dict(zip(MODELS.offered, values, strict=True))
         with UserCode(name, blueprint.code).loaded() as factory:
             if isinstance(factory, nn.Module):
                 raise InputError(f"{name} is a network. Name a function or class that makes one.")
-            network = _call_factory(name, factory, offered | {"dropout": blueprint.dropout})
+            network = _call_factory(name, factory, offered, blueprint.settings)
         if not isinstance(network, nn.Module):
             raise InputError(f"{name} returned {type(network).__name__}. It must return a torch.nn.Module.")
         check_has_no_posterior(network)
@@ -247,8 +249,8 @@ def _names_file(given: str, *suffixes: str) -> bool:
     return path.suffix.lower() in suffixes and (path.is_file() or ":" not in given)
 
 
-def _call_factory(name: str, factory: Callable[..., object], offered: Json) -> object:
-    """Call a user's factory with those `offered` arguments that it names, and return the result.
+def _call_factory(name: str, factory: Callable[..., object], offered: Json, settings: Json) -> object:
+    """Return what a user's factory makes of its `settings` and of those `offered` arguments that it names.
 
     Raise InputError if the factory needs other arguments, or a GPU that is not there.
     """
@@ -256,7 +258,7 @@ def _call_factory(name: str, factory: Callable[..., object], offered: Json) -> o
     wanted = set(signature.parameters)
     if str(factory.__module__).startswith("torchvision."):  # Its factories take this through **kwargs.
         wanted.add("num_classes")
-    arguments = {key: value for key, value in offered.items() if key in wanted}
+    arguments = {key: value for key, value in offered.items() if key in wanted} | copy.deepcopy(settings)
     try:
         signature.bind(**arguments)
     except TypeError as error:

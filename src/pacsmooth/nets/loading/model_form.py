@@ -56,6 +56,8 @@ class Blueprint:
     # Whether to ignore the order of channels that an ONNX file declares, and to give a .pt2 file float32
     # pixels whatever type it declares.
     assumes_usual_input: bool = False
+    # The config's `model_settings`, which a user's factory gets as keyword arguments.
+    settings: Json = field(default_factory=dict)
 
 
 class ModelForm(ABC):

@@ -1,5 +1,6 @@
 """Finding a network's weights in a checkpoint, under whatever names its wrappers gave them."""
 
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,6 +17,8 @@ from pacsmooth.nets.loading.checkpoint_files import read_tensors
 from pacsmooth.nets.modules import load_state
 from pacsmooth.runtime.errors import InputError
 
+log = logging.getLogger(__name__)
+
 # DataParallel and torch.compile put these parts into names, at any depth.
 _WRAPPERS = {"module", "_orig_mod"}
 _AVERAGED = re.compile(r"(^|[._])(ema|swa|averaged?|shadow)([._]|$)", re.IGNORECASE)
@@ -29,11 +32,12 @@ _ROUTINE = re.compile(r"optim|sched|rng|scaler|loops|callbacks")
 _MAX_PARTS = 3
 
 
-def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list[str]:
+def load_weights(network: nn.Module, path: Path, key: str | None = None, may_lack: bool = False) -> list[str]:
     """Load a checkpoint into the network, and return notes on weights that were chosen, absent or unused.
 
     `key` chooses among several sets of weights in the file, by the dotted prefix of their names, such as
-    "state_dict". Raise InputError if the file does not fit.
+    "state_dict". With `may_lack`, the network may have further weights, such as new adapters, which keep
+    their initial values. Raise InputError if the file does not fit.
     """
     state, tensors = network.state_dict(keep_vars=True), read_tensors(path)
     saved = {_without_wrappers(name): tensor for name, tensor in tensors.items()}
@@ -43,7 +47,7 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list
     matches = _best_matches(state, needed, saved)
     if len(matches[0].tensors(state, saved)) < len(state):
         saved = _renamed_by_hooks(network, saved)
-        matches = _best_matches(state, needed, saved)
+        matches = _best_matches(state, needed, saved, may_lack)
     match, notes = _choose_match(path, matches, saved, state, key)
 
     # safetensors keeps only one name of a tied weight.
@@ -55,7 +59,10 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list
     left_over = sorted(saved.keys() - set(map(match.saved_name, state)))
     inside = [name.removeprefix(match.prefix) for name in left_over if name.startswith(match.prefix)]
     unknown = [name for name in inside if not _TRAINING_STATE.search(name.partition(".")[0])]
-    problems = {"lacks": missing, "has the unknown": unknown}
+    unused = [name for name in left_over if not (_ROUTINE.search(name) or _AVERAGED.search(name))]
+    # A file that has weights to spare and lacks others was made for another network.
+    is_extended = may_lack and loaded and not unknown and all(map(_TRAINING_STATE.search, unused))
+    problems = {"lacks": [] if is_extended else missing, "has the unknown": unknown}
     faults = [f"{problem} {quoted(names)}" for problem, names in problems.items() if names]
     if faults:
         cure = "Check --model (in a config, `model`)"
@@ -67,8 +74,8 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None) -> list
         cure = _cure_for_shapes(state, match.tensors(needed, saved))
         raise InputError(f"{path} does not fit the model: {cause} {cure}") from None
     if absent:
+        log.info(f"These weights are not in {path.name}, and keep their initial values: {', '.join(absent)}.")
         notes.append(f"{path.name} has no {quoted(absent)}, so the model keeps its own.")
-    unused = [name for name in left_over if not (_ROUTINE.search(name) or _AVERAGED.search(name))]
     if unused:
         notes.append(f"{path.name} also holds {quoted(unused)}, which the model does not use.")
     return notes
@@ -117,13 +124,14 @@ def _cure_for_shapes(state: Mapping[str, Tensor], loaded: Mapping[str, Tensor]) 
 
 
 def _best_matches(
-    state: Mapping[str, Tensor], needed: list[str], saved: Mapping[str, Tensor]
+    state: Mapping[str, Tensor], needed: list[str], saved: Mapping[str, Tensor], may_lack: bool = False
 ) -> list[_PrefixMatch]:
     """Return the pairs of name prefixes (file's, network's) that find most `needed` weights in `saved`.
 
     `state` is the network's state dict, and `saved` is the checkpoint's. A tie goes to more fitting shapes,
     and then to the shorter network prefix. If no weight is found, the result is the one pair of empty
-    prefixes.
+    prefixes. Prefixes are sought before the first and the last weight, or before each if the file `may_lack`
+    those two.
     """
     names = [_without_wrappers(name) for name in needed]
     columns = zip(*(name.split(".")[:-1] for name in names), strict=False)
@@ -132,7 +140,7 @@ def _best_matches(
         _PrefixMatch(prefix, network_prefix)
         for depth in range(len(shared) + 1)
         for network_prefix in ["".join(f"{part}." for part in shared[:depth])]
-        for name in dict.fromkeys(names[:1] + names[-1:])
+        for name in dict.fromkeys(names if may_lack else names[:1] + names[-1:])
         for prefix in _prefixes_before(name.removeprefix(network_prefix), saved)
     )
 

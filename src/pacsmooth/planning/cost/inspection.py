@@ -162,6 +162,7 @@ def _network_facts(stage: AnyStage, shape: Shape, may_inspect: bool) -> Json:
     request = {
         "model": settings.model,
         "shape": shape,
+        "settings": settings.model_settings,
         "config": settings.start.config if settings.start else None,
         "dropout": settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0,
     }

@@ -24,7 +24,8 @@ def network_key(stage: AnyStage) -> str:
     """Return a name that stages share if they run the same network on the same data."""
     prior = stage.prior
     model, start = prior.settings.model, prior.settings.start
-    version = [prior.code.get(f"model {model}"), start.content[-12:] if start else None]
+    version = [prior.code.get(f"model {model}"), start.content[-12:] if start and start.content else None]
+    version += [f"{key}={value}" for key, value in sorted(prior.settings.model_settings.items())]
     return " ".join(filter(None, [model, *version, "on", stage.data.id]))
 
 
