@@ -66,6 +66,41 @@ def test_one_weight_draw_serves_all_votes_of_a_trial():
     assert np.all(certificate.bound <= truth + 0.11)
 
 
+def test_a_posterior_over_one_layer_covers_the_population_risk():
+    """Only the edge is drawn, from N(m, s²), where m is fitted to the sample.
+
+    A drawn shift would raise the risk. For a first pixel that is uniform on [0, 1], the risk at R is the
+    mean of Φ((R + m − x) / s) over x.
+    """
+
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.shift, self.head = nn.Parameter(torch.zeros(())), Halfspace()
+
+        def forward(self, images):
+            return self.head(images + 10 * self.shift)
+
+    def integral(z):
+        return z * norm.cdf(z) + norm.pdf(z)
+
+    radii, std, rng, misses, excess = np.array([0.2, 0.5]), 0.1, np.random.default_rng(0), 0, []
+    for seed in range(8):
+        distances = rng.random(400)
+        posterior = pacsmooth.Posterior(Shifted(), std, layers=["head"])
+        mean = distances.mean() - 0.6
+        posterior.mean.data.fill_(mean)
+        truth = std * (integral((radii + mean) / std) - integral((radii + mean - 1) / std))
+        options = {"sigma": SIGMA, "radii": radii, "trials": 100, "max_votes": 256, "seed": seed}
+        certificate = pacsmooth.certify(posterior, *at_distances(distances), **options)
+        assert certificate.kl == pytest.approx(mean**2 / (2 * std**2), rel=1e-4)
+        misses += np.any(certificate.bound < truth)
+        excess.append(certificate.empirical - truth)
+    assert misses <= 1
+    # With so few votes, examples just beyond the radius are lost too. A drawn shift would add 0.3 at R = 0.2.
+    assert 0 < np.mean(excess, axis=0)[0] < 0.12
+
+
 def test_the_weights_stay_through_every_batch_and_look():
     queue = SimpleQueue()  # A list would be put back as it was before each call.
 

@@ -12,11 +12,13 @@ import studies
 import torch
 from cluster import sandbox
 from cluster.installed import CHECKOUT, call, install_wheel
+from cluster.trained import study_of_trained
 from conftest import skip_unless
 from forks.environment import FRESH
 
 from pacsmooth.planning.cost import estimates
 from pacsmooth.planning.cost.rates import MeasuredRates
+from pacsmooth.settings.layers import read_yaml
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
 
@@ -167,6 +169,37 @@ def test_the_wheel_submits_where_told_and_queued_jobs_ignore_the_config(slurm, t
     got, wanted = (studies.certificate(each, "mnist_random_prior") for each in (folder, expected))
     assert (got["bound"], got["kl"]) == (wanted["bound"], wanted["kl"])
     assert (folder / "figures/one.pdf").exists()
+
+
+def test_a_users_rule_makes_the_data_on_the_cluster(slurm, tmp_path):
+    """The rule reads the config again on its node. The jobs that are planned later still get a preflight."""
+    folder = study_of_trained(tmp_path, model="net:build", checkpoint="weights.pt")
+    config = read_yaml(folder / "config.yaml")
+    config |= {"user": {"original": config["sources"]["mnist"]}, "sources": {"mnist": "made.npz"}}
+    studies.save_config(folder, config)
+    (folder / "net.py").write_text(
+        "from torch import nn\ndef build(): return nn.Sequential(nn.Flatten(), nn.Linear(144, 3))"
+    )
+    torch.save(
+        torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(144, 3)).state_dict(), folder / "weights.pt"
+    )
+    (folder / "Snakefile").write_text(
+        f'include: "{CHECKOUT}/workflow/Snakefile"\n'
+        'rule make:\n  input: config["user"]["original"]\n  output: "made.npz"\n'
+        '  shell: "cp {input} {output}"\n'
+    )
+    workflow = slurm.start(
+        *[sys.executable, "-m", "pacsmooth", "run", "--profile", CHECKOUT / "slurm", *FAST_POLLING],
+        "results/runs/mnist/certificate.json",
+        log=folder / "workflow.log",
+    )
+    output = slurm.finish(workflow)
+    assert [(rule_of(job), job["JobState"], job.get("TresPerJob")) for job in slurm.jobs()] == [
+        ("make", "COMPLETED", None),
+        *((rule, "COMPLETED", "gres:gpu:1") for rule in ("preflight", "certify")),
+    ]
+    assert output.index("] make") < output.index("In all: ")
+    assert studies.certificate(folder, "mnist")["n"] == 200
 
 
 def test_a_failing_preflight_names_the_cure_and_nothing_more_is_submitted(slurm, tmp_path):

@@ -9,6 +9,7 @@ from torch import nn
 from torch.distributions import Normal, kl_divergence
 
 from pacsmooth import Posterior
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.stats.divergence import gaussian_kl
 
 
@@ -93,3 +94,51 @@ def test_a_layer_used_twice_has_one_draw_and_keeps_its_prior():
     posterior = Posterior(nn.Sequential(layer, layer), 0.1)
     assert posterior(torch.ones(1, 1), torch.tensor([3.0])).tolist() == [[0, 9]]
     assert posterior.exact_kl() < 1e-9
+
+
+@pytest.mark.parametrize("std", ["wide", {"head": 0.1}, [0.1], None, True, torch.ones(2)])
+def test_a_width_of_the_wrong_type_is_named(model, std):
+    with pytest.raises(InputError, match="'std'"):
+        Posterior(model, std)
+
+
+@pytest.mark.parametrize("std", [np.float32(0.5), torch.tensor(0.5), 1 / 2])
+def test_any_kind_of_number_is_a_width(model, std):
+    assert Posterior(model, std).prior_std == 0.5
+
+
+def test_the_kl_over_some_layers_is_mpmaths(model):
+    """The bias keeps the fan-in of its undrawn matrix, and a width for an undrawn layer is no fault."""
+    posterior = Posterior(model, 0.3, layers=["1", "4.bias"], fan_in=True, layer_std={"0": 9, "1.bias": 0.02})
+    widths = {"1.weight": 0.3 / mpmath.sqrt(3), "1.bias": mpmath.mpf(0.02), "4.bias": 0.3 / mpmath.sqrt(12)}
+    with torch.no_grad():
+        for parameter in (posterior.mean, posterior.rho):
+            parameter += 0.1 * torch.randn_like(parameter)
+    layers = posterior.layers()
+    assert list(layers) == list(widths)
+    with mpmath.workdps(40):
+        truth = mpmath.fsum(
+            mpmath.log(width / std)
+            + (mpmath.mpf(std) ** 2 + (mpmath.mpf(mean) - centre) ** 2) / (2 * width**2)
+            - 0.5
+            for name, width in widths.items()
+            for mean, std, centre in zip(
+                layers[name].mean.tolist(),
+                layers[name].std.tolist(),
+                model.state_dict()[name].tolist(),
+                strict=True,
+            )
+        )
+    assert truth <= posterior.exact_kl() == pytest.approx(float(truth), rel=1e-10)
+    assert posterior.kl().item() == pytest.approx(float(truth), rel=1e-4)
+
+
+def test_the_other_layers_stay_as_the_prior_has_them(model):
+    posterior, images = Posterior(model, 1, layers="4"), torch.rand(5, 1, 4, 4)
+    draw = posterior.sample()
+    drawn = copy.deepcopy(model).eval()
+    drawn.load_state_dict(posterior.split_by_name(draw), strict=False)
+    assert (len(draw), all(weight.requires_grad for weight in model.parameters())) == (26, True)
+    assert torch.allclose(posterior(images, draw), drawn(images), atol=1e-5)
+    with pytest.raises(InputError, match=r"In `layers`, 'head' matches no weight. The layers are: 0, 1, 4\."):
+        Posterior(model, layers=["head"])

@@ -18,8 +18,9 @@ from pacsmooth.store.outputs import is_named_output
 
 # These decide no stored result.
 INERT = {"data_dir": "elsewhere", "allow_slow": True, "preflight": False, "sources.own.title": "A title"}
+INERT["user"] = {"sigma": 3}
 # These hold other settings, or name runs and figures.
-CONTAINERS = {"sources", "runs", "figures", "tables"}
+CONTAINERS = {"sources", "runs", "figures", "tables", "reports"}
 # These give a value other than the default, where doubling a number or flipping a flag will not do.
 OTHER_VALUES = {
     "preset": "laptop",
@@ -29,6 +30,9 @@ OTHER_VALUES = {
     "posterior.objective": "kl",
     "train.loss_settings": {"gamma": 2},
     "prior.layer_std": {"head": 0.1},
+    "posterior.layers": ["head"],
+    "posterior.train": {"radius": 0.3},
+    "model_settings": {"width": 2},
     "bound.inequality": "catoni",
     "certify.paired": False,
     "prior.kind": "random",
@@ -63,6 +67,7 @@ SEQUENTIAL_ONLY = [
 ]
 OF_TRAINED_WEIGHTS = ["checkpoint", "checkpoint_key", "unseen", "spared_examples"]
 GOES_WITH = {
+    "model_settings": {"model": "ideas:net"},
     "train.loss_settings": {"train": {"loss": "ideas:loss"}},
     "bound.catoni_c": {"bound": {"inequality": "catoni"}},
 }
@@ -123,7 +128,9 @@ def unchanged(tmp_path_factory):
         patch.chdir(folder := tmp_path_factory.mktemp("hashes"))
         write_bars("bars.npz")
         write_bars("other.npz", 50)
-        (folder / "ideas.py").write_text("def loss(log_probs, labels, train, p_min, gamma=1): ...")
+        (folder / "ideas.py").write_text(
+            "def loss(log_probs, labels, train, p_min, gamma=1): ...\ndef net(width=1): ..."
+        )
         yield stage_ids()
 
 
@@ -143,8 +150,9 @@ def test_attempts_move_a_hash_beyond_the_votes_that_they_need(unchanged):
     assert stage_ids("certify.attempts", 5) != stage_ids("certify.classifier_votes", 15)
 
 
-def test_a_losss_settings_and_catonis_constant_move_a_hash_beyond_what_they_go_with(unchanged):
+def test_a_functions_settings_and_catonis_constant_move_a_hash_beyond_what_they_go_with(unchanged):
     assert stage_ids("train.loss_settings", {"gamma": 2}) != stage_ids("train.loss_settings", {"gamma": 3})
+    assert stage_ids("model_settings", {"width": 2}) != stage_ids("model_settings", {"width": 3})
     assert stage_ids("bound.catoni_c", 1) != stage_ids("bound.catoni_c", 2)
 
 

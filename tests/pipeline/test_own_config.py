@@ -45,7 +45,7 @@ def test_estimates_take_the_real_size_of_data_and_network():
     for number in range(20):
         Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.full((9, 9, 3), number, np.uint8)).save(f"photos/{number % 2}/{number}.png")
-    Path("net.py").write_text("from torch import nn\ndef build(): return nn.Conv2d(3, 1000, 51)")
+    Path("net.py").write_text("from torch import nn\ndef build(): return nn.Conv2d(3, 1000, 7)")
     run = {"model": "net:build", "train": {"radius": 0}, "prior": {"epochs": 1, "share": 0.5}}
     study = Study({"sources": {"photos": {"path": "photos", "resize": 100}}, "runs": {"photos": run}})
     may_inspect = True
@@ -53,7 +53,7 @@ def test_estimates_take_the_real_size_of_data_and_network():
         Plan(study).run("photos").prior
     )
     assert cost.passes == 9 * 3
-    assert cost.core_seconds == pytest.approx(4 + 27 * 2 * 50**2 * 1000 * 3 * 51**2 / 50e9, rel=0.01)
+    assert cost.core_seconds == pytest.approx(4 + 27 * 2 * 94**2 * 1000 * 3 * 7**2 / 50e9, rel=0.01)
 
 
 def out_of_memory():

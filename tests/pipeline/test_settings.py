@@ -82,7 +82,7 @@ def in_figure(**figure):
         ({"tables": {"t": {"figure": "fig1", "digts": 1}}}, "'digits'? Its place is 'tables.t.digits'."),
         (in_figure(**{"prior.std": [1]}), "'figures.f.sweep.prior.std'?"),
         (in_figure(sweep={"posterior.dropout": [0]}), "'prior.dropout'?"),
-        (in_figure(sweep={"posterior.layer_std.head.1": [1]}), "'prior.layer_std'?"),
+        (in_figure(sweep={"posterior.layer_std.head.1": [1]}), "'prior.layer_std' or 'posterior.layers'?"),
         (in_figure(runs=[{"run": "mnist", "settings": {"kl_wieght": 1}}]), "'posterior.kl_weight'?"),
         (in_figure(runs=[{"run": "mnist", "seed": 1}]), "'figures.f.runs.0.settings.seed'?"),
         (in_figure(runs=[{"run": "mnist", "ylim": [0, 1]}]), "'figures.f.ylim' (outside 'runs')?"),

@@ -197,7 +197,7 @@ _PREMISES = {
     "inequality": "The inequality is proven",
     "inequality.own": "{name} is not pacsmooth's. It must hold, and grow with the loss.",
     "inequality.constant": "Catoni's constant, {constant:g}, must have been fixed without S.",
-    "inherited_standing": "{finding} The exported run did not establish this.",
+    "inherited_standing": "{finding} The run itself did not establish this.",
 }
 
 _REPORT = {

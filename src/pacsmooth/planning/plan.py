@@ -21,8 +21,9 @@ from pacsmooth.planning.code import Code
 from pacsmooth.planning.cost.inspection import source_size, weight_names
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export_plan import plan_export
+from pacsmooth.planning.run_settings import certifier_settings
 from pacsmooth.planning.stager import Stager, sample_parents
-from pacsmooth.planning.study import PAPER_REPORT, Study, certificate_settings, certifier_settings
+from pacsmooth.planning.study import PAPER_REPORT, Study, certificate_settings
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
 from pacsmooth.runtime.files import Json, hash_file, hash_json
 from pacsmooth.settings import stages

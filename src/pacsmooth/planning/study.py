@@ -9,28 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from pacsmooth.bundle import BUNDLE
-from pacsmooth.certifying.majority import sequential_method
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.loading.forms import form_of_given_name
-from pacsmooth.planning.conflicts import SCHEDULED_METHODS, check_settings
+from pacsmooth.planning.conflicts import check_settings
+from pacsmooth.planning.run_settings import certifier_settings, layered_settings, overridden, read_preset
 from pacsmooth.planning.sweeps import Variant, coerce_swept_values, combinations, nest_dotted_keys, swept_name
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
 from pacsmooth.runtime.files import Json, hash_json, read_json
-from pacsmooth.settings.choices import CERTIFIERS, LOSSES, MODELS
+from pacsmooth.settings.choices import CERTIFIERS
 from pacsmooth.settings.config import (
     Config,
     Schema,
     Settings,
-    Shared,
     Source,
     schema_with_certifiers,
 )
 from pacsmooth.settings.displays import Display, Figure, Series, Table
-from pacsmooth.settings.fields import Section
-from pacsmooth.settings.layers import flatten_settings, merge_settings, read_shipped_yaml, read_yaml
-from pacsmooth.settings.sections import Certify
+from pacsmooth.settings.layers import merge_settings, read_yaml
 from pacsmooth.settings.stages import CUSTOM_PRESET
-from pacsmooth.settings.stored import explicit_copy, stored_form
+from pacsmooth.settings.stored import stored_form
 from pacsmooth.settings.validation import validate
 from pacsmooth.steps.design import certifier_class
 from pacsmooth.store.outputs import ALL_RUNS
@@ -42,11 +39,6 @@ PAPER_REPORT = "paper"
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
 # Beside swept settings, this key stands for the run that is swept.
 RUN_KEY = "run"
-# Under `start_from`, a run takes these settings from its start, unless it sets them itself.
-_TAKEN_FROM_START = {
-    *("preset", "data", "split_seed", "tuning_examples"),
-    *("model", "model_settings", "mean", "std", "sigma", "train"),
-}
 SHIPPED_RUNS_FILE = Path(__file__).with_name("shipped_runs.json")
 
 
@@ -90,7 +82,7 @@ class Study:
 
     def source(self, settings: Settings) -> Source | None:
         """Return the path and reading options of a run's data files, or None for a built-in data set."""
-        standing_in = _read_preset(settings.preset).get("sources", {}).get(settings.data)
+        standing_in = read_preset(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
 
     def default_outputs(self) -> list[tuple[str, str]]:
@@ -206,7 +198,7 @@ class Study:
         settings = self.runs[name]
         if self.signature(name) in _shipped_signatures().get(settings.preset, ""):
             return settings.preset
-        preset, ancestry = _read_preset(settings.preset), self._ancestry(self._origins[name][0])
+        preset, ancestry = read_preset(settings.preset), self._ancestry(self._origins[name][0])
         shipped_names = {*preset["data"], *preset.get("runs", {})}
         stems_from_shipped = settings.data in preset["data"] and not shipped_names.isdisjoint(ancestry)
         return f"{settings.preset} (modified)" if stems_from_shipped else CUSTOM_PRESET
@@ -317,7 +309,7 @@ class Study:
         """
         swept = dict(changes)
         name = swept_name(base, swept)
-        overrides = _overridden(self._overrides(base), nest_dotted_keys(swept))
+        overrides = overridden(self._overrides(base), nest_dotted_keys(swept))
         seeds = overrides.pop("seeds", ())
         if len(seeds) > MOST_RUNS_IN_A_FIGURE:
             raise InputError(f"Run '{name}' has {len(seeds):,} seeds; the limit is {MOST_RUNS_IN_A_FIGURE}.")
@@ -346,48 +338,22 @@ class Study:
         """Return the settings that the config's `runs` give the named run, over those of its bases."""
         names = self._ancestry(name)
         given = (self.config.runs[each].model_dump(exclude_unset=True, exclude={"base"}) for each in names)
-        return reduce(_overridden, given, {})
+        return reduce(overridden, given, {})
 
     def _resolve_settings(self, name: str, ancestry: list[str], overrides: Json) -> Settings:
-        """Return a run's full, checked settings: `overrides`, over the config's top level, over the preset.
+        """Return a run's full, checked settings, from the `overrides` that it and its bases give.
 
-        `ancestry` names the runs that it inherits from and then itself, since a preset may have settings for
-        each.
+        `ancestry` names the runs that it inherits from and then itself.
         """
-        where = f"In run '{name}': "
-        top_level = self.config.model_dump(exclude_unset=True, include=set(Shared.model_fields))
-        if start := overrides.get("start_from"):
-            overrides = self._with_start(self._start_of(name, start), top_level, overrides)
-        overrides = {"data": ancestry[0]} | overrides
-        preset = _read_preset(overrides.get("preset", self.config.preset))
-        data = overrides["data"]
-        if data not in (known := [*CATALOG, *self.config.sources]):
-            nearest = did_you_mean(str(data), known)
-            raise InputError(f"{where}there are no data '{data}'. Set `data`, or add to `sources`. {nearest}")
-        given = merge_settings(top_level, overrides)
-        if data in preset["data"]:
-            layers = [preset.get("all", {}), preset["data"][data]]
-        else:
-            layers = _own_data_layers(given, given.get("recipe") != "plain" and _learns_from_scratch(given))
-            if "recipe" not in given:
-                self._recipes[name] = hash_json(layers)
-            if given.get("checkpoint") and "model" not in given:
-                layers.append(_model_setting_from(given["checkpoint"]))
-        layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
-        values = reduce(_overridden, [*layers, top_level, overrides])
-        if (certify := values.get("certify", {})).get("method") == "sequential":
-            values["certify"] = certify | {"method": sequential_method(certify.get("classifier_votes"))}
-        if data in preset["data"] and values.get("certify", {}).get("method", "algorithm1") == "algorithm1":
-            values = merge_settings(preset.get("algorithm1", {}), values)
-        if overrides.get("train", {}).get("loss") in LOSSES:  # A built-in loss takes no `loss_settings`.
-            values["train"] = values["train"] | {"loss_settings": {}}
-        if own_train := values.get("posterior", {}).get("train"):
-            shared = values.get("train", {}) | ({"loss_settings": {}} if "loss" in own_train else {})
-            values["posterior"] = values["posterior"] | {"train": merge_settings(shared, own_train)}
-        settings = validate(self._schema.settings, _with_route_settled(values, given), where)
+        start = self._start_of(name, overrides["start_from"]) if overrides.get("start_from") else None
+        earlier = [start, *self.earlier_runs(start)] if start else []
         with locating_errors(f"run '{name}'"):
+            values, recipe = layered_settings(self.config, ancestry, overrides, earlier)
+            settings = validate(self._schema.settings, values)
             certifier_settings(settings.certify, settings.certify.method)
-            check_settings(settings, self.earlier_runs(settings))
+            check_settings(settings, earlier)
+        if recipe:
+            self._recipes[name] = recipe
         return settings
 
     def _start_of(self, name: str, start: str) -> Settings:
@@ -403,21 +369,6 @@ class Study:
             nearest = did_you_mean(start, self.config.runs)
             raise InputError(f"Run '{name}' starts from '{start}', which is not in `runs`. {nearest}")
         return self.runs[start]
-
-    def _with_start(self, start: Settings, top_level: Json, overrides: Json) -> Json:
-        """Return a run's `overrides`, laid over the settings that it takes from its `start`."""
-        taken = start.model_dump(include=_TAKEN_FROM_START, exclude_none=True)
-        taken["prior"] = {"share": start.prior.share}
-        if overrides.get("model", start.model) != start.model:
-            del taken["model_settings"]
-        if overrides.get("data", start.data) == start.data:
-            taken |= {"unseen": start.unseen, "spared_examples": start.spared_examples}
-        first = [start, *self.earlier_runs(start)][-1]
-        if (top_level | overrides).get(
-            "checkpoint"
-        ) == first.checkpoint:  # The start has taken that in already.
-            overrides = overrides | {"checkpoint": None, "checkpoint_key": None}
-        return merge_settings(taken, overrides)
 
 
 def config_schema(*methods: str) -> Schema:
@@ -436,18 +387,6 @@ def has_own_certifier(values: Json) -> bool:
     return any(method not in CERTIFIERS for method in _certifier_names_in(values))
 
 
-def certifier_settings(certify: Certify, method: str) -> Section:
-    """Return the settings of the certifier `method`, from the keys of `certify` that were set.
-
-    Two certifiers may share a key, and each keeps its own default for that key.
-    """
-    model = certifier_class(method).Settings
-    given = {
-        key: value for key, value in certify if key in certify.model_fields_set & model.model_fields.keys()
-    }
-    return explicit_copy(validate(model, given))
-
-
 def certificate_settings(settings: Settings) -> Json:
     """Return a run's settings as JSON, as its certificate lists them."""
     listed, method = stored_form(settings, complete=True), settings.certify.method
@@ -458,69 +397,12 @@ def certificate_settings(settings: Settings) -> Json:
 
 
 @cache
-def _read_preset(name: str) -> Json:
-    """Return the content of a preset's YAML file, merged over the preset that it `extends`."""
-    preset = read_shipped_yaml(BUNDLE / "workflow" / "presets" / f"{name}.yaml")
-    return merge_settings(_read_preset(preset["extends"]), preset) if "extends" in preset else preset
-
-
-def _overridden(under: Json, over: Json) -> Json:
-    """Return the settings `over` laid over `under`. A built-in network drops a factory's settings."""
-    return merge_settings(under | {"model_settings": {}} if over.get("model") in MODELS else under, over)
-
-
-def _own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
-    """Return the dicts of default settings for a user's own data, to be merged in order.
-
-    The plain defaults come first. If `is_tuned`, groups of tuned defaults follow, less any group that clashes
-    with a key in `given`, the settings that the user wrote.
-    """
-    other, keys = _read_preset("other"), flatten_settings(given).keys()
-    parts = other["tuned"] if is_tuned else []
-    return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
-
-
-@cache
 def _shipped_signatures() -> Json:
     """Return, by preset, a hash of the name and settings of each shipped run, joined by spaces.
 
     They have a file of their own, since in a clone users edit the shipped config and presets themselves.
     """
     return read_json(SHIPPED_RUNS_FILE)
-
-
-def _learns_from_scratch(given: Json) -> bool:
-    """Return whether these raw settings train a prior that starts from no trained weights."""
-    is_trained = given.get("checkpoint") or given.get("start_from")
-    is_trained = is_trained or form_of_given_name(given.get("model", "generic")).brings_weights
-    return not is_trained and given.get("prior", {}).get("kind") != "random"
-
-
-def _model_setting_from(checkpoint: str) -> Json:
-    """Return {"model": name} if the checkpoint's metadata names a built-in network, and otherwise {}."""
-    from pacsmooth.runtime.arrays import read_metadata  # Planning needs NumPy for nothing else.
-
-    model = read_metadata(Path(checkpoint).expanduser()).get("model")
-    return {"model": model} if model in MODELS else {}
-
-
-def _with_route_settled(values: Json, given: Json) -> Json:
-    """Return a run's raw `values`, with a `certify.route` of `auto` replaced by the kind of bound to compute.
-
-    That is `holdout` if the prior and the method allow it and `given`, the settings that the user wrote, say
-    nothing about a posterior. Otherwise it is `pac-bayes`. Under `holdout`, a preset's number of trials is
-    dropped.
-    """
-    certify, own = dict(values.get("certify", {})), given.get("certify", {})
-    if certify.get("route") == "auto":
-        has_widths = {"std", "layer_std", "fan_in"} & given.get("prior", {}).keys()
-        about_posterior = given.get("posterior") or has_widths or "holdout_trials" in own
-        about_posterior = about_posterior or "inequality" in given.get("bound", {})
-        suits = values.get("prior", {}).get("kind") != "random" and certify.get("method") in SCHEDULED_METHODS
-        certify["route"] = "holdout" if suits and not about_posterior else "pac-bayes"
-    if certify.get("route") == "holdout" and "trials" not in own:
-        certify.pop("trials", None)  # The preset's number is for PAC-Bayes. All of S is better here.
-    return values | {"certify": certify}
 
 
 def _certifier_names_in(config: Json) -> Iterator[str]:

@@ -127,6 +127,10 @@ def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:
         for each in weights
     ]
     model = run.prior.settings.model_dump(mode="json", exclude={"split": True, "start": {"content"}})
+    # Later settings count only where they change the votes, so that the ledger's earlier names stay.
+    model.pop("may_lack_weights", None)
+    if not model["model_settings"]:
+        del model["model_settings"]
     design = [[each.stream.path, each.stored, each.code] for each in run.all_trials]
     design += [[each.stored] for each in run.pilots]
     return hash_json([files, model, run.prior.code, run.weights.code, design, examples.tolist()])[:32]

@@ -45,7 +45,9 @@ def _explain(model: type[BaseModel], error: ErrorDetails) -> str:
     location = [str(part) for part in error["loc"] if part != "[key]"]
     name = ".".join(location)
     if error["type"] == "extra_forbidden":
-        return f"Unknown setting '{name}'. {_suggest_setting(model, location)}"
+        is_top_level = len(location) == 1 and "user" in model.model_fields and "." not in name
+        free = "Keys for your own rules go under `user`. " if is_top_level else ""
+        return f"Unknown setting '{name}'. {free}{_suggest_setting(model, location)}"
     if error["type"] == "missing":
         return f"'{name}' is missing."
     if error["type"] == "literal_error":
@@ -66,9 +68,7 @@ def _suggest_setting(root: type[BaseModel], location: Sequence[str]) -> str:
     paths = list(_setting_paths(root, (), section))
     meant = _best_matches(written, section, paths + _paths_in_holders(paths, section))
     if not meant:
-        nearest = did_you_mean(written[-1], [path[-1] for path in paths if path[:-1] == section])
-        is_top_level = not section and "user" in root.model_fields
-        return nearest + (" Keys for your own rules go under `user`." if is_top_level else "")
+        return did_you_mean(written[-1], [path[-1] for path in paths if path[:-1] == section])
     first, dotted = meant[0], repr(".".join(meant[0]))
     inside = first[len(section) :] if first[: len(section)] == section else ()
     if len(written) > 1 and len(inside) > 1 and inside[0] not in _RUN_SETTING_HOLDERS:
@@ -98,15 +98,21 @@ def _best_matches(written: _KeyPath, section: _KeyPath, paths: list[_KeyPath]) -
         """Return how alike the path's last key and the unknown key are, from 0 to 1, ignoring case."""
         return SequenceMatcher(None, written[-1].casefold(), path[-1].casefold()).ratio()
 
-    def rank(path: _KeyPath) -> tuple[float, bool, int, int]:
+    def rank(path: _KeyPath) -> tuple[float, bool, int, int, int]:
         """Return a sort key that is larger for a likelier match.
 
         It is (similarity, whether the path has the sections that were written with dots, minus its number of
-        unnamed entries, the number of leading keys that it shares with `section`).
+        unnamed entries, the number of leading keys that it shares with `section`, minus its length).
         """
         has_the_written_section = path[-len(written) : -1] == written[:-1]
         shared = takewhile(lambda pair: pair[0] == pair[1], zip(path[:-1], section, strict=False))
-        return similarity(path), has_the_written_section, -path.count(_ANY_ENTRY), len(list(shared))
+        return (
+            similarity(path),
+            has_the_written_section,
+            -path.count(_ANY_ENTRY),
+            len(list(shared)),
+            -len(path),
+        )
 
     alike = [path for path in paths if similarity(path) >= _MIN_SIMILARITY]
     in_section = sorted((path for path in alike if path[:-1] == section + written[:-1]), key=similarity)[-1:]

@@ -179,14 +179,14 @@ class ProgressDisplay:
                     self._update_from_log(job)
                 self._redraw()
 
-    def _update_from_log(self, job: JobAttempt) -> None:
+    def _update_from_log(self, attempt: JobAttempt) -> None:
         """Set the job's status from its latest INFO entry, and print its warnings that no job gave before."""
-        for entry in job.log_entries():
+        for entry in attempt.log_entries():
             if entry.level == "INFO":
-                job.status = entry.text.partition("\n")[0].rpartition(": ")[2]
+                attempt.status = entry.text.partition("\n")[0].rpartition(": ")[2]
             elif entry.level == "WARNING" and entry.text not in self._warnings_shown:
                 self._warnings_shown.add(entry.text)
-                self.print(f"{job.name}: {entry.text}")
+                self.print(f"{attempt.name}: {entry.text}")
 
     def _redraw(self) -> None:
         """Update the progress bar, and below it the names and statuses of the first few running jobs."""

@@ -16,7 +16,6 @@ from snakemake.logging import logger
 from pacsmooth.jobs.slurm import site_rules
 from pacsmooth.jobs.snakemake import internals
 from pacsmooth.jobs.snakemake.launch import Launch
-from pacsmooth.planning.code import save_fingerprints
 from pacsmooth.planning.cost.summary import describe_cost, refuse_days_on_cpu
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.planning.invocations import CONFIG_YAML_ALONE
@@ -70,7 +69,6 @@ class Supervisor:
             if cores and not study.config.allow_slow:
                 refuse_days_on_cpu(costs, stages, cores)
         self._note_replaced_runs(stages)
-        save_fingerprints()
         for job in new:
             no_retry_marker(Path(job.log[0])).unlink(missing_ok=True)
         internals.stop_retries_if(list(new), _is_hopeless)
