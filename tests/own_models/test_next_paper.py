@@ -169,6 +169,43 @@ def test_on_other_data_the_seen_images_are_recognised_and_the_rest_is_on_the_use
     assert "unseen.outside" in [each["finding"]["code"] for each in certificate(Path(), "later")["premises"]]
 
 
+def test_resized_copies_are_recognised_through_a_run_on_other_data():
+    def photos(seed, side):
+        grains = torch.rand(120, 1, 6, 6, generator=torch.Generator().manual_seed(seed))
+        large = nn.functional.interpolate(grains, 24, mode="bilinear")
+        images = (255 * nn.functional.interpolate(large, side, mode="area")).byte().numpy()
+        return {
+            "x_train": images[:100],
+            "y_train": np.arange(100) % 3,
+            "x_test": images[100:],
+            "y_test": np.arange(20) % 3,
+        }
+
+    for name, arrays in {"a": photos(0, 24), "b": photos(1, 24), "c": photos(0, 20)}.items():
+        np.savez(f"{name}.npz", **arrays)
+    Path("pooled.py").write_text(
+        "from torch import nn\ndef build(): return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4, 3))"
+    )
+    runs = {
+        "a": {"model": "pooled:build", "prior": {"epochs": 1}},
+        "b": {"start_from": "a", "data": "b", "prior": {"epochs": 1}},
+        "c": {"start_from": "b", "data": "c", "split_seed": 1, "prior": {"epochs": 0, "share": 0.1}},
+    }
+    save_config(Path(), CONFIG | {"sources": {name: f"{name}.npz" for name in runs}, "runs": runs})
+    store, stage = build(Path.cwd(), "c", "prior_file")
+    trained = artifacts.read_split(store, stage.earlier_priors[-1])["share"]
+    assert set(artifacts.read_split(store, stage)["sample"]) == set(range(100)) - set(trained)
+
+
+def test_a_tuning_run_that_starts_from_one_never_reads_the_real_s():
+    tuned = {"first": {"tuning_examples": 20}}
+    tuning, real = (
+        artifacts.read_split(store, run.prior)["sample"]
+        for store, run in (built("later", later=AS_IT_IS, **tuned), built("adapted"))
+    )
+    assert (len(tuning), set(tuning) & set(real)) == (20, set())
+
+
 def test_a_split_that_forgets_what_the_start_saw_is_refused(monkeypatch):
     store, run = built("adapted")
     read = artifacts.read_split
@@ -193,11 +230,15 @@ def test_the_word_on_outside_weights_carries_over():
             == "test"
         )
     for later, cure in [
-        ({"unseen": "train"}, "Leave `unseen` out"),
+        ({"unseen": "train"}, "Say the same here"),
         ({"data": "grown"}, "Say which"),
     ]:
         with pytest.raises(InputError, match=cure):
             plan_with(runs={"first": outside, "adapted": later})
+    back = {"start_from": "adapted", "data": "again", "unseen": "train"}
+    runs = {"first": outside, "adapted": {"data": "grown", "unseen": "train"}, "back": back}
+    with pytest.raises(InputError, match="Say the same here"):
+        plan_with(runs=runs, sources={"again": "./bars.npz"})
 
 
 @pytest.mark.parametrize(
@@ -205,6 +246,14 @@ def test_the_word_on_outside_weights_carries_over():
     [
         ({"adapted": {"start_from": "frist"}}, "Did you mean 'first'"),
         ({"first": {"start_from": "adapted"}}, "Break the circle"),
+        ({"first": {"tuning_examples": 9}, "adapted": {"split_seed": 1}}, "must tune on the same"),
+        ({"first": {"tuning_examples": 9}, "adapted": {"tuning_examples": 0}}, "must tune on the same"),
+        ({"adapted": {"tuning_examples": 9}}, "or raise 'prior.share' here"),
+        (
+            {"first": {"unseen": "test", "spared_examples": 9}, "adapted": {"split_seed": 1}},
+            "must stay out of S",
+        ),
+        ({"first": {"model_settings": {"dropout": 0.1}}}, "gives the factory its 'dropout'"),
         ({"adapted": {"checkpoint": "other.pt"}}, "not both"),
         ({"adapted": {"prior": {"kind": "random"}}}, "A random prior takes no trained weights"),
         ({"first": {"model_settings": {"widht": 3}}}, "no argument 'widht'. Did you mean 'width'"),

@@ -14,15 +14,10 @@ from pacsmooth.steps.design import certifier_class
 SCHEDULED_METHODS = ("sequential", "majority")
 
 
-def check_settings(settings: Settings, earlier: Sequence[Settings]) -> None:
-    """Raise InputError if a run's settings name something unknown, or contradict each other.
-
-    `earlier` has the settings of the run that it starts from, of the run that that starts from, and so on.
-    """
+def check_settings(settings: Settings) -> None:
+    """Raise InputError if a run's settings name something unknown, or contradict each other."""
     certify = settings.certify
     _check_model_and_unseen_data(settings)
-    if earlier:
-        _check_start(settings, earlier)
     for train in filter(None, [settings.train, settings.posterior.train]):
         LOSSES.check(train.loss, train.loss_settings)
     _check_inequality(settings)
@@ -50,6 +45,62 @@ def check_settings(settings: Settings, earlier: Sequence[Settings]) -> None:
         raise InputError(
             "The deltas in 'bound' add up to 0.5 or more, which leaves little confidence. Lower them."
         )
+
+
+def check_start(settings: Settings, earlier: Sequence[Settings], on_same_data: Sequence[Settings]) -> None:
+    """Raise InputError unless a run can start from the prior of `earlier[0]`, which starts from the next.
+
+    `on_same_data` are those of the earlier runs that have this run's data. A record keeps out of S what
+    trained their weights. It does not show what outside weights saw, or which examples chose their settings.
+    """
+    start, first = earlier[0], earlier[-1]
+    if settings.checkpoint:
+        raise InputError("Give 'checkpoint' or 'start_from', not both.")
+    if any(isinstance(form_of_given_name(each.model), FileForm) for each in (settings, start)):
+        raise InputError("'start_from' needs a network whose weights can be loaded, and no model file.")
+    _check_same_examples_chose_settings(settings, start, on_same_data)
+    if not (first.checkpoint or form_of_given_name(first.model).brings_weights):
+        return
+    if not settings.unseen:
+        raise InputError(
+            f"'{settings.start_from}' rests on weights that were trained elsewhere. Say which of these data "
+            "they never saw: `unseen: test` for the source's test part alone, or `unseen: train` if they saw "
+            "none of it."
+        )
+    for each in on_same_data:
+        if settings.unseen in ("train", "val") and each.unseen not in ("train", settings.unseen):
+            raise InputError(
+                f"A run that it starts from says `unseen: {each.unseen}` of these data, so the weights may "
+                f"have seen the examples that `unseen: {settings.unseen}` would certify. Say the same here."
+            )
+
+
+def _check_same_examples_chose_settings(
+    settings: Settings, start: Settings, on_same_data: Sequence[Settings]
+) -> None:
+    """Raise InputError if the examples that an earlier run set aside for tuning could get into a later S."""
+    has_same_split = start in on_same_data and start.split_seed == settings.split_seed
+    if start.tuning_examples and not (has_same_split and start.tuning_examples == settings.tuning_examples):
+        raise InputError(
+            f"'{settings.start_from}' is a tuning run, so a run that starts from it must tune on the same "
+            "examples. Leave `data`, `split_seed` and `tuning_examples` out here."
+        )
+    if (
+        settings.tuning_examples
+        and not start.tuning_examples
+        and start in on_same_data
+        and settings.prior.share <= start.prior.share
+    ):
+        raise InputError(
+            f"'tuning_examples' come from the prior's share, all of which trained '{settings.start_from}'. "
+            "Give them to that run, or raise 'prior.share' here."
+        )
+    for each in (each for each in on_same_data if each.spared_examples):
+        if each.split_seed != settings.split_seed or each.spared_examples > settings.spared_examples:
+            raise InputError(
+                "A run that it starts from has spared some of these examples, and they must stay out of S. "
+                f"Set `split_seed: {each.split_seed}` and `spared_examples: {each.spared_examples}`."
+            )
 
 
 def _check_inequality(settings: Settings) -> None:
@@ -81,6 +132,10 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
     names_unseen_part = settings.unseen in ("val", "test", "all")
     if settings.model_settings and not form.runs_users_code:
         raise InputError(f"'model_settings' go with a factory of your own, and {settings.model} is none.")
+    if offered := [key for key in settings.model_settings if key in MODELS.offered]:
+        raise InputError(
+            f"pacsmooth gives the factory its '{offered[0]}'. Leave that out of 'model_settings'."
+        )
     if settings.model_settings:
         MODELS.check(settings.model, settings.model_settings)
     if settings.checkpoint and brings_weights:
@@ -100,28 +155,3 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
         raise InputError("'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.")
     if settings.spared_examples and not names_unseen_part:
         raise InputError("'spared_examples' needs `unseen: test`.")
-
-
-def _check_start(settings: Settings, earlier: Sequence[Settings]) -> None:
-    """Raise InputError unless a run can start from the prior of `earlier[0]`, which starts from the next.
-
-    No record shows what weights from outside have seen, so the user's word on those must carry over.
-    """
-    start, first, name = earlier[0], earlier[-1], settings.start_from
-    if settings.checkpoint:
-        raise InputError("Give 'checkpoint' or 'start_from', not both.")
-    if any(isinstance(form_of_given_name(each.model), FileForm) for each in (settings, start)):
-        raise InputError("'start_from' needs a network whose weights can be loaded, and no model file.")
-    if not (first.checkpoint or form_of_given_name(first.model).brings_weights):
-        return
-    if not settings.unseen:
-        raise InputError(
-            f"'{name}' rests on weights that were trained elsewhere. Say which of these data they never saw: "
-            "`unseen: test` for the source's test part alone, or `unseen: train` if they saw none of it."
-        )
-    claims_more = settings.unseen in ("train", "val") and start.unseen not in ("train", settings.unseen)
-    if settings.data == start.data and claims_more:
-        raise InputError(
-            f"'{name}' says `unseen: {start.unseen}`, so its weights may have seen the examples that "
-            f"`unseen: {settings.unseen}` would certify. Leave `unseen` out here."
-        )

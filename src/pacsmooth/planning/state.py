@@ -14,7 +14,6 @@ from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study, certificate_settings, has_own_certifier
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json
-from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import flatten_settings, varying_keys
 from pacsmooth.settings.stages import ExportSettings, RunSettings
 from pacsmooth.store import outputs
@@ -217,21 +216,15 @@ def count_other_runs_on_same_data(name: str) -> int:
     for _, study in _readable_studies(invocations) if (invocations := known_invocations()) else ():
         if name not in study.runs:
             continue
-        data = _data_location(study, study.runs[name])
+        data = study.data_location(study.runs[name])
         built = [each for each in study.runs if (outputs.RUNS / each).is_dir()]
         runs = (study.runs[each] for each in [name, *study.wanted_runs(), *built])
         found |= {
             hash_json(certificate_settings(run))
             for run in runs
-            if _data_location(study, run) == data and not run.tuning_examples
+            if study.data_location(run) == data and not run.tuning_examples
         }
     return max(0, len(found) - 1)
-
-
-def _data_location(study: Study, settings: Settings) -> Path | str:
-    """Return the resolved path of a run's source, or the name of its official data set."""
-    source = study.source(settings)
-    return Path(source.path).expanduser().resolve() if source else settings.data
 
 
 def _readable_studies(invocations: list[Invocation]) -> list[tuple[Invocation, Study]]:

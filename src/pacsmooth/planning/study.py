@@ -11,7 +11,7 @@ from typing import Any
 from pacsmooth.bundle import BUNDLE
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.loading.forms import form_of_given_name
-from pacsmooth.planning.conflicts import check_settings
+from pacsmooth.planning.conflicts import check_settings, check_start
 from pacsmooth.planning.run_settings import certifier_settings, layered_settings, overridden, read_preset
 from pacsmooth.planning.sweeps import Variant, coerce_swept_values, combinations, nest_dotted_keys, swept_name
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
@@ -84,6 +84,11 @@ class Study:
         """Return the path and reading options of a run's data files, or None for a built-in data set."""
         standing_in = read_preset(settings.preset).get("sources", {}).get(settings.data)
         return self.config.sources.get(settings.data) or (Source(**standing_in) if standing_in else None)
+
+    def data_location(self, settings: Settings) -> Path | str:
+        """Return the resolved path of a run's source, or the name of its official data set."""
+        source = self.source(settings)
+        return Path(source.path).expanduser().resolve() if source else settings.data
 
     def default_outputs(self) -> list[tuple[str, str]]:
         """Return (kind, name) of each default output: every figure and table, or else every run.
@@ -351,7 +356,10 @@ class Study:
             values, recipe = layered_settings(self.config, ancestry, overrides, earlier)
             settings = validate(self._schema.settings, values)
             certifier_settings(settings.certify, settings.certify.method)
-            check_settings(settings, earlier)
+            check_settings(settings)
+            if earlier:
+                here = self.data_location(settings)
+                check_start(settings, earlier, [each for each in earlier if self.data_location(each) == here])
         if recipe:
             self._recipes[name] = recipe
         return settings

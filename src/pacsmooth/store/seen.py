@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -36,8 +37,16 @@ def seen_by_starting_weights(store: Store, prior: Stage[PriorSettings], data: Da
     "seen" lists the indices that did, "inherited" those whose group of related images did, and "biased" those
     that a bound which counts single images must omit. "tries" counts each example's earlier certificates.
     """
-    earlier = starting_record(store, prior)
-    return earlier.recognise(_identified(store, prior, data)) if earlier else {}
+    # A record has the pixels of only its own data, which are needed to recognise resized copies.
+    records = [record for each in (prior, *prior.earlier_priors) if (record := starting_record(store, each))]
+    if not records:
+        return {}
+    identified = _identified(store, prior, data)
+    found = [record.recognise(identified) for record in records]
+    return {
+        key: reduce(np.maximum if key == "tries" else np.union1d, [each[key] for each in found])
+        for key in found[0]
+    }
 
 
 def starting_record(store: Store, prior: Stage[PriorSettings]) -> TrainingRecord | None:
