@@ -184,7 +184,8 @@ def test_resized_copies_are_recognised_through_a_run_on_other_data():
     for name, arrays in {"a": photos(0, 24), "b": photos(1, 24), "c": photos(0, 20)}.items():
         np.savez(f"{name}.npz", **arrays)
     Path("pooled.py").write_text(
-        "from torch import nn\ndef build(): return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4, 3))"
+        "from torch import nn\n"
+        "def build(): return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(4, 3))"
     )
     runs = {
         "a": {"model": "pooled:build", "prior": {"epochs": 1}},

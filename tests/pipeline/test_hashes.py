@@ -18,7 +18,7 @@ from pacsmooth.store.outputs import is_named_output
 
 # These decide no stored result.
 INERT = {"data_dir": "elsewhere", "allow_slow": True, "preflight": False, "sources.own.title": "A title"}
-INERT["user"] = {"sigma": 3}
+INERT |= {"user": {"sigma": 3}, "sources.own.needs": ["other.npz"]}
 # These hold other settings, or name runs and figures.
 CONTAINERS = {"sources", "runs", "figures", "tables", "reports"}
 # These give a value other than the default, where doubling a number or flipping a flag will not do.

@@ -12,6 +12,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file
 from studies import bars, build, certificate, execute, save_config, write_bars
 
@@ -112,7 +113,9 @@ def test_a_users_files_may_lie_among_ours(head):
     Path("figures/by_hand.png").touch()
     rules = [rule(path, start=f"rule mine{number}") for number, path in enumerate(paths[:3])]
     study("".join([*rules, rule("figures/{name}.svg", needs="figures/by_hand.png")]), head)
-    snakemake(*paths)
+    with Path("Snakefile").open("a") as file:
+        file.write(rule("figures/{run}.png", needs="results/trials/{run}.csv", start="rule by_run"))
+    snakemake(*paths, "figures/curve.png")
     assert all(Path(path).exists() for path in paths)
     assert "There is no figure 'curv'. Did you mean 'curve'?" in snakemake("figures/curv.pdf", check=False)
 
@@ -149,6 +152,49 @@ def test_a_rule_makes_the_data(head, start):
     assert certificate(Path(), "own")["n"] == 24
 
 
+def test_the_same_data_again_rerun_no_rule_below_and_until_finds_the_later_jobs():
+    below = rule("mine.txt", needs="results/trials/own.csv", start="rule below")
+    for value, expected in (("1", ["mine", "list_trials", "below"]), ("2", ["mine"])):
+        study(rule("made.npz", "cp {input} {output}", "data.npz", value) + below, sources={"own": "made.npz"})
+        assert rules_run("mine.txt") == expected
+    write_bars("data.npz", 80)
+    assert rules_run("--until", "download", "--", "mine.txt") == ["mine", "download"]
+    Path("data.npz").unlink()
+    Path("made.npz").unlink()
+    assert "made.npz is missing, and its rule cannot run" in snakemake("mine.txt", check=False)
+
+
+def test_a_rule_that_makes_a_part_of_a_source_must_be_named():
+    pixels, labels = bars(60)
+    for number, (image, label) in enumerate(zip(pixels, labels, strict=True)):
+        Path(f"photos/{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0]).save(f"photos/{label}/{number}.png")
+    Image.fromarray(255 - pixels[0, 0]).save("new.png")
+    rules, weights = (
+        rule("photos/0/{name}.png", "cp {input} {output}", "new.png"),
+        "results/weights/own/prior.safetensors",
+    )
+    study(rules, sources={"own": {"path": "photos", "needs": "photos/0/a.png"}})
+    assert rules_run(weights) == ["mine", "download", "train_prior", "copy_prior"]
+    output = snakemake(weights, "photos/0/b.png", check=False)
+    assert re.search(rf"Error: {weights} is out of date already.* `needs`", output)
+
+
+def test_made_data_that_cannot_be_planned_fail_only_their_own_job():
+    rules = rule("made.csv", "echo file,label > {output}; echo none.png,a >> {output}", "data.npz")
+    study(rules + rule("later.txt", needs="made.csv", start="rule later"), sources={"own": "made.csv"})
+    output = snakemake("-k", CERTIFICATE, "later.txt", check=False)
+    assert re.search(r"Error: .*none\.png(?s:.*)Error in rule export_run", output)
+    assert (Path("later.txt").exists(), Path(CERTIFICATE).exists()) == (True, False)
+
+
+def test_the_including_snakefile_keeps_its_names_and_may_change_the_config_afterwards():
+    Path("more.yaml").write_text("bound: {delta: 0.02}")
+    names = "SOURCES = PATTERNS = ALL_RUNS = work = 1\n"
+    study('configfile: "more.yaml"\nassert SOURCES == PATTERNS == ALL_RUNS == work == 1\n', names + INCLUDE)
+    assert rules_run("-n", CERTIFICATE) == ["bound", "export_run"]
+
+
 def test_a_rule_makes_a_checkpoint_from_another_runs_weights():
     """Nothing shows that the checkpoint is out of date until the first run, which waits too, is planned."""
     rules = rule("folder", "mkdir {output}; cp {input} {output}", "data.npz").replace(
@@ -179,8 +225,8 @@ def weights_in(path):
 
 def test_the_cost_of_made_data_is_guarded_beside_the_users_own_hooks(monkeypatch):
     monkeypatch.setenv("PACSMOOTH_DEVICE", "cpu")
-    rules = rule("made.npz", "cp {input} {output}", "data.npz") + 'onstart:\n    print("mine starts")\n'
-    study(rules, sources={"own": "made.npz"}, prior={"epochs": 10**9})
+    rules, hook = rule("made.npz", "cp {input} {output}", "data.npz"), 'onstart:\n    print("mine starts")\n'
+    study(rules, hook + INCLUDE, sources={"own": "made.npz"}, prior={"epochs": 10**9})
     output = snakemake(CERTIFICATE, check=False)
     assert ("mine starts" in output, "allow_slow" in output, "Traceback" in output) == (True, True, False)
     assert not re.search(rf"rule ({OUR_RULES}):", output)
@@ -287,6 +333,8 @@ def test_a_users_notebook_is_a_report_that_follows_its_cells_its_files_and_its_r
 def test_an_ablation_on_the_command_line_says_what_it_replaced_and_how_to_keep_both():
     ablation = ["--config", "bound={delta: 0.02}", "--", CERTIFICATE]
     assert "would replace results/runs/own: bound.delta from 0.01 to 0.02" in snakemake("-n", *ablation)
+    overruled = snakemake("-n", "--config", "sigma=0.5", "--", CERTIFICATE)
+    assert re.search(r"sigma changes nothing.* --config 'runs={own: {sigma: 0.5}}'", overruled)
     output = snakemake(*ablation)
     assert "replaced results/runs/own: bound.delta from 0.01 to 0.02" in output
     advice = shlex.split(re.search(r"To keep both, .* as in (.*)", output)[1])

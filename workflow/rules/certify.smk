@@ -7,10 +7,10 @@ rule sample:
     log:
         "results/logs/sample/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("sample"),
     shell:
@@ -30,13 +30,13 @@ rule pilot:
     benchmark:
         "results/benchmarks/pilot/{name}.tsv"
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
-    threads: bridge.from_stage("pilot", estimates.threads)
+        bridge.environment
+    threads: bridge.threads("pilot")
     resources:
-        gpu=bridge.from_stage("pilot", work.gpu_count),
-        mem_mb=bridge.from_stage("pilot", estimates.megabytes),
+        gpu=bridge.gpus("pilot"),
+        mem_mb=bridge.megabytes("pilot"),
         runtime=bridge.minutes("pilot"),
     params:
         step=bridge.command("pilot"),
@@ -58,13 +58,13 @@ rule certify:
     benchmark:
         "results/benchmarks/certify/{name}.tsv"
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
-    threads: bridge.from_stage("trials", estimates.threads)
+        bridge.environment
+    threads: bridge.threads("trials")
     resources:
-        gpu=bridge.from_stage("trials", work.gpu_count),
-        mem_mb=bridge.from_stage("trials", estimates.megabytes),
+        gpu=bridge.gpus("trials"),
+        mem_mb=bridge.megabytes("trials"),
         runtime=bridge.minutes("trials"),
     params:
         step=bridge.command("trials"),
@@ -84,13 +84,13 @@ rule attack:
     benchmark:
         "results/benchmarks/attack/{name}.tsv"
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
-    threads: bridge.from_stage("attack", estimates.threads)
+        bridge.environment
+    threads: bridge.threads("attack")
     resources:
-        gpu=bridge.from_stage("attack", work.gpu_count),
-        mem_mb=bridge.from_stage("attack", estimates.megabytes),
+        gpu=bridge.gpus("attack"),
+        mem_mb=bridge.megabytes("attack"),
         runtime=bridge.minutes("attack"),
     params:
         step=bridge.command("attack"),
@@ -108,10 +108,10 @@ rule bound:
     log:
         "results/logs/bound/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("bound"),
     shell:

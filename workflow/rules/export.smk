@@ -10,13 +10,13 @@ rule convert:
     log:
         "results/logs/convert/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
+        bridge.environment
     resources:
         gpu_model=None,
         gres=None,
-        mem_mb=bridge.from_stage("network", estimates.megabytes),
+        mem_mb=bridge.megabytes("network"),
         runtime=bridge.minutes("network"),
     params:
         step=bridge.command("network"),
@@ -34,13 +34,13 @@ rule certify_onnx:
     log:
         "results/logs/certify_onnx/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
+        bridge.environment
     resources:
         gpu_model=None,
         gres=None,
-        mem_mb=bridge.from_stage("onnx_trials", estimates.megabytes),
+        mem_mb=bridge.megabytes("onnx_trials"),
         runtime=bridge.minutes("onnx_trials"),
     params:
         step=bridge.command("onnx_trials"),
@@ -54,14 +54,14 @@ rule export:
         bound=bridge.input("export", "bounds"),
         made=bridge.made_files("export"),
     output:
-        PATTERNS["export"],
+        bridge.patterns["export"],
     log:
         "results/logs/export/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("export"),
     shell:

@@ -7,14 +7,14 @@ rule copy_prior:
         prior=bridge.input("prior_file", "prior"),
         made=bridge.made_files("prior_file"),
     output:
-        PATTERNS["prior_file"],
+        bridge.patterns["prior_file"],
     log:
         "results/logs/copy_prior/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("prior_file"),
     shell:
@@ -27,14 +27,14 @@ rule copy_posterior:
         posterior=bridge.input("posterior_file", "weights"),
         made=bridge.made_files("posterior_file"),
     output:
-        PATTERNS["posterior_file"],
+        bridge.patterns["posterior_file"],
     log:
         "results/logs/copy_posterior/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("posterior_file"),
     shell:
@@ -47,14 +47,14 @@ rule list_trials:
         trials=bridge.input("trial_table", "trials"),
         made=bridge.made_files("trial_table"),
     output:
-        PATTERNS["trial_table"],
+        bridge.patterns["trial_table"],
     log:
         "results/logs/list_trials/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("trial_table"),
     shell:

@@ -3,11 +3,11 @@ rule preflight:
     input:
         data=bridge.preflight_data,
     output:
-        str(PASSED_MARKER),
+        bridge.preflight_marker,
     log:
         "results/logs/preflight.log",
     conda:
-        ENVIRONMENT
+        bridge.environment
     resources:
         gpu=bridge.preflight_resource("gpu"),
         mem_mb=bridge.preflight_resource("mem_mb"),

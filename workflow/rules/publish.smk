@@ -1,6 +1,3 @@
-import html
-
-
 rule export_run:
     """Write a run's certificate, beside all that is needed to check and use it."""
     input:
@@ -8,7 +5,7 @@ rule export_run:
         made=bridge.made_files("run"),
     output:
         report(
-            PATTERNS["run"][0],
+            bridge.patterns["run"][0],
             caption="../report/certificate.rst",
             category="Certificates",
             labels={"run": "{name}"},
@@ -16,10 +13,10 @@ rule export_run:
     log:
         "results/logs/export_run/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("run"),
     shell:
@@ -39,23 +36,20 @@ rule plot:
                 pattern,
                 caption="../report/figure.rst",
                 category="Figures",
-                labels={"figure": "{name}", "format": Path(pattern).suffix[1:]},
+                labels={"figure": "{name}", "format": pattern.rpartition(".")[2]},
             )
-            for pattern in PATTERNS["figure"][:3]
+            for pattern in bridge.patterns["figure"][:3]
         ],
-        PATTERNS["figure"][3:],
+        bridge.patterns["figure"][3:],
     log:
         "results/logs/plot/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
-        # The caption is one line of HTML, so that `--report` reads no markup in it.
-        caption=bridge.from_stage(
-            "figure", lambda stage: html.escape(" ".join(stage.settings.caption.split()))
-        ),
+        caption=bridge.caption("figure"),
         step=bridge.command("figure"),
     shell:
         "{params.step} --log {log:q}"
@@ -69,14 +63,14 @@ rule write_table:
         bounds=bridge.input("table", "bounds"),
         made=bridge.made_files("table"),
     output:
-        PATTERNS["table"],
+        bridge.patterns["table"],
     log:
         "results/logs/write_table/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("table"),
     shell:
@@ -89,14 +83,14 @@ rule collect_runs:
         runs=bridge.input("results", "runs"),
         made=bridge.made_files("results"),
     output:
-        PATTERNS["results"],
+        bridge.patterns["results"],
     log:
         "results/logs/collect_runs/{name}.log",
     wildcard_constraints:
-        name=ALL_RUNS,
+        name=bridge.all_runs,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("results"),
     shell:

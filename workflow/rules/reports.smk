@@ -9,19 +9,19 @@ rule write_report:
         made=bridge.made_files("report"),
     output:
         report(
-            PATTERNS["report"][0],
+            bridge.patterns["report"][0],
             caption="../report/report.rst",
             category="Reports",
             labels={"report": "{name}"},
         ),
-        PATTERNS["report"][1:],
+        bridge.patterns["report"][1:],
     log:
         "results/logs/write_report/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("report"),
     shell:

@@ -7,11 +7,11 @@ rule download:
     log:
         "results/logs/download/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     retries: 0  # The script tries every mirror itself.
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("data"),
     shell:
@@ -32,13 +32,13 @@ rule train_prior:
     benchmark:
         "results/benchmarks/train_prior/{name}.tsv"
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
-    threads: bridge.from_stage("prior", estimates.threads)
+        bridge.environment
+    threads: bridge.threads("prior")
     resources:
         gpu=1,
-        mem_mb=bridge.from_stage("prior", estimates.megabytes),
+        mem_mb=bridge.megabytes("prior"),
         runtime=bridge.minutes("prior"),
     params:
         step=bridge.command("prior"),
@@ -55,10 +55,10 @@ rule draw_prior:
     log:
         "results/logs/draw_prior/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("random_prior"),
     shell:
@@ -76,10 +76,10 @@ rule take_prior:
     log:
         "results/logs/take_prior/{name}.log",
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     localrule: True
     conda:
-        ENVIRONMENT
+        bridge.environment
     params:
         step=bridge.command("given_prior"),
     shell:
@@ -98,13 +98,13 @@ rule train_posterior:
     benchmark:
         "results/benchmarks/train_posterior/{name}.tsv"
     wildcard_constraints:
-        name=NAME_PATTERN,
+        name=bridge.name_pattern,
     conda:
-        ENVIRONMENT
-    threads: bridge.from_stage("posterior", estimates.threads)
+        bridge.environment
+    threads: bridge.threads("posterior")
     resources:
         gpu=1,
-        mem_mb=bridge.from_stage("posterior", estimates.megabytes),
+        mem_mb=bridge.megabytes("posterior"),
         runtime=bridge.minutes("posterior"),
     params:
         step=bridge.command("posterior"),

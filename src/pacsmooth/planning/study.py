@@ -25,7 +25,7 @@ from pacsmooth.settings.config import (
     schema_with_certifiers,
 )
 from pacsmooth.settings.displays import Display, Figure, Series, Table
-from pacsmooth.settings.layers import merge_settings, read_yaml
+from pacsmooth.settings.layers import flatten_settings, merge_settings, read_yaml
 from pacsmooth.settings.stages import CUSTOM_PRESET
 from pacsmooth.settings.stored import stored_form
 from pacsmooth.settings.validation import validate
@@ -145,10 +145,15 @@ class Study:
             settings = self.runs[name]
             parts = [("run", settings.start_from)] if settings.start_from else []
             source = self.source(settings)
-            files += [source.path if source else None, settings.checkpoint]
+            files += [*((source.path, *source.needs) if source else ()), settings.checkpoint]
             files += [settings.model] if form_of_given_name(settings.model).brings_weights else []
         files += [file for part in parts for file in self.files_behind(*part)]
         return list(dict.fromkeys(filter(None, files)))
+
+    def own_keys(self, name: str) -> Collection[str]:
+        """Return the dotted keys that the named run, its bases or its sweep set."""
+        base, swept = self._origins[name]
+        return flatten_settings(self._overrides(base)) | swept
 
     def earlier_runs(self, settings: Settings) -> list[Settings]:
         """Return the settings of the run that a run starts from, then those of its start, and so on."""

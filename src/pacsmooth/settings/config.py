@@ -138,6 +138,8 @@ class Source(Section):
     """The column that says train, val or test, or `column=value` to name the test rows. Unset: detected."""
     ignore: Names = ()
     """Columns to ignore. Listing the files' `folders`, `names` or `order` says that they relate no images."""
+    needs: Names = ()
+    """Outputs of your own rules that are parts of the source, and must be made before it is read."""
 
 
 class Config(Shared):

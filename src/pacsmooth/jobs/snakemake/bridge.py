@@ -1,34 +1,35 @@
 """Answer the Snakemake rules' questions from the plan: each job's inputs, resources and command."""
 
+import html
 import os
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from snakemake.io import ancient, checkpoint_target
+from snakemake.io import ancient
 
 from pacsmooth.jobs.preflight import request
 from pacsmooth.jobs.preflight.request import PASSED_MARKER, REQUEST_FILE, PreflightRequest
-from pacsmooth.jobs.snakemake import internals
-from pacsmooth.jobs.snakemake.launch import Launch
+from pacsmooth.jobs.snakemake import folders, internals
+from pacsmooth.jobs.snakemake.launch import PREFLIGHT, Launch
 from pacsmooth.jobs.snakemake.planned import PlannedStages, main_output
 from pacsmooth.jobs.snakemake.supervisor import Supervisor
-from pacsmooth.planning.code import save_fingerprints
+from pacsmooth.planning.cost import estimates
 from pacsmooth.planning.cost.summary import has_gpu_driver
+from pacsmooth.planning.cost.work import gpu_count
 from pacsmooth.planning.invocations import check_not_empty
-from pacsmooth.runtime.console import OUT_OF_MEMORY_MESSAGE, raising_on_signals
-from pacsmooth.runtime.errors import InputError, is_out_of_memory
+from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings import stages
+from pacsmooth.settings.config import NAME_PATTERN
 from pacsmooth.settings.layers import merge_settings
 from pacsmooth.store import outputs
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
-# A rule names each of its inputs by one of these roles, which has the parents with such settings.
+# A rule names each of its inputs by a role. A parent has the role if its settings are of such a class.
 ROLES: dict[str, tuple[type[stages.StageSettings], ...]] = {
     "data": (stages.DataSettings,),
     "prior": (stages.PriorSettings,),
@@ -41,7 +42,6 @@ ROLES: dict[str, tuple[type[stages.StageSettings], ...]] = {
     "runs": (stages.RunSettings,),
     "figures": (stages.FigureSettings,),
 }
-_PREFLIGHT, _NOT_KNOWN_YET = "preflight", "<TBD>"
 
 InputFunction = Callable[[Any], list[str]]
 
@@ -49,24 +49,26 @@ InputFunction = Callable[[Any], list[str]]
 class Bridge:
     """The bridge gives Snakemake's rules their inputs, resources and commands, from the study's plan.
 
-    A job on a cluster node parses the workflow again. Its bridge has no plan, only the stored settings.
+    It is the only name that the rules need, since an including Snakefile shares theirs. A job on a cluster
+    node parses the workflow again. Its bridge has no plan, only the stored settings.
     """
 
+    patterns, name_pattern, all_runs = outputs.PATTERNS, NAME_PATTERN, outputs.ALL_RUNS
+    preflight_marker, environment = str(PASSED_MARKER), "../../envs/environment.yaml"
+
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
-        """Merge the config files into `config`, and unless this process is a job, validate it and plan."""
-        self._workflow, self._store = workflow, Store(outputs.STORE)
+        """Merge the config files into `config`. It is planned only when all Snakefiles have had their say."""
+        self._workflow, self._config, self._store = workflow, config, Store(outputs.STORE)
+        self._launch = Launch(workflow)
+        self.is_module = self._launch.is_module
         # Each of our rules is known by its command's function, which leads here to the rule's kind of stage.
-        self._kinds: dict[object, str] = {self.preflight_command: _PREFLIGHT}
-        self._rules: dict[Any, str] = {}
-        # These are the final outputs whose plans wait for another rule to make a file.
-        self._waiting, self._has_started = set[str](), False
-        with self._exiting_on_input_error():
-            self._launch = Launch(workflow)
-            self._read_config(config)
-            if not self._launch.is_job:
-                self._planned = PlannedStages(self._launch, config)
-                self._supervisor = Supervisor(self._launch, config, self._planned.completion)
-        internals.before_graph(workflow, self._adapt_snakemake)
+        self._kinds: dict[object, str] = {self.preflight_command: PREFLIGHT}
+        with self._launch.exiting_on_input_error():
+            self._launch.refuse_unfit_paths()
+            self._read_config()
+        is_writable = self._launch.is_job or folders.snakemake_can_write(Path())
+        self._read_only_folder = None if is_writable else folders.enter_writable_mirror()
+        internals.around_graph(workflow, self._planning)
 
     # The rules' directives take the next methods, or the functions of a job's wildcards that they return.
 
@@ -83,25 +85,14 @@ class Bridge:
         return files
 
     def made_files(self, kind: str) -> InputFunction:
-        """Return an input function that lists the user's files, such as a source, that another rule makes.
-
-        A final output's job first takes just those files, and is asked again once they are up to date. A
-        stage in the store takes the file that it reads.
-        """
+        """Return an input function that lists the user's files, such as a source, that another rule makes."""
 
         def files(wildcards: Any) -> list[str]:
-            """Return the files that the job's plan waits for, or else any made file that its stage reads."""
+            """Return any made file that the job's stage reads, or else the files that its plan waits for."""
             if self._launch.is_job:
                 return []
-            if stage := self._stage(kind, wildcards.name):
-                self._planned.parent_files(stage)  # This also forces an outdated job that has no parents.
-                file = stage.context.get("path") or stage.context.get("start")
-                return [ancient(made)] if file and (made := self._planned.rule_output_for(file)) else []
-            self._waiting.add(outputs.PATTERNS[kind][0].format(name=wildcards.name))
-            awaited = self._planned.awaited(kind, wildcards.name)
-            for path in (path for path in awaited if not Path(path).exists()):
-                internals.force(self._workflow, path)
-            return list(map(checkpoint_target, awaited))
+            stage = self._stage(kind, wildcards.name)
+            return self._planned.made_inputs(stage) if stage else self._planned.wait(kind, wildcards.name)
 
         return files
 
@@ -116,23 +107,37 @@ class Bridge:
 
         return files
 
-    def from_stage(self, kind: str, compute: Callable[[AnyStage], object]) -> Callable[[Any], object]:
-        """Return a function of a job's wildcards that gives `compute(stage)` for the job's stage."""
-        return lambda wildcards: (
-            compute(stage) if (stage := self._stage(kind, wildcards.name)) else _NOT_KNOWN_YET
-        )
+    def threads(self, kind: str) -> Callable[[Any], object]:
+        """Return a function of a job's wildcards that gives its number of threads."""
+        return self._from_stage(kind, estimates.threads)
+
+    def gpus(self, kind: str) -> Callable[[Any], object]:
+        """Return a function of a job's wildcards that gives its number of GPUs."""
+        return self._from_stage(kind, gpu_count)
+
+    def megabytes(self, kind: str) -> Callable[[Any], object]:
+        """Return a function of a job's wildcards that gives its memory."""
+        return self._from_stage(kind, estimates.megabytes)
 
     def minutes(self, kind: str) -> Callable[[Any, int], object]:
         """Return a function of a job's wildcards and attempt that gives its time limit in minutes."""
-        return lambda wildcards, attempt: self.from_stage(
-            kind, partial(self._launch.costs(self._store).minutes, attempt=attempt)
-        )(wildcards)
+
+        def limit(wildcards: Any, attempt: int) -> object:
+            """Return the time limit at the latest rates, since a preflight may just have measured them."""
+            costs = self._launch.costs(self._store)
+            return self._from_stage(kind, lambda stage: costs.minutes(stage, attempt))(wildcards)
+
+        return limit
+
+    def caption(self, kind: str) -> Callable[[Any], object]:
+        """Return a function of a job's wildcards that gives its caption as one line of HTML."""
+        return self._from_stage(kind, lambda stage: html.escape(" ".join(stage.settings.caption.split())))
 
     def command(self, kind: str) -> Callable[[Any], object]:
-        """Return a rule's param function, which gives the shell command of a job for this `kind` of stage."""
+        """Return a function of a job's wildcards that gives its shell command. Without a stage it fails."""
         script = KINDS[kind].script
-        function = self.from_stage(
-            kind, lambda stage: self._launch.shell_command(script, self._store.folder(stage))
+        function = self._from_stage(
+            kind, lambda stage: self._launch.shell_command(script, self._store.folder(stage)), "false"
         )
         self._kinds[function] = kind
         return function
@@ -146,7 +151,7 @@ class Bridge:
         if self._launch.is_job:
             return []
         planned, wanted = self._planned, self._preflight_request
-        with self._exiting_on_input_error():
+        with self._launch.exiting_on_input_error():
             # If there is nothing to try, no other rule would say why the targets cannot be planned.
             for stage in wanted.stages or map(planned.plan.target, self.default_targets()):
                 planned.register(stage)
@@ -163,108 +168,69 @@ class Bridge:
 
     def preflight_command(self, wildcards: Any) -> str:
         """Return the shell command that runs the preflight on its request file."""
-        return self._launch.shell_command(_PREFLIGHT, REQUEST_FILE)
+        return self._launch.shell_command(PREFLIGHT, REQUEST_FILE)
 
-    def default_targets(self) -> list[str]:
+    def default_targets(self, wildcards: Any = None) -> list[str]:
         """Return the paths to build if no target is named. A cluster job has none."""
         return [] if self._launch.is_job else self._planned.plan.default_targets()
 
-    def start(self) -> None:
-        """Print the estimated cost, exit if the work would take days on this CPU, and prepare the jobs."""
-        if not self._has_started:
-            self._supervisor.prepare_cluster()
-            self._hand_over_jobs()
-            self._has_started = True
+    # The next methods read the config, plan, and find a job's stage.
 
-    # The next methods set Snakemake up, and answer what it asks between jobs.
-
-    def _read_config(self, config: dict[str, Any]) -> None:
+    def _read_config(self) -> None:
         """Merge the config files and `--config` into the workflow's `config`, unless this is a module.
 
         This replaces the directive `configfile`, which reads only UTF-8 and lets a repeated key pass. A job
         reads them only for the user's rules, so a config that has been broken meanwhile stops none of ours.
         """
-        if self._launch.is_module:
+        if self.is_module:
             return
         invocation = self._launch.invocation
         with suppress(*(InputError, OSError) if self._launch.is_job else ()):
             check_not_empty(invocation.files)
-            config.update(merge_settings(config, invocation.config()))
+            self._config.update(merge_settings(self._config, invocation.config()))
             internals.list_config_files(self._workflow, invocation.files)
 
-    def _adapt_snakemake(self) -> None:
-        """Make the store decide which of our jobs run, and leave all other rules and files to Snakemake."""
-        workflow, dag = self._workflow, self._workflow.dag
-        commands = {rule: rule.params.get("step") for rule in workflow.rules}
-        self._rules = {
-            rule: kind
-            for rule, step in commands.items()
-            if callable(step) and (kind := self._kinds.get(step))
-        }
-        internals.ignore_rerun_triggers(workflow, self._rules)
-        for rule in (rule for rule, kind in self._rules.items() if kind in outputs.PATTERNS):
-            # A job has no plan, and takes the final outputs as the files that they are.
-            internals.narrow_outputs(
-                workflow, rule, (lambda *_: False) if self._launch.is_job else self._planned.claims
-            )
-        if self._launch.is_job:
+    @contextmanager
+    def _planning(self) -> Iterator[None]:
+        """Let the store decide which of our jobs run, while Snakemake builds its graph within the block."""
+        workflow, launch = self._workflow, self._launch
+        commands = {rule: step for rule in workflow.rules if callable(step := rule.params.get("step"))}
+        launch.rules = {rule: self._kinds[step] for rule, step in commands.items() if step in self._kinds}
+        final_rules = [rule for rule, kind in launch.rules.items() if kind in outputs.PATTERNS]
+        internals.ignore_rerun_triggers(workflow, launch.rules)
+        if launch.is_job:  # A job has no plan, and takes the final outputs as the files that they are.
+            internals.narrow_outputs(workflow, final_rules, lambda *_: False)
+            yield
             return
-        with self._exiting_on_input_error():
-            self._launch.refuse_unfit_submissions()
-        self._planned.note_forced(dag.forcefiles, filter(None, map(self._rules.get, dag.forcerules)))
-        internals.add_hooks(workflow, self.start, lambda: self._supervisor.close(self._planned.plan.study))
-        release = self._exiting_on_input_error()(self._planned.release)
-        internals.replan_waiting_jobs(workflow, self._waiting, release, self._after_planning)
-
-    def _after_planning(self) -> None:
-        """Hand over the jobs that have just become known, or in a dry run say what is not known yet."""
-        save_fingerprints()
-        if self._has_started:
-            self._hand_over_jobs()
-        elif self._workflow.execution_settings and self._workflow.dryrun:
-            jobs = self._our_jobs()
-            awaited = {str(path) for job in jobs if job.output[0] in self._waiting for path in job.input}
-            self._supervisor.preview(
-                list(filter(None, jobs.values())), sorted(awaited), self._planned.plan.study
-            )
-
-    def _hand_over_jobs(self) -> None:
-        """Give the supervisor our jobs that are to run. Exit if it refuses them."""
-        with self._exiting_on_input_error():
-            self._supervisor.take_on(self._our_jobs(), self._planned.plan.study)
-
-    def _our_jobs(self) -> dict[Any, AnyStage | None]:
-        """Return our jobs that are to run, each with its stage. The preflight and a waiting job have none."""
-        jobs = {job: self._rules.get(job.rule) for job in self._workflow.dag.needrun_jobs()}
-        return {
-            job: None if kind == _PREFLIGHT else self._stage(kind, job.wildcards.name)
-            for job, kind in jobs.items()
-            if kind
-        }
+        with launch.exiting_on_input_error():
+            self._planned = planned = PlannedStages(launch, self._config, self._read_only_folder)
+            launch.refuse_unfit_submissions()
+            supervisor = Supervisor(launch, planned)
+            internals.narrow_outputs(workflow, final_rules, planned.claims)
+            internals.add_hooks(workflow, supervisor.start, supervisor.close)
+            release = launch.exiting_on_input_error()(planned.release)
+            internals.replan_waiting_jobs(workflow, planned.waiting, release, supervisor.after_planning)
+            if any(rule.name in workflow.dag.untilrules for rule in launch.rules):
+                internals.keep_under_until(workflow, planned.waiting)
+            with planned.explaining_failures():
+                yield
 
     def _stage(self, kind: str, name: str) -> AnyStage | None:
-        """Return the stage of this `kind` for a job's `name` wildcard, or None while its plan must wait."""
+        """Return the stage of this `kind` for a job's `name` wildcard, or None if it is not planned yet."""
         if not self._launch.is_job and (stage := self._planned.known.get(f"{kind}/{name}")):
             return stage
-        with self._exiting_on_input_error():
+        with self._launch.exiting_on_input_error():
             return (
                 self._store.stage(f"{kind}/{name}")
                 if self._launch.is_job
                 else self._planned.stage(kind, name)
             )
 
-    @contextmanager
-    def _exiting_on_input_error(self) -> Iterator[None]:
-        """End the process with a short message, and no traceback, if the block raises InputError."""
-        try:
-            with raising_on_signals():  # Planning may convert the images into a temporary folder.
-                yield
-        except InputError as error:
-            message = f"Error: {OUT_OF_MEMORY_MESSAGE if is_out_of_memory(error) else error}"
-            if self._workflow.scheduler:  # The scheduler would swallow the message of an exit.
-                print(message, file=sys.stderr)
-                sys.exit(1)
-            sys.exit(message)
+    def _from_stage(
+        self, kind: str, compute: Callable[[AnyStage], object], unknown: str = "<TBD>"
+    ) -> Callable[[Any], object]:
+        """Return a function of a job's wildcards that gives `compute(its stage)`, or else `unknown`."""
+        return lambda wildcards: compute(stage) if (stage := self._stage(kind, wildcards.name)) else unknown
 
     # The last methods decide on the preflight.
 
@@ -276,7 +242,7 @@ class Bridge:
         such stages if none is to run.
         """
         dag, known = self._workflow.dag, dict(self._planned.known)
-        wants_default = any(self._rules.get(rule) == _PREFLIGHT for rule in dag.targetrules)
+        wants_default = any(self._launch.rules.get(rule) == PREFLIGHT for rule in dag.targetrules)
         for target in [*dag.targetfiles, *(self.default_targets() if wants_default else ())]:
             output = outputs.output_at(os.path.relpath(target))
             with suppress(InputError):  # Snakemake reports a bad target itself.
@@ -288,7 +254,7 @@ class Bridge:
 
     def _preflight_stages(self) -> list[AnyStage]:
         """Return the stages that the preflight tries: from the plan, or in a cluster job from its request."""
-        with self._exiting_on_input_error():
+        with self._launch.exiting_on_input_error():
             return (
                 request.requested_stages(self._store)
                 if self._launch.is_job
@@ -304,6 +270,6 @@ class Bridge:
         wanted = (
             self._planned.plan.study.config.preflight
             and self._launch.will_run
-            and _PREFLIGHT in self._rules.values()
+            and PREFLIGHT in self._launch.rules.values()
         )
         return wanted and (self._launch.on_cluster or has_gpu_driver()) and self._preflight_request.is_due

@@ -5,6 +5,7 @@ The exception is `escape_gpu_types`, since a profile's GPU type reaches all rule
 
 import logging
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,27 +22,28 @@ _RERUN_CHECKS = {
 _GPU_TYPE_RESOURCES = {"gpu_model", "gres"}
 
 
-def _call_before(owner: Any, method: str, callback: Callable[[], None]) -> None:
-    """Make `callback` run before each call of this method of one of Snakemake's objects."""
-    original = getattr(owner, method)
+def around_graph(workflow: Any, context: Callable[[], AbstractContextManager[None]]) -> None:
+    """Make Snakemake build its graph of jobs within `context()`. All rules are known by then."""
+    build = workflow._build_dag
 
-    def call_both(*arguments: Any) -> Any:
-        """Run the callback, and return what the original method returns."""
-        callback()
-        return original(*arguments)
+    def build_within() -> None:
+        """Build the graph within the context."""
+        with context():
+            build()
 
-    setattr(owner, method, call_both)
-
-
-def before_graph(workflow: Any, callback: Callable[[], None]) -> None:
-    """Run `callback` when all rules are known, just before Snakemake builds its graph of jobs."""
-    _call_before(workflow, "_build_dag", callback)
+    workflow._build_dag = build_within
 
 
 def add_hooks(workflow: Any, on_start: Callable[[], None], on_end: Callable[[], None]) -> None:
-    """Run these beside the user's `onstart`, `onsuccess` and `onerror`, which replace a workflow's own."""
-    for hook, callback in (("_onstart", on_start), ("_onsuccess", on_end), ("_onerror", on_end)):
-        _call_before(workflow, hook, callback)
+    """Run these before the user's `onstart`, `onsuccess` and `onerror`. Snakemake keeps one of each."""
+
+    def run_both(ours: Callable[[], None], users: Callable[[Any], None], log: Any) -> None:
+        """Run our hook, and then the user's."""
+        ours()
+        users(log)
+
+    for hook, ours in (("_onstart", on_start), ("_onsuccess", on_end), ("_onerror", on_end)):
+        setattr(workflow, hook, partial(run_both, ours, getattr(workflow, hook)))
 
 
 def list_config_files(workflow: Any, files: list[str]) -> None:
@@ -61,16 +63,23 @@ def ignore_rerun_triggers(workflow: Any, rules: Collection[Any]) -> None:
         setattr(persistence, name, partial(unless_ours, getattr(persistence, name), unchanged))
 
 
-def narrow_outputs(workflow: Any, rule: Any, claims: Callable[[str, bool], bool]) -> None:
-    """Let a rule make a file of its pattern only if `claims(path, whether another rule could make it)`."""
-    matches = type(rule).is_producer
+def narrow_outputs(workflow: Any, rules: list[Any], claims: Callable[[str, bool], bool]) -> None:
+    """Let these rules make a file of their patterns only if `claims(path, whether another rule could)`."""
 
-    def is_producer(path: str) -> bool:
+    def is_producer(rule: Any, path: str) -> bool:
         """Return whether the rule is to make the file at this path."""
+        matches = type(rule).is_producer
         others = (other for other in workflow.dag.output_index.match(path) if other is not rule)
         return matches(rule, path) and claims(str(path), any(matches(other, path) for other in others))
 
-    rule.is_producer = is_producer
+    for rule in rules:
+        rule.is_producer = partial(is_producer, rule)
+
+
+def keep_under_until(workflow: Any, waiting: Collection[str]) -> None:
+    """Keep `--until` from dropping the jobs with these first outputs, since the rule it names may come up."""
+    is_named = workflow.dag.in_until
+    workflow.dag.in_until = lambda job: is_named(job) or (bool(job.output) and job.output[0] in waiting)
 
 
 def has_producer(workflow: Any, path: str, as_folder: bool) -> bool:
@@ -86,12 +95,15 @@ def force(workflow: Any, path: str) -> None:
 
 
 def replan_waiting_jobs(
-    workflow: Any, waiting: set[str], release: Callable[[list[str], bool], None], after: Callable[[], None]
+    workflow: Any,
+    waiting: Collection[str],
+    release: Callable[[list[str], bool], None],
+    after: Callable[[], None],
 ) -> None:
     """Ask for a job's inputs again once its present ones are up to date, as after a checkpoint.
 
-    `waiting` holds the first output of each such job. `release(those inputs, whether any was just made)`
-    is called before the jobs are asked, and `after()` whenever the graph of jobs has changed.
+    `waiting` holds the first output of each such job. `release(some of those, whether an input was just
+    made)` must take them out, before they are asked. `after()` is called whenever the graph has changed.
     """
     dag = workflow.dag
     update_checkpoints = dag.update_checkpoint_dependencies
@@ -110,11 +122,16 @@ def replan_waiting_jobs(
         """Update the graph after these jobs have finished, or at the start. Return whether it has changed."""
         changed = await update_checkpoints(jobs)
         while waiting and (due := [job for job in dag.jobs if is_waiting(job) and is_due(job)]):
-            waiting.difference_update(job.output[0] for job in due)
             were_remade = any(dag.finished(parent) for job in due for parent in dag.dependencies[job])
-            release([str(path) for job in due for path in job.input], were_remade)
+            release([job.output[0] for job in due], were_remade)
+            # The jobs below were to run only because the waiting ones were, which is now open again.
+            below = list(dag.bfs(dag.depending, *due))
+            in_doubt = {path for job in below for path in job.output}
+            for job in below:
+                dag.reason(job).updated_input_run.difference_update(in_doubt)
             for job in due:
                 await dag.replace_job(job, await job.updated(), recursive=False)
+            await dag.update_needrun()  # Under --until, only the jobs that are dropped ask for the outputs.
             dag.set_until_jobs()
             dag.delete_omitfrom_jobs()
             await dag.postprocess_after_update()

@@ -3,6 +3,8 @@
 import os
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,15 @@ from pacsmooth.jobs.snakemake.configs import withheld_config_files
 from pacsmooth.planning.cost.estimates import CostEstimator
 from pacsmooth.planning.cost.rates import MeasuredRates, environment_key
 from pacsmooth.planning.invocations import Invocation
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.console import OUT_OF_MEMORY_MESSAGE, raising_on_signals
+from pacsmooth.runtime.errors import InputError, is_out_of_memory
 from pacsmooth.runtime.files import Json
 from pacsmooth.store import outputs
 from pacsmooth.store.store import DONE, Store
 from pacsmooth.store.studies import CONFIG
 
+# This stands for the kind of stage of the one rule that has none.
+PREFLIGHT = "preflight"
 # These resources decide on which node a job runs.
 _PLACING_RESOURCES = ("slurm_partition", "gpu_model", "gres", "constraint", "clusters")
 
@@ -30,8 +35,27 @@ class Launch:
     """A launch is one start of Snakemake. It reads Snakemake's settings, and changes none."""
 
     def __init__(self, workflow: Any) -> None:
-        """Note Snakemake's `workflow` while it is parsed. Raise InputError if our rules cannot work in it."""
+        """Note Snakemake's `workflow` while it is parsed."""
         self.workflow, self.is_module = workflow, bool(workflow.modifier.skip_configfile)
+        # This gives the kind of stage of each of our rules, once all rules are known.
+        self.rules: dict[Any, str] = {}
+
+    @contextmanager
+    def exiting_on_input_error(self) -> Iterator[None]:
+        """End the process with a short message, and no traceback, if the block raises InputError."""
+        try:
+            with raising_on_signals():  # Planning may convert the images into a temporary folder.
+                yield
+        except InputError as error:
+            message = f"Error: {OUT_OF_MEMORY_MESSAGE if is_out_of_memory(error) else error}"
+            if self.workflow.scheduler:  # The scheduler would swallow the message of an exit.
+                print(message, file=sys.stderr)
+                sys.exit(1)
+            sys.exit(message)
+
+    def refuse_unfit_paths(self) -> None:
+        """Raise InputError if a module's outputs have a prefix, or if conda cannot take its folder's name."""
+        workflow = self.workflow
         # A prefix would move the rules' outputs, but not the files that the scripts write.
         paths = [str(outputs.STORE / DONE), *(patterns[0] for patterns in outputs.PATTERNS.values())]
         if any(workflow.modifier.path_modifier.replace_prefix(path) != path for path in paths):
@@ -116,9 +140,7 @@ class Launch:
     @cached_property
     def _environment_key(self) -> str:
         """A hash of what decides a heavy job's node and libraries. Measured rates are stored under it."""
-        resources: Json = next(
-            (rule.resources for rule in self.workflow.rules if rule.name.endswith("preflight")), {}
-        )
+        resources: Json = next((rule.resources for rule, kind in self.rules.items() if kind == PREFLIGHT), {})
         where = {name: str(resources[name].raw) for name in _PLACING_RESOURCES if name in resources}
         host = None if self.on_cluster else os.uname().nodename
         return environment_key(where | {"host": host, "python": self.python})

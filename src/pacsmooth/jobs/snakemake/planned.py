@@ -2,13 +2,16 @@
 
 import atexit
 import os
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from graphlib import CycleError
 from pathlib import Path
 
-from snakemake.io import ancient
+from snakemake.io import ancient, checkpoint_target
 
-from pacsmooth.jobs.snakemake import folders, internals
+from pacsmooth.jobs.snakemake import internals
 from pacsmooth.jobs.snakemake.launch import Launch
 from pacsmooth.planning.code import load_fingerprints
 from pacsmooth.planning.invocations import Invocation, record_invocation
@@ -32,58 +35,124 @@ class PlannedStages:
     rule makes is not planned until that file is up to date.
     """
 
-    def __init__(self, launch: Launch, config: Json) -> None:
-        """Validate the raw `config`. In a read-only folder, first move into a mirror of that folder."""
-        self._launch, self._workflow, self._config = launch, launch.workflow, config
-        self._read_only_folder = (
-            None if folders.snakemake_can_write(Path()) else folders.enter_writable_mirror()
-        )
+    def __init__(self, launch: Launch, config: Json, read_only_folder: Path | None) -> None:
+        """Validate the raw `config`. Only a dry run is allowed if the study is in a `read_only_folder`."""
+        self._launch, self._workflow, self._read_only_folder = launch, launch.workflow, read_only_folder
         load_fingerprints()
-        self.plan, self.completion, self.store = Plan(Study(config)), Completion(), Store(outputs.STORE)
+        self.config, self.plan = config, Plan(Study(config))
+        self.completion, self.store = Completion(), Store(outputs.STORE)
         atexit.register(self.completion.digests.save)
         # Each stage is listed under its id, and a final output also under "<kind>/<name>".
         self.known: dict[str, AnyStage] = {}
-        self._made_files, self._forced_files, self._forced_kinds = set[str](), set[str](), set[str]()
-        self.parent_files, self.rule_output_for = cache(self._parent_files), cache(self._rule_output_for)
-
-    def note_forced(self, files: Iterable[str], kinds: Iterable[str]) -> None:
-        """Note the files and the kinds of stage that the user has forced, with -R, -F or -f."""
-        self._forced_files, self._forced_kinds = set(files), set(kinds)
+        # By its first file, this has each final output whose plan waits, with the files that it waits for.
+        self.waiting: dict[str, list[str]] = {}
+        # These paths were asked for and look like ours, but the config lacks their names.
+        self._unknown_paths: dict[str, tuple[str, str]] = {}
+        self._made_files, self._failed = set[str](), set[str]()
+        # The user has forced these, with -R, -F or -f.
+        self._forced_files = set(self._workflow.dag.forcefiles)
+        self._forced_kinds = set(filter(None, map(launch.rules.get, self._workflow.dag.forcerules)))
+        self._schedule, self._rule_output_for = cache(self._schedule_job), cache(self._find_rule_output)
 
     def stage(self, kind: str, name: str) -> AnyStage | None:
-        """Return the stage of this `kind` for a job's `name` wildcard, or None while its plan must wait.
+        """Return the stage of this `kind` for a job's `name` wildcard, or None if it cannot be planned yet.
 
         `name` is that of a final output, such as a figure, or else that of the stage's folder in the store.
+        While other jobs may be running, an error is only printed, and the job of that output then fails.
         """
-        if (key := f"{kind}/{name}") not in self.known and not self.awaited(kind, name):
-            stage = self.plan.named(kind, name) if kind in outputs.PATTERNS else self.store.stage(key)
+        key = f"{kind}/{name}"
+        if key not in self.known and key not in self._failed and not self.awaited(kind, name):
+            try:
+                stage = self.plan.named(kind, name) if kind in outputs.PATTERNS else self.store.stage(key)
+            except InputError as error:
+                if not self._workflow.scheduler:
+                    raise
+                print(f"Error: {error}", file=sys.stderr)
+                self._failed.add(key)
+                return None
             self.register(stage)
             self.known[key] = stage
         return self.known.get(key)
 
+    def parent_files(self, stage: AnyStage) -> dict[AnyStage, str]:
+        """Return the input file for each parent of a stage. The first call also decides if its job runs."""
+        return self._schedule(stage)
+
+    def made_inputs(self, stage: AnyStage) -> list[str]:
+        """Return the source or the file of weights that a stage reads, if another rule has made that."""
+        self._schedule(stage)  # A stage without parents is asked nothing else.
+        file = stage.context.get("path") or stage.context.get("start")
+        return [ancient(made)] if file and (made := self._rule_output_for(file)) else []
+
+    def wait(self, kind: str, name: str) -> list[str]:
+        """Return the inputs of a final output that has no stage yet, and note that its job waits for them."""
+        output, awaited = outputs.PATTERNS[kind][0].format(name=name), self.awaited(kind, name)
+        if awaited:
+            self.waiting[output] = awaited
+        # A missing file must be made even if the output is there. If planning has failed, the job must fail.
+        for path in [path for path in awaited if not Path(path).exists()] if awaited else [output]:
+            internals.force(self._workflow, path)
+        return list(map(checkpoint_target, awaited))
+
     def awaited(self, kind: str, name: str) -> list[str]:
         """Return the files that a final output's plan needs, and that other rules may have yet to make."""
         files = self.plan.study.files_behind(kind, name) if kind in outputs.PATTERNS else []
-        made_by_rules = dict.fromkeys(filter(None, map(self.rule_output_for, files)))
+        made_by_rules = dict.fromkeys(filter(None, map(self._rule_output_for, files)))
         return [path for path in made_by_rules if path not in self._made_files]
 
-    def release(self, files: list[str], were_remade: bool) -> None:
-        """Note that the files which some plans waited for are up to date."""
-        self._made_files.update(files)
-        if were_remade:  # A checkpoint may name its network, which is then one of its run's settings.
-            self.plan = Plan(Study(self._config), self.plan.code)
+    def release(self, waiting: list[str], were_remade: bool) -> None:
+        """Note that the files which these outputs waited for are up to date, and if any was just made."""
+        for output in waiting:
+            self._made_files.update(self.waiting.pop(output))
+        if were_remade:  # A file of weights may name its network, which is then one of its run's settings.
+            self.plan = Plan(Study(self.config), self.plan.code)
 
     def claims(self, path: str, has_other_rule: bool) -> bool:
         """Return whether a file that fits the pattern of a final output is for our rule to make.
 
-        Beside the config's own names, that is a name which no other rule makes and which is no file of the
-        user's. Our rule then says what was probably meant.
+        It is if the config has its name. It also is if we once made it and no other rule does now, so that
+        planning fails and no rule takes the stale file.
         """
         output = outputs.output_at(path)
         if not output or self.plan.study.has_output(*output):
             return True
-        is_users_file = Path(path).exists() and not outputs.last_written(self.store, *output)
-        return not (has_other_rule or is_users_file)
+        if has_other_rule:
+            return False
+        self._unknown_paths[path] = output
+        return Path(path).exists() and bool(outputs.last_written(self.store, *output))
+
+    @contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        """Raise InputError where we know better than Snakemake what is wrong with the graph of the block."""
+        dag = self._workflow.dag
+        try:
+            yield
+        except CycleError:
+            raise InputError(
+                f"A rule makes {' or '.join(sorted(self._made_files)) or 'a file'} from a result that rests "
+                "on it. Break the circle."
+            ) from None
+        except Exception as error:
+            for output in (output for path, output in self._unknown_paths.items() if path in str(error)):
+                self.plan.named(*output)  # This fails, and says what was probably meant.
+            raise
+        if self.waiting and not (dag.untilrules or dag.untilfiles or dag.omitrules or dag.omitfiles):
+            # Snakemake drops a job whose input cannot be made, and would take its old output as it is.
+            made = {path for job in dag.jobs for path in job.output}
+            for path in (path for files in self.waiting.values() for path in files):
+                if path not in made and not Path(path).exists():
+                    raise InputError(
+                        f"{path} is missing, and its rule cannot run. Name it as the target to see why."
+                    )
+
+    def outdated_outputs(self) -> list[str]:
+        """Return the final outputs that would now be planned differently, as after a source changed."""
+        plan, outdated = Plan(Study(self.config), self.plan.code), []
+        for stage in {stage for stage in self.known.values() if outputs.is_named_output(stage)}:
+            with suppress(InputError):  # A temporary file is gone by now.
+                if plan.named(stage.kind, outputs.name_of(stage)).id != stage.id:
+                    outdated.append(main_output(stage))
+        return sorted(outdated)
 
     def is_to_run(self, stage: AnyStage) -> bool:
         """Return whether the stage is unfinished, or the user has forced it."""
@@ -116,13 +185,11 @@ class PlannedStages:
         Otherwise return an invocation with no files and all the config's values. A Snakefile that includes
         this one may have changed the config in code.
         """
-        given = self._launch.invocation
-        is_as_given = not self._launch.is_module and given.config() | {"user": None} == self._config | {
-            "user": None
-        }
-        return given if is_as_given else Invocation([], dict(self._config))
+        given, free = self._launch.invocation, {"user": None}
+        is_as_given = not self._launch.is_module and given.config() | free == self.config | free
+        return given if is_as_given else Invocation([], dict(self.config))
 
-    def _parent_files(self, stage: AnyStage) -> dict[AnyStage, str]:
+    def _schedule_job(self, stage: AnyStage) -> dict[AnyStage, str]:
         """Return the input file for each parent of a stage, and force the stage's job if it is out of date.
 
         The store alone says what is out of date. An input is `ancient` only where its timestamp would rerun a
@@ -150,7 +217,7 @@ class PlannedStages:
             _BENCHMARKS / stage.kind_info.script / f"{Path(stage.id).name}.tsv",
         ]
 
-    def _rule_output_for(self, file: str) -> str | None:
+    def _find_rule_output(self, file: str) -> str | None:
         """Return the output of a rule that is this file or a folder around it, or else None."""
         given = Path(file).expanduser()
         for path in (given, *given.parents):

@@ -1,11 +1,7 @@
-"""What happens around our jobs: stating and limiting their cost, preparing them, and the closing warnings."""
+"""What happens around our jobs: stating and limiting their cost, preparing them, and the closing checks."""
 
-import json
 import os
-import re
-import shlex
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,148 +11,124 @@ from snakemake.logging import logger
 
 from pacsmooth.jobs.slurm import site_rules
 from pacsmooth.jobs.snakemake import internals
-from pacsmooth.jobs.snakemake.launch import Launch
+from pacsmooth.jobs.snakemake.command_line import CommandLineConfig
+from pacsmooth.jobs.snakemake.launch import PREFLIGHT, Launch
+from pacsmooth.jobs.snakemake.planned import PlannedStages
+from pacsmooth.planning.code import save_fingerprints
 from pacsmooth.planning.cost.summary import describe_cost, refuse_days_on_cpu
 from pacsmooth.planning.cost.work import runs_on_gpu
-from pacsmooth.planning.invocations import CONFIG_YAML_ALONE
-from pacsmooth.planning.state import Completion
-from pacsmooth.planning.study import Study
-from pacsmooth.planning.sweeps import nest_dotted_keys
+from pacsmooth.planning.invocations import Invocation
 from pacsmooth.runtime.errors import InputError, no_retry_marker
-from pacsmooth.runtime.files import Json
-from pacsmooth.settings.fields import format_setting
-from pacsmooth.settings.layers import flatten_settings, merge_settings, varying_keys
 from pacsmooth.settings.stages import RunSettings
-from pacsmooth.store import outputs
-from pacsmooth.store.stage import AnyStage, Stage
-from pacsmooth.store.store import Store
-
-_MOST_NAMED = 3
+from pacsmooth.store.stage import AnyStage
 
 
 class Supervisor:
     """A supervisor takes on our jobs as they become known: at the start, and after a rule has made data."""
 
-    def __init__(self, launch: Launch, config: Json, completion: Completion) -> None:
-        """Prepare to look after the jobs of a workflow with this raw `config`."""
-        self._launch, self._config, self._completion = launch, config, completion
-        self._store = Store(outputs.STORE)
+    def __init__(self, launch: Launch, planned: PlannedStages) -> None:
+        """Prepare to look after the jobs of the `planned` stages."""
+        self._launch, self._workflow, self._planned = launch, launch.workflow, planned
+        # A module's config is not the command line's.
+        self._command_line = CommandLineConfig(
+            Invocation([], {}) if launch.is_module else launch.invocation, planned.store
+        )
         self._jobs: dict[Any, AnyStage | None] = {}
-        # For each run that the command line gives other settings, this holds those that it had before.
-        self._replaced: dict[Stage[RunSettings], Json] = {}
+        self._has_started, self._said = False, set[str]()
 
-    def prepare_cluster(self) -> None:
-        """Under SLURM, put our wrappers in front of SLURM's commands."""
-        workflow = self._launch.workflow
-        if workflow.executor_plugin.name != "slurm":
+    def after_planning(self) -> None:
+        """Take on the jobs that have just become known, or in a dry run say what is not known yet."""
+        save_fingerprints()
+        if not self._workflow.execution_settings:
             return
-        if site_rules.install_front_ends(workflow.execution_settings.latency_wait, logger.warning):
+        planned, jobs = self._planned, self._our_jobs()
+        self._command_line.note_runs(
+            stage for stage in jobs.values() if stage and stage.kind == RunSettings.kind
+        )
+        if not planned.waiting:
+            names = [stage.settings.run for stage in planned.known.values() if stage.kind == RunSettings.kind]
+            self._say_once(self._command_line.overruled(planned.plan.study, names))
+        if self._has_started:
+            self._take_on(jobs)
+        elif self._workflow.dryrun:
+            self._say_once(self._command_line.replacements(planned.plan.study, is_dry_run=True))
+            if awaited := sorted({path for job in jobs for path in planned.waiting.get(job.output[0], ())}):
+                _say(
+                    f"The jobs that rest on {', '.join(awaited)} cannot be listed yet. They follow from that "
+                    "content, and are planned as soon as it is made."
+                )
+
+    def start(self) -> None:
+        """Under SLURM put our wrappers in front of its commands, and take on the jobs that are known."""
+        workflow, self._has_started = self._workflow, True
+        is_slurm = workflow.executor_plugin.name == "slurm"
+        if is_slurm and site_rules.install_front_ends(
+            workflow.execution_settings.latency_wait, logger.warning
+        ):
             internals.escape_gpu_types(workflow, site_rules.escape_hyphens)
+        self._take_on(self._our_jobs())
 
-    def take_on(self, jobs: dict[Any, AnyStage | None], study: Study) -> None:
-        """Print the cost of those `jobs` that are new, and prepare them. Each comes with any stage it builds.
+    def close(self) -> None:
+        """Give the closing messages, and exit with an error if a user's rule has changed a file too late."""
+        self._say_once(self._command_line.replacements(self._planned.plan.study, is_dry_run=False))
+        if self._launch.on_cluster and os.environ.get("PACSMOOTH_DEVICE") != "cpu":
+            self._warn_of_jobs_on_cpu()
+        has_others = any(
+            job.output and job.rule not in self._launch.rules for job in self._workflow.dag.finished_jobs
+        )
+        if has_others and (outdated := self._planned.outdated_outputs()):
+            sys.exit(
+                f"Error: {outdated[0]} is out of date already, since a file behind it changed while the "
+                "workflow ran. Run it again. If a rule makes a part of a source, list its output under the "
+                "source's `needs`."
+            )
 
-        Raise InputError if they would take days on this CPU.
-        """
-        new = {job: stage for job, stage in jobs.items() if job not in self._jobs}
+    def _our_jobs(self) -> dict[Any, AnyStage | None]:
+        """Return our jobs that are to run, each with its stage. The preflight and a waiting job have none."""
+        kinds = {job: self._launch.rules.get(job.rule) for job in self._workflow.dag.needrun_jobs()}
+        return {
+            job: None if kind == PREFLIGHT else self._planned.stage(kind, job.wildcards.name)
+            for job, kind in kinds.items()
+            if kind
+        }
+
+    def _take_on(self, jobs: dict[Any, AnyStage | None]) -> None:
+        """Print the cost of the new `jobs`, and prepare them. Exit if they would take days on this CPU."""
+        planned, new = self._planned, {job: stage for job, stage in jobs.items() if job not in self._jobs}
         self._jobs |= new
         stages = list(filter(None, new.values()))
         if any(stage.kind_info.is_heavy for stage in stages):
-            cores = None if self._launch.on_cluster else self._launch.workflow.cores
+            cores = None if self._launch.on_cluster else self._workflow.cores
             # A login node does not run a user's network.
-            costs = replace(self._launch.costs(self._store), may_inspect=bool(cores))
-            _say(describe_cost(self._config, self._completion, costs, stages, cores))
-            if cores and not study.config.allow_slow:
-                refuse_days_on_cpu(costs, stages, cores)
-        self._note_replaced_runs(stages)
+            costs = replace(self._launch.costs(planned.store), may_inspect=bool(cores))
+            with self._launch.exiting_on_input_error():
+                _say(describe_cost(planned.config, planned.completion, costs, stages, cores))
+                if cores and not planned.plan.study.config.allow_slow:
+                    refuse_days_on_cpu(costs, stages, cores)
         for job in new:
             no_retry_marker(Path(job.log[0])).unlink(missing_ok=True)
         internals.stop_retries_if(list(new), _is_hopeless)
-        if self._launch.workflow.executor_plugin.name == "slurm":
+        if self._workflow.executor_plugin.name == "slurm":
             internals.request_gpus_only_where_needed(list(new))
 
-    def preview(self, stages: Sequence[AnyStage], awaited: Sequence[str], study: Study) -> None:
-        """In a dry run, say which files must be made before the rest is known, and which runs would go."""
-        if awaited:
-            _say(
-                f"The jobs that rest on {', '.join(awaited)} cannot be listed yet. They follow from that "
-                "content, and are planned as soon as it is made."
-            )
-        self._note_replaced_runs(stages)
-        self._report_replaced(list(self._replaced), "would replace", study)
-
-    def close(self, study: Study) -> None:
-        """Say which runs the command line has replaced, and warn if jobs for a GPU ran on a cluster's CPU."""
-        written = [
-            run
-            for run in self._replaced
-            if outputs.last_written(self._store, run.kind, run.settings.run) == run.id
-        ]
-        self._report_replaced(written, "replaced", study)
-        if not self._launch.on_cluster or os.environ.get("PACSMOOTH_DEVICE") == "cpu":
-            return
+    def _warn_of_jobs_on_cpu(self) -> None:
+        """Warn if jobs that should have had a GPU ran on a CPU. Each warns too, in a log that few open."""
         on_cpu = []
         for stage in filter(runs_on_gpu, filter(None, self._jobs.values())):
             with suppress(InputError):
-                if "CPU (" in self._store.record(stage).get("device", ""):
+                if "CPU (" in self._planned.store.record(stage).get("device", ""):
                     on_cpu.append(stage)
-        if on_cpu:  # Each such job warns too, but in a log that nobody may open.
+        if on_cpu:
             _say(
                 f"WARNING: {len(on_cpu)} OF THE CLUSTER'S JOBS RAN ON A CPU, such as {on_cpu[0].id}. "
                 "The results are valid, but a GPU is far faster. See their logs in results/logs."
             )
 
-    def _note_replaced_runs(self, stages: Sequence[AnyStage]) -> None:
-        """Remember the earlier settings of each run among `stages` that the command line changes."""
-        invocation = self._launch.invocation
-        if not (invocation.values or set(invocation.files) - set(CONFIG_YAML_ALONE.files)):
-            return
-        for run in (stage for stage in stages if stage.kind == RunSettings.kind):
-            with suppress(InputError):
-                if written := outputs.last_written(self._store, run.kind, run.settings.run):
-                    earlier = self._store.stage(written).settings.settings
-                    if _changes(earlier, run.settings.settings):
-                        self._replaced[run] = earlier
-
-    def _report_replaced(self, runs: list[Stage[RunSettings]], verb: str, study: Study) -> None:
-        """Say that the command line has replaced these runs, or would, and how to keep both versions."""
-        if not runs:
-            return
-        run = min(runs, key=lambda each: each.settings.run not in study.config.runs)
-        name, changes = run.settings.run, _changes(self._replaced[run], run.settings.settings)
-        listed = [f"{key} from {_as_yaml(old)} to {_as_yaml(new)}" for key, (old, new) in changes.items()]
-        listed[_MOST_NAMED:] = ["more"] if listed[_MOST_NAMED:] else []
-        others = f" and {len(runs) - 1} more in that folder" if runs[1:] else ""
-        cure = "sweep the setting in a figure."
-        if name in study.config.runs:
-            # Many settings may follow from one that was given, such as the preset.
-            given = self._launch.invocation.config()
-            given = flatten_settings(merge_settings(given, given.get("runs", {}).get(name) or {}))
-            own = nest_dotted_keys({key: given[key] for key in changes if key in given})
-            entry = shlex.quote(f"runs={_as_yaml({f'{name}_variant': {'base': name} | own})}")
-            target = outputs.RUNS / f"{name}_variant" / outputs.CERTIFICATE
-            cure = f"name the change, as in --config {entry} -- {target}"
-        _say(
-            f"The command line's config {verb} {outputs.RUNS / name}{others}: {', '.join(listed)}.\n"
-            "The earlier results stay in the store, and the earlier command brings them back.\n"
-            f"To keep both, {cure}"
-        )
-
-
-def _changes(earlier: Json, later: Json) -> dict[str, tuple[object, object]]:
-    """Return (earlier value, later value) by dotted key, for each setting that differs between two runs."""
-    old, new = flatten_settings(earlier), flatten_settings(later)
-    return {key: (old.get(key), new.get(key)) for key in varying_keys([old, new])}
-
-
-def _as_yaml(value: object) -> str:
-    """Return a setting's value on one line, as `--config` takes it."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_as_yaml(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_as_yaml, value))}]"
-    text = "null" if value is None else format_setting(value)
-    return text if re.fullmatch(r"[\w./+-]+", text) else json.dumps(text)
+    def _say_once(self, text: str | None) -> None:
+        """Print a message, unless there is none or it has been printed."""
+        if text and text not in self._said:
+            self._said.add(text)
+            _say(text)
 
 
 def _is_hopeless(log: Path) -> bool:
