@@ -11,7 +11,7 @@ from pacsmooth.certifying import wording
 from pacsmooth.runtime.files import hash_json
 
 # The hash of the sentences of each version of the wording.
-VERSIONS = {1: "e927000a030b"}
+VERSIONS = {1: "e927000a030b", 2: "080abe7ede6a"}
 CERTIFY = "certify --model net:linear --weights weights.pt --data clean.npz --sigma 0.25 --radii 0 0.25"
 REWORDED = {
     "headline": "At most {risk} of new images can be fooled.",

@@ -8,9 +8,11 @@ sentence, raise `WORDING`, and move the old sentence into `EARLIER` under the ol
 import math
 from typing import Any
 
-WORDING = 1
+WORDING = 2
 # For each earlier version of the wording, the sentences that the next version changed.
-EARLIER: dict[int, dict[str, str]] = {}
+EARLIER: dict[int, dict[str, str]] = {
+    1: {"inherited_standing": "{finding} The exported run did not establish this."}
+}
 
 _HEADLINE = {
     "headline": (

@@ -246,7 +246,8 @@ class Bridge:
         for target in [*dag.targetfiles, *(self.default_targets() if wants_default else ())]:
             output = outputs.output_at(os.path.relpath(target))
             with suppress(InputError):  # Snakemake reports a bad target itself.
-                if output and not self._planned.awaited(*output):
+                # Asked for by name, the preflight goes by the files as they are.
+                if output and (wants_default or not self._planned.awaited(*output)):
                     known |= {stage.id: stage for stage in self._planned.plan.named(*output).with_ancestors()}
         heavy = [stage for stage in known.values() if stage.kind_info.is_heavy]
         to_run = list(filter(self._planned.is_to_run, heavy))
