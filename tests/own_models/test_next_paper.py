@@ -321,3 +321,15 @@ def test_the_posteriors_own_training_settings_lie_over_the_shared_ones():
     assert posterior(batch_size=16).id == posterior().id
     changed = posterior(radius=1, sigma=0.5).settings.train
     assert (changed.radius, changed.sigma, changed.batch_size) == (1, 0.5, 16)
+
+
+def test_a_posterior_trains_under_its_own_settings_and_has_a_named_file():
+    store, run = built("attacked", attacked={"base": "adapted", "posterior": {"train": {"radius": 0.5}}})
+    build(Path.cwd(), "attacked", "posterior_file")
+    plain = built("adapted")[1]
+    named = Path("results/weights/attacked/posterior.safetensors").read_bytes()
+    assert (run.prior.id, named) == (
+        plain.prior.id,
+        store.file(run.posterior, artifacts.POSTERIOR).read_bytes(),
+    )
+    assert named != store.file(plain.posterior, artifacts.POSTERIOR).read_bytes()

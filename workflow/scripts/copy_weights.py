@@ -12,7 +12,7 @@ from pacsmooth.store.store import Store
 
 
 def copy_weights(store: Store, stage: AnyStage) -> None:
-    """Write the file in results/weights/<run>/. It is a copy, so no edit to it can reach the store."""
+    """Copy a run's prior or posterior to results/weights/<run>/. A link would let edits reach the store."""
     if artifacts.ancestor_diverged(store, stage):
         raise InputError("Training diverged, so there are no weights to take. Lower the learning rate.")
     name = artifacts.WEIGHTS if stage.is_a(PriorFileSettings) else artifacts.POSTERIOR

@@ -8,15 +8,13 @@ from pacsmooth.jobs.device import refuse_unusable_gpu
 from pacsmooth.jobs.job import run_preflight
 from pacsmooth.jobs.preflight.checks import CpuAgreementCheck, check_file_system
 from pacsmooth.jobs.preflight.rehearsal import Rehearsal
-from pacsmooth.nets.composed import ComposedNetwork
 from pacsmooth.nets.devices import CPU, device_name
-from pacsmooth.nets.preparation import steps_before_network
 from pacsmooth.planning.cost.rates import activity_of, network_key, posterior_used_by, rate_key
 from pacsmooth.planning.cost.work import runs_on_gpu
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.settings.stages import LearnedPriorSettings
-from pacsmooth.steps.networks import data_spec, job_device, new_bare_network
-from pacsmooth.steps.priors import network_for_posterior, starting_network
+from pacsmooth.steps.networks import job_device
+from pacsmooth.steps.priors import initial_network, network_for_posterior, starting_network
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
@@ -49,9 +47,7 @@ def _time_one_network(store: Store, stages: list[AnyStage]) -> dict[str, float]:
     is_trained = any(stage.is_a(LearnedPriorSettings) or posterior_used_by(stage) for stage in stages)
     prior = stages[0].prior
     if prior.starting_prior:  # That prior may not have trained yet, and initial weights take the same time.
-        network = ComposedNetwork(
-            new_bare_network(store, prior), steps_before_network(data_spec(store, prior))
-        )
+        network = initial_network(store, prior)
     else:
         network, _ = (network_for_posterior if is_trained else starting_network)(store, prior, data)
     rehearsal = Rehearsal(network, data.preprocessing.shape, len(data.labels), device)

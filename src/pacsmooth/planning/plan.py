@@ -450,7 +450,7 @@ def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
 
 
 def _starts_from_our_weights(prior: Stage[stages.PriorSettings]) -> bool:
-    """Return whether a prior starts from weights that pacsmooth trained, and so keeps a record of."""
+    """Return whether a prior starts from another run's prior, or from a file that pacsmooth wrote."""
     file = prior.context.get("start")
     return bool(prior.starting_prior or (file and is_written_by_pacsmooth(Path(file))))
 

@@ -63,9 +63,7 @@ def _parse_scalars(value: Any) -> Any:
 
 def _name_list(names: Any) -> Any:
     """Return a list or tuple of names as a list of strings, and a single name as a list of one."""
-    if isinstance(names, list | tuple):
-        return [str(name) for name in names]
-    return [str(names) if type(names) is int else names]
+    return [str(name) for name in names] if isinstance(names, list | tuple) else [names]
 
 
 def _channel_validator(imagenet: tuple[float, ...]) -> BeforeValidator:

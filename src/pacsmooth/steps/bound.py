@@ -199,7 +199,7 @@ def _notes(
 
     `sample` is the certified examples, if a stage selected them.
     """
-    prior, edited = run.prior.settings, edited_parts(run.bound)
+    prior, origin, edited = run.prior.settings, _origin(run), edited_parts(run.bound)
     other_data = {each.data.id for each in run.prior.earlier_priors} - {run.data.id}
     records = [store.record(stage) for stage in run.steps if stage.id not in {run.bound.id, *other_data}]
     exact_copies = {} if certificate.counting else store.record(run.prior)
@@ -210,8 +210,8 @@ def _notes(
         (certificate.diverged, Note.of("diverged")),
         (certificate.precision == MIXED_PRECISION, Note.of("mixed_precision")),
         (prior.split.tuning_examples, Note.of("tuning_run")),
-        (_origin(run) == "factory", Note.of("unseen_by.initial_weights")),
-        (_origin(run) == "outside", Note.of("unseen_by.trained_model")),
+        (origin == "factory", Note.of("unseen_by.initial_weights")),
+        (origin == "outside", Note.of("unseen_by.trained_model")),
         (certificate.certifier not in CERTIFIERS, Note.of("own_certifier", name=certificate.certifier)),
         (edited, Note.of("edited_code", parts=", ".join(edited))),
         (of_share, Note.of("copies_of_share", count=of_share)),
@@ -225,7 +225,7 @@ def _notes(
         *certificate.note_codes,
         notes.left_out_note(sample.left_out_counts if sample else {}, outputs.LEFT_OUT),
         *(note for record in records for note in record.get("notes", []) if note not in SEEN_PART_NOTES),
-        *(_notes_on_trained_model(run, certificate) if _origin(run) == "outside" else ()),
+        *(_notes_on_trained_model(run, certificate) if origin == "outside" else ()),
     ]
 
 

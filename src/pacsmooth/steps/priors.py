@@ -80,6 +80,14 @@ def _count_exact_copies(data: Dataset, split: Arrays) -> Json:
     return {"duplicates": duplicates, "repeats": repeats}
 
 
+def initial_network(
+    store: Store, prior: Stage[PriorSettings], check_on: Examples | None = None
+) -> ComposedNetwork:
+    """Return a prior's network with its seeded initial weights, and probe it on any examples `check_on`."""
+    spec, is_fixed = data_spec(store, prior), prior.is_a(GivenPriorSettings)
+    return prepare_network(new_bare_network(store, prior), spec, is_fixed=is_fixed, check_on=check_on)[0]
+
+
 def starting_network(
     store: Store, prior: Stage[PriorSettings], data: Dataset, check_on: Examples | None = None
 ) -> tuple[ComposedNetwork, list[str]]:
@@ -88,13 +96,10 @@ def starting_network(
     The warnings are also logged. If examples `check_on` are given, the network is probed on them, and
     InputError is raised unless it acts as one fixed classifier.
     """
-    settings, spec = prior.settings, data_spec(store, prior)
-    start, is_fixed = settings.start, isinstance(settings, GivenPriorSettings)
+    settings, start = prior.settings, prior.settings.start
     if not start:
-        network, _ = prepare_network(
-            new_bare_network(store, prior), spec, is_fixed=is_fixed, check_on=check_on
-        )
-        return network, []
+        return initial_network(store, prior, check_on), []
+    spec, is_fixed = data_spec(store, prior), isinstance(settings, GivenPriorSettings)
     form, path = form_of_stored_name(settings.model), _starting_file(store, prior)
 
     def load_starting_weights(network: nn.Module) -> list[str]:

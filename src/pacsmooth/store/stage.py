@@ -134,7 +134,7 @@ class Stage(Generic[S_co]):
 
     @property
     def earlier_priors(self) -> list["Stage[PriorSettings]"]:
-        """The prior that this stage's prior started from, the one that that started from, and so on."""
+        """The chain of priors that this stage's prior descends from under `start_from`, nearest first."""
         return [self.starting_prior, *self.starting_prior.earlier_priors] if self.starting_prior else []
 
     @property

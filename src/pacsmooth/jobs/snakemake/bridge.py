@@ -57,7 +57,7 @@ class Bridge:
     preflight_marker, environment = str(PASSED_MARKER), "../../envs/environment.yaml"
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
-        """Merge the config files into `config`. It is planned only when all Snakefiles have had their say."""
+        """Merge the config files into `config`, and arrange to plan once all Snakefiles have been read."""
         self._workflow, self._config, self._store = workflow, config, Store(outputs.STORE)
         self._launch = Launch(workflow)
         self.is_module = self._launch.is_module

@@ -37,7 +37,7 @@ class CommandLineConfig:
 
     def note_runs(self, runs: Iterable[Stage[RunSettings]]) -> None:
         """Remember how the command line changes each of these runs, before its folder is written."""
-        for run in runs:
+        for run in runs if self._given else ():
             with suppress(InputError):
                 if written := outputs.last_written(self._store, run.kind, run.settings.run):
                     old, new = map(self._comparable, (self._store.stage(written), run))

@@ -48,13 +48,7 @@ def _mirror_outputs(real: Path, copy: Path) -> None:
     for folder, _, names in os.walk(real, followlinks=True):
         (subfolder := copy / Path(folder).relative_to(real)).mkdir()
         for name in names:
-            if name in (DONE, CERTIFICATE) or subfolder.name in (
-                "figures",
-                "reports",
-                "tables",
-                "trials",
-                "results",
-            ):
+            if name in (DONE, CERTIFICATE) or subfolder.name in ("figures", "reports", "tables", "results"):
                 shutil.copy2(Path(folder, name), subfolder)
                 (subfolder / name).chmod(0o600)
             else:

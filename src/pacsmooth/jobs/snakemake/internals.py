@@ -35,7 +35,7 @@ def around_graph(workflow: Any, context: Callable[[], AbstractContextManager[Non
 
 
 def add_hooks(workflow: Any, on_start: Callable[[], None], on_end: Callable[[], None]) -> None:
-    """Run these before the user's `onstart`, `onsuccess` and `onerror`. Snakemake keeps one of each."""
+    """Run `on_start` before the user's `onstart` hook, and `on_end` before `onsuccess` or `onerror`."""
 
     def run_both(ours: Callable[[], None], users: Callable[[Any], None], log: Any) -> None:
         """Run our hook, and then the user's."""
@@ -64,7 +64,10 @@ def ignore_rerun_triggers(workflow: Any, rules: Collection[Any]) -> None:
 
 
 def narrow_outputs(workflow: Any, rules: list[Any], claims: Callable[[str, bool], bool]) -> None:
-    """Let these rules make a file of their patterns only if `claims(path, whether another rule could)`."""
+    """Limit our `rules` to those files that fit their output patterns and that `claims` accepts.
+
+    `claims` gets a file's path, and whether another rule could make that file.
+    """
 
     def is_producer(rule: Any, path: str) -> bool:
         """Return whether the rule is to make the file at this path."""
@@ -77,9 +80,12 @@ def narrow_outputs(workflow: Any, rules: list[Any], claims: Callable[[str, bool]
 
 
 def keep_under_until(workflow: Any, waiting: Collection[str]) -> None:
-    """Keep `--until` from dropping the jobs with these first outputs, since the rule it names may come up."""
+    """Keep `--until` from dropping the jobs that wait for a file, since their plans may hold the named rule.
+
+    `waiting` holds the first output of each such job.
+    """
     is_named = workflow.dag.in_until
-    workflow.dag.in_until = lambda job: is_named(job) or (bool(job.output) and job.output[0] in waiting)
+    workflow.dag.in_until = lambda job: is_named(job) or _is_among(waiting, job)
 
 
 def has_producer(workflow: Any, path: str, as_folder: bool) -> bool:
@@ -106,11 +112,7 @@ def replan_waiting_jobs(
     made)` must take them out, before they are asked. `after()` is called whenever the graph has changed.
     """
     dag = workflow.dag
-    update_checkpoints = dag.update_checkpoint_dependencies
-
-    def is_waiting(job: Any) -> bool:
-        """Return whether the job's inputs are still only the files that its plan needs."""
-        return bool(job.output) and job.output[0] in waiting
+    update_checkpoints, is_waiting = dag.update_checkpoint_dependencies, partial(_is_among, waiting)
 
     def is_due(job: Any) -> bool:
         """Return whether no job above a waiting job is still to run, or is itself waiting."""
@@ -179,3 +181,8 @@ def request_gpus_only_where_needed(jobs: list[Any]) -> None:
     for rule in {job.rule for job in jobs if job.resources.get("gpu") == 0}:
         for name in _GPU_TYPE_RESOURCES & set(rule.resources):
             rule.resources[name] = unless_no_gpu(rule.resources["gpu"], rule.resources[name])
+
+
+def _is_among(first_outputs: Collection[str], job: Any) -> bool:
+    """Return whether a job's first output is one of `first_outputs`."""
+    return bool(job.output) and job.output[0] in first_outputs

@@ -89,9 +89,11 @@ class PlannedStages:
         output, awaited = outputs.PATTERNS[kind][0].format(name=name), self.awaited(kind, name)
         if awaited:
             self.waiting[output] = awaited
-        # A missing file must be made even if the output is there. If planning has failed, the job must fail.
-        for path in [path for path in awaited if not Path(path).exists()] if awaited else [output]:
-            internals.force(self._workflow, path)
+        else:  # Planning has failed, so the job must run and fail.
+            internals.force(self._workflow, output)
+        for path in awaited:
+            if not Path(path).exists():  # Snakemake would not make it while the output is there.
+                internals.force(self._workflow, path)
         return list(map(checkpoint_target, awaited))
 
     def awaited(self, kind: str, name: str) -> list[str]:
@@ -101,7 +103,10 @@ class PlannedStages:
         return [path for path in made_by_rules if path not in self._made_files]
 
     def release(self, waiting: list[str], were_remade: bool) -> None:
-        """Note that the files which these outputs waited for are up to date, and if any was just made."""
+        """Allow the `waiting` outputs to be planned, since the files that they waited for are up to date.
+
+        `were_remade` says that a job of this run has just made one of those files.
+        """
         for output in waiting:
             self._made_files.update(self.waiting.pop(output))
         if were_remade:  # A file of weights may name its network, which is then one of its run's settings.
@@ -123,7 +128,7 @@ class PlannedStages:
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
-        """Raise InputError where we know better than Snakemake what is wrong with the graph of the block."""
+        """Explain a mistyped name, a circle or a missing file while the block builds Snakemake's graph."""
         dag = self._workflow.dag
         try:
             yield

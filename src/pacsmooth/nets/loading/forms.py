@@ -250,7 +250,7 @@ def _names_file(given: str, *suffixes: str) -> bool:
 
 
 def _call_factory(name: str, factory: Callable[..., object], offered: Json, settings: Json) -> object:
-    """Return what a user's factory makes of its `settings` and of those `offered` arguments that it names.
+    """Call a user's factory with its `settings` and the `offered` arguments that it names, for a network.
 
     Raise InputError if the factory needs other arguments, or a GPU that is not there.
     """
