@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 REPORT := results/gpu.md
 SIZE := full
+PART :=
 # Tests run side by side. The tests of one file stay together, since they share costly fixtures.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
@@ -40,7 +41,7 @@ gpu: PYTHON := $(BIN)/python
 endif
 gpu:
 	@$(CHECK_PYTHON)
-	@$(PYTHON) -m benchmarks.gpu --report "$(REPORT)" --size $(SIZE)
+	@$(PYTHON) -m benchmarks.gpu --report "$(REPORT)" --size $(SIZE) --part "$(PART)"
 
 # An empty file records that envs/NAME.txt is installed.
 .venv/.requirements .venv/.requirements-dev: .venv/.%: envs/%.txt envs/requirements.txt pyproject.toml | $(BIN)/pip

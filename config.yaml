@@ -35,53 +35,66 @@ runs:
 figures:
   fig1:
     caption: Risk bounds on MNIST, with and without adversarial training.
+    labels: {empirical: Empirical (training data), test: Empirical (test data)}
     curves: [bound, empirical, test]
     panels:
       - {title: With adversarial training, runs: [mnist]}
       - {title: Without adversarial training, runs: [mnist_plain]}
   fig2:
     caption: Risk bounds on CIFAR-10, with and without adversarial training.
+    labels: {empirical: Empirical (training data), test: Empirical (test data)}
     curves: [bound, empirical, test]
     panels:
       - {title: With adversarial training, runs: [cifar10]}
       - {title: Without adversarial training, runs: [cifar10_plain]}
   fig3:
     caption: The certified loss of smoothed networks, against the PGD error of unsmoothed ones.
+    labels: {empirical: "Certified loss, smoothed"}
     sweep: {train.radius: [0, 0.5, 1]}
+    size: [5.5, 3.4]
     runs:
       - {run: cifar10_ablation, curves: [empirical]}
       - {run: cifar10_unsmoothed, curves: [pgd]}
   fig4:
     caption: A learned prior against a random one, on MNIST.
+    labels: {empirical: Empirical (training data)}
     panels:
       - {title: Learned prior, runs: [mnist]}
       - {title: Random prior, runs: [mnist_random_prior]}
   fig5:
     caption: The effect of the smoothing noise and of the training attack's radius.
+    labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
+    size: [6.75, 3.8]
+    legend: below
     panels:
       - {title: σ = 0.25, runs: [cifar10_sigma025]}
       - {title: σ = 0.5, runs: [cifar10_ablation]}
   fig6:
     caption: The same runs as Figure 5, trained without the KL term.
+    labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
+    size: [6.75, 3.8]
+    legend: below
     panels:
       - {title: "σ = 0.25, no KL term", runs: [cifar10_sigma025_no_kl]}
       - {title: "σ = 0.5, no KL term", runs: [cifar10_no_kl]}
   fig7:
     caption: Networks trained without noise, and smoothed only to be certified.
+    labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
+    size: [5.5, 3.4]
     panels:
       - {title: "Trained at σ = 0, certified at σ = 0.25", runs: [cifar10_unsmoothed]}
   fig8:
     caption: The effect of dropout in the prior's training.
+    labels: {empirical: Empirical (training data)}
     sweep: {prior.dropout: [0, 0.1, 0.2, 0.3, 0.5]}
     runs: [cifar10_radius05]
-    size: column
-    ylim: auto
+    size: [6.75, 4.4]
   fig9:
     caption: The effect of the prior's width.
+    labels: {empirical: Empirical (training data)}
     sweep: {prior.std: [0.005, 0.01, 0.015, 0.02, 0.03, 0.06]}
     runs: [cifar10_radius05]
-    size: column
-    ylim: auto
+    size: [6.75, 4.4]

@@ -28,7 +28,7 @@ from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.layers import merge_settings
-from pacsmooth.settings.sections import Prior, Train
+from pacsmooth.settings.sections import Prior, Training
 from pacsmooth.settings.split import Split
 from pacsmooth.store import outputs
 from pacsmooth.store.store import Store
@@ -123,7 +123,7 @@ def _evaluate_recipe(data_folder: Path, prior_share: float, recipe: Json) -> tup
         network = ConvNet(architecture(recipe["model"], images.shape[1:]), images.shape[1:], 10)
         assert isinstance(network.normalize, Normalize)
         network.normalize.fit(images[:1000])
-        prior, train = Prior(**recipe["prior"], epochs=epochs), Train(**recipe["train"])
+        prior, train = Prior(**recipe["prior"], epochs=epochs), Training(**recipe["train"])
         trainer = Trainer(
             PriorLearner(network, prior, cross_entropy), images, labels, train, prior, Stream((0,))
         )

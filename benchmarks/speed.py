@@ -22,7 +22,7 @@ from pacsmooth.nets.convnet import ConvNet, draw_random_weights
 from pacsmooth.nets.devices import keep_freed_memory
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import PosteriorTraining, Train
+from pacsmooth.settings.sections import PosteriorTraining, Training
 from pacsmooth.training.learners import PosteriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.objectives import quadratic
@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 CORES, SIGMA = 2, 0.5
 MNIST_SHAPE = (1, 28, 28)
-PAPER_TRAINING = Train(sigma=SIGMA)
+PAPER_TRAINING = Training(sigma=SIGMA)
 
 
 def training_rows() -> Iterator[tuple[str, ...]]:

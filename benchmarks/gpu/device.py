@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from benchmarks.gpu.sizes import DATA_SETS, Json, Size
 from benchmarks.gpu.stand_ins import CLASSES, PRECISIONS, STREAM, stand_in_images, untrained_network
 from pacsmooth.certifying.voting.voter import Ballot, Voter
 from pacsmooth.nets.cuda import gpu_problem
-from pacsmooth.nets.devices import choose_device, device_name, has_tf32, inference
+from pacsmooth.nets.devices import choose_device, device_name, has_tf32, inference, to_device, to_unit_range
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.runtime.provenance import commits, versions
 from pacsmooth.settings.fields import Precision
@@ -40,11 +41,26 @@ class Gap(NamedTuple):
     limit: float
 
 
-def describe_machine(findings: Findings, size: Size) -> None:
-    """Record the device, its memory and the libraries' versions, or a failure if a needed GPU is unusable."""
+def warm_up(findings: Findings, size: Size) -> None:
+    """Load the libraries and the device's kernels once, or record a failure if a needed GPU is unusable.
+
+    A new machine may take minutes to read them from its disk, which no timed part should pay for.
+    """
     if size.device == "cuda" and (problem := gpu_problem()):
         findings.add_failure(f"There is no usable GPU. {problem} To try this on the CPU: make gpu SIZE=tiny")
         return
+    for module in ("benchmarks.gpu.timing", "benchmarks.gpu.pipeline"):
+        import_module(module)
+    device = choose_device()
+    for data in DATA_SETS:
+        network, (images, _) = untrained_network(size, data), stand_in_images(data, 2)
+        for precision in PRECISIONS:
+            with precision_with_gradients(device, precision):
+                _gradients(network.to(device), to_unit_range(to_device(images, device)))
+
+
+def describe_machine(findings: Findings, size: Size) -> None:
+    """Record the device, its memory and the libraries' versions."""
     device = choose_device()
     facts: Json = {"date": time.strftime("%Y-%m-%d"), "device": device_name(device), "cores": os.cpu_count()}
     if device.type == "cuda":

@@ -22,7 +22,7 @@ _CAPTIONS = {
     "A certifier's columns include the training. Figures share runs, so `all` is less than their sum.",
     VOTING: f"The aim is {TARGET_SPEEDUP} times the plain loop's best rate.",
     PLAIN: "One fixed network, under torch's default settings.",
-    TRAINING: "Jobs train in the precision `default`. A pass is counted as `pacsmooth plan` counts it.",
+    TRAINING: "`default` is an unset `train.precision`. A pass is counted as `pacsmooth plan` counts it.",
     AGREEMENT: "Logits and gradients give a relative error, and votes the largest gap in standard errors.",
     PIPELINE: "Brief runs on generated stand-in images. Their bounds say nothing about any real data.",
     TESTS: "",

@@ -53,10 +53,13 @@ class Part:
     name: str
     # The function is written as `module:function`. It is called with the Findings, the Size and `arguments`.
     function: str
-    seconds: float
+    # A part without seconds has no deadline, and its time counts against no other part's.
+    seconds: float | None
     arguments: tuple[str, ...] = ()
     # If a prerequisite fails, the later parts are not run.
     is_prerequisite: bool = False
+    # The part reads the findings of the parts whose names start with this.
+    needs: str = ""
 
 
 def run_parts(parts: Sequence[Part], size_name: str, report_path: Path) -> bool:
@@ -78,12 +81,12 @@ def run_parts(parts: Sequence[Part], size_name: str, report_path: Path) -> bool:
         if missing := _unmet_requirements():
             command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
             findings.add_failure(f"Libraries are missing or too old. Install them: {command}")
-        deadline = time.monotonic()
+        deadline: float | None = None
         try:
             for part in () if missing else parts:
                 write_report()
                 # A part gets the time that the earlier parts left, and can take none from the later ones.
-                deadline += part.seconds
+                deadline = None if part.seconds is None else (deadline or time.monotonic()) + part.seconds
                 outcome = _run_part(part, size_name, Findings(findings.path, part.name), deadline)
                 if part.is_prerequisite and outcome == FAILED:
                     break
@@ -97,11 +100,11 @@ def run_parts(parts: Sequence[Part], size_name: str, report_path: Path) -> bool:
     return not failures
 
 
-def _run_part(part: Part, size_name: str, findings: Findings, deadline: float) -> str:
+def _run_part(part: Part, size_name: str, findings: Findings, deadline: float | None) -> str:
     """Run one check or timing in a new process and folder, and return "passed", "failed" or "timed out".
 
     The outcome is also added to `findings`. `size_name` is a key of SIZES, which sets the device and the
-    amounts of work. `deadline` is the `time.monotonic()` at which the process is killed.
+    amounts of work. `deadline` is the `time.monotonic()` at which the process is killed, if any.
     """
     start, folder = time.monotonic(), Path(mkdtemp(dir=findings.path.parent))
     log = folder / "log"
@@ -130,13 +133,13 @@ def _run_part(part: Part, size_name: str, findings: Findings, deadline: float) -
     return outcome
 
 
-def _wait_and_kill_group(process: subprocess.Popen[bytes], deadline: float) -> int | None:
+def _wait_and_kill_group(process: subprocess.Popen[bytes], deadline: float | None) -> int | None:
     """Wait for a process, and return its exit status, or None if it still runs at the deadline.
 
     Either way its process group is then killed, so nothing that the process started goes on holding the GPU.
     """
     try:
-        return process.wait(deadline - time.monotonic())
+        return process.wait(deadline and deadline - time.monotonic())
     except subprocess.TimeoutExpired:
         return None
     finally:

@@ -6,7 +6,6 @@ pacsmooth's code.
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from time import perf_counter
@@ -17,7 +16,7 @@ from scipy import stats
 from torch import Tensor, nn
 
 from benchmarks.gpu import CHECKOUT
-from benchmarks.gpu.device import precision_with_gradients, take_peak_gpu_memory
+from benchmarks.gpu.device import take_peak_gpu_memory
 from benchmarks.gpu.report import FORECAST, PLAIN, TARGET_SPEEDUP, TRAINING, VOTING, Findings
 from benchmarks.gpu.sizes import Json, Size
 from benchmarks.gpu.stand_ins import (
@@ -106,8 +105,8 @@ def forecast_figures(findings: Findings, size: Size) -> None:
     """
     costs = CostEstimator(Store(STORE), MeasuredRates())
     paper_study = read_shipped_yaml(CHECKOUT / "config.yaml")
-    plans = {
-        method: Plan(Study(paper_study | {"preset": preset})) for method, preset in CERTIFIER_PRESETS.items()
+    studies = {
+        method: Study(paper_study | {"preset": preset}) for method, preset in CERTIFIER_PRESETS.items()
     }
     rates = {(r["network"], r["work"], r["precision"]): r["passes a second"] for r in findings.rows(TRAINING)}
     rates |= {
@@ -130,7 +129,7 @@ def forecast_figures(findings: Findings, size: Size) -> None:
         return total
 
     for name, figures in [*((figure, [figure]) for figure in PAPER_FIGURES), ("all", PAPER_FIGURES)]:
-        jobs = {method: _heavy_stages(plan, figures) for method, plan in plans.items()}
+        jobs = {method: _heavy_stages(study, figures) for method, study in studies.items()}
         paper = jobs["algorithm1"]
         planned = costs.total(paper)
         row: Json = {"figure": name, "GPU jobs": len(paper), "passes": planned.passes}
@@ -210,17 +209,16 @@ class _Bench:
         The passes are the work counted in forward passes of one image. `precision` None means torch's
         defaults.
         """
-        train, descent = stage.settings.train, stage.settings.descent
+        train = stage.settings.train.model_copy(update={"precision": precision})
         learner = self._make_learner(stage)
         learner.module.to(self.device)
         images, labels = to_device(self.images, self.device), to_device(self.labels, self.device)
-        trainer = Trainer(learner, images, labels, train, descent, STREAM)
+        trainer = Trainer(learner, images, labels, train, stage.settings.descent, STREAM)
         batch = torch.arange(train.batch_size, device=self.device)
 
         def take_steps(count: int) -> float:
             """Take `count` training steps and return their passes. Raise if a metric is not finite."""
-            with precision_with_gradients(self.device, precision) if precision else nullcontext():
-                metrics = torch.stack([trainer.step(batch) for _ in range(count)])
+            metrics = torch.stack([trainer.step(batch) for _ in range(count)])
             if not metrics.isfinite().all():
                 raise ArithmeticError("A training step is not finite.")
             return float(count * len(batch) * training_passes_per_image(train))
@@ -313,8 +311,9 @@ def _plain_votes(network: nn.Module, image: Tensor, sigma: float, votes: int, ba
     return np.concatenate(answers)
 
 
-def _heavy_stages(plan: Plan, figures: Iterable[str]) -> list[AnyStage]:
+def _heavy_stages(study: Study, figures: Iterable[str]) -> list[AnyStage]:
     """Return the pipeline steps that the named figures need and that would be GPU jobs, each step once."""
+    plan = Plan(study, targets=[("figure", figure) for figure in figures], has_gpu=True)
     stages = {stage.id: stage for figure in figures for stage in plan.figure(figure).with_ancestors()}
     return [stage for stage in stages.values() if stage.kind_info.is_heavy]
 

@@ -16,7 +16,7 @@ from pacsmooth.nets.convnet import ConvNet
 from pacsmooth.nets.devices import CPU, choose_device, effective_precision, generator, has_tf32, inference
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import PosteriorTraining, Prior, Training
 from pacsmooth.steps.networks import job_device
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
@@ -47,7 +47,7 @@ def trainer_on(device, network, posterior):
     )
     learner.module.to(device)
     images, labels = (torch.from_numpy(array).to(device) for array in (IMAGES, LABELS))
-    train = Train(sigma=0.5, steps=2, consistency=1, batch_size=16)
+    train = Training(sigma=0.5, steps=2, consistency=1, batch_size=16)
     return Trainer(learner, images, labels, train, descent, Stream((0,)))
 
 

@@ -31,7 +31,7 @@ from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.settings.choices import LOSSES, OBJECTIVES
-from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import PosteriorTraining, Prior, Training
 from pacsmooth.settings.stages import AttackSettings
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.trainer import Trainer
@@ -137,9 +137,11 @@ NETWORKS = {
     "user's": users_network,
 }
 TRAINING = {
-    "attacked": Train(sigma=0.5, steps=2, batch_size=8),
-    "consistent": Train(sigma=0.5, radius=0, consistency=1, paired_noise=True, noise_draws=3, batch_size=8),
-    "bare": Train(sigma=0, steps=1, batch_size=8),
+    "attacked": Training(sigma=0.5, steps=2, batch_size=8),
+    "consistent": Training(
+        sigma=0.5, radius=0, consistency=1, paired_noise=True, noise_draws=3, batch_size=8
+    ),
+    "bare": Training(sigma=0, steps=1, batch_size=8),
 }
 DESCENTS = {
     "prior, sgd": Prior(crop_padding=2, flip=True, weight_decay=0.1),

@@ -6,7 +6,7 @@ from torch import nn
 
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Prior, Train
+from pacsmooth.settings.sections import Prior, Training
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.training.batch_norm import recompute_statistics
 from pacsmooth.training.learners import PriorLearner
@@ -14,7 +14,7 @@ from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.trainer import Trainer
 
 IMAGES = np.random.default_rng(0).integers(256, size=(4000, 1, 1, 2), dtype=np.uint8)
-TRAIN = Train(sigma=0.5, batch_size=200)
+TRAIN = Training(sigma=0.5, batch_size=200)
 
 
 def test_the_statistics_are_those_of_noisy_images_without_dropout():
@@ -45,7 +45,7 @@ def test_the_attack_in_training_meets_the_statistics_that_the_prior_will_have(re
         lambda layer, given, output: None if layer.training else attacked.append(output.detach())
     )
     descent = Prior(epochs=4, regather=regather)
-    train = Train(sigma=0.5, batch_size=200, radius=0.1, steps=1, noise_draws=1)
+    train = Training(sigma=0.5, batch_size=200, radius=0.1, steps=1, noise_draws=1)
     learner, labels = PriorLearner(network, descent, cross_entropy), torch.arange(len(IMAGES)) % 2
     Trainer(learner, IMAGES, labels, train, descent, Stream((0,))).run("test", Checkpoint())
     assert torch.cat(attacked)[-len(IMAGES) :].var(0).tolist() == pytest.approx([expected] * 2, rel=0.1)

@@ -12,7 +12,7 @@ from torch.distributions import Categorical, kl_divergence
 from pacsmooth import Posterior
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Training
 from pacsmooth.training.augment import augment, warp
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
@@ -30,7 +30,7 @@ def linear():
 
 
 def fit(learner, descent, **train):
-    train = Train(**{"sigma": 0.5, "steps": 2, "batch_size": 32, **train})
+    train = Training(**{"sigma": 0.5, "steps": 2, "batch_size": 32, **train})
     history = Trainer(learner, IMAGES, LABELS, train, descent, Stream((0,))).run("test", Checkpoint())
     return dict(zip(METRICS, history.T, strict=True))
 
@@ -48,7 +48,7 @@ def test_the_posterior_gets_the_gradient_of_the_papers_objective(linear):
     learner = PosteriorLearner(posterior, settings, n, cross_entropy, quadratic)
     learner.begin_step(IMAGES, torch.Generator().manual_seed(1))
     loss = learner.losses(
-        learner.trained_forward(IMAGES / 255).log_softmax(1)[:, None], LABELS, Train()
+        learner.trained_forward(IMAGES / 255).log_softmax(1)[:, None], LABELS, Training()
     ).mean()
     loss.backward()
     torch.testing.assert_close(learner.end_step(loss.detach())[0], objective.detach())
@@ -64,7 +64,7 @@ def test_the_consistency_loss_is_jeong_and_shins():
         for draw in draws
     ]
     torch.testing.assert_close(
-        cross_entropy(log_probs, labels, Train(consistency=7), 0), sum(terms) / 2 + 0.5 * mean.entropy()
+        cross_entropy(log_probs, labels, Training(consistency=7), 0), sum(terms) / 2 + 0.5 * mean.entropy()
     )
 
 
@@ -124,7 +124,7 @@ def test_learning_rates_follow_their_schedules():
 def test_paired_noise_is_gaussian_and_comes_in_opposites(linear, draws):
     inputs, descent = [], Prior(epochs=1)
     linear.register_forward_pre_hook(lambda network, given: inputs.append(given[0]))
-    train = Train(sigma=0.5, radius=0, noise_draws=draws, paired_noise=True)
+    train = Training(sigma=0.5, radius=0, noise_draws=draws, paired_noise=True)
     learner = PriorLearner(linear, descent, cross_entropy)
     Trainer(learner, 0 * IMAGES, LABELS, train, descent, Stream((0,))).run("test", Checkpoint())
     noise = inputs[0].view(96, draws, -1)
@@ -151,7 +151,7 @@ def test_muon_trains_the_hidden_matrices_and_resumes_bit_for_bit(tmp_path, monke
         descent = Prior(epochs=8, optimizer="adam", learning_rate=1e-9, muon_rate=0.1, schedule="linear")
         learner, train = (
             PriorLearner(network, descent, cross_entropy),
-            Train(sigma=0.5, radius=0, batch_size=32),
+            Training(sigma=0.5, radius=0, batch_size=32),
         )
         history = Trainer(learner, IMAGES, LABELS, train, descent, Stream((0,))).run("test", checkpoint)
         return network.state_dict(), history[-1, METRICS.index("error")]

@@ -17,7 +17,7 @@ def plot(store: Store, stage: Stage[FigureSettings]) -> None:
     figure, table = draw_figure(store, stage)
     save_figure(figure, pdf, png)
     write_bytes(csv, to_csv(table).encode())
-    caption = figure_caption(store, stage, table)
+    caption = figure_caption(store, stage, figure, table)
     write_bytes(text, f"{caption}\n".encode())
     command = rf"\caption{{{to_latex(caption, raw_latex_parts(stage.settings))}}}"
     write_bytes(tex, latex_file_text([command], str(tex)).encode())

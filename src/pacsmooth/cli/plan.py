@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pacsmooth.planning.cost.estimates import CostEstimator
 from pacsmooth.planning.cost.rates import MeasuredRates
-from pacsmooth.planning.cost.summary import describe_cost
+from pacsmooth.planning.cost.summary import describe_cost, jobs_get_gpu
 from pacsmooth.planning.invocations import check_not_empty
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
@@ -37,14 +37,16 @@ def run(arguments: Namespace) -> None:
     files = [CONFIG, *arguments.configfile] if CONFIG.exists() else arguments.configfile
     check_not_empty(files)
     config = reduce(merge_settings, [*map(read_yaml, files), _config_overrides(arguments.config)])
-    plan, completion = Plan(Study(config)), Completion()
-    stages = completion.still_to_run([plan.target(target) for target in targets or plan.default_targets()])
+    study = Study(config)
+    wanted = list(map(study.output_called, targets)) or study.default_outputs()
+    plan, completion = Plan(study, targets=wanted, has_gpu=jobs_get_gpu()), Completion()
+    stages = completion.still_to_run([plan.named(*each) for each in wanted])
     if not stages:
         print("Nothing to run: every stage is stored, and the targets are up to date.")
         return
     costs = CostEstimator(completion.store, MeasuredRates(), may_inspect=True)
     _print_table(costs, stages)
-    print(f"\n{describe_cost(config, completion, costs, stages, cores)}")
+    print(f"\n{describe_cost(config, plan, completion, costs, stages, cores)}")
     print("A training pass counts as three forward passes, and an attack step as two.")
 
 

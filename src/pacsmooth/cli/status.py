@@ -35,7 +35,8 @@ def run(arguments: Namespace) -> None:
     runs = {}
     for name in plan.study.runs:
         with suppress(InputError):  # A run cannot be planned while its data are missing, for example.
-            runs[name] = Run.of(plan.run(name))
+            asked = (each for each in plan.versions_of_run(name) if store.folder(each).exists())
+            runs[name] = Run.of(next(asked, plan.run(name)))
     runs |= {name: run for name in current.run_folder_names if (run := current.run(name))}
     wanted, rows, waiting = set(plan.study.wanted_runs()), [], 0
     for name, each_run in runs.items():

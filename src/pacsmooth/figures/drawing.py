@@ -20,7 +20,11 @@ from pacsmooth.settings.fields import format_setting
 _PANEL_WIDTH, _PANEL_HEIGHT, _NARROWEST_PANEL, _Y_AXIS_WIDTH = 2.7, 2.5, 1.7, 0.6
 _MOST_MARKERS, _MOST_TICKS = 9, 7
 # A panel with more lines draws them finer, by this factor.
-_MOST_THICK_LINES, _FINER = 6, 0.7
+_MOST_THICK_LINES, _FINER = 5, 0.85
+# The bands of more runs would hide each other's lines.
+_MOST_RUNS_WITH_BANDS = 2
+# The y axis runs from 0 to 1 if the curves span this much of that, and otherwise it follows them.
+_SPAN_FOR_FULL_AXIS = 0.75
 
 
 @dataclass(frozen=True)
@@ -41,17 +45,18 @@ def draw_curves(
     x: str | None = None,
     look: Appearance | None = None,
     sheet: str = "",
+    as_steps: bool = False,
 ) -> Drawing:
     """Return a figure with a panel for each of `text.titles` and a line for each (series, curve) in `points`.
 
     `points` has a row for each point under each seed, with columns such as `panel` (from 1), `value`, `low`
     and `high`. `x` names the column on the x axis, which is the radius by default. `sheet` is the content of
-    a matplotlib style file. Seeds are drawn as their mean, in a band from the lowest `low` to the highest
-    `high`. Against the radius a proven bound is drawn as steps, since between two radii only that of the
-    larger one holds.
+    a matplotlib style file. Seeds are drawn as their mean, and any band runs from the lowest `low` to the
+    highest `high`. With `as_steps` a proven bound is drawn as steps, since between two radii only that of the
+    larger one holds. Otherwise lines join the points.
     """
     look, formulas = look or Appearance(), text.formulas
-    positions, is_difference = _x_positions(points[x or "radius"]), "baseline" in points
+    positions = _x_positions(points[x or "radius"])
     axis_labels = _axis_labels(points, x, look, text.labels)
     names = [*points["series"].unique(), *(label_for(each, text.labels) for each in points["curve"].unique())]
     all_text = [*text.titles, text.footer, *names, *axis_labels, *map(str, positions.unique())]
@@ -61,9 +66,11 @@ def draw_curves(
         figure.style, pens = style, pens_for(points)
         points = points.assign(x=positions, mark=points.get("winner", pd.Series()).map(text.winner_letters))
         has_limits = bool(look.xlim) or isinstance(look.ylim, tuple)
+        if not has_bands(points, look):
+            points = points.assign(low=math.nan, high=math.nan)
         for number, (panel, title) in enumerate(zip(panels, text.titles, strict=True), 1):
             rows = points[points["panel"] == number]
-            _draw_panel(panel, rows, pens, has_steps=not (x or is_difference), clip=has_limits)
+            _draw_panel(panel, rows, pens, has_steps=as_steps, clip=has_limits)
             typeset_formulas(panel.set_title(wrap_text(title, 42, formulas)), formulas)
             typeset_formulas(panel.set_xlabel(axis_labels[0]), formulas)
             typeset_formulas(panel.set_ylabel(axis_labels[1]), formulas)
@@ -74,6 +81,14 @@ def draw_curves(
         repeats_axis = len(entries) == 1 and entries[0][1] in axis_labels[1]
         add_legend_and_footer(figure, [] if repeats_axis else entries, text.footer, look, formulas)
     return figure
+
+
+def has_bands(points: pd.DataFrame, look: Appearance) -> bool:
+    """Return whether the lines get bands: as `look` says, or else if they are differences or few."""
+    if look.bands is not None:
+        return look.bands
+    runs = points[points["curve"].isin(CURVES)].groupby("panel")["series"].nunique()
+    return "baseline" in points or bool((runs <= _MOST_RUNS_WITH_BANDS).all())
 
 
 def _x_positions(values: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -133,6 +148,9 @@ def _draw_panel(
     panel.xaxis.update_units(rows["x"].to_numpy())  # type: ignore[no-untyped-call]
     rows = rows.assign(x=panel.convert_xunits(rows["x"].to_numpy()))  # type: ignore[no-untyped-call]
     every = 1 + (rows["x"].nunique() - 1) // _MOST_MARKERS
+    drawn = rows[rows["curve"].isin(CURVES)]
+    has_bound = any(CURVES[curve].is_proven for curve in drawn["curve"].unique())
+    marks_only_bounds = has_bound and drawn["series"].nunique() > 1 and rows["x"].nunique() > 1
     scale = _FINER if rows.groupby(["series", "curve"]).ngroups > _MOST_THICK_LINES else 1
     sizes = {"lw": _scaled_size("lines.linewidth", scale), "ms": _scaled_size("lines.markersize", scale)}
     for (series, curve), pen in pens.items():
@@ -142,7 +160,10 @@ def _draw_panel(
         line = own.groupby("x").agg({"value": "mean", "low": "min", "high": "max", "mark": "first"})
         is_proven = curve in CURVES and CURVES[curve].is_proven
         step: Any = "pre" if has_steps and is_proven else None
-        options: Any = {"markevery": every if curve in CURVES else 1, "clip_on": clip, "zorder": 3}
+        options: Any = {"clip_on": clip, "zorder": 3}
+        # A bound holds at its points, so each is marked. Beside several bounds, estimates have no marks.
+        if curve in CURVES and not is_proven:
+            options |= {"marker": ""} if marks_only_bounds else {"markevery": every}
         panel.plot(line["value"], drawstyle="steps-pre" if step else "default", **vars(pen) | sizes | options)
         if (line["low"] < line["high"]).any():
             band = {"color": pen.color, "alpha": 0.2 * scale**2, "linewidth": 0}
@@ -154,7 +175,7 @@ def _draw_panel(
 def _mark_winners(panel: Axes, line: pd.DataFrame, pen: Pen, is_loss: bool) -> None:
     """Write beside each point of a line the letter in its column `mark`, which names the best run there.
 
-    The letter goes below a curve of losses and above any other, where the next step leaves room.
+    The letter goes below a curve of losses and above any other, where the line leaves room.
     """
     offset, edge = ((2, -2), "top") if is_loss else ((2, 2), "bottom")
     options: Any = {"textcoords": "offset points", "va": edge, "color": pen.color, "size": "small"}
@@ -188,15 +209,16 @@ def _set_x_axis(panel: Axes, positions: "pd.Series[Any]", x: str | None, look: A
 def _set_y_axis(panels: list[Axes], points: pd.DataFrame, x: str | None, look: Appearance) -> None:
     """Set the ticks and the limits of the panels' shared y axis, and draw a line at 0 under differences.
 
-    `x` names the setting on the x axis, or is None for the radius. Against the radius the axis runs from 0 to
-    1 by default. Along a setting the values differ little, so there the axis follows them.
+    `x` names the setting on the x axis, or is None for the radius. The axis follows the values. By default it
+    runs from 0 to 1 where curves against the radius fill most of that.
     """
     panels[0].locator_params(axis="y", nbins=6, steps=[1, 2, 5, 10])
     if "baseline" in points:
         for panel in panels:
             panel.axhline(0, color="0.4", linewidth=0.6)
     else:
-        low, high = panels[0].get_ylim() if x or look.ylim == "auto" else (0, 1)
+        fills_axis = points["value"].max() - points["value"].min() >= _SPAN_FOR_FULL_AXIS
+        low, high = (0, 1) if fills_axis and not x and look.ylim != "auto" else panels[0].get_ylim()
         panels[0].set_ylim(max(0, low), high if points["radius"].isna().all() else min(1, high))
     if isinstance(look.ylim, tuple):
         panels[0].set_ylim(*look.ylim)

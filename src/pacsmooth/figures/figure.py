@@ -1,8 +1,10 @@
 """A figure of the config: its drawing, its numbers and its caption."""
 
+from functools import reduce
+
 import pandas as pd
 
-from pacsmooth.figures.drawing import FigureText, draw_curves
+from pacsmooth.figures.drawing import FigureText, draw_curves, has_bands
 from pacsmooth.figures.footer import append_footer, describe_winners, footer_text, has_several_seeds
 from pacsmooth.figures.labels import citation, describe_run
 from pacsmooth.figures.points import display_points, winner_letters
@@ -27,16 +29,20 @@ def draw_figure(store: Store, figure: Stage[FigureSettings]) -> tuple[Drawing, p
     return draw_curves(points, text, settings.x, settings.look, settings.style_sheet), points
 
 
-def figure_caption(store: Store, figure: Stage[FigureSettings], points: pd.DataFrame) -> str:
-    """Return a figure's caption, with its published sources, and with its footer if that goes there."""
+def figure_caption(
+    store: Store, figure: Stage[FigureSettings], drawing: Drawing, points: pd.DataFrame
+) -> str:
+    """Return a figure's caption, with its published sources, and all of the footer that `drawing` lacks."""
     settings = figure.settings
     caption = " ".join(settings.caption.split())
+    if settings.shows_a_bound and not (settings.x or settings.baseline):
+        caption = f"{caption} A bound holds at its marked radii, which the lines only join.".lstrip()
     if settings.published:
         sources = "; ".join(f"{row.name} {citation(row)}" for row in settings.published)
         caption = append_footer(caption, f"published estimates, which are no proofs: {sources}")
     if settings.look.footer == "caption":
-        caption = append_footer(caption, _figure_footer(store, figure, points))
-    return caption
+        return append_footer(caption, _figure_footer(store, figure, points))
+    return reduce(append_footer, drawing.footer_overflow, caption)
 
 
 def panel_titles(figure: FigureSettings, points: pd.DataFrame) -> list[str]:
@@ -60,16 +66,21 @@ def _figure_footer(store: Store, figure: Stage[FigureSettings], points: pd.DataF
     It also names any run that was subtracted as a baseline, or the runs that were picked as the best.
     """
     settings = figure.settings
+    is_banded = has_bands(points, settings.look)
     if settings.baseline:
         differences = f"from {_describe_baseline(settings)}, and no certificate"
-        intervals = _describe_intervals(settings, points)
+        intervals = _describe_intervals(settings, points) if is_banded else ""
         return footer_text(store, figure, confidence="", differences=differences, bands=intervals)
     bands = []
-    if any(CURVES[curve].samples or curve == "pgd" for curve in settings.curves):
-        bands.append("95% sampling intervals of the estimates")
-    if has_several_seeds(settings):
+    if is_banded and any(CURVES[curve].samples or curve == "pgd" for curve in settings.curves):
+        bands.append("95% sampling intervals")
+    lines = ""
+    if has_several_seeds(settings) and is_banded:
         bands.append("the range over seeds, around their mean")
-    return footer_text(store, figure, best=describe_winners(settings, points), bands=", and ".join(bands))
+    elif has_several_seeds(settings):
+        lines = "means over seeds"
+    best = describe_winners(settings, points)
+    return footer_text(store, figure, best=best, lines=lines, bands=", and ".join(bands))
 
 
 def _describe_baseline(figure: FigureSettings) -> str:

@@ -32,7 +32,7 @@ def footer_text(store: Store, display: Stage[DisplaySettings], **extra_parts: st
         "inequality": "" if inequalities == "kl" else inequalities,
         "precision": _join_distinct(each.precision for each in certificates if each.precision != "float32"),
         "votes": _join_distinct(f"{each.votes:,}" for each in certificates if each.votes),
-        "confidence": _describe_confidence(reader, certificates),
+        "confidence": _describe_confidence(reader, certificates) if settings.shows_a_bound else "",
     }
     if "acr" in settings.curves:
         parts[label_for("acr", settings.labels)] = "a lower limit on the average certified radius"

@@ -14,19 +14,21 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from pacsmooth.figures.labels import FOOTER_SEPARATOR, PUBLISHED_PREFIX, label_for
-from pacsmooth.figures.points import COLUMNS, OPTIONAL_COLUMNS
-from pacsmooth.figures.style import typeset_formulas, wrap_text
+from pacsmooth.figures.style import Drawing, typeset_formulas, wrap_text
 from pacsmooth.settings.curves import BLUE, CURVES
 from pacsmooth.settings.displays import Appearance
 
 _MARKERS, _PUBLISHED_MARKERS = "os^Dv<>PX*", "x+1234"
-_GREY = "0.35"
+_GREY, _LONE_MARKER_SCALE = "0.35", 1.6
 # Beyond this position, the colour map viridis is too pale for paper.
 _PALEST = 0.85
 # A figure that is narrower than this many inches has its legend below.
 _WIDE_FIGURE = 5.0
 # These are the footer's font size as a share of the text's, and a letter's width as a share of that size.
 _FOOTER_SIZE, _LETTER_WIDTH = 0.76, 0.57
+_FOOTER_LINES, _LONGEST_FOOTER_LINE = 2, 90
+# Where a footer lacks room, these parts stay in it, and others move to the caption.
+_FOOTER_PRIORITY = ("warning", "preset", "data", "differences", "confidence", "best")
 _OUTSIDE_PLACES = {"right": "outside right center", "below": "outside lower center"}
 
 # A line is identified by the names of its series and its curve.
@@ -54,7 +56,7 @@ def pens_for(points: pd.DataFrame) -> dict[LineId, Pen]:
     is_published = points["curve"].str.startswith(PUBLISHED_PREFIX)
     own = points[~is_published]
     series, curves = list(own["series"].unique()), list(own["curve"].unique())
-    colours = _series_colours(own, len(series))
+    colours = _series_colours(len(series))
     # With no bound to draw, the dashes go to the empirical curve, as in the paper's Figure 3.
     dashes = {name: CURVES[name].dashes for name in curves}
     if "bound" not in curves:
@@ -82,19 +84,21 @@ def legend_entries(pens: dict[LineId, Pen], labels: dict[str, str]) -> LegendEnt
     by_series = {series: pen for (series, _), pen in own.items()}
     by_curve = {label_for(curve, labels): pen for (_, curve), pen in own.items()}
     if len(by_series) > 1 and len(by_curve) > 1:
-        entries = [(replace(pen, linestyle="-"), series) for series, pen in by_series.items()]
-        entries += [(replace(pen, color="black", marker=""), curve) for curve, pen in by_curve.items()]
+        entries = [(replace(pen, linestyle="none"), series) for series, pen in by_series.items()]
+        entries += [(replace(pen, color=_GREY, marker=""), curve) for curve, pen in by_curve.items()]
     else:
         entries = []
         for (series, curve), pen in own.items():
             curve_label = label_for(curve, labels) if len(by_curve) > 1 or not series else ""
             entries.append((pen, ", ".join(filter(None, [curve_label, series]))))
     entries += [(pen, f"{name[0]} (published estimate)") for name, pen in pens.items() if name not in own]
-    return [(Line2D([], [], **vars(pen)), text) for pen, text in entries]
+    # A run's sample is then its marker alone, which is drawn larger to show its colour.
+    sizes = {"none": _LONE_MARKER_SCALE * mpl.rcParams["lines.markersize"]}
+    return [(Line2D([], [], **vars(pen), markersize=sizes.get(pen.linestyle)), text) for pen, text in entries]
 
 
 def add_legend_and_footer(
-    figure: Figure, entries: LegendEntries, footer: str, look: Appearance, formulas: Collection[str]
+    figure: Drawing, entries: LegendEntries, footer: str, look: Appearance, formulas: Collection[str]
 ) -> None:
     """Add the legend and the footer to a figure, and make room for them.
 
@@ -115,7 +119,8 @@ def add_legend_and_footer(
             height += legend_height
     if footer:
         size = _FOOTER_SIZE * mpl.rcParams["font.size"]
-        lines = _wrap_footer(footer, int(width * 72 / (_LETTER_WIDTH * size)), formulas)
+        letters = min(_LONGEST_FOOTER_LINE, int(width * 72 / (_LETTER_WIDTH * size)))
+        lines, figure.footer_overflow = _fit_footer(footer, letters, formulas)
         label = typeset_formulas(figure.supxlabel(lines, size=size, color="0.3"), formulas)
         height += _size_in_inches(figure, label)[1]
     figure.set_size_inches(width, given[1] or height)
@@ -148,14 +153,27 @@ def _size_in_inches(figure: Figure, artist: Artist) -> tuple[float, float]:
     return box.width / figure.dpi, box.height / figure.dpi
 
 
-def _wrap_footer(footer: str, width: int, formulas: Collection[str]) -> str:
-    """Return the footer in lines of at most `width` characters, broken between its parts where possible."""
-    lines = [""]
-    for part in footer.split(FOOTER_SEPARATOR):
-        if lines[-1] and len(lines[-1] + FOOTER_SEPARATOR + part) > width:
-            lines.append("")
-        lines[-1] += (FOOTER_SEPARATOR if lines[-1] else "") + wrap_text(part, width, formulas)
-    return "\n".join(lines)
+def _fit_footer(footer: str, width: int, formulas: Collection[str]) -> tuple[str, tuple[str, ...]]:
+    """Return (the footer in at most two lines of `width` characters, the parts that had no room there).
+
+    The parts that matter most get their room first, and all keep their order.
+    """
+    parts, kept = footer.split(FOOTER_SEPARATOR), set[str]()
+
+    def wrapped(chosen: set[str]) -> str:
+        """Return the chosen parts in lines, which are broken between parts where possible."""
+        lines = [""]
+        for part in (part for part in parts if part in chosen):
+            if lines[-1] and len(lines[-1] + FOOTER_SEPARATOR + part) > width:
+                lines.append("")
+            lines[-1] += (FOOTER_SEPARATOR if lines[-1] else "") + wrap_text(part, width, formulas)
+        return "\n".join(lines)
+
+    ranks = {name: rank for rank, name in enumerate(_FOOTER_PRIORITY)}
+    for part in sorted(parts, key=lambda part: ranks.get(part.partition(":")[0], len(ranks))):
+        if wrapped(kept | {part}).count("\n") < _FOOTER_LINES:
+            kept.add(part)
+    return wrapped(kept), tuple(part for part in parts if part not in kept)
 
 
 def _line_ids(points: pd.DataFrame) -> list[LineId]:
@@ -168,16 +186,8 @@ def _has_our_palette() -> bool:
     return bool(sns.color_palette()[0] == mpl.colors.to_rgb(BLUE))
 
 
-def _series_colours(points: pd.DataFrame, count: int) -> list[Any]:
-    """Return colours for `count` series: the current palette, or a scale from dark to light.
-
-    The scale serves for more series than the palette has colours. Under our palette it also serves for three
-    or more series that differ in one number.
-    """
-    settings = points.drop(columns=[*COLUMNS, *OPTIONAL_COLUMNS], errors="ignore")
-    numbers = settings.assign(radius=points["radius"]).select_dtypes("number")
-    is_fixed_in_each_series = numbers.groupby(points["series"]).nunique().max().eq(1)
-    follow_one_number = (is_fixed_in_each_series & numbers.nunique().eq(count)).any()
-    if count > len(sns.color_palette()) or (count > 2 and follow_one_number and _has_our_palette()):
+def _series_colours(count: int) -> list[Any]:
+    """Return colours for `count` series: the current palette, or if that has too few, dark to light."""
+    if count > len(sns.color_palette()):
         return list(map(mpl.colors.to_hex, mpl.colormaps["viridis"](np.linspace(0, _PALEST, count))))
     return list(sns.color_palette())

@@ -21,7 +21,8 @@ from pacsmooth.settings.displays import ESCAPED_DOLLAR, Appearance, split_keepin
 
 log = logging.getLogger(__name__)
 
-PALETTE = (BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "#000000")
+# The colours that are most alike under colour blindness come last.
+PALETTE = (BLUE, ORANGE, GREEN, "#000000", SKY, RED, PURPLE)
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": "medium",
@@ -51,6 +52,8 @@ class Drawing(Figure):
     """A matplotlib figure that keeps its style when it is saved, or shown in a notebook."""
 
     style: Any = STYLE
+    # These parts of the footer had no room in it, and belong in the caption.
+    footer_overflow: tuple[str, ...] = ()
 
     def savefig(self, fname: Any, **options: Any) -> None:
         """Save the figure as matplotlib does, but under the figure's own style."""

@@ -9,7 +9,10 @@ import torch
 
 log = logging.getLogger(__name__)
 
-_OLDER_BUILD = "Install the build of torch and torchvision for CUDA 12.6, as pytorch.org describes"
+# Later versions of torch have no build for CUDA 12.6, and so none for a V100 or an older card.
+_OLDER_BUILD = (
+    "Install torch 2.14 and torchvision 0.29 for CUDA 12.6, as pytorch.org describes under previous versions"
+)
 _UNEXPLAINED = "cannot use the GPU on"
 
 

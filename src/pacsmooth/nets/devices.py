@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -93,19 +93,35 @@ def has_tf32(device: torch.device) -> bool:
         return torch.cuda.is_tf32_supported()
 
 
+def fastest_precision(device: torch.device) -> Precision:
+    """Return bfloat16 if the device has instructions for it, and otherwise tf32 or float32."""
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        has_bfloat16 = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return "bfloat16" if has_bfloat16 else effective_precision(device, "tf32")
+
+
 @contextmanager
 def inference(device: torch.device, precision: Precision) -> Iterator[None]:
     """Run the block without gradients and in exactly this precision, as far as the device has it.
 
     Left alone, a GPU would round float32 convolutions to TF32.
     """
-    kind = "cuda" if device.type == "cuda" else "cpu"
-    with (
-        _float32_kernels(tf32=effective_precision(device, precision) == "tf32"),
-        torch.no_grad(),
-        torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16"),
-    ):
+    with kernels_in(device, precision), torch.no_grad(), casting_to(device, precision):
         yield
+
+
+def kernels_in(device: torch.device, precision: Precision) -> AbstractContextManager[None]:
+    """Return a context in which float32 kernels round to TF32 only if that is the device's `precision`."""
+    return _float32_kernels(tf32=effective_precision(device, precision) == "tf32")
+
+
+def casting_to(device: torch.device, precision: Precision) -> AbstractContextManager[object]:
+    """Return a context in which a network's layers compute in bfloat16 if that is the `precision`."""
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled=precision == "bfloat16")
 
 
 @contextmanager

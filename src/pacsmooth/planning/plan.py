@@ -1,9 +1,9 @@
 """Plan the stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import combinations
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ from pacsmooth.planning.cost.inspection import source_size, weight_names
 from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export_plan import plan_export
 from pacsmooth.planning.run_settings import certifier_settings
+from pacsmooth.planning.shards import WorkflowShards
 from pacsmooth.planning.stager import Stager, sample_parents
 from pacsmooth.planning.study import PAPER_REPORT, Study, certificate_settings
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
@@ -30,7 +31,7 @@ from pacsmooth.settings import stages
 from pacsmooth.settings.config import Settings, Source
 from pacsmooth.settings.displays import Display
 from pacsmooth.settings.fields import format_setting
-from pacsmooth.settings.sections import Budget, Descent, Train
+from pacsmooth.settings.sections import Budget, Descent, Training
 from pacsmooth.settings.split import Split
 from pacsmooth.settings.stored import explicit_copy
 from pacsmooth.stats.claim import divide_delta
@@ -41,7 +42,7 @@ from pacsmooth.store import formats, outputs
 from pacsmooth.store.kinds import KINDS
 from pacsmooth.store.run import Run
 from pacsmooth.store.seen import is_written_by_pacsmooth
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.store.stage import AnyStage, Shards, Stage
 
 C = TypeVar("C", bound=Display)
 D = TypeVar("D", bound=Descent)
@@ -67,17 +68,36 @@ class Plan(Stager):
     `run(name)` and `figure(name)` return the stage of a run and of a figure, and plan each only once.
     """
 
-    def __init__(self, study: Study, code: Code | None = None, command: CommandInputs | None = None) -> None:
+    def __init__(
+        self,
+        study: Study,
+        code: Code | None = None,
+        command: CommandInputs | None = None,
+        targets: Collection[tuple[str, str]] | None = None,
+        has_gpu: bool = False,
+    ) -> None:
         """Prepare to work out which stages the outputs of `study`, a validated config, need. Nothing is run.
 
         `code` hashes the source code, by default that in the working folder. `command` holds the inputs of
-        `pacsmooth certify` for which a config has no keys, and is None in the workflow.
+        `pacsmooth certify` for which a config has no keys, and is None in the workflow. `has_gpu` says that
+        the jobs will get a GPU.
+
+        `targets` has (kind, name) of all the outputs that are asked for. A run then gets a test curve or a
+        hold-out bound only if one of them uses it, or if the run's folder has it already. Without `targets`,
+        every run gets both.
         """
-        super().__init__(code)
-        self.study = study
+        super().__init__(code, None if command else WorkflowShards(has_gpu))
+        self.study, self._targets, self._has_gpu = study, targets, has_gpu
         self._command = command or CommandInputs(cache(partial(source_fingerprints, cache=CACHE_FOLDER)))
+        self._used = (
+            None if targets is None else {each for key in targets for each in study.side_curves_behind(*key)}
+        )
         self.run = cache(self._plan_run)
         self.figure = cache(self._plan_figure)
+
+    def with_study(self, study: Study) -> "Plan":
+        """Return a fresh plan for the same targets and device, under `study` and the present files."""
+        return Plan(study, self.code, targets=self._targets, has_gpu=self._has_gpu)
 
     def default_targets(self) -> list[str]:
         """Return the paths that the workflow builds if no target is named."""
@@ -85,20 +105,7 @@ class Plan(Stager):
 
     def target(self, target: str) -> AnyStage:
         """Return the stage behind an output's path, or behind the bare name of a figure, run or table."""
-        if output := outputs.output_at(Path(os.path.relpath(target)).as_posix()):
-            return self.named(*output)
-        if target in self.study.config.figures:
-            return self.figure(target)
-        if target in self.study.runs:
-            return self.run(target)
-        if target in self.study.tables:
-            return self.named("table", target)
-        if target in self.study.config.reports:
-            return self.report(target)
-        names = [*self.study.config.figures, *self.study.tables, *self.study.runs]
-        raise InputError(
-            f"'{target}' is not a target, a figure or a run. {did_you_mean(Path(target).stem, names)}"
-        )
+        return self.named(*self.study.output_called(target))
 
     def named(self, kind: str, name: str) -> AnyStage:
         """Return the stage of a named output: a run or one of its files, a figure, a table and so on."""
@@ -190,18 +197,69 @@ class Plan(Stager):
         parents |= {bound.id: bound for bound in joint_bounds(own, runs).values()}
         return self.stage(name, own, *parents.values())
 
+    def versions_of_run(self, name: str) -> list[Stage[stages.RunSettings]]:
+        """Return the named run's last stage under each choice of its test curve and its hold-out bound.
+
+        The version with both comes first.
+        """
+        side = self._plan_side_trials(self._settings_of(name))
+        choices = (each for count in range(len(side), -1, -1) for each in combinations(side.items(), count))
+        return [self._plan_run_with(name, dict(each)) for each in choices]
+
     def _plan_run(self, name: str) -> Stage[stages.RunSettings]:
-        """Return the last stage of the named run, which publishes its bound with its titles and settings."""
+        """Return the last stage of the named run, with the trials on the side that it is to have."""
+        settings = self._settings_of(name)
+
+        def is_wanted(curve: str, shards: Shards) -> bool:
+            """Return whether the run gets this curve, which these shards of trials compute."""
+            if self._used is None or (name, curve) in self._used:
+                return True
+            is_check = curve == "test" and self._needs_check_against_test_part(settings, shards[0].prior)
+            return is_check or (outputs.RUNS / name / shards[0].id).is_dir()
+
+        side = self._plan_side_trials(settings)
+        return self._plan_run_with(
+            name, {curve: each for curve, each in side.items() if is_wanted(curve, each)}
+        )
+
+    def _settings_of(self, name: str) -> Settings:
+        """Return the settings of the named run, or raise InputError if the config has no such run."""
         if (settings := self.study.runs.get(name)) is None:
             raise InputError(f"There is no run '{name}'. {did_you_mean(name, self.study.runs)}")
+        return settings
+
+    def _plan_run_with(self, name: str, side: dict[str, Shards]) -> Stage[stages.RunSettings]:
+        """Return the last stage of the named run, which publishes its bound with its titles and settings.
+
+        `side` has, by curve, the shards of the trials that it gets beside those of its bound.
+        """
+        settings = self.study.runs[name]
         preset, data = self.study.preset_title(name), self.study.data_title(settings)
         own = stages.RunSettings(run=name, preset=preset, data=data, settings=certificate_settings(settings))
-        return self.stage(name, own, self._plan_bound(settings))
+        return self.stage(name, own, self._plan_bound(settings, side))
 
-    def _plan_bound(self, settings: Settings) -> Stage[stages.BoundSettings]:
+    def _needs_check_against_test_part(self, settings: Settings, prior: Stage[stages.PriorSettings]) -> bool:
+        """Return whether a run's bound rests on the user's data, or on weights that were trained elsewhere.
+
+        Only the test part can then show that the data are not what the bound assumes.
+        """
+        source = self.study.source(settings)
+        has_own_data = source and (settings.data not in CATALOG or source.group)
+        return bool(has_own_data or prior.settings.start)
+
+    def _plan_side_trials(self, settings: Settings) -> dict[str, Shards]:
+        """Return by curve the shards of a run's test trials and of its prior's hold-out trials, if any."""
+        weights, certify, side = self._certified_weights(settings), settings.certify, dict[str, Shards]()
+        if certify.test_trials and not _split_settings(settings).unseen:
+            side["test"] = self._plan_trials(settings, "test", weights, certify.test_trials)
+        if certify.holdout_trials and certify.route != "holdout":
+            side["holdout"] = self._plan_trials(settings, "holdout", weights.prior, certify.holdout_trials)
+        return side
+
+    def _plan_bound(self, settings: Settings, side: dict[str, Shards]) -> Stage[stages.BoundSettings]:
         """Return the stage that computes a run's risk bound.
 
-        Its parents are all the run's Monte Carlo trials, and any attack on the smoothed classifier.
+        Its parents are its own trials, the shards in `side`, and any attack on the smoothed classifier.
         """
         weights, certify, attack = self._certified_weights(settings), settings.certify, settings.attack
         is_holdout = certify.route == "holdout"
@@ -211,10 +269,7 @@ class Plan(Stager):
         if certify.per_class:
             count = 1 if certify.minutes or certify.passes else dict(certify)["trials"]
             parents += self._plan_trials(settings, parents[0].settings.subset, weights, count, by_class=True)
-        if certify.test_trials and not _split_settings(settings).unseen:
-            parents += self._plan_trials(settings, "test", weights, certify.test_trials)
-        if certify.holdout_trials and not is_holdout:
-            parents += self._plan_trials(settings, "holdout", weights.prior, certify.holdout_trials)
+        parents += [shard for shards in side.values() for shard in shards]
         if attack.smoothed:
             smoothed = stages.AttackSettings(
                 subset="test",
@@ -237,6 +292,7 @@ class Plan(Stager):
             simultaneous=settings.bound.simultaneous,
             inequality=inequality,
             catoni_c=settings.bound.catoni_c if inequality == "catoni" else None,
+            defers_holdout=bool(certify.holdout_trials) and not is_holdout and "holdout" not in side,
         )
         return self.stage(_without_module(certify.method), own, *parents)
 
@@ -474,7 +530,7 @@ def _without_module(choice: str) -> str:
     return choice.rpartition(":")[2]
 
 
-def _effective_train(train: Train, run_sigma: float) -> Train:
+def _effective_train(train: Training, run_sigma: float) -> Training:
     """Return the `train` settings, with the noise's σ and number of draws as training will use them.
 
     Keys that have no effect are left out, so that they do not change a stage's id.
@@ -485,7 +541,7 @@ def _effective_train(train: Train, run_sigma: float) -> Train:
     return explicit_copy(train, *(key for key in unused if unused[key]), sigma=sigma, noise_draws=draws)
 
 
-def _effective_descent(descent: D, train: Train, *without: str) -> D:
+def _effective_descent(descent: D, train: Training, *without: str) -> D:
     """Return the optimiser settings `descent`, less the keys in `without` and those that have no effect.
 
     `train` says whether training has an attack, which `warmup_epochs` needs.

@@ -4,7 +4,7 @@ import re
 from typing import TypeVar
 
 from pacsmooth.planning.code import Code, revision
-from pacsmooth.planning.cost.estimates import shard_count
+from pacsmooth.planning.shards import WorkflowShards, count_for_cores, cut_into_shards
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import SampleSettings, ShardSettings, Subset
 from pacsmooth.settings.stored import stored_form
@@ -16,8 +16,12 @@ Shard = TypeVar("Shard", bound=ShardSettings)
 class Stager:
     """A stager plans single stages from their settings, for the code that is on disk. It runs nothing."""
 
-    def __init__(self, code: Code | None = None) -> None:
-        """Prepare to plan stages. `code` hashes their source code, by default that in the working folder."""
+    def __init__(self, code: Code | None = None, shards: WorkflowShards | None = None) -> None:
+        """Prepare to plan stages. `code` hashes their source code, by default that in the working folder.
+
+        `shards` divides a workflow's trials among jobs. A command has none, and divides them as for cores.
+        """
+        self._shard_count = shards.count if shards else count_for_cores
         self.code = code or Code()
 
     def stage(self, prefix: str, settings: S, *parents: AnyStage, context: Json | None = None) -> Stage[S]:
@@ -52,14 +56,8 @@ class Stager:
         Each has these `parents`, and a name that starts with `prefix`. If `shards` is None, their number
         follows from the amount of work.
         """
-
-        def shard(number: int, count: int) -> Stage[Shard]:
-            """Return the stage of shard `number` of `count`, counting from 0."""
-            settings = whole.model_copy(update={"shard": number, "shards": count})
-            return self.stage(f"{prefix}-{number + 1}of{count}", settings, *parents)
-
-        count = shards or shard_count(shard(0, 1))
-        return [shard(number, count) for number in range(count)]
+        unsharded = self.stage(prefix, whole, *parents)
+        return cut_into_shards(unsharded, shards or self._shard_count(unsharded))
 
 
 def sample_parents(subset: Subset, sample: Stage[SampleSettings]) -> list[AnyStage]:

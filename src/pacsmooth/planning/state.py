@@ -132,7 +132,9 @@ class CurrentResults:
         """
         self.invocations = known_invocations() if invocations is None else invocations
         self.store, code = Completion().store, Code()
-        self.plans = [(each, Plan(study, code)) for each, study in _readable_studies(self.invocations)]
+        # With no targets, a run is planned with those trials on the side that its folder has.
+        studies = _readable_studies(self.invocations)
+        self.plans = [(each, Plan(study, code, targets=())) for each, study in studies]
         self.run = cache(self._current_run)
 
     @cached_property
@@ -284,7 +286,7 @@ def find_leftovers(current: CurrentResults) -> Leftovers:
 def _all_targets(plan: Plan, store: Store) -> Iterator[AnyStage]:
     """Yield the stage of each run, figure and table of a plan, and of each export if any was asked for."""
     study = plan.study
-    yield from map(plan.run, study.runs)
+    yield from (version for name in study.runs for version in plan.versions_of_run(name))
     yield from map(plan.figure, study.config.figures)
     yield from (plan.named("table", name) for name in study.tables)
     if any((store.root / "network").glob("*")):

@@ -2,9 +2,11 @@
 
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache, reduce
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +32,17 @@ from pacsmooth.settings.stages import CUSTOM_PRESET
 from pacsmooth.settings.stored import stored_form
 from pacsmooth.settings.validation import validate
 from pacsmooth.steps.design import certifier_class
-from pacsmooth.store.outputs import ALL_RUNS
+from pacsmooth.store.outputs import ALL_RUNS, output_at
 
 log = logging.getLogger(__name__)
 
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
+# The paper's claims about these figures set the bound against the test curve.
+_FIGURES_JUDGED_BY_TEST_CURVE = ("fig1", "fig2")
+# These curves take trials of their own, beside those of a run's bound.
+SIDE_CURVES = frozenset({"test", "holdout"})
 # Beside swept settings, this key stands for the run that is swept.
 RUN_KEY = "run"
 SHIPPED_RUNS_FILE = Path(__file__).with_name("shipped_runs.json")
@@ -115,6 +121,18 @@ class Study:
         """Return whether the config defines a named output of this kind and name, such as a figure."""
         return name in self.output_names(kind)
 
+    def output_called(self, target: str) -> tuple[str, str]:
+        """Return (kind, name) of the output at a path, or of a figure, run, table or report by name."""
+        if output := output_at(Path(os.path.relpath(target)).as_posix()):
+            return output
+        for kind in ("figure", "run", "table", "report"):
+            if self.has_output(kind, target):
+                return kind, target
+        names = [*self.config.figures, *self.tables, *self.runs]
+        raise InputError(
+            f"'{target}' is not a target, a figure or a run. {did_you_mean(Path(target).stem, names)}"
+        )
+
     def subjects(self, report: str) -> list[tuple[str, str]]:
         """Return (kind, name) of each run and figure that the named report is about."""
         if own := self.config.reports.get(report):
@@ -149,6 +167,28 @@ class Study:
             files += [settings.model] if form_of_given_name(settings.model).brings_weights else []
         files += [file for part in parts for file in self.files_behind(*part)]
         return list(dict.fromkeys(filter(None, files)))
+
+    def side_curves_behind(self, kind: str, name: str) -> set[tuple[str, str]]:
+        """Return (run, curve) for each test curve and hold-out bound that a named output uses.
+
+        A figure or a table uses those that it shows, and its report also those that the paper's claims need.
+        A run's own certificate and report, the table of all runs and a user's notebook use them all.
+        """
+        if not self.has_output(kind, name):
+            return set()
+        if kind in ("figure", "table"):
+            return {each for each in self._shown_curves(self._display(kind, name)) if each[1] in SIDE_CURVES}
+        if kind != "report":
+            runs = self.wanted_runs() if kind == "results" else [name] if kind == "run" else []
+            return set(product(runs, SIDE_CURVES))
+        used = {each for subject in self.subjects(name) for each in self.side_curves_behind(*subject)}
+        for figure in (each for subject, each in self.subjects(name) if subject == "figure"):
+            shown = self._shown_runs(self.config.figures[figure])
+            if name in self.config.reports:
+                used |= set(product(shown, SIDE_CURVES))
+            elif figure in _FIGURES_JUDGED_BY_TEST_CURVE:
+                used |= {(run, "test") for run in shown if self.preset_title(run) != CUSTOM_PRESET}
+        return used
 
     def own_keys(self, name: str) -> Collection[str]:
         """Return the dotted keys that the named run, its bases or its sweep set."""
@@ -248,10 +288,20 @@ class Study:
             for each in self.variants(display, series)
         ]
 
+    def _shown_curves(self, display: Display) -> list[tuple[str, str]]:
+        """Return (run, curve) for each curve that a figure or a table shows or subtracts, under each seed."""
+        return [
+            (run, curve)
+            for panel in display.all_panels
+            for series in panel.runs
+            for each in self.variants(display, series)
+            for run in (*each.names, *self.baseline(display, each))
+            for curve in series.curves or display.curves
+        ]
+
     def _shown_runs(self, display: Display) -> list[str]:
         """Return the names of the runs that a figure or a table shows or subtracts, one for each seed."""
-        variants = self._shown_variants(display)
-        return [name for each in variants for name in (*each.names, *self.baseline(display, each))]
+        return list(dict.fromkeys(run for run, _ in self._shown_curves(display)))
 
     def _complete_table(self, name: str, table: Table) -> Table:
         """Return the table, with any runs, sweep, radii and labels that it lacks taken from its `figure`."""

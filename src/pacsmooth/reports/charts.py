@@ -32,8 +32,8 @@ def draw_risk(certificate: Certificate, curves: Iterable[str], footer: str) -> D
     """Return a figure of the certificate's named `curves` against the radius, with `footer` below it."""
     points = risk_points(certificate, curves).assign(panel=1, series="", diverged=False)
     if (points["low"] < points["high"]).any():
-        footer += f"{FOOTER_SEPARATOR}bands: 95% sampling intervals of the estimates"
-    return draw_curves(points, FigureText(footer=footer))
+        footer += f"{FOOTER_SEPARATOR}bands: 95% sampling intervals"
+    return draw_curves(points, FigureText(footer=footer), as_steps=True)
 
 
 def draw_history(history: pd.DataFrame, metrics: Sequence[str]) -> Drawing:

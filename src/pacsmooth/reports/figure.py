@@ -59,7 +59,7 @@ class FigureReport(Report[FigureSettings]):
     def figure(self, level: int = 1) -> Block:
         """Show the figure under a heading of this level, with its caption and a note on any diverged runs."""
         drawing, points = draw_figure(self.store, self.stage)
-        name, caption = self.stage.settings.name, figure_caption(self.store, self.stage, points)
+        name, caption = self.stage.settings.name, figure_caption(self.store, self.stage, drawing, points)
         diverged = ", ".join(points.loc[points["diverged"].astype(bool), "run"].unique())
         note = f"Training diverged in {diverged}. A diverged run has a bound of 1. Lower its learning rate."
         return (

@@ -20,7 +20,7 @@ from pacsmooth.settings.fields import (
     Std,
     shorthand_for,
 )
-from pacsmooth.settings.sections import Attack, Bound, Certify, Export, PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import Attack, Bound, Certify, Export, PosteriorTraining, Prior, Training
 
 NAME_PATTERN = r"\w[\w.+-]{0,149}"
 
@@ -78,7 +78,7 @@ class Shared(Section):
     """Standard deviation of the smoothing noise, with pixels in [0, 1]."""
     tuning_examples: Natural = 0
     """For tuning: certify this many examples from the start of the prior's share, so that S stays unseen."""
-    train: Train = Train()
+    train: Training = Training()
     prior: Prior = Prior()
     posterior: PosteriorTraining = PosteriorTraining()
     certify: Certify = Certify()

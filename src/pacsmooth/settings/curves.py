@@ -84,7 +84,11 @@ def _average_radius(certificate: Json) -> list[float] | None:
 CURVES = {
     "bound": Curve("Risk bound", BLUE, "--", lambda certificate: certificate["bound"], is_proven=True),
     "empirical": Curve(
-        "Empirical (on S)", ORANGE, ":", lambda certificate: certificate["empirical"], _sizes_on_sample
+        "Empirical (on S)",
+        ORANGE,
+        (0, (1, 1)),
+        lambda certificate: certificate["empirical"],
+        _sizes_on_sample,
     ),
     "test": Curve("Test set", GREEN, "-.", _reader_of("test", "empirical"), _sizes_on_test_set),
     "holdout": Curve(

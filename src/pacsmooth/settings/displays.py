@@ -109,7 +109,7 @@ class Appearance(Section):
     xlim: Limits | None = None
     """The ends of the x axis. Either may be null."""
     ylim: Limits | Literal["auto"] | None = None
-    """The ends of the y axis, or `auto` to follow the values. Unset: 0 to 1 if x is the radius."""
+    """The ends of the y axis, or `auto` to fit the values. Unset: 0 to 1 if they fill most of that."""
     xscale: Literal["linear", "log"] = "linear"
     """The scale of the x axis."""
     xlabel: str | None = None
@@ -118,6 +118,8 @@ class Appearance(Section):
     """The label of the y axis."""
     legend: LegendPlace = "auto"
     """The legend's place. `auto` is to the right, or below a narrow figure."""
+    bands: bool | None = None
+    """Shade the sampling intervals and the seeds' range. Unset: for differences, or up to two runs."""
     style: str | None = None
     """A matplotlib style file. The other keys of the figure override it."""
     footer: Literal["figure", "caption"] = "figure"

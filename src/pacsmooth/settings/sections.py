@@ -25,7 +25,7 @@ from pacsmooth.settings.fields import (
 
 
 class Train(Section):
-    """The noise and the attack, shared by the training of prior and posterior."""
+    """The settings of training that a loss may read. An edit here retrains the runs of users' own losses."""
 
     sigma: NonNegative | None = None
     """Standard deviation of the noise in training. Unset: the run's `sigma`. 0 trains without smoothing."""
@@ -45,6 +45,13 @@ class Train(Section):
     """Keyword arguments for your own loss, as in `{gamma: 2}`."""
     batch_size: Annotated[Whole, Field(ge=2)] = 256
     """Images in each training step."""
+
+
+class Training(Train):
+    """The noise, the attack and the arithmetic, shared by the training of prior and posterior."""
+
+    precision: Precision | Literal["auto"] | None = None
+    """Precision in training. `auto` is the fastest that the device has. Unset: torch's defaults."""
 
 
 class Descent(Section):
@@ -114,7 +121,7 @@ class PosteriorTraining(Descent):
     """δ in the objective. The certificate's own is `bound.delta`."""
     layers: Names = ()
     """Draw only the weights whose names match these patterns, as in `[head]`. The others stay the prior's."""
-    train: Train | None = None
+    train: Training | None = None
     """Settings of `train` for the posterior alone, as in `{radius: 1}`."""
 
 
@@ -154,9 +161,9 @@ class Certify(Budget, Radii):
     )
     """Radii to certify, with pixels in [0, 1]. A fraction such as 8/255 needs `norm` beside it."""
     test_trials: Natural = 5_000
-    """Trials for the test curve, if the certifier has the key `trials`. 0 always leaves the curve out."""
+    """Trials for the test curve where one is used, if the certifier has `trials`. 0 leaves it out."""
     holdout_trials: Natural = 10_000
-    """Trials for the prior's hold-out certificate, capped at the size of S. 0 leaves it out."""
+    """Trials for the prior's hold-out bound where one is used, at most one an example. 0 leaves it out."""
     per_class: bool = False
     """Add trials that go to each class in turn, so that rare classes get a useful bound too."""
     precision: Precision = "float32"
@@ -166,7 +173,7 @@ class Certify(Budget, Radii):
     trial_seed: Natural = 0
     """A seed for the trials alone. Another number gives fresh trials, and retrains nothing."""
     shards: Annotated[Whole, Field(ge=1, le=2000)] | None = None
-    """Jobs that share the trials. On one kind of device this changes no count. Unset: to suit the work."""
+    """Jobs that share the trials. On one kind of device this changes no count. Unset: to suit it."""
 
 
 class Bound(Section):

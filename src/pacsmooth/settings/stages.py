@@ -5,9 +5,10 @@ from typing import ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from pacsmooth.runtime.files import Json
+from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.displays import Appearance, ExtraColumn, formulas_in
 from pacsmooth.settings.fields import Norm, Precision, Section
-from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Train
+from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Training
 from pacsmooth.settings.split import Split
 
 Subset = Literal["sample", "test", "holdout"]
@@ -88,7 +89,7 @@ class LearnedPriorSettings(PriorSettings):
     """The settings of a prior whose mean is trained on its share of the data."""
 
     kind = "prior"
-    train: Train
+    train: Training
     descent: Prior
 
 
@@ -125,7 +126,7 @@ class PosteriorSettings(StageSettings):
     std: float
     layer_std: dict[str, float] = Field(default_factory=dict)
     fan_in: bool = False
-    train: Train
+    train: Training
     descent: PosteriorTraining
 
 
@@ -198,6 +199,8 @@ class BoundSettings(StageSettings):
     try_number: int | None = None
     inequality: str = "kl"
     catoni_c: float | None = None
+    # If this is true, the prior's hold-out bound is left out for now, but keeps its share of the δs.
+    defers_holdout: bool = False
     # An export keeps here the standing of each premise that its run did not establish.
     open_premises: dict[str, str] = Field(default_factory=dict)
 
@@ -292,6 +295,11 @@ class DisplaySettings(StageSettings):
     def curves(self) -> list[str]:
         """The distinct names of the curves that the lines show, such as "bound"."""
         return list(dict.fromkeys(line.curve for line in self.lines))
+
+    @property
+    def shows_a_bound(self) -> bool:
+        """Whether any of the curves is proven, and not only estimated."""
+        return any(CURVES[curve].is_proven for curve in self.curves)
 
     @property
     def picks_the_best(self) -> bool:

@@ -52,6 +52,8 @@ class Claim:
     # The certificate is the k-th try on its examples. None means that no tries are counted.
     try_number: int | None = None
     inequality: Inequality = KL_INEQUALITY
+    # These columns may be added later. Their shares are kept, so that adding them changes no other bound.
+    deferred_columns: int = 0
 
     @property
     def confidence(self) -> float:
@@ -64,6 +66,7 @@ class Claim:
         The δs are the chances of failure. `other_columns` and `classes` say how many other lists and classes
         the certificate prints.
         """
+        other_columns += self.deferred_columns
         # The k-th try gets 1/(k(k+1)). These shares sum to at most 1, however many tries follow.
         whole = 1 / (self.try_number * (self.try_number + 1)) if self.try_number else 1.0
         if self.scope == "each":

@@ -95,7 +95,7 @@ def _claim(run: Certification, sample: Sample | None, inequality_folder: Path) -
     inequality = inequality_named(settings.inequality, settings.catoni_c, inequality_folder)
     earlier = sample.earlier_tries if sample else 0
     try_number = (settings.try_number or 1) + earlier if earlier else settings.try_number
-    claim = Claim(settings.deltas, run.scope, try_number, inequality)
+    claim = Claim(settings.deltas, run.scope, try_number, inequality, int(settings.defers_holdout))
     return claim if run.posterior else claim.for_holdout()
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pacsmooth.data.dataset import Examples
-from pacsmooth.nets.devices import CPU, to_device
+from pacsmooth.nets.devices import CPU, effective_precision, to_device
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings
@@ -29,7 +29,8 @@ def run_training(
 ) -> Json:
     """Train the learner's module in place on the job's device, resumably, and write history.csv.
 
-    Return the facts for the stage's record: whether training "diverged", and the number of "threads".
+    Return the facts for the stage's record: whether training "diverged", the number of "threads", and any
+    "training_precision" that the settings chose.
     """
     device = job_device(checkpoint)
     learner.module.to(device)
@@ -44,4 +45,7 @@ def run_training(
     is_finite = np.isfinite(history).all() and all(weight.isfinite().all() for weight in weights)
     if not is_finite:
         log.warning(f"Warning: {stage.id} diverged, so its bound is 1. Lower its learning_rate.")
-    return {"diverged": not is_finite, "threads": torch.get_num_threads()}
+    facts: Json = {"diverged": not is_finite, "threads": torch.get_num_threads()}
+    if trainer.precision:
+        facts["training_precision"] = effective_precision(device, trainer.precision)
+    return facts

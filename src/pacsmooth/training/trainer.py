@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,22 @@ from torch import Tensor
 from pacsmooth.nets.attack import noisy_log_probs, pgd
 from pacsmooth.nets.composed import bare_network
 from pacsmooth.nets.devices import (
+    casting_to,
     fastest_kernels,
+    fastest_precision,
     generator,
+    kernels_in,
     seeded_global_generators,
     to_device,
     to_unit_range,
 )
-from pacsmooth.nets.modules import load_state
+from pacsmooth.nets.modules import Forward, load_state
 from pacsmooth.runtime.arrays import Arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import Progress
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.streams import Stream
-from pacsmooth.settings.sections import Descent, Prior, Train
+from pacsmooth.settings.sections import Descent, Prior, Training
 from pacsmooth.training.learners import Learner
 from pacsmooth.training.muon import Muon, hidden_matrices
 
@@ -80,17 +84,19 @@ class Trainer:
     """
 
     def __init__(
-        self, learner: Learner, images: Any, labels: Tensor, train: Train, descent: Descent, stream: Stream
+        self, learner: Learner, images: Any, labels: Tensor, train: Training, descent: Descent, stream: Stream
     ) -> None:
         """Prepare to train the `learner`'s module on `images` and `labels`, on the device of the labels.
 
         `images` is a tensor there, or on a CPU may be a memory map. `train` sets the noise, the attack, the
-        loss and the batch size, and `descent` the optimiser, the epochs and the learning rate. `stream` seeds
-        all randomness.
+        loss, the batch size and the precision, and `descent` the optimiser, the epochs and the learning rate.
+        `stream` seeds all randomness.
         """
         self.learner, self.images, self.labels = learner, images, labels
         self.train, self.descent, self.stream = train, descent, stream
         self.device = labels.device
+        # None leaves the arithmetic to torch, which rounds a GPU's convolutions to TF32.
+        self.precision = fastest_precision(self.device) if train.precision == "auto" else train.precision
         self.steps_per_epoch = min(math.ceil(len(images) / train.batch_size), len(images) // 2)
         self.steps_done = 0
         # A batch goes through the network in parts of at most this many images, to fit in memory.
@@ -145,8 +151,9 @@ class Trainer:
         still be taken in smaller parts.
         """
         stream = self.stream.child("step", self.steps_done)
+        rounding = kernels_in(self.device, self.precision) if self.precision else nullcontext()
         try:
-            with seeded_global_generators(stream.child("dropout"), self.device), fastest_kernels():
+            with seeded_global_generators(stream.child("dropout"), self.device), fastest_kernels(), rounding:
                 return self._compute_gradients(batch, generator(stream, self.device))
         except torch.OutOfMemoryError:
             if self.part_size == 1:
@@ -165,10 +172,10 @@ class Trainer:
             self.labels[batch],
         )
         noise = self._draw_noise(images, source)
-        totals = images.new_zeros(2)
+        totals, forward = images.new_zeros(2), self._in_precision(self.learner.trained_forward)
         parts = math.ceil(len(batch) / self.part_size)
         for x, y, eps in zip(*(t.tensor_split(parts) for t in (images, labels, noise)), strict=True):
-            log_probs = noisy_log_probs(self.learner.trained_forward, self._attack(x, y, eps), eps)
+            log_probs = noisy_log_probs(forward, self._attack(x, y, eps), eps)
             losses = self.learner.losses(log_probs, y, self.train)
             if losses.shape != y.shape:
                 raise InputError(f"'{self.train.loss}' must return one loss for each image, not their mean.")
@@ -178,6 +185,19 @@ class Trainer:
             totals += torch.stack([loss.detach(), error])
         objective, kl = self.learner.end_step(totals[0])
         return torch.stack([objective, *totals, kl])
+
+    def _in_precision(self, forward: Forward) -> Forward:
+        """Return `forward`, computed in bfloat16 if that is the precision.
+
+        The weights, the noise, the logits and so the losses and the KL all stay in float32.
+        """
+
+        def in_bfloat16(images: Tensor) -> Tensor:
+            """Return the float32 logits of a pass in bfloat16."""
+            with casting_to(self.device, "bfloat16"):
+                return forward(images).float()
+
+        return in_bfloat16 if self.precision == "bfloat16" else forward
 
     def _draw_noise(self, images: Tensor, source: torch.Generator) -> Tensor:
         """Return Gaussian noise of the shape (images, draws, C, H, W), or one draw of zeros without a σ.
@@ -210,7 +230,7 @@ class Trainer:
         radius = self.train.radius * min(1, (self.steps_done + 1) / warmup_steps)
         size = max(1, _CPU_ATTACK_PASSES // noise.shape[1]) if images.is_cpu else len(images)
         parts = zip(images.split(size), labels.split(size), noise.split(size), strict=True)
-        forward = self.learner.forward_for_attack(images + noise[:, 0])
+        forward = self._in_precision(self.learner.forward_for_attack(images + noise[:, 0]))
         return torch.cat([pgd(forward, x, y, eps, radius, self.train.steps) for x, y, eps in parts])
 
     def _checkpoint_arrays(self) -> Arrays:

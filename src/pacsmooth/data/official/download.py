@@ -21,7 +21,7 @@ import requests
 import tenacity
 from urllib3 import Retry, exceptions
 
-from pacsmooth.runtime.console import Progress
+from pacsmooth.runtime.console import Progress, format_duration
 from pacsmooth.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,8 @@ _BACKOFF = tenacity.wait_exponential(max=60)
 _ATTEMPTS, _ATTEMPTS_IF_UNREACHED = 8, 3
 # This is longer than any wait, so a partial file that has been idle for so long has no writer.
 _ABANDONED_SECONDS = 600
+# After this many seconds at a mirror, the user is warned if the rest would take longer than that many.
+_SECONDS_TO_JUDGE_SPEED, _SLOW_SECONDS = 10.0, 300.0
 MAX_DOWNLOAD_BYTES, _BLOCK_BYTES, MB = 2**29, 2**16, 10**6
 
 
@@ -117,6 +119,7 @@ class _Transfer:
         self._most_kept, self._retry_after = resumable_bytes(self.target), 0.0
         self._reached = self._restarted = False
         self._progress: Progress | None = None
+        self._start, self._size_at_start, self._is_known_slow = time.monotonic(), self._most_kept, False
 
     def run(self) -> None:
         """Download the target, with growing waits after transient failures, or raise DownloadError."""
@@ -219,6 +222,7 @@ class _Transfer:
         with partial.open("ab") as file:
             while max(size := file.tell(), total) <= MAX_DOWNLOAD_BYTES:
                 self._report_progress(size, total)
+                self._warn_if_slow(size, total)
                 try:
                     # Unlike iter_content, read1 loses nothing that came just before a stall.
                     block = response.raw.read1(_BLOCK_BYTES)
@@ -242,3 +246,15 @@ class _Transfer:
         if not self._progress or self._progress.total != whole or self._progress.done > done:
             self._progress = Progress(f"MB of {self.target.name}", whole, min(done, whole))
         self._progress.advance(min(done, whole) - self._progress.done)
+
+    def _warn_if_slow(self, size: int, total: int) -> None:
+        """Warn once if, at the speed so far, the rest of the file's `total` bytes would take many minutes."""
+        seconds, gained = time.monotonic() - self._start, size - self._size_at_start
+        if self._is_known_slow or seconds < _SECONDS_TO_JUDGE_SPEED or gained <= 0:
+            return
+        if (left := seconds * (total - size) / gained) > _SLOW_SECONDS:
+            self._is_known_slow = True
+            log.warning(
+                f"Warning: {self.url} is slow, and needs about {format_duration(left)} more. You can stop "
+                f"and resume later, or put a copy of that file in {self.target.parent.absolute()}."
+            )

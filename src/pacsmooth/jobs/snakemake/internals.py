@@ -95,6 +95,11 @@ def has_producer(workflow: Any, path: str, as_folder: bool) -> bool:
     return any(is_flagged(output, "directory") or not as_folder for output in outputs)
 
 
+def has_open_checkpoint(workflow: Any) -> bool:
+    """Return whether one of the user's checkpoints is still to run, after which the graph may grow."""
+    return any(job.is_checkpoint for job in workflow.dag.needrun_jobs())
+
+
 def force(workflow: Any, path: str) -> None:
     """Make Snakemake run the job that writes this file, whatever the timestamps say."""
     workflow.dag.forcefiles.add(path)

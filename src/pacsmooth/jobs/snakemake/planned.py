@@ -14,6 +14,7 @@ from snakemake.io import ancient, checkpoint_target
 from pacsmooth.jobs.snakemake import internals
 from pacsmooth.jobs.snakemake.launch import Launch
 from pacsmooth.planning.code import load_fingerprints
+from pacsmooth.planning.cost.summary import jobs_get_gpu
 from pacsmooth.planning.invocations import Invocation, record_invocation
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.state import Completion
@@ -31,15 +32,18 @@ _BENCHMARKS = Path("results/benchmarks")
 class PlannedStages:
     """The stages that Snakemake has asked about, from the study's plan.
 
-    Stages are named by the content of the user's files. So a final output that rests on a file which another
-    rule makes is not planned until that file is up to date.
+    A run's trials depend on which outputs use it, so no final output is planned until Snakemake has named
+    them all. Stages are also named by the content of the user's files, so an output that rests on a file that
+    another rule makes waits further, until that file is up to date.
     """
 
     def __init__(self, launch: Launch, config: Json, read_only_folder: Path | None) -> None:
         """Validate the raw `config`. Only a dry run is allowed if the study is in a `read_only_folder`."""
         self._launch, self._workflow, self._read_only_folder = launch, launch.workflow, read_only_folder
         load_fingerprints()
-        self.config, self.plan = config, Plan(Study(config))
+        self._has_gpu = jobs_get_gpu(launch.on_cluster)
+        self.config, self.plan = config, Plan(Study(config), targets=(), has_gpu=self._has_gpu)
+        self._knows_targets = False
         self.completion, self.store = Completion(), Store(outputs.STORE)
         atexit.register(self.completion.digests.save)
         # Each stage is listed under its id, and a final output also under "<kind>/<name>".
@@ -61,7 +65,8 @@ class PlannedStages:
         While other jobs may be running, an error is only printed, and the job of that output then fails.
         """
         key = f"{kind}/{name}"
-        if key not in self.known and key not in self._failed and not self.awaited(kind, name):
+        waits = kind in outputs.PATTERNS and (not self._knows_targets or self.awaited(kind, name))
+        if key not in self.known and key not in self._failed and not waits:
             try:
                 stage = self.plan.named(kind, name) if kind in outputs.PATTERNS else self.store.stage(key)
             except InputError as error:
@@ -87,7 +92,7 @@ class PlannedStages:
     def wait(self, kind: str, name: str) -> list[str]:
         """Return the inputs of a final output that has no stage yet, and note that its job waits for them."""
         output, awaited = outputs.PATTERNS[kind][0].format(name=name), self.awaited(kind, name)
-        if awaited:
+        if awaited or not self._knows_targets:
             self.waiting[output] = awaited
         else:  # Planning has failed, so the job must run and fail.
             internals.force(self._workflow, output)
@@ -107,10 +112,15 @@ class PlannedStages:
 
         `were_remade` says that a job of this run has just made one of those files.
         """
+        if not self._knows_targets:
+            self._knows_targets, targets = True, list(filter(None, map(outputs.output_at, self.waiting)))
+            # What the user's checkpoints will ask for is not known, so then every run gets all its trials.
+            known = None if internals.has_open_checkpoint(self._workflow) else targets
+            self.plan = Plan(self.plan.study, self.plan.code, targets=known, has_gpu=self._has_gpu)
         for output in waiting:
             self._made_files.update(self.waiting.pop(output))
         if were_remade:  # A file of weights may name its network, which is then one of its run's settings.
-            self.plan = Plan(Study(self.config), self.plan.code)
+            self.plan = self.plan.with_study(Study(self.config))
 
     def claims(self, path: str, has_other_rule: bool) -> bool:
         """Return whether a file that fits the pattern of a final output is for our rule to make.
@@ -152,7 +162,7 @@ class PlannedStages:
 
     def outdated_outputs(self) -> list[str]:
         """Return the final outputs that would now be planned differently, as after a source changed."""
-        plan, outdated = Plan(Study(self.config), self.plan.code), []
+        plan, outdated = self.plan.with_study(Study(self.config)), []
         for stage in {stage for stage in self.known.values() if outputs.is_named_output(stage)}:
             with suppress(InputError):  # A temporary file is gone by now.
                 if plan.named(stage.kind, outputs.name_of(stage)).id != stage.id:

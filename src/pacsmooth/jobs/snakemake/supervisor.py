@@ -102,7 +102,7 @@ class Supervisor:
             # A login node does not run a user's network.
             costs = replace(self._launch.costs(planned.store), may_inspect=bool(cores))
             with self._launch.exiting_on_input_error():
-                _say(describe_cost(planned.config, planned.completion, costs, stages, cores))
+                _say(describe_cost(planned.config, planned.plan, planned.completion, costs, stages, cores))
                 if cores and not planned.plan.study.config.allow_slow:
                     refuse_days_on_cpu(costs, stages, cores)
         for job in new:

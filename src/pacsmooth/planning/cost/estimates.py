@@ -1,27 +1,22 @@
-"""Estimate a stage's time and memory, for `plan` and for a cluster job's request, and choose its shards.
-
-No stage's id depends on the estimates. The number of shards is in the shards' ids, so that number follows
-from counts of operations, and never from a clock, from the machine or from what has run before.
-"""
+"""Estimate a stage's time and memory, for `plan` and for a cluster job's request. No id depends on them."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pacsmooth.planning.cost.inspection import counted_flops, estimated_flops, has_official_name, source_size
+from pacsmooth.planning.cost.inspection import estimated_flops, source_size
 from pacsmooth.planning.cost.rates import MeasuredRates
 from pacsmooth.planning.cost.work import (
-    NOISE_FLOPS_PER_PIXEL,
     DataSize,
+    assumed_accuracy,
     assumed_flops,
     budget_divisor,
     budget_of,
     forward_passes,
-    known_flops,
     runs_on_gpu,
 )
-from pacsmooth.settings.stages import OnnxTrialSettings, ShardSettings
-from pacsmooth.store.stage import AnyStage, Stage
+from pacsmooth.settings.stages import OnnxTrialSettings
+from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
 # These rates hold until a preflight has measured the network.
@@ -33,14 +28,6 @@ _START_SECONDS = 4
 LONGEST_JOB_MINUTES = 240
 # A job that would take longer without its GPU stops, rather than hold an idle card.
 _LONGEST_CPU_FALLBACK_SECONDS = 3600
-
-# These are the least work for a shard on a core, where it takes seconds to start, and the most on an A100.
-_CORE_SHARD_FLOPS, _GPU_SHARD_FLOPS = 1e13, 1.62e17
-# A GPU could do this much while it starts a pass.
-_LAUNCH_FLOPS = 15e6
-_MOST_SHARDS_FOR_CORES, _MOST_SHARDS = 8, 2000
-# This is more than a WideResNet-28-10 takes.
-_MOST_FLOPS_PER_PIXEL = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -78,7 +65,7 @@ class CostEstimator:
             return Cost(core_seconds=1)
         size = self._data_size(stage)
         flops = estimated_flops(stage, size.shape, self.may_inspect)
-        passes = forward_passes(stage, size, flops)
+        passes = forward_passes(stage, size, flops, assumed_accuracy(stage))
         if (budget := budget_of(stage)) and budget.minutes:  # Such a budget takes as long on any device.
             budgeted = 60 * budget.minutes / budget_divisor(stage)
             return Cost(passes, _START_SECONDS + budgeted, budgeted)
@@ -146,32 +133,3 @@ def megabytes(stage: AnyStage) -> int:
     size = DataSize.assumed(stage.data)
     data, network = 3 * size.train * math.prod(size.shape) / 1e6, assumed_flops(stage, size.shape) / 1e5
     return 1000 * math.ceil(4 + (data + min(network, 8000)) / 1000)
-
-
-def shard_count(whole: Stage[ShardSettings]) -> int:
-    """Return among how many jobs to divide `whole`, a stage that holds all of some trials or an attack.
-
-    There are up to 8 that are each worth starting on a core, and more where each keeps a GPU busy for hours.
-    """
-    # An inspection takes seconds, so none is made where it could hardly matter.
-    if has_official_name(whole.data) and _surely_fits_one_shard(whole, DataSize.assumed(whole.data)):
-        return 1
-    size = source_size(whole.data, may_inspect=True)
-    if _surely_fits_one_shard(whole, size):
-        return 1
-    return _shard_count_at(whole, size, counted_flops(whole, size.shape))
-
-
-def _surely_fits_one_shard(whole: Stage[ShardSettings], size: DataSize) -> bool:
-    """Return whether the stage `whole` fits in one job, even if a user's network is very large."""
-    most_flops = known_flops(whole, size.shape) or _MOST_FLOPS_PER_PIXEL * math.prod(size.shape)
-    return _shard_count_at(whole, size, most_flops) == 1
-
-
-def _shard_count_at(whole: Stage[ShardSettings], size: DataSize, flops: int) -> int:
-    """Return among how many jobs to divide the stage `whole`, if a forward pass takes `flops` operations."""
-    passes = forward_passes(whole, size, flops)
-    on_cores = passes * (flops + NOISE_FLOPS_PER_PIXEL * math.prod(size.shape)) / _CORE_SHARD_FLOPS
-    for_cores = min(_MOST_SHARDS_FOR_CORES, 2 ** int(math.log2(max(1, on_cores))))
-    for_gpus = math.ceil(passes * (flops + _LAUNCH_FLOPS) / _GPU_SHARD_FLOPS)
-    return min(_MOST_SHARDS, max(for_cores, for_gpus))

@@ -54,7 +54,8 @@ def activity_of(stage: AnyStage) -> str:
         return f"{trials.method} with the {weights} in {trials.precision}"
     if stage.is_a(AttackSettings):
         return f"attacking the {'smoothed ' if stage.settings.sigma else ''}{weights}"
-    return f"training the {weights}"
+    precision = stage.settings.train.precision
+    return f"training the {weights}" + (f" in {precision}" if precision else "")
 
 
 def rate_key(stage: AnyStage, device: str) -> str:

@@ -23,6 +23,7 @@ _LONGEST_LOCAL_SECONDS = 24 * 3600
 
 def describe_cost(
     config: Mapping[str, Any],
+    plan: Plan,
     completion: Completion,
     costs: CostEstimator,
     stages: list[AnyStage],
@@ -31,11 +32,12 @@ def describe_cost(
     """Return a few lines on the jobs, forward passes and time that the unfinished `stages` will take.
 
     `cores` is the number of CPU cores, or None on a cluster. If `config` has a slow preset, one line says
-    what the preset paper-fast would take, less the stages that `completion` finds finished.
+    what the targets of `plan` would take under paper-fast, less the stages that `completion` finds finished.
     """
     lines = [f"In all: {_describe_work(costs, stages, cores)}"]
     if config.get("preset", "paper") in _SLOW_PRESETS:
-        plan, named = Plan(Study({**config, "preset": "paper-fast"})), filter(outputs.is_named_output, stages)
+        plan = plan.with_study(Study({**config, "preset": "paper-fast"}))
+        named = filter(outputs.is_named_output, stages)
         fast = completion.still_to_run([plan.named(stage.kind, outputs.name_of(stage)) for stage in named])
         if fast and costs.total(fast).passes < costs.total(stages).passes:
             lines.append(f"With preset=paper-fast: {_describe_work(costs, fast, cores)}")
@@ -75,6 +77,12 @@ def has_gpu_driver() -> bool:
     """Return whether this machine has a GPU driver's device file, unless PACSMOOTH_DEVICE is `cpu`."""
     devices = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
     return os.environ.get("PACSMOOTH_DEVICE") != "cpu" and any(Path(each).exists() for each in devices)
+
+
+def jobs_get_gpu(on_cluster: bool = False) -> bool:
+    """Return whether heavy jobs can be expected to run on a GPU, here or on a cluster."""
+    device = os.environ.get("PACSMOOTH_DEVICE")
+    return device == "cuda" or (device != "cpu" and on_cluster) or has_gpu_driver()
 
 
 def _has_usable_gpu() -> bool:

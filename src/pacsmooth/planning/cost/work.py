@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
+from pacsmooth.certifying.algorithm1 import Algorithm1
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.loading.forms import form_of_stored_name
@@ -79,10 +80,17 @@ def training_passes_per_image(train: Train) -> int:
     return draws * (2 * steps + 3)
 
 
-def forward_passes(stage: AnyStage, size: DataSize, flops: int) -> float:
+def assumed_accuracy(stage: AnyStage) -> float:
+    """Return the share of images that the stage's smoothed network is taken to get right: 1 if unknown."""
+    official = CATALOG.get(stage.data.context["name"])
+    return official.smoothed_accuracy if official else 1
+
+
+def forward_passes(stage: AnyStage, size: DataSize, flops: int, accuracy: float = 1) -> float:
     """Return the expected number of forward passes in a stage's job of training, trials, pilot or attack.
 
-    `flops` is the operations in one pass, which decides how many passes a budget of minutes buys.
+    `flops` is the operations in one pass, which decides how many passes a budget of minutes buys. The
+    network's `accuracy` decides on how many pairs `algorithm1` casts more than its first votes.
     """
     settings, split = stage.settings, stage.prior.settings.split
     share = split.share * size.train - split.tuning_examples
@@ -103,7 +111,9 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int) -> float:
         # An image that has fallen at one radius is not attacked at the larger ones.
         return min(n, settings.examples or n) * len(settings.radii) * per_radius / 2 / settings.shards
     certifier = certifier_class(settings.method)
-    return certifier.expected_passes(certifier_settings(certifier, settings, n), n) / settings.shards
+    own = certifier_settings(certifier, settings, n)
+    spared = (1 - accuracy) * own.pairs_taken(n) * own.votes if certifier is Algorithm1 else 0
+    return (certifier.expected_passes(own, n) - spared) / settings.shards
 
 
 def budget_of(stage: AnyStage) -> Budget | None:
