@@ -36,6 +36,8 @@ figures:
   fig1:
     caption: Risk bounds on MNIST, with and without adversarial training.
     labels: {empirical: Empirical (training data), test: Empirical (test data)}
+    size: page
+    legend: below
     curves: [bound, empirical, test]
     panels:
       - {title: With adversarial training, runs: [mnist]}
@@ -43,6 +45,8 @@ figures:
   fig2:
     caption: Risk bounds on CIFAR-10, with and without adversarial training.
     labels: {empirical: Empirical (training data), test: Empirical (test data)}
+    size: page
+    legend: below
     curves: [bound, empirical, test]
     panels:
       - {title: With adversarial training, runs: [cifar10]}
@@ -58,11 +62,13 @@ figures:
   fig4:
     caption: A learned prior against a random one, on MNIST.
     labels: {empirical: Empirical (training data)}
+    size: page
+    legend: below
     panels:
       - {title: Learned prior, runs: [mnist]}
       - {title: Random prior, runs: [mnist_random_prior]}
   fig5:
-    caption: The effect of the smoothing noise and of the training attack's radius.
+    caption: The effect of the smoothing noise and of the training attack's radius. At σ = 0.25, the votes cannot certify a radius beyond 0.8.
     labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
     size: [6.75, 3.8]
@@ -71,7 +77,7 @@ figures:
       - {title: σ = 0.25, runs: [cifar10_sigma025]}
       - {title: σ = 0.5, runs: [cifar10_ablation]}
   fig6:
-    caption: The same runs as Figure 5, trained without the KL term.
+    caption: The same runs as Figure 5, trained without the KL term. At σ = 0.25, the votes cannot certify a radius beyond 0.8.
     labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
     size: [6.75, 3.8]
@@ -80,7 +86,7 @@ figures:
       - {title: "σ = 0.25, no KL term", runs: [cifar10_sigma025_no_kl]}
       - {title: "σ = 0.5, no KL term", runs: [cifar10_no_kl]}
   fig7:
-    caption: Networks trained without noise, and smoothed only to be certified.
+    caption: Networks trained without noise, and smoothed only to be certified. At σ = 0.25, the votes cannot certify a radius beyond 0.8.
     labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
     size: [5.5, 3.4]
@@ -91,10 +97,14 @@ figures:
     labels: {empirical: Empirical (training data)}
     sweep: {prior.dropout: [0, 0.1, 0.2, 0.3, 0.5]}
     runs: [cifar10_radius05]
-    size: [6.75, 4.4]
+    panels_by: curve
+    size: [6.75, 4]
+    legend: below
   fig9:
-    caption: The effect of the prior's width.
-    labels: {empirical: Empirical (training data)}
+    caption: The effect of the prior's width, which is the standard deviation s₀ of each weight.
+    labels: {empirical: Empirical (training data), prior.std: prior std s₀}
     sweep: {prior.std: [0.005, 0.01, 0.015, 0.02, 0.03, 0.06]}
     runs: [cifar10_radius05]
-    size: [6.75, 4.4]
+    panels_by: curve
+    size: [6.75, 4]
+    legend: below

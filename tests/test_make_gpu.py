@@ -44,6 +44,9 @@ def interrupts(findings, size):
     os.kill(os.getppid(), signal.SIGINT)
     time.sleep(600)
 
+def dawdles(findings, size):
+    time.sleep(1.5)
+
 def passes(findings, size):
     findings.add("Machine", {"what": "found by the last part"})
 """
@@ -117,7 +120,7 @@ def test_without_a_gpu_it_says_so_and_runs_nothing_else(make_gpu):
     assert done.returncode
     assert "There is no usable GPU" in done.stdout
     assert "SIZE=tiny" in report
-    assert list(outcomes(report).values()) == ["failed"] + ["not run"] * 7
+    assert list(outcomes(report).values()) == ["failed"] + ["not run"] * 8
 
 
 def test_missing_and_old_libraries_are_listed_before_anything_runs(make_gpu, tmp_path):
@@ -130,7 +133,7 @@ def test_missing_and_old_libraries_are_listed_before_anything_runs(make_gpu, tmp
 
 
 def test_the_limits_leave_a_margin_under_ten_minutes(gpu):
-    assert sum(part.seconds for part in gpu("__main__").PARTS) + gpu("runner").SECONDS_TO_DIE < 550
+    assert sum(part.seconds or 0 for part in gpu("__main__").PARTS) + gpu("runner").SECONDS_TO_DIE < 550
 
 
 @pytest.fixture
@@ -159,6 +162,22 @@ def test_parts_that_fail_or_hang_are_named_and_do_not_stop_the_rest(run_planted,
     assert "ZeroDivisionError" in report
     assert len(table(report, "Machine")) == 3
     FileLock(lock).acquire(timeout=30)  # The process that the hanging part started is gone too.
+
+
+def test_no_deadline_counts_the_warm_up(run_planted):
+    passed, report = run_planted(("dawdles", None), ("passes", 1.4))
+    assert passed, report
+
+
+def test_a_part_runs_alone_with_what_it_needs_and_the_time_of_the_others(gpu):
+    main = gpu("__main__")
+    for name, others in {"pipeline cifar10": [], "forecast": ["timing mnist", "timing cifar10"]}.items():
+        parts = main.parts_named(name)
+        assert [part.name for part in parts] == ["warm-up", "machine", *others, name]
+        assert sum(part.seconds or 0 for part in parts) == pytest.approx(540)
+    assert main.parts_named("") == list(main.PARTS)
+    with pytest.raises(SystemExit, match="no part 'timming'. Choose from: warm-up"):
+        main.parts_named("timming")
 
 
 def test_an_interrupted_command_leaves_its_report(run_planted):

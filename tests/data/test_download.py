@@ -318,3 +318,13 @@ def test_progress_is_in_megabytes_and_spans_attempts(get, target, monkeypatch, c
         get(Reply(cut=1000))
     (line,) = (message for message in caplog.messages if "ETA" in message)
     assert line.startswith("MB of file: 5 of 10 (50%), ETA ")
+
+
+@pytest.mark.parametrize(("slow_seconds", "warnings"), [(0, 1), (300, 0)])
+def test_a_slow_mirror_is_named_once_with_the_way_around_it(
+    get, target, monkeypatch, caplog, slow_seconds, warnings
+):
+    monkeypatch.setattr(download, "_SECONDS_TO_JUDGE_SPEED", 0)
+    monkeypatch.setattr(download, "_SLOW_SECONDS", slow_seconds)
+    get(Reply(cut=1000))
+    assert sum("is slow" in line and str(target.parent) in line for line in caplog.messages) == warnings

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from PIL import Image
-from studies import write_bars
+from studies import assumed_costs, write_bars
 from torch import nn
 
 from pacsmooth.nets import inspection
@@ -74,6 +74,28 @@ def test_shards_follow_the_networks_operations(inspected):
         1,
     ]
     assert inspected == ["nets:small", "nets:large"]
+
+
+def test_on_a_gpu_only_the_time_limit_cuts_shards_and_stored_work_keeps_its_own():
+    def shards(has_gpu, **certify):
+        study = Study({"preset": "paper-fast", "certify": certify})
+        return Run.of(Plan(study, has_gpu=has_gpu).run("cifar10")).trials
+
+    on_cores, on_gpu = shards(False), shards(True)
+    assert (len(on_cores), len(on_gpu)) == (8, 1)
+    # 2.5e9 passes of 0.55 GFLOP take a GPU 25.5 hours, and a shard has three. No CPU could do them.
+    assert len(shards(True, trials=10**6)) == len(shards(False, trials=10**6)) == 9
+    Path("results/runs/copied", on_gpu[0].id).mkdir(parents=True)
+    assert len(shards(False)) == 1
+    Path("results/store", on_cores[0].id).mkdir(parents=True)
+    Path("results/store", on_cores[0].id, "record.json").touch()
+    assert [each.id for each in shards(True)] == [each.id for each in on_cores]
+
+
+@pytest.mark.parametrize(("run", "right"), [("mnist", 1), ("cifar10", 0.55)])
+def test_algorithm1_is_charged_all_its_votes_only_where_it_selects_the_right_class(run, right):
+    trials = Run.of(Plan(Study({})).run(run)).trials
+    assert assumed_costs().total(trials).passes == pytest.approx(30_000 * (100 + right * 10_000))
 
 
 def test_little_work_needs_no_inspection(inspected):

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -180,3 +181,38 @@ def test_a_warp_moves_the_centre_by_up_to_its_share_of_half_the_side():
     assert 1.9 < moves.abs().max() < 2.6
     assert abs(moves.mean()) < 0.2
     assert warped.max() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("kind", ["prior", "posterior"])
+def test_bfloat16_runs_the_layers_and_the_attack_in_it_and_learns_as_float32_does(linear, kind):
+    def train(precision):
+        network, seen = copy.deepcopy(linear), set()
+        if kind == "prior":
+            descent = Prior(epochs=2, learning_rate=0.05)
+            learner = PriorLearner(network, descent, cross_entropy)
+        else:
+            descent = PosteriorTraining(epochs=2)
+            learner = PosteriorLearner(Posterior(network, 0.01), descent, 96, cross_entropy, quadratic)
+
+        def note(layer, inputs, output):
+            if isinstance(layer, nn.Linear) and output.requires_grad:
+                seen.add(output.dtype)
+
+        with nn.modules.module.register_module_forward_hook(note):
+            history = fit(learner, descent, precision=precision)
+        assert {weight.dtype for weight in learner.module.parameters()} == {torch.float32}
+        return history["loss"], seen
+
+    (unset, _), (exact, exact_types), (rounded, rounded_types) = map(train, (None, "float32", "bfloat16"))
+    assert (exact_types, rounded_types) == ({torch.float32}, {torch.bfloat16})
+    assert np.array_equal(unset, exact)
+    assert rounded == pytest.approx(exact, rel=0.03)
+
+
+@pytest.mark.parametrize(("has_instructions", "expected"), [(True, "bfloat16"), (False, "float32")])
+def test_auto_takes_bfloat16_only_where_the_processor_has_it(linear, monkeypatch, has_instructions, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: has_instructions)
+    learner = PriorLearner(linear, Prior(), cross_entropy)
+    trainer = Trainer(learner, IMAGES, LABELS, Training(precision="auto"), Prior(), Stream((0,)))
+    assert trainer.precision == expected

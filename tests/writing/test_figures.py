@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from matplotlib.colors import to_hex, to_rgb
 from PIL import Image
+from scipy.spatial.distance import pdist
 from scipy.stats import binomtest
 from studies import build, certificate, plan_of, still_to_run
 
 from pacsmooth.figures.drawing import FigureText, draw_curves
-from pacsmooth.figures.figure import draw_figure
+from pacsmooth.figures.figure import draw_figure, figure_caption
 from pacsmooth.reports.figure import FigureReport
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.displays import Appearance
@@ -62,8 +63,8 @@ def test_a_setting_on_x_and_another_over_panels(sweep, draw):
             assert line.get_xydata() == pytest.approx(np.array(expected))
 
 
-@pytest.mark.parametrize("x", [None, "sigma"])
-def test_between_two_radii_a_bound_and_its_band_are_those_of_the_larger(x):
+@pytest.mark.parametrize("as_steps", [True, False])
+def test_lines_join_the_points_but_in_steps_a_bound_is_that_of_the_larger_radius(as_steps):
     starts = {"test": 0.0, "holdout": 0.2, "empirical": 0.1, "bound": 0.3}
     points = pd.DataFrame(
         {"curve": curve, "radius": at, "sigma": at, "value": start + at / 4 + seed / 50}
@@ -72,11 +73,11 @@ def test_between_two_radii_a_bound_and_its_band_are_those_of_the_larger(x):
         for seed in (-1, 1)
     )
     points = points.assign(low=points["value"], high=points["value"], panel=1, series="", diverged=False)
-    (panel,) = draw_curves(points, FigureText(), x).axes
+    (panel,) = draw_curves(points, FigureText(), as_steps=as_steps).axes
     for (curve, start), line, band in zip(starts.items(), panel.lines, panel.collections, strict=True):
         line.recache_always()  # Drawing the markers leaves their path in place of the line's.
         for between, larger in ((0.25, 1), (1.5, 2)):
-            expected = start + (larger if curve in ("bound", "holdout") and not x else between) / 4
+            expected = start + (larger if curve in ("bound", "holdout") and as_steps else between) / 4
             assert np.interp(between, *line.get_path().vertices.T) == pytest.approx(expected)
             heights = [(between, expected + shift) for shift in (-0.021, -0.019, 0.019, 0.021)]
             assert band.get_paths()[0].contains_points(heights).tolist() == [False, True, True, False]
@@ -90,9 +91,55 @@ def test_the_legend_gives_each_line_its_colour_and_its_dashes(draw):
     for panel in figure.axes:
         drawn = iter(panel.lines)
         for colour, _, marker in (legend[f"bound.delta = {delta}"] for delta in (0.001, 0.01)):
-            for curve, steps in (("Risk bound", "steps-pre"), ("Test set", "default")):
+            for curve in ("Risk bound", "Test set"):
                 line = next(drawn)
-                assert (pen(line), line.get_drawstyle()) == ((colour, legend[curve][1], marker), steps)
+                assert (pen(line), line.get_drawstyle()) == ((colour, legend[curve][1], marker), "default")
+
+
+def fanned_points(runs, spread):
+    """Return the bounds and estimates of some runs, which rise from 0.1 by `spread` over 16 radii."""
+    points = pd.DataFrame(
+        {"series": f"run {run}", "curve": curve, "radius": at, "value": 0.1 + at * spread / 15}
+        for run in range(runs)
+        for curve in ("bound", "empirical")
+        for at in range(16)
+    )
+    return points.assign(low=points["value"] - 0.01, high=points["value"], panel=1, diverged=False)
+
+
+@pytest.mark.parametrize(
+    ("runs", "asked", "bands"), [(2, None, 4), (3, None, 0), (3, True, 6), (1, False, 0)]
+)
+def test_more_than_two_runs_get_bands_only_if_asked(runs, asked, bands):
+    (panel,) = draw_curves(fanned_points(runs, 0.5), FigureText(), look=Appearance(bands=asked)).axes
+    assert len(panel.collections) == bands
+    assert all(line.get_markevery() is None for line in panel.lines[::2])  # A bound has all its marks.
+
+
+@pytest.mark.parametrize(("spread", "top"), [(0.2, 0.31), (0.8, 1)])
+def test_the_y_axis_fits_curves_that_use_little_of_it(spread, top):
+    (panel,) = draw_curves(fanned_points(3, spread), FigureText()).axes
+    assert panel.get_ylim()[1] == pytest.approx(top)
+
+
+def test_a_footer_has_two_lines_and_the_caption_has_the_rest(sweep, configure):
+    def texts(**figure):
+        configure(figures={"grid": figure})
+        store, stage = build(sweep, "grid", "figure", plot=False)
+        drawing, points = draw_figure(store, stage)
+        return drawing._supxlabel.get_text(), figure_caption(store, stage, drawing, points), drawing
+
+    footer, caption, drawing = texts(size="column", panels_by="curve")
+    assert [panel.get_title() for panel in drawing.axes] == ["Risk bound", "Empirical (on S)"]
+    assert footer.count("\n") == 1
+    assert "preset: custom" in footer
+    assert "confidence" in footer
+    assert caption.startswith("A bound holds at its marked radii")
+    assert "Lines: means over seeds." in caption
+
+    footer, caption, _ = texts(curves=["empirical"])
+    assert "confidence" not in footer
+    assert not caption
 
 
 @pytest.mark.parametrize(("count", "curves"), [(5, ["bound", "empirical"]), (10, ["bound"])])
@@ -116,8 +163,11 @@ def test_ten_curves_in_a_column_have_a_legend_beside_them_in_the_sweeps_order(co
     )
     samples = list(legend_of(figure).items())[:count]
     assert [name for name, _ in samples] == [f"s₀ = {width}" for width in widths]
-    lightness = [np.dot(to_rgb(line.get_color()), [0.3, 0.59, 0.11]) for _, line in samples]
-    assert min(np.diff(lightness)) > 0.02
+    colours = np.array([to_rgb(line.get_color()) for _, line in samples])
+    if count > 7:
+        assert min(np.diff(colours @ [0.3, 0.59, 0.11])) > 0.02
+    else:  # These stay apart for an eye that cannot tell red from green.
+        assert min(pdist(colours @ [[0.5, 0], [0.5, 0], [0, 1]])) > 0.15
     (panel,), (legend,) = figure.axes, figure.subfigs[0].legends
     assert_apart(figure, [panel, legend, figure._supxlabel])
     assert legend.texts[0].get_fontsize() >= 7

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from pacsmooth.figures.labels import label_for
-from pacsmooth.figures.legends import LineId, Pen, add_legend_and_footer, legend_entries, pens_for
+from pacsmooth.figures.legends import MARKERS, LineId, Pen, add_legend_and_footer, legend_entries, pens_for
 from pacsmooth.figures.style import STYLE, Drawing, style_for, typeset_formulas, using_style, wrap_text
 from pacsmooth.settings.curves import CURVES, RED
 from pacsmooth.settings.displays import Appearance
@@ -18,8 +18,8 @@ from pacsmooth.settings.fields import format_setting
 
 # These are in inches: a panel's usual size, its least width, and the room for the y axis.
 _PANEL_WIDTH, _PANEL_HEIGHT, _NARROWEST_PANEL, _Y_AXIS_WIDTH = 2.7, 2.5, 1.7, 0.6
-_MOST_MARKERS, _MOST_TICKS = 9, 7
-# A panel with more lines draws them finer, by this factor.
+_MOST_MARKERS, _MOST_TICKS = 6, 7
+# A figure with more lines draws them finer, by this factor.
 _MOST_THICK_LINES, _FINER = 5, 0.85
 # The bands of more runs would hide each other's lines.
 _MOST_RUNS_WITH_BANDS = 2
@@ -148,10 +148,7 @@ def _draw_panel(
     panel.xaxis.update_units(rows["x"].to_numpy())  # type: ignore[no-untyped-call]
     rows = rows.assign(x=panel.convert_xunits(rows["x"].to_numpy()))  # type: ignore[no-untyped-call]
     every = 1 + (rows["x"].nunique() - 1) // _MOST_MARKERS
-    drawn = rows[rows["curve"].isin(CURVES)]
-    has_bound = any(CURVES[curve].is_proven for curve in drawn["curve"].unique())
-    marks_only_bounds = has_bound and drawn["series"].nunique() > 1 and rows["x"].nunique() > 1
-    scale = _FINER if rows.groupby(["series", "curve"]).ngroups > _MOST_THICK_LINES else 1
+    scale = _FINER if len(pens) > _MOST_THICK_LINES else 1
     sizes = {"lw": _scaled_size("lines.linewidth", scale), "ms": _scaled_size("lines.markersize", scale)}
     for (series, curve), pen in pens.items():
         own = rows[(rows["series"] == series) & (rows["curve"] == curve)]
@@ -161,9 +158,10 @@ def _draw_panel(
         is_proven = curve in CURVES and CURVES[curve].is_proven
         step: Any = "pre" if has_steps and is_proven else None
         options: Any = {"clip_on": clip, "zorder": 3}
-        # A bound holds at its points, so each is marked. Beside several bounds, estimates have no marks.
+        # A bound holds at its points, so each is marked. Estimates lie on top, with their marks in turn.
         if curve in CURVES and not is_proven:
-            options |= {"marker": ""} if marks_only_bounds else {"markevery": every}
+            turn = MARKERS.find(pen.marker)
+            options |= {"zorder": 4, "markevery": (turn % every, every)}
         panel.plot(line["value"], drawstyle="steps-pre" if step else "default", **vars(pen) | sizes | options)
         if (line["low"] < line["high"]).any():
             band = {"color": pen.color, "alpha": 0.2 * scale**2, "linewidth": 0}

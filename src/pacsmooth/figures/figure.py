@@ -6,7 +6,7 @@ import pandas as pd
 
 from pacsmooth.figures.drawing import FigureText, draw_curves, has_bands
 from pacsmooth.figures.footer import append_footer, describe_winners, footer_text, has_several_seeds
-from pacsmooth.figures.labels import citation, describe_run
+from pacsmooth.figures.labels import citation, describe_run, label_for
 from pacsmooth.figures.points import display_points, winner_letters
 from pacsmooth.figures.style import Drawing
 from pacsmooth.planning.study import RUN_KEY
@@ -46,13 +46,15 @@ def figure_caption(
 
 
 def panel_titles(figure: FigureSettings, points: pd.DataFrame) -> list[str]:
-    """Return each panel's title, with the value of the setting or radius that splits the panels."""
+    """Return each panel's title, with the value of the setting, radius or curve that splits the panels."""
 
     def title(number: int, panel: Axes) -> str:
         """Return a panel's title, with any value that it is split by. `number` finds its rows in `points`."""
         key = panel.split_by
         if key is None:
             return panel.title
+        if key == "curve":
+            return ", ".join(filter(None, [panel.title, label_for(panel.series[0].curve, figure.labels)]))
         radii = points.loc[points["panel"] == number, "radius"]
         value = f"{radii.max():.4g}" if key == "radius" else panel.series[0].swept[key]
         return ", ".join(filter(None, [panel.title, describe_run(None, {key: value}, figure.labels)]))

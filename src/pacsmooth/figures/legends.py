@@ -18,7 +18,7 @@ from pacsmooth.figures.style import Drawing, typeset_formulas, wrap_text
 from pacsmooth.settings.curves import BLUE, CURVES
 from pacsmooth.settings.displays import Appearance
 
-_MARKERS, _PUBLISHED_MARKERS = "os^Dv<>PX*", "x+1234"
+MARKERS, _PUBLISHED_MARKERS = "os^Dv<>PX*", "x+1234"
 _GREY, _LONE_MARKER_SCALE = "0.35", 1.6
 # Beyond this position, the colour map viridis is too pale for paper.
 _PALEST = 0.85
@@ -44,14 +44,15 @@ class Pen:
     color: Any
     linestyle: Any
     marker: str
+    markerfacecolor: str = "auto"
 
 
 def pens_for(points: pd.DataFrame) -> dict[LineId, Pen]:
     """Return the colour, dashes and marker of each line, by the values in the columns (series, curve).
 
     A series is a run, and a curve is a quantity such as the bound. Colours tell the series apart and dashes
-    the curves. With only one series, colours tell the curves apart. Other papers' results are grey and
-    dotted.
+    the curves, of which the empirical one also has hollow marks. With only one series, colours tell the
+    curves apart. Other papers' results are grey and dotted.
     """
     is_published = points["curve"].str.startswith(PUBLISHED_PREFIX)
     own = points[~is_published]
@@ -62,13 +63,15 @@ def pens_for(points: pd.DataFrame) -> dict[LineId, Pen]:
     if "bound" not in curves:
         dashes["empirical"] = "--"
     pens = {}
+    has_dashes = len(series) > 1 and len(curves) > 1
     for name, curve in _line_ids(own):
         index = series.index(name) if len(series) > 1 else curves.index(curve)
         has_own_colour = len(series) == 1 and _has_our_palette()
         pens[name, curve] = Pen(
             color=CURVES[curve].colour if has_own_colour else colours[index % len(colours)],
-            linestyle=dashes[curve] if len(series) > 1 and len(curves) > 1 else "-",
-            marker=_MARKERS[index % len(_MARKERS)],
+            linestyle=dashes[curve] if has_dashes else "-",
+            marker=MARKERS[index % len(MARKERS)],
+            markerfacecolor="white" if has_dashes and curve == "empirical" else "auto",
         )
     for index, published in enumerate(_line_ids(points[is_published])):
         pens[published] = Pen(_GREY, ":", _PUBLISHED_MARKERS[index % len(_PUBLISHED_MARKERS)])
@@ -84,8 +87,11 @@ def legend_entries(pens: dict[LineId, Pen], labels: dict[str, str]) -> LegendEnt
     by_series = {series: pen for (series, _), pen in own.items()}
     by_curve = {label_for(curve, labels): pen for (_, curve), pen in own.items()}
     if len(by_series) > 1 and len(by_curve) > 1:
-        entries = [(replace(pen, linestyle="none"), series) for series, pen in by_series.items()]
-        entries += [(replace(pen, color=_GREY, marker=""), curve) for curve, pen in by_curve.items()]
+        entries = [
+            (replace(pen, linestyle="none", markerfacecolor="auto"), series)
+            for series, pen in by_series.items()
+        ]
+        entries += [(replace(pen, color=_GREY, marker="o"), curve) for curve, pen in by_curve.items()]
     else:
         entries = []
         for (series, curve), pen in own.items():
@@ -136,7 +142,8 @@ def _add_legend(figure: Figure, entries: LegendEntries, place: str, formulas: Co
     owner = figure.subfigs[0] if place in _OUTSIDE_PLACES else figure.axes[-1]
     # A sample must be long enough to show its dashes.
     length = 2.8 if any(each.get_linestyle() != "-" for each in samples) else 2
-    options: Any = {"loc": _OUTSIDE_PLACES.get(place, place), "handlelength": length, "columnspacing": 1}
+    options: Any = {"loc": _OUTSIDE_PLACES.get(place, place), "handlelength": length}
+    options |= {"columnspacing": 0.8, "handletextpad": 0.4}
     for columns in range(min(len(entries), 5) if place == "below" else 1, 0, -1):
         legend: Legend = owner.legend(samples, names, ncols=columns, **options)
         for text in legend.get_texts():

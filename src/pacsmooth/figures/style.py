@@ -26,6 +26,7 @@ PALETTE = (BLUE, ORANGE, GREEN, "#000000", SKY, RED, PURPLE)
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": "medium",
+    "axes.titlepad": 8,
     "axes.prop_cycle": f"cycler(color={[colour[1:] for colour in PALETTE]})",
     "legend.fontsize": "small",
     "legend.frameon": False,
@@ -37,6 +38,7 @@ STYLE: Any = {
     "grid.linewidth": 0.6,
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
+    "lines.markeredgewidth": 0.8,
     "pdf.fonttype": 42,
     "savefig.dpi": 200,
     # Names are text, whatever dollar signs they hold.

@@ -1,6 +1,7 @@
 """Check a figure or a table of the config, and turn it into the settings of its stage."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
 
 from pacsmooth.planning.published import read_published
@@ -12,7 +13,7 @@ from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.displays import Appearance, Display, Figure, Table, formulas_in
 from pacsmooth.settings.fields import format_setting
 
-RADIUS, ALL = "radius", "all"
+RADIUS, CURVE, ALL = "radius", "curve", "all"
 # Given a run's name and a curve's name, such a function says which stages hold that curve.
 Locate = Callable[[str, str], stages.Repeat]
 
@@ -112,8 +113,8 @@ def _panels(study: Study, display: Display, locate: Locate) -> list[stages.Axes]
 
 def _check_axes(figure: Figure, lines: list[stages.Line]) -> None:
     """Raise InputError if the figure's `x`, `panels_by`, curves and published rows cannot share its axes."""
-    for key in ("x", "panels_by"):
-        _check_swept(key, dict(figure)[key], lines)
+    _check_swept("x", figure.x, lines, RADIUS)
+    _check_swept("panels_by", figure.panels_by, lines, RADIUS, CURVE)
     has_setting_on_x = figure.x not in (None, RADIUS)
     quantities = {CURVES[line.curve].quantity for line in lines}
     if len(quantities) > 1:
@@ -193,14 +194,14 @@ def _published_rows(
     return tuple(rows)
 
 
-def _check_swept(key: str, setting: str | None, lines: list[stages.Line]) -> None:
-    """Raise InputError unless `setting` is None, "radius", or a setting that is swept in every line.
+def _check_swept(key: str, setting: str | None, lines: list[stages.Line], *others: str) -> None:
+    """Raise InputError unless `setting` is None, one of `others`, or a setting that is swept in every line.
 
     `key` is the figure's option that names the setting, `x` or `panels_by`, for the message.
     """
     shared = [each for each in lines[0].swept if all(each in line.swept for line in lines)]
-    if setting not in (None, RADIUS, *shared):
-        raise InputError(f"`{key}` must be in the `sweep`. {did_you_mean(str(setting), [*shared, RADIUS])}")
+    if setting not in (None, *others, *shared):
+        raise InputError(f"`{key}` must be in the `sweep`. {did_you_mean(str(setting), [*shared, *others])}")
 
 
 def _check_maths(formula: str) -> None:
@@ -216,14 +217,15 @@ def _check_maths(formula: str) -> None:
 
 
 def _split_panel(panel: stages.Axes, key: str) -> list[stages.Axes]:
-    """Return one panel for each value of `key` in this panel. `key` is a swept setting or the radius."""
+    """Return one panel for each value of `key` in this panel. `key` is a swept setting, radius or curve."""
     changes: list[Json]
     if key == RADIUS:
         changes = [{"split_by": key, "radii": (radius,)} for radius in panel.radii]
     else:
+        values = [line.curve if key == CURVE else line.swept[key] for line in panel.series]
         changes = [
-            {"split_by": key, "series": tuple(line for line in panel.series if line.swept[key] == value)}
-            for value in dict.fromkeys(line.swept[key] for line in panel.series)
+            {"split_by": key, "series": tuple(compress(panel.series, (each == value for each in values)))}
+            for value in dict.fromkeys(values)
         ]
     return [panel.model_copy(update=change) for change in changes]
 

@@ -134,7 +134,7 @@ class Figure(Appearance, Display):
     x: str | None = None
     """A swept setting for the x axis, in place of the radius. It needs `radii`."""
     panels_by: str | None = None
-    """A swept setting, or `radius`, whose values each get a panel. Anything else that varies gets colours."""
+    """A swept setting, `radius` or `curve`, whose values each get a panel. All else gets colours."""
     baseline: str | dict[str, Any] | None = None
     """Draw each curve minus this run's, or minus its own under changes such as `{prior.std: 0.01}`."""
 

@@ -252,7 +252,7 @@ class Axes(Section):
     title: str
     series: tuple[Line, ...]
     radii: tuple[float, ...] = ()
-    # This names the setting, or the radius, that has one value in this panel.
+    # This names the setting that has one value in this panel, or is "radius" or "curve".
     split_by: str | None = None
 
 
