@@ -113,6 +113,11 @@ def compile_latex(folder, body):
     ).stdout
 
 
+def small_print(figure):
+    """Return a drawing's footer on one line, followed by the parts that it leaves to the caption."""
+    return " ".join([*figure.get_supxlabel().split(), *figure.footer_overflow])
+
+
 def lean_study(folder, **overrides):
     """Its one figure, the default target, needs one job of each kind."""
     new_study(folder, **merge_settings({"certify": {"test_trials": 0, "holdout_trials": 0}}, overrides))

@@ -176,7 +176,7 @@ def test_a_part_runs_alone_with_what_it_needs_and_the_time_of_the_others(gpu):
         assert [part.name for part in parts] == ["warm-up", "machine", *others, name]
         assert sum(part.seconds or 0 for part in parts) == pytest.approx(540)
     assert main.parts_named("") == list(main.PARTS)
-    with pytest.raises(SystemExit, match="no part 'timming'. Choose from: warm-up"):
+    with pytest.raises(SystemExit, match=r"no part 'timming'\. Choose from: warm-up"):
         main.parts_named("timming")
 
 

@@ -40,6 +40,7 @@ OTHER_VALUES = {
     "certify.radii": [0],
     "certify.classifier_votes": 15,
     "certify.precision": "bfloat16",
+    "train.precision": "auto",
     "certify.route": "holdout",
     "certify.norm": "linf",
     "checkpoint": "other.npz",

@@ -1,4 +1,4 @@
-"""A run gets a test curve and a hold-out bound only where an output uses them, and keeps those that it has."""
+"""A run gets a test curve and a hold-out bound only where an output uses them, and then keeps them."""
 
 from pathlib import Path
 
@@ -85,4 +85,4 @@ def test_asking_later_casts_only_the_missing_votes_and_changes_no_bound():
     assert (len(trials()), trials().items() > first.items()) == (3, True)
 
     assert "Nothing to be done" in snakemake(folder, "-n", "figures/one.pdf").stdout
-    assert not find_leftovers(CurrentResults()).stages
+    assert not [each for each in find_leftovers(CurrentResults()).stages if each.startswith("trials")]

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from studies import bars, build, certificate, first_of, new_study, write_bars, write_config
+from studies import bars, build, certificate, first_of, new_study, small_print, write_bars, write_config
 
 from pacsmooth.cli import main
 from pacsmooth.data.split import split_by_group
@@ -137,7 +137,7 @@ def test_seeds_give_a_spread_and_names_stay_text(study):
         "certifier: sequential",
         "97% for all radii at once",
     ):
-        assert part in drawing.get_supxlabel()
+        assert part in small_print(drawing)
 
 
 def test_the_smoothed_attack_lies_under_the_bound_and_bites(study):
@@ -172,7 +172,7 @@ def test_a_test_set_that_contradicts_the_bound_and_a_tuning_run_are_flagged(tmp_
     arrays = dict(np.load(tmp_path / "bars.npz"))
     np.savez(tmp_path / "bars.npz", **arrays | {"y_test": (arrays["y_test"] + 1) % 3})
     drawing, _ = draw_figure(*build(tmp_path, "one", "figure"))
-    assert "tuning run, a bound is withheld" in " ".join(drawing.get_supxlabel().split())
+    assert "tuning run, a bound is withheld" in small_print(drawing)
     assert "The test part contradicts it" in command("verify", tmp_path / "results/runs/mnist", fails=True)
 
 

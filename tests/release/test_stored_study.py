@@ -42,9 +42,9 @@ def test_todays_defaults_certify_it_again_but_train_nothing(released):
 def test_under_its_own_rules_only_its_hold_out_trials_are_run_again(released):
     before, plotted = [certificate(released, run) for run in RUNS], pd.read_csv("figures/all.csv")
     trials = set(released.glob("results/store/trials/*"))
-    rules = re.findall(
-        r"^(?:local)?rule (\w+):", snakemake(released, "-c2", "--config", *AS_RELEASED).stdout, re.M
-    )
+    targets = ["figures/all.pdf", *(f"results/runs/{run}/certificate.json" for run in RUNS)]
+    output = snakemake(released, *targets, "-c2", "--config", *AS_RELEASED).stdout
+    rules = re.findall(r"^(?:local)?rule (\w+):", output, re.M)
     assert set(rules) <= {"sample", "certify", "bound", "export_run", "plot", "default"}
     redone = {path.name.split("-")[0] for path in set(released.glob("results/store/trials/*")) - trials}
     assert redone == {"holdout"}

@@ -9,6 +9,7 @@ from scipy.stats import kstest
 from studies import bars
 from torch import nn
 from torch.distributions import Categorical, kl_divergence
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from pacsmooth import Posterior
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -183,6 +184,20 @@ def test_a_warp_moves_the_centre_by_up_to_its_share_of_half_the_side():
     assert warped.max() == pytest.approx(1)
 
 
+class NotingProducts(TorchDispatchMode):
+    """Within the block, the type of each dense layer's output is added to `seen`."""
+
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = seen
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        output = operator(*arguments, **(options or {}))
+        if operator is torch.ops.aten.addmm.default and len(output) == 128:  # 32 images × 4 noise draws
+            self.seen.add(output.dtype)
+        return output
+
+
 @pytest.mark.parametrize("kind", ["prior", "posterior"])
 def test_bfloat16_runs_the_layers_and_the_attack_in_it_and_learns_as_float32_does(linear, kind):
     def train(precision):
@@ -194,11 +209,7 @@ def test_bfloat16_runs_the_layers_and_the_attack_in_it_and_learns_as_float32_doe
             descent = PosteriorTraining(epochs=2)
             learner = PosteriorLearner(Posterior(network, 0.01), descent, 96, cross_entropy, quadratic)
 
-        def note(layer, inputs, output):
-            if isinstance(layer, nn.Linear) and output.requires_grad:
-                seen.add(output.dtype)
-
-        with nn.modules.module.register_module_forward_hook(note):
+        with NotingProducts(seen):
             history = fit(learner, descent, precision=precision)
         assert {weight.dtype for weight in learner.module.parameters()} == {torch.float32}
         return history["loss"], seen

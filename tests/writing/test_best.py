@@ -6,7 +6,7 @@ import tarfile
 import numpy as np
 import pytest
 from scipy.stats import beta, binom
-from studies import build, certificate, plan_of, still_to_run
+from studies import build, certificate, plan_of, small_print, still_to_run
 
 from pacsmooth.figures.figure import draw_figure
 from pacsmooth.figures.points import best_proof, display_points
@@ -91,7 +91,7 @@ def test_the_best_sigma_is_paid_for_by_all_runs_and_seeds_and_casts_no_vote(swee
     assert {stage.kind for stage in still_to_run(sweep, "grid")} == {"bound", "figure"}
     store, stage = build(sweep, "grid", "figure", plot=False)
     figure, points = draw_figure(store, stage)
-    said, marks = " ".join(figure.get_supxlabel().split()), iter(figure.axes[0].texts)
+    said, marks = small_print(figure), iter(figure.axes[0].texts)
     for line, delta in zip(figure.axes[0].lines[::2], DELTAS, strict=True):
         rivals = np.array([expected_joint_bounds(sweep, sigma, delta) for sigma in SIGMAS])
         assert line.get_ydata() == pytest.approx(rivals.min(axis=0))

@@ -7,7 +7,7 @@ from matplotlib.colors import to_hex, to_rgb
 from PIL import Image
 from scipy.spatial.distance import pdist
 from scipy.stats import binomtest
-from studies import build, certificate, plan_of, still_to_run
+from studies import build, certificate, plan_of, small_print, still_to_run
 
 from pacsmooth.figures.drawing import FigureText, draw_curves
 from pacsmooth.figures.figure import draw_figure, figure_caption
@@ -190,7 +190,7 @@ def test_differences_along_a_setting_are_from_each_runs_own_baseline(sweep, conf
         False,
         True,
     ] * 2
-    said = " ".join(figure.get_supxlabel().split())
+    said = small_print(figure)
     for part in ("from σ = 0.25, and no certificate", "mean over seeds, from paired trials"):
         assert part in said
     assert "97%" not in said
@@ -202,7 +202,7 @@ def test_a_baseline_that_nothing_else_names_is_built_and_kept_and_may_be_unpaire
     figure = {"sweep": {"sigma": [0.5], "bound.delta": [0.01]}, "baseline": baseline}
     configure(figures={"grid": figure | {"curves": ["empirical"]}})
     drawn, points = draw_figure(*build(sweep, "grid", "figure"))
-    assert "trials that are not paired" in " ".join(drawn.get_supxlabel().split())
+    assert "trials that are not paired" in small_print(drawn)
     assert drawn.axes[0].lines[0].get_drawstyle() == "default"
     assert set(points["baseline"][0].split()) < set(plan_of(sweep).study.wanted_runs())
     command("clean", "--delete")
@@ -217,16 +217,19 @@ def test_formulas_of_the_config_are_maths_and_names_are_text(sweep, configure):
                 "caption": r"At $\ell_2$, for $5 or $10_a.",
                 "labels": {"sigma": r"$\sigma_0$"},
                 "best_of": "sigma",
+                "size": "page",
             }
         },
     )
     figure, _ = draw_figure(*build(sweep, "grid", "figure"))
     assert figure._supxlabel.get_parse_math()
     assert r"data: \$\nothing\$" in figure.get_supxlabel()
-    assert r"over $\sigma_0$" in " ".join(figure.get_supxlabel().split())
+    assert r"over $\sigma_0$" in small_print(figure)
     assert (
-        sweep / "figures/grid.caption.tex"
-    ).read_text() == r"\caption{At $\ell_2$, for \$5 or \$10\_a.}" + "\n"
+        (sweep / "figures/grid.caption.tex")
+        .read_text()
+        .startswith(r"\caption{At $\ell_2$, for \$5 or \$10\_a. A bound holds")
+    )
 
 
 def test_words_on_x_stand_in_the_sweeps_order_and_a_panel_may_be_empty():
@@ -286,9 +289,9 @@ def test_a_style_file_applies_and_an_edit_to_it_draws_again(sweep, configure):
     assert (panel.lines[0].get_linewidth(), panel.get_ylim(), figure.subfigs[0].legends) == (3, (0.1, 1), [])
     assert Image.open(sweep / "figures/grid.png").size == (200, 150)
     assert not figure.get_supxlabel()
-    assert (
-        (sweep / "figures/grid.caption.tex").read_text().startswith(r"\caption{50\% of it. Preset: custom.")
-    )
+    caption = (sweep / "figures/grid.caption.tex").read_text()
+    assert caption.startswith(r"\caption{50\% of it. ")
+    assert "Preset: custom." in caption
     (sweep / "paper.mplstyle").write_text("lines.linewidth: 2\n")
     assert plan_of(sweep).figure("grid").id != built[1].id
 

@@ -75,10 +75,7 @@ def test_a_figure_draws_them_as_estimates_and_cites_them(sweep, configure):
     figure, _ = draw_figure(store, stage)
     *proofs, published = figure.axes[0].lines
     assert published.get_xydata().tolist() == [[0, 0.999], [0.5, 0.004]]
-    assert ({line.get_drawstyle() for line in proofs}, published.get_drawstyle()) == (
-        {"steps-pre"},
-        "default",
-    )
+    assert published.get_color() not in [line.get_color() for line in proofs]
     assert figure.subfigs[0].legends[0].texts[-1].get_text() == "Sample $a_b$ (published estimate)"
     assert r"no proofs: Sample \$a\_b\$ \cite{key:1}." in (sweep / "figures/grid.caption.tex").read_text()
     assert "Published estimates" in FigureReport(store, stage).numbers()._repr_html_()

@@ -13,7 +13,7 @@ data:
     certify:
       radii: [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.25, 1.5]
       trials: 10000
-      test_trials: 10000
+      test_trials: 5000
       holdout_trials: 0
       vote_scale: 0.1
   cifar10:
@@ -27,6 +27,6 @@ runs:
   # The rate in the paper's text, under which a random prior learns in a few epochs.
   mnist_random_prior:
     posterior: {epochs: 3, warmup_epochs: 1, decay_epochs: [2], learning_rate: 5.0e-2}
-    certify: {trials: 3000, test_trials: 0}
+    certify: {trials: 2000}
   cifar10_ablation:
     certify: {test_trials: 0}

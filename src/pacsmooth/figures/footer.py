@@ -81,9 +81,10 @@ def _describe_confidence(reader: CurveReader, certificates: list[Certificate]) -
         runs, confidence = reader.joint_claim()
         return f"{percent(confidence)} for {f'all {runs} runs and ' if runs > 1 else ''}all radii at once"
     scopes = {True: "for all radii at once", False: "for each radius alone"}
-    stated = _join_distinct(
-        f"{percent(each.confidence)} {scopes[each.simultaneous]}" for each in certificates
-    )
+    levels = {each.simultaneous: set[float]() for each in certificates}
+    for each in certificates:
+        levels[each.simultaneous].add(each.confidence)
+    stated = ", ".join(f"{' or '.join(map(percent, sorted(levels[key])))} {scopes[key]}" for key in levels)
     return f"{stated}, run by run" if len(certificates) > 1 else stated
 
 

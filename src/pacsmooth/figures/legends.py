@@ -26,7 +26,7 @@ _PALEST = 0.85
 _WIDE_FIGURE = 5.0
 # These are the footer's font size as a share of the text's, and a letter's width as a share of that size.
 _FOOTER_SIZE, _LETTER_WIDTH = 0.76, 0.57
-_FOOTER_LINES, _LONGEST_FOOTER_LINE = 2, 90
+_FOOTER_LINES, _LONGEST_FOOTER_LINE = 2, 100
 # Where a footer lacks room, these parts stay in it, and others move to the caption.
 _FOOTER_PRIORITY = ("warning", "preset", "data", "differences", "confidence", "best")
 _OUTSIDE_PLACES = {"right": "outside right center", "below": "outside lower center"}

@@ -63,6 +63,7 @@ class _ConvWithFastImageGradient(torch.autograd.Function):
         """Return the input's gradient, by a plain convolution and a pixel shuffle, and None for the rest."""
         (weight,) = ctx.saved_tensors
         height, width, stride, padding = ctx.geometry
+        weight = weight.to(gradient.dtype)  # The forward pass may have run in bfloat16.
         extra = -weight.shape[-1] % stride
         phases = F.pixel_unshuffle(F.pad(weight, (0, extra, 0, extra)), stride).flip(2, 3).transpose(0, 1)
         padded = F.pixel_shuffle(F.conv2d(gradient, phases, padding=phases.shape[-1] - 1), stride)

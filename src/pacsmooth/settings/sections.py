@@ -50,7 +50,7 @@ class Train(Section):
 class Training(Train):
     """The noise, the attack and the arithmetic, shared by the training of prior and posterior."""
 
-    precision: Precision | Literal["auto"] | None = None
+    precision: Literal[Precision, "auto"] | None = None
     """Precision in training. `auto` is the fastest that the device has. Unset: torch's defaults."""
 
 

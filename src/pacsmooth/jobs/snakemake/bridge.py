@@ -208,6 +208,7 @@ class Bridge:
             supervisor = Supervisor(launch, planned)
             internals.narrow_outputs(workflow, final_rules, planned.claims)
             internals.add_hooks(workflow, supervisor.start, supervisor.close)
+            internals.plan_once_targets_are_known(workflow, planned.waiting, planned.begin)
             release = launch.exiting_on_input_error()(planned.release)
             internals.replan_waiting_jobs(workflow, planned.waiting, release, supervisor.after_planning)
             if any(rule.name in workflow.dag.untilrules for rule in launch.rules):

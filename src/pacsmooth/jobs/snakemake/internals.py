@@ -95,9 +95,26 @@ def has_producer(workflow: Any, path: str, as_folder: bool) -> bool:
     return any(is_flagged(output, "directory") or not as_folder for output in outputs)
 
 
-def has_open_checkpoint(workflow: Any) -> bool:
-    """Return whether one of the user's checkpoints is still to run, after which the graph may grow."""
-    return any(job.is_checkpoint for job in workflow.dag.needrun_jobs())
+def plan_once_targets_are_known(
+    workflow: Any, waiting: Collection[str], begin: Callable[[bool], None]
+) -> None:
+    """Ask the waiting jobs for their inputs again, as soon as Snakemake has found all that its targets need.
+
+    `waiting` holds the first output of each such job. `begin(whether one of the user's checkpoints may ask
+    for more)` is called before they are asked. Snakemake's checks of the graph come after that.
+    """
+    dag = workflow.dag
+    first_check = dag.check_incomplete
+
+    async def plan_and_check() -> None:
+        """Complete the graph, and go on to Snakemake's first check of it."""
+        jobs = [job for job in dag.jobs if _is_among(waiting, job)]
+        begin(any(job.is_checkpoint for job in dag.jobs))
+        for job in jobs:
+            await dag.replace_job(job, await job.updated(), recursive=False)
+        await first_check()
+
+    dag.check_incomplete = plan_and_check
 
 
 def force(workflow: Any, path: str) -> None:

@@ -107,16 +107,21 @@ class PlannedStages:
         made_by_rules = dict.fromkeys(filter(None, map(self._rule_output_for, files)))
         return [path for path in made_by_rules if path not in self._made_files]
 
+    def begin(self, may_ask_for_more: bool) -> None:
+        """Take the waiting outputs as the plan's targets, and allow them to be planned.
+
+        If the workflow `may_ask_for_more` outputs later, every run gets all its trials.
+        """
+        targets = None if may_ask_for_more else list(filter(None, map(outputs.output_at, self.waiting)))
+        self.plan = Plan(self.plan.study, self.plan.code, targets=targets, has_gpu=self._has_gpu)
+        self._knows_targets = True
+        self.waiting.clear()
+
     def release(self, waiting: list[str], were_remade: bool) -> None:
         """Allow the `waiting` outputs to be planned, since the files that they waited for are up to date.
 
         `were_remade` says that a job of this run has just made one of those files.
         """
-        if not self._knows_targets:
-            self._knows_targets, targets = True, list(filter(None, map(outputs.output_at, self.waiting)))
-            # What the user's checkpoints will ask for is not known, so then every run gets all its trials.
-            known = None if internals.has_open_checkpoint(self._workflow) else targets
-            self.plan = Plan(self.plan.study, self.plan.code, targets=known, has_gpu=self._has_gpu)
         for output in waiting:
             self._made_files.update(self.waiting.pop(output))
         if were_remade:  # A file of weights may name its network, which is then one of its run's settings.
