@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from studies import assumed_costs, certificate, new_study, snakemake
+from studies import TINY, assumed_costs, certificate, new_study, snakemake
 
 from pacsmooth.cli import main
 from pacsmooth.planning.plan import Plan
@@ -12,6 +12,7 @@ from pacsmooth.planning.study import PAPER_FIGURES, Study
 from pacsmooth.store.run import runs_of
 
 BOTH = {"test", "holdout"}
+FEW = TINY["certify"] | {"route": "pac-bayes", "method": "sequential"}
 
 
 def side_curves(config, *targets):
@@ -49,8 +50,8 @@ def test_own_data_and_weights_from_elsewhere_keep_their_check_against_the_test_p
     new_study(Path())
     Path("weights.pt").touch()
     runs = {"own": {"data": "bars"}, "stand_in": {"data": "mnist"}}
-    runs["loaded"] = {"data": "mnist", "checkpoint": "weights.pt", "model": "mnist_small"}
-    config = {"sources": dict.fromkeys(["bars", "mnist"], "bars.npz"), "certify": {"route": "pac-bayes"}}
+    runs["loaded"] = {"data": "mnist", "checkpoint": "weights.pt", "model": "mnist_small", "unseen": "train"}
+    config = {"sources": dict.fromkeys(["bars", "mnist"], "bars.npz"), "certify": FEW}
     config |= {"runs": runs, "figures": {"all": {"runs": list(runs)}}}
     assert side_curves(config, "all") == {"own": {"test"}, "stand_in": set(), "loaded": {"test"}}
 
