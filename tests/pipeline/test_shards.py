@@ -90,6 +90,10 @@ def test_on_a_gpu_only_the_time_limit_cuts_shards_and_stored_work_keeps_its_own(
     Path("results/store", on_cores[0].id).mkdir(parents=True)
     Path("results/store", on_cores[0].id, "record.json").touch()
     assert [each.id for each in shards(True)] == [each.id for each in on_cores]
+    for each in (*on_cores, *on_gpu):
+        Path("results/store", each.id).mkdir(exist_ok=True)
+        Path("results/store", each.id, "record.json").touch()
+    assert len(shards(False)) == 1  # Both are complete, and this is the one that a run has published.
 
 
 @pytest.mark.parametrize(("run", "right"), [("mnist", 1), ("cifar10", 0.55)])

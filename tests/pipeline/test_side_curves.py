@@ -1,5 +1,6 @@
 """A run gets a test curve and a hold-out bound only where an output uses them, and then keeps them."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -46,14 +47,18 @@ def test_a_claim_gets_the_curve_that_its_figure_leaves_out(target, expected):
     assert side_curves(config, target) == {"mnist": expected}
 
 
-def test_own_data_and_weights_from_elsewhere_keep_their_check_against_the_test_part():
+def test_a_users_data_weights_and_networks_keep_their_check_against_the_test_part():
     new_study(Path())
     Path("weights.pt").touch()
     runs = {"own": {"data": "bars"}, "stand_in": {"data": "mnist"}}
     runs["loaded"] = {"data": "mnist", "checkpoint": "weights.pt", "model": "mnist_small", "unseen": "train"}
+    Path("nets.py").write_text("def net(): ...")
+    runs["coded"] = {"data": "mnist", "model": "nets:net"}
     config = {"sources": dict.fromkeys(["bars", "mnist"], "bars.npz"), "certify": FEW}
     config |= {"runs": runs, "figures": {"all": {"runs": list(runs)}}}
-    assert side_curves(config, "all") == {"own": {"test"}, "stand_in": set(), "loaded": {"test"}}
+    assert side_curves(config, "all") == {"stand_in": set()} | {
+        name: {"test"} for name in ("own", "loaded", "coded")
+    }
 
 
 @pytest.mark.parametrize(("figures", "most_hours"), [(PAPER_FIGURES, 110), (["fig2"], 14)])
@@ -65,7 +70,9 @@ def test_the_papers_figures_keep_to_their_budget(figures, most_hours):
 
 
 def test_asking_later_casts_only_the_missing_votes_and_changes_no_bound():
-    folder = new_study(Path().absolute(), prior={"epochs": 1}, figures={"one": {"runs": ["mnist"]}})
+    folder = new_study(
+        Path().absolute(), prior={"epochs": 1}, figures={"one": {"runs": ["mnist"], "best_of": "run"}}
+    )
 
     def trials():
         return {
@@ -78,12 +85,16 @@ def test_asking_later_casts_only_the_missing_votes_and_changes_no_bound():
     assert CurrentResults().output("figure", "one")
     main(["verify", "results/runs/mnist"])
 
-    snakemake(folder, "-c2", "results/runs/mnist/certificate.json", "figures/one.pdf")
+    snakemake(folder, "-c2", "results/runs/mnist/certificate.json")
     full = certificate(folder, "mnist")
     assert full["test"]
     assert full["holdout"]
     assert (full["bound"], full["delta_share"]) == (lean["bound"], lean["delta_share"])
     assert (len(trials()), trials().items() > first.items()) == (3, True)
 
-    assert "Nothing to be done" in snakemake(folder, "-n", "figures/one.pdf").stdout
+    assert set(re.findall(r"rule (\w+):", snakemake(folder, "-n", "figures/one.pdf").stdout)) == {
+        "bound",
+        "plot",
+    }
+    assert not find_leftovers(CurrentResults()).receipts
     assert not [each for each in find_leftovers(CurrentResults()).stages if each.startswith("trials")]

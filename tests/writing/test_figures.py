@@ -122,6 +122,11 @@ def test_the_y_axis_fits_curves_that_use_little_of_it(spread, top):
     assert panel.get_ylim()[1] == pytest.approx(top)
 
 
+def test_a_picture_without_a_caption_keeps_its_whole_footer():
+    footer = "  ·  ".join(f"part {number}: {'word ' * 9}" for number in range(5))
+    assert draw_curves(fanned_points(1, 0.5), FigureText(footer=footer)).get_supxlabel().count("part") == 5
+
+
 def test_a_footer_has_two_lines_and_the_caption_has_the_rest(sweep, configure):
     def texts(**figure):
         configure(figures={"grid": figure})

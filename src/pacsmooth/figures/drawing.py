@@ -37,6 +37,8 @@ class FigureText:
     # These parts of the titles, the footer and the labels are maths.
     formulas: tuple[str, ...] = ()
     winner_letters: dict[str, str] = field(default_factory=dict)
+    # A caption takes what a short footer has no room for. Without one, the footer is drawn whole.
+    has_caption: bool = False
 
 
 def draw_curves(
@@ -79,7 +81,9 @@ def draw_curves(
         _set_y_axis(panels, points, x, look)
         entries = legend_entries(pens, text.labels)
         repeats_axis = len(entries) == 1 and entries[0][1] in axis_labels[1]
-        add_legend_and_footer(figure, [] if repeats_axis else entries, text.footer, look, formulas)
+        add_legend_and_footer(
+            figure, [] if repeats_axis else entries, text.footer, text.has_caption, look, formulas
+        )
     return figure
 
 

@@ -25,6 +25,7 @@ def draw_figure(store: Store, figure: Stage[FigureSettings]) -> tuple[Drawing, p
         labels=settings.labels,
         formulas=tuple(settings.formulas),
         winner_letters=winner_letters(settings, points),
+        has_caption=True,
     )
     return draw_curves(points, text, settings.x, settings.look, settings.style_sheet), points
 

@@ -104,12 +104,18 @@ def legend_entries(pens: dict[LineId, Pen], labels: dict[str, str]) -> LegendEnt
 
 
 def add_legend_and_footer(
-    figure: Drawing, entries: LegendEntries, footer: str, look: Appearance, formulas: Collection[str]
+    figure: Drawing,
+    entries: LegendEntries,
+    footer: str,
+    is_short: bool,
+    look: Appearance,
+    formulas: Collection[str],
 ) -> None:
     """Add the legend and the footer to a figure, and make room for them.
 
     A width or a height that the user gave is kept exactly. Any other grows by the room that they take.
-    `formulas` are the pieces of the text to typeset as maths.
+    A footer that `is_short` has two lines, and leaves the rest in the figure's `footer_overflow`. `formulas`
+    are the pieces of the text to typeset as maths.
     """
     width, height = figure.get_size_inches()
     sheet_size = tuple(mpl.rcParams["figure.figsize"])
@@ -126,7 +132,7 @@ def add_legend_and_footer(
     if footer:
         size = _FOOTER_SIZE * mpl.rcParams["font.size"]
         letters = min(_LONGEST_FOOTER_LINE, int(width * 72 / (_LETTER_WIDTH * size)))
-        lines, figure.footer_overflow = _fit_footer(footer, letters, formulas)
+        lines, figure.footer_overflow = _fit_footer(footer, letters, is_short, formulas)
         label = typeset_formulas(figure.supxlabel(lines, size=size, color="0.3"), formulas)
         height += _size_in_inches(figure, label)[1]
     figure.set_size_inches(width, given[1] or height)
@@ -160,8 +166,10 @@ def _size_in_inches(figure: Figure, artist: Artist) -> tuple[float, float]:
     return box.width / figure.dpi, box.height / figure.dpi
 
 
-def _fit_footer(footer: str, width: int, formulas: Collection[str]) -> tuple[str, tuple[str, ...]]:
-    """Return (the footer in at most two lines of `width` characters, the parts that had no room there).
+def _fit_footer(
+    footer: str, width: int, is_short: bool, formulas: Collection[str]
+) -> tuple[str, tuple[str, ...]]:
+    """Return (the footer in lines of `width` characters, the parts that had no room if it `is_short`).
 
     The parts that matter most get their room first, and all keep their order.
     """
@@ -178,7 +186,7 @@ def _fit_footer(footer: str, width: int, formulas: Collection[str]) -> tuple[str
 
     ranks = {name: rank for rank, name in enumerate(_FOOTER_PRIORITY)}
     for part in sorted(parts, key=lambda part: ranks.get(part.partition(":")[0], len(ranks))):
-        if wrapped(kept | {part}).count("\n") < _FOOTER_LINES:
+        if not is_short or wrapped(kept | {part}).count("\n") < _FOOTER_LINES:
             kept.add(part)
     return wrapped(kept), tuple(part for part in parts if part not in kept)
 

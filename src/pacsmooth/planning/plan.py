@@ -239,13 +239,14 @@ class Plan(Stager):
         return self.stage(name, own, self._plan_bound(settings, side))
 
     def _needs_check_against_test_part(self, settings: Settings, prior: Stage[stages.PriorSettings]) -> bool:
-        """Return whether a run's bound rests on the user's data, or on weights that were trained elsewhere.
+        """Return whether a run's bound rests on the user's data, weights or code for a network.
 
-        Only the test part can then show that the data are not what the bound assumes.
+        Only the test part can then show that a premise is false, such as that the network never saw S.
         """
         source = self.study.source(settings)
         has_own_data = source and (settings.data not in CATALOG or source.group)
-        return bool(has_own_data or prior.settings.start)
+        is_users_model = prior.settings.start or form_of_stored_name(prior.settings.model).runs_users_code
+        return bool(has_own_data or is_users_model)
 
     def _plan_side_trials(self, settings: Settings) -> dict[str, Shards]:
         """Return by curve the shards of a run's test trials and of its prior's hold-out trials, if any."""

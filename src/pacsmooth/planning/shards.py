@@ -78,13 +78,24 @@ class WorkflowShards:
         divisions = {count: cut_into_shards(whole, count) for count in self._stored_counts}
         # A shard gets its folder as soon as a real run plans it.
         begun = {count: shards for count, shards in divisions.items() if shards[0].id in self._first_shards}
-        return max(begun, key=lambda n: (_share_done(begun[n]), n == suited, n), default=suited)
+
+        def merit(count: int) -> tuple[float, bool, bool, int]:
+            """Rank a division by how much of it is done, and then by whether a run has published it."""
+            return _share_done(begun[count]), begun[count][0].id in self._published, count == suited, count
+
+        return max(begun, key=merit, default=suited)
+
+    @cached_property
+    def _published(self) -> set[str]:
+        """The ids of the first shards in the runs' folders, which may have been copied without the store."""
+        return {f"{each.parent.name}/{each.name}" for each in outputs.RUNS.glob("*/*/*-1of*")}
 
     @cached_property
     def _first_shards(self) -> set[str]:
-        """The ids of the first shards in the store, and in the runs' folders, which may have come alone."""
-        folders = [*outputs.STORE.glob("*/*-1of*"), *outputs.RUNS.glob("*/*/*-1of*")]
-        return {f"{each.parent.name}/{each.name}" for each in folders}
+        """The ids of the first shards in the store and in the runs' folders."""
+        return self._published | {
+            f"{each.parent.name}/{each.name}" for each in outputs.STORE.glob("*/*-1of*")
+        }
 
     @cached_property
     def _stored_counts(self) -> set[int]:

@@ -15,7 +15,7 @@ from pacsmooth.planning.study import Study, certificate_settings, has_own_certif
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json
 from pacsmooth.settings.layers import flatten_settings, varying_keys
-from pacsmooth.settings.stages import ExportSettings, RunSettings
+from pacsmooth.settings.stages import BoundSettings, ExportSettings, RunSettings
 from pacsmooth.store import outputs
 from pacsmooth.store.formats import TODAYS_RULES
 from pacsmooth.store.kinds import KINDS
@@ -275,7 +275,10 @@ def find_leftovers(current: CurrentResults) -> Leftovers:
     left = []
     for receipt in outputs.read_receipts(store):
         behind = _ids_with_ancestors(store, receipt.stage)
-        computed = {stage_id for stage_id in behind if _kind_of(stage_id) not in outputs.PATTERNS}
+        # A figure's own joint bounds change as soon as one of its runs gains a test curve.
+        is_run = receipt.kind in (RunSettings.kind, ExportSettings.kind)
+        remade_at_once = {*outputs.PATTERNS, *(() if is_run else [BoundSettings.kind])}
+        computed = {stage_id for stage_id in behind if _kind_of(stage_id) not in remade_at_once}
         if computed <= reached and any(plan.study.has_output(receipt.kind, receipt.name) for plan in plans):
             reached |= behind
         else:

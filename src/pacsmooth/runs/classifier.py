@@ -262,7 +262,8 @@ def load(run_dir: FileName, *, prior: bool = False, trust: str | None = None) ->
         raise InputError(f"Training diverged in {run_dir}, so it has no classifier. Lower the learning rate.")
     if prior:
         if not certificate.holdout:
-            raise InputError(f"{run_dir} has no certificate for its prior. Set certify.holdout_trials.")
+            cure = "Build its certificate.json as a target, with certify.holdout_trials above 0."
+            raise InputError(f"{run_dir} has no certificate for its prior. {cure}")
         certificate = certificate.holdout
     if problem := why_classifier_differs(run):
         raise InputError(problem)
