@@ -70,9 +70,8 @@ def test_the_papers_figures_keep_to_their_budget(figures, most_hours):
 
 
 def test_asking_later_casts_only_the_missing_votes_and_changes_no_bound():
-    folder = new_study(
-        Path().absolute(), prior={"epochs": 1}, figures={"one": {"runs": ["mnist"], "best_of": "run"}}
-    )
+    best = {"runs": ["mnist", {"run": "mnist", "settings": {"bound.delta": 0.001}}], "best_of": "run"}
+    folder = new_study(Path().absolute(), prior={"epochs": 1}, figures={"one": best})
 
     def trials():
         return {

@@ -108,14 +108,15 @@ class PlannedStages:
         return [path for path in made_by_rules if path not in self._made_files]
 
     def begin(self, may_ask_for_more: bool) -> None:
-        """Take the waiting outputs as the plan's targets, and allow them to be planned.
+        """Take the waiting outputs as the plan's targets, and release those that wait for no file.
 
         If the workflow `may_ask_for_more` outputs later, every run gets all its trials.
         """
         targets = None if may_ask_for_more else list(filter(None, map(outputs.output_at, self.waiting)))
         self.plan = Plan(self.plan.study, self.plan.code, targets=targets, has_gpu=self._has_gpu)
         self._knows_targets = True
-        self.waiting.clear()
+        for output in [output for output, awaited in self.waiting.items() if not awaited]:
+            del self.waiting[output]
 
     def release(self, waiting: list[str], were_remade: bool) -> None:
         """Allow the `waiting` outputs to be planned, since the files that they waited for are up to date.
