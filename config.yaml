@@ -53,7 +53,7 @@ figures:
       - {title: Without adversarial training, runs: [cifar10_plain]}
   fig3:
     caption: The certified loss of smoothed networks, against the PGD error of unsmoothed ones.
-    labels: {empirical: "Certified loss, smoothed"}
+    labels: {empirical: "Certified loss, smoothed at σ = 0.5"}
     sweep: {train.radius: [0, 0.5, 1]}
     size: [5.5, 3.4]
     runs:
@@ -71,7 +71,8 @@ figures:
     caption: The effect of the smoothing noise and of the training attack's radius. At σ = 0.25, the votes cannot certify a radius beyond 0.8.
     labels: {empirical: Empirical (training data)}
     sweep: {train.radius: [0, 0.5, 1]}
-    size: [6.75, 3.8]
+    panels_by: curve
+    size: [6.75, 5.6]
     legend: below
     panels:
       - {title: σ = 0.25, runs: [cifar10_sigma025]}
