@@ -53,7 +53,7 @@ figures:
       - {title: Without adversarial training, runs: [cifar10_plain]}
   fig3:
     caption: The certified loss of smoothed networks, against the PGD error of unsmoothed ones.
-    labels: {empirical: "Certified loss, smoothed at σ = 0.5"}
+    labels: {empirical: "Certified loss, smoothed"}
     sweep: {train.radius: [0, 0.5, 1]}
     size: [5.5, 3.4]
     runs:
