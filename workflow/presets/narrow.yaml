@@ -9,7 +9,7 @@ data:
   mnist:
     prior: {epochs: 10, warmup_epochs: 2, decay_epochs: [4, 8]}
     posterior: {epochs: 2, decay_epochs: [1]}
-    # Many trials with few votes each, and few radii beyond 2σ, where a trial takes thousands of votes.
+    # Many trials with few votes each. Beyond 2σ a trial takes thousands of votes, so there are few radii.
     certify:
       radii: [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.25, 1.5]
       trials: 10000
