@@ -99,7 +99,7 @@ figures:
     sweep: {prior.dropout: [0, 0.1, 0.2, 0.3, 0.5]}
     runs: [cifar10_radius05]
     panels_by: curve
-    size: [6.75, 4]
+    size: [6.75, 5.6]
     legend: below
   fig9:
     caption: The effect of the prior's width, which is the standard deviation s₀ of each weight.

@@ -69,7 +69,8 @@ def pens_for(points: pd.DataFrame) -> dict[LineId, Pen]:
         has_own_colour = len(series) == 1 and _has_our_palette()
         pens[name, curve] = Pen(
             color=CURVES[curve].colour if has_own_colour else colours[index % len(colours)],
-            linestyle=dashes[curve] if has_dashes else "-",
+            # The test curve often lies on the empirical one, which shows through its dashes.
+            linestyle=dashes[curve] if has_dashes or (curve == "test" and len(curves) > 1) else "-",
             marker=MARKERS[index % len(MARKERS)],
             markerfacecolor="white" if has_dashes and curve == "empirical" else "auto",
         )
