@@ -76,7 +76,8 @@ def test_the_command_that_init_prints_builds_figure_1(programs, tmp_path):
     folder = tmp_path / "my study"
     with (folder / "config.yaml").open("a") as config:
         config.write(yaml.safe_dump({key: FEW_JOBS[key] for key in ("posterior", "certify")}))
-        config.write("prior: {epochs: 1, warmup_epochs: 0}\n")
+        # Without the attack, both panels share their jobs.
+        config.write("prior: {epochs: 1, warmup_epochs: 0}\ntrain: {radius: 0}\n")
     call(*shlex.split(first_run), cwd=folder)
     assert (folder / "figures/fig1.pdf").read_bytes().startswith(b"%PDF")
     assert "mlxtend" in (folder / "results/runs/mnist/certificate.json").read_text()

@@ -82,7 +82,7 @@ def test_the_papers_networks_train_and_certify(tmp_path, run, data, shape):
         "weight_draws": 2,
         "selection_votes": 2,
         "votes": 12,
-        "holdout_trials": 2,
+        "holdout_trials": 2 if run == "mnist" else 0,
         "test_trials": 0,
         "max_votes": 16,
     }

@@ -131,9 +131,8 @@ def test_days_on_a_cpu_are_refused_unless_dry_or_insisted_on(tmp_path):
 
 
 def test_the_demo_certifies_real_digits(tmp_path, capsys):
-    snakemake(
-        tmp_path, "-c2", "--config", "preset=demo", "certify={test_trials: 0, holdout_trials: 0}", "--", RUN
-    )
+    certify = "certify={radii: [0, 0.5], test_trials: 0, holdout_trials: 0}"
+    snakemake(tmp_path, "-c2", "--config", "preset=demo", certify, "--", RUN)
     result = certificate(tmp_path, "mnist")
     assert result["bound"][result["radii"].index(0.5)] <= 0.25
     main(["show", str(tmp_path / "results/runs/mnist")])
