@@ -104,6 +104,11 @@ class Algorithm1(Certifier[Algorithm1Settings]):
         """
         return float(settings.pairs_taken(n) * (settings.selection_votes + settings.votes))
 
+    @classmethod
+    def passes_spared_if_wrong(cls, settings: Algorithm1Settings, n: float) -> float:
+        """Return the number of votes after the first ones, which a pair with a wrong class never casts."""
+        return float(settings.pairs_taken(n) * settings.votes)
+
     def examples(self, trials: np.ndarray, stream: Stream) -> np.ndarray:
         """Return the index of the example in each trial's pair. `stream` is not used."""
         return np.asarray(self._cells(trials) % self.task.n)

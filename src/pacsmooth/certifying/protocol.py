@@ -103,6 +103,11 @@ class Certifier(ABC, Generic[S]):
         The estimate decides the number of shards.
         """
 
+    @classmethod
+    def passes_spared_if_wrong(cls, settings: S, n: float) -> float:
+        """Return how many of the expected passes would fall away if the network were always wrong."""
+        return 0
+
     def typical_votes(self) -> float:
         """Return roughly how many votes one trial casts. This only decides which engine runs the network."""
         return self.expected_passes(self.settings, self.task.n) / self.total
@@ -203,4 +208,4 @@ METHODS_AFTER_VOTING = (
     "summary",
     "replay",
 )
-ESTIMATING_METHODS = ("expected_passes", "typical_votes")
+ESTIMATING_METHODS = ("expected_passes", "passes_spared_if_wrong", "typical_votes")

@@ -18,7 +18,9 @@ from pacsmooth.settings.fields import format_setting
 
 # These are in inches: a panel's usual size, its least width, and the room for the y axis.
 _PANEL_WIDTH, _PANEL_HEIGHT, _NARROWEST_PANEL, _Y_AXIS_WIDTH = 2.7, 2.5, 1.7, 0.6
-_MOST_MARKERS, _MOST_TICKS, _MOST_EQUAL_MARKS = 6, 7, 3
+_MOST_MARKERS, _MOST_TICKS = 6, 7
+# In a panel with more runs, the markers shrink from run to run between these multiples of their usual size.
+_MOST_RUNS_WITH_EQUAL_MARKERS, _LARGEST_MARKER, _SMALLEST_MARKER = 3, 1.6, 0.7
 # A figure with more lines draws them finer, by this factor.
 _MOST_THICK_LINES, _FINER = 5, 0.85
 # The bands of more runs would hide each other's lines.
@@ -162,10 +164,11 @@ def _draw_panel(
         is_proven = curve in CURVES and CURVES[curve].is_proven
         step: Any = "pre" if has_steps and is_proven else None
         options: Any = {"clip_on": clip, "zorder": 3}
-        turn, marks = MARKERS.find(pen.marker), rows["series"].nunique()
-        if marks > _MOST_EQUAL_MARKS:  # Each run's marks are smaller than those that they may cover.
-            options["ms"] = sizes["ms"] * (1.6 - 0.9 * turn / max(marks - 1, turn))
-        # A bound holds at its points, so each is marked. Estimates lie on top, with their marks in turn.
+        turn, run_count = MARKERS.find(pen.marker), rows["series"].nunique()
+        if run_count > _MOST_RUNS_WITH_EQUAL_MARKERS:  # A smaller marker lets the one below it show.
+            shrinkage = (_LARGEST_MARKER - _SMALLEST_MARKER) * turn / max(run_count - 1, turn)
+            options["ms"] = sizes["ms"] * (_LARGEST_MARKER - shrinkage)
+        # A bound holds at its points, so each is marked. Estimates lie on top, with their markers in turn.
         if curve in CURVES and not is_proven:
             options |= {"zorder": 4, "markevery": (turn % every, every)}
         panel.plot(line["value"], drawstyle="steps-pre" if step else "default", **vars(pen) | sizes | options)

@@ -170,9 +170,10 @@ def _size_in_inches(figure: Figure, artist: Artist) -> tuple[float, float]:
 def _fit_footer(
     footer: str, width: int, is_short: bool, formulas: Collection[str]
 ) -> tuple[str, tuple[str, ...]]:
-    """Return (the footer in lines of `width` characters, the parts that had no room if it `is_short`).
+    """Wrap the footer into lines of `width` characters. Return that text, and the parts that were left out.
 
-    The parts that matter most get their room first, and all keep their order.
+    Parts are left out only if the footer `is_short`. Those that matter most then get their room first, and
+    all keep their order.
     """
     parts, kept = footer.split(FOOTER_SEPARATOR), set[str]()
 

@@ -23,6 +23,7 @@ from pacsmooth.planning.displays import Locate, figure_settings, table_settings
 from pacsmooth.planning.export_plan import plan_export
 from pacsmooth.planning.run_settings import certifier_settings
 from pacsmooth.planning.shards import WorkflowShards
+from pacsmooth.planning.side_curves import SideCurveChoice
 from pacsmooth.planning.stager import Stager, sample_parents
 from pacsmooth.planning.study import PAPER_REPORT, Study, certificate_settings
 from pacsmooth.runtime.errors import InputError, did_you_mean, locating_errors
@@ -89,15 +90,17 @@ class Plan(Stager):
         super().__init__(code, None if command else WorkflowShards(has_gpu))
         self.study, self._targets, self._has_gpu = study, targets, has_gpu
         self._command = command or CommandInputs(cache(partial(source_fingerprints, cache=CACHE_FOLDER)))
-        self._used = (
-            None if targets is None else {each for key in targets for each in study.side_curves_behind(*key)}
-        )
+        self._side_curves = SideCurveChoice(study, targets)
         self.run = cache(self._plan_run)
         self.figure = cache(self._plan_figure)
 
     def with_study(self, study: Study) -> "Plan":
         """Return a fresh plan for the same targets and device, under `study` and the present files."""
         return Plan(study, self.code, targets=self._targets, has_gpu=self._has_gpu)
+
+    def with_targets(self, targets: Collection[tuple[str, str]] | None) -> "Plan":
+        """Return a fresh plan of the same study, for the same device and for these `targets`."""
+        return Plan(self.study, self.code, targets=targets, has_gpu=self._has_gpu)
 
     def default_targets(self) -> list[str]:
         """Return the paths that the workflow builds if no target is named."""
@@ -208,19 +211,11 @@ class Plan(Stager):
 
     def _plan_run(self, name: str) -> Stage[stages.RunSettings]:
         """Return the last stage of the named run, with the trials on the side that it is to have."""
-        settings = self._settings_of(name)
-
-        def is_wanted(curve: str, shards: Shards) -> bool:
-            """Return whether the run gets this curve, which these shards of trials compute."""
-            if self._used is None or (name, curve) in self._used:
-                return True
-            is_check = curve == "test" and self._needs_check_against_test_part(settings, shards[0].prior)
-            return is_check or (outputs.RUNS / name / shards[0].id).is_dir()
-
-        side = self._plan_side_trials(settings)
-        return self._plan_run_with(
-            name, {curve: each for curve, each in side.items() if is_wanted(curve, each)}
-        )
+        side = self._plan_side_trials(self._settings_of(name))
+        wanted = {
+            curve: each for curve, each in side.items() if self._side_curves.includes(name, curve, each[0])
+        }
+        return self._plan_run_with(name, wanted)
 
     def _settings_of(self, name: str) -> Settings:
         """Return the settings of the named run, or raise InputError if the config has no such run."""
@@ -237,16 +232,6 @@ class Plan(Stager):
         preset, data = self.study.preset_title(name), self.study.data_title(settings)
         own = stages.RunSettings(run=name, preset=preset, data=data, settings=certificate_settings(settings))
         return self.stage(name, own, self._plan_bound(settings, side))
-
-    def _needs_check_against_test_part(self, settings: Settings, prior: Stage[stages.PriorSettings]) -> bool:
-        """Return whether a run's bound rests on the user's data, weights or code for a network.
-
-        Only the test part can then show that a premise is false, such as that the network never saw S.
-        """
-        source = self.study.source(settings)
-        has_own_data = source and (settings.data not in CATALOG or source.group)
-        is_users_model = prior.settings.start or form_of_stored_name(prior.settings.model).runs_users_code
-        return bool(has_own_data or is_users_model)
 
     def _plan_side_trials(self, settings: Settings) -> dict[str, Shards]:
         """Return by curve the shards of a run's test trials and of its prior's hold-out trials, if any."""

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pacsmooth.planning.cost.estimates import LONGEST_JOB_MINUTES
+from pacsmooth.planning.cost.estimates import GPU_FLOPS, GPU_SECONDS_PER_PASS, LONGEST_JOB_MINUTES
 from pacsmooth.planning.cost.inspection import counted_flops, has_official_name, source_size
 from pacsmooth.planning.cost.work import (
     NOISE_FLOPS_PER_PIXEL,
@@ -25,9 +25,9 @@ from pacsmooth.store.stage import S, Stage
 # This is the least work that repays the seconds in which a job starts on a core.
 _CORE_SHARD_FLOPS = 1e13
 # An A100 is taken to do this much work in three quarters of a job's longest time limit.
-_GPU_SHARD_FLOPS = 0.75 * LONGEST_JOB_MINUTES * 60 * 15e12
+_GPU_SHARD_FLOPS = 0.75 * LONGEST_JOB_MINUTES * 60 * GPU_FLOPS
 # A GPU could do this much while it starts a pass.
-_LAUNCH_FLOPS = 15e6
+_LAUNCH_FLOPS = GPU_FLOPS * GPU_SECONDS_PER_PASS
 # Eight cores would need more than a day for this much work, so it is taken to be meant for a GPU.
 _MOST_FLOPS_FOR_CORES = 3.5e16
 _MOST_SHARDS_FOR_CORES, _MOST_SHARDS = 8, 2000
@@ -44,6 +44,11 @@ class _Demand:
     for_gpu: int = 1
     is_beyond_cores: bool = False
 
+    @property
+    def for_either(self) -> int:
+        """The number of shards that keeps cores busy, and that a GPU could also finish in time."""
+        return max(self.for_cores, self.for_gpu)
+
 
 def cut_into_shards(whole: Stage[S], count: int) -> list[Stage[S]]:
     """Return the stages of `count` jobs that share the work of `whole`, which is planned as one job."""
@@ -59,8 +64,7 @@ def cut_into_shards(whole: Stage[S], count: int) -> list[Stage[S]]:
 
 def count_for_cores(whole: Stage[ShardSettings]) -> int:
     """Return the number of shards for CPU cores: up to 8 that each repay their start, or more if need be."""
-    demand = _demand_of(whole)
-    return max(demand.for_cores, demand.for_gpu)
+    return _demand_of(whole).for_either
 
 
 class WorkflowShards:
@@ -74,7 +78,7 @@ class WorkflowShards:
         """Return among how many jobs to divide `whole`. On a GPU, only the time limit divides it."""
         demand = _demand_of(whole)
         is_for_gpu = runs_on_gpu(whole) and (self.has_gpu or demand.is_beyond_cores)
-        suited = demand.for_gpu if is_for_gpu else count_for_cores(whole)
+        suited = demand.for_gpu if is_for_gpu else demand.for_either
         divisions = {count: cut_into_shards(whole, count) for count in self._stored_counts}
         # A shard gets its folder as soon as a real run plans it.
         begun = {count: shards for count, shards in divisions.items() if shards[0].id in self._first_shards}

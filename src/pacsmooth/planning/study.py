@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache, reduce
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +38,6 @@ log = logging.getLogger(__name__)
 MOST_RUNS_IN_A_FIGURE = 500
 PAPER_REPORT = "paper"
 PAPER_FIGURES = tuple(f"fig{number}" for number in range(1, 10))
-# The paper's claims about these figures set the bound against the test curve.
-_FIGURES_JUDGED_BY_TEST_CURVE = ("fig1", "fig2")
-# These curves take trials of their own, beside those of a run's bound.
-SIDE_CURVES = frozenset({"test", "holdout"})
 # Beside swept settings, this key stands for the run that is swept.
 RUN_KEY = "run"
 SHIPPED_RUNS_FILE = Path(__file__).with_name("shipped_runs.json")
@@ -156,8 +151,8 @@ class Study:
         elif kind == "results":
             parts = [("run", run) for run in self.wanted_runs()]
         elif kind in ("figure", "table"):
-            display = self._display(kind, name)
-            parts = [("run", run) for run in self._shown_runs(display)]
+            display = self.display(kind, name)
+            parts = [("run", run) for run in self.shown_runs(display)]
             files += [display.published, display.style if isinstance(display, Figure) else None]
         else:
             settings = self.runs[name]
@@ -167,28 +162,6 @@ class Study:
             files += [settings.model] if form_of_given_name(settings.model).brings_weights else []
         files += [file for part in parts for file in self.files_behind(*part)]
         return list(dict.fromkeys(filter(None, files)))
-
-    def side_curves_behind(self, kind: str, name: str) -> set[tuple[str, str]]:
-        """Return (run, curve) for each test curve and hold-out bound that a named output uses.
-
-        A figure or a table uses those that it shows, and its report also those that the paper's claims need.
-        A run's own certificate and report, the table of all runs and a user's notebook use them all.
-        """
-        if not self.has_output(kind, name):
-            return set()
-        if kind in ("figure", "table"):
-            return {each for each in self._shown_curves(self._display(kind, name)) if each[1] in SIDE_CURVES}
-        if kind != "report":
-            runs = self.wanted_runs() if kind == "results" else [name] if kind == "run" else []
-            return set(product(runs, SIDE_CURVES))
-        used = {each for subject in self.subjects(name) for each in self.side_curves_behind(*subject)}
-        for figure in (each for subject, each in self.subjects(name) if subject == "figure"):
-            shown = self._shown_runs(self.config.figures[figure])
-            if name in self.config.reports:
-                used |= set(product(shown, SIDE_CURVES))
-            elif figure in _FIGURES_JUDGED_BY_TEST_CURVE:
-                used |= {(run, "test") for run in shown if self.preset_title(run) != CUSTOM_PRESET}
-        return used
 
     def own_keys(self, name: str) -> Collection[str]:
         """Return the dotted keys that the named run, its bases or its sweep set."""
@@ -206,10 +179,10 @@ class Study:
         These are the runs that the default figures and tables show, and the other runs under `runs`, less
         those that serve only as the starting point of a shown sweep.
         """
-        displays = [self._display(*each) for each in self.default_outputs() if each[0] in ("figure", "table")]
-        bases = {variant.base for display in displays for variant in self._shown_variants(display)}
+        displays = [self.display(*each) for each in self.default_outputs() if each[0] in ("figure", "table")]
+        bases = {variant.base for display in displays for _, variant in self._shown_variants(display)}
         others = [self._variant(name) for name in self._own_runs or self.config.runs if name not in bases]
-        names = [name for display in displays for name in self._shown_runs(display)]
+        names = [name for display in displays for name in self.shown_runs(display)]
         return list(dict.fromkeys([*names, *(name for variant in others for name in variant.names)]))
 
     def variants(self, display: Display, series: Series) -> list[Variant]:
@@ -275,33 +248,31 @@ class Study:
         name = Path(source.path).resolve().name
         return f"{name} (stand-in for {official.title})" if official else name
 
-    def _display(self, kind: str, name: str) -> Display:
+    def display(self, kind: str, name: str) -> Display:
         """Return the named figure or table. `kind` is "figure" or "table"."""
         return self.config.figures[name] if kind == "figure" else self.tables[name]
 
-    def _shown_variants(self, display: Display) -> list[Variant]:
-        """Return each swept run that a figure or a table shows."""
-        return [
-            each
-            for panel in display.all_panels
-            for series in panel.runs
-            for each in self.variants(display, series)
-        ]
-
-    def _shown_curves(self, display: Display) -> list[tuple[str, str]]:
+    def shown_curves(self, display: Display) -> list[tuple[str, str]]:
         """Return (run, curve) for each curve that a figure or a table shows or subtracts, under each seed."""
         return [
             (run, curve)
-            for panel in display.all_panels
-            for series in panel.runs
-            for each in self.variants(display, series)
-            for run in (*each.names, *self.baseline(display, each))
+            for series, variant in self._shown_variants(display)
+            for run in (*variant.names, *self.baseline(display, variant))
             for curve in series.curves or display.curves
         ]
 
-    def _shown_runs(self, display: Display) -> list[str]:
+    def shown_runs(self, display: Display) -> list[str]:
         """Return the names of the runs that a figure or a table shows or subtracts, one for each seed."""
-        return list(dict.fromkeys(run for run, _ in self._shown_curves(display)))
+        return list(dict.fromkeys(run for run, _ in self.shown_curves(display)))
+
+    def _shown_variants(self, display: Display) -> list[tuple[Series, Variant]]:
+        """Return each swept run that a figure or a table shows, with the entry that asks for it."""
+        return [
+            (series, variant)
+            for panel in display.all_panels
+            for series in panel.runs
+            for variant in self.variants(display, series)
+        ]
 
     def _complete_table(self, name: str, table: Table) -> Table:
         """Return the table, with any runs, sweep, radii and labels that it lacks taken from its `figure`."""

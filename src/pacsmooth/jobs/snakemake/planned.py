@@ -41,8 +41,8 @@ class PlannedStages:
         """Validate the raw `config`. Only a dry run is allowed if the study is in a `read_only_folder`."""
         self._launch, self._workflow, self._read_only_folder = launch, launch.workflow, read_only_folder
         load_fingerprints()
-        self._has_gpu = jobs_get_gpu(launch.on_cluster)
-        self.config, self.plan = config, Plan(Study(config), targets=(), has_gpu=self._has_gpu)
+        self.config = config
+        self.plan = Plan(Study(config), targets=(), has_gpu=jobs_get_gpu(launch.on_cluster))
         self._knows_targets = False
         self.completion, self.store = Completion(), Store(outputs.STORE)
         atexit.register(self.completion.digests.save)
@@ -113,7 +113,7 @@ class PlannedStages:
         If the workflow `may_ask_for_more` outputs later, every run gets all its trials.
         """
         targets = None if may_ask_for_more else list(filter(None, map(outputs.output_at, self.waiting)))
-        self.plan = Plan(self.plan.study, self.plan.code, targets=targets, has_gpu=self._has_gpu)
+        self.plan = self.plan.with_targets(targets)
         self._knows_targets = True
         for output in [output for output, awaited in self.waiting.items() if not awaited]:
             del self.waiting[output]

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from pacsmooth.certifying.algorithm1 import Algorithm1
 from pacsmooth.data.official.catalog import CATALOG
 from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.loading.forms import form_of_stored_name
@@ -90,7 +89,7 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int, accuracy: float 
     """Return the expected number of forward passes in a stage's job of training, trials, pilot or attack.
 
     `flops` is the operations in one pass, which decides how many passes a budget of minutes buys. The
-    network's `accuracy` decides on how many pairs `algorithm1` casts more than its first votes.
+    network's `accuracy` counts where a certifier casts fewer votes on the images that are classified wrongly.
     """
     settings, split = stage.settings, stage.prior.settings.split
     share = split.share * size.train - split.tuning_examples
@@ -112,7 +111,7 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int, accuracy: float 
         return min(n, settings.examples or n) * len(settings.radii) * per_radius / 2 / settings.shards
     certifier = certifier_class(settings.method)
     own = certifier_settings(certifier, settings, n)
-    spared = (1 - accuracy) * own.pairs_taken(n) * own.votes if certifier is Algorithm1 else 0
+    spared = (1 - accuracy) * certifier.passes_spared_if_wrong(own, n)
     return (certifier.expected_passes(own, n) - spared) / settings.shards
 
 
