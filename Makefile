@@ -26,8 +26,13 @@ lint: .venv/.requirements-dev
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/mypy
 
-pytest: .venv/.requirements-dev
+pytest: .venv/.compiled
 	$(PYTEST)
+
+# Collecting the tests once compiles them and the libraries that they import. Each worker would do so anew.
+.venv/.compiled: .venv/.requirements-dev
+	$(BIN)/pytest --collect-only --quiet --quiet
+	@touch $@
 
 test-method: .venv/.requirements-dev
 	$(PYTEST) tests/certifying tests/stats tests/training
