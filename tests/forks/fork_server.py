@@ -43,6 +43,8 @@ def preload():
         runpy.run_path(str(script))
     unlisted_fingerprints()  # This call and a plan leave the library's syntax and fingerprints in memory.
     Plan(Study({})).figure("fig1")
+    # A preflight times each activity for seconds, and the tests' networks need far less to show their rate.
+    import_module("pacsmooth.jobs.preflight.rehearsal")._TIMED_SECONDS = 0.2
 
 
 def serve(listener):

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pacsmooth.planning.cost.estimates import GPU_FLOPS, GPU_SECONDS_PER_PASS, LONGEST_JOB_MINUTES
+from pacsmooth.planning.cost.estimates import LONGEST_JOB_MINUTES
 from pacsmooth.planning.cost.inspection import counted_flops, has_official_name, source_size
 from pacsmooth.planning.cost.work import (
     NOISE_FLOPS_PER_PIXEL,
@@ -24,10 +24,11 @@ from pacsmooth.store.stage import S, Stage
 
 # This is the least work that repays the seconds in which a job starts on a core.
 _CORE_SHARD_FLOPS = 1e13
-# An A100 is taken to do this much work in three quarters of a job's longest time limit.
-_GPU_SHARD_FLOPS = 0.75 * LONGEST_JOB_MINUTES * 60 * GPU_FLOPS
+# An A100 is taken to do this much work in three quarters of a job's longest time limit. Its rate is
+# not imported from the estimates, so that a better estimate of time moves no shard's id.
+_GPU_SHARD_FLOPS = 0.75 * LONGEST_JOB_MINUTES * 60 * 15e12
 # A GPU could do this much while it starts a pass.
-_LAUNCH_FLOPS = GPU_FLOPS * GPU_SECONDS_PER_PASS
+_LAUNCH_FLOPS = 15e6
 # Eight cores would need more than a day for this much work, so it is taken to be meant for a GPU.
 _MOST_FLOPS_FOR_CORES = 3.5e16
 _MOST_SHARDS_FOR_CORES, _MOST_SHARDS = 8, 2000

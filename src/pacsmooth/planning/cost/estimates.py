@@ -1,4 +1,4 @@
-"""Estimate a stage's time and memory, for `plan` and for a cluster job's request."""
+"""Estimate a stage's time and memory, for `plan` and for a cluster job's request. No id depends on them."""
 
 import math
 from collections.abc import Iterable
@@ -22,8 +22,7 @@ from pacsmooth.store.store import Store
 # These rates hold until a preflight has measured the network.
 _CORE_FLOPS, _CORE_SECONDS_PER_PIXEL = 50e9, 5e-9
 # This is two thirds of what NVIDIA reports for training ResNet-50 on an A100 in TF32. No GPU has been timed.
-# These two also decide the number of new shards, and so their ids.
-GPU_FLOPS, GPU_SECONDS_PER_PASS = 15e12, 1e-6
+_GPU_FLOPS, _GPU_SECONDS_PER_PASS = 15e12, 1e-6
 
 _START_SECONDS = 4
 LONGEST_JOB_MINUTES = 240
@@ -77,7 +76,7 @@ class CostEstimator:
             return passes * (assumed_per_pass if measured is None else measured)
 
         on_core = seconds_on("cpu", flops / _CORE_FLOPS + math.prod(size.shape) * _CORE_SECONDS_PER_PIXEL)
-        on_gpu = seconds_on("gpu", flops / GPU_FLOPS + GPU_SECONDS_PER_PASS) if runs_on_gpu(stage) else 0
+        on_gpu = seconds_on("gpu", flops / _GPU_FLOPS + _GPU_SECONDS_PER_PASS) if runs_on_gpu(stage) else 0
         return Cost(passes, _START_SECONDS + on_core, on_gpu)
 
     def total(self, stages: Iterable[AnyStage]) -> Cost:
