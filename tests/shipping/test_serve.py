@@ -1,6 +1,7 @@
 """The serving program of an export."""
 
 import io
+import json
 import os
 import runpy
 import subprocess
@@ -76,13 +77,13 @@ FILES = {
 }
 
 
-def ship(folder, preprocessing=TWO_PIXELS, sigma=0.01, votes=3):
+def ship(folder, preprocessing=TWO_PIXELS, sigma=0.01, votes=3, names=("left", "right")):
     """Write serve.py beside a model.onnx whose logits are its pixels, and return serve.py's namespace."""
     flatten = helper.make_node("Flatten", [voting_graph.NOISY], [voting_graph.LOGITS])
     logits = helper.make_tensor_value_info(voting_graph.LOGITS, TensorProto.FLOAT, None)
     graph = helper.make_graph([flatten], "pixels", [], [logits])
     network = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
-    classes = ["left", "right", *map(str, range(2, np.prod(preprocessing.shape)))]
+    classes = [*names, *map(str, range(2, np.prod(preprocessing.shape)))]
     voting = voting_graph.VotingSpec(sigma, votes, classes, preprocessing)
     folder.mkdir(exist_ok=True)
     onnx.save(voting_graph.add_voting(network, voting), folder / "model.onnx")
@@ -92,9 +93,11 @@ def ship(folder, preprocessing=TWO_PIXELS, sigma=0.01, votes=3):
 
 def model_inputs(server, file, monkeypatch):
     """Return the inputs, by name, that `classify` hands to the model for this file."""
-    inputs = {}
+    inputs, run = {}, server["_session"]().run
     with monkeypatch.context() as patch:
-        patch.setattr(server["_session"](), "run", lambda _, given: inputs.update(given) or [[0]])
+        patch.setattr(
+            server["_session"](), "run", lambda names, given: inputs.update(given) or run(names, given)
+        )
         server["classify"](file)
     return inputs
 
@@ -178,12 +181,35 @@ def test_noise_is_standard_normal_and_never_repeats(tmp_path, monkeypatch):
     assert abs(np.corrcoef(first, second)[0, 1]) < 6 / np.sqrt(len(first))
 
 
-def test_threads_answer_as_often_as_the_closed_form_says(tmp_path):
-    classify = ship(tmp_path, sigma=0.5, votes=3)["classify"]
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_threads_and_batches_answer_as_often_as_the_closed_form_says(tmp_path, as_batch):
+    classify, files = ship(tmp_path, sigma=0.5, votes=3)["classify"], [two_pixels(0, 102)] * 2000
     with ThreadPoolExecutor(4) as pool:
-        answers = list(pool.map(classify, [two_pixels(0, 102)] * 2000))
+        answers = classify(files) if as_batch else list(pool.map(classify, files))
     p = norm.cdf(0.4 / (0.5 * np.sqrt(2)))
     assert answers.count("right") / 2000 == pytest.approx(3 * p**2 - 2 * p**3, abs=0.055)
+
+
+def test_a_batch_keeps_its_order_and_names_its_bad_image(tmp_path):
+    classify, path = ship(tmp_path)["classify"], tmp_path / "left.png"
+    path.write_bytes(two_pixels(200, 0))
+    assert classify([path, two_pixels(0, 200), str(path)] * 30) == ["left", "right", "left"] * 30
+    assert classify(tmp_path.glob("*.png"), votes=True) == [("left", {"left": 3, "right": 0})]
+    assert (classify([]), classify(bytearray(path.read_bytes()))) == ([], "left")
+    with pytest.raises(ValueError, match="image at index 1 "):
+        classify([path, b"text", path])
+
+
+def test_the_votes_are_those_behind_the_answer(tmp_path):
+    answers = ship(tmp_path, sigma=0.5, votes=5)["classify"]([two_pixels(0, 102)] * 1000, votes=True)
+    assert all(sum(votes.values()) == 5 and votes[winner] >= 3 for winner, votes in answers)
+    share = np.mean([votes["right"] for _, votes in answers]) / 5
+    assert share == pytest.approx(norm.cdf(0.4 / (0.5 * np.sqrt(2))), abs=0.04)
+
+
+def test_classes_that_share_a_name_lose_no_votes(tmp_path):
+    classify = ship(tmp_path, names=("crane", "crane"))["classify"]
+    assert classify([two_pixels(200, 0), two_pixels(0, 200)], votes=True) == [("crane", {"crane": 3})] * 2
 
 
 def test_forks_draw_noise_of_their_own(tmp_path, needs):
@@ -193,10 +219,10 @@ def test_forks_draw_noise_of_their_own(tmp_path, needs):
     script = """
 import os
 from serve import classify
-classify("tie.png")
+classify(["tie.png"])
 for _ in range(3):
     if not os.fork():
-        print(*(classify("tie.png") for _ in range(64)), flush=True)
+        print(*classify(["tie.png"] * 64), flush=True)
         os._exit(0)
     os.wait()
 """
@@ -216,6 +242,8 @@ def test_the_command_stands_alone(tmp_path):
     )
     assert (done.returncode, done.stdout, done.stderr.count("Error: ")) == (1, answers, 3)
     assert "Traceback" not in done.stderr
+    *answer, votes = run_on_bare_server(tmp_path, "shipped/serve.py", "--votes", "c").stdout.split("\t")
+    assert (answer, json.loads(votes)) == (["c", "right"], {"left": 0, "right": 3})
     (tmp_path / "shipped/model.onnx").unlink()
     done = run_on_bare_server(tmp_path, "shipped/serve.py", "c", "c")
     assert (done.returncode, done.stdout, done.stderr.count("model.onnx does not load")) == (1, "", 1)

@@ -1,7 +1,7 @@
 """Classify image files with the model.onnx beside this program, just as its certificate assumes.
 
-    python serve.py FILE...         prints each file and its class
-    from serve import classify      classify(path or bytes) returns the class
+    python serve.py FILE...         prints each file and its class, and with --votes the votes for each class
+    from serve import classify      classify(path or bytes) returns the class, and classify(list) a list
 
 It needs Python 3.11 or later, NumPy, Pillow and ONNX Runtime. Every answer takes fresh, secret noise.
 """
@@ -11,6 +11,9 @@ import os
 import secrets
 import sys
 from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,29 +27,62 @@ from pacsmooth.runtime.errors import InputError
 
 MODEL = Path(__file__).resolve().with_name("model.onnx")
 
+# An image file is given by its path or by its content.
+File = str | os.PathLike[str] | bytes | bytearray | memoryview
+# An answer is a class name, and the number of votes for each class.
+Answer = tuple[str, dict[str, int]]
 
-def classify(file: str | os.PathLike[str] | bytes) -> str:
-    """Return the class name for an image file, given its path or content. A bad image raises ValueError."""
-    image = _preprocess(file)
+
+def classify(files: File | Iterable[File], votes: bool = False) -> str | Answer | list[str | Answer]:
+    """Return the class name for an image file, or a list of names for several. A bad image raises ValueError.
+
+    With `votes`, each result is (the class name, the votes for each class). Keep the votes from an attacker,
+    whom they would show how close an attempt came.
+    """
+    if isinstance(files, str | os.PathLike | bytes | bytearray | memoryview):
+        answer = _answer(files, "The image")
+        return answer if votes else answer[0]
+    with _answering(files) as answers:
+        return [each.result() if votes else each.result()[0] for each in answers]
+
+
+@contextmanager
+def _answering(files: Iterable[File]) -> Iterator[list[Future[Answer]]]:
+    """Classify the files on all cores during the block, and yield their future answers in order.
+
+    The model meets each image alone, so no answer depends on the rest of the batch.
+    """
+    _session()  # Otherwise each thread would load the model.
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        yield [pool.submit(_answer, file, f"The image at index {i}") for i, file in enumerate(files)]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _answer(file: File, unnamed: str) -> Answer:
+    """Classify one file under fresh noise. An error calls the file `unnamed` if it has no path."""
+    image, classes = _preprocess(*_name_and_content(file, unnamed)), list(map(str, _metadata("classes")))
     noise = _fresh_noise((1, _metadata("votes"), *image.shape))
-    # The counts of the votes are not returned: they would show an attacker how close an attempt came.
-    (labels,) = _session().run(["label"], {"image": image[None], "noise": noise})
-    return str(_metadata("classes")[labels[0]])
+    (label,), (counts,) = _session().run(["label", "counts"], {"image": image[None], "noise": noise})
+    votes = dict.fromkeys(classes, 0)
+    for name, count in zip(classes, counts.tolist(), strict=True):
+        votes[name] += count  # Classes may share a name, as ImageNet's two kinds of crane do.
+    return classes[label], votes
 
 
-def _preprocess(file: str | os.PathLike[str] | bytes) -> Pixels:
+def _preprocess(name: str, content: bytes) -> Pixels:
     """Decode an image file into the pixels that the certificate's trials would have had for it."""
-    name, content = _name_and_content(file)
     image, wanted = decode_image(name, content), _metadata("preprocessing")
     white = wanted.get("white") or (255 if image.max() <= 255 else 65535)
     shape = wanted["channels"], wanted["height"], wanted["width"]
     return with_shape(name, with_white(name, image, white), shape, wanted["resize"])
 
 
-def _name_and_content(file: str | os.PathLike[str] | bytes) -> tuple[str, bytes]:
+def _name_and_content(file: File, unnamed: str) -> tuple[str, bytes]:
     """Return a file's name for error messages, and its bytes. A path to too large a file is refused."""
     if not isinstance(file, str | os.PathLike):
-        return "The image", file
+        return unnamed, bytes(file)
     path = Path(file)
     check_bytes(f"{path} takes", path.stat().st_size, MAX_IMAGE_FILE_BYTES, "Shrink it.")
     return str(path), path.read_bytes()
@@ -81,15 +117,19 @@ def main() -> int:
     """Print the class of each file on the command line, and return 1 if any file was bad, or else 0."""
     parser = ArgumentParser(description="Print each image file and its class, with a tab between them.")
     parser.add_argument("files", nargs="+", metavar="FILE")
-    status = 0
-    for file in parser.parse_args().files:
-        try:
-            print(file, classify(file), sep="\t")
-        except (InputError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
-            status = 1
-        except RuntimeError as error:
-            sys.exit(f"Error: {error}")
+    parser.add_argument("--votes", action="store_true", help="add the votes for each class, as JSON")
+    arguments, status = parser.parse_args(), 0
+    try:
+        with _answering(arguments.files) as answers:
+            for file, answer in zip(arguments.files, answers, strict=True):
+                try:
+                    winner, counts = answer.result()
+                    print(file, winner, *([json.dumps(counts)] if arguments.votes else []), sep="\t")
+                except (InputError, OSError) as error:
+                    print(f"Error: {error}", file=sys.stderr)
+                    status = 1
+    except RuntimeError as error:
+        sys.exit(f"Error: {error}")
     return status
 
 
