@@ -1,10 +1,12 @@
 import copy
 import math
 
+import hypothesis
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import strategies as st
 from scipy.stats import kstest
 from studies import bars
 from torch import nn
@@ -20,7 +22,7 @@ from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
 from pacsmooth.training.muon import hidden_matrices, orthogonalised
 from pacsmooth.training.objectives import quadratic
-from pacsmooth.training.trainer import METRICS, Trainer, learning_rate
+from pacsmooth.training.trainer import METRICS, Trainer, balanced_order, learning_rate
 
 IMAGES, LABELS = map(torch.from_numpy, bars(96))
 
@@ -227,3 +229,30 @@ def test_auto_takes_bfloat16_only_where_the_processor_has_it(linear, monkeypatch
     learner = PriorLearner(linear, Prior(), cross_entropy)
     trainer = Trainer(learner, IMAGES, LABELS, Training(precision="auto"), Prior(), Stream((0,)))
     assert trainer.precision == expected
+
+
+@hypothesis.settings(derandomize=True, max_examples=50)
+@hypothesis.given(
+    st.lists(st.sampled_from([0, 0, 0, 0, 2, 2, 7]), min_size=1, max_size=60), st.integers(0, 99)
+)
+def test_a_balanced_epoch_has_all_classes_equally_often_and_all_examples_of_a_class(labels, seed):
+    labels = np.array(labels)
+    uses = np.bincount(balanced_order(labels, Stream((seed,))), minlength=len(labels))
+    by_class = [uses[labels == label] for label in set(labels)]
+    assert uses.sum() == len(labels)
+    assert np.ptp([each.sum() for each in by_class]) <= 1
+    assert all(np.ptp(each) <= 1 for each in by_class)
+
+
+def test_balanced_epochs_leave_no_example_of_a_common_class_out():
+    labels = np.repeat([0, 1], [38, 2])
+    assert {i for epoch in range(20) for i in balanced_order(labels, Stream((epoch,)))} == set(range(40))
+
+
+@pytest.mark.parametrize(("balance", "expected"), [(False, [0.75, 0.125, 0.125]), (True, [1 / 3] * 3)])
+def test_on_blank_images_a_prior_learns_how_often_it_met_each_class(linear, balance, expected):
+    labels, blank = torch.tensor([0] * 72 + [1, 2] * 12), torch.zeros_like(IMAGES)
+    descent = Prior(epochs=40, learning_rate=1, momentum=0, decay_epochs=(), dropout=0, balance=balance)
+    learner, train = PriorLearner(linear, descent, cross_entropy), Training(sigma=0, radius=0, batch_size=96)
+    Trainer(learner, blank, labels, train, descent, Stream((0,))).run("test", Checkpoint())
+    assert linear(blank[:1].float()).softmax(1)[0].tolist() == pytest.approx(expected, abs=0.01)

@@ -96,6 +96,8 @@ class Prior(Descent):
     """Train the hidden convolutions and dense layers with Muon at this rate, such as 0.08. 0 is off."""
     weight_decay: NonNegative = 0
     """Weight decay (decoupled under Adam)."""
+    balance: bool = False
+    """Train on all classes equally often. Rare classes gain, and the overall bound may rise."""
     crop_padding: Natural = 0
     """Augment by random crops after this much zero padding."""
     flip: bool = False

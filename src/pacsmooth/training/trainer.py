@@ -53,6 +53,19 @@ def learning_rate(descent: Descent, epoch: float) -> float:
     return rate * (1 - done) if descent.schedule == "linear" else rate * (1 + math.cos(math.pi * done)) / 2
 
 
+def balanced_order(labels: np.ndarray, stream: Stream) -> np.ndarray:
+    """Return as many indices as there are `labels`, in a random order, with all classes equally often.
+
+    An example of a rare class comes several times, and a common class gives a random part of its examples.
+    """
+    shuffled = stream.permutation(len(labels))
+    # The classes take turns, and each goes round its own examples.
+    classes = [shuffled[labels[shuffled] == label] for label in dict.fromkeys(labels[shuffled].tolist())]
+    turns = math.ceil(len(labels) / len(classes))
+    in_turns = np.stack([np.resize(examples, turns) for examples in classes], axis=1).ravel()
+    return np.take(in_turns, stream.child("turns").permutation(len(labels)))
+
+
 def _make_optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torch.optim.Optimizer, float]]:
     """Return {name in a checkpoint: (optimiser, its factor on the learning rate)} for the learner's weights.
 
@@ -114,7 +127,7 @@ class Trainer:
             self._restore(saved)
         progress = Progress(label, self.descent.epochs * self.steps_per_epoch, self.steps_done)
         for epoch in range(self.steps_done // self.steps_per_epoch, self.descent.epochs):
-            order = to_device(self.stream.child("order", epoch).permutation(len(self.images)), self.device)
+            order = to_device(self._order_of(epoch), self.device)
             # The batches are nearly equal, since a last batch of one image would break BatchNorm.
             for batch in order.tensor_split(self.steps_per_epoch)[self.steps_done % self.steps_per_epoch :]:
                 if checkpoint.is_due():
@@ -127,6 +140,13 @@ class Trainer:
             if not all(map(math.isfinite, metrics)):
                 return self.history[: epoch + 1].cpu().numpy()
         return self.history.cpu().numpy()
+
+    def _order_of(self, epoch: int) -> np.ndarray:
+        """Return the indices of the examples that this epoch trains on, in their order."""
+        stream = self.stream.child("order", epoch)
+        if isinstance(self.descent, Prior) and self.descent.balance:
+            return balanced_order(self.labels.cpu().numpy(), stream)
+        return stream.permutation(len(self.images))
 
     def step(self, batch: Tensor) -> Tensor:
         """Take an optimiser step on the examples with these indices, and return (objective, loss, error, KL).
