@@ -13,7 +13,7 @@ data:
     certify:
       radii: [0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.25, 1.5]
       trials: 20000
-      test_trials: 10000
+      test_trials: 5000
       holdout_trials: 0
       vote_scale: 0.1
   cifar10:
