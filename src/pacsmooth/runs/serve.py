@@ -29,7 +29,7 @@ MODEL = Path(__file__).resolve().with_name("model.onnx")
 
 # An image file is given by its path or by its content.
 File = str | os.PathLike[str] | bytes | bytearray | memoryview
-# An answer is a class name, and the number of votes for each class.
+# An answer is a class name, and the number of votes for each class if those were asked for.
 Answer = tuple[str, dict[str, int]]
 
 
@@ -40,14 +40,14 @@ def classify(files: File | Iterable[File], votes: bool = False) -> str | Answer 
     whom they would show how close an attempt came.
     """
     if isinstance(files, str | os.PathLike | bytes | bytearray | memoryview):
-        answer = _answer(files, "The image")
+        answer = _answer(files, "The image", votes)
         return answer if votes else answer[0]
-    with _answering(files) as answers:
+    with _answering(files, votes) as answers:
         return [each.result() if votes else each.result()[0] for each in answers]
 
 
 @contextmanager
-def _answering(files: Iterable[File]) -> Iterator[list[Future[Answer]]]:
+def _answering(files: Iterable[File], votes: bool) -> Iterator[list[Future[Answer]]]:
     """Classify the files on all cores during the block, and yield their future answers in order.
 
     The model meets each image alone, so no answer depends on the rest of the batch.
@@ -55,20 +55,21 @@ def _answering(files: Iterable[File]) -> Iterator[list[Future[Answer]]]:
     _session()  # Otherwise each thread would load the model.
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        yield [pool.submit(_answer, file, f"The image at index {i}") for i, file in enumerate(files)]
+        yield [pool.submit(_answer, file, f"The image at index {i}", votes) for i, file in enumerate(files)]
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _answer(file: File, unnamed: str) -> Answer:
+def _answer(file: File, unnamed: str, votes: bool) -> Answer:
     """Classify one file under fresh noise. An error calls the file `unnamed` if it has no path."""
-    image, classes = _preprocess(*_name_and_content(file, unnamed)), list(map(str, _metadata("classes")))
+    image, classes = _preprocess(*_name_and_content(file, unnamed)), _metadata("classes")
     noise = _fresh_noise((1, _metadata("votes"), *image.shape))
     (label,), (counts,) = _session().run(["label", "counts"], {"image": image[None], "noise": noise})
-    votes = dict.fromkeys(classes, 0)
-    for name, count in zip(classes, counts.tolist(), strict=True):
-        votes[name] += count  # Classes may share a name, as ImageNet's two kinds of crane do.
-    return classes[label], votes
+    by_name: dict[str, int] = {}
+    if votes:  # Classes may share a name, as ImageNet's two kinds of crane do.
+        for name, count in zip(map(str, classes), counts.tolist(), strict=True):
+            by_name[name] = by_name.get(name, 0) + count
+    return str(classes[label]), by_name
 
 
 def _preprocess(name: str, content: bytes) -> Pixels:
@@ -120,7 +121,7 @@ def main() -> int:
     parser.add_argument("--votes", action="store_true", help="add the votes for each class, as JSON")
     arguments, status = parser.parse_args(), 0
     try:
-        with _answering(arguments.files) as answers:
+        with _answering(arguments.files, arguments.votes) as answers:
             for file, answer in zip(arguments.files, answers, strict=True):
                 try:
                     winner, counts = answer.result()

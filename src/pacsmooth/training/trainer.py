@@ -59,8 +59,9 @@ def balanced_order(labels: np.ndarray, stream: Stream) -> np.ndarray:
     An example of a rare class comes several times, and a common class gives a random part of its examples.
     """
     shuffled = stream.permutation(len(labels))
+    their_labels = labels[shuffled]
     # The classes take turns, and each goes round its own examples.
-    classes = [shuffled[labels[shuffled] == label] for label in dict.fromkeys(labels[shuffled].tolist())]
+    classes = [shuffled[their_labels == label] for label in dict.fromkeys(their_labels.tolist())]
     turns = math.ceil(len(labels) / len(classes))
     in_turns = np.stack([np.resize(examples, turns) for examples in classes], axis=1).ravel()
     return np.take(in_turns, stream.child("turns").permutation(len(labels)))
