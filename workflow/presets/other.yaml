@@ -24,3 +24,40 @@ tuned:
     unless: [train.radius, train.steps, train.loss, train.sigma]
   - set: {prior: {muon_rate: 0.08, schedule: linear}}
     unless: [prior.optimizer, prior.learning_rate]
+
+# The parts below need `recipe: auto`. docs/performance.md has the measurements behind them.
+# Laid over `tuned`, so that few images are enough.
+fitted:
+  - set: {prior: {epochs_for: 40000}}
+    unless: [prior.epochs]
+  - set: {prior: {flip: auto, warp: 0.15}}
+    unless: [prior.crop_padding]
+  - set: {train: {consistency: 4}}
+    unless: [train.radius, train.steps, train.loss, train.sigma]
+  - set: {train: {precision: auto}}
+    unless: []
+
+# Laid over that for a built-in network.
+shrunk:
+  - set: {input_size: auto}
+    unless: []
+
+# Laid over `plain` for a prior that starts from a checkpoint or a hub's model.
+fine_tuned:
+  - set: {prior: {epochs: 4, epochs_for: 40000}}
+    unless: [prior.epochs]
+  - set: {prior: {flip: auto, warp: 0.15}}
+    unless: [prior.crop_padding]
+  - set: {train: {radius: 0, consistency: 4, noise_draws: 2, paired_noise: true}}
+    unless: [train.radius, train.steps, train.loss, train.sigma]
+  - set: {prior: {learning_rate: 2.0e-3, weight_decay: 0.05, schedule: linear}}
+    unless: [prior.optimizer, prior.learning_rate]
+  - set: {train: {batch_size: 64, precision: auto}}
+    unless: []
+
+# Laid over that for a network of timm, torchvision or Hugging Face, so that its votes are affordable.
+slimmed:
+  - set: {input_size: 64}
+    unless: []
+  - set: {drop_stage: true}
+    unless: [prior.layer_std, posterior.layers]

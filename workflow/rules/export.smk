@@ -48,6 +48,30 @@ rule certify_onnx:
         "{params.step} --log {log:q}"
 
 
+rule audit:
+    """Let the exported file answer on certified examples, unchanged and under attack, for its report."""
+    input:
+        network=bridge.input("audit", "weights"),
+        sample=bridge.input("audit", "sample"),
+    output:
+        "results/store/audit/{name}/done",
+    log:
+        "results/logs/audit/{name}.log",
+    wildcard_constraints:
+        name=bridge.name_pattern,
+    conda:
+        bridge.environment
+    resources:
+        gpu_model=None,
+        gres=None,
+        mem_mb=bridge.megabytes("audit"),
+        runtime=bridge.minutes("audit"),
+    params:
+        step=bridge.command("audit"),
+    shell:
+        "{params.step} --log {log:q}"
+
+
 rule export:
     """Write model.onnx, its certificate and its report, beside all that is needed to check them."""
     input:

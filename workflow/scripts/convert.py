@@ -7,6 +7,7 @@ import torch
 from pacsmooth.certifying.wording import sentence
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
+from pacsmooth.nets.composed import Shrinking, shrinking_of
 from pacsmooth.nets.devices import CPU, generator, to_device, to_unit_range
 from pacsmooth.nets.onnx.conversion import Unconvertible, to_onnx
 from pacsmooth.nets.onnx.voting_graph import VotingSpec, add_voting
@@ -14,8 +15,8 @@ from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic_path
-from pacsmooth.settings.stages import NetworkSettings, PosteriorSettings
-from pacsmooth.steps.networks import read_prior
+from pacsmooth.settings.stages import NetworkSettings
+from pacsmooth.steps.networks import read_shipped_weights
 from pacsmooth.steps.older_data import was_enlarged
 from pacsmooth.store import artifacts
 from pacsmooth.store.outputs import MODEL
@@ -37,12 +38,9 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
     if was_enlarged(stage.data.settings, stage.data.context.get("path", "")):
         raise InputError(f"This run is not exported. {sentence('enlarged')}")
     settings, data = stage.settings, artifacts.read_description(store, stage)
-    prior = read_prior(store, stage.prior)
-    function, interface = PureNetwork(prior), prior.interface
-    if stage.weights.is_a(PosteriorSettings):
-        draw, _ = artifacts.shipped_draw(store, stage.weights)
-        function = PureNetwork(function.copy_with({name: torch.from_numpy(w) for name, w in draw.items()}))
-    noisy = _noisy_images_outside_sample(store, stage)
+    source = read_shipped_weights(store, stage)
+    function, interface, shrink = PureNetwork(source), source.interface, shrinking_of(source)
+    noisy = _noisy_images_outside_sample(store, stage, shrink)
     try:
         network = to_onnx(function, noisy[:16], {})
     except Unconvertible as error:
@@ -61,13 +59,15 @@ def convert(store: Store, stage: Stage[NetworkSettings], checkpoint: Checkpoint)
 
         network = quantise(network, (batch.numpy() for batch in noisy.split(CALIBRATION_BATCH)))
     with atomic_path(store.folder(stage) / MODEL) as scratch:
-        voting = VotingSpec(settings.sigma, settings.votes, data.classes, data.preprocessing)
+        voting = VotingSpec(settings.sigma, settings.votes, data.classes, data.preprocessing, shrink.block)
         onnx.save(add_voting(network, voting), scratch, "protobuf")
     return {}
 
 
-def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) -> torch.Tensor:
-    """Return images plus the smoothing noise, for tracing the network to ONNX and calibrating int8.
+def _noisy_images_outside_sample(
+    store: Store, stage: Stage[NetworkSettings], shrink: Shrinking
+) -> torch.Tensor:
+    """Return noisy images after the step `shrink`, for tracing the network to ONNX and calibrating int8.
 
     None is an example that the bound is computed on: they were reserved for tuning, or are the prior's
     training examples. Where there are neither, random pixels serve.
@@ -83,7 +83,7 @@ def _noisy_images_outside_sample(store: Store, stage: Stage[NetworkSettings]) ->
         if len(indices)
         else torch.rand(count, *shape, generator=source)
     )
-    return clean + stage.settings.sigma * torch.randn(clean.shape, generator=source)
+    return shrink(clean + stage.settings.sigma * torch.randn(clean.shape, generator=source))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def train_posterior(store: Store, stage: Stage[PosteriorSettings], checkpoint: C
 
     loss, objective = LOSSES.load(settings.train.loss), OBJECTIVES.load(settings.descent.objective)
     learner = PosteriorLearner(posterior, settings.descent, len(sample), loss, objective)
-    facts = run_training(store, stage, checkpoint, learner, sample)
+    facts = run_training(store, stage, checkpoint, learner, sample, settings.descent)
     write_posterior(store.folder(stage), posterior)
     return facts | {
         "unread": unread,

@@ -1,12 +1,15 @@
 """Split the training set, and learn the prior's mean from its share. Nothing here may learn from S."""
 
+from pacsmooth.data.dataset import Examples
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.convnet import Normalize
 from pacsmooth.runtime.checkpoint import Checkpoint
+from pacsmooth.runtime.console import log
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import LOSSES
+from pacsmooth.settings.sections import Prior
 from pacsmooth.settings.stages import LearnedPriorSettings
 from pacsmooth.steps.fit import run_training
 from pacsmooth.steps.networks import write_prior
@@ -14,6 +17,7 @@ from pacsmooth.steps.priors import network_for_posterior, write_split
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
+from pacsmooth.training.augment import classes_survive_mirroring
 from pacsmooth.training.batch_norm import recompute_statistics
 from pacsmooth.training.learners import PriorLearner
 
@@ -36,11 +40,22 @@ def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Ch
         if isinstance(layer, Normalize) and not settings.start:
             layer.fit(examples.images)
 
-    learner = PriorLearner(network, settings.descent, LOSSES.load(settings.train.loss))
-    facts |= run_training(store, stage, checkpoint, learner, examples)
+    descent = _fitted_to(examples, settings.descent)
+    learner = PriorLearner(network, descent, LOSSES.load(settings.train.loss))
+    facts |= run_training(store, stage, checkpoint, learner, examples, descent) | {"flip": descent.flip}
     if settings.descent.regather:
         recompute_statistics(network, examples.images, settings.train, stage.stream.child("regather"))
     return facts | write_prior(store, stage, network)
+
+
+def _fitted_to(examples: Examples, descent: Prior) -> Prior:
+    """Return the settings with the epochs and the flips that the prior's training examples call for."""
+    flip = descent.flip
+    if flip == "auto":
+        flip = classes_survive_mirroring(examples.images, examples.labels)
+        if not flip:
+            log.info("Training takes no flips, since a mirror changes the look of some classes.")
+    return descent.model_copy(update={"epochs": descent.epochs_on(len(examples)), "flip": flip})
 
 
 if __name__ == "__main__":

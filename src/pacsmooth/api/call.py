@@ -44,7 +44,7 @@ from pacsmooth.nets.probes import check_posterior, collapse_warning
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
-from pacsmooth.runtime.provenance import commits, versions
+from pacsmooth.runtime.provenance import commits, today, versions
 from pacsmooth.runtime.streams import trial_stream
 from pacsmooth.settings.choices import INEQUALITIES
 from pacsmooth.settings.fields import Norm, Precision, Section
@@ -329,6 +329,7 @@ def _provenance(model: nn.Module, examples: Examples, device: torch.device, engi
         "hashes": {"weights": hash_state(model), "images": images, "labels": labels},
         "devices": [device_name(device)],
         "versions": versions(),
+        "date": today(),
         "engines": [engine],
         "code": _code_fingerprint(),
         "commits": commits(),

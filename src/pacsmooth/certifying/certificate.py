@@ -19,6 +19,7 @@ from pacsmooth.certifying.records import (
     PixelSpace,
     Premise,
     Record,
+    ServedAnswers,
     ShippedFile,
     StatedInequality,
     TwoBounds,
@@ -49,6 +50,7 @@ class Certificate(Record):
       `bound` for another number of `attempts`.
     - `per_class`: for each class, its `name`, `n`, `trials`, `losses` and `bound`.
     - `readings`: if images are related, the bounds `by_group` and `by_image`, of which `bound` is the larger.
+    - `served`: for an export, the `accuracy` and the `confusion` of its file on `n` unchanged examples.
     - `try_number`: its place among the tries on these examples, if any were counted.
     - `withheld`: why every bound is 1, if the test part contradicted them.
     - `premises`: for each, its `name`, its `standing`, a `detail`, and a `code` that no rewording changes.
@@ -98,6 +100,7 @@ class Certificate(Record):
     holdout: "Certificate | None" = Field(None, repr=False)
     test: Estimates | None = Field(None, repr=False)
     attack: Json | None = Field(None, repr=False)
+    served: ServedAnswers | None = Field(None, repr=False)
     outcomes: Outcomes | None = Field(None, repr=False)
 
     # What it is about.
@@ -187,6 +190,22 @@ class Certificate(Record):
             risk=_risk_phrase(self, at),
         )
 
+    def summary(self) -> str:
+        """Return the bound that `meaning` states, in two short sentences for a non-specialist."""
+        at = _headline_index(self)
+        if self.withheld or self.bound[at] > 0.99:
+            return self.meaning() if self.withheld else say(self, "summary.none")
+        attempts = attempts_phrase(self, self.attempts) if self.attempts else None
+        share = f"{1 - round_up(self.bound[at], 2):.0%}"
+        claim = say(
+            self,
+            "summary" if self.radii[at] else "summary.unchanged",
+            share=share,
+            change=_radius_phrase(self, at),
+        )
+        terms = "summary.terms.attempts" if attempts else "summary.terms"
+        return f"{claim} {say(self, terms, confidence=wording.percent(self.confidence), attempts=attempts)}"
+
     def __str__(self) -> str:
         """Return tables of the bounds by radius and by class, then the main bound in words, and the notes."""
         sentences = [textwrap.fill(text, 100) for text in (self.meaning(), *self.notes)]
@@ -274,12 +293,16 @@ def _counting_phrase(certificate: Certificate) -> str:
     return say(certificate, "counting.related" if title else "counting.copies", title=title)
 
 
-def _change_phrase(certificate: Certificate, at: int) -> str:
-    """Return a phrase for the attacker's limit `radii[at]`, such as "0.5 in L2 norm", and the image size."""
+def _radius_phrase(certificate: Certificate, at: int) -> str:
+    """Return a phrase for the attacker's limit `radii[at]`, such as "0.5 in L2 norm"."""
     if certificate.norm == "linf":
-        change = say(certificate, "change.linf", radius=certificate.linf_radii[at])
-    else:
-        change = say(certificate, "change.l2", radius=certificate.radii[at])
+        return say(certificate, "change.linf", radius=certificate.linf_radii[at])
+    return say(certificate, "change.l2", radius=certificate.radii[at])
+
+
+def _change_phrase(certificate: Certificate, at: int) -> str:
+    """Return a phrase for the attacker's limit `radii[at]`, with the pixels in which it is measured."""
+    change = _radius_phrase(certificate, at)
     if pixels := certificate.pixels:
         code = "pixels.changed" if pixels.changed else "pixels.own"
         change += f" ({say(certificate, code, shape=pixels.shape_text, changed=pixels.changed)})"

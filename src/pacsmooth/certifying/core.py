@@ -22,6 +22,7 @@ from pacsmooth.certifying.records import (
 )
 from pacsmooth.certifying.sequential import ScheduledCertifier
 from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.files import Json
 from pacsmooth.settings.choices import INEQUALITIES, WORKING_FOLDER
 from pacsmooth.settings.sections import Bound
 from pacsmooth.stats.bounds import Bounds
@@ -58,6 +59,8 @@ class Subject:
     open_premises: Mapping[str, str] = field(default_factory=dict)
     # The version of the wording to write the certificate in, or None for today's.
     wording: int | None = None
+    # The share of the user's examples that are certified. The others trained the prior.
+    certified_share: float = 1
 
 
 def inequality_named(name: str, catoni_c: float | None = None, folder: Path = WORKING_FOLDER) -> Inequality:
@@ -94,13 +97,15 @@ def certificate_of(evidence: Evidence, claim: Claim, subject: Subject) -> Certif
         class_bounds(for_classes, subject.classes, cost, claim, shares.each_class) if has_classes else []
     )
     certificate = certificate.but(
-        other_attempts=other_attempts and _attempts_bound(other_attempts, cost, claim, shares.column),
+        other_attempts=other_attempts and _attempts_bound(other_attempts, main, cost, claim, shares.column),
         per_class=classes,
         holdout=holdout,
         test=evidence.test and _test_estimates(evidence.test, claim, cost),
         diverged=evidence.diverged,
     )
     class_notes = notes.class_notes(classes, certificate.radii, certificate.bound)
+    if certificate.wording >= wording.PLAIN_WORDING:
+        class_notes = notes.with_cures(class_notes, classes, subject.certified_share)
     certificate = with_notes(certificate, [*class_notes, *certificate.note_codes])
     return _with_premises(certificate, evidence.test, subject)
 
@@ -246,19 +251,23 @@ def _judged_for_other_attempts(trials: TrialCounts) -> TrialCounts | None:
     return trials.judged_by(other) if other else None
 
 
-def _attempts_bound(trials: TrialCounts, cost: float | None, claim: Claim, share: float) -> AttemptsBound:
+def _attempts_bound(
+    trials: TrialCounts, main: TrialCounts, cost: float | None, claim: Claim, share: float
+) -> AttemptsBound:
     """Return the risk bounds against an attacker who gets `trials.certifier.attempts` attempts on an image.
 
     They use the fraction `share` of the claim's chances of failure. `cost` is the PAC-Bayes KL term, or None
-    for a hold-out bound.
+    for a hold-out bound. `main` holds the same trials as the main bound judges them.
     """
     assert isinstance(trials.certifier, Majority)
-    bounds = _bounds(trials, cost, claim, share)
+    bounds, counts = _bounds(trials, cost, claim, share), trials.certifier.trials
+    own_trials: Json = {} if counts == main.certifier.trials else {"trials": list(counts)}
     return AttemptsBound(
         attempts=trials.certifier.attempts,
         bound=list(bounds.bound),
         empirical=list(bounds.empirical),
         losses=trials.losses,
+        **own_trials,
     )
 
 
@@ -269,8 +278,10 @@ def _test_estimates(test: TrialCounts, claim: Claim, cost: float | None) -> Esti
     estimate.
     """
     certifier = test.certifier
-    # Test trials draw with replacement, so their certifier expects the deltas of a PAC-Bayes bound.
+    # A certifier that draws with replacement expects the deltas of a PAC-Bayes bound.
     deltas = certifier.deltas(Bound()) if cost is None else claim.deltas
+    if certifier.task.holdout:
+        deltas = claim.for_holdout().deltas
     return Estimates(
         empirical=list(certifier.bounds(test.losses, 0.0, deltas, False).empirical),
         n=certifier.task.n,

@@ -15,7 +15,7 @@ from pacsmooth.certifying.sequential import ScheduledCertifier, ScheduleSettings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.fields import Count, OddVotes
-from pacsmooth.stats.design import design_levels, trials_by_radius
+from pacsmooth.stats.design import design_levels, thinned_trials, trials_by_radius
 from pacsmooth.stats.schedule import CountRight, Schedule
 from pacsmooth.stats.thresholds import HIGHEST_STEP, LEVEL_STEP, level_steps
 
@@ -32,6 +32,8 @@ class MajoritySettings(ScheduleSettings):
     """Certify the classifier that takes this odd number of votes. It turns `sequential` into `majority`."""
     attempts: Count | None = None
     """The attacker's attempts on one image. Unset: one, and a second bound is given for 1,000."""
+    thinned: bool = True
+    """Give that second bound fewer trials at large radii, where it would multiply the time."""
 
 
 class Majority(ScheduledCertifier[MajoritySettings]):
@@ -81,9 +83,21 @@ class Majority(ScheduledCertifier[MajoritySettings]):
     @property
     def trials(self) -> tuple[int, ...]:
         """Return each radius's number of trials: fewer if large, unless `alpha` or `max_votes` is set."""
-        is_tuned = self.settings.alpha is None and self.settings.max_votes is None
-        trials = self.settings.trials
-        return tuple(trials_by_radius(self._zs, trials)) if is_tuned else (trials,) * len(self._zs)
+        return self._trials_for(self.attempts)
+
+    @property
+    def total(self) -> int:
+        """Return the number of trials that are run, whichever number of attempts they are judged for."""
+        return self.settings.trials
+
+    def _trials_for(self, attempts: int) -> tuple[int, ...]:
+        """Return each radius's number of trials in the bound for so many attempts by the attacker."""
+        settings = self.settings
+        if settings.alpha is not None or settings.max_votes is not None:
+            return (settings.trials,) * len(self._zs)
+        trials = trials_by_radius(self._zs, settings.trials)
+        is_thinned = settings.thinned and attempts > (settings.attempts or 1)
+        return tuple(thinned_trials(self._zs, trials) if is_thinned else trials)
 
     @property
     def alpha(self) -> tuple[float, ...]:
@@ -110,8 +124,8 @@ class Majority(ScheduledCertifier[MajoritySettings]):
         """
         # The extra last column takes the levels that are out of reach.
         wanted = np.zeros((len(trials), len(self._steps) + 1), bool)
-        rows, columns = np.nonzero(trials[:, None] < self.trials)
         for attempts in self._all_attempts:
+            rows, columns = np.nonzero(trials[:, None] < self._trials_for(attempts))
             wanted[rows, self._level_indices(trials, attempts)[rows, columns]] = True
         return self.schedule.run_for_radii(wanted[:, :-1], count_right)
 

@@ -1,6 +1,8 @@
 """Deciding which caveats a certificate carries. A function returns None if its note does not apply."""
 
+import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,8 @@ from pacsmooth.stats.design import FARTHEST_Z
 from pacsmooth.stats.intervals import clopper_pearson_lower, round_up
 
 MOST_FAILING_CLASSES = 5
+# With this many certified examples, a class's bound lies about 0.15 above its measured loss.
+USEFUL_CLASS_SIZE = 100
 
 
 def left_out_note(counts: Mapping[str, int], listed_in: str) -> Note | None:
@@ -64,3 +68,22 @@ def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequen
     if untested := [each.name for each in classes if not each.trials[at]]:
         notes.append(Note.of("classes_untested", names=quoted(untested)))
     return notes
+
+
+def with_cures(notes: list[Note], classes: list[ClassBound], certified_share: float) -> list[Note]:
+    """Return the notes, with each one on a failing class that is rare extended by its cures.
+
+    A class is rare if it has fewer examples than the average, or too few for a useful bound. Of any examples
+    that the user adds, the fraction `certified_share` would be certified.
+    """
+    sizes = {each.name: each.n for each in classes}
+
+    def with_cure(note: Note) -> Note:
+        """Return the note with the advice that suits its class's size."""
+        n = sizes[note.values["name"]]
+        if n < USEFUL_CLASS_SIZE:
+            more = 10 * math.ceil((USEFUL_CLASS_SIZE - n) / certified_share / 10)
+            return Note.of("class_fails.few", **note.values, n=n, more=more)
+        return Note.of("class_fails.rare", **note.values) if n < fmean(sizes.values()) else note
+
+    return [with_cure(note) if note.code == "class_fails" else note for note in notes]

@@ -88,9 +88,12 @@ def _could_contradict(test: TrialCounts, bound: Sequence[float]) -> bool:
 def _effective_sizes(test: TrialCounts) -> list[int]:
     """Return, for each radius, the effective sample size 1/(1/T + 1/n) of T independent trials on n examples.
 
-    It allows for the test set's n examples being a random sample themselves.
+    It allows for the test set's n examples being a random sample themselves. Where each example serves one
+    trial, the size is T.
     """
     independent = independent_trials(test.certifier.summary(test.losses))
+    if test.certifier.task.holdout:
+        return list(independent)
     return [max(1, int(1 / (1 / each + 1 / test.certifier.task.n))) for each in independent]
 
 

@@ -94,6 +94,17 @@ class AttemptsBound(Record):
     bound: list[float]
     empirical: list[float]
     losses: list[int]
+    # Each radius's trials, if some radius has fewer than in the main bound.
+    trials: list[int] | None = None
+
+
+class ServedAnswers(Record):
+    """How a shipped file answered on `n` unchanged examples. These are measurements, and no bounds."""
+
+    n: int
+    accuracy: float
+    # Each entry is [the true class's index, the answer's index, how often that occurred].
+    confusion: list[list[int]]
 
 
 class TwoBounds(Record):

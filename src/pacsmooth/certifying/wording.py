@@ -8,13 +8,24 @@ sentence, raise `WORDING`, and move the old sentence into `EARLIER` under the ol
 import math
 from typing import Any
 
-WORDING = 2
+WORDING = 3
+# From this version on, a report opens with a summary, and a note on a failing class gives its cures.
+PLAIN_WORDING = 3
 # For each earlier version of the wording, the sentences that the next version changed.
 EARLIER: dict[int, dict[str, str]] = {
-    1: {"inherited_standing": "{finding} The exported run did not establish this."}
+    1: {"inherited_standing": "{finding} The exported run did not establish this."},
+    2: {"changed.colour": "made colour"},
 }
 
 _HEADLINE = {
+    "summary": "At least {share} of new images stay correctly classified under any change of up to {change}.",
+    "summary.unchanged": "At least {share} of new images are classified correctly, if nobody changes them.",
+    "summary.none": "This proves nothing of use: the bounds allow nearly every answer to be wrong.",
+    "summary.terms": "This is proven with {confidence} confidence, for images from the same source.",
+    "summary.terms.attempts": (
+        "This is proven with {confidence} confidence, for images from the same source and an attacker who "
+        "gets {attempts}."
+    ),
     "headline": (
         "With {confidence} confidence ({scope}), the chance that a new image from the same source{counting} "
         "can be changed by at most {change} so that {classifier}, gets it wrong is at most {risk}."
@@ -29,6 +40,7 @@ _HEADLINE = {
     "change.linf": "{radius} in L∞ norm",
     "pixels.own": "in the images' own {shape} pixels",
     "pixels.changed": "in the {shape} pixels that the images have once they are {changed}",
+    "changed.colour": "read as RGB",
     "network.drawn": "a network drawn from the posterior",
     "network.in_file": "the network in {file}",
     "network.fixed": "this network",
@@ -60,6 +72,10 @@ _LARGER_SIGMA = (
 _ENLARGED = (
     "Its images were enlarged or made colour before the noise, so on your files each radius is smaller than "
     "it reads. Certify trained weights again, or set another seed to train a run on the files' own pixels."
+)
+_CLASS_FAILS = (
+    "The class '{name}' fails: {losses:,} of its {trials:,} trials did not pass at radius {radius:g}. "
+    "The overall bound says little about it."
 )
 _NOTES = {
     "diverged": "Training diverged, so the bound is 1. Lower the learning rate.",
@@ -113,9 +129,11 @@ _NOTES = {
     ),
     "too_few_votes": _TOO_FEW_VOTES + "Raise `max_votes`, or use" + _LARGER_SIGMA,
     "out_of_reach": _TOO_FEW_VOTES + "It is out of reach. Use" + _LARGER_SIGMA,
-    "class_fails": (
-        "The class '{name}' fails: {losses:,} of its {trials:,} trials did not pass at radius {radius:g}. "
-        "The overall bound says little about it."
+    "class_fails": _CLASS_FAILS,
+    "class_fails.rare": _CLASS_FAILS + " It is rare, so train with --balance (in a config, `prior.balance`).",
+    "class_fails.few": (
+        _CLASS_FAILS + " If it is rare, train with --balance (in a config, `prior.balance`). Only {n:,} of "
+        "its examples are certified, and a useful bound needs about {more:,} more in the data."
     ),
     "worse_than_constant": (
         "The bound is worse than always answering '{name}', which is wrong on {error:.1%} of these examples."
@@ -213,6 +231,29 @@ _REPORT = {
         "R is the most that an attacker may change an image, in L2 norm. Bounds are proven, and between two "
         "radii the larger one's holds. The other curves are estimates, which may cross them: Empirical on "
         "the certified examples, and any Test on others."
+    ),
+    "report.columns": (
+        "R is the most that an attacker may change an image, in L2 norm. Each number is a share of wrong "
+        "answers. Bounds are proven, and between two radii the larger one's holds. Estimates are only "
+        "measured, so by chance they may cross a bound."
+    ),
+    "report.estimate.empirical": "Not certified is the share of the examples whose trial did not pass.",
+    "report.estimate.test": "The test part gives the same share on other examples.",
+    "report.estimate.attack": (
+        "The attack is a real one, by projected gradient descent on {n:,} examples. A stronger attack may "
+        "reach more, but on new images none can pass the bound."
+    ),
+    "report.accuracy": "{accuracy:.1%} (an estimate, from {n:,} unchanged examples)",
+    "report.confusion": (
+        "The file answered once on each of {n:,} certified examples, unchanged. These counts are estimates, "
+        "and prove nothing."
+    ),
+    "report.confusion.matrix": "Each row is a true class, and each column an answer.",
+    "report.confusion.pairs": "These are its commonest mistakes.",
+    "report.pictures": (
+        "This scene is a drawing, at the scale of the certified images. An attacker may spread a change over "
+        "all pixels, gather it in one spot, or do anything in between. From black to white, a pixel changes "
+        "by 255 levels."
     ),
     "report.no_classes": "This certificate has no bounds by class.",
     "report.classes": (

@@ -18,6 +18,7 @@ COMMANDS = {
     "status": "show each run's state, time and disk, and what is running",
     "show": "print a run's certificate, or compare runs",
     "verify": "check a run's certificate, or an archive, without trusting it",
+    "train": "train a classifier on your images, and ship it with a certificate",
     "certify": "make a hold-out certificate for a trained model",
     "export": "write one network of a run as an ONNX file, and certify that file",
     "predict": "classify images with a run's certified classifier",

@@ -6,18 +6,21 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pacsmooth.api.arguments import checked_arguments
 from pacsmooth.certifying.certificate import Certificate
 from pacsmooth.cli.options import (
+    add_claim_flags,
+    add_image_flags,
     add_max_bound_flag,
+    add_model_flags,
     add_premise_flags,
-    check_max_bound,
     check_writable,
+    checked_claim,
     enforce_max_bound,
+    model_settings,
+    source_settings,
     unseen_parts,
 )
 from pacsmooth.data.official.catalog import CATALOG
@@ -32,7 +35,7 @@ from pacsmooth.reports.companions import (
 )
 from pacsmooth.runs.folder import evidence_folder
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json, decode_text
+from pacsmooth.runtime.files import Json
 from pacsmooth.runtime.garbage import gc_frozen_after_imports
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.locks import exclusive_use
@@ -48,18 +51,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--model",
         required=True,
-        help="module:factory, an .onnx or .pt2 file, or a timm or Hugging Face model",
+        help="module:factory, an .onnx or .pt2 file, a timm or Hugging Face model, or torchvision/NAME",
     )
-    add("--weights", metavar="FILE", help="for a factory: safetensors, or a torch checkpoint")
-    add("--weights-key", metavar="KEY", help="which of a checkpoint's weights, such as state_dict_ema")
-    add("--mean", nargs="+", metavar="M", help="the normalisation that it expects: numbers, or imagenet")
-    add("--std", nargs="+", metavar="S", help="likewise")
-    add("--classes", nargs="+", metavar="NAME", help="its classes in order, a file of them, or imagefolder")
+    add_model_flags(add)
     add = parser.add_argument_group("the data").add_argument
     add("--data", required=True, help=f"a folder, archive, .npz, IDX file or table, or {', '.join(CATALOG)}")
     add("--data-dir", metavar="DIR", help="where a named data set is sought (default: data)")
-    add("--resize", type=int, nargs="+", metavar="SIDE", help="stretch every image to H W, or to one side")
-    add("--channels", type=int, metavar="N", help="1 or 3, to force grey or colour")
+    add_image_flags(add)
     add_premise_flags(add)
     add = parser.add_argument_group("the claim").add_argument
     add(
@@ -69,22 +67,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         required=True,
         help="the noise, for pixels in [0, 1]; of several, the best",
     )
-    add("--radii", nargs="+", metavar="R", help="such as 0.5 or 8/255 (default: 0 to 2σ, in steps of σ/4)")
-    add("--norm", choices=["l2", "linf"], help="of the radii (default: l2)")
+    add_claim_flags(add, default_radii="0 to 2σ, in steps of σ/4")
     add("--votes", type=int, metavar="N", help="certify the classifier that takes N votes (default: endless)")
-    add(
-        "--attempts",
-        type=int,
-        metavar="K",
-        help="with --votes: the attacker's attempts (default: 1 and 1,000)",
-    )
-    add(
-        "--confidence",
-        type=float,
-        default=0.97,
-        help="for all bounds and tries together (default: %(default)s)",
-    )
-    add("--per-class", action="store_true", help="add trials so that rare classes get a useful bound too")
     add = parser.add_argument_group("the work").add_argument
     add("--trials", type=int, help="examples to certify (default: 1,000, or all if there are fewer)")
     add("--minutes", type=float, help="in place of --trials: choose them to take about this long")
@@ -140,7 +124,7 @@ def _certify(arguments: Namespace, settings: Json, out: Path) -> Certificate | N
     title = CATALOG[arguments.data].title if is_official else arguments.data
     data_dir = (arguments.data_dir or "data") if is_official else None
     planner = TrainedModelPlanner(
-        _source_settings(arguments),
+        source_settings(arguments),
         settings,
         data_dir,
         title,
@@ -179,45 +163,17 @@ def _run_settings(arguments: Namespace) -> Json:
         raise InputError(
             f"--weights goes with --model module:factory, such as my_net:build, not with {arguments.model}."
         )
-    if len(arguments.sigma) > 1 and not arguments.radii:
-        raise InputError("To choose among several values of --sigma, give the --radii that matter to you.")
-    if arguments.norm == "linf" and not arguments.radii:
-        raise InputError("--norm linf needs --radii, such as 0 1/255 2/255.")
-    names = "trials minutes passes seed confidence votes attempts norm mean std per_class".split()  # noqa: SIM905
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
-    given["radii"] = arguments.radii or [float(f"{arguments.sigma[0] * step / 4:.12g}") for step in range(9)]
-    asked, *_ = [checked_arguments(given | {"sigma": sigma}) for sigma in arguments.sigma]
+    asked, bound = checked_claim(arguments, ("trials", "minutes", "passes"), [step / 4 for step in range(9)])
     certify = asked.model_dump(
         include={"trials", "minutes", "passes", "norm", "per_class", "attempts"}, exclude_none=True
     )
-    certify |= {"radii": sorted(set(asked.radii)), "classifier_votes": asked.votes}
-    check_max_bound(arguments.max_bound, certify["radii"])
-    if len(arguments.max_bound) > 1 and list(asked.radii) != certify["radii"]:
-        raise InputError("With a --max-bound for each radius, give the --radii in increasing order.")
-    # A config has two deltas, and a hold-out bound spends their sum.
-    half = round(1 - asked.confidence, 15) / 2
     return {
-        "model": arguments.model,
-        "checkpoint": arguments.weights,
-        "checkpoint_key": arguments.weights_key,
+        **model_settings(arguments),
         **asked.model_dump(include={"sigma", "seed", "mean", "std"}),
         "spared_examples": arguments.spared,
-        "certify": certify,
-        "bound": {"delta": half, "delta_sampling": half},
+        "certify": certify | {"radii": list(asked.radii), "classifier_votes": asked.votes},
+        "bound": bound,
     }
-
-
-def _source_settings(arguments: Namespace) -> Json:
-    """Return the data's flags as an entry of a config's `sources`, reading any file of class names."""
-    classes = arguments.classes
-    if classes and len(classes) == 1 and Path(classes[0]).is_file():
-        lines = decode_text(Path(classes[0]).read_bytes()).splitlines()
-        classes = [line.strip() for line in lines if line.strip()]
-        if not classes:
-            raise InputError(f"{arguments.classes[0]} is empty. Write the model's classes in it, one a line.")
-    resize = arguments.resize[0] if arguments.resize and len(arguments.resize) == 1 else arguments.resize
-    source = {"path": arguments.data, "resize": resize, "channels": arguments.channels, "classes": classes}
-    return source | asdict(ColumnRoles.of(arguments))
 
 
 def _unfinished_folder(certificate: Path) -> Path:

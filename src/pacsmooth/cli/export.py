@@ -3,6 +3,8 @@
 import logging
 import shutil
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pacsmooth.certifying.certificate import Certificate
@@ -49,11 +51,7 @@ def run(arguments: Namespace) -> None:
     options, trust = validate(Export, given), [arguments.trust] if arguments.trust else []
     access = Access(arguments.data, trust, ColumnRoles.of(arguments), unseen_parts(arguments))
     out: Path = arguments.out or outputs.EXPORTS / Path(open_run(arguments.run_dir)[1].labels.run).name
-    if out.suffix in (".onnx", ".json"):
-        raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
-    check_writable(file := out / outputs.CERTIFICATE)
-    with exclusive_use(file):
-        _check_replaceable(out)
+    with exclusive_export_folder(out):
         work = Store(out.absolute() / UNFINISHED)
         try:
             export = build_export(arguments.run_dir, options, access, work)
@@ -62,8 +60,29 @@ def run(arguments: Namespace) -> None:
             if not any(work.root.glob("onnx_trials/*/checkpoint.*")):  # There is nothing to resume.
                 shutil.rmtree(work.root, ignore_errors=True)
             raise
-        certificate = write_certificate_files(work, export, file)
+        certificate = write_certificate_files(work, export, out / outputs.CERTIFICATE)
         shutil.rmtree(work.root)
+    print_export(certificate, out)
+
+
+@contextmanager
+def exclusive_export_folder(out: Path, *other_files: str) -> Iterator[None]:
+    """Keep other commands out of the folder `out` during the block, or raise InputError if it is unfit.
+
+    An export, and any `other_files` by these names, must be able to go there without harming anything.
+    """
+    if out.suffix in (".onnx", ".json"):
+        raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
+    check_writable(file := out / outputs.CERTIFICATE)
+    with exclusive_use(file):
+        _check_replaceable(out)
+        names = (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT, *other_files)
+        check_safe_to_overwrite([out / name for name in names], out)
+        yield
+
+
+def print_export(certificate: Certificate, out: Path) -> None:
+    """Print an export's certificate, and log which files are in its folder `out`."""
     print(certificate)
     log.info(
         f"Wrote {out / outputs.MODEL}, with {outputs.SERVER}, {outputs.CERTIFICATE} and {outputs.REPORT}."
@@ -86,7 +105,6 @@ def _check_replaceable(out: Path) -> None:
         )
     if not is_replaceable:
         raise InputError(f"{out} exists, and is not an earlier export. Give --out a new or empty folder.")
-    check_safe_to_overwrite([out / name for name in (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT)], out)
 
 
 def _check_model_unchanged(out: Path, earlier: Certificate) -> None:

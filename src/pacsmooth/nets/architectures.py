@@ -5,9 +5,12 @@ from functools import cache
 from math import prod
 
 from pacsmooth.settings.choices import MODELS
+from pacsmooth.settings.fields import InputSize
 
 # The channels, height and width of one image.
 Shape = tuple[int, int, int]
+# Under `input_size: auto`, images are shrunk as far as leaves their shorter side at least this long.
+_LEAST_AUTOMATIC_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,27 @@ def silu_medium(shape: Shape) -> Architecture:
     """Describe a wider `silu_small` with a fourth convolution, for images of any shape."""
     convs = (_patch_conv(48, shape), Conv(72), Conv(96, 3, 2), Conv(96))
     return Architecture(convs, (256,), normalize=True, silu=True)
+
+
+def block_and_network_shape(shape: Shape, usual: Shape, input_size: InputSize) -> tuple[int, Shape]:
+    """Return (the side of the blocks of pixels that are averaged, the (C, H, W) that the network then takes).
+
+    The images have `shape`, and the network would take them in the shape `usual` if `input_size` were None.
+    What the averaging leaves is resized bilinearly to reach a numeric `input_size` exactly.
+    """
+    if not input_size:
+        return 1, usual
+    block = max(1, min(shape[1:]) // (_LEAST_AUTOMATIC_SIDE if input_size == "auto" else input_size))
+    _, height, width = shrunk_shape(shape, block)
+    if input_size == "auto":
+        return block, (usual[0], height, width) if block > 1 else usual
+    factor = input_size / min(height, width)
+    return block, (usual[0], round(factor * height), round(factor * width))
+
+
+def shrunk_shape(shape: Shape, block: int) -> Shape:
+    """Return the (C, H, W) of an image of `shape` after each whole block of `block` × `block` is averaged."""
+    return shape[0], shape[1] // block, shape[2] // block
 
 
 @cache

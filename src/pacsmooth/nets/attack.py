@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pacsmooth.nets.composed import ComposedNetwork, shrinking_of
 from pacsmooth.nets.modules import Forward
 from pacsmooth.runtime.errors import InputError
 
@@ -93,6 +94,30 @@ class _AttackSettings(Protocol):
     @property
     def votes(self) -> int:
         """The number of noisy copies of an attacked image whose predictions vote on its class."""
+
+
+def attack_through_shrinking(
+    network: ComposedNetwork,
+    images: Tensor,
+    labels: Tensor,
+    settings: _AttackSettings,
+    radius: float,
+    source: torch.Generator,
+) -> Tensor:
+    """Return the images after PGD at this L2 radius, under pairs of opposite noise vectors from `source`.
+
+    If the network shrinks its images, the shrunk ones are attacked. Each block of the whole image then gets
+    its average's change, which multiplies the change's norm by the blocks' side.
+    """
+    if not radius:
+        return images
+    shrink = shrinking_of(network)
+    block, shrunk = shrink.block, shrink(images)
+    noise = torch.randn(len(images), settings.noise_draws // 2, *shrunk.shape[1:], generator=source)
+    noise = torch.cat([noise, -noise], 1) * (settings.sigma / block)
+    change = pgd(network, shrunk, labels, noise, radius / block, settings.steps) - shrunk
+    edges = (0, images.shape[3] % block, 0, images.shape[2] % block)
+    return (images + F.pad(F.interpolate(change, scale_factor=block), edges)).clamp_(0, 1)
 
 
 def count_radii_withstood(

@@ -58,7 +58,7 @@ class ComposedNetwork(nn.Module):
         return logits
 
     def apply_steps(self, images: Tensor) -> Tensor:
-        """Return the images after the preprocessing steps, such as enlarging and normalising, in order."""
+        """Return the images after the preprocessing steps, such as resizing and normalising, in order."""
         for step in self.steps:
             images = step(images)
         return images
@@ -104,13 +104,36 @@ def bare_network(module: nn.Module) -> nn.Module:
     return module.network if isinstance(module, ComposedNetwork) else module
 
 
-class Enlargement:
-    """A step that brings images of the shape `small` to the size and the channels of the shape `large`."""
+class Shrinking:
+    """A step that averages each whole block of `block` × `block` pixels, and drops any rest at the edges.
 
-    def __init__(self, small: Sequence[int], large: Sequence[int]) -> None:
-        """Prepare to bring images of the (C, H, W) `small` to the (C, H, W) `large`."""
-        self.size = None if small[1:] == large[1:] else tuple(large[1:])
-        self.repeats = large[0] // small[0]
+    The blocks do not overlap, so their averages turn noise of σ into independent noise of σ/`block`. Code
+    that draws noise therefore shrinks the clean image, and adds that smaller noise. The step lets such images
+    pass, and the network's answers have the same law: see "Shrinking after the noise" in docs/certificate.md.
+    """
+
+    def __init__(self, shape: Sequence[int] = (), block: int = 1) -> None:
+        """Prepare to shrink images of this (C, H, W). The defaults give a step that changes nothing."""
+        self.size, self.block = tuple(shape[1:]), block
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Return a batch of (n, C, H, W) floats shrunk, or unchanged if it is shrunk already."""
+        return F.avg_pool2d(images, self.block) if tuple(images.shape[2:]) == self.size else images
+
+
+def shrinking_of(module: nn.Module) -> Shrinking:
+    """Return the step with which a ComposedNetwork starts if that shrinks, or else one that does nothing."""
+    first = module.steps[0] if isinstance(module, ComposedNetwork) and module.steps else None
+    return first if isinstance(first, Shrinking) else Shrinking()
+
+
+class Resizing:
+    """A step that brings images of the shape `given` to the size and the channels of the shape `wanted`."""
+
+    def __init__(self, given: Sequence[int], wanted: Sequence[int]) -> None:
+        """Prepare to bring images of the (C, H, W) `given` to the (C, H, W) `wanted`."""
+        self.size = None if given[1:] == wanted[1:] else tuple(wanted[1:])
+        self.repeats = wanted[0] // given[0]
 
     def __call__(self, images: Tensor) -> Tensor:
         """Return the images resized bilinearly, with their channels repeated as often as is needed."""

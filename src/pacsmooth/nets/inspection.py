@@ -31,8 +31,9 @@ def inspect(request: Json) -> Json:
     """Make a network, and return its "flops" for one image and the names of its trainable "weights".
 
     `request` holds the "model" (its name), the images' "shape", the "dropout", the "config", a factory's
-    "settings" and the weights' "file". An entry of the result that cannot be found is left out. If this
-    machine lacks a package, a file or memory, the result holds only "obstacle", the error's message.
+    "settings", "input_size", "drop_stage" and the weights' "file". An entry of the result that cannot be
+    found is left out. If this machine lacks a package, a file or memory, the result holds only "obstacle",
+    the error's message.
     """
     shape, file, found = tuple(request["shape"]), request["file"] and Path(request["file"]), Json()
     blueprint = Blueprint(
@@ -43,6 +44,8 @@ def inspect(request: Json) -> Json:
         request["config"],
         weights=file,
         settings=request["settings"],
+        is_resized=bool(request["input_size"]),
+        drops_stage=request["drop_stage"],
     )
     form = form_of_stored_name(blueprint.name)
     try:
@@ -51,7 +54,7 @@ def inspect(request: Json) -> Json:
 
             return {"flops": count_file_flops(file, shape)}
         spec = DataSpec(shape, shape, _CLASSES)
-        network, _ = prepare_network(form.make(blueprint).eval(), spec, is_fixed=True, is_probability=False)
+        network, _ = prepare_network(form.build(blueprint).eval(), spec, is_fixed=True, is_probability=False)
         found["weights"] = _drawn_weight_names(network.network)
         found["flops"] = count_flops(network, shape)
     except Exception as error:

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from pacsmooth.data.dataset import Examples
-from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.composed import ComposedNetwork, Enlargement, Normalisation, Step
+from pacsmooth.nets.architectures import Shape, shrunk_shape
+from pacsmooth.nets.composed import ComposedNetwork, Normalisation, Resizing, Shrinking, Step
 from pacsmooth.nets.devices import CPU, generator
 from pacsmooth.nets.interface import (
     DeclaredInput,
@@ -59,6 +59,8 @@ class DataSpec:
     # For the notes: how the user can match classes and logits, and any doubt about the order of the classes.
     class_advice: str = ""
     class_note: str | None = None
+    # The side of the blocks of noisy pixels that are averaged before all else.
+    block: int = 1
 
     @property
     def is_normalised(self) -> bool:
@@ -80,7 +82,7 @@ def prepare_network(
 
     The result holds `network` itself, so a caller whose module must stay as it is passes a `frozen_copy`.
 
-    - `spec`: the images' shape, the number of classes, and any enlarging and normalising to do first.
+    - `spec`: the images' shape, the number of classes, and any resizing and normalising to do first.
     - `is_fixed`: the network is in eval mode and will not be trained, so its input layout and its output are
       found by trying. Any other network must take any batch of (n, C, H, W) floats, and return logits first.
     - `load_weights`: puts trained weights into the module that it is given, and returns notes on them.
@@ -107,7 +109,7 @@ def prepare_network(
 
 
 def steps_before_network(spec: DataSpec) -> list[Step]:
-    """List the functions that a noisy image passes before the network: any enlarging, then any normalising.
+    """List the functions that a noisy image passes before the network: shrinking, resizing and normalising.
 
     Raises InputError if the mean or the standard deviation does not fit the images' channels.
     """
@@ -118,9 +120,9 @@ def steps_before_network(spec: DataSpec) -> list[Step]:
                 f"'{name}' has {len(values)} values, but the images have {channels} channel(s). Give one "
                 "value for each, or set the images' channels with --channels (in a config, the source's key)."
             )
-    steps: list[Step] = []
-    if spec.shape != spec.network_shape:
-        steps.append(Enlargement(spec.shape, spec.network_shape))
+    steps: list[Step] = [Shrinking(spec.shape, spec.block)] if spec.block > 1 else []
+    if (shrunk := shrunk_shape(spec.shape, spec.block)) != spec.network_shape:
+        steps.append(Resizing(shrunk, spec.network_shape))
     if spec.is_normalised:
         steps.append(Normalisation(spec.mean or (0,), spec.std or (1,)))
     return steps

@@ -34,7 +34,7 @@ _PROBABILITY_SLACK = 1e-3
 # From this share of the noisy images on, scores that are not finite, or that tie, get a warning.
 _MANY_BROKEN, _MANY_TIED = 0.02, 0.2
 _CURE_FOR_ONE = "A squeeze() drops the axis of a batch of one, so use flatten(1) in its place."
-_CURE_FOR_SHAPE = "Check the images' size and channels, which --resize and --channels set."
+_CURE_FOR_SHAPE = "Check the images' size and channels, which --resize, --input-size and --channels set."
 
 
 def check_network(network: ComposedNetwork, images: np.ndarray, classes: int, device: torch.device) -> None:

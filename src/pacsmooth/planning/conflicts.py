@@ -151,6 +151,8 @@ def _check_model_and_unseen_data(settings: Settings) -> None:
         raise InputError("`unseen: all` certifies a model as it is. Set prior.epochs to 0.")
     if isinstance(form, FileForm) and (prior.epochs or settings.certify.route != "holdout"):
         raise InputError("A model file cannot be trained. Set prior.epochs to 0, and the route to holdout.")
+    if settings.drop_stage and not (prior.epochs or settings.start_from):
+        raise InputError("'drop_stage' gives the network a new head, so prior.epochs must be above 0.")
     if settings.tuning_examples and names_unseen_part:
         raise InputError("'tuning_examples' cannot go with `unseen: test`. Use 'spared_examples'.")
     if settings.spared_examples and not names_unseen_part:

@@ -13,6 +13,9 @@ from pacsmooth.store.run import Run
 from pacsmooth.store.stage import AnyStage, Stage
 
 DEFAULT_VOTES = 15
+# The report's attack takes at most so many examples, PGD steps and noise vectors, to stay well below the
+# trials' time.
+_AUDITED_EXAMPLES, _AUDIT_STEPS, _AUDIT_NOISE_DRAWS = 1000, 3, 8
 
 
 def exported_weights(run: Run, options: Export) -> AnyStage:
@@ -60,6 +63,7 @@ def plan_export(
     )
     schedule = {"alpha": certify["alpha"], "max_votes": certify["max_votes"]}
     schedule |= {"trials": trial_count, "vote_scale": certify.get("vote_scale", 1)}
+    schedule["thinned"] = certify.get("thinned", False)
     majority = validate(MajoritySettings, schedule | {"classifier_votes": votes, "attempts": attempts})
 
     def plan_trials(
@@ -79,6 +83,7 @@ def plan_export(
             radii=run_trials.radii,
             norm=run_trials.norm,
             by_class=by_class,
+            distinct=subset == "test",
             method="majority",
             precision="float32",
         )
@@ -92,10 +97,23 @@ def plan_export(
         trials += plan_trials(subset, trial_count, by_class=True)
     if certify["test_trials"] and not run.prior.settings.split.unseen:
         trials += plan_trials("test", min(trial_count, certify["test_trials"]))
+    radii = run_trials.radii
+    audit = stages.AuditSettings(
+        subset=subset,
+        sigma=run_trials.sigma,
+        radii=tuple(sorted({0, radii[len(radii) // 2], radii[-1]})),
+        norm=run_trials.norm,
+        steps=_AUDIT_STEPS,
+        examples=min(trial_count, _AUDITED_EXAMPLES),
+        weight_draws=1,
+        noise_draws=_AUDIT_NOISE_DRAWS,
+        votes=votes,
+    )
+    answers = stager.stage("answers", audit, file, *sample_parents(subset, sample))
     # The export has the run's confidence, and all its numbers hold together.
     spent = run.bound.settings.deltas
     total = round(sum(spent.values()), 15)
     deltas = divide_delta(total, is_prior, spent.get("delta", total / 3))
-    bound = stager.stage("export", stages.BoundSettings(deltas=deltas, simultaneous=True), *trials)
+    bound = stager.stage("export", stages.BoundSettings(deltas=deltas, simultaneous=True), *trials, answers)
     labels = dict(run.labels) | {"settings": run.labels.settings | {"export": chosen.model_dump()}}
     return Run.of(stager.stage(run.labels.run, stages.ExportSettings(**labels), bound))

@@ -335,6 +335,7 @@ class Plan(Stager):
             radii=certify.radii,
             norm=certify.norm,
             by_class=by_class,
+            distinct=subset == "test" and certify.route == "holdout",
             noise_seed=settings.seed if is_given_model else None,
             paired_seed=settings.seed if certify.paired and not is_given_model else None,
             trial_seed=certify.trial_seed,
@@ -391,7 +392,7 @@ class Plan(Stager):
         weights = existing_file(settings.checkpoint) if settings.checkpoint else model.weights
         fields: Json = {
             "model": model.name,
-            "model_settings": settings.model_settings,
+            **settings.model_dump(include={"model_settings", "input_size", "drop_stage"}),
             "source": None,
             "seed": settings.seed,
             "split": _split_settings(settings),
@@ -486,7 +487,9 @@ def _check_layer_patterns(posterior: Stage[stages.PosteriorSettings]) -> None:
     layers, layer_std = posterior.settings.descent.layers, posterior.settings.layer_std
     if not (layers or layer_std):
         return
-    if names := weight_names(posterior, source_size(posterior.data, may_inspect=True).shape):
+    if names := weight_names(
+        posterior, source_size(posterior.data, may_inspect=True).as_seen_by(posterior).shape
+    ):
         check_layer_patterns("posterior.layers", layers, names)
         check_layer_patterns("layer_std", layer_std, names)
 

@@ -27,7 +27,7 @@ from pacsmooth.steps.design import certifier_class
 # Under `start_from`, a run takes these settings from its start, unless it sets them itself.
 _TAKEN_FROM_START = {
     *("preset", "data", "split_seed", "tuning_examples"),
-    *("model", "model_settings", "mean", "std", "sigma", "train"),
+    *("model", "model_settings", "input_size", "drop_stage", "mean", "std", "sigma", "train"),
 }
 
 
@@ -51,10 +51,10 @@ def layered_settings(
     if data in preset["data"]:
         layers = [preset.get("all", {}), preset["data"][data]]
     else:
-        layers = _own_data_layers(given, given.get("recipe") != "plain" and _learns_from_scratch(given))
+        layers = _own_data_layers(given)
         recipe = None if "recipe" in given else hash_json(layers)
-        if given.get("checkpoint") and "model" not in given:
-            layers.append(_model_setting_from(given["checkpoint"]))
+        if given.get("checkpoint"):
+            layers.append(_network_settings_in(given["checkpoint"]))
     layers += [preset.get("runs", {}).get(each, {}) for each in ancestry]
     values = reduce(overridden, [*layers, top_level, overrides])
     if (certify := values.get("certify", {})).get("method") == "sequential":
@@ -93,15 +93,29 @@ def overridden(under: Json, over: Json) -> Json:
     return merge_settings(under | {"model_settings": {}} if over.get("model") in MODELS else under, over)
 
 
-def _own_data_layers(given: Json, is_tuned: bool) -> list[Json]:
+def _own_data_layers(given: Json) -> list[Json]:
     """Return the dicts of default settings for a user's own data, to be merged in order.
 
-    The plain defaults come first. If `is_tuned`, groups of tuned defaults follow, less any group that clashes
-    with a key in `given`, the settings that the user wrote.
+    The plain defaults come first. The parts of the run's recipes follow, less any part that clashes with a
+    key in `given`, the settings that the user wrote.
     """
     other, keys = read_preset("other"), flatten_settings(given).keys()
-    parts = other["tuned"] if is_tuned else []
+    parts = [part for recipe in _recipes_for(given) for part in other[recipe]]
     return [other["plain"], *(part["set"] for part in parts if keys.isdisjoint(part["unless"]))]
+
+
+def _recipes_for(given: Json) -> list[str]:
+    """Return the names of the recipes in other.yaml that suit a run with these raw settings, in order."""
+    recipe, model, prior = given.get("recipe", "auto"), given.get("model", "generic"), given.get("prior", {})
+    form = form_of_given_name(model)
+    if recipe == "plain" or given.get("start_from") or prior.get("kind") == "random":
+        return []
+    if not (given.get("checkpoint") or form.brings_weights):
+        fitted = ["fitted", *(["shrunk"] if model in MODELS else [])]
+        return ["tuned", *(fitted if recipe == "auto" else [])]
+    if recipe != "auto" or prior.get("epochs") == 0:
+        return []
+    return ["fine_tuned", *(["slimmed"] if form.takes_any_size(model) else [])]
 
 
 def _with_start(earlier: Sequence[Settings], top_level: Json, overrides: Json) -> Json:
@@ -119,19 +133,13 @@ def _with_start(earlier: Sequence[Settings], top_level: Json, overrides: Json) -
     return merge_settings(taken, overrides)
 
 
-def _learns_from_scratch(given: Json) -> bool:
-    """Return whether these raw settings train a prior that starts from no trained weights."""
-    is_trained = given.get("checkpoint") or given.get("start_from")
-    is_trained = is_trained or form_of_given_name(given.get("model", "generic")).brings_weights
-    return not is_trained and given.get("prior", {}).get("kind") != "random"
-
-
-def _model_setting_from(checkpoint: str) -> Json:
-    """Return {"model": name} if the checkpoint's metadata names a built-in network, and otherwise {}."""
+def _network_settings_in(checkpoint: str) -> Json:
+    """Return the built-in `model` and the `input_size` that a checkpoint's metadata name, if they do."""
     from pacsmooth.runtime.arrays import read_metadata  # Planning needs NumPy for nothing else.
 
-    model = read_metadata(Path(checkpoint).expanduser()).get("model")
-    return {"model": model} if model in MODELS else {}
+    named = read_metadata(Path(checkpoint).expanduser())
+    found = {"model": named["model"]} if named.get("model") in MODELS else {}
+    return found | ({"input_size": named["input_size"]} if "input_size" in named else {})
 
 
 def _with_route_settled(values: Json, given: Json) -> Json:

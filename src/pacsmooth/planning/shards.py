@@ -119,7 +119,7 @@ def _demand_of(whole: Stage[ShardSettings]) -> _Demand:
     # An inspection takes seconds, so none is made where it could hardly matter.
     if has_official_name(whole.data) and _surely_fits_one_shard(whole, DataSize.assumed(whole.data)):
         return _Demand()
-    size = source_size(whole.data, may_inspect=True)
+    size = source_size(whole.data, may_inspect=True).as_seen_by(whole)
     if _surely_fits_one_shard(whole, size):
         return _Demand()
     return _demand_at(whole, size, counted_flops(whole, size.shape))

@@ -92,9 +92,15 @@ def picture(figure: "Drawing", description: str) -> Block:
     return Block(f'<img alt="{html.escape(description)}" width="{width}" src="{source}">')
 
 
-def losses_by_radius(radii: Sequence[float], columns: Mapping[str, Sequence[float]]) -> pd.DataFrame:
-    """Return a table of text with a column "R" of the radii, and each column of losses rounded up."""
-    shown = {name: [format_loss(value) for value in values] for name, values in columns.items()}
+def losses_by_radius(radii: Sequence[float], columns: Mapping[str, Sequence[float | None]]) -> pd.DataFrame:
+    """Return a table of text with a column "R" of the radii, and each column's losses rounded up.
+
+    A loss of None, which was not measured, becomes a dash.
+    """
+    shown = {
+        name: ["–" if value is None else format_loss(value) for value in values]
+        for name, values in columns.items()
+    }
     return pd.DataFrame({"R": [f"{radius:g}" for radius in radii], **shown})
 
 

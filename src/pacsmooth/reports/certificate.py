@@ -30,12 +30,19 @@ from pacsmooth.reports.blocks import (
     paragraphs,
     table,
 )
+from pacsmooth.reports.radius_pictures import radius_pictures
 from pacsmooth.runtime.files import to_csv, write_bytes
-from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED
+from pacsmooth.settings.curves import BLUE, GREEN, ORANGE, PURPLE, RED, SKY
 from pacsmooth.settings.layers import flatten_settings
 
 # These are the edges of the chart's plotting area, within a picture of 720 by 330.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 500, 12, 280
+# More classes than this get a list of their commonest mistakes, in place of a confusion matrix.
+_LARGEST_MATRIX = 20
+_ESTIMATE_TITLES = {"empirical": "Not certified", "test": "Test part", "attack": "Attack"}
+
+# This gives each curve's value at each radius, by its title. A value is None where it was not measured.
+_Curves = Mapping[str, Sequence[float | None]]
 
 
 def write_report(certificate: Certificate, path: str | Path) -> None:
@@ -46,23 +53,59 @@ def write_report(certificate: Certificate, path: str | Path) -> None:
 def report_page(certificate: Certificate) -> str:
     """Return the whole HTML page of a certificate's report."""
     title = f"Certificate of {model_name(certificate)}"
+    sections = (
+        _opening_sections if certificate.wording >= wording.PLAIN_WORDING else _earlier_opening_sections
+    )
     body = (
         heading(title, 1)
-        + paragraphs(certificate.meaning(), style="lead")
-        + paragraphs(*certificate.notes, style="note")
-        + _model_section(certificate)
-        + heading("The premises")
-        + premises_section(certificate)
-        + heading("The bound")
-        + _bound_section(certificate)
-        + heading("Each class")
-        + classes_section(certificate)
+        + sections(certificate)
         + heading("The evidence")
         + _evidence_section(certificate)
         + heading("Where it came from")
         + provenance_section(certificate)
     )
     return page(f"{title} · pacsmooth", body.markup)
+
+
+def _opening_sections(certificate: Certificate) -> Block:
+    """Return the sections up to the premises: first what anyone can read, and then the exact claim."""
+    pictures = Block()
+    if certificate.pixels:
+        pictures = (
+            heading("What the radii and the noise look like")
+            + paragraphs(say(certificate, "report.pictures"))
+            + radius_pictures(certificate.pixels.shape, certificate.radii, certificate.sigma)
+        )
+    return (
+        paragraphs(certificate.summary(), style="lead")
+        + paragraphs(*certificate.notes, style="note")
+        + _model_section(certificate)
+        + heading("The bound")
+        + _bound_section(certificate, *_marked_curves(certificate))
+        + _confusion_section(certificate)
+        + pictures
+        + heading("Each class")
+        + classes_section(certificate)
+        + heading("The exact claim, and its premises")
+        + paragraphs(certificate.meaning())
+        + premises_section(certificate)
+    )
+
+
+def _earlier_opening_sections(certificate: Certificate) -> Block:
+    """Return the sections before the evidence as the earlier wordings have them, for `verify` to compare."""
+    curves = {name[0].upper() + name[1:]: values for name, values in printed_curves(certificate).items()}
+    return (
+        paragraphs(certificate.meaning(), style="lead")
+        + paragraphs(*certificate.notes, style="note")
+        + _model_section(certificate)
+        + heading("The premises")
+        + premises_section(certificate)
+        + heading("The bound")
+        + _bound_section(certificate, curves, say(certificate, "report.curves"))
+        + heading("Each class")
+        + classes_section(certificate)
+    )
 
 
 def curves_csv(certificate: Certificate) -> str:
@@ -133,6 +176,8 @@ def provenance_section(certificate: Certificate) -> Block:
     by_stage = {stage: hashes for stage, hashes in origin["hashes"].items() if stage != "file"}
     files = [(stage, *file) for stage, hashes in by_stage.items() for file in hashes.items()]
     flat = flatten_settings(certificate.settings)
+    if certificate.wording >= wording.PLAIN_WORDING and "preset" in flat:
+        flat["preset"] = certificate.preset  # A run on the user's own data takes nothing from a preset.
     settings = {key: "unset" if value is None else value for key, value in flat.items()}
     hashes = pd.DataFrame(files, columns=["Stage", "File", "SHA-256"])
     return (
@@ -157,34 +202,69 @@ def _model_section(certificate: Certificate) -> Block:
             "Network": f"{model}: {network} of the run {certificate.run}",
             "SHA-256": certificate.file.sha256,
         }
-    about |= {
-        "Precision": certificate.precision,
-        "Noise": f"σ = {certificate.sigma:g}, with pixels in [0, 1]",
-        "Votes for each answer": f"{certificate.votes:,}" if certificate.votes else "endlessly many",
-        "Data": certificate.data,
-        "Classes": certificate.classes and f"{len(certificate.classes):,}",
-        "Confidence": f"{wording.percent(certificate.confidence)} ({scope_phrase(certificate)})",
-    }
+    if served := certificate.served:
+        about["Plain accuracy"] = say(certificate, "report.accuracy", accuracy=served.accuracy, n=served.n)
+    about = (
+        {"Date": certificate.provenance.get("date")}
+        | about
+        | {
+            "Precision": certificate.precision,
+            "Noise": f"σ = {certificate.sigma:g}, with pixels in [0, 1]",
+            "Votes for each answer": f"{certificate.votes:,}" if certificate.votes else "endlessly many",
+            "Data": certificate.data,
+            "Classes": certificate.classes and f"{len(certificate.classes):,}",
+            "Confidence": f"{wording.percent(certificate.confidence)} ({scope_phrase(certificate)})",
+        }
+    )
     return facts({name: value for name, value in about.items() if value})
 
 
-def _bound_section(certificate: Certificate) -> Block:
-    """Return HTML with a chart and a table of the certificate's bounds and estimates at each radius."""
-    curves = {name[0].upper() + name[1:]: values for name, values in printed_curves(certificate).items()}
+def _marked_curves(certificate: Certificate) -> tuple[_Curves, str]:
+    """Return (the curves by titles that mark each estimate, the sentences that explain them)."""
+    curves: dict[str, Sequence[float | None]] = dict(printed_curves(certificate))
+    if attack := certificate.attack:
+        errors = dict(zip(attack["radii"], attack["error"], strict=True))
+        curves["attack"] = [errors.get(radius) for radius in certificate.radii]
+    titles = {name: f"{title} (estimate)" for name, title in _ESTIMATE_TITLES.items() if name in curves}
+    explained = [say(certificate, f"report.estimate.{name}", n=attack and attack["n"]) for name in titles]
+    marked = {titles.get(name, name[0].upper() + name[1:]): values for name, values in curves.items()}
+    return marked, " ".join([say(certificate, "report.columns"), *explained])
+
+
+def _bound_section(certificate: Certificate, curves: _Curves, explanation: str) -> Block:
+    """Return HTML with the `explanation`, a chart and a table of the bounds and estimates at each radius."""
     numbers = losses_by_radius(certificate.radii, curves)
     if certificate.linf_radii:
         numbers.insert(1, "Covers in L∞", certificate.linf_radii)
     bound_names = [name for name in curves if "bound" in name.lower()]
     return (
-        paragraphs(say(certificate, "report.smoothing"), say(certificate, "report.curves"))
+        paragraphs(say(certificate, "report.smoothing"), explanation)
         + _svg_chart(certificate.radii, curves, bound_names)
         + table(numbers)
     )
 
 
-def _svg_chart(
-    radii: Sequence[float], curves: Mapping[str, Sequence[float]], bound_names: Collection[str]
-) -> Block:
+def _confusion_section(certificate: Certificate) -> Block:
+    """Return a section with a shipped file's confusion matrix or commonest mistakes, or nothing."""
+    if not (served := certificate.served):
+        return Block()
+    names, is_small = certificate.classes, len(certificate.classes) <= _LARGEST_MATRIX
+    if is_small:
+        counts = {(label, answer): count for label, answer, count in served.confusion}
+        cells = [[name, *(counts.get((i, j), 0) for j in range(len(names)))] for i, name in enumerate(names)]
+        rows = pd.DataFrame(cells, columns=["True class", *names])
+    else:
+        mistakes = sorted(
+            (each for each in served.confusion if each[0] != each[1]), key=lambda each: -each[2]
+        )
+        cells = [[names[label], names[answer], count] for label, answer, count in mistakes[:_LARGEST_MATRIX]]
+        rows = pd.DataFrame(cells, columns=["True class", "Answer", "Examples"])
+    layout = say(certificate, "report.confusion.matrix" if is_small else "report.confusion.pairs")
+    text = f"{say(certificate, 'report.confusion', n=served.n)} {layout}"
+    return heading("Which classes it confuses") + paragraphs(text) + table(rows)
+
+
+def _svg_chart(radii: Sequence[float], curves: _Curves, bound_names: Collection[str]) -> Block:
     """Return an SVG chart of the curves against the radius. Those in `bound_names` are drawn as steps.
 
     Unlike a rendered picture, the SVG is the same text on every machine.
@@ -206,9 +286,10 @@ def _svg_chart(
             _svg_text(_LEFT - 8, y(fifth - 0.015), f"{fifth:.0%}", "end"),
             _svg_text(x(fifth * largest), _BOTTOM + 20, f"{fifth * largest:.3g}", "middle"),
         ]
-    colours = {True: iter((BLUE, PURPLE, RED)), False: iter((ORANGE, GREEN))}
+    colours = {True: iter((BLUE, PURPLE, RED)), False: iter((ORANGE, GREEN, SKY))}
     for row, (name, values) in enumerate(curves.items()):
-        points, is_bound = sorted(zip(radii, values, strict=True)), name in bound_names
+        points = sorted((r, v) for r, v in zip(radii, values, strict=True) if v is not None)
+        is_bound = name in bound_names
         step = "V{1}H{0}" if is_bound else "L{0} {1}"
         path = f"M{x(points[0][0])} {y(points[0][1])}" + "".join(step.format(x(r), y(v)) for r, v in points)
         colour, height = next(colours[is_bound]), _TOP + 10 + 22 * row

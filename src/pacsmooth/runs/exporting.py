@@ -1,5 +1,6 @@
 """Exporting a run outside the workflow: the same steps, in a store of their own inside the new folder."""
 
+from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from pacsmooth.runs.tries import build_as_try, reserved_examples
 from pacsmooth.runs.trust import model_folder, why_classifier_differs
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.sections import Export
+from pacsmooth.settings.stages import SampleSettings
 from pacsmooth.steps.older_data import was_enlarged
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.outputs import RUNS
 from pacsmooth.store.run import Run
+from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
 # The store of unfinished work inside the export's folder, from which the same command resumes.
@@ -39,23 +42,36 @@ def build_export(run_dir: Path, options: Export, access: Access, work: Store) ->
     if problem := why_classifier_differs(run):
         raise InputError(problem)
     check_not_withheld(certificate := read_run_certificate(store, run), str(run_dir))
-    code, ledger, stager = model_folder(store, run, access.trust).absolute(), Ledger(), Stager()
-    sample, other_runs = todays_sample(store, run, access), _count_other_runs(store, run)
+    code = model_folder(store, run, access.trust).absolute()
+    sample, other_runs, ledger = todays_sample(store, run, access), _count_other_runs(store, run), Ledger()
     source = sample.context.get("path", "")
     if was_enlarged(run.data.settings, source):
         raise InputError(f"{run_dir} is not exported. {sentence('enlarged')}")
     with ready_for_trials(store, run, access, work, exported_weights(run, options), sample), chdir(code):
-        reserved = sorted({*sample.settings.spared, *reserved_examples(work, sample, ledger)})
-        if reserved != list(sample.settings.spared):
-            if sample.settings.recheck:
-                source = source or find_source(store, run, access.data) or ""
-            sample = stager.sample(
-                sample.settings.model_copy(update={"spared": tuple(reserved)}), run.prior, source
-            )
-            build_stages(work, [sample])
+        sample = without_reserved(
+            work, sample, ledger, lambda: source or find_source(store, run, access.data) or ""
+        )
         # One shard serves, since its trials use all cores.
-        export = plan_export(stager, run, sample, options, shards=1)
+        export = plan_export(Stager(), run, sample, options, shards=1)
         return build_as_try(work, export, sample, ledger, other_runs, _open_premises(certificate))
+
+
+def without_reserved(
+    store: Store, sample: Stage[SampleSettings], ledger: Ledger, locate_source: Callable[[], str]
+) -> Stage[SampleSettings]:
+    """Return the finished `sample`, or build and return one that also leaves out what `ledger` reserves.
+
+    `locate_source` gives the path of the user's data, which is needed if they must be examined again.
+    """
+    reserved = sorted({*sample.settings.spared, *reserved_examples(store, sample, ledger)})
+    if reserved == list(sample.settings.spared):
+        return sample
+    source = locate_source() if sample.settings.recheck else sample.context.get("path", "")
+    smaller = Stager().sample(
+        sample.settings.model_copy(update={"spared": tuple(reserved)}), sample.prior, source
+    )
+    build_stages(store, [smaller])
+    return smaller
 
 
 def check_not_withheld(certificate: Certificate, name: str) -> None:

@@ -53,6 +53,8 @@ def with_run_details(store: Store, run: Run, certificate: Certificate) -> Certif
     }
     if start := artifacts.starting_weights_hash(store, run.prior):
         provenance["hashes"]["file"] = start
+    if date := records[run.bound.id].get("date"):
+        provenance["date"] = date
     engines = {record["engine"] for record in records.values() if "engine" in record}
     if engines:
         provenance["engines"] = sorted(engines)

@@ -63,7 +63,7 @@ def _answering(files: Iterable[File], votes: bool) -> Iterator[list[Future[Answe
 def _answer(file: File, unnamed: str, votes: bool) -> Answer:
     """Classify one file under fresh noise. An error calls the file `unnamed` if it has no path."""
     image, classes = _preprocess(*_name_and_content(file, unnamed)), _metadata("classes")
-    noise = _fresh_noise((1, _metadata("votes"), *image.shape))
+    noise = _fresh_noise((1, *_session().get_inputs()[1].shape[1:]))
     (label,), (counts,) = _session().run(["label", "counts"], {"image": image[None], "noise": noise})
     by_name: dict[str, int] = {}
     if votes:  # Classes may share a name, as ImageNet's two kinds of crane do.

@@ -1,7 +1,7 @@
 """Planning `pacsmooth certify` as a run of one trained model, out of the workflow's own stages."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -47,6 +47,7 @@ MOST_RESERVED_FOR_SEARCH = 200
 # The settings that the certificate shows. The other settings are about training.
 SHOWN_SETTINGS = (
     "model",
+    "input_size",
     "checkpoint",
     "checkpoint_key",
     "mean",
@@ -101,7 +102,7 @@ class TrainedModelPlanner:
 
         has_budget = certify.get("minutes") or certify.get("passes")
         if (len(sigmas) > 1 or has_budget) and not self.settings["spared_examples"]:
-            n = _count_groups(store, prior)
+            n = count_groups(store, prior)
             usual = min(MOST_RESERVED_FOR_SEARCH, n // 5) if len(sigmas) > 1 else pilot_group_count(n)
             self.settings["spared_examples"] = usual
         sample = self._build_sample(store)
@@ -180,9 +181,7 @@ class TrainedModelPlanner:
 
         log.info(f"Estimated losses on {len(reserved):,} examples, which the certificate leaves out:")
         losses = {sigma: estimate_losses(network, reserved, sigma, radii) for sigma in sigmas}
-        rows = [[f"{sigma:g}", *(f"{loss:.3f}" for loss in own)] for sigma, own in losses.items()]
-        log.info(format_columns([["σ", *(f"R={radius:.3g}" for radius in radii)], *rows], left=()))
-        self.settings["sigma"] = best = min(sigmas, key=lambda sigma: (np.mean(losses[sigma]), -sigma))
+        self.settings["sigma"] = best = best_sigma(losses, radii)
         listed = ", ".join(f"{sigma:g}" for sigma in sigmas)
         self.notes.append(
             f"σ={best:g} was the best of {listed} on {len(reserved):,} examples that are left out."
@@ -191,6 +190,13 @@ class TrainedModelPlanner:
             f"{self.notes[-1]} Later commands in this folder leave them out too. For a run of the workflow, "
             f"set `spared_examples: {len(reserved)}`."
         )
+
+
+def best_sigma(losses: Mapping[float, Sequence[float]], radii: Sequence[float]) -> float:
+    """Log a table of each σ's estimated `losses` at the radii, and return the σ with the lowest mean loss."""
+    rows = [[f"{sigma:g}", *(f"{loss:.3f}" for loss in own)] for sigma, own in losses.items()]
+    log.info(format_columns([["σ", *(f"R={radius:.3g}" for radius in radii)], *rows], left=()))
+    return min(losses, key=lambda sigma: (np.mean(losses[sigma]), -sigma))
 
 
 def log_estimated_cost(store: Store, run: Run) -> None:
@@ -224,7 +230,7 @@ def log_estimated_cost(store: Store, run: Run) -> None:
     )
 
 
-def _count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
+def count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
     """Return how many independent examples there are to certify on, before any are set aside for tuning.
 
     A group of related images counts once. `prior` is the step whose settings give the data and their split.

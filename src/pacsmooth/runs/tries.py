@@ -29,6 +29,9 @@ _NOT_VOTED_WITH = (
     PRIOR_RECORD_FILE,
     POSTERIOR_RECORD_FILE,
 )
+# A prior got these settings after the first ledgers were written. They enter a try's name only if they are
+# on.
+_LATER_SETTINGS = ("model_settings", "input_size", "drop_stage", "precision", "balance", "epochs_for")
 
 
 def build_as_try(
@@ -126,14 +129,20 @@ def _try_name(store: Store, run: Run, examples: np.ndarray) -> str:
         {name: digest for name, digest in store.record(each)["files"].items() if name not in _NOT_VOTED_WITH}
         for each in weights
     ]
-    model = run.prior.settings.model_dump(mode="json", exclude={"split": True, "start": {"content"}})
-    # Later settings count only where they change the votes, so that the ledger's earlier names stay.
-    model.pop("may_lack_weights", None)
-    if not model["model_settings"]:
-        del model["model_settings"]
+    left_out: Json = {"split": True, "start": {"content"}, "may_lack_weights": True}
+    model = _without_unused_later_settings(run.prior.settings.model_dump(mode="json", exclude=left_out))
     design = [[each.stream.path, each.stored, each.code] for each in run.all_trials]
     design += [[each.stored] for each in run.pilots]
     return hash_json([files, model, run.prior.code, run.weights.code, design, examples.tolist()])[:32]
+
+
+def _without_unused_later_settings(settings: Json) -> Json:
+    """Return nested settings less those of `_LATER_SETTINGS` that are off, so that earlier names stay."""
+    return {
+        key: _without_unused_later_settings(value) if key in ("train", "descent") else value
+        for key, value in settings.items()
+        if value or key not in _LATER_SETTINGS
+    }
 
 
 def _build_pilot(store: Store, pilot: Stage[PilotSettings], ledger: Ledger, name: str, entry: Json) -> None:

@@ -45,9 +45,9 @@ def check_shipped_file(store: Store, network: Stage[NetworkSettings], folder: Pa
     if not path.is_file() or hash_file(path) != store.record(network)["files"][MODEL]:
         raise InputError(f"{path} is missing, or is not the file that was certified. Export it again.")
     data, settings = artifacts.read_description(store, network), network.settings
-    if strip_voting(read_onnx(path, alone=True), path)[1] != VotingSpec(
-        settings.sigma, settings.votes, data.classes, data.preprocessing
-    ):
+    block, _ = artifacts.block_and_shape_of(store, network.prior)
+    certified = VotingSpec(settings.sigma, settings.votes, data.classes, data.preprocessing, block)
+    if strip_voting(read_onnx(path, alone=True), path)[1] != certified:
         raise InputError(f"{path} holds another σ, votes or classes than were certified. Export it again.")
     return f"{MODEL} is the file that the trials ran on: {settings.votes:,} votes at σ={settings.sigma:g}"
 

@@ -4,6 +4,7 @@ import json
 import platform
 import subprocess
 from contextlib import suppress
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
@@ -53,3 +54,8 @@ def _installed_commit() -> str | None:
         return str(origin["vcs_info"]["commit_id"])
     except (metadata.PackageNotFoundError, KeyError, ValueError):
         return None
+
+
+def today() -> str:
+    """Return today's date in UTC, such as "2027-01-04"."""
+    return datetime.now(UTC).date().isoformat()

@@ -12,6 +12,7 @@ from pacsmooth.settings.fields import (
     Arguments,
     Count,
     Fraction,
+    InputSize,
     Mean,
     Names,
     Natural,
@@ -47,15 +48,19 @@ class Shared(Section):
     preset: Preset = "paper"
     """The networks, schedules and certifier that the other settings start from."""
     recipe: Literal["auto", "tuned", "plain"] = "auto"
-    """The training recipe that runs on your own data start from. `auto` means `tuned`."""
+    """The recipe for your own data. `auto` fits `tuned` to the data, or fine-tunes trained weights."""
     seed: Natural = 0
     """The seed of training and of the trials."""
     split_seed: Natural = 0
     """The seed of the split into the prior's share and S."""
     model: str = "mnist_paper"
-    """A built-in network, `module:factory`, an .onnx or .pt2 file, or a timm or Hugging Face model."""
+    """A built-in network, `module:factory`, an .onnx or .pt2 file, a hub's model, or `torchvision/NAME`."""
     model_settings: Arguments = Field(default_factory=dict)
     """Further keyword arguments for your own factory, as in `{rank: 4}`."""
+    input_size: InputSize = None
+    """The shorter side that the network works at, after the noise. `auto` shrinks images to about 32."""
+    drop_stage: bool = False
+    """Drop a network's last stage, such as a ResNet's `layer4`, if only a pooling and the head follow."""
     checkpoint: str | None = None
     """A file of trained weights for the prior to start from. With `prior.epochs: 0` they stay as they are."""
     checkpoint_key: str | None = None

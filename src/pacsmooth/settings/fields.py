@@ -100,6 +100,7 @@ Width = Annotated[Number, Field(ge=1e-8, le=100)]
 Scalar = Annotated[bool | int | float | str, BeforeValidator(_parse_scalar)]
 Arguments = Annotated[dict[str, JsonValue], BeforeValidator(_parse_scalars)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_name_list)]
+InputSize = Count | Literal["auto"] | None
 Precision = Literal["float32", "tf32", "bfloat16"]
 
 

@@ -1,5 +1,6 @@
 """The sections of a run's settings. The defaults are those in the paper's text, for MNIST."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -82,6 +83,8 @@ class Prior(Descent):
     """A random prior is not trained, and S is then the whole training set."""
     share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
     """The prior's share of the training set. The rest is S."""
+    epochs_for: Natural = 0
+    """`epochs` is meant for this many examples. Fewer get more, by the root of the ratio, up to ten times."""
     std: Width = 0.03
     """Standard deviation s₀ of each weight. Changing it retrains no prior."""
     layer_std: dict[str, Width] = Field(default_factory=dict)
@@ -100,10 +103,14 @@ class Prior(Descent):
     """Train on all classes equally often. Rare classes gain, and the overall bound may rise."""
     crop_padding: Natural = 0
     """Augment by random crops after this much zero padding."""
-    flip: bool = False
-    """Augment by horizontal flips."""
+    flip: bool | Literal["auto"] = False
+    """Augment by horizontal flips. `auto` flips only if each class looks the same in a mirror."""
     warp: Annotated[Number, Field(ge=0, le=0.5)] = 0
     """Augment by stretching, turning and shifting each image by up to this share, such as 0.07."""
+
+    def epochs_on(self, examples: float) -> int:
+        """Return the number of epochs that a training on so many examples takes."""
+        return round(self.epochs * min(10, max(1, math.sqrt(self.epochs_for / max(1, examples)))))
 
 
 class PosteriorTraining(Descent):

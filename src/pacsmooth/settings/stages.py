@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.curves import CURVES
 from pacsmooth.settings.displays import Appearance, ExtraColumn, formulas_in
-from pacsmooth.settings.fields import Norm, Precision, Section
+from pacsmooth.settings.fields import InputSize, Norm, Precision, Section
 from pacsmooth.settings.sections import Budget, PosteriorTraining, Prior, Training
 from pacsmooth.settings.split import Split
 
@@ -65,6 +65,8 @@ class PriorSettings(StageSettings):
     seed: int
     split: Split
     model_settings: Json = Field(default_factory=dict)
+    input_size: InputSize = None
+    drop_stage: bool = False
     start: StartingWeights | None = None
     # These normalise each channel inside the network. They are not the prior's Gaussian.
     mean: tuple[float, ...] | None = None
@@ -149,11 +151,18 @@ class TrialSettings(ShardSettings):
     method: str
     precision: Precision
     by_class: bool = False
+    # If this is true, each example of the test part serves at most one trial, as suits a fixed network.
+    distinct: bool = False
     # If this is set, it alone seeds the trials, as in `pacsmooth.certify`.
     noise_seed: int | None = None
     # If this is set, runs with this seed and the same split share their trials' random numbers.
     paired_seed: int | None = None
     trial_seed: int = 0
+
+    @property
+    def takes_examples_once(self) -> bool:
+        """Whether each example serves at most one trial. Otherwise the trials draw with replacement."""
+        return self.subset == "holdout" or self.distinct
 
 
 class OnnxTrialSettings(TrialSettings):
@@ -188,6 +197,12 @@ class AttackSettings(ShardSettings):
     weight_draws: int
     noise_draws: int
     votes: int
+
+
+class AuditSettings(AttackSettings):
+    """The settings of the answers that a shipped file gives at the radius 0, and under PGD at the others."""
+
+    kind = "audit"
 
 
 class BoundSettings(StageSettings):

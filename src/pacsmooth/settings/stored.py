@@ -31,7 +31,7 @@ _EARLIER_VALUES: dict[str, Json] = {
     "ScheduleSettings": {"vote_scale": 1},
     "SequentialSettings": {"lead": False},
     "Algorithm1Settings": {"pairs": "all"},
-    "MajoritySettings": {"attempts": 1},
+    "MajoritySettings": {"attempts": 1, "thinned": False},
 }
 
 

@@ -95,6 +95,19 @@ def trials_by_radius(zs: Sequence[float], max_trials: int) -> list[int]:
     return [_trials_at(z, min(zs), max_trials) for z in zs]
 
 
+def thinned_trials(zs: Sequence[float], trials: Sequence[int]) -> list[int]:
+    """Return how many of each radius's `trials` also serve the bound for 1,000 attempts. z is R/σ.
+
+    That bound tests levels that are about 1 higher, and a pass at the level z takes votes in proportion to
+    1/Φ(−z). So each radius keeps the share of its trials that costs what the main bound's largest radius
+    does, but at least an eighth, and at least 100.
+    """
+    shares = np.clip(ndtr(-np.add(zs, 1)) / ndtr(-np.clip(max(zs), 1, FARTHEST_Z)), 1 / 8, 1)
+    return [
+        min(each, max(100, round(each * share))) for each, share in zip(trials, shares.tolist(), strict=True)
+    ]
+
+
 def give_up_thresholds(looks: Sequence[int], final_pass_at: int) -> list[int]:
     """Return, for each check of a sequential test, the count of right votes below which it stops as failed.
 

@@ -10,13 +10,14 @@ from pacsmooth.certifying.core import Evidence, Subject, certificate_of, inequal
 from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.premises import Origin
 from pacsmooth.certifying.records import ENLARGED, ON_WORD, Counting, Note, PixelSpace, ShippedFile
+from pacsmooth.certifying.wording import sentence
 from pacsmooth.data.sample import Sample
 from pacsmooth.data.seen_parts import SEEN_PART_NOTES
 from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.settings.choices import CERTIFIERS, WORKING_FOLDER
 from pacsmooth.settings.stages import BoundSettings, DisplaySettings
 from pacsmooth.stats.claim import Claim
-from pacsmooth.steps.counts import MIXED_PRECISION, StoredTrials, attack_errors, precision_of
+from pacsmooth.steps.counts import MIXED_PRECISION, StoredTrials, attack_errors, precision_of, read_audit
 from pacsmooth.store import artifacts, outputs, samples
 from pacsmooth.store.run import Certification, Run
 from pacsmooth.store.stage import AnyStage, Shards, Stage
@@ -47,7 +48,7 @@ def compute_certificate(
         artifacts.shipped_draw(store, run.posterior)[1] if run.posterior and run.shipped_file else None
     )
     evidence = _evidence(store, run, code.certifier, log_ratio)
-    subject = replace(_subject(store, run, sample), wording=wording)
+    subject = _subject(store, run, sample, wording)
 
     certificate = certificate_of(evidence, _claim(run, sample, code.inequality), subject)
     if run.rules.checks_premises:
@@ -125,15 +126,17 @@ def _evidence(store: Store, run: Certification, code: Path, log_ratio: float | N
     )
 
 
-def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject:
+def _subject(store: Store, run: Certification, sample: Sample | None, wording: int | None) -> Subject:
     """Return what a certificate is about: weights' origin, classes, pixels, grouping, precision and norm.
 
     It includes any assumptions that are left unproven. `sample` is the certified examples, if a stage
-    selected them.
+    selected them. `wording` is the version of the certificate's sentences.
     """
     data, source = artifacts.read_description(store, run.data), run.data.settings
     sample_facts = store.record(run.sample) if run.sample else {}
     changed, counting = data.preprocessing.changed, None
+    if changed:  # Images are stored in colour only if some are colour, so only the grey among them changed.
+        changed = changed.replace("made colour", sentence("changed.colour", wording))
     if not source.own_pixels and (source.resize or source.channels):
         changed = ENLARGED if sample_facts.get("enlarged") else "brought to that shape"
     if sample and run.sample and run.sample.settings.group:
@@ -149,6 +152,8 @@ def _subject(store: Store, run: Certification, sample: Sample | None) -> Subject
         run.trial_settings.norm,
         # Only a command's ledger knows all the tries. A record of training shows just some.
         run.open_premises if run.bound.settings.try_number else {"tries": ON_WORD},
+        wording,
+        1 - run.prior.settings.split.share,
     )
 
 
@@ -174,9 +179,12 @@ def _with_stored_facts(
     certificate for that draw, and replaces its KL.
     """
     data, prior = artifacts.read_description(store, run.data), run.prior.settings
-    certificate = certificate.but(
-        classes=data.classes, attack=attack_errors(store, run.attacks) if run.attacks else None
-    )
+    certificate = certificate.but(classes=data.classes, attack=None)
+    if run.attacks and run.shipped_file:
+        served, attack = read_audit(store, run.attacks[0])
+        certificate = certificate.but(served=served, attack=attack)
+    elif run.attacks:
+        certificate = certificate.but(attack=attack_errors(store, run.attacks))
     if certificate.holdout:
         precision = precision_of(store, run.prior_trials or run.trials)
         certificate = certificate.but(holdout=certificate.holdout.but(precision=precision))

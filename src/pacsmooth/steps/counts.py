@@ -9,6 +9,7 @@ import numpy as np
 
 from pacsmooth.certifying.counts import TrialCounts
 from pacsmooth.certifying.protocol import Certifier
+from pacsmooth.certifying.records import ServedAnswers
 from pacsmooth.data.sample import Readings
 from pacsmooth.runtime.errors import InputError, locating_errors
 from pacsmooth.runtime.files import Json, hash_json, read_json
@@ -39,7 +40,8 @@ def stored_certifier(
     """
     settings = artifacts.piloted_settings(store, shard) if piloted else shard.settings
     shape = artifacts.read_description(store, shard).preprocessing.shape
-    return planned_certifier(settings, shard.stream, n, shape, labels, code, shuffled=bool(shard.sample))
+    is_shuffled = bool(shard.sample) and settings.subset != "test"
+    return planned_certifier(settings, shard.stream, n, shape, labels, code, is_shuffled)
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,25 @@ def attack_errors(store: Store, shards: Sequence[Stage[AttackSettings]]) -> Json
     radii = list(artifacts.attack_settings_in_l2(store, shards[0]).radii)
     error = [float(np.mean(withstood <= index)) for index in range(len(radii))]
     return {"radii": radii, "error": error, "n": len(withstood)}
+
+
+def read_audit(store: Store, audit: Stage[AttackSettings]) -> tuple[ServedAnswers, Json | None]:
+    """Return (a shipped file's answers on unchanged examples, its errors under attack as `attack_errors`).
+
+    The errors are None if the network could not be attacked.
+    """
+    rows = artifacts.read_integer_csv(store.file(audit, artifacts.ANSWERS))
+    errors, radii = (
+        (rows[:, 2:] != rows[:, 1:2]).mean(0).tolist(),
+        artifacts.attack_settings_in_l2(store, audit).radii,
+    )
+    pairs, counts = np.unique(rows[:, 1:3], axis=0, return_counts=True)
+    served = ServedAnswers(
+        n=len(rows), accuracy=1 - errors[0], confusion=np.column_stack([pairs, counts]).tolist()
+    )
+    return served, {"radii": list(radii), "error": errors, "n": len(rows)} if store.record(audit)[
+        "attacked"
+    ] else None
 
 
 def joined_precisions(precisions: Iterable[str]) -> str:

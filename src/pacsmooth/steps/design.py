@@ -68,6 +68,8 @@ def design_trials(kind: type[T], own: Section, side_trials: int | None = None, *
     """
     if side_trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
         own = explicit_copy(own, attempts=own.attempts or 1)
+    if isinstance(own, MajoritySettings) and own.attempts:  # There is no bound for 1,000 attempts to thin.
+        own = explicit_copy(own, thinned=False)
     if side_trials and "trials" in dict(own):
         own = explicit_copy(own, trials=side_trials)
     return kind(**fields, **stored_form(own))
@@ -76,10 +78,10 @@ def design_trials(kind: type[T], own: Section, side_trials: int | None = None, *
 def certifier_settings(kind: type[Certifier[Any]], settings: TrialSettings, n: float) -> Any:
     """Return a certifier's own settings, validated from the extra keys in the settings of its trials.
 
-    A hold-out certificate's number of trials is capped at its number of examples, `n`.
+    Trials that take each example once are capped at the number of examples, `n`.
     """
     own = validate(kind.Settings, implied_values(kind.Settings) | (settings.model_extra or {}))
-    if settings.subset != "holdout":
+    if not settings.takes_examples_once:
         return own
     return own.model_copy(update={"trials": capped_trials(dict(own)["trials"], n, True)})
 
@@ -103,8 +105,8 @@ def planned_certifier(
     if settings.by_class and labels is not None:
         trials = trials_for_classes(dict(settings)["trials"], labels)
         settings = settings.model_copy(update={"trials": trials})
-    is_holdout, class_labels = settings.subset == "holdout", labels if settings.by_class else None
-    task = Task(settings.sigma, radii, n, is_holdout, stream, class_labels, shuffled)
+    class_labels = labels if settings.by_class else None
+    task = Task(settings.sigma, radii, n, settings.takes_examples_once, stream, class_labels, shuffled)
     return kind(certifier_settings(kind, settings, n), task)
 
 

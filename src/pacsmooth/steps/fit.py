@@ -9,6 +9,7 @@ from pacsmooth.data.dataset import Examples
 from pacsmooth.nets.devices import CPU, effective_precision, to_device
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
+from pacsmooth.settings.sections import Descent
 from pacsmooth.settings.stages import LearnedPriorSettings, PosteriorSettings
 from pacsmooth.steps.networks import job_device
 from pacsmooth.store import artifacts
@@ -26,17 +27,18 @@ def run_training(
     checkpoint: Checkpoint,
     learner: Learner,
     examples: Examples,
+    descent: Descent,
 ) -> Json:
     """Train the learner's module in place on the job's device, resumably, and write history.csv.
 
-    Return the facts for the stage's record: whether training "diverged", the number of "threads", and any
-    "training_precision" that the settings chose.
+    `descent` gives the optimiser and the epochs. Return the facts for the stage's record: whether training
+    "diverged", the number of "threads", and any "training_precision" that the settings chose.
     """
     device = job_device(checkpoint)
     learner.module.to(device)
     images = examples.images if device == CPU else to_device(examples.images, device)
     labels = to_device(examples.labels, device)
-    trainer = Trainer(learner, images, labels, stage.settings.train, stage.settings.descent, stage.stream)
+    trainer = Trainer(learner, images, labels, stage.settings.train, descent, stage.stream)
     with checkpoint.stopping_on_signals():
         history = trainer.run(stage.id, checkpoint)
     rows = np.column_stack([np.arange(1, len(history) + 1), history])

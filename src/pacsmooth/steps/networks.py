@@ -1,11 +1,13 @@
 """Storing priors and posteriors, and making torch modules of the stored ones."""
 
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
 
-from pacsmooth.nets.composed import ComposedNetwork, bare_network
+from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.composed import ComposedNetwork, Shrinking, bare_network
 from pacsmooth.nets.cuda import warn_of_unused_gpu
 from pacsmooth.nets.devices import (
     CPU,
@@ -19,6 +21,7 @@ from pacsmooth.nets.loading.model_form import Blueprint, FileForm
 from pacsmooth.nets.modules import load_state
 from pacsmooth.nets.posterior import Posterior
 from pacsmooth.nets.preparation import DataSpec, prepare_network
+from pacsmooth.nets.purity.pure import PureNetwork
 from pacsmooth.runtime.arrays import read_arrays, write_arrays
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.files import Json
@@ -30,7 +33,7 @@ from pacsmooth.settings.stages import (
     PosteriorSettings,
     PriorSettings,
 )
-from pacsmooth.store.artifacts import POSTERIOR, WEIGHTS, read_description
+from pacsmooth.store.artifacts import POSTERIOR, WEIGHTS, block_and_shape_of, read_description, shipped_draw
 from pacsmooth.store.outputs import MODEL
 from pacsmooth.store.seen import METADATA_KEY, PRIOR_RECORD_FILE
 from pacsmooth.store.stage import AnyStage, Stage
@@ -77,7 +80,7 @@ def new_bare_network(
     model that will not be trained comes in eval mode.
     """
     settings, data = prior.settings, read_description(store, prior)
-    form, shape = form_of_stored_name(settings.model), data.preprocessing.network_shape
+    form, (_, shape) = form_of_stored_name(settings.model), block_and_shape_of(store, prior)
     dropout = settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0
     config = settings.start.config if settings.start else None
     # The releases that did not record this key also read less of what a file declares of its input.
@@ -94,28 +97,32 @@ def new_bare_network(
         is_stored,
         assumes_usual_input,
         settings.model_settings,
+        is_resized=bool(settings.input_size),
+        drops_stage=settings.drop_stage,
     )
     with seeded_global_generators(prior.stream.child("initial weights")):
-        network = form.make(blueprint)
+        network = form.build(blueprint)
         return network.eval() if isinstance(settings, GivenPriorSettings) else network
 
 
 def data_spec(store: Store, prior: Stage[PriorSettings]) -> DataSpec:
     """Return the shapes, the number of classes and the normalisation that a prior's network is made for."""
     settings, data = prior.settings, read_description(store, prior)
-    shapes = data.preprocessing.shape, data.preprocessing.network_shape
-    return DataSpec(*shapes, len(data.classes), settings.mean, settings.std, _CLASS_ADVICE)
+    block, network_shape = block_and_shape_of(store, prior)
+    shapes = data.preprocessing.shape, network_shape
+    return DataSpec(*shapes, len(data.classes), settings.mean, settings.std, _CLASS_ADVICE, block=block)
 
 
 def write_prior(store: Store, prior: AnyStage, network: nn.Module) -> Json:
     """Save the network as the prior's weights.safetensors, and return {"weights": its number of parameters}.
 
-    The file's metadata hold hashes of the images that trained it. They also name a built-in architecture, so
-    that a run which starts from the weights takes that one.
+    The file's metadata hold hashes of the images that trained it. They also name a built-in architecture and
+    any `input_size`, so that a run which starts from the weights takes those.
     """
-    folder, model = store.folder(prior), prior.prior.settings.model
+    folder, settings = store.folder(prior), prior.prior.settings
     record = TrainingRecord.from_arrays(read_arrays(folder / PRIOR_RECORD_FILE)).to_text()
-    metadata = {METADATA_KEY: record, "model": model if model in MODELS else ""}
+    metadata = {METADATA_KEY: record, "model": settings.model if settings.model in MODELS else ""}
+    metadata["input_size"] = str(settings.input_size or "")
     weights = bare_network(network).state_dict()
     # NumPy has no bfloat16, and float32 holds it exactly.
     state = {name: w.float() if w.dtype == torch.bfloat16 else w for name, w in weights.items()}
@@ -167,11 +174,20 @@ def read_model(store: Store, stage: AnyStage, code: Path = WORKING_FOLDER) -> nn
     A user's module is looked for in the folder `code`.
     """
     if stage.is_a(NetworkSettings):
-        shape = read_description(store, stage).preprocessing.network_shape
-        return ComposedNetwork(_read_shipped_network(store.file(stage, MODEL)), inner_shape=shape)
+        return _read_shipped_network(store.file(stage, MODEL), block_and_shape_of(store, stage.prior)[1])
     if stage.is_a(PosteriorSettings):
         return read_posterior(store, stage, code)
     return read_prior(store, stage.prior, code)
+
+
+def read_shipped_weights(store: Store, shipped: Stage[NetworkSettings]) -> ComposedNetwork:
+    """Return the torch network that a shipped file is made of: a prior's mean, or a draw of a posterior."""
+    network = read_prior(store, shipped.prior)
+    if shipped.weights.is_a(PosteriorSettings):
+        draw, _ = shipped_draw(store, shipped.weights)
+        weights = {name: torch.from_numpy(array) for name, array in draw.items()}
+        return cast(ComposedNetwork, PureNetwork(network).copy_with(weights))
+    return network
 
 
 def untrained_posterior(network: nn.Module, settings: PosteriorSettings) -> Posterior:
@@ -200,11 +216,15 @@ def read_posterior(store: Store, stage: Stage[PosteriorSettings], code: Path = W
     return posterior
 
 
-def _read_shipped_network(file: Path) -> nn.Module:
-    """Return the network inside a shipped ONNX file as a module, without the noise and the counting."""
+def _read_shipped_network(file: Path, inner_shape: Shape) -> ComposedNetwork:
+    """Return the network inside a shipped ONNX file as a module, without the noise and the counting.
+
+    `inner_shape` is the (C, H, W) that its first layer takes, by which batches are sized.
+    """
     from pacsmooth.nets.onnx.files import read_onnx
     from pacsmooth.nets.onnx.network import OnnxNetwork
     from pacsmooth.nets.onnx.voting_graph import strip_voting
 
-    network, _ = strip_voting(read_onnx(file, alone=True), file)
-    return OnnxNetwork(network, str(file))
+    network, voting = strip_voting(read_onnx(file, alone=True), file)
+    steps = [Shrinking(voting.preprocessing.shape, voting.block)] if voting.block > 1 else []
+    return ComposedNetwork(OnnxNetwork(network, str(file)), steps, inner_shape=inner_shape)

@@ -107,7 +107,7 @@ def starting_network(
         if form.brings_weights and not prior.starting_prior:
             return form.notes(path, data.classes, spec.is_normalised)
         may_lack = not isinstance(settings, GivenPriorSettings) or settings.may_lack_weights
-        return load_weights(network, path, start.key, may_lack)
+        return load_weights(network, path, start.key, may_lack, is_fine_tuned=not is_fixed)
 
     from_folders = Path(prior.data.context.get("path", os.devnull)).is_dir()
     if from_folders and not prior.data.settings.classes:

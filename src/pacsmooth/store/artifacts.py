@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pacsmooth.data.dataset import DATASET_FILES, DESCRIPTION_FILE, Dataset, DatasetDescription
+from pacsmooth.nets.architectures import Shape, block_and_network_shape
 from pacsmooth.runtime.arrays import Arrays, read_arrays
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, atomic_path, check_format, read_json, write_json
@@ -25,7 +26,7 @@ from pacsmooth.store.store import Store
 
 # "Stages" in docs/architecture.md says which stage holds each of these files, and what is in it.
 WEIGHTS, SPLIT, POSTERIOR = "weights.safetensors", "split.safetensors", "posterior.safetensors"
-HISTORY, FALLS, BOUNDS = "history.csv", "falls.csv", "bounds.json"
+HISTORY, FALLS, ANSWERS, BOUNDS = "history.csv", "falls.csv", "answers.csv", "bounds.json"
 CERTIFIER, LABELS = "certifier.json", "labels.csv"
 COUNTS, COUNTS_BY_IMAGE = "counts.csv", "counts_by_image.csv"
 _PILOT, _PILOT_FORMAT = "pilot.json", 1
@@ -95,6 +96,12 @@ def piloted_settings(store: Store, stage: Stage[TrialSettings]) -> TrialSettings
         return stage.settings
     chosen = read_pilot(store, stage.pilot)
     return stage.settings.model_copy(update={key: chosen.get(key) for key in ("trials", "vote_scale")})
+
+
+def block_and_shape_of(store: Store, prior: Stage[PriorSettings]) -> tuple[int, Shape]:
+    """Return (the side of the blocks of pixels that a prior's network averages, the shape that it takes)."""
+    images = read_description(store, prior).preprocessing
+    return block_and_network_shape(images.shape, images.network_shape, prior.settings.input_size)
 
 
 def attack_settings_in_l2(store: Store, stage: Stage[AttackSettings]) -> AttackSettings:

@@ -68,6 +68,7 @@ _ROWS = (
         is_heavy=True,
         builds_network=True,
     ),
+    Kind(stages.AuditSettings, "audit", "Attacking the shipped file", builds_network=True),
     Kind(stages.BoundSettings, "bound", "Computing the bound", ("bounds", "inequality")),
     Kind(stages.RunSettings, "export_run", outputs=("results/runs/{name}/certificate.json",)),
     Kind(

@@ -11,6 +11,7 @@ from typing import Self
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.stages import (
     AttackSettings,
+    AuditSettings,
     BoundSettings,
     DataSettings,
     ExportSettings,
@@ -231,7 +232,7 @@ def _check_trials_on_file(run: Certification, shipped_file: Stage[NetworkSetting
         raise InputError(
             f"{run.bound.id} names another inequality than the one that holds for a single draw."
         )
-    for shard in run.bound.parents:
+    for shard in (each for each in run.bound.parents if not each.is_a(AuditSettings)):
         if not (
             shard.is_a(OnnxTrialSettings)
             and shard.weights.id == shipped_file.id

@@ -9,7 +9,7 @@ from pathlib import Path
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.errors import InputError, MissingFile
 from pacsmooth.runtime.files import Json, hash_file, hash_json, write_json
-from pacsmooth.runtime.provenance import commits, versions
+from pacsmooth.runtime.provenance import commits, today, versions
 from pacsmooth.store.formats import (
     FORMAT,
     RECORD_FILE,
@@ -184,6 +184,7 @@ class Store:
         if checkpoint.devices:
             record["device"] = " + ".join(checkpoint.devices)
         record |= {"seconds": round(checkpoint.seconds, 2), "versions": versions(), "commits": commits()}
+        record["date"] = today()
         write_json(self.folder(stage) / RECORD_FILE, {**record, "digest": hash_json(record)})
 
 

@@ -1,10 +1,41 @@
-"""Random crops, flips and warps, for a whole batch at once and on its device."""
+"""Random crops, flips and warps, for a whole batch at once and on its device, and a test for flips."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pacsmooth.nets.devices import to_unit_range
+from pacsmooth.stats.intervals import clopper_pearson_upper
+
+# The test for flips compares at most so many images of each class, shrunk to this side.
+_COMPARED_IMAGES, _COMPARED_SIDE = 200, 16
+# Of photos, about half have a mirrored nearest neighbour. Of digits, under 5% do, and of clothes 25%.
+_LEAST_MIRRORED_SHARE, _CHANCE_OF_FALSE_ALARM = 0.35, 0.001
+
+
+def classes_survive_mirroring(images: np.ndarray, labels: np.ndarray) -> bool:
+    """Return whether each class of these training images looks the same when it is mirrored left to right.
+
+    Each image's nearest neighbour is sought among the others of its class, both as they are and mirrored. If
+    the direction does not matter, that neighbour is a mirrored one half of the time. The answer is no if it
+    is so much less often overall, or significantly so in any one class, or if no class has two images.
+    """
+    counts = []
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)[:_COMPARED_IMAGES].tolist()
+        if len(members) > 1:
+            small = torch.stack(
+                [F.adaptive_avg_pool2d(torch.tensor(images[i]).float(), _COMPARED_SIDE) for i in members]
+            )
+            to_upright, to_mirrored = (
+                torch.cdist(small.flatten(1), others.flatten(1)).fill_diagonal_(torch.inf).amin(1)
+                for others in (small, small.flip(3))
+            )
+            counts.append((int((to_mirrored <= to_upright).sum()), len(members)))
+    limits = [clopper_pearson_upper(*each, _CHANCE_OF_FALSE_ALARM) for each in counts]
+    overall = sum(mirrored for mirrored, _ in counts) / max(1, sum(size for _, size in counts))
+    return min([overall, *limits]) >= _LEAST_MIRRORED_SHARE
 
 
 def augment(images: Tensor, padding: int, flip: bool, generator: torch.Generator) -> Tensor:

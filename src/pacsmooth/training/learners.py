@@ -9,9 +9,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from pacsmooth.nets.composed import bare_network
+from pacsmooth.nets.composed import Shrinking, bare_network, shrinking_of
 from pacsmooth.nets.modules import Forward, call_with_weights, parameter_paths
-from pacsmooth.nets.posterior import Posterior
+from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment, warp
 from pacsmooth.training.batch_norm import frozen_norms, update_statistics
@@ -34,6 +34,10 @@ class Learner(Protocol):
     @property
     def weight_decay(self) -> float:
         """The weight decay that SGD or AdamW applies to the module's parameters."""
+
+    @property
+    def shrinking(self) -> Shrinking:
+        """The network's first step, which the trainer applies to the clean images to draw less noise."""
 
     def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Prepare the step's weights, and return the images that it trains on."""
@@ -64,11 +68,11 @@ class PriorLearner:
         """
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
         self._paths, self._loss = parameter_paths(network), loss
-        self._frozen_norms = list(frozen_norms(network))
+        self._frozen_norms, self.shrinking = list(frozen_norms(network)), shrinking_of(network)
 
     def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Return the images after the random crops, flips and warps that the settings ask for."""
-        images = augment(images, self.settings.crop_padding, self.settings.flip, generator)
+        images = augment(images, self.settings.crop_padding, bool(self.settings.flip), generator)
         return warp(images, self.settings.warp, generator)
 
     def forward_for_attack(self, noisy: Tensor) -> Forward:
@@ -120,6 +124,7 @@ class PosteriorLearner:
         """
         self.module, self.settings, self.n = posterior, settings, n
         self._loss, self._objective = loss, objective
+        self.shrinking = shrinking_of(composed_network(posterior))
         self._reads_layers = "layers" in inspect.signature(objective).parameters
 
     def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:

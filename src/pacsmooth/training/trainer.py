@@ -188,10 +188,8 @@ class Trainer:
         the update use the same noise, which comes from `source`.
         """
         self.learner.module.zero_grad()
-        images, labels = (
-            to_unit_range(self.learner.begin_step(self._images_at(batch), source)),
-            self.labels[batch],
-        )
+        images = self.learner.shrinking(to_unit_range(self._images_at(batch)))
+        images, labels = self.learner.begin_step(images, source), self.labels[batch]
         noise = self._draw_noise(images, source)
         totals, forward = images.new_zeros(2), self._in_precision(self.learner.trained_forward)
         parts = math.ceil(len(batch) / self.part_size)
@@ -225,7 +223,7 @@ class Trainer:
 
         Under `paired_noise`, every second draw is the negative of the draw before it.
         """
-        sigma = self.train.sigma
+        sigma = (self.train.sigma or 0) / self.learner.shrinking.block
         noise = images.new_zeros(len(images), self.train.noise_draws if sigma else 1, *images.shape[1:])
         if sigma and self.train.paired_noise:
             drawn = torch.empty_like(noise[:, ::2]).normal_(0, sigma, generator=source)
@@ -243,12 +241,15 @@ class Trainer:
     def _attack(self, images: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
         """Return the images after PGD under this noise, or unchanged if the training radius is 0.
 
-        The radius rises linearly over the warm-up epochs.
+        The radius rises linearly over the warm-up epochs. Shrinking divides it by the blocks' side, as it
+        does σ.
         """
         if not self.train.radius:
             return images
         warmup_steps = max(1, self.descent.warmup_epochs * self.steps_per_epoch)
-        radius = self.train.radius * min(1, (self.steps_done + 1) / warmup_steps)
+        radius = (
+            self.train.radius * min(1, (self.steps_done + 1) / warmup_steps) / self.learner.shrinking.block
+        )
         size = max(1, _CPU_ATTACK_PASSES // noise.shape[1]) if images.is_cpu else len(images)
         parts = zip(images.split(size), labels.split(size), noise.split(size), strict=True)
         forward = self._in_precision(self.learner.forward_for_attack(images + noise[:, 0]))

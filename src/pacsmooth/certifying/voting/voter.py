@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,8 @@ from torch import Tensor, nn
 from pacsmooth.certifying.voting.engines import ONNX_RUNTIME, TORCH, start_engine
 from pacsmooth.data.images.chunks import ImageSelection
 from pacsmooth.nets import devices
+from pacsmooth.nets.architectures import shrunk_shape
+from pacsmooth.nets.composed import shrinking_of
 from pacsmooth.nets.devices import (
     effective_precision,
     fastest_kernels,
@@ -75,15 +78,20 @@ class Voter:
         `engine` says what runs the network: "torch" or "onnxruntime".
         """
         keep_freed_memory()
-        self.model, self.sigma, self.device = model.to(device), sigma, device
+        self.model, self.device = model.to(device), device
+        # A network that starts by averaging blocks of pixels gets the averages, with the noise that they
+        # have.
+        self._shrink = shrinking_of(composed_network(model))
+        self._shape = shape = shrunk_shape(images.shape[1:], self._shrink.block)
+        self._noise_std = sigma / self._shrink.block
         self.precision = effective_precision(device, precision)
         # These are the precisions of all votes so far. Resumed work may have begun on another device.
         self.precisions_used: set[str] = {self.precision}
         on_cpu = device.type == "cpu"
         self.images: Any = images if on_cpu else to_device(images, device)
-        pixels = images[0].size
+        pixels = math.prod(shape)
         # A CPU is fastest on batches that fit its cache. A GPU needs many trials to fill a short look.
-        values = composed_network(model).values_per_image(images.shape[1:])
+        values = composed_network(model).values_per_image(shape)
         self.block_size = max(4, min(512, 2**20 // values) if on_cpu else min(4096, 2**24 // values))
         self.batch_size = self.block_size
         self._mean_and_std = (
@@ -97,7 +105,7 @@ class Voter:
         self._abandon = threading.Event()
         self._draws: dict[Stream, Tensor] = {}
         self._bound: dict[Stream, Forward] = {}
-        like = self._buffer[:pixels].view(1, *images.shape[1:])
+        like = self._buffer[:pixels].view(1, *shape)
         self._function = model.function(like) if isinstance(model, Posterior) else PureNetwork(model)
         self.channels_last = self.takes_channels_last = self._runs_with_channels_last()
         self.engine = start_engine(engine, model, self._function, self._noisy_samples(), self.channels_last)
@@ -231,9 +239,14 @@ class Voter:
 
     def _clean_image(self, example: int) -> Tensor:
         """Return one image in [0, 1] on the device: as (H, W, C) if the network takes channels last."""
-        image = self.images[example]
-        image = to_unit_range(image if isinstance(image, Tensor) else to_device(image, self.device))
+        image = self._before_noise(self.images[example][None])[0]
         return image.permute(1, 2, 0).contiguous() if self.takes_channels_last else image
+
+    def _before_noise(self, images: np.ndarray | Tensor) -> Tensor:
+        """Return a batch of the voter's images in [0, 1] on the device, shrunk if the network shrinks."""
+        return self._shrink(
+            to_unit_range(images if isinstance(images, Tensor) else to_device(images, self.device))
+        )
 
     def _noisy_logits(self, positions: list[int], votes: int) -> Tensor:
         """Return logits of the shape (trials, `votes`, classes), on fresh noisy copies of the trials' images.
@@ -265,7 +278,9 @@ class Voter:
         shape = (len(positions), votes, *self._clean[0].shape)
         noisy = self._buffer[: len(positions) * votes * self._clean[0].numel()].view(shape)
         for slot, position in enumerate(positions):
-            noisy[slot].normal_(0, self.sigma, generator=self._noise[position]).add_(self._clean[position])
+            noisy[slot].normal_(0, self._noise_std, generator=self._noise[position]).add_(
+                self._clean[position]
+            )
         if not self.takes_channels_last:
             return noisy.flatten(0, 1)
         noisy = noisy.permute(0, 1, 4, 2, 3).flatten(0, 1)
@@ -294,17 +309,15 @@ class Voter:
     def _noisy_samples(self) -> Tensor:
         """Return a batch of 7 to 32 of the voter's images with fixed noise, on which to test an engine."""
         chosen = np.linspace(0, len(self.images) - 1, min(32, max(7, self.block_size))).astype(np.int64)
-        clean = self.images[chosen]
-        clean = to_unit_range(clean if isinstance(clean, Tensor) else to_device(clean, self.device))
-        source = generator(PROBE, self.device)
-        return clean + torch.empty_like(clean).normal_(0, self.sigma, generator=source)
+        clean, source = self._before_noise(self.images[chosen]), generator(PROBE, self.device)
+        return clean + torch.empty_like(clean).normal_(0, self._noise_std, generator=source)
 
     def _runs_with_channels_last(self) -> bool:
         """Return whether the network runs on images that lie in memory with their channels last.
 
         The layout decides which pixel gets which noise, so the torch module is asked, whatever the engine.
         """
-        pair = torch.zeros(2, *self.images.shape[2:], self.images.shape[1], device=self.device)
+        pair = torch.zeros(2, *self._shape[1:], self._shape[0], device=self.device)
         try:
             with inference(self.device, self.precision):
                 self._function.copy_with({})(pair.permute(0, 3, 1, 2))

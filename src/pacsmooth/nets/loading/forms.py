@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from pacsmooth.fingerprints.user_code import UserCode
 from pacsmooth.nets.architectures import Shape, architecture
@@ -89,11 +89,15 @@ class Factory(ModelForm):
             )
         return network.cpu()
 
+    def takes_any_size(self, given: str) -> bool:
+        """Return whether the factory is one of torchvision's. A user's own may have a size built in."""
+        return given.startswith("torchvision.")
+
 
 class Hub(ModelForm):
     """A trained model of timm or transformers, from the Hugging Face hub or from a folder."""
 
-    names = ("timm", "transformers")
+    names: ClassVar[tuple[str, ...]] = ("timm", "transformers")
     brings_weights = True
 
     def recognises(self, given: str) -> bool:
@@ -109,10 +113,30 @@ class Hub(ModelForm):
         return find_hub_model(given)
 
     def make(self, blueprint: Blueprint) -> "nn.Module":
-        """Return the network of timm or transformers, with the blueprint's weights if it names any."""
+        """Return the library's network, with the blueprint's weights if it names any."""
         from pacsmooth.nets.loading.hub_networks import make_hub_network
 
-        return make_hub_network(blueprint.name, blueprint.config or {}, blueprint.classes, blueprint.weights)
+        return make_hub_network(blueprint)
+
+    def takes_any_size(self, given: str) -> bool:
+        """Return True: these networks pool their last maps, or can resize their position embeddings."""
+        return True
+
+
+class Torchvision(Hub):
+    """One of torchvision's classifiers with its default weights, given as `torchvision/NAME`."""
+
+    names = ("torchvision",)
+
+    def recognises(self, given: str) -> bool:
+        """Return whether the name starts with `torchvision/`, and is no file or folder."""
+        return given.startswith("torchvision/") and not Path(given).exists()
+
+    def locate(self, given: str) -> LocatedModel:
+        """Return the weights' path, downloading them if need be, and the input that they were trained on."""
+        from pacsmooth.nets.loading.hub_networks import find_torchvision_model
+
+        return find_torchvision_model(given.partition("/")[2])
 
 
 class OnnxFile(FileForm):
@@ -226,7 +250,7 @@ class Pt2File(FileForm):
 
 
 # A given name belongs to the first form that recognises it, and the last form recognises any name.
-FORMS = (BuiltIn(), OnnxFile(), Pt2File(), Hub(), Factory())
+FORMS = (BuiltIn(), OnnxFile(), Pt2File(), Torchvision(), Hub(), Factory())
 STORED_MODEL_NAMES = [name for form in FORMS for name in form.names]
 
 

@@ -1,8 +1,9 @@
-"""Making classifiers of timm and transformers, and measuring how transformers normalises their pixels.
+"""Making classifiers of timm, torchvision and transformers, and measuring how the last normalises pixels.
 
 Only the libraries' own code is ever run, and none from a model's folder.
 """
 
+import inspect
 import re
 import sys
 from importlib import import_module
@@ -11,12 +12,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from pacsmooth.data.names import quoted
 from pacsmooth.nets.loading.hub_config import CONFIG, transformers_classes
+from pacsmooth.nets.loading.model_form import Blueprint, LocatedModel
 from pacsmooth.nets.loading.weights import load_weights
-from pacsmooth.runtime.errors import InputError
+from pacsmooth.runtime.errors import InputError, did_you_mean
 from pacsmooth.runtime.files import Json, read_json, write_json
 
 # With these keys, a model's config could have code or files fetched.
@@ -27,18 +30,47 @@ _FETCHING_KEYS = re.compile(
 _PROBE_SIDE, _DIGITS, _TOLERANCE = 64, 6, 1e-4
 
 
-def make_hub_network(library: str, config: Json, classes: int, weights: Path | None) -> nn.Module:
-    """Return the network that "timm" or "transformers" makes from a config, with any `weights` loaded.
+def make_hub_network(blueprint: Blueprint) -> nn.Module:
+    """Return the network that timm, transformers or torchvision makes of a config, with any weights loaded.
 
-    The network gets a new head if `classes` differs from the number that the weights were trained for.
+    The network gets a new head if its classes differ in number from those that the weights were trained for.
     """
+    makers = {"timm": _make_timm, "transformers": _make_transformers, "torchvision": _make_torchvision}
+    library = import_library(blueprint.name)
+    network = makers[blueprint.name](library, blueprint.config or {}, blueprint.classes, blueprint.weights)
+    if blueprint.is_resized:
+        _fit_position_embeddings(network, blueprint.shape[1:])
+    return network
+
+
+def import_library(library: str) -> Any:
+    """Import and return timm, transformers or torchvision, or raise InputError if it is not installed."""
     try:
-        module = import_module(library)
+        return import_module(library)
     except ImportError:
         raise InputError(
             f"This model needs {library}. Install pacsmooth with the extra [{library}]."
         ) from None
-    return (_make_timm if library == "timm" else _make_transformers)(module, config, classes, weights)
+
+
+def find_torchvision_model(name: str) -> LocatedModel:
+    """Return the file, input and classes of the default weights of torchvision's classifier `name`.
+
+    torchvision downloads the file into its own cache, unless it is there already.
+    """
+    models = import_library("torchvision").models
+    if name not in (known := models.list_models(models)):
+        raise InputError(f"torchvision has no classifier '{name}'. {did_you_mean(name, known)}")
+    weights = models.get_model_weights(name).DEFAULT
+    file, transforms = Path(torch.hub.get_dir(), "checkpoints", Path(weights.url).name), weights.transforms()
+    try:
+        if not file.is_file():
+            weights.get_state_dict(check_hash=True)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{weights.url} could not be downloaded ({error}). Save it as {file}.") from None
+    normalisation, size = (tuple(transforms.mean), tuple(transforms.std)), (transforms.crop_size[0],) * 2
+    config, classes = {"architecture": name}, tuple(map(str, range(len(weights.meta["categories"]))))
+    return LocatedModel("torchvision", file, config, *normalisation, 3, size, classes)
 
 
 def measure_normalisation(settings: Json, model_type: str, channels: int) -> Json:
@@ -86,6 +118,32 @@ def _make_timm(timm: Any, config: Json, classes: int, weights: Path | None) -> n
         network.reset_classifier(classes)
     assert isinstance(network, nn.Module)
     return network
+
+
+def _make_torchvision(torchvision: Any, config: Json, classes: int, weights: Path | None) -> nn.Module:
+    """Return the config's torchvision classifier with any `weights` loaded, and a head for `classes`."""
+    network: nn.Module = torchvision.models.get_model(str(config["architecture"]), num_classes=classes)
+    if hasattr(network, "transform_input"):
+        raise InputError(
+            f"torchvision's {config['architecture']} changes its layers for its pretrained weights. Take "
+            "timm's version, or name a function of your own that makes it."
+        )
+    if weights:
+        load_weights(network, weights, may_lack=True, is_fine_tuned=True)
+    return network
+
+
+def _fit_position_embeddings(network: Any, size: tuple[int, int]) -> None:
+    """Make a vision transformer take images of this size, in place. Other networks need no change."""
+    if hasattr(network, "set_input_size"):
+        network.set_input_size(img_size=size)
+    elif "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
+        network.register_forward_pre_hook(_with_interpolated_positions, with_kwargs=True)
+
+
+def _with_interpolated_positions(_: nn.Module, arguments: Any, keywords: Json) -> tuple[Any, Json]:
+    """Return a call's arguments with the option that makes transformers resize its position embeddings."""
+    return arguments, keywords | {"interpolate_pos_encoding": True}
 
 
 def _make_transformers(transformers: Any, config: Json, classes: int, weights: Path | None) -> nn.Module:

@@ -58,6 +58,9 @@ class Blueprint:
     assumes_usual_input: bool = False
     # The config's `model_settings`, which a user's factory gets as keyword arguments.
     settings: Json = field(default_factory=dict)
+    # Whether `input_size` chose the shape, to which a network with position embeddings must then be fitted.
+    is_resized: bool = False
+    drops_stage: bool = False
 
 
 class ModelForm(ABC):
@@ -81,6 +84,15 @@ class ModelForm(ABC):
     def make(self, blueprint: Blueprint) -> "nn.Module":
         """Return the network that the blueprint describes, without any resizing or normalising around it."""
 
+    def build(self, blueprint: Blueprint) -> "nn.Module":
+        """Return the network that `make` gives, less its last stage if the blueprint drops that."""
+        from pacsmooth.nets.fine_tuning import drop_last_stage
+
+        network = self.make(blueprint)
+        if blueprint.drops_stage:
+            drop_last_stage(network, blueprint.shape)
+        return network
+
     def check_name(self, given: str) -> None:  # noqa: B027
         """Raise InputError if the model name or path that the user gave cannot be right. Load nothing."""
 
@@ -90,6 +102,10 @@ class ModelForm(ABC):
         By default the result holds only the name.
         """
         return LocatedModel(given)
+
+    def takes_any_size(self, given: str) -> bool:
+        """Return whether the trained weights of the model that the user named suit images of any size."""
+        return False
 
     def content_hash(self, weights: Path) -> str:
         """Return the hash of a file of trained weights."""

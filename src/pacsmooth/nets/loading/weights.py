@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.data.names import quoted
+from pacsmooth.nets.fine_tuning import replaced_layers
 from pacsmooth.nets.loading.checkpoint_files import read_tensors
 from pacsmooth.nets.modules import load_state
 from pacsmooth.runtime.errors import InputError
@@ -32,12 +33,19 @@ _ROUTINE = re.compile(r"optim|sched|rng|scaler|loops|callbacks")
 _MAX_PARTS = 3
 
 
-def load_weights(network: nn.Module, path: Path, key: str | None = None, may_lack: bool = False) -> list[str]:
+def load_weights(
+    network: nn.Module,
+    path: Path,
+    key: str | None = None,
+    may_lack: bool = False,
+    is_fine_tuned: bool = False,
+) -> list[str]:
     """Load a checkpoint into the network, and return notes on weights that were chosen, absent or unused.
 
     `key` chooses among several sets of weights in the file, by the dotted prefix of their names, such as
     "state_dict". With `may_lack`, the network may have further weights, such as new adapters, which keep
-    their initial values. Raise InputError if the file does not fit.
+    their initial values. A network that `is_fine_tuned` may also have dropped a stage, or have a head for
+    other classes. Raise InputError if the file does not fit.
     """
     state, tensors = network.state_dict(keep_vars=True), read_tensors(path)
     saved = {_without_wrappers(name): tensor for name, tensor in tensors.items()}
@@ -49,6 +57,11 @@ def load_weights(network: nn.Module, path: Path, key: str | None = None, may_lac
         saved = _renamed_by_hooks(network, saved)
         matches = _best_matches(state, needed, saved, may_lack)
     match, notes = _choose_match(path, matches, saved, state, key)
+    if is_fine_tuned:
+        replaced = tuple(
+            f"{match.saved_name(each)}." for each in replaced_layers(network, match.tensors(state, saved))
+        )
+        saved = {name: tensor for name, tensor in saved.items() if not name.startswith(replaced)}
 
     # safetensors keeps only one name of a tied weight.
     loaded = {id(state[name]): tensor for name, tensor in match.tensors(state, saved).items()}

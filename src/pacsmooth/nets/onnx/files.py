@@ -18,7 +18,7 @@ from onnx.checker import ValidationError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
 
 from pacsmooth.nets.architectures import Shape
-from pacsmooth.nets.onnx.voting_graph import has_voting, strip_voting
+from pacsmooth.nets.onnx.voting_graph import has_voting, network_on_whole_images
 from pacsmooth.runtime.errors import InputError
 
 _M = TypeVar("_M", bound=Message)
@@ -82,7 +82,7 @@ def read_network(path: Path, *, alone: bool = False) -> ModelProto:
     Those nodes add noise and count predictions. With `alone`, weights in other files are refused.
     """
     model = read_onnx(path, alone=alone)
-    return strip_voting(model, path)[0] if has_voting(model) else model
+    return network_on_whole_images(model, path) if has_voting(model) else model
 
 
 def joined_with_external_weights(path: Path) -> bytes | None:

@@ -2,15 +2,18 @@
 
 import json
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 from pacsmooth.data.dataset import Preprocessing
+from pacsmooth.nets.architectures import Shape, shrunk_shape
 from pacsmooth.runtime.errors import InputError
 
-_FORMAT, OPSET = 1, 18
+OPSET = 18
+# A file that shrinks its images is written in format 2, and any other in format 1.
+_FORMAT = 2
 # These name the network's input and its output.
 NOISY, LOGITS = "noisy", "logits"
 # The prefix marks the nodes and constants around the network, and the key marks the file's metadata.
@@ -25,11 +28,20 @@ class VotingSpec:
     votes: int
     classes: list[str]
     preprocessing: Preprocessing
+    # The side of the blocks of pixels that are averaged before the noise, which is smaller by this factor.
+    block: int = 1
+
+    @property
+    def noise_shape(self) -> Shape:
+        """The (C, H, W) of one noisy copy, which the network inside the file takes."""
+        return shrunk_shape(self.preprocessing.shape, self.block)
 
     def to_metadata(self) -> dict[str, str]:
         """Return the ONNX metadata for `pacsmooth export`: the format's version and these fields, as JSON."""
-        values = {_FORMAT_KEY: _FORMAT, "sigma": self.sigma, "votes": self.votes, "classes": self.classes}
+        values = {_FORMAT_KEY: 1, "sigma": self.sigma, "votes": self.votes, "classes": self.classes}
         values["preprocessing"] = self.preprocessing.to_json()
+        if self.block > 1:
+            values |= {_FORMAT_KEY: _FORMAT, "block": self.block}
         return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}
 
     @classmethod
@@ -37,7 +49,8 @@ class VotingSpec:
         """Return the fields that `to_metadata` wrote into the metadata of this exported model."""
         values = {entry.key: json.loads(entry.value) for entry in model.metadata_props}
         preprocessing = Preprocessing.from_json(values["preprocessing"])
-        return cls(float(values["sigma"]), int(values["votes"]), values["classes"], preprocessing)
+        block = max(1, int(values.get("block", 1)))
+        return cls(float(values["sigma"]), int(values["votes"]), values["classes"], preprocessing, block)
 
 
 def has_voting(model: ModelProto) -> bool:
@@ -58,7 +71,7 @@ def add_voting(network: ModelProto, voting: VotingSpec) -> ModelProto:
         "smoothed classifier",
         [
             info("image", TensorProto.UINT8, ["n", *shape]),
-            info("noise", TensorProto.FLOAT, ["n", voting.votes, *shape]),
+            info("noise", TensorProto.FLOAT, ["n", voting.votes, *voting.noise_shape]),
         ],
         [info("label", TensorProto.INT64, ["n"]), info("counts", TensorProto.INT64, ["n", classes])],
         [*before.initializer, *network.graph.initializer, *after.initializer],
@@ -79,7 +92,7 @@ def strip_voting(model: ModelProto, name: object) -> tuple[ModelProto, VotingSpe
         graph = helper.make_graph(
             [node for node in model.graph.node if not node.name.startswith(_VOTING_PREFIX)],
             "network",
-            [info(NOISY, TensorProto.FLOAT, ["batch", *voting.preprocessing.shape])],
+            [info(NOISY, TensorProto.FLOAT, ["batch", *voting.noise_shape])],
             [info(LOGITS, TensorProto.FLOAT, ["batch", None])],
             [tensor for tensor in model.graph.initializer if not tensor.name.startswith(_VOTING_PREFIX)],
         )
@@ -92,6 +105,26 @@ def strip_voting(model: ModelProto, name: object) -> tuple[ModelProto, VotingSpe
         f"{name} does not add its noise and count its votes as pacsmooth's files do. It was edited, or "
         "made by a newer pacsmooth. Export it again."
     )
+
+
+def network_on_whole_images(model: ModelProto, name: object) -> ModelProto:
+    """Return the network inside a shipped model, behind any shrinking, so that it takes whole noisy images.
+
+    Raise InputError about the file `name` as `strip_voting` does.
+    """
+    network, voting = strip_voting(model, name)
+    if voting.block > 1:
+        whole = helper.make_tensor_value_info(
+            "whole", TensorProto.FLOAT, ["batch", *voting.preprocessing.shape]
+        )
+        network.graph.input[0].CopyFrom(whole)
+        network.graph.node.insert(0, helper.make_node("AveragePool", ["whole"], [NOISY], **_pooling(voting)))
+    return network
+
+
+def _pooling(voting: VotingSpec) -> dict[str, Any]:
+    """Return the attributes of the AveragePool node that averages an image's blocks, which do not overlap."""
+    return dict.fromkeys(("kernel_shape", "strides"), [voting.block] * 2)
 
 
 def _model_like(template: ModelProto, graph: GraphProto) -> ModelProto:
@@ -118,7 +151,7 @@ class _GraphBuilder:
         self.graph.initializer.append(numpy_helper.from_array(np.array(value, dtype), name))
         return name
 
-    def __call__(self, operator: str, *inputs: str, output: str = "", **attributes: int) -> str:
+    def __call__(self, operator: str, *inputs: str, output: str = "", **attributes: int | list[int]) -> str:
         """Add a node to the graph, and return the name of its output: `output`, or else the node's own."""
         name = f"{self.prefix}{operator}{len(self.graph.node)}"
         self.graph.node.append(helper.make_node(operator, inputs, [output or name], name, **attributes))  # type: ignore[arg-type]
@@ -126,12 +159,17 @@ class _GraphBuilder:
 
 
 def _noise_graph(voting: VotingSpec) -> GraphProto:
-    """Return the nodes that make the network's input: image / 255 + σ · noise, a row for each noisy copy."""
+    """Return the nodes that make the network's input: image / 255 + σ · noise, a row for each noisy copy.
+
+    A file that shrinks takes the averages of the image's blocks, and the noise that such averages have.
+    """
     node = _GraphBuilder("noise")
     clean = node("Div", node("Cast", "image", to=TensorProto.FLOAT), node.constant(255, np.float32))
-    noise = node("Mul", "noise", node.constant(voting.sigma, np.float32))
+    if voting.block > 1:
+        clean = node("AveragePool", clean, **_pooling(voting))
+    noise = node("Mul", "noise", node.constant(voting.sigma / voting.block, np.float32))
     noisy = node("Add", noise, node("Unsqueeze", clean, node.constant([1])))
-    node("Reshape", noisy, node.constant([-1, *voting.preprocessing.shape]), output=NOISY)
+    node("Reshape", noisy, node.constant([-1, *voting.noise_shape]), output=NOISY)
     return node.graph
 
 

@@ -32,7 +32,13 @@ log = logging.getLogger(__name__)
 # These are drawn weights, by their names in the bare network.
 Weights = Mapping[str, Tensor]
 
-_PLAIN_MODULES = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "pacsmooth.nets.convnet")
+_PLAIN_MODULES = (
+    "torch.nn.modules.",
+    "torchvision.models.",
+    "torchvision.ops.",
+    "pacsmooth.nets.convnet",
+    "pacsmooth.nets.fine_tuning",
+)
 
 
 class PureNetwork:

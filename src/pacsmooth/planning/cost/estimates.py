@@ -15,7 +15,7 @@ from pacsmooth.planning.cost.work import (
     forward_passes,
     runs_on_gpu,
 )
-from pacsmooth.settings.stages import OnnxTrialSettings
+from pacsmooth.settings.stages import AuditSettings, OnnxTrialSettings
 from pacsmooth.store.stage import AnyStage
 from pacsmooth.store.store import Store
 
@@ -61,9 +61,9 @@ class CostEstimator:
 
         A stage that does no training, Monte Carlo trials or attack counts as one second on a core.
         """
-        if not stage.kind_info.is_heavy and not stage.is_a(OnnxTrialSettings):
+        if not stage.kind_info.is_heavy and not stage.is_a((OnnxTrialSettings, AuditSettings)):
             return Cost(core_seconds=1)
-        size = self._data_size(stage)
+        size = self._data_size(stage).as_seen_by(stage)
         flops = estimated_flops(stage, size.shape, self.may_inspect)
         passes = forward_passes(stage, size, flops, assumed_accuracy(stage))
         if (budget := budget_of(stage)) and budget.minutes:  # Such a budget takes as long on any device.

@@ -163,6 +163,7 @@ def _network_facts(stage: AnyStage, shape: Shape, may_inspect: bool) -> Json:
         "model": settings.model,
         "shape": shape,
         "settings": settings.model_settings,
+        **settings.model_dump(include={"input_size", "drop_stage"}),
         "config": settings.start.config if settings.start else None,
         "dropout": settings.descent.dropout if isinstance(settings, LearnedPriorSettings) else 0,
     }

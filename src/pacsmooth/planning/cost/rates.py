@@ -26,6 +26,7 @@ def network_key(stage: AnyStage) -> str:
     model, start = prior.settings.model, prior.settings.start
     version = [prior.code.get(f"model {model}"), start.content[-12:] if start and start.content else None]
     version += [f"{key}={value}" for key, value in sorted(prior.settings.model_settings.items())]
+    version += [f"{key}={prior.stored[key]}" for key in ("input_size", "drop_stage") if key in prior.stored]
     return " ".join(filter(None, [model, *version, "on", stage.data.id]))
 
 

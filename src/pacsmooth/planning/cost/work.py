@@ -1,11 +1,11 @@
 """Count a stage's work in forward passes and operations, and say whether a GPU can do that work."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pacsmooth.data.official.catalog import CATALOG
-from pacsmooth.nets.architectures import Shape
+from pacsmooth.nets.architectures import Shape, block_and_network_shape
 from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.settings.sections import Budget, Train
 from pacsmooth.settings.stages import (
@@ -41,6 +41,11 @@ class DataSize:
         like = CATALOG.get(data.context["name"], CATALOG["cifar10"])
         height, width = data.settings.resize or like.shape[1:]
         return cls(like.train_size, like.test_size, (like.shape[0], height, width))
+
+    def as_seen_by(self, stage: AnyStage) -> Self:
+        """Return this size with the shape in which the stage's network takes the images."""
+        _, shape = block_and_network_shape(self.shape, self.shape, stage.prior.settings.input_size)
+        return replace(self, shape=shape)
 
 
 def runs_on_gpu(stage: AnyStage) -> bool:
@@ -96,9 +101,10 @@ def forward_passes(stage: AnyStage, size: DataSize, flops: int, accuracy: float 
     sample = split.tuning_examples or size.train - share
     if split.unseen:
         share, sample = size.train, size.test or size.train
-    if isinstance(settings, LearnedPriorSettings | PosteriorSettings):
-        examples = sample if isinstance(settings, PosteriorSettings) else share
-        return float(examples * settings.descent.epochs * training_passes_per_image(settings.train))
+    if isinstance(settings, LearnedPriorSettings):
+        return float(share * settings.descent.epochs_on(share) * training_passes_per_image(settings.train))
+    if isinstance(settings, PosteriorSettings):
+        return float(sample * settings.descent.epochs * training_passes_per_image(settings.train))
     if budget := budget_of(stage):
         vote_flops = flops + NOISE_FLOPS_PER_PIXEL * math.prod(size.shape)
         passes = budget.passes or (budget.minutes or 0) * _BUDGET_FLOPS_PER_MINUTE / vote_flops
