@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -73,8 +72,8 @@ def class_notes(classes: list[ClassBound], radii: Sequence[float], bound: Sequen
 def with_cures(notes: list[Note], classes: list[ClassBound], certified_share: float) -> list[Note]:
     """Return the notes, with each one on a failing class that is rare extended by its cures.
 
-    A class is rare if it has fewer examples than the average, or too few for a useful bound. Of any examples
-    that the user adds, the fraction `certified_share` would be certified.
+    A class is rare if it has under half as many examples as the largest, or too few for a useful bound. Of
+    any examples that the user adds, the fraction `certified_share` would be certified.
     """
     sizes = {each.name: each.n for each in classes}
 
@@ -84,6 +83,6 @@ def with_cures(notes: list[Note], classes: list[ClassBound], certified_share: fl
         if n < USEFUL_CLASS_SIZE:
             more = 10 * math.ceil((USEFUL_CLASS_SIZE - n) / certified_share / 10)
             return Note.of("class_fails.few", **note.values, n=n, more=more)
-        return Note.of("class_fails.rare", **note.values) if n < fmean(sizes.values()) else note
+        return Note.of("class_fails.rare", **note.values) if 2 * n < max(sizes.values()) else note
 
     return [with_cure(note) if note.code == "class_fails" else note for note in notes]

@@ -26,7 +26,7 @@ from pacsmooth.planning.study import Study
 from pacsmooth.runs.exporting import without_reserved
 from pacsmooth.runs.trained_model import best_sigma, count_groups
 from pacsmooth.runs.tries import build_as_try
-from pacsmooth.runtime.console import format_duration
+from pacsmooth.runtime.console import format_duration, without_warnings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json
 from pacsmooth.settings.config import Settings
@@ -176,7 +176,7 @@ def _size_and_parts(source: Json) -> tuple[Sequence[int], set[Part]]:
     The size is the source's `resize`, or else the images' own if they have one that is not too large.
     """
     roles = {key: source[key] for key in ("label", "split", "ignore", "channels", "group") if key in source}
-    with TemporaryDirectory(prefix="pacsmooth-") as scratch:
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch, without_warnings():
         examples, _ = read_source(source["path"], DataSettings(**roles, by_evidence=True), Path(scratch))
         parts = {part for part in examples.parts if part}
         if "resize" in source:

@@ -60,6 +60,17 @@ def start_logging(file: Path | None = None) -> None:
         handler.setFormatter(logging.Formatter(_ENTRY_FORMAT))
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Log only errors within the block, for a first look at data whose conversion will warn again."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 def read_log(file: Path) -> list[LogEntry]:
     """Return the entries that have been logged to the file so far, or none if the file cannot be read."""
     try:

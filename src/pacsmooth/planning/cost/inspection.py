@@ -3,7 +3,6 @@
 An inspection takes seconds, so its answer is cached on disk.
 """
 
-import logging
 import os
 import subprocess
 import sys
@@ -26,6 +25,7 @@ from pacsmooth.nets.architectures import Shape
 from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.nets.loading.model_form import FileForm
 from pacsmooth.planning.cost.work import DataSize, assumed_flops, known_flops
+from pacsmooth.runtime.console import without_warnings
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.runtime.files import Json, hash_json, read_json, write_json
 from pacsmooth.settings.stages import DataSettings, LearnedPriorSettings
@@ -129,13 +129,8 @@ def _size_from_image_files(images: dict[str, Path], settings: DataSettings) -> J
 
 def _size_by_converting(path: str, settings: DataSettings) -> Json:
     """Return a source's `train` and `test` counts and image `shape`, by converting it in a scratch folder."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # The job will give the same warnings.
-    try:
-        with TemporaryDirectory(prefix="pacsmooth-") as scratch:
-            data = convert_data(settings.model_copy(update={"group": None}), path, Path(scratch))
-    finally:
-        logging.disable(before)
+    with TemporaryDirectory(prefix="pacsmooth-") as scratch, without_warnings():
+        data = convert_data(settings.model_copy(update={"group": None}), path, Path(scratch))
     return {"train": len(data.train), "test": len(data.test), "shape": list(data.preprocessing.network_shape)}
 
 
