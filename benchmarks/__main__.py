@@ -16,9 +16,9 @@ from pacsmooth.runtime.provenance import versions
 
 DOCS = Path(__file__).parents[1] / "docs"
 RUNS = ("mnist", "cifar10", "mnist_best", "cifar10_best")
-TABLES = ("saving", "slack", "whole_job", "votes", "speed", "growth", "recipes", "copies")
+TABLES = ("saving", "slack", "whole_job", "votes", "shrinking", "speed", "growth", "recipes", "copies")
 # Each of these tables is followed by a line that names the machine.
-TIMED_TABLES = ("whole_job", "votes", "speed", "recipes", "copies")
+TIMED_TABLES = ("whole_job", "votes", "shrinking", "speed", "recipes", "copies")
 VOTE_LOG_TITLES = {"mnist": "MNIST vote log", "cifar10": "CIFAR-10 vote log"}
 # The figure shows the radii 0, 1 and 1.5, which have these positions in `tightness.RADII`.
 PLOTTED_RADII = [0, 10, 15]
@@ -51,6 +51,7 @@ def main() -> None:
 
     # The tables are generators, so nothing is measured until a table's rows are read.
     tables = {"votes": votes.rows(), "speed": speed.training_rows(), "growth": speed.growth_rows()}
+    tables["shrinking"] = votes.shrinking_rows()
     if len(main_logs) == len(VOTE_LOG_TITLES):
         tables["saving"] = tightness.saving_rows(main_logs | other_logs)
         tables["slack"] = tightness.slack_rows(main_logs | runs)

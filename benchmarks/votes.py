@@ -15,15 +15,23 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import nn
 
 import pacsmooth
 from benchmarks import networks
 from benchmarks.speed import SIGMA, in_new_process, items_per_second, peak_megabytes, random_examples
+from pacsmooth.certifying.voting.engines import ONNX_RUNTIME
+from pacsmooth.certifying.voting.voter import PROBE, Ballot, Voter
 from pacsmooth.cli import main
 from pacsmooth.jobs.job import build_stages, step_function_of
+from pacsmooth.nets.architectures import architecture, block_and_network_shape
+from pacsmooth.nets.convnet import ConvNet
+from pacsmooth.nets.devices import CPU
+from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.planning.plan import Plan
 from pacsmooth.planning.study import Study
+from pacsmooth.settings.fields import InputSize
 from pacsmooth.store import outputs
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
@@ -84,6 +92,30 @@ def rows() -> Iterator[tuple[str, ...]]:
                 ours, seconds, memory = in_new_process(_time_certify, case, form == "posterior")
             cells = f"{ours:,.0f}", f"**{ours / art:.2f}×**", f"{seconds:.0f}", f"{memory:,.0f} MB"
             yield case.title, f"{art:,.0f} ({batch})", form, *cells
+
+
+def shrinking_rows() -> Iterator[tuple[str, ...]]:
+    """Yield the table of the built-in network's votes a second on one core, with and without shrinking."""
+    yield "Images", "`input_size: null`", "`input_size: auto`", "Ratio"
+    for side in (64, 128, 224):
+        whole, shrunk = (in_new_process(_built_in_rate, (3, side, side), size) for size in (None, "auto"))
+        yield f"3×{side}×{side}", f"{whole:,.0f}", f"{shrunk:,.0f}", f"**{shrunk / whole:.1f}×**"
+
+
+def _built_in_rate(shape: tuple[int, int, int], input_size: InputSize) -> float:
+    """Return the votes a second of `silu_small` on one core, in trials of 256 votes on images of `shape`."""
+    torch.set_num_threads(1)
+    block, inner = block_and_network_shape(shape, shape, input_size)
+    bare = ConvNet(architecture("silu_small", inner), inner, 5).eval()
+    network, _ = prepare_network(bare, DataSpec(shape, inner, 5, block=block), is_fixed=False)
+    voter = Voter(network, random_examples(1, shape)[0], SIGMA, CPU, engine=ONNX_RUNTIME)
+
+    def trial() -> int:
+        """Load an image and cast a trial's votes on it, and return their number."""
+        voter.open([Ballot(0, PROBE, PROBE)])
+        return int(voter.count(np.array([0]), 256).sum())
+
+    return items_per_second(trial, 3)
 
 
 def _best_art_rate(case: Case) -> tuple[float, int]:

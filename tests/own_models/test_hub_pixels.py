@@ -13,6 +13,7 @@ from safetensors.torch import save_model
 
 from pacsmooth.nets.loading import hub_config, hub_networks
 from pacsmooth.nets.loading.hub_networks import make_hub_network
+from pacsmooth.nets.loading.model_form import Blueprint
 from pacsmooth.nets.preparation import DataSpec, prepare_network
 from pacsmooth.runtime.errors import InputError
 
@@ -51,7 +52,9 @@ def normalised(network, found):
 def our_network(folder):
     """Return the folder's model as pacsmooth makes it, from pixels in [0, 1] to logits."""
     found = hub_config.find_hub_model(str(folder))
-    network = make_hub_network(found.name, found.config, len(found.classes), found.weights)
+    network = make_hub_network(
+        Blueprint(found.name, (), len(found.classes), config=found.config, weights=found.weights)
+    )
     return normalised(network, found).eval()
 
 

@@ -89,7 +89,7 @@ def test_edits_that_cannot_affect_a_run_replan_none_of_it(clone):
         ("Conv(32, 4, 4, 0)", "Conv(48, 4, 4, 0)"),  # Another network,
         ("HALVINGS = 40", "HALVINGS = 30"),  # another objective,
         ('stream.child("pair", i)', 'stream.child("cell", i)'),  # and another certifier.
-        ("    flip: bool = False\n", "    flip: bool = False\n    brand_new: float = 0.5\n"),
+        ("    balance: bool = False\n", "    balance: bool = False\n    brand_new: float = 0.5\n"),
         ("    max_votes: Votes | None = None\n", "    max_votes: Votes | None = None\n    knob: int = 1\n"),
     ]:
         edit(clone, old, new)
@@ -105,7 +105,7 @@ def test_a_timing_constant_moves_no_hash(clone):
 
 
 def test_the_default_of_a_new_setting_counts_once_code_reads_it(clone):
-    edit(clone, "    flip: bool = False\n", "    flip: bool = False\n    extra: int = 1\n")
+    edit(clone, "    balance: bool = False\n", "    balance: bool = False\n    extra: int = 1\n")
     edit(clone, "self.settings.crop_padding,", "self.settings.crop_padding + self.settings.extra,")
     before = planned_ids(clone)
     edit(clone, "extra: int = 1", "extra: int = 2")

@@ -87,11 +87,11 @@ def own_run(**settings):
 
 
 def test_own_data_get_the_tuned_recipe_where_it_overrules_nothing():
-    tuned = own_run()
+    tuned = own_run(recipe="tuned")
     assert (tuned.model, tuned.prior.muon_rate, tuned.train.consistency) == ("silu_small", 0.08, 2)
     assert own_run(prior={"learning_rate": 1e-4}).prior.muon_rate == 0
     assert own_run(train={"radius": 0}).train.consistency == 0
-    plain, trained = own_run(recipe="plain"), own_run(checkpoint="w.pt", unseen="test")
+    plain, trained = own_run(recipe="plain"), own_run(recipe="tuned", checkpoint="w.pt", unseen="test")
     assert (trained.model, trained.train, trained.prior) == (plain.model, plain.train, plain.prior)
     assert (plain.model, plain.prior.muon_rate, plain.train.radius) == ("generic", 0, 0.5)
 

@@ -8,6 +8,8 @@ def unpack_and_enter(commit, folder, monkeypatch):
     with tarfile.open(Path(__file__).with_name(f"study-{commit}.tar.xz")) as archive:
         archive.extractall(folder, filter="data")
     monkeypatch.chdir(folder)
+    if commit != "7a97cd0":  # This is the changelog's step that keeps the runs on a user's own data.
+        Path("config.yaml").write_text(f"recipe: tuned\n{Path('config.yaml').read_text()}")
     return folder
 
 

@@ -50,9 +50,9 @@ fine_tuned:
     unless: [prior.crop_padding]
   - set: {train: {radius: 0, consistency: 4, noise_draws: 2, paired_noise: true}}
     unless: [train.radius, train.steps, train.loss, train.sigma]
-  - set: {prior: {learning_rate: 2.0e-3, weight_decay: 0.05, schedule: linear}}
+  - set: {prior: {learning_rate: 2.0e-3, weight_decay: 0.05, schedule: linear, muon_rate: 0.02}}
     unless: [prior.optimizer, prior.learning_rate]
-  - set: {train: {batch_size: 64, precision: auto}}
+  - set: {train: {batch_size: 64, precision: auto}, prior: {muon_keeps_scale: true}}
     unless: []
 
 # Laid over that for a network of timm, torchvision or Hugging Face, so that its votes are affordable.

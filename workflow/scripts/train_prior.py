@@ -4,6 +4,7 @@ from pacsmooth.data.dataset import Examples
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
 from pacsmooth.nets.convnet import Normalize
+from pacsmooth.nets.loading.forms import form_of_stored_name
 from pacsmooth.runtime.checkpoint import Checkpoint
 from pacsmooth.runtime.console import log
 from pacsmooth.runtime.errors import InputError
@@ -41,7 +42,11 @@ def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Ch
             layer.fit(examples.images)
 
     descent = _fitted_to(examples, settings.descent)
-    learner = PriorLearner(network, descent, LOSSES.load(settings.train.loss))
+    # A library's network takes any memory layout, where a user's own might fail in a `view`.
+    in_channels_last = settings.input_size and form_of_stored_name(settings.model).takes_any_size(
+        settings.model
+    )
+    learner = PriorLearner(network, descent, LOSSES.load(settings.train.loss), bool(in_channels_last))
     facts |= run_training(store, stage, checkpoint, learner, examples, descent) | {"flip": descent.flip}
     if settings.descent.regather:
         recompute_statistics(network, examples.images, settings.train, stage.stream.child("regather"))

@@ -31,7 +31,15 @@ _NOT_VOTED_WITH = (
 )
 # A prior got these settings after the first ledgers were written. They enter a try's name only if they are
 # on.
-_LATER_SETTINGS = ("model_settings", "input_size", "drop_stage", "precision", "balance", "epochs_for")
+_LATER_SETTINGS = (
+    "model_settings",
+    "input_size",
+    "drop_stage",
+    "precision",
+    "balance",
+    "epochs_for",
+    "muon_keeps_scale",
+)
 
 
 def build_as_try(

@@ -97,6 +97,8 @@ class Prior(Descent):
     """Gather BatchNorm's statistics without dropout, for each attack in training and again at the end."""
     muon_rate: NonNegative = 0
     """Train the hidden convolutions and dense layers with Muon at this rate, such as 0.08. 0 is off."""
+    muon_keeps_scale: bool = False
+    """Fit Muon's steps to each layer's scale, as trained weights need. Otherwise Muon rescales the layers."""
     weight_decay: NonNegative = 0
     """Weight decay (decoupled under Adam)."""
     balance: bool = False

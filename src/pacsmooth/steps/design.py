@@ -68,8 +68,8 @@ def design_trials(kind: type[T], own: Section, side_trials: int | None = None, *
     """
     if side_trials and isinstance(own, MajoritySettings):  # Only the main trials bound other attempts too.
         own = explicit_copy(own, attempts=own.attempts or 1)
-    if isinstance(own, MajoritySettings) and own.attempts:  # There is no bound for 1,000 attempts to thin.
-        own = explicit_copy(own, thinned=False)
+    if isinstance(own, MajoritySettings) and (own.attempts or own.alpha or own.max_votes):
+        own = explicit_copy(own, thinned=False)  # It has no effect then, and so stays out of the hash.
     if side_trials and "trials" in dict(own):
         own = explicit_copy(own, trials=side_trials)
     return kind(**fields, **stored_form(own))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from pacsmooth.nets.composed import Shrinking, bare_network, shrinking_of
+from pacsmooth.nets.devices import channels_last
 from pacsmooth.nets.modules import Forward, call_with_weights, parameter_paths
 from pacsmooth.nets.posterior import Posterior, composed_network
 from pacsmooth.settings.sections import PosteriorTraining, Prior, Train
@@ -61,13 +62,17 @@ class Learner(Protocol):
 class PriorLearner:
     """A PriorLearner trains an ordinary network, the prior's mean, on its loss alone."""
 
-    def __init__(self, network: nn.Module, settings: Prior, loss: Loss) -> None:
+    def __init__(
+        self, network: nn.Module, settings: Prior, loss: Loss, in_channels_last: bool = False
+    ) -> None:
         """Prepare to train `network`, which becomes the mean of the PAC-Bayes prior, on a per-image `loss`.
 
-        `settings` give the augmentation, the weight decay and the handling of BatchNorm.
+        `settings` give the augmentation, the weight decay and the handling of BatchNorm. With
+        `in_channels_last`, the images come in the memory layout in which convolutions are fastest.
         """
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
         self._paths, self._loss = parameter_paths(network), loss
+        self._in_channels_last = in_channels_last
         self._frozen_norms, self.shrinking = list(frozen_norms(network)), shrinking_of(network)
 
     def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
@@ -91,7 +96,7 @@ class PriorLearner:
         self.module.train()
         for layer in self._frozen_norms:
             layer.eval()
-        logits: Tensor = self.module(images)
+        logits: Tensor = self.module(channels_last(images) if self._in_channels_last else images)
         return logits
 
     def losses(self, log_probs: Tensor, labels: Tensor, train: Train) -> Tensor:

@@ -18,15 +18,17 @@ class Muon(torch.optim.Optimizer):
     """Muon is an optimiser for matrices that steps along their orthogonalised Nesterov momentum.
 
     Each matrix is held at rows of unit length on average, so that the rate means the same in every layer.
+    That would ruin trained weights, so under `keeps_scale` each step is scaled to its matrix instead.
     """
 
-    def __init__(self, matrices: Iterable[Tensor]) -> None:
+    def __init__(self, matrices: Iterable[Tensor], keeps_scale: bool = False) -> None:
         """Optimise these weight matrices or kernels, at a learning rate of 0 until the caller sets one."""
         super().__init__(matrices, {"lr": 0.0})
+        self.keeps_scale = keeps_scale
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        """Update each matrix that has a gradient: rescale it, and subtract its orthogonalised momentum."""
+        """Update each matrix that has a gradient: scale it or its step, and subtract that step."""
         (group,) = self.param_groups
         for matrix in group["params"]:
             if matrix.grad is not None:
@@ -35,7 +37,11 @@ class Muon(torch.optim.Optimizer):
                     state["velocity"] = torch.zeros_like(matrix)
                 velocity = state["velocity"].mul_(_MOMENTUM).add_(matrix.grad)
                 direction = orthogonalised(matrix.grad.add(velocity, alpha=_MOMENTUM).flatten(1))
-                matrix.mul_(len(matrix) ** 0.5 / matrix.norm().clamp(min=_TINY))
+                to_unit_rows = len(matrix) ** 0.5 / matrix.norm().clamp(min=_TINY)
+                if self.keeps_scale:
+                    direction /= to_unit_rows
+                else:
+                    matrix.mul_(to_unit_rows)
                 matrix.sub_(direction.reshape(matrix.shape), alpha=group["lr"])
 
 

@@ -76,10 +76,11 @@ def _make_optimizers(learner: Learner, descent: Descent) -> dict[str, tuple[torc
     others: dict[Tensor, None] = dict.fromkeys(
         weight for weight in learner.module.parameters() if weight.requires_grad
     )
-    muon_rate = descent.muon_rate if isinstance(descent, Prior) else 0
-    matrices = hidden_matrices(learner.module) if muon_rate else []
-    if matrices:
-        optimizers["muon"] = Muon(matrices), muon_rate / descent.learning_rate
+    if isinstance(descent, Prior) and descent.muon_rate and (matrices := hidden_matrices(learner.module)):
+        optimizers["muon"] = (
+            Muon(matrices, descent.muon_keeps_scale),
+            descent.muon_rate / descent.learning_rate,
+        )
         for matrix in matrices:
             del others[matrix]
     group, decay = [{"params": list(others)}], learner.weight_decay
