@@ -96,17 +96,24 @@ def rows() -> Iterator[tuple[str, ...]]:
 
 def shrinking_rows() -> Iterator[tuple[str, ...]]:
     """Yield the table of the built-in network's votes a second on one core, with and without shrinking."""
-    yield "Images", "`input_size: null`", "`input_size: auto`", "Ratio"
+    yield "Images", "`silu_small`, whole", "`silu_small`, shrunk", "`silu_pooled`, shrunk (the default)"
     for side in (64, 128, 224):
-        whole, shrunk = (in_new_process(_built_in_rate, (3, side, side), size) for size in (None, "auto"))
-        yield f"3×{side}×{side}", f"{whole:,.0f}", f"{shrunk:,.0f}", f"**{shrunk / whole:.1f}×**"
+        whole, *shrunk = (
+            in_new_process(_built_in_rate, model, (3, side, side), input_size)
+            for model, input_size in (("silu_small", None), ("silu_small", "auto"), ("silu_pooled", "auto"))
+        )
+        yield (
+            f"3×{side}×{side}",
+            f"{whole:,.0f}",
+            *(f"{rate:,.0f} (**{rate / whole:.1f}×**)" for rate in shrunk),
+        )
 
 
-def _built_in_rate(shape: tuple[int, int, int], input_size: InputSize) -> float:
-    """Return the votes a second of `silu_small` on one core, in trials of 256 votes on images of `shape`."""
+def _built_in_rate(model: str, shape: tuple[int, int, int], input_size: InputSize) -> float:
+    """Return a built-in network's votes a second on one core, in trials of 256 votes on images of `shape`."""
     torch.set_num_threads(1)
     block, inner = block_and_network_shape(shape, shape, input_size)
-    bare = ConvNet(architecture("silu_small", inner), inner, 5).eval()
+    bare = ConvNet(architecture(model, inner), inner, 5).eval()
     network, _ = prepare_network(bare, DataSpec(shape, inner, 5, block=block), is_fixed=False)
     voter = Voter(network, random_examples(1, shape)[0], SIGMA, CPU, engine=ONNX_RUNTIME)
 

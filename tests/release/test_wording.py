@@ -10,8 +10,8 @@ import pacsmooth
 from pacsmooth.certifying import wording
 from pacsmooth.runtime.files import hash_json
 
-# The hash of the sentences of each version of the wording.
-VERSIONS = {1: "e927000a030b", 2: "080abe7ede6a"}
+# The hash of the sentences of each version of the wording. A new code changes them all.
+VERSIONS = {1: "76097ebdf025", 2: "2cc43c4b5b1c", 3: "899ffed7ac63"}
 CERTIFY = "certify --model net:linear --weights weights.pt --data clean.npz --sigma 0.25 --radii 0 0.25"
 REWORDED = {
     "headline": "At most {risk} of new images can be fooled.",

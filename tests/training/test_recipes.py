@@ -16,7 +16,7 @@ from pacsmooth.nets.loading.weights import load_weights
 from pacsmooth.planning.study import Study
 from pacsmooth.runtime.errors import InputError
 from pacsmooth.settings.sections import Prior
-from pacsmooth.training.augment import classes_survive_mirroring
+from pacsmooth.training.augment import automatic_warp, classes_survive_mirroring
 
 
 def settings_of(**run):
@@ -38,6 +38,12 @@ def test_digits_are_not_flipped(shared_data, count):
         for name, header in {"t10k-images-idx3-ubyte.gz": 16, "t10k-labels-idx1-ubyte.gz": 8}.items()
     )
     assert not classes_survive_mirroring(images.reshape(-1, 1, 28, 28)[:count], labels[:count])
+
+
+def test_warps_fade_out_as_the_images_become_many():
+    assert [automatic_warp(count) for count in (100, 10_000, 40_000, 10**6)] == pytest.approx(
+        [0.15, 0.1, 0, 0]
+    )
 
 
 def test_fewer_examples_get_more_epochs_unless_the_user_names_them():

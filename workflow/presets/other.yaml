@@ -28,11 +28,13 @@ tuned:
 # The parts below need `recipe: auto`. docs/performance.md has the measurements behind them.
 # Laid over `tuned`, so that few images are enough.
 fitted:
+  - set: {model: silu_pooled}
+    unless: []
   - set: {prior: {epochs_for: 40000}}
     unless: [prior.epochs]
-  - set: {prior: {flip: auto, warp: 0.15}}
+  - set: {prior: {flip: auto, warp: auto}}
     unless: [prior.crop_padding]
-  - set: {train: {consistency: 4}}
+  - set: {train: {consistency: 3}}
     unless: [train.radius, train.steps, train.loss, train.sigma]
   - set: {train: {precision: auto}}
     unless: []
@@ -46,7 +48,7 @@ shrunk:
 fine_tuned:
   - set: {prior: {epochs: 4, epochs_for: 40000}}
     unless: [prior.epochs]
-  - set: {prior: {flip: auto, warp: 0.15}}
+  - set: {prior: {flip: auto, warp: auto}}
     unless: [prior.crop_padding]
   - set: {train: {radius: 0, consistency: 4, noise_draws: 2, paired_noise: true}}
     unless: [train.radius, train.steps, train.loss, train.sigma]

@@ -18,7 +18,7 @@ from pacsmooth.steps.priors import network_for_posterior, write_split
 from pacsmooth.store import artifacts
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
-from pacsmooth.training.augment import classes_survive_mirroring
+from pacsmooth.training.augment import automatic_warp, classes_survive_mirroring
 from pacsmooth.training.batch_norm import recompute_statistics
 from pacsmooth.training.learners import PriorLearner
 
@@ -54,13 +54,14 @@ def train_prior(store: Store, stage: Stage[LearnedPriorSettings], checkpoint: Ch
 
 
 def _fitted_to(examples: Examples, descent: Prior) -> Prior:
-    """Return the settings with the epochs and the flips that the prior's training examples call for."""
+    """Return the settings with the epochs, flips and warps that the prior's training examples call for."""
     flip = descent.flip
     if flip == "auto":
         flip = classes_survive_mirroring(examples.images, examples.labels)
         if not flip:
             log.info("Training takes no flips, since a mirror changes the look of some classes.")
-    return descent.model_copy(update={"epochs": descent.epochs_on(len(examples)), "flip": flip})
+    warp = automatic_warp(len(examples)) if descent.warp == "auto" else descent.warp
+    return descent.model_copy(update={"epochs": descent.epochs_on(len(examples)), "flip": flip, "warp": warp})
 
 
 if __name__ == "__main__":

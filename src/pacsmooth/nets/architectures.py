@@ -45,6 +45,8 @@ class Architecture:
     channel_dropout: bool = False
     # Whether BatchNorm and then SiLU follow each hidden layer, with dropout only after the dense ones.
     silu: bool = False
+    # Whether each of the last maps is averaged to one number, in place of being flattened.
+    averages_maps: bool = False
 
     def flops(self, shape: Shape) -> int:
         """Return the floating-point operations of one (C, H, W) image's forward pass, bar the last layer."""
@@ -53,7 +55,7 @@ class Architecture:
             positions = conv.output_side(shape[1]) * conv.output_side(shape[2])
             products += positions * shape[0] * conv.channels * conv.kernel**2
             shape = conv.output_shape(shape)
-        widths = (prod(shape), *self.dense)
+        widths = (shape[0] if self.averages_maps else prod(shape), *self.dense)
         return 2 * (products + sum(a * b for a, b in zip(widths, self.dense, strict=False)))
 
 
@@ -123,6 +125,15 @@ def silu_medium(shape: Shape) -> Architecture:
     """Describe a wider `silu_small` with a fourth convolution, for images of any shape."""
     convs = (_patch_conv(48, shape), Conv(72), Conv(96, 3, 2), Conv(96))
     return Architecture(convs, (256,), normalize=True, silu=True)
+
+
+def silu_pooled(shape: Shape) -> Architecture:
+    """Describe four convolutions whose last maps are averaged, for few photos of about 32 pixels.
+
+    The average ignores where a pattern lies, so the network overfits less than one with a dense layer.
+    """
+    convs = (Conv(24, 3, 2), Conv(48, 3, 2), Conv(48), Conv(96, 3, 2))
+    return Architecture(convs, (), normalize=True, silu=True, averages_maps=True)
 
 
 def block_and_network_shape(shape: Shape, usual: Shape, input_size: InputSize) -> tuple[int, Shape]:

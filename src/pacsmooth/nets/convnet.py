@@ -109,6 +109,9 @@ class ConvNet(nn.Module):
             shape = conv.output_shape(shape)
             if min(shape) < 1:
                 raise InputError(f"Images of {size} are too small for this model. Resize them, or change it.")
+        if architecture.averages_maps:
+            self.features.append(nn.AdaptiveAvgPool2d(1))
+            shape = shape[0], 1, 1
         width = prod(shape)
         for index, hidden in enumerate(architecture.dense):
             self.head.extend([nn.Linear(width, hidden), *_layers_after_dense(architecture, index, dropout)])

@@ -81,6 +81,7 @@ MODELS = Choices(
         "generic": "pacsmooth.nets.architectures:generic",
         "silu_small": "pacsmooth.nets.architectures:silu_small",
         "silu_medium": "pacsmooth.nets.architectures:silu_medium",
+        "silu_pooled": "pacsmooth.nets.architectures:silu_pooled",
     },
     offered=("num_classes", "in_channels", "image_size", "dropout"),
 )

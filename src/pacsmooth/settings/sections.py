@@ -107,8 +107,8 @@ class Prior(Descent):
     """Augment by random crops after this much zero padding."""
     flip: bool | Literal["auto"] = False
     """Augment by horizontal flips. `auto` flips only if each class looks the same in a mirror."""
-    warp: Annotated[Number, Field(ge=0, le=0.5)] = 0
-    """Augment by stretching, turning and shifting each image by up to this share, such as 0.07."""
+    warp: Annotated[Number, Field(ge=0, le=0.5)] | Literal["auto"] = 0
+    """Stretch, turn and shift each image by up to this share. `auto`: 0.15, or less for many images."""
 
     def epochs_on(self, examples: float) -> int:
         """Return the number of epochs that a training on so many examples takes."""

@@ -1,5 +1,7 @@
 """Random crops, flips and warps, for a whole batch at once and on its device, and a test for flips."""
 
+import math
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,6 +14,14 @@ from pacsmooth.stats.intervals import clopper_pearson_upper
 _COMPARED_IMAGES, _COMPARED_SIDE = 200, 16
 # Of photos, about half have a mirrored nearest neighbour. Of digits, under 5% do, and of clothes 25%.
 _LEAST_MIRRORED_SHARE, _CHANCE_OF_FALSE_ALARM = 0.35, 0.001
+
+
+def automatic_warp(examples: int) -> float:
+    """Return the strength of the warps that suits so many training examples.
+
+    Warps keep a network from learning a few images by heart. On 40,000 images they only slow it down.
+    """
+    return min(0.15, max(0, 0.2 - math.sqrt(examples) / 1000))
 
 
 def classes_survive_mirroring(images: np.ndarray, labels: np.ndarray) -> bool:

@@ -71,14 +71,16 @@ class PriorLearner:
         `in_channels_last`, the images come in the memory layout in which convolutions are fastest.
         """
         self.module, self.settings, self.weight_decay = network, settings, settings.weight_decay
+        # A rehearsal has no images to settle `auto` by, and then augments nothing.
+        self._flip, self._warp = settings.flip is True, 0 if settings.warp == "auto" else settings.warp
         self._paths, self._loss = parameter_paths(network), loss
         self._in_channels_last = in_channels_last
         self._frozen_norms, self.shrinking = list(frozen_norms(network)), shrinking_of(network)
 
     def begin_step(self, images: Tensor, generator: torch.Generator) -> Tensor:
         """Return the images after the random crops, flips and warps that the settings ask for."""
-        images = augment(images, self.settings.crop_padding, bool(self.settings.flip), generator)
-        return warp(images, self.settings.warp, generator)
+        images = augment(images, self.settings.crop_padding, self._flip, generator)
+        return warp(images, self._warp, generator)
 
     def forward_for_attack(self, noisy: Tensor) -> Forward:
         """Return the network as a function in eval mode, with detached weights, for the attack to aim at.
