@@ -21,12 +21,13 @@ def blocks(page):
 def follow(page, folder, shrink, after_config=None, replace=("", "")):
     """Save the blocks that start with a file's name, and run those for the shell. Returns where that ends.
 
-    `shrink` gives, for the page's config, the changes that make it tiny.
+    `shrink` gives, for the page's config, the changes that make it tiny. `replace` is (old, new) text.
     """
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, text in blocks(page):
         if language == "sh":
             text = text.replace("-c all", "-c 1")  # Threads on a busy machine wait for each other.
+            text = text.replace(*replace)
             folder = Path(
                 execute(["bash", "-ec", f"{text}pwd"], folder, environment, True).stdout.splitlines()[-1]
             )

@@ -58,6 +58,30 @@ def test_bounds_cover_the_risk_under_the_best_attack(votes):
     assert np.mean(bounds, axis=0) == pytest.approx(truth, abs=0.07)
 
 
+def test_the_column_for_many_attempts_stays_true_on_fewer_trials_and_saves_votes():
+    rng, trials = np.random.default_rng(0), np.arange(1200)
+    distances = rng.uniform(0, 3, len(trials))
+    radii, p, votes_cast = (0.0, 0.5, 1.0), norm.cdf(distances / SIGMA), {}
+    for thinned in (False, True):
+        settings = MajoritySettings(trials=len(trials), classifier_votes=15, thinned=thinned)
+        certifier, cast = Majority(settings, Task(SIGMA, radii, len(trials), True, Stream((0,)))), []
+
+        def count_right(positions, count, cast=cast):
+            cast.append(np.broadcast_to(count, len(positions)).sum())
+            return rng.binomial(count, p[positions])
+
+        rows, votes_cast[thinned] = certifier.play(trials, count_right), sum(cast)
+    assert votes_cast[True] < votes_cast[False] / 2
+
+    many = certifier.for_other_attempts()
+    assert (certifier.trials[0], many.trials[0]) == (1200, 1200)
+    assert 100 <= many.trials[2] < certifier.trials[2] / 4
+    one_attempt = binom.cdf(7, 15, norm.cdf((distances[:, None] - radii) / SIGMA))
+    for judge, truth in ((certifier, one_attempt), (many, 1 - (1 - one_attempt) ** 1000)):
+        bound = judge.bounds(judge.losses(trials, rows).tolist(), 0, {"delta": 0.01}, False).bound
+        assert np.all((truth.mean(axis=0) < bound) & (bound < truth.mean(axis=0) + 0.2))
+
+
 @pytest.mark.filterwarnings("ignore:The model collapses")
 def test_one_vote_errs_where_endless_votes_never_do(tmp_path):
     model = nn.Sequential(nn.Flatten(), nn.Linear(4, 2, bias=False))

@@ -7,9 +7,12 @@ from scipy.stats import beta, binom
 
 import pacsmooth
 from pacsmooth.certifying.counts import TrialCounts
+from pacsmooth.certifying.notes import class_notes, with_cures
 from pacsmooth.certifying.per_class import class_bounds
 from pacsmooth.certifying.protocol import Task
+from pacsmooth.certifying.records import ClassBound
 from pacsmooth.certifying.sequential import Sequential, SequentialSettings
+from pacsmooth.certifying.wording import sentence
 from pacsmooth.cli import main
 from pacsmooth.runtime.streams import Stream
 from pacsmooth.stats.claim import Claim
@@ -63,6 +66,25 @@ def test_a_failing_class_is_named_and_per_class_tests_all_of_it(reader, unbalanc
     assert any("The class '2' fails: 12 of its 12" in note for note in result.notes)
     assert not any("worse than always" in note for note in result.notes)
     assert ["2", "12", "12", "1.0000"] in map(str.split, str(result).splitlines())
+
+
+@pytest.mark.parametrize(
+    ("size", "cure"),
+    [
+        (10, "Only 10 of its examples are certified, and a useful bound needs about 300 more"),
+        (150, "It is rare, so train with --balance"),
+        (400, None),
+    ],
+)
+def test_a_failing_class_gets_the_cure_that_suits_its_size(size, cure):
+    classes = [
+        ClassBound(name=name, n=n, trials=[n], losses=[losses], bound=[1])
+        for name, n, losses in (("common", 400, 0), ("failing", size, size))
+    ]
+    note, *_ = with_cures(class_notes(classes, [0], [0]), classes, certified_share=0.3)
+    text = sentence(note.code, **note.values)
+    assert "'failing' fails" in text
+    assert cure in text if cure else "--balance" not in text
 
 
 def test_a_bound_that_a_constant_answer_beats_says_so(reader, bars):

@@ -119,6 +119,18 @@ def test_an_efficientnet_gives_the_logits_of_its_library(folder, monkeypatch):
     )
 
 
+def test_transformers_that_were_trained_at_one_size_take_another():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    configs = {
+        "timm": {"architecture": "test_vit"},
+        "transformers": {"model_type": "vit", **sizes},
+    }
+    for library, config in configs.items():
+        network = make_hub_network(Blueprint(library, (3, 64, 64), 3, config=config, is_resized=True))
+        output = network(torch.zeros(2, 3, 64, 64))
+        assert getattr(output, "logits", output).shape == (2, 3)
+
+
 TIMM = {"input_size": [3, 32, 32], "crop_pct": 1.0, "num_classes": 3}
 TIMM_STATED = TIMM | {"mean": [0.1, 0.2, 0.3], "std": [0.5, 0.4, 0.3]}
 

@@ -11,7 +11,7 @@ from pacsmooth.certifying import wording
 from pacsmooth.runtime.files import hash_json
 
 # The hash of the sentences of each version of the wording. A new code changes them all.
-VERSIONS = {1: "76097ebdf025", 2: "2cc43c4b5b1c", 3: "899ffed7ac63"}
+VERSIONS = {1: "b0a74aed9c13", 2: "861ff5a4ddc8", 3: "8a141643e4c5"}
 CERTIFY = "certify --model net:linear --weights weights.pt --data clean.npz --sigma 0.25 --radii 0 0.25"
 REWORDED = {
     "headline": "At most {risk} of new images can be fooled.",

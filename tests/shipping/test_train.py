@@ -4,19 +4,17 @@ import json
 import re
 import runpy
 import shutil
-from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
+import pages
 import pytest
 import studies
 import torch
 import torchvision
-from conftest import reset_logging
 from PIL import Image
 
 import pacsmooth
-from pacsmooth.cli import main
 from pacsmooth.jobs.preflight import rehearsal
 from pacsmooth.runtime.arrays import read_arrays
 from pacsmooth.runtime.console import Progress
@@ -24,6 +22,8 @@ from pacsmooth.settings.layers import read_yaml
 
 CLASSES = ["top", "middle", "bottom"]
 QUICK = ["--epochs", "6", "--radii", "0", "0.25", "--attempts", "1"]
+
+NET = "from torch import nn\n\ndef build():\n    return nn.Sequential(nn.Flatten(), nn.Linear(144, 3))\n"
 
 
 def write_photos(folder, count, sides=(64, 70, 90), seed=0):
@@ -45,12 +45,12 @@ def short_timings():
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, short_timings):
-    with chdir(folder := tmp_path_factory.mktemp("trained")):
-        write_photos("photos", 200)
-        main(["train", "photos", "--out", "shipped", *QUICK])
-    reset_logging()
-    return folder
+def trained(tmp_path_factory):
+    """Return the folder in which the tutorial was followed."""
+    write_photos((folder := tmp_path_factory.mktemp("trained")) / "photos", 200)
+    return pages.follow(
+        "photos.md", folder, None, replace=("--out shipped", " ".join([*QUICK, "--out shipped"]))
+    )
 
 
 @pytest.fixture
@@ -73,6 +73,7 @@ def test_the_served_file_keeps_its_bound_on_new_photos_of_other_sizes(copy, comm
     assert "run again, gave their stored counts" in command("verify", "shipped", "--replay", 2)
     assert [each.name for each in pacsmooth.load("shipped").predict(files[:20])] == answers[:20]
     assert not list(Path("shipped").rglob("*.npy"))
+    assert Path("answers.txt").read_text().split()[:2] == ["photos/middle/1.png", "middle"]
 
 
 def test_the_report_answers_an_auditor(copy, command):
@@ -81,6 +82,7 @@ def test_the_report_answers_an_auditor(copy, command):
         Path("shipped/report.html").read_text(),
     )
     share = int(re.search(r'"lead">At least (\d+)% of new images stay correctly classified', page)[1])
+    assert "0.25 in L2 norm, at 128×128 pixels." in page
     assert 0 <= 1 - certificate.bound[1] - share / 100 < 0.01
     rows = np.loadtxt(next(Path("shipped").glob("audit/*/answers.csv")), int, delimiter=",", skiprows=1)
     labels, clean, attacked = rows[:, 1:].T
@@ -99,19 +101,27 @@ def test_the_report_answers_an_auditor(copy, command):
     assert "served.accuracy" in command("verify", "shipped", fails=True)
 
 
-def test_the_workflow_goes_on_from_the_config_without_training(copy):
-    shutil.copy("shipped/config.yaml", "config.yaml")
+def test_the_workflow_goes_on_from_the_config_and_its_runs_count_as_tries(copy, command):
+    shutil.copy("photos.yaml", "config.yaml")
     left = studies.still_to_run(Path(), "results/exports/photos/model.onnx")
     assert [stage.kind for stage in left] == ["bound", "export"]
 
+    config = read_yaml(Path("config.yaml"))
+    config["runs"]["other"] = config["runs"]["photos"] | {"data": "photos", "seed": 1}
+    studies.save_config(Path(), config)
+    for name in config["runs"]:
+        Path("results/runs", name).mkdir(parents=True)
+    command("train", "photos", "--out", "shipped", *QUICK)
+    assert pacsmooth.Certificate.read("shipped/certificate.json").try_number == 2
+
 
 def test_a_repeat_trains_nothing_gates_and_spares_an_edited_config(copy, command):
-    before = Path("shipped/certificate.json").read_bytes()
+    before, config = Path("shipped/certificate.json").read_bytes(), Path("photos.yaml").read_text()
+    Path("photos.yaml").write_text("seed: 1")
     printed = command("train", "photos", "--out", "shipped", *QUICK, "--max-bound", 0.01, fails=True)
     assert "above --max-bound 0.01" in printed
     assert Path("shipped/certificate.json").read_bytes() == before
-    Path("shipped/config.yaml").write_text("seed: 1")
-    assert "has been edited" in command("train", "photos", "--out", "shipped", *QUICK, fails=True)
+    assert (Path("photos.yaml").read_text(), Path("photos-2.yaml").read_text()) == ("seed: 1", config)
 
 
 def test_a_stopped_training_resumes_to_the_same_file(trained, command, monkeypatch):
@@ -136,7 +146,7 @@ def test_sigma_is_chosen_on_training_examples_and_a_test_part_is_certified_whole
     studies.write_bars("bars.npz", faint=0.4)
     printed = command("train", "bars.npz", "--out", "shipped", "--sigma", 8, 0.25, *QUICK, "--balance")
     assert "σ=0.25 does best" in printed
-    run = read_yaml(Path("shipped/config.yaml"))["runs"]["photos"]
+    run = read_yaml(Path("photos.yaml"))["runs"]["photos"]
     assert (run["sigma"], run["unseen"], run["prior"]["balance"]) == (0.25, "test", True)
     assert pacsmooth.Certificate.read("shipped/certificate.json").counts["trials"] == [30, 30]
     for split in Path("results/store/prior").glob("*/split.safetensors"):
@@ -144,6 +154,27 @@ def test_sigma_is_chosen_on_training_examples_and_a_test_part_is_certified_whole
         is_final = (Path("shipped/prior") / split.parent.name).exists()
         assert arrays["share"].max() < 200
         assert is_final or arrays["sample"].max() < 200
+
+
+def test_sigma_is_chosen_on_a_share_of_the_groups_and_on_no_part_that_is_certified(command):
+    rows = ["path,label,split,patient"]
+    for number, (image, label) in enumerate(zip(*studies.bars(460), strict=True)):
+        Image.fromarray(image[0]).save(Path(f"{number}.png"))
+        part = "train" if number < 400 else "val" if number < 430 else "test"
+        rows.append(f"{number}.png,{label},{part},{number // 5 if part == 'train' else number}")
+    Path("table.csv").write_text("\n".join(rows))
+    Path("net.py").write_text(NET)
+    torch.save(runpy.run_path("net.py")["build"]().state_dict(), "weights.pt")
+    model = ["--model", "net:build", "--weights", "weights.pt", "--unseen", "val"]
+    printed = command(
+        "train", Path("table.csv").resolve(), "--out", "shipped", *model, "--sigma", 0.5, 0.25, *QUICK
+    )
+    assert "on 12 of the training examples" in printed
+    assert pacsmooth.Certificate.read("shipped/certificate.json").n == 60
+    (data,) = Path("results/store/data").iterdir()
+    assert json.loads((data / "dataset.json").read_text())["train"] == 400
+    shipped = filter(Path.is_file, Path("shipped").rglob("*"))
+    assert not [file for file in shipped if bytes(Path.cwd()) in file.read_bytes()]
 
 
 @pytest.mark.parametrize("form", ["by name", "with weights"])
@@ -198,6 +229,7 @@ def test_a_torchvision_network_is_fine_tuned_without_its_last_stage(command, mon
         ("--out .", "copies of your images"),
         ("--out notes", "not an earlier export"),
         ("--unseen test", "no part 'test'"),
+        ("--input-size 0", "input_size' cannot be 0"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(command, flags, cause):
@@ -206,3 +238,8 @@ def test_bad_input_is_refused_before_any_work(command, flags, cause):
     Path("notes/mine.txt").touch()
     assert cause in command("train", "photos", "--out", "shipped", *flags.split(), fails=True)
     assert not list(Path().glob("results/store/*/*")) + list(Path().glob("shipped"))
+
+
+def test_too_few_photos_are_refused_by_a_dry_run(command):
+    write_photos("photos", 12)
+    assert "Add data" in command("train", "photos", "--out", "shipped", "--dry-run", fails=True)

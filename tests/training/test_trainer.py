@@ -20,7 +20,7 @@ from pacsmooth.settings.sections import Descent, PosteriorTraining, Prior, Train
 from pacsmooth.training.augment import augment, warp
 from pacsmooth.training.learners import PosteriorLearner, PriorLearner
 from pacsmooth.training.losses import cross_entropy
-from pacsmooth.training.muon import hidden_matrices, orthogonalised
+from pacsmooth.training.muon import Muon, hidden_matrices, orthogonalised
 from pacsmooth.training.objectives import quadratic
 from pacsmooth.training.trainer import METRICS, Trainer, balanced_order, learning_rate
 
@@ -143,6 +143,17 @@ def test_muons_direction_keeps_the_singular_vectors_and_evens_out_the_values(sha
     values = left.T @ orthogonalised(left * torch.logspace(0, -1.3, 8) @ right) @ right.T
     torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
     assert 0.6 < values.diag().min() < values.diag().max() < 1.3
+
+
+@pytest.mark.parametrize("scale", [0.01, 100])
+def test_muon_moves_trained_weights_by_the_same_share_at_any_scale(scale):
+    torch.manual_seed(0)
+    before, gradient = scale * torch.randn(2, 8, 40)
+    matrix = nn.Parameter(before.clone())
+    matrix.grad, optimizer = gradient, Muon([matrix], keeps_scale=True)
+    optimizer.param_groups[0]["lr"] = 0.02
+    optimizer.step()
+    assert float((matrix.detach() - before).norm() / before.norm()) == pytest.approx(0.02, rel=0.3)
 
 
 def test_muon_trains_the_hidden_matrices_and_resumes_bit_for_bit(tmp_path, monkeypatch):

@@ -192,17 +192,18 @@ class Certificate(Record):
 
     def summary(self) -> str:
         """Return the bound that `meaning` states, in two short sentences for a non-specialist."""
+        if self.withheld:
+            return self.meaning()
         at = _headline_index(self)
-        if self.withheld or self.bound[at] > 0.99:
-            return self.meaning() if self.withheld else say(self, "summary.none")
+        change = _radius_phrase(self, at)
+        if self.pixels and self.pixels.changed:
+            _, height, width = self.pixels.shape
+            change = say(self, "summary.pixels", change=change, height=height, width=width)
+        if self.bound[at] > 0.99:
+            return say(self, "summary.none", change=change)
         attempts = attempts_phrase(self, self.attempts) if self.attempts else None
         share = f"{1 - round_up(self.bound[at], 2):.0%}"
-        claim = say(
-            self,
-            "summary" if self.radii[at] else "summary.unchanged",
-            share=share,
-            change=_radius_phrase(self, at),
-        )
+        claim = say(self, "summary" if self.radii[at] else "summary.unchanged", share=share, change=change)
         terms = "summary.terms.attempts" if attempts else "summary.terms"
         return f"{claim} {say(self, terms, confidence=wording.percent(self.confidence), attempts=attempts)}"
 

@@ -14,13 +14,18 @@ PLAIN_WORDING = 3
 # For each earlier version of the wording, the sentences that the next version changed.
 EARLIER: dict[int, dict[str, str]] = {
     1: {"inherited_standing": "{finding} The exported run did not establish this."},
-    2: {"changed.colour": "made colour"},
+    2: {
+        "changed.colour": "made colour",
+        "report.network.fixed": "{model}: the prior's mean of the run {run}",
+        "report.network.drawn": "{model}: one draw of the posterior of the run {run}",
+    },
 }
 
 _HEADLINE = {
     "summary": "At least {share} of new images stay correctly classified under any change of up to {change}.",
     "summary.unchanged": "At least {share} of new images are classified correctly, if nobody changes them.",
-    "summary.none": "This proves nothing of use: the bounds allow nearly every answer to be wrong.",
+    "summary.none": "Nothing of use is proven for changes of up to {change}: nearly any answer may be wrong.",
+    "summary.pixels": "{change}, at {height}×{width} pixels",
     "summary.terms": "This is proven with {confidence} confidence, for images from the same source.",
     "summary.terms.attempts": (
         "This is proven with {confidence} confidence, for images from the same source and an attacker who "
@@ -237,12 +242,14 @@ _REPORT = {
         "answers. Bounds are proven, and between two radii the larger one's holds. Estimates are only "
         "measured, so by chance they may cross a bound."
     ),
-    "report.estimate.empirical": "Not certified is the share of the examples whose trial did not pass.",
+    "report.estimate.empirical": "'Not certified' is the share of the examples whose trial did not pass.",
     "report.estimate.test": "The test part gives the same share on other examples.",
     "report.estimate.attack": (
         "The attack is a real one, by projected gradient descent on {n:,} examples. A stronger attack may "
-        "reach more, but on new images none can pass the bound."
+        "reach more. The bound covers every attack of that size, within its number of attempts."
     ),
+    "report.network.fixed": "{model}, with the trained weights of the run '{run}'",
+    "report.network.drawn": "{model}, with weights drawn once from the posterior of the run '{run}'",
     "report.accuracy": "{accuracy:.1%} (an estimate, from {n:,} unchanged examples)",
     "report.confusion": (
         "The file answered once on each of {n:,} certified examples, unchanged. These counts are estimates, "

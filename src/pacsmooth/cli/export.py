@@ -66,18 +66,16 @@ def run(arguments: Namespace) -> None:
 
 
 @contextmanager
-def exclusive_export_folder(out: Path, *other_files: str) -> Iterator[None]:
+def exclusive_export_folder(out: Path) -> Iterator[None]:
     """Keep other commands out of the folder `out` during the block, or raise InputError if it is unfit.
 
-    An export, and any `other_files` by these names, must be able to go there without harming anything.
+    An export must be able to go there without harming anything.
     """
     if out.suffix in (".onnx", ".json"):
         raise InputError(f"--out takes a folder, such as {out.with_suffix('')}, which then holds model.onnx.")
     check_writable(file := out / outputs.CERTIFICATE)
     with exclusive_use(file):
         _check_replaceable(out)
-        names = (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT, *other_files)
-        check_safe_to_overwrite([out / name for name in names], out)
         yield
 
 
@@ -105,6 +103,7 @@ def _check_replaceable(out: Path) -> None:
         )
     if not is_replaceable:
         raise InputError(f"{out} exists, and is not an earlier export. Give --out a new or empty folder.")
+    check_safe_to_overwrite([out / name for name in (outputs.REPORT, outputs.SERVER, outputs.LEFT_OUT)], out)
 
 
 def _check_model_unchanged(out: Path, earlier: Certificate) -> None:

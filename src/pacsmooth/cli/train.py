@@ -26,8 +26,6 @@ from pacsmooth.runtime.garbage import gc_frozen_after_imports
 from pacsmooth.settings.config import Shared
 from pacsmooth.store import outputs
 
-CONFIG = "config.yaml"
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the arguments of `pacsmooth train` to its parser."""
@@ -97,7 +95,7 @@ def run(arguments: Namespace) -> None:
     with gc_frozen_after_imports():
         from pacsmooth.runs.training import TrainingJob
 
-    with exclusive_export_folder(out, CONFIG):
+    with exclusive_export_folder(out):
         job = TrainingJob(source, settings)
         job.prepare(arguments.sigma)
         if arguments.dry_run:
@@ -107,10 +105,10 @@ def run(arguments: Namespace) -> None:
         export = job.train_and_export()
         # This marks the folder as ours until all its files are there.
         (out / UNFINISHED).mkdir(exist_ok=True)
-        config = {out / CONFIG: job.config_text().encode()}
-        certificate = write_certificate_files(job.store, export, out / outputs.CERTIFICATE, others=config)
+        certificate = write_certificate_files(job.store, export, out / outputs.CERTIFICATE)
         shutil.rmtree(out / UNFINISHED)
     print_export(certificate, out)
+    job.write_config()
     enforce_max_bound(certificate, arguments.max_bound)
 
 

@@ -1,7 +1,7 @@
 """Plan the stages that runs, figures and reports need. Equal stages have equal ids, and so are shared."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
@@ -52,10 +52,12 @@ S = TypeVar("S", bound=stages.DisplaySettings)
 
 @dataclass(frozen=True)
 class CommandInputs:
-    """What `pacsmooth certify` gives a plan beside a config, which has no keys for these."""
+    """What a command gives a plan beside a config, which has no keys for these."""
 
-    # The function that hashes a source's content. A command keeps no cache of hashes on disk.
-    hash_source: Callable[[str, ColumnRoles], list[str]]
+    # The function that hashes a source's content. The default keeps a cache of hashes on disk.
+    hash_source: Callable[[str, ColumnRoles], list[str]] = field(
+        default_factory=lambda: cache(partial(source_fingerprints, cache=CACHE_FOLDER))
+    )
     # The named data set that the one source stands for.
     official: str | None = None
     # The parts that the user calls unseen, and the examples that the ledger reserves from the sample.
@@ -80,7 +82,7 @@ class Plan(Stager):
         """Prepare to work out which stages the outputs of `study`, a validated config, need. Nothing is run.
 
         `code` hashes the source code, by default that in the working folder. `command` holds the inputs of
-        `pacsmooth certify` for which a config has no keys, and is None in the workflow. `has_gpu` says that
+        a command for which a config has no keys, and is None in the workflow. `has_gpu` says that
         the jobs will get a GPU.
 
         `targets` has (kind, name) of all the outputs that are asked for. A run then gets a test curve or a
@@ -89,7 +91,7 @@ class Plan(Stager):
         """
         super().__init__(code, None if command else WorkflowShards(has_gpu))
         self.study, self._targets, self._has_gpu = study, targets, has_gpu
-        self._command = command or CommandInputs(cache(partial(source_fingerprints, cache=CACHE_FOLDER)))
+        self._command = command or CommandInputs()
         self._side_curves = SideCurveChoice(study, targets)
         self.run = cache(self._plan_run)
         self.figure = cache(self._plan_figure)

@@ -208,19 +208,21 @@ def why_outdated(name: str, settings: Json) -> str | None:
     return f"The config now gives '{name}' other settings: {', '.join(changed)}." if changed else None
 
 
-def count_other_runs_on_same_data(name: str) -> int:
+def count_other_runs_on_same_data(name: str, own_study: Study | None = None) -> int:
     """Return how many other runs, asked for or already computed, the config has on the named run's data.
 
     Runs with equal settings count once. Runs with `tuning_examples` do not count, since they never see the
-    examples that the bound is computed on.
+    examples that the bound is computed on. `own_study` holds the named run, if a command made that.
     """
     found: set[str] = set()
     for _, study in _readable_studies(invocations) if (invocations := known_invocations()) else ():
-        if name not in study.runs:
+        home = own_study or study
+        if name not in home.runs:
             continue
-        data = study.data_location(study.runs[name])
+        data = home.data_location(home.runs[name])
         built = [each for each in study.runs if (outputs.RUNS / each).is_dir()]
-        runs = (study.runs[each] for each in [name, *study.wanted_runs(), *built])
+        runs = (study.runs[each] for each in [*study.wanted_runs(), *built])
+        found.add(hash_json(certificate_settings(home.runs[name])))
         found |= {
             hash_json(certificate_settings(run))
             for run in runs

@@ -197,9 +197,9 @@ def _model_section(certificate: Certificate) -> Block:
         "SHA-256": certificate.weights_sha256,
     }
     if certificate.file:
-        network = "the prior's mean" if certificate.kind == HOLD_OUT else "one draw of the posterior"
+        code = "report.network.fixed" if certificate.kind == HOLD_OUT else "report.network.drawn"
         about = {
-            "Network": f"{model}: {network} of the run {certificate.run}",
+            "Network": say(certificate, code, model=model, run=certificate.run),
             "SHA-256": certificate.file.sha256,
         }
     if served := certificate.served:

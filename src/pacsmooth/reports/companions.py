@@ -38,22 +38,16 @@ def left_out_path(file: Path) -> Path:
 
 
 def write_certificate_files(
-    store: Store,
-    run: Run,
-    file: Path,
-    evidence: Path | None = None,
-    curves: bool = False,
-    others: Mapping[Path, bytes] | None = None,
+    store: Store, run: Run, file: Path, evidence: Path | None = None, curves: bool = False
 ) -> Certificate:
     """Write a finished run's certificate to `file`, with its HTML report beside it, and return it.
 
     Any list of left-out images and an exported model's serve.py go there too, and `curves` adds a CSV file
     and pictures of the bound. The run's stored results, from which the certificate can be verified, go into
-    the folder `evidence`, which is the file's own by default. `others` holds further files to write beside
-    it.
+    the folder `evidence`, which is the file's own by default.
     """
     evidence, certificate = evidence or file.parent, read_run_certificate(store, run)
-    contents = _reproducible_companions(store, run, certificate, file, curves) | dict(others or {})
+    contents = _reproducible_companions(store, run, certificate, file, curves)
     if curves:
         contents |= _picture_companions(certificate, file)
     earlier = [file.with_name(name) for name in _recorded_hashes(evidence) or ()]

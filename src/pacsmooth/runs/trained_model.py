@@ -234,10 +234,13 @@ def count_groups(store: Store, prior: Stage[PriorSettings]) -> int:
     """Return how many independent examples there are to certify on, before any are set aside for tuning.
 
     A group of related images counts once. `prior` is the step whose settings give the data and their split.
+    Raise InputError if there are too few.
     """
     data, settings = artifacts.open_dataset(store, prior), prior.settings.split
     groups = samples.read_data_groups(store, prior) or Groups.singletons(len(data.labels))
     split = seen_by_starting_weights(store, prior, data) | split_by_group(
         len(data.train), len(data.test), settings, groups.ids
     )
-    return len(select_sample(groups, data.labels, len(data.train), settings, split).examples)
+    sample = select_sample(groups, data.labels, len(data.train), settings, split)
+    sample.check(groups)
+    return len(sample.examples)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +13,7 @@ from pacsmooth.certifying.budget import estimate_losses, estimate_speed_and_pass
 from pacsmooth.certifying.sequential import ScheduledCertifier
 from pacsmooth.certifying.voting.engine_choice import fastest_voter
 from pacsmooth.data.convert import read_source
+from pacsmooth.data.groups.groups import FEWEST_EXAMPLES
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.data.names import Part
 from pacsmooth.jobs.job import build_stages
@@ -21,14 +22,15 @@ from pacsmooth.nets.devices import CPU, choose_device
 from pacsmooth.planning.code import Code
 from pacsmooth.planning.cost.work import DataSize, forward_passes
 from pacsmooth.planning.export_plan import plan_export
-from pacsmooth.planning.plan import Plan
+from pacsmooth.planning.plan import CommandInputs, Plan
+from pacsmooth.planning.state import count_other_runs_on_same_data
 from pacsmooth.planning.study import Study
 from pacsmooth.runs.exporting import without_reserved
 from pacsmooth.runs.trained_model import best_sigma, count_groups
 from pacsmooth.runs.tries import build_as_try
 from pacsmooth.runtime.console import format_duration, without_warnings
 from pacsmooth.runtime.errors import InputError
-from pacsmooth.runtime.files import Json
+from pacsmooth.runtime.files import Json, write_bytes
 from pacsmooth.settings.config import Settings
 from pacsmooth.settings.layers import merge_settings
 from pacsmooth.settings.stages import DataSettings
@@ -36,7 +38,7 @@ from pacsmooth.stats.conversions import l2_radii
 from pacsmooth.steps.design import planned_certifier
 from pacsmooth.steps.networks import read_prior
 from pacsmooth.steps.priors import network_for_posterior
-from pacsmooth.store import artifacts, outputs
+from pacsmooth.store import artifacts, outputs, samples
 from pacsmooth.store.ledger import Ledger
 from pacsmooth.store.run import Run
 from pacsmooth.store.store import Store
@@ -69,11 +71,10 @@ class TrainingJob:
         Study(self.config)
         size, parts = _size_and_parts(source)
         self.source = source | {"resize": list(size), "test_share": 0}
-        if len(parts) > 1:  # The source brings its own split, whose last part is certified.
-            vouches_for_all = settings.get("unseen") in (None, "train")
-            unseen = "val" if vouches_for_all and "test" not in parts else "test"
-            self.settings = settings | ({"unseen": unseen} if vouches_for_all else {})
-        elif settings.get("unseen") not in (None, "train"):
+        has_own_split, saw_no_image = len(parts) > 1, settings.get("unseen") in (None, "train")
+        if has_own_split and saw_no_image:  # The network trains on all but the last part, which is certified.
+            self.settings = settings | {"unseen": "test" if "test" in parts else "val"}
+        if not (has_own_split or saw_no_image):
             raise InputError(
                 f"{source['path']} has no part '{settings['unseen']}' beside a training part. Put the images "
                 "that the weights never saw into test/ and the others into train/, or give --unseen train."
@@ -84,21 +85,27 @@ class TrainingJob:
         """The config under which the workflow plans the same stages."""
         return {"sources": {NAME: self.source}, "runs": {NAME: self.settings}, "figures": {}}
 
-    def config_text(self) -> str:
-        """Return the config as the text of a YAML file."""
-        return _CONFIG_HEAD + yaml.safe_dump(
-            self.config, sort_keys=False, default_flow_style=None, allow_unicode=True
-        )
+    def write_config(self) -> None:
+        """Write the config as photos.yaml, or as photos-2.yaml and so on if that name holds something else.
+
+        The file goes into the working folder. It names the user's paths, and so must not be shipped.
+        """
+        body = yaml.safe_dump(self.config, sort_keys=False, default_flow_style=None, allow_unicode=True)
+        content = (_CONFIG_HEAD + body).encode()
+        names = chain([Path(f"{NAME}.yaml")], (Path(f"{NAME}-{number}.yaml") for number in count(2)))
+        file = next(each for each in names if not each.exists() or each.read_bytes() == content)
+        write_bytes(file, content)
+        log.info(f"{file} is the config with which the workflow can go on.")
 
     def prepare(self, sigmas: Sequence[float]) -> None:
         """Convert the data, check the network, and log an estimate of the time that the rest will take."""
         plan, settings = self._plan()
         prior = plan.prior_of(settings)
         build_stages(self.store, [prior.data])
-        count = count_groups(self.store, prior)
-        if "trials" not in self.settings["certify"] and count > dict(settings.certify)["trials"]:
-            self.settings = merge_settings(self.settings, {"certify": {"trials": count}})
-        self._log_cost(Run.of(self._plan()[0].named("export", NAME)), count, len(sigmas))
+        examples = count_groups(self.store, prior)
+        if "trials" not in self.settings["certify"] and examples > dict(settings.certify)["trials"]:
+            self.settings = merge_settings(self.settings, {"certify": {"trials": examples}})
+        self._log_cost(Run.of(self._plan()[0].named("export", NAME)), examples, len(sigmas))
 
     def choose_sigma(self, sigmas: Sequence[float]) -> None:
         """Train a network for each σ, and keep the σ whose network does best on other training examples.
@@ -106,14 +113,22 @@ class TrainingJob:
         These are tuning runs, which never read the examples that are certified.
         """
         plan, settings = self._plan()
-        data = artifacts.open_dataset(self.store, plan.prior_of(settings))
-        count = max(1, min(_MOST_TUNING_EXAMPLES, round(_TUNING_SHARE * len(data.train))))
+        source = plan.prior_of(settings).data
+        data, groups = (
+            artifacts.open_dataset(self.store, source),
+            samples.read_data_groups(self.store, source),
+        )
+        independent = len(np.unique(groups.ids[: len(data.train)])) if groups else len(data.train)
+        examples = max(FEWEST_EXAMPLES, min(_MOST_TUNING_EXAMPLES, round(_TUNING_SHARE * independent)))
         radii = l2_radii(settings.certify.radii, settings.certify.norm, data.train.images[0].size)
         losses = {}
         for sigma in sigmas:
-            log.info(f"Trying σ={sigma:g} on {count:,} of the training examples.")
-            plan, settings = self._plan(sigma=sigma, tuning_examples=count, unseen="train")
-            prior = plan.prior_of(settings)
+            log.info(f"Trying σ={sigma:g} on {examples:,} of the training examples.")
+            plan, settings = self._plan(sigma=sigma, tuning_examples=examples, unseen="train")
+            prior = Plan(plan.study, self.code, CommandInputs(unseen=source.settings.unseen)).prior_of(
+                settings
+            )
+            assert prior.data.id == source.id, "Another division of the data could train on certified images."
             build_stages(self.store, prior.with_ancestors())
             tuning = select_examples(
                 artifacts.open_dataset(self.store, prior), artifacts.read_split(self.store, prior)["sample"]
@@ -132,7 +147,8 @@ class TrainingJob:
         ledger = Ledger()
         sample = without_reserved(self.store, sample, ledger, lambda: self.source["path"])
         export = plan_export(plan, Run.of(plan.run(NAME)), sample, settings.export, settings.certify.shards)
-        return build_as_try(self.store, export, sample, ledger)
+        other_runs = count_other_runs_on_same_data(NAME, plan.study) if outputs.RUNS.is_dir() else 0
+        return build_as_try(self.store, export, sample, ledger, other_runs)
 
     def _plan(self, **changes: object) -> tuple[Plan, Settings]:
         """Return the plan and the full settings of the run, with any of its settings changed."""
@@ -181,9 +197,10 @@ def _size_and_parts(source: Json) -> tuple[Sequence[int], set[Part]]:
         parts = {part for part in examples.parts if part}
         if "resize" in source:
             return np.broadcast_to(source["resize"], 2).tolist(), parts
-        sizes = (image.shape[1:] for *_, image in examples.read(examples.names))
+        spread = examples.names[:: max(1, len(examples.names) // _IMAGES_LOOKED_AT)]
+        sizes = (image.shape[1:] for *_, image in examples.read(spread))
         size = next(sizes)
-        if min(size) <= _LONGEST_KEPT_SIDE and all(each == size for each in islice(sizes, _IMAGES_LOOKED_AT)):
+        if min(size) <= _LONGEST_KEPT_SIDE and all(each == size for each in sizes):
             return size, parts
     log.info(
         f"The images are large or of mixed sizes, so they become {_COMMON_SIZE[0]}×{_COMMON_SIZE[1]}, "

@@ -104,7 +104,7 @@ class Prior(Descent):
     balance: bool = False
     """Train on all classes equally often. Rare classes gain, and the overall bound may rise."""
     crop_padding: Natural = 0
-    """Augment by random crops after this much zero padding."""
+    """Augment by random crops after this much zero padding, in the pixels that any shrinking leaves."""
     flip: bool | Literal["auto"] = False
     """Augment by horizontal flips. `auto` flips only if each class looks the same in a mirror."""
     warp: Annotated[Number, Field(ge=0, le=0.5)] | Literal["auto"] = 0

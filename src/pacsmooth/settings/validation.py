@@ -5,8 +5,11 @@ For an unknown key, the message offers the setting that was likely meant, in the
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
+from functools import reduce
 from itertools import takewhile
+from operator import getitem
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -37,7 +40,16 @@ def validate(model: type[_Model], values: Any, where: str = "") -> _Model:
         return model.model_validate(values)
     except ValidationError as failure:
         first = min(failure.errors(), key=lambda error: _ERROR_RANKS.get(error["type"], 0))
+        if _ends_in_type_name(first, values):
+            first["loc"] = first["loc"][:-1]
         raise InputError(where + _explain(model, first)) from None
+
+
+def _ends_in_type_name(error: ErrorDetails, values: Any) -> bool:
+    """Return whether an error's location goes on past a plain value, as with a setting of several types."""
+    with suppress(LookupError, TypeError):
+        return isinstance(reduce(getitem, error["loc"][:-1], values), str | int | float)
+    return False
 
 
 def _explain(model: type[BaseModel], error: ErrorDetails) -> str:

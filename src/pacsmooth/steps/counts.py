@@ -138,17 +138,14 @@ def read_audit(store: Store, audit: Stage[AttackSettings]) -> tuple[ServedAnswer
     The errors are None if the network could not be attacked.
     """
     rows = artifacts.read_integer_csv(store.file(audit, artifacts.ANSWERS))
-    errors, radii = (
-        (rows[:, 2:] != rows[:, 1:2]).mean(0).tolist(),
-        artifacts.attack_settings_in_l2(store, audit).radii,
-    )
+    errors = (rows[:, 2:] != rows[:, 1:2]).mean(0).tolist()
+    radii = artifacts.attack_settings_in_l2(store, audit).radii
     pairs, counts = np.unique(rows[:, 1:3], axis=0, return_counts=True)
     served = ServedAnswers(
         n=len(rows), accuracy=1 - errors[0], confusion=np.column_stack([pairs, counts]).tolist()
     )
-    return served, {"radii": list(radii), "error": errors, "n": len(rows)} if store.record(audit)[
-        "attacked"
-    ] else None
+    attack = {"radii": list(radii), "error": errors, "n": len(rows)}
+    return served, attack if store.record(audit)["attacked"] else None
 
 
 def joined_precisions(precisions: Iterable[str]) -> str:
