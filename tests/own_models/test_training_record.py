@@ -193,7 +193,7 @@ def test_a_warm_start_takes_the_built_in_network_of_its_checkpoint(monkeypatch):
     shutil.copy(next(Path().glob("results/runs/built_in/prior/*/weights.safetensors")), "last.safetensors")
     save(np.arange(390))
     _, second = build("warm", checkpoint="last.safetensors", unseen="train")
-    assert next(Path("results/runs/warm/prior").iterdir()).name.startswith("silu_small")
+    assert next(Path("results/runs/warm/prior").iterdir()).name.startswith("silu_pooled")
     assert not np.isin(PATIENTS[second["by_group"]], PATIENTS[first["share"]]).any()
 
 

@@ -68,7 +68,7 @@ def test_a_terminal_shows_progress_and_what_was_made_under_configs_from_windows(
 
     status, written = on_a_terminal("-c1", "--configfile", "more.yaml", "--", CERTIFICATE, cwd=study)
     assert status == 0, written
-    assert "0 of 2 jobs" in written
+    assert re.search("[01] of 2 jobs", written)  # A job may end before the bar is first drawn.
     assert not re.search("rule |Assuming|SNAKEMAKE", written)
     *_, done, made, product, log = written.splitlines()
     assert (done.endswith("2 of 2 jobs are done."), made, product.strip()) == (True, "Made:", CERTIFICATE)
