@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pacsmooth.data.images.chunks import select_examples
 from pacsmooth.jobs.job import build_stage
-from pacsmooth.nets.attack import attack_through_shrinking
+from pacsmooth.nets.attack import PASSES_AT_ONCE, attack_through_shrinking
 from pacsmooth.nets.composed import shrinking_of
 from pacsmooth.nets.devices import CPU, generator, to_device, to_unit_range
 from pacsmooth.runtime.checkpoint import Checkpoint
@@ -23,7 +23,7 @@ from pacsmooth.store import artifacts, samples
 from pacsmooth.store.stage import Stage
 from pacsmooth.store.store import Store
 
-# One batch of the attack holds about this many noisy values.
+# One batch of the attack holds at most about this many noisy values.
 VALUES_AT_ONCE = 2**20
 
 
@@ -49,7 +49,8 @@ def audit(store: Store, stage: Stage[AuditSettings], checkpoint: Checkpoint) -> 
 
     saved = checkpoint.load() or {"answers": np.zeros((0, len(settings.radii)), np.int64)}
     answers, is_attacked = saved["answers"], True
-    size = max(1, VALUES_AT_ONCE // settings.noise_draws // network.values_per_image(network.inner_shape))
+    passes = min(PASSES_AT_ONCE, VALUES_AT_ONCE // network.values_per_image(network.inner_shape))
+    size = max(1, passes // settings.noise_draws)
     progress = Progress(stage.id, len(chosen), len(answers))
     with checkpoint.stopping_on_signals(), ThreadPoolExecutor(torch.get_num_threads()) as pool:
         for start in range(len(answers), len(chosen), size):
