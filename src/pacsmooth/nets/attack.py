@@ -10,7 +10,7 @@ from pacsmooth.nets.composed import ComposedNetwork, shrinking_of
 from pacsmooth.nets.modules import Forward
 from pacsmooth.runtime.errors import InputError
 
-# The most forward passes in one batch of the votes that judge an attack.
+# The most forward passes in one batch of the votes that judge an attack, or of an export's attack.
 PASSES_AT_ONCE = 256
 
 
